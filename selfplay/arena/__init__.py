@@ -1,0 +1,1 @@
+"""Plays many matches at once, batching decisions by player. Imports no torch."""

@@ -1,0 +1,70 @@
+"""The match loop."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from selfplay.core.episode import Episode, Player, Reply, Turn
+from selfplay.core.game import Decision, Ending, State
+from selfplay.core.seeds import nth
+
+
+class Match(NamedTuple):
+    """A state ready to play, a player for each seat, and the seed of the players' draws."""
+
+    state: State
+    players: Sequence[Player]
+    seed: int
+    group: int = 0
+
+
+def play(matches: Iterable[Match], in_flight: int = 1024) -> list[Episode]:
+    """Play every match to its end, at most `in_flight` at a time. Episodes come back in the order given."""
+    return list(play_lazily(matches, in_flight))
+
+
+def play_lazily(matches: Iterable[Match], in_flight: int) -> Iterator[Episode]:
+    """As `play`, holding only one wave of matches in memory."""
+    waiting = iter(matches)
+    while wave := list(islice(waiting, in_flight)):
+        turns: list[list[Turn]] = [[] for _ in wave]
+        live = list(zip(wave, turns, strict=True))
+        for _ in range(wave[0].state.game.max_turns):
+            live = [(match, record) for match, record in live if not match.state.done]
+            if not live:
+                break
+            _play_turn(live)
+        yield from map(_episode, wave, turns)
+
+
+def _play_turn(live: Sequence[tuple[Match, list[Turn]]]) -> None:
+    asked: dict[Player, tuple[list[Decision], list[int]]] = defaultdict(lambda: ([], []))
+    for match, record in live:
+        for number, decision in enumerate(match.state.decisions(), start=len(record)):
+            decisions, seeds = asked[match.players[decision.seat]]
+            decisions.append(decision)
+            seeds.append(nth(match.seed, number))
+    answers: dict[Player, Iterator[Reply]] = {player: iter(player.answer(*batch)) for player, batch in asked.items()}
+    for match, record in live:
+        replies = {}
+        for decision in match.state.decisions():
+            reply = next(answers[match.players[decision.seat]])
+            record.append(Turn(decision, reply))
+            replies[decision.seat] = reply.text
+        match.state.apply(replies)
+
+
+def _episode(match: Match, turns: list[Turn]) -> Episode:
+    state = match.state
+    return Episode(
+        seed=match.seed,
+        group=match.group,
+        roles=state.roles,
+        players=tuple(player.name for player in match.players),
+        turns=turns,
+        returns=state.returns(),
+        metrics=[state.metrics(seat) for seat in range(len(state.roles))],
+        unreadable=state.unreadable,
+        ending=state.ending or Ending("turn_limit", "truncated"),
+    )

@@ -1,0 +1,119 @@
+"""The record of play: tokens for training, text for people."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any, NamedTuple, Protocol
+
+from selfplay.core.game import Decision, Ending
+
+Ids = tuple[int, ...]
+
+
+class Free(Enum):
+    """Sets of allowed tokens that are too large to list."""
+
+    TEXT = "text"  # no control token but the end of the turn
+    REASONING = "reasoning"  # no control token but the end of reasoning
+    ANY = "any"  # the whole vocabulary
+
+
+Allowed = Ids | Free
+
+
+class Draw(NamedTuple):
+    """One token of a reply that was chosen, not forced."""
+
+    offset: int
+    allowed: Allowed
+    logprob: float
+
+
+class Trace(NamedTuple):
+    """A model's reply exactly as it was sampled: the unit of training."""
+
+    prompt: Ids
+    reply: Ids
+    draws: tuple[Draw, ...]
+    temperature: float
+    version: str = ""
+    cut: bool = False
+    """Whether text reached its limit and was closed by force."""
+
+
+class Reply(NamedTuple):
+    text: str
+    trace: Trace | None = None
+    reasoning: str = ""
+
+
+class Player(Protocol):
+    """Whatever answers decisions. It is asked many at once, each with the seed for its draws."""
+
+    name: str
+
+    def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]: ...
+
+
+class Turn(NamedTuple):
+    decision: Decision
+    reply: Reply
+
+
+@dataclass
+class Episode:
+    """A finished match. Sequences but `turns` are indexed by seat."""
+
+    seed: int
+    group: int
+    roles: tuple[str, ...]
+    players: tuple[str, ...]
+    turns: list[Turn]
+    returns: list[float]
+    metrics: list[dict[str, float]]
+    unreadable: list[int]
+    ending: Ending
+
+    @property
+    def counts(self) -> bool:
+        return self.ending.kind != "discarded"
+
+    def seats_of(self, player: str) -> list[int]:
+        return [seat for seat, name in enumerate(self.players) if name == player]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "seed": self.seed,
+            "roles": list(self.roles),
+            "players": list(self.players),
+            "rewards": self.returns,
+            "unreadable": self.unreadable,
+            "ending": self.ending._asdict(),
+            "turns": [_turn_json(turn) for turn in self.turns],
+        }
+
+
+def _turn_json(turn: Turn) -> dict[str, Any]:
+    decision, reply = turn
+    record: dict[str, Any] = {
+        "seat": decision.seat,
+        "role": decision.role,
+        "messages": decision.messages,
+        "options": getattr(decision.form, "options", None),
+        "reply": reply.text,
+    }
+    if reply.reasoning:
+        record["reasoning"] = reply.reasoning
+    if trace := reply.trace:
+        record["tokens"] = {
+            "prompt_ids": trace.prompt,
+            "reply_ids": trace.reply,
+            "temperature": trace.temperature,
+            "version": trace.version,
+            "cut": trace.cut,
+            "draws": [
+                {"offset": offset, "allowed": allowed.value if isinstance(allowed, Free) else allowed, "logprob": value}
+                for offset, allowed, value in trace.draws
+            ],
+        }
+    return record

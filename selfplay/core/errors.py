@@ -1,0 +1,16 @@
+"""Errors that a user can fix, which the command line prints without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class SelfplayError(Exception):
+    """A mistake in the config, an input or the surroundings. The message names the cause."""
+
+
+def unknown(what: str, name: object, choices: Iterable[str]) -> str:
+    """Say that `name` is not among `choices`, and which one was probably meant."""
+    valid = sorted(choices)
+    close = get_close_matches(str(name), valid, n=1)
+    hint = f" Did you mean '{close[0]}'?" if close else ""
+    return f"unknown {what} '{name}'.{hint} Valid: {', '.join(valid) or 'none'}"

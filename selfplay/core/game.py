@@ -1,0 +1,191 @@
+"""A game is pure rules with seats: it sees no model and no global random state."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from random import Random
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+from selfplay.core.errors import SelfplayError, unknown
+from selfplay.core.forms import Choice, Form
+from selfplay.core.options import Options
+from selfplay.core.seeds import Split, derive
+
+Messages = list[dict[str, str]]
+
+UNREADABLE_PENALTY = 0.5
+
+
+class Decision:
+    """What one seat is asked now.
+
+    `knowledge` is all that the seat may know, in the game's own immutable type: bots read it, and
+    `render` turns it into chat messages, which is skipped for players that read no text.
+    """
+
+    __slots__ = ("_messages", "_render", "form", "knowledge", "role", "seat")
+
+    def __init__(self, seat: int, role: str, form: Form, knowledge: Any, render: Callable[[Any], Messages]) -> None:
+        self.seat = seat
+        self.role = role
+        self.form = form
+        self.knowledge = knowledge
+        self._render = render
+        self._messages: Messages | None = None
+
+    @property
+    def messages(self) -> Messages:
+        if self._messages is None:
+            self._messages = self._render(self.knowledge)
+        return self._messages
+
+
+class Ending(NamedTuple):
+    """Why a match is over. A discarded match is neither trained on nor scored."""
+
+    reason: str
+    kind: Literal["terminated", "truncated", "discarded"] = "terminated"
+
+
+Bot = Callable[[Decision, int], str]
+"""Answers a decision, drawing only from the seed that it is given."""
+
+
+def random_bot(decision: Decision, seed: int) -> str:
+    rng = Random(seed)
+    if isinstance(decision.form, Choice):
+        return rng.choice(decision.form.options)
+    return " ".join(rng.choices(("yes", "no", "maybe", "now", "later", "you", "we"), k=4))
+
+
+class State(ABC):
+    """One match. A game implements `ask`, `advance` and `payoffs`, and sets `ending`; callers use the rest."""
+
+    def __init__(self, game: "Game", roles: Sequence[str]) -> None:
+        self.game = game
+        self.roles = tuple(roles)
+        self.ending: Ending | None = None
+        self.answered = [0] * len(roles)
+        self.unreadable = [0] * len(roles)
+        self._pending: Sequence[Decision] | None = None
+
+    @abstractmethod
+    def ask(self) -> Sequence[Decision]:
+        """The decisions that are due. Several seats decide at once, unseen by each other."""
+
+    @abstractmethod
+    def advance(self, moves: Mapping[int, str | None]) -> None:
+        """Play each seat's reply as its form read it. For None, play a fallback that betrays nothing."""
+
+    @abstractmethod
+    def payoffs(self) -> Sequence[float]:
+        """What the rules have paid each seat so far."""
+
+    def read(self, decision: Decision, reply: str) -> str | None:
+        """The move that `advance` gets for a reply."""
+        return decision.form.read(reply)
+
+    def metrics(self, seat: int) -> dict[str, float]:
+        """Measurements of a finished match, which never enter a reward."""
+        return {}
+
+    def resample(self, seat: int, seed: int) -> "State | None":
+        """A copy in which whatever `seat` cannot know is drawn again; None if the game hides nothing."""
+        return None
+
+    @property
+    def done(self) -> bool:
+        return self.ending is not None
+
+    def decisions(self) -> Sequence[Decision]:
+        if self._pending is None:
+            self._pending = () if self.done else self.ask()
+        return self._pending
+
+    def apply(self, replies: Mapping[int, str]) -> None:
+        """Answer every pending decision. An unreadable reply is counted and play goes on."""
+        decisions = self.decisions()
+        if not decisions:
+            raise SelfplayError("the match is over and takes no more replies")
+        if len(replies) != len(decisions) or not all(isinstance(replies.get(d.seat), str) for d in decisions):
+            seats = [decision.seat for decision in decisions]
+            raise SelfplayError(f"expected one string from each of the seats {seats}, got {dict(replies)!r:.200}")
+        moves = {}
+        for decision in decisions:
+            moves[decision.seat] = move = self.read(decision, replies[decision.seat])
+            self.answered[decision.seat] += 1
+            self.unreadable[decision.seat] += move is None
+        self._pending = None
+        self.advance(moves)
+
+    def returns(self) -> list[float]:
+        """Each seat's reward. One unreadable reply forfeits the payoff, so a fallback's luck never pays."""
+        worst = self.game.payoff_range[0]
+        return [
+            worst - UNREADABLE_PENALTY * unreadable / answered if unreadable else float(payoff)
+            for payoff, unreadable, answered in zip(self.payoffs(), self.unreadable, self.answered, strict=True)
+        ]
+
+    def copy(self) -> Self:
+        return deepcopy(self, {id(self.game): self.game, id(self._pending): None})
+
+
+class Game(ABC):
+    """Fixed rules and declared facts. `version` rises whenever rules, prompts or rewards change."""
+
+    name: ClassVar[str]
+    version: ClassVar[int] = 1
+    options_type: ClassVar[type[Options]] = Options
+
+    seats: int
+    policies: Mapping[str, str]
+    """The policy that plays each role."""
+    payoff_range: tuple[float, float]
+    max_turns: int
+    """No match needs more calls of `apply`."""
+    endings: tuple[str, ...] = ()
+    headline: str = "return"
+    headline_play: Literal["greedy", "sampled"] = "sampled"
+    bots: Mapping[str, Bot] = {}
+    reference_bot: str = "random"
+    """The bot that is imitated in the warm start and faced in evaluation."""
+
+    def __init__(self, **options: Any) -> None:
+        self.options: Any = self.options_type.read(options, "env")
+
+    @abstractmethod
+    def deal(self, rng: Random, split: Split) -> Any:
+        """What is fixed before play, which the matches of a group share."""
+
+    @abstractmethod
+    def begin(self, deal: Any, seed: int) -> State:
+        """A match from `deal`, whose later chance comes from `seed`."""
+
+    def deals(self) -> Sequence[Any] | None:
+        """All deals, equally likely, for a game small enough to evaluate exactly."""
+        return None
+
+    def start(self, seed: int = 0) -> State:
+        return self.begin(self.deal(Random(derive(seed, "deal")), "train"), derive(seed, "chance"))
+
+    @property
+    def setting(self) -> str:
+        """The variant in words, which every result names."""
+        return self.name
+
+    @property
+    def policy_names(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(self.policies.values()))
+
+    @property
+    def return_range(self) -> tuple[float, float]:
+        return self.payoff_range[0] - UNREADABLE_PENALTY, self.payoff_range[1]
+
+    @property
+    def all_bots(self) -> dict[str, Bot]:
+        return {"random": random_bot, **self.bots}
+
+    def bot(self, name: str) -> Bot:
+        if name not in self.all_bots:
+            raise SelfplayError(unknown(f"{self.name} bot", name, self.all_bots))
+        return self.all_bots[name]

@@ -1,0 +1,26 @@
+"""Every random draw is a pure function of where it happens, so batching and resuming never change it."""
+
+from hashlib import blake2b
+from typing import Literal
+
+Split = Literal["train", "validation", "test"]
+
+_MASK = 2**64 - 1
+
+
+def derive(*path: int | str) -> int:
+    """A 64-bit seed for a place such as (seed, "train", round, phase, step)."""
+    return int.from_bytes(blake2b(repr(path).encode(), digest_size=8).digest())
+
+
+def nth(seed: int, index: int) -> int:
+    """Output `index` of the SplitMix64 stream at `seed`: cheap enough to call for every decision."""
+    z = (seed + (index + 1) * 0x9E3779B97F4A7C15) & _MASK
+    z = ((z ^ (z >> 30)) * 0xBF58476D1CE4E5B9) & _MASK
+    z = ((z ^ (z >> 27)) * 0x94D049BB133111EB) & _MASK
+    return z ^ (z >> 31)
+
+
+def uniform(seed: int, index: int = 0) -> float:
+    """A number in [0, 1)."""
+    return (nth(seed, index) >> 11) / 2**53

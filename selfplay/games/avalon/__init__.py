@@ -1,0 +1,3 @@
+from selfplay.games.avalon.game import Avalon
+
+GAME = Avalon

@@ -1,0 +1,3 @@
+from selfplay.games.kuhn.game import Kuhn
+
+GAME = Kuhn

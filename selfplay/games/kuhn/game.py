@@ -1,0 +1,93 @@
+"""Kuhn poker: three cards, one bet, and small enough to solve exactly."""
+
+from collections.abc import Mapping, Sequence
+from itertools import permutations
+from random import Random
+from typing import NamedTuple
+
+from selfplay.core.forms import Choice
+from selfplay.core.game import Bot, Decision, Ending, Game, Messages, State
+from selfplay.core.seeds import Split, uniform
+
+CARDS = ("Jack", "Queen", "King")
+MOVES = Choice(("p", "b"))
+RULES = (
+    "Kuhn poker: Jack < Queen < King, one card each, ante 1. "
+    "Reply p to check or fold, b to bet or call 1."
+)
+SITUATIONS = {"": "You start.", "p": "Rival checked.", "b": "Rival bet.", "pb": "You checked, rival bet."}
+
+FOLDS = {"bp": 1.0, "pbp": -1.0}  # seat 0's payoff
+SHOWDOWN_STAKES = {"pp": 1.0, "bb": 2.0, "pbb": 2.0}
+
+# The chance of `b` with Jack, Queen and King, in the equilibrium whose first seat bluffs one time in six.
+EQUILIBRIUM = {"": (1 / 6, 0, 1 / 2), "pb": (0, 1 / 2, 1), "p": (1 / 3, 0, 1), "b": (0, 1 / 3, 1)}
+
+
+class Hand(NamedTuple):
+    """What a seat knows."""
+
+    card: int
+    history: str
+
+
+def _render(hand: Hand) -> Messages:
+    return [
+        {"role": "system", "content": RULES},
+        {"role": "user", "content": f"{SITUATIONS[hand.history]} Your card: {CARDS[hand.card]}"},
+    ]
+
+
+def equilibrium_bot(decision: Decision, seed: int) -> str:
+    hand = decision.knowledge
+    return "b" if uniform(seed) < EQUILIBRIUM[hand.history][hand.card] else "p"
+
+
+class KuhnState(State):
+    def __init__(self, game: Game, cards: tuple[int, int]) -> None:
+        super().__init__(game, ("first", "second"))
+        self.cards = cards
+        self.history = ""
+
+    def ask(self) -> Sequence[Decision]:
+        seat = len(self.history) % 2
+        return [Decision(seat, self.roles[seat], MOVES, Hand(self.cards[seat], self.history), _render)]
+
+    def advance(self, moves: Mapping[int, str | None]) -> None:
+        self.history += moves[len(self.history) % 2] or "p"
+        if self.history in FOLDS:
+            self.ending = Ending("fold")
+        elif self.history in SHOWDOWN_STAKES:
+            self.ending = Ending("showdown")
+
+    def payoffs(self) -> Sequence[float]:
+        higher = 1 if self.cards[0] > self.cards[1] else -1
+        payoff = FOLDS.get(self.history) or higher * SHOWDOWN_STAKES.get(self.history, 0.0)
+        return payoff, -payoff
+
+    def resample(self, seat: int, seed: int) -> State:
+        other = self.copy()
+        other.cards = Random(seed).choice([cards for cards in Kuhn.DEALS if cards[seat] == self.cards[seat]])
+        return other
+
+
+class Kuhn(Game):
+    DEALS = tuple(permutations(range(3), 2))
+
+    name = "kuhn"
+    seats = 2
+    policies: Mapping[str, str] = {"first": "player", "second": "player"}
+    payoff_range = (-2.0, 2.0)
+    max_turns = 3
+    endings = ("fold", "showdown")
+    headline = "exploitability"
+    bots: Mapping[str, Bot] = {"equilibrium": equilibrium_bot}
+
+    def deal(self, rng: Random, split: Split) -> tuple[int, int]:
+        return rng.choice(self.DEALS)
+
+    def deals(self) -> Sequence[tuple[int, int]]:
+        return self.DEALS
+
+    def begin(self, deal: tuple[int, int], seed: int) -> State:
+        return KuhnState(self, deal)

@@ -1,0 +1,15 @@
+"""A game's scripted bot as a player."""
+
+from collections.abc import Sequence
+
+from selfplay.core.episode import Reply
+from selfplay.core.game import Decision, Game
+
+
+class BotPlayer:
+    def __init__(self, game: Game, name: str) -> None:
+        self.name = name
+        self._bot = game.bot(name)
+
+    def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
+        return [Reply(self._bot(decision, seed)) for decision, seed in zip(decisions, seeds, strict=True)]
