@@ -20,15 +20,16 @@ def lineup_keys(game: Game) -> list[str]:
     return list(dict.fromkeys([*game.policy_names, *game.policies, *map(seat_key, range(game.seats))]))
 
 
+def seated(game: Game, lineup: Lineup, seat: int, role: str) -> Player:
+    return lineup.get(seat_key(seat)) or lineup.get(role) or lineup[game.policies[role]]
+
+
 def deal_group(game: Game, lineup: Lineup, split: Split, seed: int, group: int, size: int = 1) -> Iterator[Match]:
     """`size` matches from one deal against the same players. The split is part of every seed."""
     deal = game.deal(Random(derive(split, seed, group, "deal")), split)
     for index in range(size):
         state = game.begin(deal, derive(split, seed, group, index, "chance"))
-        players = [
-            lineup.get(seat_key(seat)) or lineup.get(role) or lineup[game.policies[role]]
-            for seat, role in enumerate(state.roles)
-        ]
+        players = [seated(game, lineup, seat, role) for seat, role in enumerate(state.roles)]
         yield Match(state, players, derive(split, seed, group, index, "players"), group)
 
 

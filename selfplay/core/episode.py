@@ -39,6 +39,8 @@ class Trace(NamedTuple):
     version: str = ""
     cut: bool = False
     """Whether text reached its limit and was closed by force."""
+    answer_start: int = 0
+    """Where private reasoning ends in `reply`."""
 
 
 class Reply(NamedTuple):

@@ -8,6 +8,10 @@ class SelfplayError(Exception):
     """A mistake in the config, an input or the surroundings. The message names the cause."""
 
 
+class Interrupted(SelfplayError):
+    """A signal stopped the run after it had saved its progress."""
+
+
 def unknown(what: str, name: object, choices: Iterable[str]) -> str:
     """Say that `name` is not among `choices`, and which one was probably meant."""
     valid = sorted(choices)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
+from dataclasses import dataclass
 from random import Random
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -51,11 +52,25 @@ Bot = Callable[[Decision, int], str]
 """Answers a decision, drawing only from the seed that it is given."""
 
 
-def random_bot(decision: Decision, seed: int) -> str:
-    rng = Random(seed)
-    if isinstance(decision.form, Choice):
-        return rng.choice(decision.form.options)
-    return " ".join(rng.choices(("yes", "no", "maybe", "now", "later", "you", "we"), k=4))
+@dataclass(frozen=True)
+class MixedBot:
+    """A bot given by its chance of each option, which also lets it be evaluated exactly."""
+
+    chances: Callable[[Decision], Sequence[float]]
+
+    def __call__(self, decision: Decision, seed: int) -> str:
+        rng = Random(seed)
+        if isinstance(decision.form, Choice):
+            return rng.choices(decision.form.options, self.chances(decision))[0]
+        return " ".join(rng.choices(("yes", "no", "maybe", "now", "later", "you", "we"), k=4))
+
+
+def _evenly(decision: Decision) -> list[float]:
+    assert isinstance(decision.form, Choice)
+    return [1 / len(decision.form.options)] * len(decision.form.options)
+
+
+random_bot = MixedBot(_evenly)
 
 
 class State(ABC):

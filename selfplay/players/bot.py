@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from selfplay.core.episode import Reply
-from selfplay.core.game import Decision, Game
+from selfplay.core.game import Decision, Game, MixedBot
 
 
 class BotPlayer:
@@ -13,3 +13,6 @@ class BotPlayer:
 
     def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
         return [Reply(self._bot(decision, seed)) for decision, seed in zip(decisions, seeds, strict=True)]
+
+    def option_probabilities(self, decisions: Sequence[Decision]) -> list[Sequence[float]] | None:
+        return [self._bot.chances(decision) for decision in decisions] if isinstance(self._bot, MixedBot) else None

@@ -8,7 +8,7 @@ from random import Random
 
 from selfplay.core.forms import Choice
 from selfplay.core.game import Decision
-from selfplay.games.avalon.brief import seat_classes
+from selfplay.games.avalon.brief import CLASS_ORDER, seat_classes, standings
 from selfplay.games.avalon.forms import APPROVE, FAIL, REJECT, SUCCESS
 from selfplay.games.avalon.rules import Knowledge, Quest, Rules, Team
 from selfplay.games.avalon.transcript import names
@@ -73,12 +73,11 @@ def _next_pick(known: Knowledge, candidates: Sequence[Team], rng: Random) -> str
 
     Members are named in the order of their classes, which leaves an imitator no noise but the choice itself.
     """
-    classes = seat_classes(known._replace(picked=()))
-    class_of = {seat: name for name, seats in classes.items() for seat in seats}
-    ordered = [tuple(seat for seat in class_of if seat in team) for team in candidates]
+    ranks = [CLASS_ORDER.index(label) for label in standings(known)]
+    ordered = [tuple(sorted(team, key=ranks.__getitem__)) for team in candidates]
+    class_of = {seat: name for name, seats in seat_classes(known).items() for seat in seats}
     done = len(known.picked)
-    following = [team[done] for team in ordered if team[:done] == known.picked]
-    seat = rng.choice(following or [seat for seat in class_of if seat not in known.picked])
+    seat = rng.choice([team[done] for team in ordered if team[:done] == known.picked] or list(class_of))
     return f"{class_of[seat]}@{seat}"
 
 

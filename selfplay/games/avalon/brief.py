@@ -4,38 +4,24 @@ A brief lists and counts facts that the seat knows; it holds no advice. Every di
 tokens at every step, so what varies most comes last, and a fact is left out unless play needs it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
 
 from selfplay.core.forms import Choice
 from selfplay.core.game import Messages
 from selfplay.games.avalon.rules import Knowledge, Quest, Rules, Team
 
-# A seat's quest record, from fewest lost quests to most.
-RECORDS = ("clean", "new", "mixed", "lost", "twice")
-RECORD_LEGEND = "Quest records: clean (only won), new (none), mixed (won and lost), lost (one lost), twice (two lost)."
-APPROVALS = ("never", "once", "often")
+RECORDS = ("won", "new", "lost")
+RECORD_LEGEND = "Seats: won (a quest), new (no quest), lost (every quest), again (repeats a lost team)."
+CLASS_ORDER = ("me", "mage", *RECORDS, "again", "never", "other", "ally", "evil")
 
 Classes = Mapping[str, Team]
 
 
 @lru_cache(maxsize=4096)
-def _records(quests: tuple[Quest, ...], players: int) -> tuple[int, ...]:
-    """Each seat's index into RECORDS."""
-    records = []
-    for seat in range(players):
-        results = [quest.lost for quest in quests if seat in quest.team]
-        lost, won = sum(results), not all(results)
-        records.append(4 if lost > 1 else 2 * lost + (not won))
-    return tuple(records)
-
-
-def _classes(labels: Mapping[int, str], order: tuple[str, ...]) -> Classes:
-    return {
-        name: tuple(seat for seat, label in labels.items() if label == name)
-        for name in order
-        if name in labels.values()
-    }
+def _records(quests: tuple[Quest, ...], players: int) -> tuple[str, ...]:
+    results = [[quest.lost for quest in quests if seat in quest.team] for seat in range(players)]
+    return tuple("new" if not lost else "lost" if all(lost) else "won" for lost in results)
 
 
 def _reads_records(known: Knowledge) -> bool:
@@ -43,25 +29,43 @@ def _reads_records(known: Knowledge) -> bool:
     return known.sight.role in ("servant", "percival")
 
 
+def _repeats_lost_team(known: Knowledge, team: Team) -> bool:
+    members = {known.sight.seat, *team}
+    return any(quest.lost and members.issuperset(quest.team) for quest in known.board.quests)
+
+
+def standings(known: Knowledge) -> list[str]:
+    """Each seat's class, before regard to any team."""
+    seat, _, evil, mages = known.sight
+    players = known.board.rules.players
+    labels = list(_records(known.board.quests, players)) if _reads_records(known) else ["other"] * players
+    for other in evil:
+        labels[other] = "ally" if known.is_evil else "evil"
+    for other in mages:
+        labels[other] = "mage"
+    labels[seat] = "me"
+    return labels
+
+
+def _in_order(labels: Iterable[str]) -> list[str]:
+    return sorted(labels, key=CLASS_ORDER.index)
+
+
 def seat_classes(known: Knowledge) -> Classes:
     """The seats that can be picked now, for a team or by the Assassin, by class."""
-    (seat, _, evil, mages), board = known.sight, known.board
-    if board.phase == "assassinate":
-        return _classes({s: APPROVALS[min(known.evil_teams_approved(s), 2)] for s in known.unmarked}, APPROVALS)
-    records = _records(board.quests, board.rules.players)
-    by_record, marked = _reads_records(known), "ally" if known.is_evil else "evil"
-
-    def label(other: int) -> str:
-        if other == seat:
-            return "me"
-        if other in evil:
-            return marked
-        if other in mages:
-            return "mage"
-        return RECORDS[records[other]] if by_record else "other"
-
-    free = (other for other in range(board.rules.players) if other not in known.picked)
-    return _classes({other: label(other) for other in free}, ("me", "mage", *RECORDS, "other", marked))
+    if known.board.phase == "assassinate":
+        labels = {seat: "other" if known.evil_teams_approved(seat) else "never" for seat in known.unmarked}
+    else:
+        labels = {seat: label for seat, label in enumerate(standings(known)) if seat not in known.picked}
+        for seat, label in labels.items() if _reads_records(known) else ():
+            if label != "me" and not known.picked:
+                labels[seat] = "other"  # the first pick only settles whether the leader goes
+            elif label != "me" and _repeats_lost_team(known, (*known.picked, seat)):
+                labels[seat] = "again"
+    classes: dict[str, Team] = dict.fromkeys(_in_order(set(labels.values())), ())
+    for seat, label in labels.items():
+        classes[label] += (seat,)
+    return classes
 
 
 @cache
@@ -75,20 +79,30 @@ def _introduction(rules: Rules, role: str, by_record: bool) -> str:
     return f"Avalon: {rules.players - rules.evil} Good, {rules.evil} Evil. You are {role.title()}.{legend}"
 
 
+def _pick(known: Knowledge) -> str:
+    menu = " ".join(seat_classes(known))
+    if not _reads_records(known):
+        return f"Add to your team one of: {menu}"
+    labels = standings(known)
+    return f"Team: {' '.join(_in_order(labels[seat] for seat in known.picked)) or 'empty'}. Add: {menu}"
+
+
 def _vote(known: Knowledge) -> str:
-    (seat, _, evil, mages), board = known.sight, known.board
+    (seat, _, evil, _), board = known.sight, known.board
     text = "Vote yes or no."
     if board.last_proposal and not board.rules.fifth_team_forced:
         text += " Fifth team."
-    text += " You are aboard." if seat in board.team else " You are left out."
+    text += " You are aboard" if seat in board.team else " You are left out"
     if not _reads_records(known):
-        return f"{text} {'Allies' if known.is_evil else 'Evil'} aboard: {sum(s in evil for s in board.team)}"
-    if mages:
-        text += f" Mages aboard: {sum(s in mages for s in board.team)}."
-    records = _records(board.quests, board.rules.players)
-    aboard = max(records[s] for s in board.team if s != seat)
-    left_out = min(record for s, record in enumerate(records) if s != seat and s not in board.team)
-    return f"{text} Worst other aboard, best other left out: {RECORDS[aboard]}, {RECORDS[left_out]}"
+        return f"{text}. {'Allies' if known.is_evil else 'Evil'} aboard: {sum(other in evil for other in board.team)}"
+    if seat not in board.team:
+        return text
+    if _repeats_lost_team(known, board.team):
+        return f"{text} a lost team again"
+    labels = standings(known)
+    aboard = _in_order(labels[other] for other in board.team if other != seat)
+    left_out = _in_order(label for other, label in enumerate(labels) if other not in board.team)
+    return f"{text}. Left out: {left_out[0]} or below. With you: {' '.join(aboard)}"
 
 
 def _card(known: Knowledge) -> str:
@@ -101,12 +115,10 @@ def _card(known: Knowledge) -> str:
 def _question(known: Knowledge) -> str:
     board = known.board
     if board.phase == "assassinate":
-        names = " ".join(seat_classes(known))
-        return f"Shoot Merlin. Pick a seat by how often it approved a team with Evil aboard: {names}"
+        menu = ", ".join(f"{name} x{len(seats)}" for name, seats in seat_classes(known).items())
+        return f"Shoot Merlin. Seats that never approved a team with Evil aboard, and others: {menu}"
     stakes = "This quest takes two fails. " if board.threshold == 2 else ""
-    if board.phase == "propose":
-        return f"{stakes}Add to your team one of: {' '.join(seat_classes(known))}"
-    return stakes + (_vote(known) if board.phase == "vote" else _card(known))
+    return stakes + (_vote if board.phase == "vote" else _pick if board.phase == "propose" else _card)(known)
 
 
 def render(known: Knowledge) -> Messages:

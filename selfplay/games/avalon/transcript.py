@@ -36,13 +36,16 @@ def _rules_text(rules: Rules) -> str:
         f"Quests take teams of {sizes}.",
         "A team needs a majority; "
         + ("the fifth goes regardless." if rules.fifth_team_forced else "Evil wins if five in a row are rejected."),
-        "Only Evil may fail a quest; one fail sinks it" + (", but quest 4 takes two." if rules.threshold(3) == 2 else "."),
+        "Only Evil may fail a quest; one fail sinks it"
+        + (", but quest 4 takes two." if rules.threshold(3) == 2 else "."),
         "Evil wins by sinking three quests, or by shooting Merlin after three succeed.",
     ]
     if "mordred" in rules.cast:
         sentences.append("Merlin does not see Mordred.")
     if "oberon" in rules.cast:
-        sentences.append(f"Oberon sees nobody, and {'only Merlin' if rules.merlin_sees_oberon else 'nobody'} sees Oberon.")
+        sentences.append(
+            f"Oberon sees nobody, and {'only Merlin' if rules.merlin_sees_oberon else 'nobody'} sees Oberon."
+        )
     return " ".join(sentences)
 
 

@@ -6,15 +6,12 @@ from random import Random
 from typing import NamedTuple
 
 from selfplay.core.forms import Choice
-from selfplay.core.game import Bot, Decision, Ending, Game, Messages, State
-from selfplay.core.seeds import Split, uniform
+from selfplay.core.game import Bot, Decision, Ending, Game, Messages, MixedBot, State
+from selfplay.core.seeds import Split
 
 CARDS = ("Jack", "Queen", "King")
 MOVES = Choice(("p", "b"))
-RULES = (
-    "Kuhn poker: Jack < Queen < King, one card each, ante 1. "
-    "Reply p to check or fold, b to bet or call 1."
-)
+RULES = "Kuhn poker: Jack < Queen < King, one card each, ante 1. Reply p to check or fold, b to bet or call 1."
 SITUATIONS = {"": "You start.", "p": "Rival checked.", "b": "Rival bet.", "pb": "You checked, rival bet."}
 
 FOLDS = {"bp": 1.0, "pbp": -1.0}  # seat 0's payoff
@@ -38,9 +35,9 @@ def _render(hand: Hand) -> Messages:
     ]
 
 
-def equilibrium_bot(decision: Decision, seed: int) -> str:
-    hand = decision.knowledge
-    return "b" if uniform(seed) < EQUILIBRIUM[hand.history][hand.card] else "p"
+def _equilibrium(decision: Decision) -> tuple[float, float]:
+    bet = EQUILIBRIUM[decision.knowledge.history][decision.knowledge.card]
+    return 1 - bet, bet
 
 
 class KuhnState(State):
@@ -81,7 +78,7 @@ class Kuhn(Game):
     max_turns = 3
     endings = ("fold", "showdown")
     headline = "exploitability"
-    bots: Mapping[str, Bot] = {"equilibrium": equilibrium_bot}
+    bots: Mapping[str, Bot] = {"equilibrium": MixedBot(_equilibrium)}
 
     def deal(self, rng: Random, split: Split) -> tuple[int, int]:
         return rng.choice(self.DEALS)

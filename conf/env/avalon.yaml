@@ -1,0 +1,17 @@
+# @package _global_
+env:
+  name: avalon
+  players: 5  # 5 to 10
+  roles: []  # any of percival, morgana, mordred, oberon
+  fifth_vote: forced  # or printed: five rejections lose the game
+  merlin_sees_oberon: true
+  view: brief  # or transcript
+  assassination: chosen  # or uniform, a control in which the game draws the target
+
+players: {
+  good: null, evil: null,
+  merlin: null, percival: null, servant: null,
+  assassin: null, morgana: null, mordred: null, oberon: null, minion: null,
+  seat0: null, seat1: null, seat2: null, seat3: null, seat4: null,
+  seat5: null, seat6: null, seat7: null, seat8: null, seat9: null
+}

@@ -1,0 +1,9 @@
+defaults:
+  - common
+  - _self_
+  - model: smollm2_135m
+  - env: avalon
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+games: 1000

@@ -1,0 +1,3 @@
+mode: auto  # online when a key is set, otherwise offline
+project: selfplay
+entity: null

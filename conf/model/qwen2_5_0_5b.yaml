@@ -1,0 +1,6 @@
+defaults:
+  - _defaults
+  - _self_
+
+name: Qwen/Qwen2.5-0.5B-Instruct
+chunk_tokens: 512

@@ -1,0 +1,8 @@
+defaults:
+  - _defaults
+  - _self_
+
+name: Qwen/Qwen2.5-1.5B-Instruct
+lora_rank: 16
+lora_alpha: 32
+chunk_tokens: 512

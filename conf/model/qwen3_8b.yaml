@@ -1,0 +1,8 @@
+defaults:
+  - _defaults
+  - _self_
+
+name: Qwen/Qwen3-8B
+lora_rank: 16
+lora_alpha: 32
+cache_mb: 8192

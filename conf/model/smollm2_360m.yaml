@@ -1,0 +1,6 @@
+defaults:
+  - _defaults
+  - _self_
+
+name: HuggingFaceTB/SmolLM2-360M-Instruct
+chunk_tokens: 512

@@ -1,0 +1,6 @@
+defaults:
+  - _defaults
+  - _self_
+
+name: tiny
+cache_mb: 256

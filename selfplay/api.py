@@ -1,0 +1,19 @@
+"""The commands, from Python."""
+
+from selfplay.runs.folder import RunFolder
+
+
+def train(*overrides: str) -> RunFolder:
+    """Run `selfplay train` with these overrides. The result's `metrics` are the rows of `metrics.jsonl`."""
+    from selfplay.commands import run_training
+    from selfplay.composition import compose_config
+
+    return run_training(compose_config("train", overrides))
+
+
+def evaluate(*overrides: str) -> RunFolder:
+    """Run `selfplay evaluate` with these overrides."""
+    from selfplay.commands import run_evaluation
+    from selfplay.composition import compose_config
+
+    return run_evaluation(compose_config("evaluate", overrides))

@@ -1,0 +1,122 @@
+"""Plays held-out matches and turns them into estimates."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+from selfplay.arena.arena import play_lazily
+from selfplay.arena.seating import Lineup, deal_group, seat_key, seated
+from selfplay.core.episode import Episode, Player
+from selfplay.core.game import Decision, Game
+from selfplay.core.seeds import Split
+from selfplay.evaluation.exact import solve
+from selfplay.evaluation.intervals import Estimate, average, rate
+
+Estimates = dict[str, Estimate]
+Subjects = Mapping[str, Callable[[Episode], Sequence[int]]]
+"""Whom to measure: for each name, its seats in an episode."""
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    game: Game
+    seed: int
+    in_flight: int
+    keep: int = 0
+    """How many episodes of each contest to put into `kept`."""
+    kept: list[Episode] = field(default_factory=list)
+
+    def contest(
+        self, lineups: Sequence[Lineup], subjects: Subjects, games: int, split: Split = "test"
+    ) -> dict[str, Estimates]:
+        """Play `games` matches, each from its own deal, rotating through `lineups`."""
+        matches = (
+            match
+            for index in range(games)
+            for match in deal_group(self.game, lineups[index % len(lineups)], split, self.seed, index)
+        )
+        samples: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in subjects}
+        for index, episode in enumerate(play_lazily(matches, self.in_flight)):
+            if index < self.keep and split == "test":
+                self.kept.append(episode)
+            for name, seats_in in subjects.items():
+                if episode.counts and (seats := seats_in(episode)):
+                    for metric, value in self._measurements(episode, seats):
+                        samples[name][metric].append(value)
+        return {name: dict(self._estimates(by_metric)) for name, by_metric in samples.items()}
+
+    def both_ways(
+        self, lineups_for: Callable[[bool], Sequence[Lineup]], subjects: Subjects, games: int
+    ) -> dict[str, Estimates]:
+        """All metrics for the game's own way of playing, and the main ones for the other way beside them."""
+        greedy = self.game.headline_play == "greedy"
+        results = self.contest(lineups_for(greedy), subjects, games)
+        same = lineups_for(greedy) == lineups_for(not greedy)  # bots have only one way to play
+        other = results if same else self.contest(lineups_for(not greedy), subjects, games)
+        for name, estimates in other.items():
+            for metric in sorted(estimates.keys() & {self.game.headline, "return"}):
+                results[name][f"{'sampled' if greedy else 'greedy'}_{metric}"] = estimates[metric]
+        return results
+
+    def exact(self, lineup: Lineup) -> Estimates:
+        """Exploitability, for a game small enough and players that can state their probabilities."""
+
+        def probabilities(decisions: Sequence[Decision]) -> list[Sequence[float]] | None:
+            by_player: dict[Any, list[Decision]] = defaultdict(list)
+            for decision in decisions:
+                by_player[seated(self.game, lineup, decision.seat, decision.role)].append(decision)
+            rows: dict[Decision, Sequence[float]] = {}
+            for player, own in by_player.items():
+                if not hasattr(player, "option_probabilities") or (chances := player.option_probabilities(own)) is None:
+                    return None
+                rows.update(zip(own, chances, strict=True))
+            return [rows[decision] for decision in decisions]
+
+        if (solution := solve(self.game, probabilities)) is None:
+            return {}
+        values = {"exploitability": solution.exploitability, "nash_conv": solution.nash_conv}
+        return {metric: Estimate(value, value, value, games=0) for metric, value in values.items()}
+
+    def _measurements(self, episode: Episode, seats: Sequence[int]) -> Iterator[tuple[str, float]]:
+        """One value for a match, since the seats of a side are not independent."""
+        yield "return", fmean([episode.returns[seat] for seat in seats])
+        for metric in episode.metrics[seats[0]]:
+            yield metric, fmean([episode.metrics[seat][metric] for seat in seats])
+        for ending in self.game.endings:
+            yield f"ending_{ending}", episode.ending.reason == ending
+        yield "unreadable_rate", any(episode.unreadable[seat] for seat in seats)
+
+    def _estimates(self, samples: Mapping[str, list[float]]) -> Iterator[tuple[str, Estimate]]:
+        for metric, values in samples.items():
+            if metric == "return":
+                yield metric, average(values, self.game.return_range)
+            else:
+                yield metric, rate(values) if min(values) >= 0 and max(values) <= 1 else average(values)
+
+
+def against_bot(game: Game, policy: str, player: Player, bot: Player) -> list[Lineup]:
+    """The bot plays the other policies; if one policy has all the seats, `player` takes each in turn."""
+    bots = dict.fromkeys(game.policy_names, bot)
+    if len(bots) > 1:
+        return [{**bots, policy: player}]
+    return [{**bots, seat_key(seat): player} for seat in range(game.seats)]
+
+
+def eval_rows(
+    game: Game, stage: str, round_number: int, policy: str, opponent: str, estimates: Estimates
+) -> Iterable[dict[str, Any]]:
+    return [
+        {
+            "kind": "eval",
+            "stage": stage,
+            "round": round_number,
+            "policy": policy,
+            "opponent": opponent if estimate.games else "best_response",
+            "metric": metric,
+            **estimate._asdict(),
+            "setting": game.setting,
+        }
+        for metric, estimate in estimates.items()
+    ]

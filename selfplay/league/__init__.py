@@ -1,0 +1,1 @@
+"""Who learns when, and against whom. Imports no torch."""

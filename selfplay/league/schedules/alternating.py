@@ -1,0 +1,13 @@
+"""The policies take turns: each learns while the others stand still."""
+
+from collections.abc import Sequence
+
+from selfplay.league.schedule import Phase, Schedule
+
+
+class Alternating(Schedule):
+    def phases(self, policies: Sequence[str]) -> list[Phase]:
+        return [Phase((policy,), self.steps) for policy in policies]
+
+
+SCHEDULE = Alternating

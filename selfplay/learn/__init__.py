@@ -1,0 +1,1 @@
+"""Credit, losses, learners, the warm start and the engine that applies updates."""

@@ -1,0 +1,27 @@
+"""Losses on aligned tensors: one entry for each token that was drawn."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+MAX_LOG_RATIO = 20.0  # beyond this, exp() overflows and turns the gradient into NaN
+
+
+def ratio(logprobs: Tensor, old_logprobs: Tensor) -> Tensor:
+    return (logprobs - old_logprobs).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO).exp()
+
+
+def clipped_objective(ratios: Tensor, advantages: Tensor, clip: float) -> tuple[Tensor, Tensor]:
+    """PPO's pessimistic loss, and where clipping has stopped the gradient."""
+    plain = ratios * advantages
+    clipped = ratios.clamp(1 - clip, 1 + clip) * advantages
+    return -plain.minimum(clipped), clipped < plain
+
+
+def kl_estimate(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
+    """An unbiased, non-negative estimate of KL(policy || reference) from the policy's own draws."""
+    log_ratio = (reference_logprobs - logprobs).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO)
+    return log_ratio.exp() - log_ratio - 1

@@ -1,0 +1,62 @@
+"""A named, trainable player, and all of it that a checkpoint holds."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from safetensors.torch import load_file, save_file
+
+from selfplay.config import SamplingConfig
+from selfplay.learn.learner import Learner
+from selfplay.learn.warm_start import Plateau, WarmStart
+from selfplay.lm.adapters import Adapter
+from selfplay.lm.model import LanguageModel
+from selfplay.lm.player import ModelPlayer
+from selfplay.lm.sampler import Sampler
+
+
+@dataclass
+class Policy:
+    model: LanguageModel
+    sampler: Sampler
+    sampling: SamplingConfig
+    evaluation_sampling: SamplingConfig
+    learner: Learner
+    warm_start: WarmStart
+
+    @property
+    def adapter(self) -> Adapter:
+        return self.learner.trainable.adapter
+
+    def player(self) -> ModelPlayer:
+        return ModelPlayer(self.learner.name, self.model.chat, self.sampler, self.adapter, self.sampling)
+
+    def evaluation_player(self, greedy: bool) -> ModelPlayer:
+        name, chat = self.learner.name, self.model.chat
+        return ModelPlayer(name, chat, self.sampler, self.adapter, self.evaluation_sampling, greedy)
+
+    def end_warm_start(self) -> None:
+        """Anchor the KL here. Imitation's optimizer moments are on another scale, so they are dropped."""
+        self.learner.reference = self.adapter
+        self.learner.trainable.moments = {}
+
+    def export(self, folder: Path) -> None:
+        self.adapter.save(folder, self.model.config.name)
+
+    def save(self, folder: Path) -> None:
+        self.export(folder)
+        self.learner.reference.save(folder / "reference", self.model.config.name)
+        save_file(self.learner.trainable.moments, folder / "optimizer.safetensors")
+        (folder / "warm_start.json").write_text(json.dumps(asdict(self.warm_start.plateau)))
+
+    def load(self, folder: Path) -> None:
+        fit, trainable = self.model.lora.fit, self.learner.trainable
+        trainable.adapter = fit(Adapter.load(folder), folder)
+        self.learner.reference = fit(Adapter.load(folder / "reference"), folder)
+        trainable.moments = {
+            name: tensor.to(self.model.device, copy=True)
+            if tensor.dim()
+            else tensor.clone()  # the step stays on the CPU
+            for name, tensor in load_file(folder / "optimizer.safetensors").items()
+        }
+        self.warm_start.plateau = Plateau(**json.loads((folder / "warm_start.json").read_bytes()))

@@ -1,0 +1,147 @@
+"""Imitation of a bot, until agreement with it levels off."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+
+from selfplay.arena.arena import play
+from selfplay.arena.seating import deal_matches
+from selfplay.config import WarmStartConfig
+from selfplay.core.episode import Draw, Episode, Free, Ids, Player, Trace
+from selfplay.core.errors import SelfplayError
+from selfplay.core.forms import Form
+from selfplay.core.game import Game
+from selfplay.core.seeds import Split, derive
+from selfplay.learn.engine import Engine, Trainable
+from selfplay.lm.player import ModelPlayer
+from selfplay.lm.sampler import Request
+from selfplay.lm.scoring import Scores, TokenBatch
+
+RATE_DECAY = 0.5
+
+
+class Example(NamedTuple):
+    form: Form
+    trace: Trace
+
+
+def demonstrations(episodes: Iterable[Episode], roles: set[str], player: ModelPlayer) -> Counter[Example]:
+    """How often the bot gave each reply to each prompt.
+
+    Every token is learnt against the whole vocabulary, so that the adapter also answers under plain `generate`.
+    """
+    chat = player.chat
+    counts = Counter(
+        (player.prompt(decision), decision.form, decision.form.read(reply.text))
+        for episode in episodes
+        for decision, reply in episode.turns
+        if decision.role in roles
+    )
+    examples: Counter[Example] = Counter()
+    for (prompt, form, text), count in counts.items():
+        if text is None:
+            raise SelfplayError("the warm start's bot gave a reply that its own game cannot read")
+        # A bot has no reasoning to show, so its answer follows an empty block that is not learnt.
+        block = (*chat.reasoning_opener(prompt), *chat.think_close) if player.settings.reasoning_tokens else ()
+        reply = (*block, *chat.text(text), chat.end_of_turn)
+        draws = tuple(Draw(offset, Free.ANY, 0.0) for offset in range(len(block), len(reply)))
+        examples[Example(form, Trace(prompt, reply, draws, 1.0, answer_start=len(block)))] = count
+    return examples
+
+
+def _weights(examples: Counter[Example]) -> list[float]:
+    """Weigh a prompt by the root of its count: a rare decision, like the assassination, can decide the match."""
+    seen: dict[Ids, int] = defaultdict(int)
+    for example, count in examples.items():
+        seen[example.trace.prompt] += count
+    total = sum(map(math.sqrt, seen.values()))
+    return [count / math.sqrt(seen[example.trace.prompt]) / total for example, count in examples.items()]
+
+
+def measure(examples: Counter[Example], player: ModelPlayer) -> dict[str, float]:
+    """The imitation loss, and the share of the bot's open decisions that greedy play repeats."""
+    scores = player.sampler.score(player.adapter, [example.trace for example in examples])
+    requests = [Request(trace.prompt + trace.reply[: trace.answer_start], form, 0) for form, trace in examples]
+    settings = player.settings.model_copy(update={"reasoning_tokens": 0})
+    greedy = player.sampler.sample(player.adapter, requests, settings, greedy=True)
+    outcomes: Counter[bool] = Counter()
+    for ((_, shown), count), own in zip(examples.items(), greedy, strict=True):
+        outcomes[own.reply == shown.reply[shown.answer_start :]] += count if own.draws else 0
+    return {
+        "validation_loss": -sum(w * sum(values) for w, values in zip(_weights(examples), scores, strict=True)),
+        "agreement": outcomes[True] / max(outcomes.total(), 1),
+    }
+
+
+def imitate(examples: Counter[Example], trainable: Trainable, engine: Engine, settings: WarmStartConfig) -> float:
+    """Take one step, and return the loss before it."""
+    for _, trace in examples:
+        engine.model.check_fits(trace.prompt, len(trace.reply))
+    batch = TokenBatch([example.trace for example in examples])
+    weights = torch.tensor(_weights(examples), device=engine.model.device)[batch.trace_of_token]
+    parts = []
+
+    def loss(scores: Scores) -> torch.Tensor:
+        part = -(weights[scores.tokens] * scores.logprobs).sum()
+        parts.append(float(part.detach()))
+        return part
+
+    engine.update(trainable, batch, loss, settings)
+    return sum(parts)
+
+
+@dataclass(frozen=True)
+class Plateau:
+    """Each check that improves neither agreement nor loss halves the rate; `patience` in a row end the warm start."""
+
+    agreement: float = 0.0
+    loss: float | None = None
+    stalls: int = 0
+    stalls_in_a_row: int = 0
+
+    def after(self, check: dict[str, float], settings: WarmStartConfig) -> "Plateau":
+        agreement, loss = check["agreement"], check["validation_loss"]
+        if self.loss is None:
+            return Plateau(agreement, loss)
+        best = replace(self, agreement=max(agreement, self.agreement), loss=min(loss, self.loss))
+        if max(agreement - self.agreement, self.loss - loss) > settings.tolerance:
+            return replace(best, stalls_in_a_row=0)
+        return replace(best, stalls=self.stalls + 1, stalls_in_a_row=self.stalls_in_a_row + 1)
+
+
+class WarmStart:
+    """Steps of imitation for one policy, each on fresh matches of the bot against itself."""
+
+    def __init__(self, game: Game, policy: str, settings: WarmStartConfig, bot: Player, seed: int) -> None:
+        self.settings = settings
+        self.plateau = Plateau()
+        self._game = game
+        self._roles = {role for role, owner in game.policies.items() if owner == policy}
+        self._lineup = dict.fromkeys(game.policy_names, bot)
+        self._seed = derive(seed, "warm_start", policy)
+        self._validation: Counter[Example] | None = None
+
+    @property
+    def levelled_off(self) -> bool:
+        return self.plateau.stalls_in_a_row >= self.settings.patience
+
+    def step(self, number: int, player: ModelPlayer, trainable: Trainable, engine: Engine) -> dict[str, float]:
+        """Take step `number`, counted from 1."""
+        settings = self.settings
+        rate = settings.learning_rate * RATE_DECAY**self.plateau.stalls
+        examples = self._examples("train", derive(self._seed, number), settings.matches, player)
+        loss = imitate(examples, trainable, engine, settings.model_copy(update={"learning_rate": rate}))
+        metrics = {"loss": loss, "learning_rate": rate}
+        if number % settings.check_every == 0 or number == settings.max_steps:
+            if self._validation is None:
+                self._validation = self._examples("validation", self._seed, settings.check_matches, player)
+            metrics |= measure(self._validation, replace(player, adapter=trainable.adapter))
+            self.plateau = self.plateau.after(metrics, settings)
+        return metrics
+
+    def _examples(self, split: Split, seed: int, matches: int, player: ModelPlayer) -> Counter[Example]:
+        return demonstrations(play(deal_matches(self._game, self._lineup, split, seed, matches)), self._roles, player)

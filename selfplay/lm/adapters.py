@@ -1,0 +1,90 @@
+"""LoRA adapters as plain values, and their folders in PEFT's format."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from hashlib import blake2b
+from pathlib import Path
+
+import torch
+from peft import LoraConfig
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+
+from selfplay.core.errors import SelfplayError
+
+CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
+_PREFIX = "base_model.model."
+_UNSUPPORTED = ("use_dora", "rank_pattern", "alpha_pattern", "modules_to_save", "lora_bias", "alora_invocation_tokens")
+
+Factors = tuple[torch.Tensor, torch.Tensor]
+
+
+@dataclass(frozen=True, eq=False)
+class Adapter:
+    """The A and B matrices of each adapted layer, never changed in place: an update makes a new adapter."""
+
+    factors: Mapping[str, Factors]
+    alpha: float
+
+    @property
+    def rank(self) -> int:
+        return next(iter(self.factors.values()))[0].shape[0] if self.factors else 1
+
+    @property
+    def tensors(self) -> list[torch.Tensor]:
+        return [tensor for pair in self.factors.values() for tensor in pair]
+
+    @cached_property
+    def version(self) -> str:
+        """A digest of the weights, so that nothing cached under it can be stale."""
+        digest = blake2b(repr(float(self.alpha)).encode(), digest_size=8)
+        for name in sorted(self.factors):
+            for tensor in self.factors[name]:
+                digest.update(tensor.cpu().numpy().data)
+        return digest.hexdigest()
+
+    def to(self, device: torch.device) -> "Adapter":
+        return Adapter({name: (a.to(device), b.to(device)) for name, (a, b) in self.factors.items()}, self.alpha)
+
+    def save(self, folder: Path, base_model: str) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        tensors = {
+            f"{_PREFIX}{name}.lora_{letter}.weight": tensor.contiguous().cpu()
+            for name, pair in self.factors.items()
+            for letter, tensor in zip("AB", pair, strict=True)
+        }
+        save_file(tensors, folder / WEIGHTS_FILE, metadata={"format": "pt"})
+        LoraConfig(
+            r=self.rank,
+            lora_alpha=self.alpha,
+            target_modules=sorted({name.rpartition(".")[2] for name in self.factors}),
+            task_type="CAUSAL_LM",
+            base_model_name_or_path=base_model,
+        ).save_pretrained(str(folder))
+
+    @classmethod
+    def load(cls, folder: Path) -> "Adapter":
+        try:
+            config = json.loads((folder / CONFIG_FILE).read_text(encoding="utf-8-sig"))
+            tensors = load_file(folder / WEIGHTS_FILE)
+            extras = [key for key in _UNSUPPORTED if config.get(key)]
+            extras += [key for key in tensors if not key.endswith((".lora_A.weight", ".lora_B.weight"))][:1]
+            if config["peft_type"] != "LORA" or extras:
+                raise SelfplayError(f"{folder} is not a plain LoRA adapter: {', '.join(extras) or config['peft_type']}")
+            names = [key.removesuffix(".lora_A.weight") for key in tensors if key.endswith(".lora_A.weight")]
+            factors = {
+                name.removeprefix(_PREFIX): (
+                    tensors[f"{name}.lora_A.weight"].float(),
+                    tensors[f"{name}.lora_B.weight"].float(),
+                )
+                for name in names
+            }
+            return cls(factors, config["lora_alpha"] * (math.sqrt(config["r"]) if config.get("use_rslora") else 1))
+        except (OSError, ValueError, KeyError, AttributeError, SafetensorError) as error:
+            raise SelfplayError(f"cannot read the adapter in {folder}: {error!r}") from None
+
+
+NO_ADAPTER = Adapter({}, 1.0)

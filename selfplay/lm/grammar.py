@@ -1,0 +1,76 @@
+"""Which tokens may come next in a reply of a given form. Lists and integers only."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from selfplay.config import SamplingConfig
+from selfplay.core.episode import Allowed, Free, Ids
+from selfplay.core.errors import SelfplayError
+from selfplay.core.forms import THINK_CLOSE, Choice, Form, Text
+from selfplay.lm.chat import ChatEncoder
+
+
+class Cursor(NamedTuple):
+    """A reply so far, forced tokens included. It is finished when nothing is allowed."""
+
+    reply: Ids
+    allowed: Allowed
+    answer_start: int = 0
+    cut: bool = False
+
+
+@lru_cache(maxsize=1024)
+def choice_trie(chat: ChatEncoder, options: tuple[str, ...]) -> Mapping[Ids, Ids]:
+    """The tokens that can follow each prefix. Every option ends its turn, since "1" is a prefix of "10"."""
+    spellings = {(*chat.text(option), chat.end_of_turn) for option in options}
+    if len(spellings) < len(options):
+        raise SelfplayError(f"the model's tokenizer cannot tell the options {options} apart")
+    following: dict[Ids, set[int]] = {ids: set() for ids in spellings}
+    for ids in spellings:
+        for length, token in enumerate(ids):
+            following.setdefault(ids[:length], set()).add(token)
+    return {prefix: tuple(sorted(tokens)) for prefix, tokens in following.items()}
+
+
+class Grammar:
+    """Optional private reasoning, then the answer, then the end of the turn."""
+
+    def __init__(self, chat: ChatEncoder, form: Form, settings: SamplingConfig) -> None:
+        self._chat = chat
+        self._budget = settings.reasoning_tokens
+        self._trie = choice_trie(chat, form.options) if isinstance(form, Choice) and settings.constrained else None
+        own_limit = form.max_tokens if isinstance(form, Text) else None
+        self._limit = min(settings.max_tokens, own_limit or settings.max_tokens)
+        answer = max(map(len, self._trie)) if self._trie else self._limit + 1
+        self.longest = answer + (self._budget and len(chat.think_open) + self._budget + len(chat.think_close))
+
+    def begin(self, prompt: Ids) -> Cursor:
+        if not self._budget:
+            return self._answer(Cursor((), ()))
+        reply = self._chat.reasoning_opener(prompt)
+        # While reasoning, `answer_start` is the latest place where the block will be closed.
+        return Cursor(reply, Free.REASONING, len(reply) + self._budget)
+
+    def advance(self, cursor: Cursor, token: int) -> Cursor:
+        reply = (*cursor.reply, token)
+        if cursor.allowed is not Free.REASONING:
+            return self._answer(cursor._replace(reply=reply))
+        if THINK_CLOSE in self._chat.decode(reply[-len(THINK_CLOSE) :]):
+            return self._answer(Cursor(reply, (), len(reply)))
+        if len(reply) < cursor.answer_start:
+            return cursor._replace(reply=reply)
+        reply += self._chat.think_close
+        return self._answer(Cursor(reply, (), len(reply), cut=True))
+
+    def _answer(self, cursor: Cursor) -> Cursor:
+        reply, _, start, cut = cursor
+        if self._trie:
+            while len(allowed := self._trie[reply[start:]]) == 1:
+                reply += allowed
+            return Cursor(reply, allowed, start, cut)
+        if reply[start:][-1:] == (self._chat.end_of_turn,):
+            return Cursor(reply, (), start, cut)
+        if len(reply) - start >= self._limit:
+            return Cursor((*reply, self._chat.end_of_turn), (), start, cut=True)
+        return Cursor(reply, Free.TEXT, start, cut)

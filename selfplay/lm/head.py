@@ -1,0 +1,61 @@
+"""The one place where logits become probabilities, so that sampling and training renormalise alike."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import torch
+
+from selfplay.core.episode import Allowed, Free
+from selfplay.lm.chat import ChatEncoder
+
+BANNED = -1e9  # finite, so that probability times log-probability is zero and not NaN
+ROWS_AT_ONCE = 128
+
+Logits = Callable[[Sequence[int], torch.Tensor | None], torch.Tensor]
+"""The logits of some rows, for some tokens or for all."""
+
+
+class Site(NamedTuple):
+    """A place where a token is chosen."""
+
+    row: int
+    allowed: Allowed
+    temperature: float
+
+
+def column_of(allowed: Allowed, token: int) -> int:
+    return token if isinstance(allowed, Free) else allowed.index(token)
+
+
+def free_masks(chat: ChatEncoder, vocabulary: int, device: torch.device) -> dict[Free, torch.Tensor]:
+    speech = torch.zeros(vocabulary, device=device)
+    speech[len(chat.tokenizer) :] = BANNED  # many heads have spare rows that no token stands for
+    speech[[token for token in chat.control_ids if token < vocabulary]] = BANNED
+    masks = {Free.TEXT: speech.clone(), Free.REASONING: speech.clone(), Free.ANY: torch.zeros_like(speech)}
+    masks[Free.TEXT][chat.end_of_turn] = 0
+    masks[Free.REASONING][list(chat.think_close)] = 0
+    return masks
+
+
+def log_distributions(
+    logits: Logits, sites: Sequence[Site], masks: Mapping[Free, torch.Tensor]
+) -> Iterator[tuple[list[int], torch.Tensor]]:
+    """Yield indices into `sites` with their log-probabilities, whose columns are given by `column_of`."""
+    kinds: dict[Free | None, list[int]] = defaultdict(list)
+    for index, site in enumerate(sites):
+        kinds[site.allowed if isinstance(site.allowed, Free) else None].append(index)
+    device = masks[Free.ANY].device
+    for kind, members in kinds.items():
+        for start in range(0, len(members), ROWS_AT_ONCE):
+            indices = members[start : start + ROWS_AT_ONCE]
+            rows, allowed, temperatures = zip(*(sites[index] for index in indices), strict=True)
+            if kind is None:
+                width = max(map(len, allowed))
+                listed = torch.tensor([ids + (-1,) * (width - len(ids)) for ids in allowed], device=device)
+                tokens, columns = listed.clamp(min=0).unique(return_inverse=True)
+                values, mask = logits(rows, tokens).gather(1, columns), (listed < 0) * BANNED
+            else:
+                values, mask = logits(rows, None), masks[kind]
+            coldness = 1 / torch.tensor(temperatures, device=device)[:, None]
+            yield indices, torch.addcmul(mask, values.float(), coldness).log_softmax(-1)

@@ -1,0 +1,74 @@
+"""One frozen stock model, run either over a piece of a prefix tree or one plain row at a time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from selfplay.config import ModelConfig
+from selfplay.core.episode import Ids
+from selfplay.core.errors import SelfplayError
+from selfplay.lm.attention import TREE_ATTENTION, Kernel, Store, make_plan
+from selfplay.lm.chat import ChatEncoder
+from selfplay.lm.head import Logits, free_masks
+from selfplay.lm.lora import LoraLayers
+from selfplay.lm.tree import Segment
+
+
+class LanguageModel:
+    def __init__(self, network: Any, tokenizer: Any, config: ModelConfig, kernel: Kernel | None) -> None:
+        self.network = network.requires_grad_(False).eval()
+        self.config = config
+        self.kernel = kernel
+        """None means the plain path."""
+        self.chat = ChatEncoder(tokenizer)
+        self.lora = LoraLayers(network)
+        self.device: torch.device = network.device
+        self.context_length: int | None = getattr(network.config.get_text_config(), "max_position_embeddings", None)
+        self._head = network.get_output_embeddings()
+        self.masks = free_masks(self.chat, self._head.weight.shape[0], self.device)
+        self.tokens_computed = 0
+        self._stock_attention = network.config._attn_implementation
+
+    def check_fits(self, prompt: Ids, reply_tokens: int) -> None:
+        if self.context_length and len(prompt) + reply_tokens > self.context_length:
+            raise SelfplayError(
+                f"a prompt of {len(prompt):,} tokens and a reply of up to {reply_tokens:,} exceed the context of "
+                f"{self.config.name} ({self.context_length:,} tokens). Use a shorter view or another model."
+            )
+
+    def hidden(self, tokens: Sequence[int], segments: Sequence[Segment], store: Store) -> torch.Tensor:
+        """The last hidden state of each token of a piece of a tree, under the active adapter."""
+        assert self.kernel is not None
+        positions = [position for length, path in segments for position in range(len(path) - length, len(path))]
+        ids, position_ids = torch.tensor([tokens, positions], device=self.device).split(1)
+        tree = make_plan(segments, self.kernel, self.device, self.network.dtype), store
+        self._use(TREE_ATTENTION)
+        self.tokens_computed += len(tokens)
+        return self.network.base_model(input_ids=ids, position_ids=position_ids, use_cache=False, tree=tree)[0][0]
+
+    def logits_from(self, hidden: torch.Tensor) -> Logits:
+        """Only the rows and the tokens that are asked for are ever multiplied out."""
+
+        def logits(rows: Sequence[int], tokens: torch.Tensor | None) -> torch.Tensor:
+            weight, bias = self._head.weight, self._head.bias
+            if tokens is not None:
+                weight, bias = weight[tokens], None if bias is None else bias[tokens]
+            return torch.nn.functional.linear(hidden[list(rows)], weight, bias)
+
+        return logits
+
+    def plain_logits(self, row: Ids, positions: Sequence[int]) -> Logits:
+        """The model's own forward pass over one row: the oracle, and the fallback."""
+        self._use(self._stock_attention)
+        self.tokens_computed += len(row)
+        kept = torch.tensor(positions, device=self.device)
+        ids = torch.tensor([row], device=self.device)
+        values = self.network(input_ids=ids, use_cache=False, logits_to_keep=kept).logits[0]
+        if len(values) != len(kept):  # a model that ignores `logits_to_keep`
+            values = values[kept]
+        return lambda rows, tokens: values[list(rows)] if tokens is None else values[list(rows)][:, tokens]
+
+    def _use(self, attention: str) -> None:
+        if self.network.config._attn_implementation != attention:
+            self.network.config._attn_implementation = attention

@@ -1,0 +1,64 @@
+"""An adapter on the base model, as a player."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from selfplay.config import SamplingConfig
+from selfplay.core.episode import Draw, Free, Ids, Reply, Trace
+from selfplay.core.forms import THINK_CLOSE, THINK_OPEN, Choice
+from selfplay.core.game import Decision
+from selfplay.lm.adapters import Adapter
+from selfplay.lm.chat import ChatEncoder
+from selfplay.lm.grammar import choice_trie
+from selfplay.lm.sampler import Request, Sampler
+
+
+@dataclass(frozen=True, eq=False)
+class ModelPlayer:
+    name: str
+    chat: ChatEncoder
+    sampler: Sampler
+    adapter: Adapter
+    settings: SamplingConfig
+    greedy: bool = False
+
+    def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
+        requests = [Request(self.prompt(d), d.form, seed) for d, seed in zip(decisions, seeds, strict=True)]
+        traces = self.sampler.sample(self.adapter, requests, self.settings, self.greedy)
+        distinct = {id(trace): trace for trace in traces}
+        replies = {key: self._reply(trace) for key, trace in distinct.items()}
+        return [replies[id(trace)] for trace in traces]
+
+    def prompt(self, decision: Decision) -> Ids:
+        return self.chat.prompt(decision.messages, self.settings.reasoning_tokens > 0)
+
+    def _reply(self, trace: Trace) -> Reply:
+        """Reasoning is split off by position, so the game never receives it."""
+        text = self.chat.decode(trace.reply[trace.answer_start : -1])
+        reasoning = self.chat.decode(trace.reply[: trace.answer_start]) if trace.answer_start else ""
+        return Reply(text, trace, reasoning.removeprefix(THINK_OPEN).removesuffix(THINK_CLOSE))
+
+    def option_probabilities(self, decisions: Sequence[Decision]) -> list[list[float]] | None:
+        """The chance of each option of each choice; None if replies depend on sampled reasoning.
+
+        Unconstrained, only an option's exact spelling counts, so the chances sum to less than one.
+        """
+        forms = [decision.form for decision in decisions if isinstance(decision.form, Choice)]
+        if self.settings.reasoning_tokens or len(forms) < len(decisions):
+            return None
+        traces = [
+            self._spelling(self.prompt(decision), form, option)
+            for decision, form in zip(decisions, forms, strict=True)
+            for option in form.options
+        ]
+        chances = (math.exp(sum(logprobs)) for logprobs in self.sampler.score(self.adapter, traces))
+        return [[next(chances) for _ in form.options] for form in forms]
+
+    def _spelling(self, prompt: Ids, form: Choice, option: str) -> Trace:
+        reply, trie = (*self.chat.text(option), self.chat.end_of_turn), choice_trie(self.chat, form.options)
+        draws = tuple(
+            Draw(offset, trie[reply[:offset]] if self.settings.constrained else Free.TEXT, 0.0)
+            for offset in range(len(reply))
+        )
+        return Trace(prompt, reply, draws, self.settings.temperature)

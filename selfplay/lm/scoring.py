@@ -1,0 +1,173 @@
+"""Log-probabilities of recorded tokens with gradients, a chunk of the prefix tree at a time."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from selfplay.core.episode import Ids, Trace
+from selfplay.lm.head import Logits, Site, column_of, log_distributions
+from selfplay.lm.model import LanguageModel
+from selfplay.lm.tree import PrefixTree, segments_of
+
+_KeysValues = tuple[torch.Tensor, torch.Tensor]
+
+
+class _Pick(NamedTuple):
+    """A drawn token. Its site's row is the position before it in `row`."""
+
+    row: Ids
+    site: Site
+    column: int
+
+
+class TokenBatch:
+    """The drawn tokens of `traces`, in order. Identical traces are scored once."""
+
+    def __init__(self, traces: Sequence[Trace], with_entropy: bool = False) -> None:
+        self.with_entropy = with_entropy
+        self.picks: list[_Pick] = []
+        first_pick: dict[Trace, int] = dict.fromkeys(traces, 0)
+        logprobs: list[float] = []
+        for trace in first_pick:
+            first_pick[trace] = len(self.picks)
+            # Nothing after the last draw is needed, and neither is that token itself.
+            row = trace.prompt + trace.reply[: trace.draws[-1].offset] if trace.draws else ()
+            for offset, allowed, logprob in trace.draws:
+                site = Site(len(trace.prompt) + offset - 1, allowed, trace.temperature)
+                self.picks.append(_Pick(row, site, column_of(allowed, trace.reply[offset])))
+                logprobs.append(logprob)
+        counts = np.array([len(trace.draws) for trace in traces], dtype=np.int64)
+        starts = np.array([first_pick[trace] for trace in traces], dtype=np.int64)
+        self.trace_of_token = np.repeat(np.arange(len(traces)), counts)
+        self.pick_of_token = np.repeat(starts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
+        self.sampled_logprobs = np.array(logprobs, dtype=np.float32)[self.pick_of_token]
+
+
+class Scores(NamedTuple):
+    tokens: torch.Tensor
+    """Which tokens of the batch these are."""
+    logprobs: torch.Tensor
+    entropy: torch.Tensor
+    """Zero unless the batch asks for it."""
+
+
+Chunk = Callable[[], tuple[Scores, torch.Tensor | float]]
+"""A forward pass. It returns scores, and a term to add to their loss that carries later chunks' gradients."""
+
+
+def chunks_of(model: LanguageModel, batch: TokenBatch) -> Iterator[Chunk]:
+    """Cover the batch under the active adapter. Run each chunk's backward pass before taking the next."""
+    return _tree_chunks(model, batch) if model.kernel else _plain_chunks(model, batch)
+
+
+def _plain_chunks(model: LanguageModel, batch: TokenBatch) -> Iterator[Chunk]:
+    def forward(row: Ids, picks: list[int]) -> tuple[Scores, float]:
+        logits = model.plain_logits(row, [batch.picks[index].site.row for index in picks])
+        return _score(model, batch, logits, picks, range(len(picks))), 0.0
+
+    by_row = defaultdict(list)
+    for index, pick in enumerate(batch.picks):
+        by_row[pick.row].append(index)
+    return (partial(forward, row, picks) for row, picks in by_row.items())
+
+
+def _tree_chunks(model: LanguageModel, batch: TokenBatch) -> Iterator[Chunk]:
+    """Chunks run last to first, so that each has its descendants' gradients when its turn comes."""
+    tree = PrefixTree([pick.row for pick in batch.picks])
+    nodes = np.array([tree.paths[pick.row][pick.site.row] for pick in batch.picks])
+    path = _AncestorPath(model, tree)
+
+    def forward(chunk: range, exports: list[int], grads: dict[int, _KeysValues]) -> tuple[Scores, torch.Tensor | float]:
+        hidden, own = path.run(chunk)
+        picks = np.flatnonzero((chunk.start <= nodes) & (nodes < chunk.stop))
+        scores = _score(model, batch, model.logits_from(hidden), picks.tolist(), nodes[picks] - chunk.start)
+        pairs = (pair for layer in grads for pair in zip(own[layer], grads[layer], strict=True))
+        return scores, sum(((tensor[exports] * grad).sum() for tensor, grad in pairs), 0.0)
+
+    for chunk in reversed(tree.chunks(model.config.chunk_tokens)):
+        yield partial(forward, chunk, *path.move_above(chunk))
+
+
+class _AncestorPath:
+    """Keys and values of the one path above the current chunk, as leaves that collect gradients.
+
+    In depth-first order a chunk has no other ancestors outside itself, so memory does not grow with the batch.
+    Merely detaching them would give the right log-probabilities and a wrong gradient.
+    """
+
+    def __init__(self, model: LanguageModel, tree: PrefixTree) -> None:
+        self._model = model
+        self._tree = tree
+        self._nodes: list[int] = []
+        self._leaves: dict[int, _KeysValues] = {}
+
+    def move_above(self, chunk: range) -> tuple[list[int], dict[int, _KeysValues]]:
+        """Return the rows of `chunk` that were on the path, with the gradients that they have collected."""
+        kept = sum(node < chunk.start for node in self._nodes)
+        exports = [node - chunk.start for node in self._nodes[kept:]]
+        grads = {layer: (_grad(keys), _grad(values)) for layer, (keys, values) in self._leaves.items()}
+        self._leaves = {layer: (k.detach()[:kept], v.detach()[:kept]) for layer, (k, v) in self._leaves.items()}
+        self._nodes = self._tree.ancestors(chunk.start)
+        budget = self._model.config.chunk_tokens
+        with torch.no_grad():
+            for start in range(kept, len(self._nodes), budget):
+                own = self.run(self._nodes[start : start + budget])[1]
+                self._leaves = {layer: self._joined(layer, *pair) for layer, pair in own.items()}
+        for layer, leaves in self._leaves.items():
+            for index, leaf in enumerate(leaves):
+                leaf.requires_grad_().grad = torch.zeros_like(leaf)
+                if kept:
+                    _grad(leaf)[:kept] = grads[layer][index][:kept]
+        return exports, {layer: (keys[kept:], values[kept:]) for layer, (keys, values) in grads.items() if exports}
+
+    def run(self, nodes: Sequence[int]) -> tuple[torch.Tensor, dict[int, _KeysValues]]:
+        """The hidden states of `nodes`, which hang below the path, and their keys and values."""
+        own: dict[int, _KeysValues] = {}
+
+        def store(layer: int, keys: torch.Tensor, values: torch.Tensor) -> _KeysValues:
+            own.setdefault(layer, (keys, values))  # gradient checkpointing comes by twice
+            return self._joined(layer, keys, values)
+
+        tokens, depths = [self._tree.tokens[n] for n in nodes], [self._tree.depths[n] for n in nodes]
+        hidden = self._model.hidden(tokens, segments_of(depths), store)
+        return hidden, dict(own)
+
+    def _joined(self, layer: int, keys: torch.Tensor, values: torch.Tensor) -> _KeysValues:
+        if layer not in self._leaves:
+            return keys, values
+        above_keys, above_values = self._leaves[layer]
+        return torch.cat([above_keys, keys]), torch.cat([above_values, values])
+
+
+def _grad(leaf: torch.Tensor) -> torch.Tensor:
+    assert leaf.grad is not None
+    return leaf.grad
+
+
+def _score(
+    model: LanguageModel, batch: TokenBatch, logits: Logits, picks: list[int], rows: Sequence[int] | np.ndarray
+) -> Scores:
+    """Score `picks`, whose sites are at `rows` of `logits`, and spread the results over the batch's tokens."""
+    by_site = defaultdict(list)
+    for index, row in zip(picks, rows, strict=True):
+        by_site[batch.picks[index].site._replace(row=int(row))].append(index)
+    sharers = list(by_site.values())
+    scored: list[int] = []
+    logprobs, entropies = [torch.zeros(0, device=model.device)], [torch.zeros(0, device=model.device)]
+    for sites, values in log_distributions(logits, list(by_site), model.masks):
+        places = [place for place, site in enumerate(sites) for _ in sharers[site]]
+        indices = [index for site in sites for index in sharers[site]]
+        scored += indices
+        logprobs.append(values[places, [batch.picks[index].column for index in indices]])
+        entropies.append(
+            -(values.exp() * values).sum(-1)[places] if batch.with_entropy else values.new_zeros(len(places))
+        )
+    place_of_pick = np.full(len(batch.picks), -1)
+    place_of_pick[scored] = np.arange(len(scored))
+    place_of_token = torch.from_numpy(place_of_pick[batch.pick_of_token]).to(model.device)
+    tokens = (place_of_token >= 0).nonzero()[:, 0]
+    return Scores(tokens, torch.cat(logprobs)[place_of_token[tokens]], torch.cat(entropies)[place_of_token[tokens]])

@@ -1,0 +1,27 @@
+"""Estimates how much of the key/value cache a match takes."""
+
+from selfplay.arena.arena import play
+from selfplay.arena.seating import deal_matches
+from selfplay.config import SamplingConfig
+from selfplay.core.forms import Choice
+from selfplay.core.game import Game
+from selfplay.lm.model import LanguageModel
+from selfplay.lm.tree import PrefixTree
+from selfplay.players.bot import BotPlayer
+
+_SAMPLE = 8
+
+
+def tokens_per_match(game: Game, model: LanguageModel, settings: SamplingConfig) -> int:
+    """The distinct tokens that one more match adds, judged from a few matches of random play."""
+    lineup = dict.fromkeys(game.policy_names, BotPlayer(game, "random"))
+    episodes = play(deal_matches(game, lineup, "train", 0, 2 * _SAMPLE))
+    decisions = [[decision for decision, _ in episode.turns] for episode in episodes]
+    prompts = [[model.chat.prompt(d.messages, settings.reasoning_tokens > 0) for d in own] for own in decisions]
+    half, whole = (len(PrefixTree([row for rows in part for row in rows])) for part in (prompts[:_SAMPLE], prompts))
+    written = sum(
+        settings.reasoning_tokens + (0 if settings.constrained and isinstance(d.form, Choice) else settings.max_tokens)
+        for own in decisions[_SAMPLE:]
+        for d in own
+    )
+    return (whole - half + written) // _SAMPLE + 1

@@ -1,0 +1,85 @@
+"""Builds players, loading each base model once and only when someone needs it."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import TYPE_CHECKING
+
+from selfplay.arena.seating import Lineup
+from selfplay.config import ModelConfig, SamplingConfig
+from selfplay.core.episode import Player, Reply
+from selfplay.core.game import Decision, Game
+from selfplay.players.bot import BotPlayer
+from selfplay.players.sources import ModelSource, Source
+
+if TYPE_CHECKING:
+    from selfplay.lm.sampler import LocalSampler
+
+log = logging.getLogger(__name__)
+
+
+class _ByPolicy:
+    """A run's policies in one seat, each answering when the seat is dealt one of its roles."""
+
+    def __init__(self, name: str, game: Game, players: Mapping[str, Player]) -> None:
+        self.name = name
+        self._by_role = {role: players[policy] for role, policy in game.policies.items()}
+
+    def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
+        places = defaultdict(list)
+        for index, decision in enumerate(decisions):
+            places[self._by_role[decision.role]].append(index)
+        replies: dict[int, Reply] = {}
+        for player, own in places.items():
+            replies.update(zip(own, player.answer([decisions[i] for i in own], [seeds[i] for i in own]), strict=True))
+        return [replies[index] for index in range(len(decisions))]
+
+
+class Roster:
+    def __init__(self, game: Game) -> None:
+        self._game = game
+        self.samplers: dict[ModelConfig, LocalSampler] = {}
+        self._bot = cache(lambda name: BotPlayer(game, name))
+
+    def sampler(self, config: ModelConfig) -> "LocalSampler":
+        # Imported here so that matches between bots start without torch.
+        from selfplay.lm.loading import load_model
+        from selfplay.lm.predictor import Predictor
+        from selfplay.lm.sampler import LocalSampler
+
+        if config not in self.samplers:
+            self.samplers[config] = LocalSampler(Predictor(load_model(config)))
+        return self.samplers[config]
+
+    def lineup(self, sources: Mapping[str, Source], settings: SamplingConfig, greedy: bool = False) -> Lineup:
+        return {
+            key: self._bot(source) if isinstance(source, str) else self._model_player(key, source, settings, greedy)
+            for key, source in sources.items()
+        }
+
+    def _model_player(self, key: str, source: ModelSource, settings: SamplingConfig, greedy: bool) -> Player:
+        from selfplay.lm.adapters import NO_ADAPTER, Adapter
+        from selfplay.lm.player import ModelPlayer
+
+        if source.trained_on not in (None, self._game.setting) and not greedy:
+            log.warning("players.%s was trained on '%s' and now plays '%s'", key, source.trained_on, self._game.setting)
+        sampler = self.sampler(source.model)
+        model = sampler.predictor.model
+        name = f"{source.model.name} as {key}"
+        adapters = {policy: model.lora.fit(Adapter.load(path), path) for policy, path in source.adapters.items()}
+        players = {
+            policy: ModelPlayer(name, model.chat, sampler, adapter, settings, greedy)
+            for policy, adapter in (adapters or {key: NO_ADAPTER}).items()
+        }
+        return next(iter(players.values())) if len(players) == 1 else _ByPolicy(name, self._game, players)
+
+    def matches_that_fit(self, settings: SamplingConfig, most: int = 1024) -> int:
+        """How many matches can be in flight without their contexts evicting each other."""
+        if not self.samplers:
+            return most
+        from selfplay.players.footprint import tokens_per_match
+
+        predictors = [sampler.predictor for sampler in self.samplers.values()]
+        fits = [p.cache.capacity // tokens_per_match(self._game, p.model, settings) for p in predictors if p.cache]
+        return max(1, min([most, *fits]))

@@ -1,0 +1,62 @@
+"""Checkpoints: safetensors and JSON in a folder that appears whole or not at all."""
+
+import hashlib
+import json
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from selfplay.core.errors import SelfplayError
+from selfplay.runs.files import whole_folder
+
+log = logging.getLogger(__name__)
+
+_MANIFEST = "manifest.json"
+
+
+class Checkpoints:
+    def __init__(self, run_path: Path, keep: int) -> None:
+        self._root = run_path / "checkpoints"
+        self._keep = keep
+
+    @contextmanager
+    def new(self, position: int) -> Iterator[Path]:
+        """Yield the folder to fill. Old checkpoints go only once the new one is whole."""
+        path = self._root / f"{position:08d}"
+        with whole_folder(path) as folder:
+            yield folder
+            (folder / _MANIFEST).write_text(json.dumps(_digests(folder), indent=2))
+        earlier = [checkpoint for checkpoint in self._all() if checkpoint <= path]
+        for checkpoint in [*earlier[: -self._keep], *self._root.glob(".*")]:
+            shutil.rmtree(checkpoint, ignore_errors=True)
+
+    def latest(self) -> Path | None:
+        """The newest checkpoint that is whole; None if the run has none yet."""
+        for checkpoint in reversed(self._all()):
+            if _is_whole(checkpoint):
+                return checkpoint
+            log.warning("the checkpoint %s is damaged; trying the one before", checkpoint)
+        if self._all():
+            raise SelfplayError(f"every checkpoint in {self._root} is damaged; remove that folder to start again")
+        return None
+
+    def _all(self) -> list[Path]:
+        return sorted(self._root.glob("[0-9]" * 8))
+
+
+def _digests(folder: Path) -> dict[str, str]:
+    digests = {}
+    for path in sorted(folder.rglob("*")):
+        if path.suffix in (".json", ".safetensors") and path.name != _MANIFEST and not path.name.startswith("."):
+            with path.open("rb") as file:
+                digests[path.relative_to(folder).as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
+    return digests
+
+
+def _is_whole(checkpoint: Path) -> bool:
+    try:
+        return json.loads((checkpoint / _MANIFEST).read_bytes()) == _digests(checkpoint)
+    except (OSError, ValueError):
+        return False

@@ -1,0 +1,109 @@
+"""What a person sees in the terminal: a live line on a screen, and plain lines in a log file."""
+
+import time
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from types import TracebackType
+from typing import Self
+
+from rich import box
+from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from selfplay.runs.folder import Row, RunFolder
+from selfplay.runs.tables import Table, history_table, stage_name, stage_table
+
+_SECONDS_BETWEEN_LINES = 15
+_TRAINING_METRICS = ("reward", "entropy", "kl", "clip_share", "no_signal_share", "tokens_per_second", "tokens_saved")
+
+
+class Display:
+    def __init__(self) -> None:
+        self._console = Console(markup=False, highlight=False, emoji=False)
+        if not self._console.is_terminal:
+            self._console.width = 120
+        self._spinner = Spinner("dots")
+        self._live = Live(self._spinner, console=self._console, transient=True, refresh_per_second=2)
+        self._started = time.monotonic()
+        self._last_line = -float("inf")
+        self._first_step: tuple[float, int] | None = None
+
+    def __enter__(self) -> Self:
+        if self._console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._live.stop()
+
+    def say(self, text: str) -> None:
+        self._console.print(text, soft_wrap=True)
+
+    def status(self, text: str) -> None:
+        now = time.monotonic()
+        text = f"[{_clock(now - self._started)}] {text}"
+        if self._console.is_terminal:
+            self._spinner.update(text=Text(text))
+        elif now - self._last_line >= _SECONDS_BETWEEN_LINES:
+            self._last_line = now
+            self.say(text)
+
+    def progress(self, text: str, done: int, total: int) -> None:
+        """`done` of `total` steps are over. The time left is judged from those that this process ran."""
+        began, done_before = self._first_step = self._first_step or (time.monotonic(), done)
+        text = f"{text} ({done / total:.0%}"
+        if done > done_before:
+            text += f", {_clock((time.monotonic() - began) / (done - done_before) * (total - done))} left"
+        self.status(f"{text})")
+
+    def stage(self, rows: Sequence[Row], summary: Mapping[str, float] | None = None) -> None:
+        """One stage's evaluation, with the round's training averages below it."""
+        if not rows:
+            return
+        table = stage_table(rows)
+        for metric in _TRAINING_METRICS:
+            values = [(summary or {}).get(f"train/{policy}/{metric}") for policy in table.header[1:]]
+            if any(value is not None for value in values):
+                table.lines.append([f"training {metric}", *("" if v is None else _number(v) for v in values)])
+        games, opponents = max(row["games"] for row in rows), dict.fromkeys(row["opponent"] for row in rows)
+        self._table(
+            f"{stage_name(rows[0]).capitalize()}: {games:,} held-out matches against {', '.join(opponents)}", table
+        )
+
+    def closing(self, run: RunFolder) -> None:
+        info = run.info()
+        if info["command"] == "train":
+            self._table(info["setting"], history_table(run.metrics, info["headline"]))
+            for policy, best in info.get("best", {}).items():
+                self.say(f"Best {policy} on validation: {run.snapshot_folder(best['round']) / policy}")
+        self.say(f"Finished in {_clock(time.monotonic() - self._started)}. Everything is in {run.path}")
+        contents = {
+            "adapters": "the latest adapters, for PeftModel.from_pretrained",
+            "report.html": "curves and replays",
+            "metrics.jsonl": "every figure",
+            "episodes": "sampled matches",
+            "checkpoints": "give this run_dir and more rounds to go on",
+            "wandb": "the W&B run",
+        }
+        for name, meaning in contents.items():
+            if (run.path / name).exists():
+                self.say(f"  {name:<15}{meaning}")
+
+    def _table(self, title: str, table: Table) -> None:
+        if table.lines:
+            shown = RichTable(*table.header, box=box.SIMPLE_HEAD)
+            for line in table.lines:
+                shown.add_row(*line)
+            self.say(f"\n{title}")
+            self._console.print(shown)
+
+
+def _clock(seconds: float) -> str:
+    return str(timedelta(seconds=round(seconds)))
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3f}"

@@ -1,0 +1,82 @@
+"""A run folder, for reading."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from selfplay.core.errors import SelfplayError, unknown
+
+FORMAT_VERSION = 1
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    def info(self) -> dict[str, Any]:
+        """The contents of `run.json`."""
+        info = self._read("run.json", json.loads)
+        if not isinstance(version := info.get("format_version"), int):
+            raise SelfplayError(f"{self.path / 'run.json'} has no format_version, so this is no selfplay run folder")
+        if version > FORMAT_VERSION:
+            raise SelfplayError(
+                f"{self.path} has run-folder format {version}, and this selfplay reads up to {FORMAT_VERSION}; upgrade it"
+            )
+        return info
+
+    def config(self) -> dict[str, Any]:
+        return self._read("config.yaml", yaml.safe_load)
+
+    @property
+    def metrics(self) -> list[Row]:
+        """Every row of `metrics.jsonl`."""
+        return list(_rows(self.path / "metrics.jsonl"))
+
+    def episodes(self, name: str = "*") -> Iterator[Row]:
+        for file in sorted((self.path / "episodes").glob(f"{name}.jsonl")):
+            yield from _rows(file)
+
+    def snapshot_folder(self, snapshot: int | str) -> Path:
+        return self.path / "snapshots" / ("warm_start" if snapshot == 0 else str(snapshot))
+
+    def adapter_folder(self, policy: str, snapshot: int | str | None = None) -> Path:
+        """A policy's latest adapter, or the one at `warm_start`, after a round, or `best` on validation."""
+        best = self.info().get("best", {})
+        folder = self.path / "adapters"
+        if snapshot is not None:
+            kept = [path.name for path in self.path.glob("snapshots/[!.]*")] + ["best"] * (policy in best)
+            if str(snapshot) not in kept:
+                raise SelfplayError(unknown("snapshot", snapshot, kept))
+            folder = self.snapshot_folder(best[policy]["round"] if snapshot == "best" else snapshot)
+        if not (folder / policy).is_dir():
+            present = ", ".join(sorted(path.name for path in folder.glob("[!.]*"))) or "none"
+            raise SelfplayError(f"{folder} has no adapter for the policy '{policy}'; it has: {present}")
+        return folder / policy
+
+    def _read(self, name: str, parse: Any) -> dict[str, Any]:
+        try:
+            value = parse((self.path / name).read_bytes())
+        except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+            raise SelfplayError(f"cannot read {self.path / name}: {error}") from None
+        if not isinstance(value, dict):
+            raise SelfplayError(f"cannot read {self.path / name}: it holds no mapping")
+        return value
+
+
+def _rows(file: Path) -> Iterator[Row]:
+    if not file.exists():
+        return
+    with file.open("rb") as lines:
+        for number, line in enumerate(lines, start=1):
+            try:
+                if line.strip():
+                    yield json.loads(line)
+            except (ValueError, RecursionError) as error:
+                if line.endswith(b"\n"):  # otherwise it is still being written
+                    raise SelfplayError(f"{file}, line {number}: {error}") from None
