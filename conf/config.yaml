@@ -25,7 +25,7 @@ warm_start:  # imitation of a bot before the first round
   check_every: 10
   check_matches: 200
   patience: 2
-  tolerance: 0.005
+  tolerance: 0.01
 
 evaluation:
   games: 1000

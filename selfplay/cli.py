@@ -34,13 +34,19 @@ def run(command: str) -> None:
             if values["run_dir"] is not None:
                 raise SelfplayError("the jobs of a sweep cannot share one run_dir; set hydra.sweep.dir instead")
             values["run_dir"] = launch.runtime.output_dir
-        COMMANDS[command](values)
+        try:
+            COMMANDS[command](values)
+        except Interrupted as error:
+            _exit(str(error), 130)
+        except SelfplayError as error:
+            if launch.mode != RunMode.MULTIRUN:
+                _exit(f"error: {error}", 1)
+            print(f"job {launch.job.num} failed, and the sweep goes on: {error}", file=sys.stderr)
+            raise
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors come here to be told apart
     try:
         hydra.main(str(CONFIG_DIR), CONFIG_NAMES[command], version_base="1.3")(job)()
-    except Interrupted as error:
-        _exit(str(error), 130)
     except KeyboardInterrupt:
         _exit("stopped without saving; the last checkpoint is whole", 130)
     except SelfplayError as error:

@@ -62,7 +62,7 @@ class WarmStartConfig(OptimizerConfig):
     check_every: Count = 10
     check_matches: Count = 200
     patience: Count = 2
-    tolerance: Share = 0.002
+    tolerance: Share = 0.01
 
 
 class ScheduleConfig(Options):

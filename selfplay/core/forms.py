@@ -9,7 +9,7 @@ MAX_REPLY_CHARACTERS = 100_000
 _REASONING = re.compile(f"{THINK_OPEN}.*?(?:{THINK_CLOSE}|\\Z)", re.DOTALL | re.IGNORECASE)
 _FENCE = re.compile(r"```(?:\w*\n)?(.*)```", re.DOTALL)
 _SPEAKER = re.compile(r"[A-Za-z][\w ]{0,23}:\s+")
-_DECORATION = " \t\r\n\"'`*.![]()"
+_DECORATION = " \t\r\n\"'`*[]()"
 
 
 def strip_reasoning(reply: str) -> str:
@@ -58,7 +58,7 @@ class Choice:
         return None
 
     def _words(self, text: str) -> list[str]:
-        text = text.strip(_DECORATION).casefold()
+        text = text.lstrip(_DECORATION).rstrip(_DECORATION + ".!").casefold()
         return sorted(text.replace(",", " ").split()) if self.unordered else text.split()
 
 

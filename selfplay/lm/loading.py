@@ -67,6 +67,9 @@ def _kernel(name: Any, device: torch.device, dtype: torch.dtype) -> Kernel | Non
 
 @contextmanager
 def _explained(name: str) -> Iterator[None]:
+    retries = logging.getLogger("huggingface_hub.utils._http")  # it would bury the cause under a dozen lines
+    level = retries.level
+    retries.setLevel(logging.ERROR)
     try:
         yield
     except SelfplayError:
@@ -75,6 +78,8 @@ def _explained(name: str) -> Iterator[None]:
         advice = "" if Path(name).is_dir() else " It is no local folder; check the hub id, your connection and access."
         cause = str(error).strip().partition("\n")[0][:300]
         raise SelfplayError(f"cannot load the model '{name}'.{advice}\n{cause}") from None
+    finally:
+        retries.setLevel(level)
 
 
 def _from_pretrained(config: ModelConfig, dtype: torch.dtype) -> tuple[Any, Any]:

@@ -11,7 +11,7 @@ from selfplay.core.errors import SelfplayError
 from selfplay.lm.attention import TREE_ATTENTION, Kernel, Store, make_plan
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.head import Logits, free_masks
-from selfplay.lm.lora import LoraLayers
+from selfplay.lm.lora import LoraLayers, linear
 from selfplay.lm.tree import Segment
 
 
@@ -54,7 +54,7 @@ class LanguageModel:
             weight, bias = self._head.weight, self._head.bias
             if tokens is not None:
                 weight, bias = weight[tokens], None if bias is None else bias[tokens]
-            return torch.nn.functional.linear(hidden[list(rows)], weight, bias)
+            return linear(hidden[list(rows)], weight, bias)
 
         return logits
 

@@ -115,8 +115,8 @@ def _card(known: Knowledge) -> str:
 def _question(known: Knowledge) -> str:
     board = known.board
     if board.phase == "assassinate":
-        menu = ", ".join(f"{name} x{len(seats)}" for name, seats in seat_classes(known).items())
-        return f"Shoot Merlin. Seats that never approved a team with Evil aboard, and others: {menu}"
+        menu = " ".join(name for name, seats in seat_classes(known).items() for _ in seats)
+        return f"Shoot Merlin. Some seats never approved a team with Evil aboard. Targets: {menu}"
     stakes = "This quest takes two fails. " if board.threshold == 2 else ""
     return stakes + (_vote if board.phase == "vote" else _pick if board.phase == "propose" else _card)(known)
 

@@ -1,0 +1,43 @@
+"""What both sides of the benchmark share: the settings, the clock and the memory gauge."""
+
+import resource
+import sys
+import time
+from dataclasses import dataclass
+from statistics import median
+
+import torch
+
+LORA_RANK, LORA_ALPHA = 8, 16
+
+
+@dataclass(frozen=True)
+class Setup:
+    model: str
+    device: str
+    threads: int
+
+    @property
+    def dtype(self) -> str:
+        return "float32" if self.device == "cpu" else "bfloat16"
+
+    def clock(self) -> float:
+        if self.device != "cpu":
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    def memory(self) -> dict[str, float]:
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+        return {"rss_mb": peak} | (
+            {} if self.device == "cpu" else {"gpu_mb": torch.cuda.max_memory_allocated() / 2**20}
+        )
+
+    def matrix_rate(self, width: int, inner: int) -> float:
+        """FLOP/s of a product in the shape of the model's widest layer, on 1,024 tokens."""
+        rows, weight = (torch.randn(n, width).to(self.device, getattr(torch, self.dtype)) for n in (1024, inner))
+        seconds = []
+        for _ in range(60):
+            started = self.clock()
+            torch.nn.functional.linear(rows, weight)
+            seconds.append(self.clock() - started)
+        return 2 * rows.numel() * inner / median(seconds)

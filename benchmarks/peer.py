@@ -1,0 +1,173 @@
+"""One step of TRL's GRPOTrainer on the same tokens, with a hand-written multi-turn rollout."""
+
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from random import Random
+from typing import Any
+
+import torch
+from datasets import Dataset
+from measure import LORA_ALPHA, LORA_RANK, Setup
+from peft import LoraConfig
+from script import Script
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    ContinuousBatchingConfig,
+    DynamicCache,
+    GenerationConfig,
+    PrinterCallback,
+    TrainerCallback,
+)
+from trl import GRPOConfig, GRPOTrainer
+
+from selfplay.process import tuned
+
+Rows = list[list[int]]
+Rollout = Callable[[Sequence[int], Rows, Sequence[int]], Rows]
+"""Samples so many new tokens for the contexts of some rows."""
+
+
+def _sampling(tokens: int) -> GenerationConfig:
+    return GenerationConfig(do_sample=True, top_k=0, max_new_tokens=tokens, eos_token_id=-1, pad_token_id=0)
+
+
+def _left_padded(contexts: Rows, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+    width = max(map(len, contexts))
+    ids = torch.tensor([[-1] * (width - len(row)) + row for row in contexts], device=device)
+    return ids.clamp(min=0), (ids >= 0).long()
+
+
+def generate_rollout(model: Any) -> Rollout:
+    """One batched `generate` a turn, as TRL's users write it."""
+
+    def sample(rows: Sequence[int], contexts: Rows, counts: Sequence[int]) -> Rows:
+        ids, mask = _left_padded(contexts, model.device)
+        output = model.generate(input_ids=ids, attention_mask=mask, generation_config=_sampling(max(counts)))
+        return output[:, ids.shape[1] :].tolist()
+
+    return sample
+
+
+def continuous_rollout(model: Any) -> Rollout:
+    """Continuous batching: no padding, and pages shared between the contexts of a turn."""
+
+    def sample(rows: Sequence[int], contexts: Rows, counts: Sequence[int]) -> Rows:
+        pages = sum((len(context) + max(counts)) // 32 + 2 for context in contexts)
+        batching = ContinuousBatchingConfig(page_size=32, num_blocks=2 * pages, max_batch_tokens=512)
+        outputs = model.generate_batch(contexts, _sampling(max(counts)), batching, warmup=False)
+        return [output.generated_tokens for output in outputs.values()]
+
+    return sample
+
+
+def cached_rollout(model: Any) -> Rollout:
+    """Hand-tuned: each row keeps its keys and values between turns, so `generate` computes only what is new."""
+    kept: dict[int, list[tuple[torch.Tensor, torch.Tensor]]] = {}
+
+    def sample(rows: Sequence[int], contexts: Rows, counts: Sequence[int]) -> Rows:
+        known = [kept[row][0][0].shape[1] if row in kept else 0 for row in rows]
+        ids, mask = _left_padded([context[done:] for context, done in zip(contexts, known, strict=True)], model.device)
+        cache, longest = DynamicCache(), max(known)
+        if longest:
+            old_ids, old_mask = _left_padded([c[:done] for c, done in zip(contexts, known, strict=True)], model.device)
+            ids, mask = torch.cat([old_ids, ids], 1), torch.cat([old_mask, mask], 1)
+            for layer, (like, _) in enumerate(next(iter(kept.values()))):
+                both = like.new_zeros(2, len(rows), like.shape[0], longest, like.shape[2])
+                for place, row in enumerate(rows):
+                    if known[place]:
+                        both[0, place, :, -known[place] :], both[1, place, :, -known[place] :] = kept[row][layer]
+                cache.update(both[0], both[1], layer)
+        output = model.generate(
+            input_ids=ids, attention_mask=mask, cache=cache, generation_config=_sampling(max(counts))
+        )
+        for place, row in enumerate(rows):
+            real = torch.cat([mask[place], mask.new_ones(counts[place] - 1)]).nonzero()[:, 0]
+            kept[row] = [(layer.keys[place][:, real], layer.values[place][:, real]) for layer in cache.layers]
+        return output[:, ids.shape[1] :].tolist()
+
+    return sample
+
+
+ROLLOUTS = {"generate": generate_rollout, "continuous": continuous_rollout, "cached": cached_rollout}
+
+
+def _play(script: Script, sample: Rollout) -> dict[str, Any]:
+    tokens: Rows = [[] for _ in script]
+    masks: Rows = [[] for _ in script]
+    for turn in sorted({exchange.turn for row in script for exchange in row}):
+        due = {index: exchange for index, row in enumerate(script) for exchange in row if exchange.turn == turn}
+        for index, exchange in due.items():
+            tokens[index] += exchange.observed
+        counts = [len(exchange.sampled) for exchange in due.values()]
+        replies = sample(list(due), [tokens[index] for index in due], counts)
+        for (index, exchange), count, reply in zip(due.items(), counts, replies, strict=True):
+            if len(reply) < count:
+                raise RuntimeError("the rollout returned too few tokens")
+            tokens[index] += reply[:count]
+            masks[index] += [0] * len(exchange.observed) + [1] * count
+    starts = [len(row[0].observed) for row in script]
+    return {
+        "prompt_ids": [row[:start] for row, start in zip(tokens, starts, strict=True)],
+        "completion_ids": [row[start:] for row, start in zip(tokens, starts, strict=True)],
+        "env_mask": [row[start:] for row, start in zip(masks, starts, strict=True)],
+        "logprobs": None,  # with one update a batch, TRL does not read them
+    }
+
+
+def run_trl(script: Script, setup: Setup, rollout: str, micro_batch: int) -> dict[str, Any]:
+    os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
+    script = script[: len(script) - len(script) % max(micro_batch, 2)]  # TRL needs whole batches; the rest is a gift
+    times: dict[str, float] = {}
+
+    def rollout_func(prompts: list[str], trainer: Any) -> dict[str, Any]:
+        started = setup.clock()
+        trainer.model.eval()
+        with torch.no_grad():
+            rows = _play(script, ROLLOUTS[rollout](trainer.model))
+        trainer.model.train()
+        times["sampling_s"] = setup.clock() - started
+        return rows
+
+    def reward(completions: list[str], **_: Any) -> list[float]:
+        return [Random(index).random() for index in range(len(completions))]
+
+    class Stopwatch(TrainerCallback):
+        def on_step_begin(self, *arguments: Any, **options: Any) -> None:
+            times["s"] = -setup.clock()
+
+        def on_step_end(self, *arguments: Any, **options: Any) -> None:
+            times["s"] += setup.clock()
+
+    with tuned(setup.threads), tempfile.TemporaryDirectory() as folder:  # TRL gets our allocator settings too
+        trainer = GRPOTrainer(
+            model=AutoModelForCausalLM.from_pretrained(setup.model, dtype=getattr(torch, setup.dtype)),
+            processing_class=AutoTokenizer.from_pretrained(setup.model),
+            peft_config=LoraConfig(
+                r=LORA_RANK, lora_alpha=LORA_ALPHA, target_modules="all-linear", task_type="CAUSAL_LM"
+            ),
+            reward_funcs=reward,
+            rollout_func=rollout_func,
+            train_dataset=Dataset.from_dict({"prompt": [""] * (len(script) // 2)}),
+            callbacks=[Stopwatch()],
+            args=GRPOConfig(
+                output_dir=folder,
+                max_steps=1,
+                num_generations=2,
+                per_device_train_batch_size=micro_batch,
+                gradient_accumulation_steps=len(script) // micro_batch,
+                gradient_checkpointing=False,  # on by default, and a third slower
+                bf16=setup.dtype == "bfloat16",
+                use_cpu=setup.device == "cpu",
+                save_strategy="no",
+                report_to="none",
+                disable_tqdm=True,
+            ),
+        )
+        trainer.remove_callback(PrinterCallback)
+        trainer.train()
+    if not any(parameter.any() for name, parameter in trainer.model.named_parameters() if "lora_B" in name):
+        raise RuntimeError("TRL's step did not change the adapter")
+    update = times["s"] - times["sampling_s"]
+    return {"rollout": rollout, "micro_batch": micro_batch, **times, "update_s": update, **setup.memory()}

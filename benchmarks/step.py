@@ -1,0 +1,93 @@
+"""Times one whole training step, sampling and update, beside TRL's GRPOTrainer on the same tokens."""
+
+import argparse
+import json
+import multiprocessing
+from collections.abc import Callable, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import torch
+from measure import Setup
+from script import Script
+from workloads import OURS_ONLY, WORKLOADS, Workload
+
+
+def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
+    """In a fresh process, so that caches start empty and peak memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def _ours(workload: Workload, setup: Setup, overrides: Sequence[str]) -> Any:
+    from ours import run_ours
+
+    return run_ours(workload, setup, overrides)
+
+
+def _trl(script: Script, setup: Setup, rollout: str, micro_batch: int) -> Any:
+    from peer import run_trl
+
+    return run_trl(script, setup, rollout, micro_batch)
+
+
+def best_of(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Sampling and update do not depend on each other's settings, so TRL gets the best time for each."""
+    update = min(runs, key=lambda run: run["update_s"])
+    stock = min((run for run in runs if run["rollout"] != "cached"), key=lambda run: run["sampling_s"])
+    cached = {"trl_cached_s": run["sampling_s"] + update["update_s"] for run in runs if run["rollout"] == "cached"}
+    return {
+        "trl_s": stock["sampling_s"] + update["update_s"],
+        "trl_sampling_s": stock["sampling_s"],
+        "trl_update_s": update["update_s"],
+        "trl_rss_mb": min(run["rss_mb"] for run in runs),
+        **cached,
+        "trl_runs": list(runs),
+    }
+
+
+def measure(workload: Workload, setup: Setup, overrides: Sequence[str], with_trl: bool) -> dict[str, Any]:
+    ours, script = _alone(_ours, workload, setup, overrides)
+    result = {key: ours.pop(key) for key in ("floor_s", "gflops", "distinct_tokens")}
+    result |= {f"ours_{key}": value for key, value in ours.items()}
+    if with_trl and workload.trl_runs:
+        result |= best_of([_alone(_trl, script, setup, *run) for run in workload.trl_runs])
+    return result
+
+
+def _line(name: str, result: dict[str, Any]) -> str:
+    ours = result["ours_s"]
+    parts = [f"{name}: {ours:.1f} s, {result['ours_rss_mb']:,.0f} MB, {ours / result['floor_s']:.2f}x the floor"]
+    for key, label in (("trl_s", "TRL"), ("trl_cached_s", "TRL with a kept cache")):
+        if key in result:
+            parts.append(f"{label} {result[key]:.1f} s ({result[key] / ours:.1f}x ours)")
+    return "; ".join(parts)
+
+
+def main() -> None:
+    workloads = WORKLOADS | OURS_ONLY
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workload", action="append", choices=list(workloads), help="repeatable; default: all")
+    parser.add_argument("--json", type=Path, help="where to write the figures")
+    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="cpu runs float32, cuda bfloat16")
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--ours-only", action="store_true", help="skip TRL")
+    parser.add_argument("overrides", nargs="*", help="for our side, such as model.chunk_tokens=512")
+    arguments = parser.parse_args()
+    if arguments.device == "cuda" and not torch.cuda.is_available():
+        parser.error("--device cuda: torch sees no CUDA device")
+    if arguments.json:
+        arguments.json.parent.mkdir(parents=True, exist_ok=True)
+
+    setup, results = Setup(arguments.model, arguments.device, arguments.threads), {}
+    for name in arguments.workload or workloads:
+        results[name] = measure(workloads[name], setup, arguments.overrides, not arguments.ours_only)
+        print(_line(name, results[name]), flush=True)
+        if arguments.json:
+            arguments.json.write_text(json.dumps(results, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,129 @@
+"""The benchmark's workloads, as games that the real trainer plays."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Any
+
+from selfplay.core.forms import Text
+from selfplay.core.game import Decision, Ending, Game, Messages, State
+from selfplay.core.seeds import Split, uniform
+from selfplay.games.avalon.game import Avalon, AvalonState, Deal
+
+POLICY = "player"
+
+# One token each in the tokenizers of SmolLM2 and Qwen, with or without a leading space.
+WORDS = "the of and to in is that for it as with was on be by at this have from or one had not but what all were we can"
+
+
+@dataclass(frozen=True)
+class Workload:
+    groups: int
+    group_size: int
+    view: str | None = None
+    """Avalon's view. Without one, the workload is a conversation with the token counts below."""
+    players: int = 5
+    shared: int = 0
+    observed: int = 0
+    sampled: int = 64
+    turns: int = 1
+    trl_runs: tuple[tuple[str, int], ...] = ()
+    """The rollouts and micro-batch sizes to try."""
+
+
+_ALL_ROLLOUTS = (("generate", 1), ("cached", 2), ("continuous", 4))
+WORKLOADS = {
+    "dialogue": Workload(1, 8, shared=256, observed=24, sampled=8, turns=6, trl_runs=_ALL_ROLLOUTS),
+    "avalon": Workload(2, 4, view="transcript", trl_runs=(("generate", 1), ("cached", 2))),
+    "single_turn": Workload(4, 4, shared=128, trl_runs=(("generate", 4), ("continuous", 2))),
+    "brief": Workload(2, 8, view="brief", trl_runs=(("generate", 8),)),
+}
+OURS_ONLY = {
+    "brief_1024": Workload(128, 8, view="brief"),
+    "dialogue_x10": Workload(10, 8, shared=256, observed=24, sampled=8, turns=6),
+}
+
+
+def make_game(workload: Workload, chat: Any) -> Game:
+    return _Avalon(view=workload.view, players=workload.players) if workload.view else _Conversation(workload, chat)
+
+
+def _noise(seed: int, seats: int) -> list[float]:
+    """Rewards that differ in every group, so that no token can be skipped for want of an advantage."""
+    return [uniform(seed, -1 - seat) for seat in range(seats)]
+
+
+class _AvalonState(AvalonState):
+    def payoffs(self) -> Sequence[float]:
+        return _noise(self._seed, len(self.roles))
+
+
+class _Avalon(Avalon):
+    """One policy takes every seat, because TRL trains only one."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.policies = dict.fromkeys(self.policies, POLICY)
+
+    def begin(self, deal: Deal, seed: int) -> AvalonState:
+        return _AvalonState(self, deal, seed)
+
+
+def _words(rng: Random, count: int) -> str:
+    return " ".join(rng.choices(WORDS.split(), k=count))
+
+
+class _ConversationState(State):
+    game: "_Conversation"
+
+    def __init__(self, game: "_Conversation", opening: Messages, seed: int) -> None:
+        super().__init__(game, ["speaker"])
+        self._messages, self._seed, self._rng = opening, seed, Random(seed)
+        self._observe()
+
+    def _observe(self) -> None:
+        if self.game.workload.observed:
+            self._messages = [*self._messages, {"role": "user", "content": _words(self._rng, self.game.words_a_turn)}]
+
+    def ask(self) -> Sequence[Decision]:
+        return [Decision(0, "speaker", Text(self.game.workload.sampled), self._messages, list)]
+
+    def read(self, decision: Decision, reply: str) -> str:
+        return reply
+
+    def advance(self, moves: Mapping[int, str | None]) -> None:
+        self._messages = [*self._messages, {"role": "assistant", "content": moves[0] or ""}]
+        self._observe()
+        if self.answered[0] == self.game.workload.turns:
+            self.ending = Ending("done")
+
+    def payoffs(self) -> Sequence[float]:
+        return _noise(self._seed, 1)
+
+
+class _Conversation(Game):
+    """Random words, so many that the token counts come out right with the chat template's own tokens included."""
+
+    name = "conversation"
+    seats = 1
+    policies: Mapping[str, str] = {"speaker": POLICY}
+    payoff_range = (0.0, 1.0)
+
+    def __init__(self, workload: Workload, chat: Any) -> None:
+        super().__init__()
+        self.workload, self.max_turns = workload, workload.turns
+        opening = [{"role": role, "content": "the"} for role in ("system", "user")]
+        turn = [{"role": role, "content": "the"} for role in ("assistant", "user")]
+        first, second = len(chat.prompt(opening)), len(chat.prompt(opening + turn))
+        self.words_a_turn = max(1, workload.observed - (second - first - 2)) if workload.observed else 0
+        self._opening_words = max(2, workload.shared + workload.observed - (first - 2) - self.words_a_turn)
+
+    def deal(self, rng: Random, split: Split) -> Messages:
+        if self.workload.observed:
+            return [{"role": "system", "content": _words(rng, self._opening_words)}]
+        half = self._opening_words // 2
+        sizes = {"system": half, "user": self._opening_words - half}
+        return [{"role": role, "content": _words(rng, size)} for role, size in sizes.items()]
+
+    def begin(self, deal: Messages, seed: int) -> State:
+        return _ConversationState(self, deal, seed)

@@ -1,0 +1,34 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+os.environ["WANDB_MODE"] = "offline"
+os.environ["HF_HUB_OFFLINE"] = "1"
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def model_folder(tmp_path_factory):
+    """Saves a tiny model of any architecture, so that it is loaded as a user's would be."""
+    from selfplay.lm.tiny import tiny_model, tiny_tokenizer
+
+    def save(architecture="llama", tokenizer=None, **overrides):
+        folder = tmp_path_factory.mktemp(architecture)
+        tiny_model(architecture, **overrides).save_pretrained(folder)
+        (tokenizer or tiny_tokenizer()).save_pretrained(folder)
+        return str(folder)
+
+    return save
+
+
+@pytest.fixture(scope="session")
+def smoke_run(tmp_path_factory):
+    """One finished Avalon run, for tests that only read it."""
+    from helpers import smoke
+
+    return smoke(tmp_path_factory.mktemp("smoke") / "run", "rounds=2")

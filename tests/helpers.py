@@ -1,0 +1,77 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import torch
+
+import selfplay
+from selfplay.config import ModelConfig
+from selfplay.lm.adapters import Adapter
+from selfplay.lm.loading import load_model
+from selfplay.lm.predictor import Predictor
+from selfplay.lm.sampler import LocalSampler
+from selfplay.lm.scoring import TokenBatch, chunks_of
+
+ROOT = Path(__file__).parents[1]
+SMOKE = ("model=tiny", "model.device=cpu", "experiment=smoke", "logger=none")
+TIMINGS = ("seconds", "sampling_seconds", "tokens_per_second")
+
+
+def smoke(run_dir, *overrides):
+    return selfplay.train(*SMOKE, f"run_dir={run_dir}", *overrides)
+
+
+def launch(script, *arguments, cwd=ROOT, **options):
+    command = [sys.executable, str(ROOT / "launch" / f"{script}.py"), *arguments]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=240, **options)
+
+
+def load(name="tiny", **settings):
+    return load_model(ModelConfig(**{"name": name, "cache_mb": 16, "device": "cpu", **settings}))
+
+
+def sampler_for(model):
+    return LocalSampler(Predictor(model))
+
+
+def random_adapter(model, seed=0):
+    """Unlike a new adapter, this one changes the model's output."""
+    generator = torch.Generator().manual_seed(seed)
+    new = model.lora.new_adapter(model.config.lora_rank, model.config.lora_alpha, seed)
+    factors = {name: (a, 0.05 * torch.randn(b.shape, generator=generator)) for name, (a, b) in new.factors.items()}
+    return model.lora.fit(Adapter(factors, new.alpha))
+
+
+@torch.no_grad()
+def training_logprobs(model, adapter, traces):
+    batch = TokenBatch(traces)
+    logprobs = torch.full((len(batch.pick_of_token),), torch.nan)
+    model.lora.activate(adapter)
+    for chunk in chunks_of(model, batch):
+        scores, _ = chunk()
+        logprobs[scores.tokens.cpu()] = scores.logprobs.cpu()
+    return logprobs
+
+
+def sampled_logprobs(traces):
+    return torch.tensor([draw.logprob for trace in traces for draw in trace.draws])
+
+
+def without_timings(rows):
+    return [{key: value for key, value in row.items() if key not in TIMINGS} for row in rows]
+
+
+def files_in(folder, pattern="*.safetensors"):
+    found = {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob(pattern)}
+    assert found
+    return found
+
+
+def assert_same_run(first, second):
+    assert without_timings(first.metrics) == without_timings(second.metrics)
+    assert list(first.episodes()) == list(second.episodes())
+    assert first.info()["best"] == second.info()["best"]
+    for part in ("adapters", "snapshots"):
+        assert files_in(first.path / part) == files_in(second.path / part)
+    latest = [max((run.path / "checkpoints").glob("[0-9]*")) for run in (first, second)]
+    assert files_in(latest[0]) == files_in(latest[1])

@@ -1,0 +1,155 @@
+import ast
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+from helpers import ROOT, SMOKE, launch, smoke
+
+import selfplay
+from selfplay import SelfplayError
+from selfplay.composition import CONFIG_DIR, compose_config
+from selfplay.experiment import Experiment
+from selfplay.games import game_names
+
+GROUPS = ("model", "env", "algorithm", "algo", "schedule", "experiment", "logger")
+
+
+@pytest.mark.parametrize(
+    "choice", [f"{g}={p.stem}" for g in GROUPS for p in sorted(CONFIG_DIR.glob(f"{g}/[!_]*.yaml"))]
+)
+def test_every_preset_composes(choice):
+    resolved = Experiment.read(compose_config("train", [choice])).resolved()
+    assert Experiment.read(resolved).resolved() == resolved
+
+
+@pytest.mark.parametrize("name", game_names())
+def test_a_game_has_the_same_defaults_in_python_and_in_yaml(name):
+    options = selfplay.make_game(name).options.model_dump(mode="json")
+    assert compose_config("train", [f"env={name}"])["env"] == {"name": name, **options}
+
+
+def assert_short_error(result, *words):
+    assert result.returncode != 0
+    assert "Traceback" not in result.stderr
+    assert len(result.stderr.splitlines()) <= 5, result.stderr
+    assert all(word in result.stderr for word in words), result.stderr
+
+
+@pytest.mark.parametrize(
+    ("argument", "words"),
+    [
+        ("env=avalom", ["avalom", "avalon, kuhn"]),
+        ("algo=grop", ["grop", "grpo"]),
+        ("round=3", ["'round'", "'rounds'"]),
+        ("env.veiw=brief", ["env.veiw", "'env.view'"]),
+        ("+env.veiw=brief", ["veiw", "'view'"]),
+        ("rounds=-1", ["rounds=-1", "greater than or equal to 0"]),
+        ("env.players=4", ["env.players=4", "5"]),
+        ("env.view=short", ["env.view=short", "'brief' or 'transcript'"]),
+        ("rounds", ["rounds"]),
+        ("seed=1,2", ["seed=1,2", "multirun"]),
+    ],
+)
+def test_a_mistake_gets_a_short_message_and_leaves_no_folder(tmp_path, argument, words):
+    assert_short_error(launch("train", argument, cwd=tmp_path), *words)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("rounds=true", "rounds must be a number"),
+        ("rounds=1.5", "rounds=1.5"),
+        ("algorithm.learning_rate=nan", "algorithm.learning_rate=nan"),
+        ("algorithm.minibatches=3", "exceeds schedule.groups=2"),
+        ("algorithm.name=sarsa", "unknown algorithm 'sarsa'.*grpo"),
+        ("sampling.temperature=0", "sampling.temperature=0"),
+        ("schedule.bot_share=2", "schedule.bot_share=2"),
+        ("warm_start.bot=clever", "warm_start.bot: .*naive"),
+        ("+policies.god.algorithm.kl=1", "Did you mean 'good'"),
+        ("+policies.good.algorithm.kl=-1", "policies.good.algorithm.kl=-1"),
+        ("players.evil=naiv", "players.evil=naiv: .*Did you mean 'naive'"),
+        ("players.percival=naive", "players.percival: unknown"),
+        ("model.attention=flash", "flash-attn"),
+        ("model.device=cuda:99", "no such device"),
+        ("seed=${nowhere}", "nowhere"),
+    ],
+)
+def test_bad_settings_are_named(tmp_path, override, message):
+    with pytest.raises(SelfplayError, match=message):
+        smoke(tmp_path, override)
+
+
+def test_bad_players_are_named(smoke_run, model_folder, tmp_path):
+    other_base = [f"players.evil={tmp_path / 'adapter'}"]
+    from helpers import load, random_adapter
+
+    random_adapter(load()).save(tmp_path / "adapter", model_folder(hidden_size=32))
+    for overrides, message in [
+        ([f"players.evil={smoke_run.path}@7"], "unknown snapshot '7'.*1, 2, best, warm_start"),
+        (["env=kuhn", f"players.player={smoke_run.path}"], "no adapter for the policy 'player'; it has: evil, good"),
+        (other_base, "made for another model"),
+    ]:
+        with pytest.raises(SelfplayError, match=message):
+            selfplay.evaluate(*overrides, f"run_dir={tmp_path / 'out'}")
+    (tmp_path / "adapter" / "adapter_model.safetensors").write_bytes(b"torn")
+    with pytest.raises(SelfplayError, match="cannot read the adapter"):
+        selfplay.evaluate(*other_base, f"run_dir={tmp_path / 'out'}")
+
+
+def test_an_unknown_model_is_named_and_does_not_claim_the_folder(tmp_path):
+    with pytest.raises(SelfplayError, match="cannot load the model 'no/such-model'"):
+        smoke(tmp_path, "env=kuhn", "model.name=no/such-model")
+    assert smoke(tmp_path, "env=kuhn").info()["status"] == "finished"
+
+
+def test_an_unreachable_hub_gets_a_short_message(tmp_path):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))  # bound but not listening, so connections are refused
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HOME": str(tmp_path / "cache")}
+        environment = os.environ | hub | {"HF_HUB_OFFLINE": "0", "NO_PROXY": "127.0.0.1"}
+        result = launch("train", "model.name=some/model", cwd=tmp_path, env=environment)
+    assert_short_error(result, "some/model", "connection")
+
+
+def test_a_prompt_longer_than_the_context_gets_a_short_message(tmp_path, model_folder):
+    short = model_folder(max_position_embeddings=128)
+    result = launch("train", *SMOKE, f"model.name={short}", "env.view=transcript", cwd=tmp_path)
+    assert_short_error(result, "exceed the context", "128")
+
+
+def test_configs_are_checked_and_bots_play_without_torch(tmp_path):
+    program = (
+        "import sys, selfplay, selfplay.cli, selfplay.composition as c, selfplay.experiment as e;"
+        "e.Experiment.read(c.compose_config('train', [])); selfplay.evaluate('games=2');"
+        "assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True, capture_output=True)
+
+
+MAY_IMPORT = {
+    "core": set(),
+    "games": {"core"},
+    "arena": {"core"},
+    "league": {"core", "config", "arena"},
+    "lm": {"core", "config"},
+    "learn": {"core", "config", "arena", "lm"},
+    "runs": {"core", "config"},
+    "players": {"core", "config", "arena", "lm", "runs"},
+    "evaluation": {"core", "config", "arena", "players"},
+}
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "selfplay").rglob("*.py")), ids=lambda path: path.stem)
+def test_imports_run_one_way(path):
+    nodes = list(ast.walk(ast.parse(path.read_text())))
+    modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    modules += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    libraries = {module.split(".")[0] for module in modules}
+    part = path.relative_to(ROOT / "selfplay").parts[0]
+    assert part in ("cli.py", "composition.py") or not libraries & {"hydra", "omegaconf"}
+    assert part not in ("core", "games", "arena", "league", "runs", "evaluation") or "torch" not in libraries
+    if not part.endswith(".py"):
+        assert {m.split(".")[1] for m in modules if m.startswith("selfplay.")} <= MAY_IMPORT[part] | {part}

@@ -1,0 +1,168 @@
+import math
+from collections import Counter
+
+import pytest
+import torch
+from helpers import load, random_adapter, sampled_logprobs, sampler_for, training_logprobs
+
+from selfplay import SelfplayError
+from selfplay.config import SamplingConfig
+from selfplay.core.episode import Free
+from selfplay.core.forms import Choice, Text
+from selfplay.core.game import Decision
+from selfplay.lm.grammar import Grammar
+from selfplay.lm.player import ModelPlayer
+from selfplay.lm.sampler import Request
+from selfplay.lm.scoring import TokenBatch
+
+MESSAGES = [{"role": "user", "content": "Go on."}]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return load()
+
+
+def player_of(model, greedy=False, **settings):
+    return ModelPlayer("p", model.chat, sampler_for(model), random_adapter(model), SamplingConfig(**settings), greedy)
+
+
+def decision(form, messages=MESSAGES):
+    return Decision(0, "role", form, None, lambda _: messages)
+
+
+def answers(player, form, count):
+    return player.answer([decision(form)] * count, range(count))
+
+
+def test_choices_are_drawn_with_their_stated_probabilities(model):
+    player, form = player_of(model, temperature=2.0), Choice(("1", "10", "2", "long option"))
+    (chances,) = player.option_probabilities([decision(form)])
+    replies = answers(player, form, 4000)
+    counts = Counter(reply.text for reply in replies)
+    assert sum(chances) == pytest.approx(1)
+    assert [counts[option] / 4000 for option in form.options] == pytest.approx(chances, abs=0.025)
+    for reply in replies[:50]:
+        assert reply.trace.reply == (*model.chat.text(reply.text), model.chat.end_of_turn)
+        assert len(reply.trace.draws) == (2 if reply.text.startswith("1") else 1)
+        assert math.exp(sum(d.logprob for d in reply.trace.draws)) == pytest.approx(
+            chances[form.options.index(reply.text)]
+        )
+
+
+def test_a_single_option_costs_nothing(model):
+    player = player_of(model)
+    before = model.tokens_computed
+    (reply,) = answers(player, Choice(("pass",)), 1)
+    assert (reply.text, reply.trace.draws, model.tokens_computed) == ("pass", (), before)
+
+
+@pytest.mark.parametrize("form", [Choice(("yes", "no", "not yet")), Text(5)])
+@pytest.mark.parametrize(
+    "settings", [{}, {"temperature": 0.6, "reasoning_tokens": 4}, {"constrained": False, "max_tokens": 4}]
+)
+def test_training_sees_the_probabilities_that_were_sampled_from(model, form, settings):
+    player = player_of(model, **settings)
+    traces = [reply.trace for reply in answers(player, form, 12)]
+    torch.testing.assert_close(
+        training_logprobs(model, player.adapter, traces), sampled_logprobs(traces), atol=1e-4, rtol=0
+    )
+
+
+def test_draws_do_not_depend_on_batching(model):
+    together = [reply.text for reply in answers(player_of(model), Text(6), 8)]
+    assert together == [player_of(model).answer([decision(Text(6))], [seed])[0].text for seed in range(8)]
+    assert len(set(together)) == 8
+
+
+def test_greedy_play_takes_the_likeliest_option(model):
+    player, form = player_of(model, greedy=True), Choice(("a", "b", "c"))
+    (chances,) = player.option_probabilities([decision(form)])
+    assert {reply.text for reply in answers(player, form, 20)} == {form.options[chances.index(max(chances))]}
+
+
+def test_free_text_holds_no_control_token_and_is_closed_at_its_limit(model):
+    end, traces = model.chat.end_of_turn, [r.trace for r in answers(player_of(model, temperature=50.0), Text(20), 150)]
+    for trace in traces:
+        assert model.chat.control_ids.isdisjoint(trace.reply[:-1])
+        assert trace.reply[-1] == end
+        assert len(trace.reply) == 21 if trace.cut else len(trace.reply) <= 20
+        assert len(trace.draws) == len(trace.reply) - trace.cut  # a sampled end is trained, a forced one is not
+    assert {trace.cut for trace in traces} == {True, False}
+
+
+def test_reasoning_is_closed_at_its_budget_and_kept_from_the_game(model):
+    for reply in answers(player_of(model, reasoning_tokens=6), Choice(("yes", "no")), 5):
+        assert reply.text in ("yes", "no")
+        assert model.chat.decode(reply.trace.reply) == f"<think>{reply.reasoning}</think>{reply.text}<|end|>"
+        assert [draw.allowed is Free.REASONING for draw in reply.trace.draws] == [True] * 6 + [False]
+        assert reply.trace.cut
+
+
+def test_a_model_may_close_its_reasoning_early(model):
+    grammar = Grammar(model.chat, Choice(("a", "b")), SamplingConfig(reasoning_tokens=50))
+    cursor = grammar.begin(model.chat.prompt(MESSAGES))
+    for token in model.chat.text("hm</think>"):
+        assert cursor.allowed is Free.REASONING
+        cursor = grammar.advance(cursor, token)
+    assert (cursor.allowed, cursor.answer_start, cursor.cut) == (model.chat.text("ab"), len(cursor.reply), False)
+
+
+def test_the_trained_tokens_are_the_sampled_ones_not_a_new_tokenisation(model_folder, monkeypatch):
+    from selfplay.lm import sampler
+    from selfplay.lm.tiny import tiny_tokenizer
+
+    tokenizer = tiny_tokenizer()
+    tokenizer.add_tokens(["hello", "hel", "lo"])
+    model = load(model_folder(tokenizer=tokenizer, vocab_size=261))
+    script = [*tokenizer.convert_tokens_to_ids(["hel", "lo"]), model.chat.end_of_turn]
+    tokens = iter(script)
+    monkeypatch.setattr(sampler, "_columns", lambda *_: [next(tokens)])
+    player = player_of(model)
+    (reply,) = answers(player, Text(), 1)
+    assert reply.text == "hello"
+    assert len(model.chat.text("hello")) == 1
+    assert [pick.column for pick in TokenBatch([reply.trace]).picks] == script
+    ratios = (training_logprobs(model, player.adapter, [reply.trace]) - sampled_logprobs([reply.trace])).exp()
+    torch.testing.assert_close(ratios, torch.ones(3), atol=1e-4, rtol=0)
+
+
+def test_each_turn_is_trained_once_on_its_own_prompt_when_old_reasoning_is_dropped(model):
+    player, messages, traces = player_of(model, reasoning_tokens=3), [], []
+    for turn in range(3):
+        messages = [*messages, {"role": "user", "content": f"Turn {turn}"}]
+        (reply,) = player.answer([decision(Choice(("a", "b")), messages)], [turn])
+        messages = [*messages, {"role": "assistant", "content": reply.text}]
+        traces.append(reply.trace)
+    first = traces[0].prompt + traces[0].reply
+    assert traces[1].prompt[: len(first)] != first
+    batch = TokenBatch(traces)
+    assert batch.trace_of_token.tolist() == [0] * 4 + [1] * 4 + [2] * 4
+    torch.testing.assert_close(
+        training_logprobs(model, player.adapter, traces), sampled_logprobs(traces), atol=1e-4, rtol=0
+    )
+
+
+def test_an_environment_message_is_context_without_loss_even_if_pad_is_eos(model_folder):
+    model = load(model_folder(pad_token_id=257))
+    player = player_of(model)
+
+    def second_turn(news):
+        messages = [*MESSAGES, {"role": "assistant", "content": "1"}, {"role": "user", "content": news}]
+        return player.answer([decision(Choice(("1", "10")), messages)] * 200, range(200))
+
+    calm, storm = (next(r.trace for r in second_turn(news) if r.text == "1") for news in ("calm", "storm"))
+    (pick,) = TokenBatch([calm]).picks
+    assert pick.row == calm.prompt + calm.reply[:1]
+    assert pick.site.allowed[pick.column] == model.chat.end_of_turn
+    scores = training_logprobs(model, player.adapter, [calm, storm])
+    assert abs(scores[0] - scores[1]) > 1e-3
+
+
+def test_a_prompt_that_does_not_fit_is_refused_not_cut(model_folder):
+    model = load(model_folder(max_position_embeddings=64))
+    with pytest.raises(SelfplayError, match=r"prompt of 60 tokens and a reply of up to 9 exceed the context .*64"):
+        sampler_for(model).sample(random_adapter(model), [Request((1,) * 60, Text(8), 0)], SamplingConfig())
+    model = load(cache_mb=0.01)
+    with pytest.raises(SelfplayError, match=r"model.cache_mb=0.01 holds 13 tokens"):
+        sampler_for(model).sample(random_adapter(model), [Request((1,) * 60, Text(8), 0)], SamplingConfig())

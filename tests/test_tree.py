@@ -1,0 +1,189 @@
+"""The prefix tree against its oracles: the plain path, and stock PEFT on stock attention."""
+
+from random import Random
+
+import pytest
+import torch
+from helpers import load, random_adapter, sampled_logprobs, sampler_for, training_logprobs
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from peft import PeftModel
+from transformers import AutoModelForCausalLM
+
+from selfplay.config import SamplingConfig
+from selfplay.core.episode import Draw, Free, Trace
+from selfplay.core.forms import Choice, Text
+from selfplay.learn.engine import Engine
+from selfplay.lm.sampler import Request
+from selfplay.lm.scoring import TokenBatch
+from selfplay.lm.tree import PrefixTree
+
+ARCHITECTURES = ["llama", "qwen2", "qwen3", "gpt2"]
+ROWS = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=12).map(tuple), min_size=1, max_size=12)
+
+
+@given(ROWS, st.integers(1, 9))
+def test_each_distinct_prefix_is_one_node_in_one_chunk(rows, budget):
+    tree = PrefixTree(rows)
+    assert len(tree) == len({row[:length] for row in rows for length in range(1, len(row) + 1)})
+    for row in rows:
+        path = tree.paths[row].tolist()
+        assert tuple(tree.tokens[node] for node in path) == row
+        assert tree.ancestors(path[-1]) == path[:-1]
+    chunks = tree.chunks(budget)
+    assert [node for chunk in chunks for node in chunk] == list(range(len(tree)))
+    assert max(map(len, chunks)) <= budget
+
+
+def branching_traces(seed, count=10, longest=40):
+    """Prompts that grow out of one another, with listed, free and forced reply tokens."""
+    rng, rows, traces = Random(seed), [()], []
+    for _ in range(count):
+        stem = rng.choice(rows)
+        prompt = stem[: rng.randint(len(stem) // 2, len(stem))] + tuple(
+            rng.choices(range(256), k=rng.randint(8, longest))
+        )
+        for _ in range(rng.randint(1, 2)):
+            reply = tuple(rng.choices(range(4, 256), k=rng.randint(1, 4)))
+            draws = [
+                Draw(i, rng.choice([Free.TEXT, Free.ANY, (1, token), (token, 2, 3)]), 0.0)
+                for i, token in enumerate(reply)
+            ]
+            traces.append(Trace(prompt, reply, tuple(draws[rng.randrange(len(draws)) :]), rng.choice([0.7, 1.0])))
+            rows.append(prompt + reply)
+    return traces + traces[:2]
+
+
+def gradient(model, adapter, traces):
+    batch = TokenBatch(traces, with_entropy=True)
+    weights = torch.randn(len(batch.pick_of_token), generator=torch.Generator().manual_seed(0)).to(model.device)
+    return Engine(model).gradient(adapter, batch, lambda s: (weights[s.tokens] * s.logprobs + 0.1 * s.entropy).sum())
+
+
+def relative_error(ours, expected):
+    return float((ours - expected).norm() / expected.norm())
+
+
+@pytest.fixture(scope="module", params=ARCHITECTURES)
+def folder(request, model_folder):
+    return model_folder(request.param)
+
+
+@pytest.mark.parametrize("attention", ["tiled", "varlen"])
+@settings(max_examples=5)
+@given(seed=st.integers(0, 10**6), chunk_tokens=st.integers(5, 26), checkpointing=st.booleans())
+def test_the_tree_gives_the_plain_paths_logprobs_and_gradients(folder, attention, seed, chunk_tokens, checkpointing):
+    tree = load(folder, attention=attention, chunk_tokens=chunk_tokens, gradient_checkpointing=checkpointing)
+    plain = load(folder, attention="plain")
+    adapter, traces = random_adapter(tree, seed), branching_traces(seed)
+    assert (tree.kernel, plain.kernel) == (attention, None)
+    assert len(PrefixTree([trace.prompt for trace in traces]).chunks(chunk_tokens)) >= 3
+
+    expected = training_logprobs(plain, adapter, traces)
+    torch.testing.assert_close(training_logprobs(tree, adapter, traces), expected, atol=2e-5, rtol=0)
+    cached = torch.tensor([value for values in sampler_for(tree).score(adapter, traces) for value in values])
+    torch.testing.assert_close(cached, expected, atol=2e-5, rtol=0)
+    assert relative_error(gradient(tree, adapter, traces), gradient(plain, adapter, traces)) < 1e-5
+
+
+@pytest.mark.parametrize("attention", ["tiled", "varlen"])
+def test_segments_longer_than_a_tile(attention):
+    tree, plain = load(attention=attention, chunk_tokens=400), load(attention="plain")
+    adapter, traces = random_adapter(tree), branching_traces(0, longest=400)
+    assert relative_error(gradient(tree, adapter, traces), gradient(plain, adapter, traces)) < 1e-5
+
+
+@pytest.mark.filterwarnings("ignore:fan_in_fan_out")
+def test_stock_peft_gives_the_same_logprobs_and_gradients(folder, tmp_path):
+    model = load(folder, chunk_tokens=30)
+    adapter = random_adapter(model)
+    traces = [t._replace(draws=tuple(d._replace(allowed=Free.ANY) for d in t.draws)) for t in branching_traces(1)]
+    ours = Engine(model).gradient(adapter, TokenBatch(traces), lambda scores: scores.logprobs.sum())
+
+    adapter.save(tmp_path, folder)
+    stock = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(folder), tmp_path, is_trainable=True).eval()
+    logprobs = []
+    for prompt, reply, draws, temperature, *_ in traces:
+        row = (stock(torch.tensor([prompt + reply])).logits[0] / temperature).log_softmax(-1)
+        logprobs += [row[len(prompt) + offset - 1, reply[offset]] for offset, _, _ in draws]
+    sum(logprobs).backward()
+    torch.testing.assert_close(
+        training_logprobs(model, adapter, traces), torch.stack(logprobs).detach(), atol=2e-5, rtol=0
+    )
+    assert relative_error(ours, torch.cat([p.grad.flatten() for p in stock.parameters() if p.requires_grad])) < 1e-5
+
+
+def test_a_row_scores_the_same_beside_a_longer_one(model_folder):
+    model = load(model_folder("gpt2"))
+    adapter = random_adapter(model)
+    short, long = (Trace(tuple(range(start, 60)), (7,), (Draw(0, Free.ANY, 0.0),), 1.0) for start in (55, 5))
+    beside = training_logprobs(model, adapter, [long, short])[1]
+    assert float(beside) == pytest.approx(float(training_logprobs(model, adapter, [short])), abs=1e-5)
+
+
+def test_a_shared_prefix_is_computed_once_in_sampling_and_in_training():
+    model = load()
+    adapter, sampler = random_adapter(model), sampler_for(model)
+    requests = [Request((*range(100), tail, 1, 2), Choice(("a", "b")), seed) for tail in range(5) for seed in range(20)]
+    model.tokens_computed = 0
+    traces = sampler.sample(adapter, requests, SamplingConfig())
+    assert model.tokens_computed == 100 + 5 * 3
+    sampler.sample(adapter, [Request((*requests[0].prompt, 9, 9), Choice(("a", "b")), 0)], SamplingConfig())
+    assert model.tokens_computed == 115 + 2
+    gradient(model, adapter, traces)
+    assert model.tokens_computed == 117 + 115
+
+
+@settings(max_examples=10)
+@given(seed=st.integers(0, 10**6), attention=st.sampled_from(["tiled", "varlen"]))
+def test_a_small_cache_changes_nothing_but_the_work(seed, attention):
+    requests = [Request(trace.prompt, Text(6), index) for index, trace in enumerate(branching_traces(seed, count=30))]
+    requests += [Request((first, *range(40)), Text(6), first) for first in range(6)]
+    small, large = load(cache_mb=0.15, chunk_tokens=50, attention=attention), load()
+    sampler, adapter = sampler_for(small), random_adapter(small)
+    squeezed = sampler.sample(adapter, requests, SamplingConfig())
+    roomy = sampler_for(large).sample(adapter, requests, SamplingConfig())
+    assert [trace.reply for trace in squeezed] == [trace.reply for trace in roomy]
+    torch.testing.assert_close(sampled_logprobs(squeezed), sampled_logprobs(roomy), atol=1e-4, rtol=0)
+    assert small.tokens_computed > large.tokens_computed
+    assert sum(pool.nbytes for pool in sampler.predictor.cache._pools.values()) <= 0.15 * 2**20
+
+
+def test_the_cache_keeps_adapters_apart():
+    model = load()
+    sampler, traces = sampler_for(model), branching_traces(0)
+    for adapter in (random_adapter(model, 1), random_adapter(model, 2), random_adapter(model, 1)):
+        cached = torch.tensor([value for values in sampler.score(adapter, traces) for value in values])
+        torch.testing.assert_close(cached, training_logprobs(model, adapter, traces), atol=2e-5, rtol=0)
+
+
+def test_decoding_on_two_threads_gives_the_same_logprobs(model_folder):
+    model = load(model_folder("qwen2"))
+    adapter, threads = random_adapter(model), torch.get_num_threads()
+    requests = [Request((1, 2, seed), Text(3), seed) for seed in range(4)]
+    torch.set_num_threads(2)
+    try:
+        traces = sampler_for(model).sample(adapter, requests, SamplingConfig())
+    finally:
+        torch.set_num_threads(threads)
+    torch.testing.assert_close(sampled_logprobs(traces), training_logprobs(model, adapter, traces), atol=2e-5, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "overrides", "reason"),
+    [
+        ("mistral", {"sliding_window": 4096}, "sliding"),
+        ("gemma2", {}, "sliding"),
+        ("granite", {"logits_scaling": 8.0}, "logits differ"),
+        ("bloom", {}, "attention interface"),
+    ],
+)
+def test_a_model_that_the_tree_does_not_reproduce_falls_back(model_folder, caplog, architecture, overrides, reason):
+    model = load(model_folder(architecture, **overrides))
+    assert model.kernel is None
+    (line,) = [message for message in caplog.messages if "plain path" in message]
+    assert reason in line
+    adapter = random_adapter(model)
+    traces = sampler_for(model).sample(adapter, [Request((1, 2, 3), Text(3), 0)], SamplingConfig())
+    torch.testing.assert_close(sampled_logprobs(traces), training_logprobs(model, adapter, traces), atol=2e-5, rtol=0)
+    assert gradient(model, adapter, traces).norm() > 0
