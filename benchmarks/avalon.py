@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -67,7 +68,12 @@ def main() -> None:
 
     runs = {f"seed{seed}": [f"seed={seed}"] for seed in arguments.seeds}
     runs["shuffled"] = [f"seed={arguments.seeds[0]}", "experiment=avalon_shuffled"]
-    training = {name: train(root / name, [*own, *arguments.overrides]) for name, own in runs.items()}
+    # The first run has the machine to itself, which gives the published time. The rest take one core each.
+    first, *rest = runs
+    training = {first: train(root / first, [*runs[first], *arguments.overrides])}
+    with ThreadPoolExecutor(os.cpu_count()) as cores:
+        summaries = cores.map(lambda name: train(root / name, [*runs[name], "threads=1", *arguments.overrides]), rest)
+        training |= dict(zip(rest, summaries, strict=True))
 
     contests: dict[str, tuple[str, str, list[str]]] = {}
     for policy in ("good", "evil"):

@@ -4,7 +4,6 @@ import resource
 import sys
 import time
 from dataclasses import dataclass
-from statistics import median
 
 import torch
 
@@ -33,11 +32,12 @@ class Setup:
         )
 
     def matrix_rate(self, width: int, inner: int) -> float:
-        """FLOP/s of a product in the shape of the model's widest layer, on 1,024 tokens."""
+        """FLOP/s of a product in the shape of the model's widest layer, on 1,024 tokens, over two seconds."""
         rows, weight = (torch.randn(n, width).to(self.device, getattr(torch, self.dtype)) for n in (1024, inner))
-        seconds = []
-        for _ in range(60):
-            started = self.clock()
-            torch.nn.functional.linear(rows, weight)
-            seconds.append(self.clock() - started)
-        return 2 * rows.numel() * inner / median(seconds)
+        torch.nn.functional.linear(rows, weight)
+        products, started = 0, self.clock()
+        while (seconds := self.clock() - started) < 2:
+            for _ in range(20):
+                torch.nn.functional.linear(rows, weight)
+            products += 20
+        return products * 2 * rows.numel() * inner / seconds

@@ -6,15 +6,20 @@ from typing import Any
 
 from measure import LORA_ALPHA, LORA_RANK, Setup
 from script import Script, script_of, tokens_of
+from transformers import AutoTokenizer
 from workloads import POLICY, Workload, make_game
 
 from selfplay.composition import compose_config
+from selfplay.config import SamplingConfig
 from selfplay.core.episode import Free
+from selfplay.core.forms import Text
 from selfplay.experiment import Experiment
 from selfplay.league.schedule import Phase
+from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.head import BANNED
-from selfplay.lm.loading import load_model
 from selfplay.lm.model import LanguageModel
+from selfplay.lm.sampler import Request
+from selfplay.lm.scoring import TokenBatch
 from selfplay.lm.tree import PrefixTree
 from selfplay.process import tuned
 from selfplay.trainer import Trainer
@@ -35,10 +40,12 @@ def run_ours(workload: Workload, setup: Setup, overrides: Sequence[str] = ()) ->
     }
     experiment = Experiment.read(compose_config("train", [*(f"{k}={v}" for k, v in settings.items()), *overrides]))
     with tuned(setup.threads):
-        trainer = Trainer(replace(experiment, game=make_game(workload, load_model(experiment.config.model).chat)))
+        game = make_game(workload, ChatEncoder(AutoTokenizer.from_pretrained(setup.model)))
+        trainer = Trainer(replace(experiment, game=game))
         model = trainer.model
         model.masks[Free.TEXT][model.chat.end_of_turn] = BANNED  # as TRL's min_new_tokens: no reply ends early
         width = model.network.config.hidden_size, max(layer.out_features for layer in model.lora.layers.values())
+        _warm_up(trainer)
         rate_before = setup.matrix_rate(*width)
         started = setup.clock()
         episodes, metrics = trainer.step(Phase((POLICY,), 1), seed=0)
@@ -59,6 +66,15 @@ def run_ours(workload: Workload, setup: Setup, overrides: Sequence[str] = ()) ->
         "floor_s": flops / rate,
         **setup.memory(),
     }, script
+
+
+def _warm_up(trainer: Trainer) -> None:
+    """Pay what only a process's first step pays, above all the first touch of its memory. No result is kept."""
+    tokens = trainer.model.config.chunk_tokens
+    adapter = trainer.policies[POLICY].adapter
+    traces = trainer.sampler.sample(adapter, [Request(tuple(range(100, 100 + tokens)), Text(2), 0)], SamplingConfig())
+    trainer.sampler.predictor.forget()
+    trainer.engine.gradient(adapter, TokenBatch(traces), lambda scores: scores.logprobs.sum())
 
 
 def _arithmetic(script: Script, model: LanguageModel, free_text: bool) -> tuple[int, float]:

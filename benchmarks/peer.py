@@ -10,7 +10,7 @@ import torch
 from datasets import Dataset
 from measure import LORA_ALPHA, LORA_RANK, Setup
 from peft import LoraConfig
-from script import Script
+from script import Script, tokens_of
 from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
@@ -116,6 +116,13 @@ def _play(script: Script, sample: Rollout) -> dict[str, Any]:
     }
 
 
+def _warm_up(model: Any, rows: int, tokens: int) -> None:
+    """As on our side: one pass of the update's size, whose result is dropped."""
+    ids = torch.full((rows, tokens), 100, device=model.device)
+    model(input_ids=ids, logits_to_keep=2).logits.sum().backward()
+    model.zero_grad()
+
+
 def run_trl(script: Script, setup: Setup, rollout: str, micro_batch: int) -> dict[str, Any]:
     os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
     script = script[: len(script) - len(script) % max(micro_batch, 2)]  # TRL needs whole batches; the rest is a gift
@@ -166,6 +173,7 @@ def run_trl(script: Script, setup: Setup, rollout: str, micro_batch: int) -> dic
             ),
         )
         trainer.remove_callback(PrinterCallback)
+        _warm_up(trainer.model, micro_batch, max(len(tokens_of(row)) for row in script))
         trainer.train()
     if not any(parameter.any() for name, parameter in trainer.model.named_parameters() if "lora_B" in name):
         raise RuntimeError("TRL's step did not change the adapter")

@@ -27,6 +27,8 @@ class Workload:
     observed: int = 0
     sampled: int = 64
     turns: int = 1
+    repeats: int = 3
+    """Our step is short enough to repeat; the median one is reported."""
     trl_runs: tuple[tuple[str, int], ...] = ()
     """The rollouts and micro-batch sizes to try."""
 
@@ -34,13 +36,13 @@ class Workload:
 _ALL_ROLLOUTS = (("generate", 1), ("cached", 2), ("continuous", 4))
 WORKLOADS = {
     "dialogue": Workload(1, 8, shared=256, observed=24, sampled=8, turns=6, trl_runs=_ALL_ROLLOUTS),
-    "avalon": Workload(2, 4, view="transcript", trl_runs=(("generate", 1), ("cached", 2))),
+    "avalon": Workload(2, 4, view="transcript", repeats=1, trl_runs=(("generate", 1), ("cached", 2))),
     "single_turn": Workload(4, 4, shared=128, trl_runs=(("generate", 4), ("continuous", 2))),
     "brief": Workload(2, 8, view="brief", trl_runs=(("generate", 8),)),
 }
 OURS_ONLY = {
     "brief_1024": Workload(128, 8, view="brief"),
-    "dialogue_x10": Workload(10, 8, shared=256, observed=24, sampled=8, turns=6),
+    "dialogue_x10": Workload(10, 8, repeats=1, shared=256, observed=24, sampled=8, turns=6),
 }
 
 

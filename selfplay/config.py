@@ -25,7 +25,7 @@ class ModelConfig(Options):
     device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     attention: Literal["auto", "tiled", "varlen", "flash", "plain"] = "auto"
-    chunk_tokens: Count = 1024
+    chunk_tokens: Count = 512
     cache_mb: Positive = 2048
     gradient_checkpointing: bool = False
 

@@ -126,9 +126,9 @@ class Orchestrator:
             self._run.log_episodes(episodes_name(stage, round_number), (where | e.to_json() for e in evaluator.kept))
             if stage == "start":
                 estimates |= baseline(evaluator, name, settings)
-            elif (score := validation_score(estimates)) is not None:
-                if name not in self._best or score >= self._best[name]["score"]:
-                    self._best[name] = {"round": round_number, "score": score}
+            score = None if stage == "start" else validation_score(estimates)
+            if score is not None and (name not in self._best or score >= self._best[name]["score"]):
+                self._best[name] = {"round": round_number, "score": score}
             rows += eval_rows(game, stage, round_number, name, game.reference_bot, estimates)
         self._run.log(rows)
         self._display.stage(rows, round_summary(self._run.metrics, round_number))

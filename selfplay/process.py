@@ -2,14 +2,18 @@
 
 import ctypes
 import gc
+import mmap
 import platform
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from types import FrameType
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_MAX, _DEFAULT_MMAP_MAX = -1, -4, 65536
+_M_MMAP_THRESHOLD = -3
+_HEAP_BYTES = 4 * 2**30
 
 
 @contextmanager
@@ -39,11 +43,7 @@ def tuned(threads: int | None) -> Iterator[None]:
 
         threads_before = torch.get_num_threads()
         torch.set_num_threads(threads)
-    if platform.libc_ver()[0] == "glibc":
-        # By default each activation is mapped afresh, and its page faults cost as much as the arithmetic on it.
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        mallopt(_M_TRIM_THRESHOLD, 2**30)
+    _keep_heap_in_huge_pages()
     thresholds = gc.get_threshold()
     gc.set_threshold(500_000)  # a step makes that many small objects, nearly none of them in cycles
     try:
@@ -52,3 +52,23 @@ def tuned(threads: int | None) -> Iterator[None]:
         gc.set_threshold(*thresholds)
         if threads:
             torch.set_num_threads(threads_before)
+
+
+@cache
+def _keep_heap_in_huge_pages() -> None:
+    """By default glibc maps each activation afresh, and the page faults cost a quarter of a CPU step.
+
+    So reserve address space on the heap, which takes no memory until it is used, ask for huge pages there,
+    and never give it back.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    libc.malloc.restype = ctypes.c_void_p
+    libc.mallopt(_M_TRIM_THRESHOLD, -1)
+    libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+    libc.mallopt(_M_MMAP_MAX, 0)
+    if start := libc.malloc(ctypes.c_size_t(_HEAP_BYTES)):
+        libc.madvise(ctypes.c_void_p(start - start % mmap.PAGESIZE), ctypes.c_size_t(_HEAP_BYTES), mmap.MADV_HUGEPAGE)
+        libc.free(ctypes.c_void_p(start))
+    libc.mallopt(_M_MMAP_MAX, _DEFAULT_MMAP_MAX)

@@ -240,7 +240,7 @@ def test_a_warm_started_adapter_answers_under_plain_generate(tmp_path, model_fol
     base = model_folder()
     warm = [
         "warm_start.max_steps=240",
-"warm_start.check_every=40",
+        "warm_start.check_every=40",
         "warm_start.matches=64",
         "warm_start.learning_rate=3e-3",
         "warm_start.check_matches=200",

@@ -157,16 +157,12 @@ def test_the_cache_keeps_adapters_apart():
         torch.testing.assert_close(cached, training_logprobs(model, adapter, traces), atol=2e-5, rtol=0)
 
 
-def test_decoding_on_two_threads_gives_the_same_logprobs(model_folder):
-    model = load(model_folder("qwen2"))
-    adapter, threads = random_adapter(model), torch.get_num_threads()
-    requests = [Request((1, 2, seed), Text(3), seed) for seed in range(4)]
-    torch.set_num_threads(2)
-    try:
-        traces = sampler_for(model).sample(adapter, requests, SamplingConfig())
-    finally:
-        torch.set_num_threads(threads)
-    torch.testing.assert_close(sampled_logprobs(traces), training_logprobs(model, adapter, traces), atol=2e-5, rtol=0)
+def test_packed_weights_change_only_rounding(folder, monkeypatch):
+    packed = load(folder)
+    monkeypatch.setattr("selfplay.lm.linear.MAX_PACKED_PARAMETERS", 0)
+    unpacked, adapter, traces = load(folder), random_adapter(packed), branching_traces(0)
+    scores = [training_logprobs(model, adapter, traces[:3]) for model in (packed, unpacked)]
+    torch.testing.assert_close(*scores, atol=2e-5, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,6 @@ lora_alpha: 16
 device: auto  # cuda, mps or cpu
 dtype: auto  # bfloat16 on CUDA, else float32
 attention: auto  # tiled, varlen, flash or plain
-chunk_tokens: 1024  # tokens in one forward pass
+chunk_tokens: 512  # tokens in one forward pass
 cache_mb: 2048  # keys and values kept while sampling
 gradient_checkpointing: false

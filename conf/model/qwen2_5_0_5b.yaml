@@ -3,4 +3,3 @@ defaults:
   - _self_
 
 name: Qwen/Qwen2.5-0.5B-Instruct
-chunk_tokens: 512

@@ -5,4 +5,3 @@ defaults:
 name: Qwen/Qwen2.5-1.5B-Instruct
 lora_rank: 16
 lora_alpha: 32
-chunk_tokens: 512

@@ -3,4 +3,3 @@ defaults:
   - _self_
 
 name: HuggingFaceTB/SmolLM2-360M-Instruct
-chunk_tokens: 512

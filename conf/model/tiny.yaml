@@ -4,3 +4,4 @@ defaults:
 
 name: tiny
 cache_mb: 256
+chunk_tokens: 2048

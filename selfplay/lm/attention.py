@@ -69,6 +69,7 @@ class TiledPlan:
 
     def __init__(self, segments: Sequence[Segment], device: torch.device, dtype: torch.dtype) -> None:
         self._tiles = [self._tile(group, device, dtype) for group in _group_into_tiles(segments)]
+        self._masks: dict[int, list[torch.Tensor]] = {}
 
     @staticmethod
     def _tile(segments: Sequence[Segment], device: torch.device, dtype: torch.dtype) -> _Tile:
@@ -89,11 +90,21 @@ class TiledPlan:
         return _Tile(size, index, torch.from_numpy(mask).to(device, dtype))
 
     def __call__(self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float) -> torch.Tensor:
-        outputs = []
-        for tile, own in zip(self._tiles, queries.split([tile.size for tile in self._tiles]), strict=True):
-            inputs = (own, _take(keys, tile.keys), _take(values, tile.keys))
-            outputs.append(_attend(*(tensor[None] for tensor in inputs), mask=tile.mask, scale=scale)[0])
-        return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
+        # Query heads that share a key head become extra rows, so that its keys are read once and never repeated.
+        tokens, heads, width = queries.shape
+        sharing = heads // keys.shape[1]
+        stacked = queries.reshape(tokens, -1, sharing, width).transpose(0, 1).reshape(1, -1, tokens * sharing, width)
+        if sharing not in self._masks:
+            self._masks[sharing] = [tile.mask.repeat_interleave(sharing, dim=0) for tile in self._tiles]
+        parts = stacked.split([tile.size * sharing for tile in self._tiles], dim=2)
+        outputs = [
+            scaled_dot_product_attention(
+                own, *(_take(tensor, tile.keys).transpose(0, 1)[None] for tensor in (keys, values)), mask, scale=scale
+            )
+            for tile, own, mask in zip(self._tiles, parts, self._masks[sharing], strict=True)
+        ]
+        joined = outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=2)
+        return joined[0].unflatten(1, (tokens, sharing)).transpose(0, 1).reshape(tokens, heads, -1)
 
 
 class _Bucket(NamedTuple):
@@ -161,10 +172,10 @@ def _take(tensor: torch.Tensor, index: slice | torch.Tensor) -> torch.Tensor:
 
 def _attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: torch.Tensor, scale: float) -> torch.Tensor:
     """SDPA on (batch, tokens, heads, width)."""
-    if q.is_cuda:  # with a mask, grouped heads would send CUDA to its slowest kernel
-        k, v = (tensor.repeat_interleave(q.shape[2] // k.shape[2], dim=2) for tensor in (k, v))
+    # With a mask, grouped heads would send CUDA to its slowest kernel.
+    k, v = (tensor.repeat_interleave(q.shape[2] // k.shape[2], dim=2) for tensor in (k, v))
     q, k, v = (tensor.transpose(1, 2) for tensor in (q, k, v))
-    return scaled_dot_product_attention(q, k, v, mask, scale=scale, enable_gqa=not q.is_cuda).transpose(1, 2)
+    return scaled_dot_product_attention(q, k, v, mask, scale=scale).transpose(1, 2)
 
 
 def make_plan(segments: Sequence[Segment], kernel: Kernel, device: torch.device, dtype: torch.dtype) -> Plan:

@@ -85,7 +85,7 @@ class PrefixCache:
         self._tokens: list[int] = []
         self._segments: list[Segment] = []
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def hidden(self, adapter: Adapter, contexts: Sequence[Ids]) -> torch.Tensor:
         """The last hidden state of each context. Only tokens that are not cached are computed."""
         if (longest := max(map(len, contexts))) > self.capacity:

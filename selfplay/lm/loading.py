@@ -35,7 +35,7 @@ def load_model(config: ModelConfig) -> LanguageModel:
         log.warning("%s runs on the slow plain path, without prefix sharing: %s", config.name, reason)
         model.kernel = None
     if config.gradient_checkpointing:
-        network.gradient_checkpointing_enable({"use_reentrant": False})
+        network.activation_checkpointing_enable({"use_reentrant": False})
     return model
 
 

@@ -9,22 +9,7 @@ from transformers.pytorch_utils import Conv1D
 
 from selfplay.core.errors import SelfplayError
 from selfplay.lm.adapters import Adapter, Factors
-
-FEW_ROWS = 128
-
-
-def linear(rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-    """`rows @ weight.T + bias`.
-
-    For the few rows of a decode step, a CPU's BLAS shares the work badly between threads. Giving each
-    thread its own slice of the weight, as a batched product, is a third faster.
-    """
-    threads = torch.get_num_threads()
-    if torch.is_grad_enabled() or not rows.is_cpu or len(rows) > FEW_ROWS or threads == 1 or len(weight) % threads:
-        return nn.functional.linear(rows, weight, bias)
-    parts = torch.bmm(rows.expand(threads, -1, -1), weight.view(threads, -1, rows.shape[1]).mT)
-    outputs = parts.transpose(0, 1).reshape(len(rows), -1)
-    return outputs if bias is None else outputs + bias
+from selfplay.lm.linear import FrozenProduct
 
 
 class LoraLinear(nn.Module):
@@ -33,39 +18,44 @@ class LoraLinear(nn.Module):
     It computes what PEFT's layer does, with the scaling and the sum folded into one matrix product.
     """
 
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, layer: Any, pack: bool) -> None:
         super().__init__()
         transposed = isinstance(layer, Conv1D)
         self.weight = nn.Parameter(layer.weight.data.T.contiguous(), False) if transposed else layer.weight
         self.bias = layer.bias
         self.out_features, self.in_features = self.weight.shape
-        self.active: list[Any] = [None, 1.0]  # factors and scale, in a list so that torch does not register them
+        self._product = FrozenProduct(self, pack)
+        self.active: list[Any] = []  # A and B transposed, and the scale; in a list, torch does not register them
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         rows = inputs.reshape(-1, self.in_features)
-        outputs = linear(rows, self.weight, self.bias)
-        factors, scale = self.active
-        if factors:
-            a, b = factors
-            outputs = outputs.addmm_(rows @ a.to(rows.dtype).T, b.to(rows.dtype).T, alpha=scale)
+        outputs = self._product(rows)
+        if self.active:
+            a, b, scale = self.active
+            outputs = outputs.addmm_(rows.mm(a), b, alpha=scale)
         return outputs.view(*inputs.shape[:-1], self.out_features)
 
 
 class LoraLayers:
     """Every linear layer of a model's body. Head and embeddings are left alone."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, pack: bool) -> None:
         head = model.get_output_embeddings()
+        self._active: Adapter | None = None
         self.layers: dict[str, LoraLinear] = {}
         for name, module in list(model.named_modules()):
             if type(module) in (nn.Linear, Conv1D) and module is not head:
-                self.layers[name] = LoraLinear(module)
+                self.layers[name] = LoraLinear(module, pack)
                 model.set_submodule(name, self.layers[name])
 
     def activate(self, adapter: Adapter) -> None:
+        if adapter is self._active:
+            return
+        self._active = adapter
         scale = adapter.alpha / adapter.rank
         for name, layer in self.layers.items():
-            layer.active[:] = adapter.factors.get(name), scale
+            factors = adapter.factors.get(name)
+            layer.active[:] = (*(factor.to(layer.weight.dtype).T for factor in factors), scale) if factors else ()
 
     def new_adapter(self, rank: int, alpha: float, seed: int) -> Adapter:
         """An adapter that changes nothing yet, initialised as PEFT does."""

@@ -11,7 +11,8 @@ from selfplay.core.errors import SelfplayError
 from selfplay.lm.attention import TREE_ATTENTION, Kernel, Store, make_plan
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.head import Logits, free_masks
-from selfplay.lm.lora import LoraLayers, linear
+from selfplay.lm.linear import FrozenProduct, packing_pays
+from selfplay.lm.lora import LoraLayers
 from selfplay.lm.tree import Segment
 
 
@@ -22,10 +23,12 @@ class LanguageModel:
         self.kernel = kernel
         """None means the plain path."""
         self.chat = ChatEncoder(tokenizer)
-        self.lora = LoraLayers(network)
+        pack = packing_pays(network)
+        self.lora = LoraLayers(network, pack)
         self.device: torch.device = network.device
         self.context_length: int | None = getattr(network.config.get_text_config(), "max_position_embeddings", None)
         self._head = network.get_output_embeddings()
+        self._whole_head = FrozenProduct(self._head, pack)
         self.masks = free_masks(self.chat, self._head.weight.shape[0], self.device)
         self.tokens_computed = 0
         self._stock_attention = network.config._attn_implementation
@@ -51,10 +54,10 @@ class LanguageModel:
         """Only the rows and the tokens that are asked for are ever multiplied out."""
 
         def logits(rows: Sequence[int], tokens: torch.Tensor | None) -> torch.Tensor:
-            weight, bias = self._head.weight, self._head.bias
-            if tokens is not None:
-                weight, bias = weight[tokens], None if bias is None else bias[tokens]
-            return linear(hidden[list(rows)], weight, bias)
+            if tokens is None:
+                return self._whole_head(hidden[list(rows)])
+            bias = None if self._head.bias is None else self._head.bias[tokens]
+            return torch.nn.functional.linear(hidden[list(rows)], self._head.weight[tokens], bias)
 
         return logits
 

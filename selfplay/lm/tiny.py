@@ -42,4 +42,7 @@ def tiny_model(architecture: str = "llama", **overrides: Any) -> Any:
     }
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        return AutoModelForCausalLM.from_config(AutoConfig.for_model(architecture, **settings | overrides))
+        model = AutoModelForCausalLM.from_config(AutoConfig.for_model(architecture, **settings | overrides))
+    for weight in model.parameters():
+        weight.data.copy_(weight.data.bfloat16())  # as in a published checkpoint
+    return model

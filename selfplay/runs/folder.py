@@ -26,7 +26,7 @@ class RunFolder:
             raise SelfplayError(f"{self.path / 'run.json'} has no format_version, so this is no selfplay run folder")
         if version > FORMAT_VERSION:
             raise SelfplayError(
-                f"{self.path} has run-folder format {version}, and this selfplay reads up to {FORMAT_VERSION}; upgrade it"
+                f"{self.path} has run-folder format {version}; this selfplay reads up to {FORMAT_VERSION}. Upgrade it."
             )
         return info
 
