@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup train test lint
+.PHONY: setup train test lint gpu
 
 setup: .venv/.installed
 
@@ -21,3 +21,8 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+gpu: setup
+	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch sees no CUDA device')"
+	$(BIN)/python -m pytest -m gpu
+	$(BIN)/python benchmarks/step.py --device cuda --json outputs/step-cuda.json $(ARGS)

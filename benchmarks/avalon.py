@@ -49,6 +49,11 @@ def train(folder: Path, overrides: Sequence[str]) -> dict[str, Any]:
     }
 
 
+def train_each(root: Path, runs: Sequence[tuple[str, list[str]]], overrides: Sequence[str]) -> dict[str, Any]:
+    with ThreadPoolExecutor(os.cpu_count()) as cores:
+        return dict(cores.map(lambda run: (run[0], train(root / run[0], [*run[1], *overrides])), runs))
+
+
 def play(folder: Path, policy: str, player: str, games: int, overrides: Sequence[str] = ()) -> dict[str, Row]:
     """Matches against the naive bots, on a seed that no run has seen."""
     if not (folder / "run.json").exists() or RunFolder(folder).info()["status"] != "finished":
@@ -59,30 +64,36 @@ def play(folder: Path, policy: str, player: str, games: int, overrides: Sequence
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=Path("outputs/avalon-results"))
-    parser.add_argument("--games", type=int, default=4000)
+    parser.add_argument("--games", type=int, default=2000)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("overrides", nargs="*", help="for the training runs")
     arguments = parser.parse_args()
     root = arguments.folder.resolve()
     root.mkdir(parents=True, exist_ok=True)
+    asked, record = json.dumps([arguments.games, arguments.seeds, arguments.overrides]), root / "arguments.json"
+    if record.exists() and record.read_text() != asked:
+        parser.error(f"{root} holds results for other games, seeds or overrides: {record.read_text()}")
+    record.write_text(asked)
 
     runs = {f"seed{seed}": [f"seed={seed}"] for seed in arguments.seeds}
-    runs["shuffled"] = [f"seed={arguments.seeds[0]}", "experiment=avalon_shuffled"]
+    # The control trains Evil alone, against the Good of the run with the same seed.
+    controls = {
+        f"{name}-shuffled": [*own, "experiment=avalon_shuffled", f"players.good={root / name}"]
+        for name, own in runs.items()
+    }
     # The first run has the machine to itself, which gives the published time. The rest take one core each.
-    first, *rest = runs
-    training = {first: train(root / first, [*runs[first], *arguments.overrides])}
-    with ThreadPoolExecutor(os.cpu_count()) as cores:
-        summaries = cores.map(lambda name: train(root / name, [*runs[name], "threads=1", *arguments.overrides]), rest)
-        training |= dict(zip(rest, summaries, strict=True))
+    first, *rest = runs.items()
+    training = train_each(root, [first], arguments.overrides)
+    for batch in (rest, list(controls.items())):
+        training |= train_each(root, batch, ["threads=1", *arguments.overrides])
 
-    contests: dict[str, tuple[str, str, list[str]]] = {}
-    for policy in ("good", "evil"):
-        for player in ("random", "naive", *["vote_reader"] * (policy == "evil")):
-            contests[f"{policy}-{player}"] = policy, player, []
-        for name in runs:
+    contests: dict[str, tuple[str, str, list[str]]] = {"evil-vote_reader": ("evil", "vote_reader", [])}
+    for policy, names in (("good", [*runs]), ("evil", [*runs, *controls])):
+        contests |= {f"{policy}-{bot}": (policy, bot, []) for bot in ("random", "naive")}
+        for name in names:
             contests[f"{policy}-{name}-warm_start"] = policy, f"{root / name}@warm_start", []
             contests[f"{policy}-{name}"] = policy, str(root / name), []
-    for name in runs.keys() - {"shuffled"}:
+    for name in runs:
         contests[f"evil-{name}-uniform"] = "evil", str(root / name), ["env.assassination=uniform"]
     results = {
         label: play(root / "played" / label, policy, player, arguments.games, overrides)

@@ -9,17 +9,14 @@ from script import Script, script_of, tokens_of
 from transformers import AutoTokenizer
 from workloads import POLICY, Workload, make_game
 
+from selfplay.arena.seating import seat_key
 from selfplay.composition import compose_config
-from selfplay.config import SamplingConfig
 from selfplay.core.episode import Free
-from selfplay.core.forms import Text
 from selfplay.experiment import Experiment
 from selfplay.league.schedule import Phase
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.head import BANNED
 from selfplay.lm.model import LanguageModel
-from selfplay.lm.sampler import Request
-from selfplay.lm.scoring import TokenBatch
 from selfplay.lm.tree import PrefixTree
 from selfplay.process import tuned
 from selfplay.trainer import Trainer
@@ -41,16 +38,25 @@ def run_ours(workload: Workload, setup: Setup, overrides: Sequence[str] = ()) ->
     experiment = Experiment.read(compose_config("train", [*(f"{k}={v}" for k, v in settings.items()), *overrides]))
     with tuned(setup.threads):
         game = make_game(workload, ChatEncoder(AutoTokenizer.from_pretrained(setup.model)))
-        trainer = Trainer(replace(experiment, game=game))
+        bots = dict.fromkeys(map(seat_key, range(game.seats - workload.bots, game.seats)), game.reference_bot)
+        trainer = Trainer(replace(experiment, game=game, frozen=bots))
         model = trainer.model
         model.masks[Free.TEXT][model.chat.end_of_turn] = BANNED  # as TRL's min_new_tokens: no reply ends early
-        width = model.network.config.hidden_size, max(layer.out_features for layer in model.lora.layers.values())
-        _warm_up(trainer)
-        rate_before = setup.matrix_rate(*width)
-        started = setup.clock()
-        episodes, metrics = trainer.step(Phase((POLICY,), 1), seed=0)
-        seconds = setup.clock() - started
-        rate = (rate_before + setup.matrix_rate(*width)) / 2
+        steps = [_timed_step(trainer, setup, workload, seed) for seed in range(workload.steps)]
+    figures, script = sorted(steps, key=lambda step: step[0]["s"])[len(steps) // 2]
+    every_step = [{key: own[key] for key in ("s", "floor_s")} for own, _ in steps]
+    return figures | setup.memory() | {"steps": every_step}, script
+
+
+def _timed_step(trainer: Trainer, setup: Setup, workload: Workload, seed: int) -> tuple[dict[str, Any], Script]:
+    """Nothing cached outlives a step, because each one changes the adapter."""
+    model = trainer.model
+    shape = model.network.config.hidden_size, max(layer.out_features for layer in model.lora.layers.values())
+    rate_before = setup.matrix_rate(*shape)
+    started = setup.clock()
+    episodes, metrics = trainer.step(Phase((POLICY,), 1), seed)
+    seconds = setup.clock() - started
+    rate = (rate_before + setup.matrix_rate(*shape)) / 2
     step = metrics[POLICY]
     if step["no_signal_share"] or not step["grad_norm"]:
         raise RuntimeError(f"some of the work was skipped: {step}")
@@ -61,20 +67,11 @@ def run_ours(workload: Workload, setup: Setup, overrides: Sequence[str] = ()) ->
         "sampling_s": step["sampling_seconds"],
         "update_s": seconds - step["sampling_seconds"],
         "tokens_computed": step["tokens_computed"],
+        "longest_row": max(len(tokens_of(row)) for row in script),
         "distinct_tokens": distinct,
         "gflops": rate / 1e9,
         "floor_s": flops / rate,
-        **setup.memory(),
     }, script
-
-
-def _warm_up(trainer: Trainer) -> None:
-    """Pay what only a process's first step pays, above all the first touch of its memory. No result is kept."""
-    tokens = trainer.model.config.chunk_tokens
-    adapter = trainer.policies[POLICY].adapter
-    traces = trainer.sampler.sample(adapter, [Request(tuple(range(100, 100 + tokens)), Text(2), 0)], SamplingConfig())
-    trainer.sampler.predictor.forget()
-    trainer.engine.gradient(adapter, TokenBatch(traces), lambda scores: scores.logprobs.sum())
 
 
 def _arithmetic(script: Script, model: LanguageModel, free_text: bool) -> tuple[int, float]:

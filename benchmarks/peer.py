@@ -10,7 +10,7 @@ import torch
 from datasets import Dataset
 from measure import LORA_ALPHA, LORA_RANK, Setup
 from peft import LoraConfig
-from script import Script, tokens_of
+from script import Exchange, Script, tokens_of
 from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
@@ -39,7 +39,7 @@ def _left_padded(contexts: Rows, device: torch.device) -> tuple[torch.Tensor, to
     return ids.clamp(min=0), (ids >= 0).long()
 
 
-def generate_rollout(model: Any) -> Rollout:
+def generate_rollout(model: Any, script: Script) -> Rollout:
     """One batched `generate` a turn, as TRL's users write it."""
 
     def sample(rows: Sequence[int], contexts: Rows, counts: Sequence[int]) -> Rows:
@@ -50,19 +50,22 @@ def generate_rollout(model: Any) -> Rollout:
     return sample
 
 
-def continuous_rollout(model: Any) -> Rollout:
-    """Continuous batching: no padding, and pages shared between the contexts of a turn."""
+def continuous_rollout(model: Any, script: Script) -> Rollout:
+    """Continuous batching: no padding, and one manager for the step, so that pages are shared across turns."""
+    pages = sum(len(tokens_of(row)) // 32 + 3 for row in script)
+    batching = ContinuousBatchingConfig(page_size=32, num_blocks=2 * pages, max_batch_tokens=512)
 
     def sample(rows: Sequence[int], contexts: Rows, counts: Sequence[int]) -> Rows:
-        pages = sum((len(context) + max(counts)) // 32 + 2 for context in contexts)
-        batching = ContinuousBatchingConfig(page_size=32, num_blocks=2 * pages, max_batch_tokens=512)
-        outputs = model.generate_batch(contexts, _sampling(max(counts)), batching, warmup=False)
+        settings = _sampling(max(counts))
+        outputs = model.generate_batch(
+            contexts, settings, batching, warmup=False, persistent_manager=True, max_new_tokens=max(counts)
+        )
         return [output.generated_tokens for output in outputs.values()]
 
     return sample
 
 
-def cached_rollout(model: Any) -> Rollout:
+def cached_rollout(model: Any, script: Script) -> Rollout:
     """Hand-tuned: each row keeps its keys and values between turns, so `generate` computes only what is new."""
     kept: dict[int, list[tuple[torch.Tensor, torch.Tensor]]] = {}
 
@@ -93,6 +96,16 @@ def cached_rollout(model: Any) -> Rollout:
 ROLLOUTS = {"generate": generate_rollout, "continuous": continuous_rollout, "cached": cached_rollout}
 
 
+@torch.no_grad()
+def play(model: Any, script: Script, rollout: str) -> dict[str, Any]:
+    model.eval()
+    try:
+        return _play(script, ROLLOUTS[rollout](model, script))
+    finally:
+        model.destroy_cached_continuous_batching_manager()
+        model.train()
+
+
 def _play(script: Script, sample: Rollout) -> dict[str, Any]:
     tokens: Rows = [[] for _ in script]
     masks: Rows = [[] for _ in script]
@@ -116,24 +129,24 @@ def _play(script: Script, sample: Rollout) -> dict[str, Any]:
     }
 
 
-def _warm_up(model: Any, rows: int, tokens: int) -> None:
-    """As on our side: one pass of the update's size, whose result is dropped."""
+def _warm_up(model: Any, rollout: str, rows: int, tokens: int) -> None:
+    """Keep what only a first step pays out of TRL's time: one short rollout, and one pass of the update's size."""
+    play(model, [[Exchange(0, (100, 101), (0, 0))]], rollout)
     ids = torch.full((rows, tokens), 100, device=model.device)
     model(input_ids=ids, logits_to_keep=2).logits.sum().backward()
     model.zero_grad()
 
 
 def run_trl(script: Script, setup: Setup, rollout: str, micro_batch: int) -> dict[str, Any]:
+    """With a micro-batch of 0, only the rollout is timed."""
     os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
+    with_update, micro_batch = micro_batch > 0, max(micro_batch, 1)
     script = script[: len(script) - len(script) % max(micro_batch, 2)]  # TRL needs whole batches; the rest is a gift
     times: dict[str, float] = {}
 
     def rollout_func(prompts: list[str], trainer: Any) -> dict[str, Any]:
         started = setup.clock()
-        trainer.model.eval()
-        with torch.no_grad():
-            rows = _play(script, ROLLOUTS[rollout](trainer.model))
-        trainer.model.train()
+        rows = play(trainer.model, script, rollout)
         times["sampling_s"] = setup.clock() - started
         return rows
 
@@ -164,7 +177,7 @@ def run_trl(script: Script, setup: Setup, rollout: str, micro_batch: int) -> dic
                 num_generations=2,
                 per_device_train_batch_size=micro_batch,
                 gradient_accumulation_steps=len(script) // micro_batch,
-                gradient_checkpointing=False,  # on by default, and a third slower
+                activation_checkpointing=False,  # on by default, and a third slower
                 bf16=setup.dtype == "bfloat16",
                 use_cpu=setup.device == "cpu",
                 save_strategy="no",
@@ -173,7 +186,10 @@ def run_trl(script: Script, setup: Setup, rollout: str, micro_batch: int) -> dic
             ),
         )
         trainer.remove_callback(PrinterCallback)
-        _warm_up(trainer.model, micro_batch, max(len(tokens_of(row)) for row in script))
+        _warm_up(trainer.model, rollout, micro_batch, max(len(tokens_of(row)) for row in script))
+        if not with_update:
+            rollout_func([], trainer)
+            return {"rollout": rollout, **times}
         trainer.train()
     if not any(parameter.any() for name, parameter in trainer.model.named_parameters() if "lora_B" in name):
         raise RuntimeError("TRL's step did not change the adapter")

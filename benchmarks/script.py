@@ -22,11 +22,11 @@ def script_of(episodes: Sequence[Episode], end_of_turn: int) -> Script:
     script: Script = []
     for episode in episodes:
         chats: dict[int, tuple[list[dict[str, str]], list[Exchange]]] = {}
-        turn, phase = -1, None
+        turn, previous = -1, None
         for decision, reply in episode.turns:
             board = getattr(decision.knowledge, "board", None)  # seats that decide at once see the same board
-            turn += board is None or board is not phase or board.phase == "propose"
-            phase = board
+            turn += board is None or board.phase == "propose" or board is not previous
+            previous = board
             if not (trace := reply.trace) or not trace.draws:
                 continue
             before, row = chats.get(decision.seat, ([], []))

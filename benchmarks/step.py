@@ -34,27 +34,31 @@ def _trl(script: Script, setup: Setup, rollout: str, micro_batch: int) -> Any:
 
 def best_of(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """Sampling and update do not depend on each other's settings, so TRL gets the best time for each."""
-    update = min(runs, key=lambda run: run["update_s"])
+    whole = [run for run in runs if "update_s" in run]
+    update = min(whole, key=lambda run: run["update_s"])
     stock = min((run for run in runs if run["rollout"] != "cached"), key=lambda run: run["sampling_s"])
     cached = [run["sampling_s"] + update["update_s"] for run in runs if run["rollout"] == "cached"]
     return {
         "trl_s": stock["sampling_s"] + update["update_s"],
         "trl_sampling_s": stock["sampling_s"],
         "trl_update_s": update["update_s"],
-        "trl_rss_mb": min(run["rss_mb"] for run in runs),
+        "trl_rss_mb": min(run["rss_mb"] for run in whole),
         **({"trl_cached_s": min(cached)} if cached else {}),
         "trl_runs": list(runs),
     }
 
 
 def measure(workload: Workload, setup: Setup, overrides: Sequence[str], with_trl: bool) -> dict[str, Any]:
-    repeats = [_alone(_ours, workload, setup, overrides) for _ in range(workload.repeats)]
-    ours, script = sorted(repeats, key=lambda repeat: repeat[0]["s"])[len(repeats) // 2]
-    ours["runs"] = [{key: figures[key] for key in ("s", "floor_s", "rss_mb")} for figures, _ in repeats]
+    ours, script = _alone(_ours, workload, setup, overrides)
     result = {key: ours.pop(key) for key in ("floor_s", "gflops", "distinct_tokens")}
     result |= {f"ours_{key}": value for key, value in ours.items()}
     if with_trl and workload.trl_runs:
-        result |= best_of([_alone(_trl, script, setup, *run) for run in workload.trl_runs])
+        # A GPU wants far larger micro-batches than a CPU.
+        runs = [
+            (rollout, min(size if setup.device == "cpu" else 8 * size, len(script)))
+            for rollout, size in workload.trl_runs
+        ]
+        result |= best_of([_alone(_trl, script, setup, *run) for run in runs])
     return result
 
 

@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from random import Random
 from typing import Any
 
 from selfplay.core.forms import Text
 from selfplay.core.game import Decision, Ending, Game, Messages, State
 from selfplay.core.seeds import Split, uniform
+from selfplay.games.avalon import transcript
 from selfplay.games.avalon.game import Avalon, AvalonState, Deal
+from selfplay.games.avalon.rules import Knowledge
 
 POLICY = "player"
 
@@ -23,31 +26,35 @@ class Workload:
     view: str | None = None
     """Avalon's view. Without one, the workload is a conversation with the token counts below."""
     players: int = 5
+    bots: int = 0
+    talk: int = 0
+    """Random words added to each of Avalon's questions, to make a transcript as long as one with table talk."""
     shared: int = 0
     observed: int = 0
     sampled: int = 64
     turns: int = 1
-    repeats: int = 3
-    """Our step is short enough to repeat; the median one is reported."""
+    steps: int = 3
+    """How many steps we take. The median one is reported, and is the one that TRL repeats."""
     trl_runs: tuple[tuple[str, int], ...] = ()
-    """The rollouts and micro-batch sizes to try."""
+    """The rollouts and micro-batch sizes to try; 0 times the rollout alone."""
 
 
 _ALL_ROLLOUTS = (("generate", 1), ("cached", 2), ("continuous", 4))
 WORKLOADS = {
-    "dialogue": Workload(1, 8, shared=256, observed=24, sampled=8, turns=6, trl_runs=_ALL_ROLLOUTS),
-    "avalon": Workload(2, 4, view="transcript", repeats=1, trl_runs=(("generate", 1), ("cached", 2))),
+    "dialogue": Workload(1, 8, shared=256, observed=24, sampled=8, turns=6, steps=5, trl_runs=_ALL_ROLLOUTS),
+    "avalon": Workload(2, 4, view="transcript", steps=1, trl_runs=(("generate", 0), ("cached", 1), ("continuous", 0))),
     "single_turn": Workload(4, 4, shared=128, trl_runs=(("generate", 4), ("continuous", 2))),
-    "brief": Workload(2, 8, view="brief", trl_runs=(("generate", 8),)),
+    "brief": Workload(2, 8, view="brief", trl_runs=(("generate", 8), ("continuous", 0))),
 }
 OURS_ONLY = {
+    "long_transcript": Workload(1, 2, view="transcript", players=10, bots=9, talk=200, steps=1),
     "brief_1024": Workload(128, 8, view="brief"),
-    "dialogue_x10": Workload(10, 8, repeats=1, shared=256, observed=24, sampled=8, turns=6),
+    "dialogue_x10": Workload(10, 8, steps=1, shared=256, observed=24, sampled=8, turns=6),
 }
 
 
 def make_game(workload: Workload, chat: Any) -> Game:
-    return _Avalon(view=workload.view, players=workload.players) if workload.view else _Conversation(workload, chat)
+    return _Avalon(workload) if workload.view else _Conversation(workload, chat)
 
 
 def _noise(seed: int, seats: int) -> list[float]:
@@ -63,9 +70,11 @@ class _AvalonState(AvalonState):
 class _Avalon(Avalon):
     """One policy takes every seat, because TRL trains only one."""
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
+    def __init__(self, workload: Workload) -> None:
+        super().__init__(view=workload.view, players=workload.players)
         self.policies = dict.fromkeys(self.policies, POLICY)
+        if workload.talk:
+            self.render = partial(_with_talk, workload.talk)
 
     def begin(self, deal: Deal, seed: int) -> AvalonState:
         return _AvalonState(self, deal, seed)
@@ -73,6 +82,14 @@ class _Avalon(Avalon):
 
 def _words(rng: Random, count: int) -> str:
     return " ".join(rng.choices(WORDS.split(), k=count))
+
+
+def _with_talk(words: int, known: Knowledge) -> Messages:
+    messages = transcript.render(known)
+    for index, message in enumerate(messages):
+        if message["role"] == "user":
+            message["content"] = f"{_words(Random(index), words)}. {message['content']}"
+    return messages
 
 
 class _ConversationState(State):

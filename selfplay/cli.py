@@ -37,7 +37,10 @@ def run(command: str) -> None:
         try:
             COMMANDS[command](values)
         except Interrupted as error:
-            _exit(str(error), 130)
+            where = (
+                f"hydra.sweep.dir={launch.sweep.dir}" if launch.mode == RunMode.MULTIRUN else f"run_dir={error.path}"
+            )
+            _exit(f"{error}. To go on, repeat the command with {where}", 130)
         except SelfplayError as error:
             if launch.mode != RunMode.MULTIRUN:
                 _exit(f"error: {error}", 1)

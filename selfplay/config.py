@@ -22,7 +22,7 @@ class ModelConfig(Options):
     revision: str | None = None
     lora_rank: Count = 8
     lora_alpha: Positive = 16
-    device: str = Field("auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
+    device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     attention: Literal["auto", "tiled", "varlen", "flash", "plain"] = "auto"
     chunk_tokens: Count = 512
@@ -33,7 +33,7 @@ class ModelConfig(Options):
 class SamplingConfig(Options):
     temperature: Positive = 1.0
     max_tokens: Count = 64
-    reasoning_tokens: int = Field(0, ge=0)
+    reasoning_tokens: int = Field(default=0, ge=0)
     constrained: bool = True
 
 
@@ -56,7 +56,7 @@ class AlgorithmConfig(OptimizerConfig):
 
 
 class WarmStartConfig(OptimizerConfig):
-    max_steps: int = Field(0, ge=0)
+    max_steps: int = Field(default=0, ge=0)
     bot: str | None = None
     matches: Count = 4
     check_every: Count = 10
@@ -76,8 +76,8 @@ class ScheduleConfig(Options):
 
 
 class EvaluationConfig(Options):
-    games: int = Field(1000, ge=0)
-    validation_games: int = Field(250, ge=0)
+    games: int = Field(default=1000, ge=0)
+    validation_games: int = Field(default=250, ge=0)
     sampling: Mapping[str, Any] = {}
     """Where evaluation departs from each policy's own sampling."""
 
@@ -104,7 +104,7 @@ class _Command(Options):
     run_dir: Path | None = None
     threads: Count | None = None
     matches_in_flight: Count | None = None
-    logged_episodes: int = Field(2, ge=0)
+    logged_episodes: int = Field(default=2, ge=0)
 
     def make_game(self) -> Game:
         return make_game(**self.env.model_dump())
@@ -128,7 +128,7 @@ class PolicyOverrides(Options):
 class TrainConfig(_Command):
     algorithm: _Named
     schedule: _Named
-    rounds: int = Field(5, ge=0)
+    rounds: int = Field(default=5, ge=0)
     sampling: SamplingConfig = SamplingConfig()
     warm_start: WarmStartConfig = WarmStartConfig()
     policies: Mapping[str, PolicyOverrides] = {}

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from selfplay.core.errors import Interrupted
+from selfplay.core.errors import Interrupted, SelfplayError
 from selfplay.core.seeds import derive
 from selfplay.evaluation.matches import Evaluator, eval_rows
 from selfplay.evaluation.progress import against_reference, baseline, validation_score
@@ -44,18 +44,17 @@ class Orchestrator:
         self._rounds_done = 0
 
     def train(self) -> None:
-        done, saved_at = self._restore(), time.monotonic()
+        tasks = list(self._tasks())
+        done, saved_at = self._restore(len(tasks)), time.monotonic()
         with stop_requests() as stop:
-            for position, task in list(enumerate(self._tasks(), start=1))[done:]:
+            for position, task in enumerate(tasks[done:], start=done + 1):
                 task.run()
                 self._trainer.release_caches()
                 if task.then_save or stop.is_set() or time.monotonic() - saved_at >= self._config.checkpoint_seconds:
                     self._save(position)
                     saved_at = time.monotonic()
                     if stop.is_set():
-                        raise Interrupted(
-                            f"stopped and saved. To go on, repeat the command with run_dir={self._run.path}"
-                        )
+                        raise Interrupted(self._run.path)
 
     def _tasks(self) -> Iterator[Task]:
         """The whole run. A checkpoint is a position in this list, which more rounds only lengthen."""
@@ -92,7 +91,8 @@ class Orchestrator:
         self._record({"round": 0, **round_summary(self._run.metrics, 0)})
 
     def _step(self, round_number: int, index: int, phase: Phase, step: int) -> None:
-        episodes, metrics = self._trainer.step(phase, derive(self._config.seed, round_number, index, step))
+        seed = derive(self._config.seed, round_number, index, step)
+        episodes, metrics = self._trainer.step(phase, seed, measure_kl=step == phase.steps)
         where = {"stage": "round", "round": round_number, "phase": phase.name, "step": step}
         self._run.log({"kind": "train", **where, "policy": name, **own} for name, own in metrics.items())
         if step == phase.steps and (count := self._config.logged_episodes):
@@ -143,7 +143,8 @@ class Orchestrator:
                 policy.export(folder / name)
 
     def _save(self, position: int) -> None:
-        state = {"position": position, "rounds_done": self._rounds_done, "best": self._best}
+        state: Row = {"position": position, "rounds_done": self._rounds_done, "best": self._best}
+        state["frozen"] = self._trainer.frozen_versions
         with self._checkpoints.new(position) as folder:
             for name, policy in self._trainer.policies.items():
                 policy.save(folder / "policies" / name)
@@ -151,12 +152,21 @@ class Orchestrator:
             (folder / "state.json").write_text(json.dumps(state | {"logs": self._run.log_sizes()}))
         self._publish()
 
-    def _restore(self) -> int:
+    def _restore(self, tasks: int) -> int:
         """Go back to the last whole checkpoint, and return how many tasks lie behind it."""
         if (folder := self._checkpoints.latest()) is None:
+            if (self._run.path / "adapters").exists():
+                raise SelfplayError(
+                    f"{self._run.path} has adapters but no checkpoint to go on from; use another run_dir"
+                )
             self._run.rewind({})
             return 0
         state = json.loads((folder / "state.json").read_bytes())
+        if state["position"] > tasks:
+            raise SelfplayError(f"rounds={self._config.rounds}, but {self._run.path} is already past that round")
+        for key, versions in self._trainer.frozen_versions.items():
+            if versions != state["frozen"][key]:
+                raise SelfplayError(f"players.{key} has other weights than when {self._run.path} was last saved")
         for name, policy in self._trainer.policies.items():
             policy.load(folder / "policies" / name)
         self._trainer.sampler.predictor.load_memo(json.loads((folder / "memo.json").read_bytes()))

@@ -27,9 +27,10 @@ class Trainer:
         self._roster = Roster(game)
         self.sampler = self._roster.sampler(config.model)
         self.model = self.sampler.predictor.model
-        self.engine = Engine(self.model)
+        self.engine = Engine(self.model, self.sampler.predictor.cache)
         self.policies = {name: self._new_policy(name, settings) for name, settings in experiment.policies.items()}
         self._frozen = self._roster.lineup(experiment.frozen, config.sampling)
+        self.frozen_versions = self._roster.versions
         self._bot = BotPlayer(game, game.reference_bot)
         self.in_flight = config.matches_in_flight or min(
             self._roster.matches_that_fit(policy.sampling) for policy in self.policies.values()
@@ -53,16 +54,16 @@ class Trainer:
         latest = {name: policy.player() for name, policy in self.policies.items()} | dict(self._frozen)
         return self.experiment.schedule.matches(self.experiment.game, phase, latest, self._bot, seed)
 
-    def step(self, phase: Phase, seed: int) -> tuple[list[Episode], StepMetrics]:
+    def step(self, phase: Phase, seed: int, measure_kl: bool = False) -> tuple[list[Episode], StepMetrics]:
         started, computed = time.perf_counter(), self.model.tokens_computed
         episodes = play(self.matches(phase, seed), self.in_flight)
         sampled, computed_sampling = time.perf_counter(), self.model.tokens_computed - computed
-        self.release_caches()
         metrics = {
             name: self._outcomes(episodes, name)
-            | self.policies[name].learner.learn(episodes, self.engine, self.sampler, seed)
+            | self.policies[name].learner.learn(episodes, self.engine, self.sampler, seed, measure_kl)
             for name in phase.learners
         }
+        self.release_caches()
         seconds = time.perf_counter() - started
         traces = [reply.trace for episode in episodes for _, reply in episode.turns if reply.trace]
         played = sum(len(trace.prompt) + len(trace.reply) for trace in traces)
@@ -80,6 +81,7 @@ class Trainer:
         """Only the memoised choices of adapters that are still in play outlive a step."""
         learners = [policy.learner for policy in self.policies.values()]
         current = {adapter.version for own in learners for adapter in (own.trainable.adapter, own.reference)}
+        current.update(*self.frozen_versions.values())
         for sampler in self._roster.samplers.values():
             sampler.predictor.forget(current if sampler is self.sampler else ())
 

@@ -1,11 +1,14 @@
 import subprocess
 import sys
 from pathlib import Path
+from random import Random
 
 import torch
 
 import selfplay
 from selfplay.config import ModelConfig
+from selfplay.core.episode import Draw, Free, Trace
+from selfplay.learn.engine import Engine
 from selfplay.lm.adapters import Adapter
 from selfplay.lm.loading import load_model
 from selfplay.lm.predictor import Predictor
@@ -75,3 +78,34 @@ def assert_same_run(first, second):
         assert files_in(first.path / part) == files_in(second.path / part)
     latest = [max((run.path / "checkpoints").glob("[0-9]*")) for run in (first, second)]
     assert files_in(latest[0]) == files_in(latest[1])
+
+
+def branching_traces(seed, count=10, longest=40):
+    """Prompts that grow out of one another, with listed, free and forced reply tokens."""
+    rng, rows, traces = Random(seed), [()], []
+    for _ in range(count):
+        stem = rng.choice(rows)
+        prompt = stem[: rng.randint(len(stem) // 2, len(stem))] + tuple(
+            rng.choices(range(256), k=rng.randint(8, longest))
+        )
+        for _ in range(rng.randint(1, 2)):
+            reply = tuple(rng.choices(range(4, 256), k=rng.randint(1, 4)))
+            draws = [
+                Draw(i, rng.choice([Free.TEXT, Free.ANY, (1, token), (token, 2, 3)]), 0.0)
+                for i, token in enumerate(reply)
+            ]
+            traces.append(Trace(prompt, reply, tuple(draws[rng.randrange(len(draws)) :]), rng.choice([0.7, 1.0])))
+            rows.append(prompt + reply)
+    return traces + traces[:2]
+
+
+def gradient(model, adapter, traces, cache=None):
+    batch = TokenBatch(traces, with_entropy=True)
+    weights = torch.randn(len(batch.pick_of_token), generator=torch.Generator().manual_seed(0)).to(model.device)
+    return Engine(model, cache).gradient(
+        adapter, batch, lambda s: (weights[s.tokens] * s.logprobs + 0.1 * s.entropy).sum()
+    )
+
+
+def relative_error(ours, expected):
+    return float((ours - expected).norm() / expected.norm())

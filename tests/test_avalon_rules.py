@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from selfplay import SelfplayError, make_game
 from selfplay.core.game import random_bot
+from selfplay.games.avalon.brief import seat_classes
 from selfplay.games.avalon.game import Deal
 from selfplay.games.avalon.rules import EVIL_ROLES
 from selfplay.games.avalon.transcript import names
@@ -31,8 +32,6 @@ def seen(state, seat):
 
 
 def propose(state, team):
-    from selfplay.games.avalon.brief import seat_classes
-
     if not state.game.brief:
         return state.apply({state.board.leader: names(team)})
     for seat in team:

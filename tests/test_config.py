@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import pytest
-from helpers import ROOT, SMOKE, launch, smoke
+from helpers import ROOT, SMOKE, launch, load, random_adapter, smoke
 
 import selfplay
 from selfplay import SelfplayError
@@ -84,8 +84,6 @@ def test_bad_settings_are_named(tmp_path, override, message):
 
 def test_bad_players_are_named(smoke_run, model_folder, tmp_path):
     other_base = [f"players.evil={tmp_path / 'adapter'}"]
-    from helpers import load, random_adapter
-
     random_adapter(load()).save(tmp_path / "adapter", model_folder(hidden_size=32))
     for overrides, message in [
         ([f"players.evil={smoke_run.path}@7"], "unknown snapshot '7'.*1, 2, best, warm_start"),

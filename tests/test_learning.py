@@ -4,6 +4,7 @@ from random import Random
 import pytest
 import torch
 from helpers import SMOKE, load, random_adapter, sampler_for, smoke, training_logprobs
+from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import selfplay
@@ -235,8 +236,6 @@ def test_reward_really_rises(tmp_path):
 
 
 def test_a_warm_started_adapter_answers_under_plain_generate(tmp_path, model_folder):
-    from peft import PeftModel
-
     base = model_folder()
     warm = [
         "warm_start.max_steps=240",

@@ -74,3 +74,10 @@ def test_gradient_checkpointing_saves_memory(model_folder):
     folder, traces = model_folder(num_hidden_layers=8), replies((1,) * 300, 4)
     kept, recomputed = (watch_update(load(folder, gradient_checkpointing=on), traces).peak for on in (False, True))
     assert recomputed < kept / 2
+
+
+def test_gathered_ancestors_are_neither_kept_nor_made_all_at_once(monkeypatch):
+    monkeypatch.setattr("selfplay.lm.attention.GATHERED_KEYS", 4000)
+    traces = replies((1,) * 500, 128, length=4)
+    tiled, varlen = (watch_update(load(chunk_tokens=2048, attention=kind), traces).peak for kind in ("tiled", "varlen"))
+    assert varlen < 2 * tiled

@@ -18,6 +18,7 @@ import selfplay
 from selfplay import SelfplayError
 from selfplay.core.errors import Interrupted
 from selfplay.lm.tiny import tiny_tokenizer
+from selfplay.orchestrator import Orchestrator
 from selfplay.runs.folder import RunFolder
 from selfplay.runs.report import write_report
 from selfplay.runs.tracking import resolve_mode
@@ -84,8 +85,6 @@ def test_a_finished_run_is_left_as_it_is(copied_run, smoke_run):
 
 @pytest.mark.parametrize("task", [2, 4, 6, 7, 9])
 def test_a_signal_saves_after_the_step_and_the_run_goes_on_unchanged(smoke_run, tmp_path, monkeypatch, task):
-    from selfplay.orchestrator import Orchestrator
-
     tasks = Orchestrator._tasks
 
     def signalling(self):
@@ -98,11 +97,38 @@ def test_a_signal_saves_after_the_step_and_the_run_goes_on_unchanged(smoke_run, 
 
     with monkeypatch.context() as patch:
         patch.setattr(Orchestrator, "_tasks", signalling)
-        with pytest.raises(Interrupted, match=f"run_dir={tmp_path}"):
+        with pytest.raises(Interrupted, match=f"saved in {tmp_path}"):
             smoke(tmp_path, "rounds=2")
     assert RunFolder(tmp_path).info()["status"] == "interrupted"
     assert max(path.name for path in (tmp_path / "checkpoints").iterdir()) == f"{task:08d}"
+    if task > 6:  # inside the first round
+        with pytest.raises(SelfplayError, match="already past"):
+            smoke(tmp_path, "rounds=0")
     assert_same_run(smoke(tmp_path, "rounds=2"), smoke_run)
+
+
+def test_a_run_without_its_checkpoints_is_not_overwritten(copied_run, smoke_run):
+    shutil.rmtree(copied_run.path / "checkpoints")
+    with pytest.raises(SelfplayError, match="no checkpoint"):
+        smoke(copied_run.path, "rounds=3")
+    assert copied_run.metrics == smoke_run.metrics
+    assert files_in(copied_run.path / "adapters") == files_in(smoke_run.path / "adapters")
+
+
+def test_a_frozen_opponent_may_not_change_under_a_run(copied_run, tmp_path):
+    opponent = f"players.good={copied_run.path}"
+    run = smoke(tmp_path / "run", opponent)
+    assert [path.name for path in (run.path / "adapters").iterdir()] == ["evil"]
+    shutil.copytree(copied_run.snapshot_folder(0), copied_run.path / "adapters", dirs_exist_ok=True)
+    with pytest.raises(SelfplayError, match=r"players\.good has other weights"):
+        smoke(tmp_path / "run", opponent, "rounds=2")
+
+
+def test_evaluating_a_run_in_another_setting_warns(smoke_run, tmp_path, caplog):
+    other = ["env.fifth_vote=printed", "sampling.temperature=0.5"]
+    selfplay.evaluate(f"players.evil={smoke_run.path}", *other, "games=2", f"run_dir={tmp_path}")
+    assert "was trained on 'avalon, 5 players, fifth team forced" in caplog.text
+    assert "sampling.temperature=1.0" in caplog.text
 
 
 def test_a_killed_process_resumes_without_repeated_or_torn_rows(smoke_run, tmp_path):
@@ -123,7 +149,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(copied_run, smoke_run
 
 
 def test_a_crash_is_recorded(tmp_path, monkeypatch):
-    monkeypatch.setattr(Trainer, "step", lambda *_: 1 / 0)
+    monkeypatch.setattr(Trainer, "step", lambda *_, **__: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         smoke(tmp_path)
     assert RunFolder(tmp_path).info()["status"] == "failed"
@@ -169,6 +195,7 @@ def test_variants_train(tmp_path, overrides):
     run = smoke(tmp_path, "algorithm.entropy=0.01", *overrides)
     steps = [row for row in run.metrics if "grad_norm" in row]
     assert len(steps) >= 2
+    assert steps[-1]["kl"] > 0
     assert all(0 < row["grad_norm"] < math.inf and row["unreadable_share"] == 0 for row in steps)
     assert files_in(run.snapshot_folder(0)) != files_in(run.path / "adapters")
 

@@ -14,6 +14,7 @@ from selfplay.lm.grammar import Grammar
 from selfplay.lm.player import ModelPlayer
 from selfplay.lm.sampler import Request
 from selfplay.lm.scoring import TokenBatch
+from selfplay.lm.tiny import tiny_tokenizer
 
 MESSAGES = [{"role": "user", "content": "Go on."}]
 
@@ -109,15 +110,12 @@ def test_a_model_may_close_its_reasoning_early(model):
 
 
 def test_the_trained_tokens_are_the_sampled_ones_not_a_new_tokenisation(model_folder, monkeypatch):
-    from selfplay.lm import sampler
-    from selfplay.lm.tiny import tiny_tokenizer
-
     tokenizer = tiny_tokenizer()
     tokenizer.add_tokens(["hello", "hel", "lo"])
     model = load(model_folder(tokenizer=tokenizer, vocab_size=261))
     script = [*tokenizer.convert_tokens_to_ids(["hel", "lo"]), model.chat.end_of_turn]
     tokens = iter(script)
-    monkeypatch.setattr(sampler, "_columns", lambda *_: [next(tokens)])
+    monkeypatch.setattr("selfplay.lm.sampler._columns", lambda *_: [next(tokens)])
     player = player_of(model)
     (reply,) = answers(player, Text(), 1)
     assert reply.text == "hello"
@@ -166,3 +164,13 @@ def test_a_prompt_that_does_not_fit_is_refused_not_cut(model_folder):
     model = load(cache_mb=0.01)
     with pytest.raises(SelfplayError, match=r"model.cache_mb=0.01 holds 13 tokens"):
         sampler_for(model).sample(random_adapter(model), [Request((1,) * 60, Text(8), 0)], SamplingConfig())
+
+
+def test_the_templates_own_space_follows_reasoning(model_folder):
+    tokenizer = tiny_tokenizer()
+    tokenizer.add_tokens(["<think>", "</think>"])
+    tokenizer.chat_template += "{% if enable_thinking is false %}{{ '<think>\\n\\n</think>\\n\\n' }}{% endif %}"
+    model = load(model_folder(tokenizer=tokenizer, vocab_size=264))
+    for reply in answers(player_of(model, reasoning_tokens=40, temperature=50.0), Choice(("yes", "no")), 30):
+        assert model.chat.decode(reply.trace.reply) == f"<think>{reply.reasoning}</think>\n\n{reply.text}<|end|>"
+        assert max(reply.trace.reply) < 260  # the head's spare rows are never drawn

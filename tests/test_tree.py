@@ -1,13 +1,25 @@
 """The prefix tree against its oracles: the plain path, and stock PEFT on stock attention."""
 
-from random import Random
+import sys
+from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 import torch
-from helpers import load, random_adapter, sampled_logprobs, sampler_for, training_logprobs
+from helpers import (
+    branching_traces,
+    gradient,
+    load,
+    random_adapter,
+    relative_error,
+    sampled_logprobs,
+    sampler_for,
+    training_logprobs,
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from peft import PeftModel
+from torch.nn.functional import scaled_dot_product_attention
 from transformers import AutoModelForCausalLM
 
 from selfplay.config import SamplingConfig
@@ -35,35 +47,6 @@ def test_each_distinct_prefix_is_one_node_in_one_chunk(rows, budget):
     assert max(map(len, chunks)) <= budget
 
 
-def branching_traces(seed, count=10, longest=40):
-    """Prompts that grow out of one another, with listed, free and forced reply tokens."""
-    rng, rows, traces = Random(seed), [()], []
-    for _ in range(count):
-        stem = rng.choice(rows)
-        prompt = stem[: rng.randint(len(stem) // 2, len(stem))] + tuple(
-            rng.choices(range(256), k=rng.randint(8, longest))
-        )
-        for _ in range(rng.randint(1, 2)):
-            reply = tuple(rng.choices(range(4, 256), k=rng.randint(1, 4)))
-            draws = [
-                Draw(i, rng.choice([Free.TEXT, Free.ANY, (1, token), (token, 2, 3)]), 0.0)
-                for i, token in enumerate(reply)
-            ]
-            traces.append(Trace(prompt, reply, tuple(draws[rng.randrange(len(draws)) :]), rng.choice([0.7, 1.0])))
-            rows.append(prompt + reply)
-    return traces + traces[:2]
-
-
-def gradient(model, adapter, traces):
-    batch = TokenBatch(traces, with_entropy=True)
-    weights = torch.randn(len(batch.pick_of_token), generator=torch.Generator().manual_seed(0)).to(model.device)
-    return Engine(model).gradient(adapter, batch, lambda s: (weights[s.tokens] * s.logprobs + 0.1 * s.entropy).sum())
-
-
-def relative_error(ours, expected):
-    return float((ours - expected).norm() / expected.norm())
-
-
 @pytest.fixture(scope="module", params=ARCHITECTURES)
 def folder(request, model_folder):
     return model_folder(request.param)
@@ -87,7 +70,8 @@ def test_the_tree_gives_the_plain_paths_logprobs_and_gradients(folder, attention
 
 
 @pytest.mark.parametrize("attention", ["tiled", "varlen"])
-def test_segments_longer_than_a_tile(attention):
+def test_segments_longer_than_a_tile_or_a_gather(attention, monkeypatch):
+    monkeypatch.setattr("selfplay.lm.attention.GATHERED_KEYS", 500)
     tree, plain = load(attention=attention, chunk_tokens=400), load(attention="plain")
     adapter, traces = random_adapter(tree), branching_traces(0, longest=400)
     assert relative_error(gradient(tree, adapter, traces), gradient(plain, adapter, traces)) < 1e-5
@@ -149,6 +133,45 @@ def test_a_small_cache_changes_nothing_but_the_work(seed, attention):
     assert sum(pool.nbytes for pool in sampler.predictor.cache._pools.values()) <= 0.15 * 2**20
 
 
+@pytest.mark.parametrize("sampled", [slice(0, None), slice(0, 4)])
+def test_training_reads_its_ancestors_from_samplings_cache(sampled):
+    model = load(chunk_tokens=16)
+    adapter, sampler, traces = random_adapter(model), sampler_for(model), branching_traces(2)
+    sampler.score(random_adapter(model, seed=9), traces)  # another adapter's keys must not be taken
+    sampler.score(adapter, traces[sampled])
+    work = []
+    for cache in (None, sampler.predictor.cache):
+        model.tokens_computed = 0
+        work.append((gradient(model, adapter, traces, cache), model.tokens_computed))
+    assert relative_error(work[1][0], work[0][0]) < 1e-5
+    distinct = len(PrefixTree([pick.row for pick in TokenBatch(traces).picks]))
+    assert distinct <= work[1][1] < work[0][1]
+    assert (work[1][1] == distinct) == (sampled.stop is None)
+
+
+def test_flash_attention_is_given_the_right_segments(monkeypatch):
+    """flash-attn needs a GPU, so its documented behaviour is spelt out here in its place."""
+
+    def varlen(q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, softmax_scale, causal):
+        assert causal
+        assert cu_seqlens_q.dtype == cu_seqlens_k.dtype == torch.int32
+        assert (max_seqlen_q, max_seqlen_k) == (cu_seqlens_q.diff().max(), cu_seqlens_k.diff().max())
+        outputs = []
+        for (q0, q1), (k0, k1) in zip(pairwise(cu_seqlens_q.tolist()), pairwise(cu_seqlens_k.tolist()), strict=True):
+            visible = torch.ones(q1 - q0, k1 - k0, dtype=torch.bool).tril((k1 - k0) - (q1 - q0))
+            heads_first = (tensor.transpose(0, 1) for tensor in (q[q0:q1], k[k0:k1], v[k0:k1]))
+            output = scaled_dot_product_attention(*heads_first, visible, scale=softmax_scale, enable_gqa=True)
+            outputs.append(output.transpose(0, 1))
+        return torch.cat(outputs)
+
+    tree, plain = load(chunk_tokens=40), load(attention="plain")
+    adapter, traces = random_adapter(tree), branching_traces(0)
+    expected = gradient(plain, adapter, traces)
+    monkeypatch.setitem(sys.modules, "flash_attn", SimpleNamespace(flash_attn_varlen_func=varlen))
+    tree.kernel = "flash"
+    assert relative_error(gradient(tree, adapter, traces), expected) < 1e-5
+
+
 def test_the_cache_keeps_adapters_apart():
     model = load()
     sampler, traces = sampler_for(model), branching_traces(0)
@@ -157,10 +180,13 @@ def test_the_cache_keeps_adapters_apart():
         torch.testing.assert_close(cached, training_logprobs(model, adapter, traces), atol=2e-5, rtol=0)
 
 
+@pytest.mark.skipif(torch.backends.quantized.engine not in ("x86", "fbgemm"), reason="needs FBGEMM")
 def test_packed_weights_change_only_rounding(folder, monkeypatch):
     packed = load(folder)
     monkeypatch.setattr("selfplay.lm.linear.MAX_PACKED_PARAMETERS", 0)
     unpacked, adapter, traces = load(folder), random_adapter(packed), branching_traces(0)
+    assert packed._whole_head._packed is not None
+    assert unpacked._whole_head._packed is None
     scores = [training_logprobs(model, adapter, traces[:3]) for model in (packed, unpacked)]
     torch.testing.assert_close(*scores, atol=2e-5, rtol=0)
 

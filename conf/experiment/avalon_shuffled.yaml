@@ -1,5 +1,5 @@
 # @package _global_
-# A control for the default Avalon run: the same in all but rewards, which are shuffled within each group.
+# A control for the default Avalon run: rewards are shuffled within each group, so they say nothing.
 defaults:
   - override /env: avalon
 

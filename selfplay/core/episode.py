@@ -52,7 +52,8 @@ class Reply(NamedTuple):
 class Player(Protocol):
     """Whatever answers decisions. It is asked many at once, each with the seed for its draws."""
 
-    name: str
+    @property
+    def name(self) -> str: ...
 
     def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]: ...
 

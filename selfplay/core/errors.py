@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from pathlib import Path
 
 
 class SelfplayError(Exception):
@@ -10,6 +11,10 @@ class SelfplayError(Exception):
 
 class Interrupted(SelfplayError):
     """A signal stopped the run after it had saved its progress."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(f"stopped, and saved in {path}")
+        self.path = path
 
 
 def unknown(what: str, name: object, choices: Iterable[str]) -> str:

@@ -5,6 +5,7 @@ An optimizer over several adapters would move the idle ones.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from torch import nn
 from selfplay.config import OptimizerConfig
 from selfplay.core.errors import SelfplayError
 from selfplay.lm.adapters import Adapter
+from selfplay.lm.cache import PrefixCache
 from selfplay.lm.model import LanguageModel
 from selfplay.lm.scoring import Chunk, Scores, TokenBatch, chunks_of
 
@@ -58,9 +60,10 @@ class _Scratch(nn.Module):
 
 
 class Engine:
-    def __init__(self, model: LanguageModel) -> None:
+    def __init__(self, model: LanguageModel, cache: PrefixCache | None = None) -> None:
         self.model = model
-        self._accelerator = Accelerator(cpu=model.device.type == "cpu", mixed_precision="no", device_placement=False)
+        self._cache = cache
+        self._accelerator = Accelerator(cpu=not torch.cuda.is_available(), mixed_precision="no", device_placement=False)
         if self._accelerator.num_processes > 1:
             raise SelfplayError("training runs in one process; start it without a distributed launcher")
         self._scratch = _Scratch(model)
@@ -76,7 +79,7 @@ class Engine:
         # Stock gradient checkpointing only acts in training mode; all dropout was zeroed at load.
         self._module.train(self.model.config.gradient_checkpointing)
         try:
-            for chunk in chunks_of(self.model, batch):
+            for chunk in chunks_of(self.model, batch, partial(self._cache.recall, adapter) if self._cache else None):
                 scores, carried = self._module(chunk)
                 self._accelerator.backward(loss(scores) + carried)
         finally:

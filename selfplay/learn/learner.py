@@ -9,7 +9,7 @@ from statistics import fmean
 
 import torch
 
-from selfplay.core.episode import Episode
+from selfplay.core.episode import Episode, Trace
 from selfplay.core.seeds import derive
 from selfplay.learn.algorithm import Algorithm
 from selfplay.learn.credit import Credited, shuffle_rewards
@@ -65,7 +65,10 @@ class Learner:
     reference: Adapter
     """The policy after its warm start, from which the KL is measured."""
 
-    def learn(self, episodes: Sequence[Episode], engine: Engine, sampler: Sampler, seed: int) -> dict[str, float]:
+    def learn(
+        self, episodes: Sequence[Episode], engine: Engine, sampler: Sampler, seed: int, measure_kl: bool = False
+    ) -> dict[str, float]:
+        """The KL costs a forward pass, so unless the loss needs it, it is logged only with `measure_kl`."""
         algorithm = self.algorithm
         episodes = [episode for episode in episodes if episode.counts]
         if algorithm.shuffle_rewards:
@@ -74,6 +77,8 @@ class Learner:
         metrics = {"no_signal_share": no_signal_share}
         if decisions:  # from the draws themselves, so that it is there even when nothing is trained
             metrics["entropy"] = -fmean(draw.logprob for d in decisions for draw in d.trace.draws)
+        if decisions and measure_kl and not algorithm.kl:
+            metrics["kl"] = self._sampled_kl([decision.trace for decision in decisions], sampler)
         if not (algorithm.kl or algorithm.entropy):
             decisions = [decision for decision in decisions if decision.advantage]
         totals: Counter[str] = Counter()
@@ -94,6 +99,11 @@ class Learner:
             "grad_norm": fmean(finite or [0.0]),
             "skipped_updates": len(norms) - len(finite),
         }
+
+    def _sampled_kl(self, traces: Sequence[Trace], sampler: Sampler) -> float:
+        own = torch.tensor([draw.logprob for trace in traces for draw in trace.draws])
+        reference = torch.tensor([value for values in sampler.score(self.reference, traces) for value in values])
+        return float(kl_estimate(own, reference).mean())
 
     def _minibatches(self, episodes: Sequence[Episode], seed: int) -> Iterator[set[int]]:
         """Whole groups stay together, because they share the most tokens."""

@@ -41,7 +41,7 @@ class Policy:
         self.learner.trainable.moments = {}
 
     def export(self, folder: Path) -> None:
-        self.adapter.save(folder, self.model.config.name)
+        self.adapter.save(folder, self.model.config.name, self.model.config.revision)
 
     def save(self, folder: Path) -> None:
         self.export(folder)

@@ -46,7 +46,9 @@ def demonstrations(episodes: Iterable[Episode], roles: set[str], player: ModelPl
         if text is None:
             raise SelfplayError("the warm start's bot gave a reply that its own game cannot read")
         # A bot has no reasoning to show, so its answer follows an empty block that is not learnt.
-        block = (*chat.reasoning_opener(prompt), *chat.think_close) if player.settings.reasoning_tokens else ()
+        block: Ids = ()
+        if player.settings.reasoning_tokens:
+            block = chat.reasoning_opener(prompt) + chat.think_close + chat.after_reasoning
         reply = (*block, *chat.text(text), chat.end_of_turn)
         draws = tuple(Draw(offset, Free.ANY, 0.0) for offset in range(len(block), len(reply)))
         examples[Example(form, Trace(prompt, reply, draws, 1.0, answer_start=len(block)))] = count

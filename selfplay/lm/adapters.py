@@ -49,7 +49,7 @@ class Adapter:
     def to(self, device: torch.device) -> "Adapter":
         return Adapter({name: (a.to(device), b.to(device)) for name, (a, b) in self.factors.items()}, self.alpha)
 
-    def save(self, folder: Path, base_model: str) -> None:
+    def save(self, folder: Path, base_model: str, revision: str | None = None) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         tensors = {
             f"{_PREFIX}{name}.lora_{letter}.weight": tensor.contiguous().cpu()
@@ -63,6 +63,7 @@ class Adapter:
             target_modules=sorted({name.rpartition(".")[2] for name in self.factors}),
             task_type="CAUSAL_LM",
             base_model_name_or_path=base_model,
+            revision=revision,
         ).save_pretrained(str(folder))
 
     @classmethod

@@ -6,20 +6,24 @@ No mask here spans a whole piece, let alone a batch.
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch.nn.functional import scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface
 
 from selfplay.lm.tree import Segment
 
 TREE_ATTENTION = "selfplay_tree"
 TILE_TOKENS = 128
+GATHERED_KEYS = 65_536
 
 Kernel = Literal["tiled", "varlen", "flash"]
+KeysValues = tuple[torch.Tensor, torch.Tensor]
 
 
 class NotATree(Exception):
@@ -27,7 +31,7 @@ class NotATree(Exception):
 
 
 class Store(Protocol):
-    def __call__(self, layer: int, keys: torch.Tensor, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def __call__(self, layer: int, keys: torch.Tensor, values: torch.Tensor) -> KeysValues:
         """Take a piece's keys and values, and return the ones that `Segment.path` indexes.
 
         All are shaped (tokens, heads, width).
@@ -49,7 +53,7 @@ def _group_into_tiles(segments: Sequence[Segment]) -> list[list[Segment]]:
             size = min(left, TILE_TOKENS)
             path = whole_path[: len(whole_path) - left + size]
             last = tiles[-1][-1].path[: len(path)] if tiles else path[:0]
-            merged = queries + size, keys + len(path) - np.count_nonzero(last == path[: len(last)])
+            merged = queries + size, keys + len(path) - int(np.count_nonzero(last == path[: len(last)]))
             if tiles and merged[0] <= TILE_TOKENS and _cost(*merged) <= _cost(queries, keys) + _cost(size, len(path)):
                 tiles[-1].append(Segment(size, path))
                 queries, keys = merged
@@ -97,12 +101,10 @@ class TiledPlan:
         if sharing not in self._masks:
             self._masks[sharing] = [tile.mask.repeat_interleave(sharing, dim=0) for tile in self._tiles]
         parts = stacked.split([tile.size * sharing for tile in self._tiles], dim=2)
-        outputs = [
-            scaled_dot_product_attention(
-                own, *(_take(tensor, tile.keys).transpose(0, 1)[None] for tensor in (keys, values)), mask, scale=scale
-            )
-            for tile, own, mask in zip(self._tiles, parts, self._masks[sharing], strict=True)
-        ]
+        outputs = []
+        for tile, own, mask in zip(self._tiles, parts, self._masks[sharing], strict=True):
+            k, v = (_take(tensor, tile.keys).transpose(0, 1)[None] for tensor in (keys, values))
+            outputs.append(scaled_dot_product_attention(own, k, v, mask, scale=scale))
         joined = outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=2)
         return joined[0].unflatten(1, (tokens, sharing)).transpose(0, 1).reshape(tokens, heads, -1)
 
@@ -115,15 +117,37 @@ class _Bucket(NamedTuple):
 
 
 class VarlenPlan:
-    """Each segment attends to its gathered ancestors, causally, in one variable-length call."""
+    """Each segment attends to its gathered ancestors, causally, in one variable-length call.
+
+    Gathering copies a path for each segment below it. So a call takes only so many keys, and the copies
+    are made again in the backward pass instead of being kept for every layer.
+    """
 
     def __init__(self, segments: Sequence[Segment], device: torch.device, flash: bool) -> None:
-        self._gather = torch.from_numpy(np.concatenate([segment.path for segment in segments])).to(device)
+        groups: list[list[Segment]] = []
+        room = 0
+        for segment in segments:
+            if len(segment.path) > room:
+                groups.append([])
+                room = GATHERED_KEYS
+            groups[-1].append(segment)
+            room -= len(segment.path)
+        self._sizes = [sum(segment.length for segment in group) for group in groups]
+        self._calls = [self._gathering(group, device, flash) for group in groups]
+
+    @staticmethod
+    def _gathering(segments: Sequence[Segment], device: torch.device, flash: bool) -> "Plan":
+        index = torch.from_numpy(np.concatenate([segment.path for segment in segments])).to(device)
         lengths = [segment.length for segment in segments], [len(segment.path) for segment in segments]
-        self._call = (_flash_varlen if flash else _sdpa_varlen)(*lengths, device)
+        call = (_flash_varlen if flash else _sdpa_varlen)(*lengths, device)
+        return lambda queries, keys, values, scale: call(queries, _take(keys, index), _take(values, index), scale)
 
     def __call__(self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float) -> torch.Tensor:
-        return self._call(queries, _take(keys, self._gather), _take(values, self._gather), scale)
+        calls = self._calls
+        if torch.is_grad_enabled():
+            calls = [partial(checkpoint, call, use_reentrant=False, preserve_rng_state=False) for call in calls]
+        parts = queries.split(self._sizes)
+        return torch.cat([call(own, keys, values, scale) for call, own in zip(calls, parts, strict=True)])
 
 
 Plan = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, float], torch.Tensor]

@@ -10,6 +10,7 @@ import torch
 from selfplay.core.episode import Ids
 from selfplay.core.errors import SelfplayError
 from selfplay.lm.adapters import Adapter
+from selfplay.lm.attention import KeysValues
 from selfplay.lm.model import LanguageModel
 from selfplay.lm.tree import Segment, common_length
 
@@ -73,13 +74,14 @@ class SlotIndex:
 class PrefixCache:
     def __init__(self, model: LanguageModel) -> None:
         self._model = model
+        self._layers: list[int] = []
         self._shapes = self._measure()
         token_bytes = sum(shape.numel() for shape in self._shapes.values()) * model.network.dtype.itemsize
         self.capacity = int(model.config.cache_mb * 2**20 / token_bytes)
         self.clear()
 
     def clear(self) -> None:
-        """Forget everything, and leave the memory to training."""
+        """Forget everything, and give the memory back."""
         self._index = SlotIndex(self.capacity)
         self._pools: dict[object, torch.Tensor] = {}
         self._tokens: list[int] = []
@@ -110,6 +112,12 @@ class PrefixCache:
         results.append(self._read(unread))
         return torch.cat(results)[np.argsort(order)]
 
+    def recall(self, adapter: Adapter, context: Ids, start: int) -> dict[int, KeysValues]:
+        """Each layer's keys and values for as much of `context[start:]` as is cached; empty if none is."""
+        slots = torch.from_numpy(self._index.longest_prefix(adapter.version, context)[start:]).to(self._model.device)
+        layers = self._layers if len(slots) else []
+        return {layer: (self._pool((layer, "keys"))[slots], self._pool((layer, "values"))[slots]) for layer in layers}
+
     def _queue(self, context: Ids, slots: np.ndarray, done: int) -> None:
         budget = self._model.config.chunk_tokens
         while done < len(context):
@@ -132,7 +140,7 @@ class PrefixCache:
         own = np.concatenate([path[-length:] for length, path in self._segments])
         slots = torch.from_numpy(own).to(self._model.device)
 
-        def store(layer: int, keys: torch.Tensor, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        def store(layer: int, keys: torch.Tensor, values: torch.Tensor) -> KeysValues:
             all_keys, all_values = self._pool((layer, "keys")), self._pool((layer, "values"))
             return all_keys.index_copy_(0, slots, keys), all_values.index_copy_(0, slots, values)
 
@@ -151,7 +159,8 @@ class PrefixCache:
         """What one token leaves behind, seen by running one."""
         shapes: dict[object, torch.Size] = {}
 
-        def store(layer: int, keys: torch.Tensor, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        def store(layer: int, keys: torch.Tensor, values: torch.Tensor) -> KeysValues:
+            self._layers.append(layer)
             shapes[layer, "keys"], shapes[layer, "values"] = keys.shape[1:], values.shape[1:]
             return keys, values
 

@@ -45,6 +45,7 @@ class ChatEncoder:
         self._takes_system = self._accepts_system_message()
         self.end_of_turn = self._find_end_of_turn()
         self.think_open, self.think_close = (self._tokenize(text) for text in (THINK_OPEN, THINK_CLOSE))
+        self.after_reasoning = self._find_space_after_reasoning()
 
     def prompt(self, messages: Messages, reasoning: bool = False) -> Ids:
         return self._prompt(tuple([(message["role"], message["content"]) for message in messages]), reasoning)
@@ -115,3 +116,9 @@ class ChatEncoder:
         rendered = self._render([{"role": "user", "content": "."}, {"role": "assistant", "content": "\x01"}])
         found = self._control_pattern.search(rendered.partition("\x01")[2])
         return self._control[found[0]] if found else self.tokenizer.eos_token_id
+
+    def _find_space_after_reasoning(self) -> Ids:
+        """What the template puts between reasoning and answer, seen in the empty block that turns reasoning off."""
+        rendered = self._render([{"role": "user", "content": "."}], add_generation_prompt=True, enable_thinking=False)
+        _, closed, space = rendered.rpartition(THINK_CLOSE)
+        return self._tokenize(space) if closed and space.isspace() else ()

@@ -43,7 +43,9 @@ class Grammar:
         own_limit = form.max_tokens if isinstance(form, Text) else None
         self._limit = min(settings.max_tokens, own_limit or settings.max_tokens)
         answer = max(map(len, self._trie)) if self._trie else self._limit + 1
-        self.longest = answer + (self._budget and len(chat.think_open) + self._budget + len(chat.think_close))
+        self.longest = answer + (
+            self._budget and self._budget + len(chat.think_open + chat.think_close + chat.after_reasoning)
+        )
 
     def begin(self, prompt: Ids) -> Cursor:
         if not self._budget:
@@ -56,12 +58,11 @@ class Grammar:
         reply = (*cursor.reply, token)
         if cursor.allowed is not Free.REASONING:
             return self._answer(cursor._replace(reply=reply))
-        if THINK_CLOSE in self._chat.decode(reply[-len(THINK_CLOSE) :]):
-            return self._answer(Cursor(reply, (), len(reply)))
-        if len(reply) < cursor.answer_start:
+        closed = THINK_CLOSE in self._chat.decode(reply[-len(THINK_CLOSE) :])
+        if not closed and len(reply) < cursor.answer_start:
             return cursor._replace(reply=reply)
-        reply += self._chat.think_close
-        return self._answer(Cursor(reply, (), len(reply), cut=True))
+        reply += (() if closed else self._chat.think_close) + self._chat.after_reasoning
+        return self._answer(Cursor(reply, (), len(reply), cut=not closed))
 
     def _answer(self, cursor: Cursor) -> Cursor:
         reply, _, start, cut = cursor

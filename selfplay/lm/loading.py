@@ -14,7 +14,7 @@ from transformers.utils import logging as transformers_logging
 
 from selfplay.config import ModelConfig
 from selfplay.core.errors import SelfplayError
-from selfplay.lm.attention import Kernel, NotATree
+from selfplay.lm.attention import Kernel, KeysValues, NotATree
 from selfplay.lm.model import LanguageModel
 from selfplay.lm.tiny import TINY, tiny_model, tiny_tokenizer
 from selfplay.lm.tree import PrefixTree, segments_of
@@ -49,7 +49,8 @@ def _device(name: str) -> torch.device:
 
 def _dtype(name: str, device: torch.device) -> torch.dtype:
     if name == "auto":
-        name = "bfloat16" if device.type == "cuda" and torch.cuda.is_bf16_supported() else "float32"
+        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        name = "bfloat16" if native else "float32"
     return getattr(torch, name)
 
 
@@ -108,7 +109,7 @@ def _why_tree_differs(model: LanguageModel) -> str | None:
     tree, positions = PrefixTree(rows), range(len(rows[1]))
     layers: list[int] = []
 
-    def store(layer: int, keys: torch.Tensor, values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    def store(layer: int, keys: torch.Tensor, values: torch.Tensor) -> KeysValues:
         layers.append(layer)
         return keys, values
 

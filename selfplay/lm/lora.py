@@ -23,7 +23,8 @@ class LoraLinear(nn.Module):
         transposed = isinstance(layer, Conv1D)
         self.weight = nn.Parameter(layer.weight.data.T.contiguous(), False) if transposed else layer.weight
         self.bias = layer.bias
-        self.out_features, self.in_features = self.weight.shape
+        self.out_features: int = self.weight.shape[0]
+        self.in_features: int = self.weight.shape[1]
         self._product = FrozenProduct(self, pack)
         self.active: list[Any] = []  # A and B transposed, and the scale; in a list, torch does not register them
 

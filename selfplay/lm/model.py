@@ -56,8 +56,9 @@ class LanguageModel:
         def logits(rows: Sequence[int], tokens: torch.Tensor | None) -> torch.Tensor:
             if tokens is None:
                 return self._whole_head(hidden[list(rows)])
-            bias = None if self._head.bias is None else self._head.bias[tokens]
-            return torch.nn.functional.linear(hidden[list(rows)], self._head.weight[tokens], bias)
+            # In bfloat16 a large logit is rounded by up to a sixteenth, which would show in every ratio.
+            bias = None if self._head.bias is None else self._head.bias[tokens].float()
+            return torch.nn.functional.linear(hidden[list(rows)].float(), self._head.weight[tokens].float(), bias)
 
         return logits
 

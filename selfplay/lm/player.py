@@ -37,7 +37,7 @@ class ModelPlayer:
         """Reasoning is split off by position, so the game never receives it."""
         text = self.chat.decode(trace.reply[trace.answer_start : -1])
         reasoning = self.chat.decode(trace.reply[: trace.answer_start]) if trace.answer_start else ""
-        return Reply(text, trace, reasoning.removeprefix(THINK_OPEN).removesuffix(THINK_CLOSE))
+        return Reply(text, trace, reasoning.removeprefix(THINK_OPEN).rstrip().removesuffix(THINK_CLOSE))
 
     def option_probabilities(self, decisions: Sequence[Decision]) -> list[list[float]] | None:
         """The chance of each option of each choice; None if replies depend on sampled reasoning.

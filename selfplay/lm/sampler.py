@@ -85,6 +85,8 @@ class LocalSampler:
 
     def score(self, adapter: Adapter, traces: Sequence[Trace]) -> list[list[float]]:
         scores = {trace: [0.0] * len(trace.draws) for trace in traces}
+        for trace in scores:
+            self.predictor.model.check_fits(trace.prompt, len(trace.reply))
         places = [(trace, number, draw) for trace in scores for number, draw in enumerate(trace.draws)]
         queries = [Query(t.prompt + t.reply[: draw.offset], draw.allowed, t.temperature) for t, _, draw in places]
         for index, distribution in self.predictor.predict(adapter, queries):
@@ -117,5 +119,5 @@ def _columns(distribution: Distribution, chances: list[float] | None, count: int
         return [bisect_right(bounds, chance * bounds[-1]) for chance in chances]
     if chances is None:
         return [int(distribution.argmax())] * count
-    mass = distribution.exp().cpu().cumsum(0, dtype=torch.float64)
-    return torch.searchsorted(mass, torch.tensor(chances, dtype=torch.float64) * mass[-1], right=True).tolist()
+    mass = (distribution.cpu() if distribution.is_mps else distribution).exp().cumsum(0, dtype=torch.float64)
+    return torch.searchsorted(mass, mass.new_tensor(chances) * mass[-1], right=True).tolist()

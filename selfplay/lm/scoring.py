@@ -9,11 +9,13 @@ import numpy as np
 import torch
 
 from selfplay.core.episode import Ids, Trace
+from selfplay.lm.attention import KeysValues
 from selfplay.lm.head import Logits, Site, column_of, log_distributions
 from selfplay.lm.model import LanguageModel
 from selfplay.lm.tree import PrefixTree, segments_of
 
-_KeysValues = tuple[torch.Tensor, torch.Tensor]
+Recall = Callable[[Ids, int], dict[int, KeysValues]]
+"""Keys and values that sampling left behind under the active adapter, for a context from some position on."""
 
 
 class _Pick(NamedTuple):
@@ -59,9 +61,9 @@ Chunk = Callable[[], tuple[Scores, torch.Tensor | float]]
 """A forward pass. It returns scores, and a term to add to their loss that carries later chunks' gradients."""
 
 
-def chunks_of(model: LanguageModel, batch: TokenBatch) -> Iterator[Chunk]:
+def chunks_of(model: LanguageModel, batch: TokenBatch, recall: Recall | None = None) -> Iterator[Chunk]:
     """Cover the batch under the active adapter. Run each chunk's backward pass before taking the next."""
-    return _tree_chunks(model, batch) if model.kernel else _plain_chunks(model, batch)
+    return _tree_chunks(model, batch, recall) if model.kernel else _plain_chunks(model, batch)
 
 
 def _plain_chunks(model: LanguageModel, batch: TokenBatch) -> Iterator[Chunk]:
@@ -75,13 +77,13 @@ def _plain_chunks(model: LanguageModel, batch: TokenBatch) -> Iterator[Chunk]:
     return (partial(forward, row, picks) for row, picks in by_row.items())
 
 
-def _tree_chunks(model: LanguageModel, batch: TokenBatch) -> Iterator[Chunk]:
+def _tree_chunks(model: LanguageModel, batch: TokenBatch, recall: Recall | None) -> Iterator[Chunk]:
     """Chunks run last to first, so that each has its descendants' gradients when its turn comes."""
     tree = PrefixTree([pick.row for pick in batch.picks])
     nodes = np.array([tree.paths[pick.row][pick.site.row] for pick in batch.picks])
-    path = _AncestorPath(model, tree)
+    path = _AncestorPath(model, tree, recall)
 
-    def forward(chunk: range, exports: list[int], grads: dict[int, _KeysValues]) -> tuple[Scores, torch.Tensor | float]:
+    def forward(chunk: range, exports: list[int], grads: dict[int, KeysValues]) -> tuple[Scores, torch.Tensor | float]:
         hidden, own = path.run(chunk)
         picks = np.flatnonzero((chunk.start <= nodes) & (nodes < chunk.stop))
         scores = _score(model, batch, model.logits_from(hidden), picks.tolist(), nodes[picks] - chunk.start)
@@ -99,24 +101,21 @@ class _AncestorPath:
     Merely detaching them would give the right log-probabilities and a wrong gradient.
     """
 
-    def __init__(self, model: LanguageModel, tree: PrefixTree) -> None:
+    def __init__(self, model: LanguageModel, tree: PrefixTree, recall: Recall | None) -> None:
+        self._recall = recall
         self._model = model
         self._tree = tree
         self._nodes: list[int] = []
-        self._leaves: dict[int, _KeysValues] = {}
+        self._leaves: dict[int, KeysValues] = {}
 
-    def move_above(self, chunk: range) -> tuple[list[int], dict[int, _KeysValues]]:
+    def move_above(self, chunk: range) -> tuple[list[int], dict[int, KeysValues]]:
         """Return the rows of `chunk` that were on the path, with the gradients that they have collected."""
         kept = sum(node < chunk.start for node in self._nodes)
         exports = [node - chunk.start for node in self._nodes[kept:]]
         grads = {layer: (_grad(keys), _grad(values)) for layer, (keys, values) in self._leaves.items()}
         self._leaves = {layer: (k.detach()[:kept], v.detach()[:kept]) for layer, (k, v) in self._leaves.items()}
         self._nodes = self._tree.ancestors(chunk.start)
-        budget = self._model.config.chunk_tokens
-        with torch.no_grad():
-            for start in range(kept, len(self._nodes), budget):
-                own = self.run(self._nodes[start : start + budget])[1]
-                self._leaves = {layer: self._joined(layer, *pair) for layer, pair in own.items()}
+        self._extend(kept)
         for layer, leaves in self._leaves.items():
             for index, leaf in enumerate(leaves):
                 leaf.requires_grad_().grad = torch.zeros_like(leaf)
@@ -124,11 +123,21 @@ class _AncestorPath:
                     _grad(leaf)[:kept] = grads[layer][index][:kept]
         return exports, {layer: (keys[kept:], values[kept:]) for layer, (keys, values) in grads.items() if exports}
 
-    def run(self, nodes: Sequence[int]) -> tuple[torch.Tensor, dict[int, _KeysValues]]:
-        """The hidden states of `nodes`, which hang below the path, and their keys and values."""
-        own: dict[int, _KeysValues] = {}
+    @torch.no_grad()
+    def _extend(self, known: int) -> None:
+        """Get the keys and values of the rest of the path: from sampling's cache, or else by computing them."""
+        tokens = tuple(self._tree.tokens[node] for node in self._nodes)
+        while known < len(tokens):
+            more = self._recall(tokens, known) if self._recall else {}
+            more = more or self.run(self._nodes[known : known + self._model.config.chunk_tokens])[1]
+            self._leaves = {layer: self._joined(layer, *pair) for layer, pair in more.items()}
+            known = len(next(iter(self._leaves.values()))[0])
 
-        def store(layer: int, keys: torch.Tensor, values: torch.Tensor) -> _KeysValues:
+    def run(self, nodes: Sequence[int]) -> tuple[torch.Tensor, dict[int, KeysValues]]:
+        """The hidden states of `nodes`, which hang below the path, and their keys and values."""
+        own: dict[int, KeysValues] = {}
+
+        def store(layer: int, keys: torch.Tensor, values: torch.Tensor) -> KeysValues:
             own.setdefault(layer, (keys, values))  # gradient checkpointing comes by twice
             return self._joined(layer, keys, values)
 
@@ -136,7 +145,7 @@ class _AncestorPath:
         hidden = self._model.hidden(tokens, segments_of(depths), store)
         return hidden, dict(own)
 
-    def _joined(self, layer: int, keys: torch.Tensor, values: torch.Tensor) -> _KeysValues:
+    def _joined(self, layer: int, keys: torch.Tensor, values: torch.Tensor) -> KeysValues:
         if layer not in self._leaves:
             return keys, values
         above_keys, above_values = self._leaves[layer]

@@ -40,6 +40,8 @@ class Roster:
     def __init__(self, game: Game) -> None:
         self._game = game
         self.samplers: dict[ModelConfig, LocalSampler] = {}
+        self.versions: dict[str, list[str]] = {}
+        """The adapters that each model player was given."""
         self._bot = cache(lambda name: BotPlayer(game, name))
 
     def sampler(self, config: ModelConfig) -> "LocalSampler":
@@ -64,10 +66,14 @@ class Roster:
 
         if source.trained_on not in (None, self._game.setting) and not greedy:
             log.warning("players.%s was trained on '%s' and now plays '%s'", key, source.trained_on, self._game.setting)
+        for setting, value in source.sampling.items():
+            if value != getattr(settings, setting, value) and not greedy:
+                log.warning("players.%s was measured with sampling.%s=%s in its run, but not here", key, setting, value)
         sampler = self.sampler(source.model)
         model = sampler.predictor.model
         name = f"{source.model.name} as {key}"
         adapters = {policy: model.lora.fit(Adapter.load(path), path) for policy, path in source.adapters.items()}
+        self.versions[key] = [adapter.version for adapter in adapters.values()] or [NO_ADAPTER.version]
         players = {
             policy: ModelPlayer(name, model.chat, sampler, adapter, settings, greedy)
             for policy, adapter in (adapters or {key: NO_ADAPTER}).items()

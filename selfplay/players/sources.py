@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from selfplay.arena.seating import lineup_keys
 from selfplay.config import ModelConfig
@@ -17,6 +17,8 @@ class ModelSource(NamedTuple):
     adapters: Mapping[str, Path]
     """The adapter folder for each policy; none for a bare model."""
     trained_on: str | None = None
+    sampling: Mapping[str, Any] = {}
+    """How its run sampled it in evaluation, where it comes from a run."""
 
 
 Source = str | ModelSource
@@ -49,10 +51,13 @@ def _read(game: Game, spec: str, policies: list[str], model: ModelConfig) -> Sou
     if (path / "run.json").is_file():
         run = RunFolder(path)
         adapters = {policy: run.adapter_folder(policy, snapshot) for policy in policies}
-        trained = run.config()["model"]
-        return ModelSource(_other(model, trained["name"], trained["revision"]), adapters, run.info()["setting"])
+        config = run.config()
+        own = config["policies"].get(policies[0], {}).get("sampling", {})
+        base = _other(model, config["model"]["name"], config["model"]["revision"])
+        sampling = config["sampling"] | own | config["evaluation"]["sampling"]
+        return ModelSource(base, adapters, run.info()["setting"], sampling)
     if (path / "adapter_config.json").is_file() and snapshot is None:
-        return ModelSource(_other(model, _base_of(path) or model.name), dict.fromkeys(policies, path))
+        return ModelSource(_base_of(path, model), dict.fromkeys(policies, path))
     kinds = [
         *game.all_bots,
         "base",
@@ -69,9 +74,9 @@ def _other(model: ModelConfig, name: str, revision: str | None = None) -> ModelC
     return model.model_copy(update={"name": name, "revision": revision})
 
 
-def _base_of(adapter: Path) -> str | None:
+def _base_of(adapter: Path, model: ModelConfig) -> ModelConfig:
     try:
-        name = json.loads((adapter / "adapter_config.json").read_bytes()).get("base_model_name_or_path")
-    except (OSError, ValueError, AttributeError) as error:
+        config = json.loads((adapter / "adapter_config.json").read_bytes())
+        return _other(model, str(config.get("base_model_name_or_path") or model.name), config.get("revision"))
+    except (OSError, ValueError, AttributeError, RecursionError) as error:
         raise SelfplayError(f"cannot read {adapter / 'adapter_config.json'}: {error}") from None
-    return str(name) if name else None

@@ -39,7 +39,7 @@ class Checkpoints:
                 return checkpoint
             log.warning("the checkpoint %s is damaged; trying the one before", checkpoint)
         if self._all():
-            raise SelfplayError(f"every checkpoint in {self._root} is damaged; remove that folder to start again")
+            raise SelfplayError(f"every checkpoint in {self._root} is damaged; start again in another run_dir")
         return None
 
     def _all(self) -> list[Path]:

@@ -27,7 +27,8 @@ def _likeliest_good_teams(rules: Rules, seat: int, quests: tuple[Quest, ...]) ->
     support = {team: sum(evil.isdisjoint(team) for evil in placements) for team in teams}
     most = max(support.values())
     best = [team for team, count in support.items() if count == most]
-    trusted = set(max((quest.team for quest in quests if not quest.fails), key=len, default=()))
+    unfailed = [set(quest.team) for quest in quests if not quest.fails]
+    trusted = max(unfailed, key=len) if unfailed else set()
     inside = [team for team in best if trusted.issuperset(team)]
     around = [team for team in best if trusted.issubset(team)]
     return tuple(inside or around or best)

@@ -30,7 +30,7 @@ from selfplay.games.avalon.rules import (
 
 
 class AvalonOptions(Options):
-    players: int = Field(5, ge=5, le=10)
+    players: int = Field(default=5, ge=5, le=10)
     roles: tuple[Literal["percival", "morgana", "mordred", "oberon"], ...] = ()
     fifth_vote: Literal["forced", "printed"] = "forced"
     merlin_sees_oberon: bool = True

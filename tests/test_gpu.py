@@ -1,0 +1,50 @@
+"""Parity on a CUDA device, against the plain path in float32. `make gpu` runs these."""
+
+import pytest
+import torch
+from helpers import (
+    branching_traces,
+    gradient,
+    load,
+    random_adapter,
+    relative_error,
+    sampler_for,
+    smoke,
+    training_logprobs,
+)
+from transformers.utils import is_flash_attn_2_available
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
+needs_flash = pytest.mark.skipif(not is_flash_attn_2_available(), reason="needs flash-attn")
+
+
+@pytest.mark.parametrize("architecture", ["llama", "qwen3", "gpt2"])
+@pytest.mark.parametrize(
+    ("attention", "dtype", "tolerance"),
+    [
+        ("varlen", "float32", 1e-3),
+        ("tiled", "float32", 1e-3),
+        ("varlen", "bfloat16", 0.1),
+        pytest.param("flash", "bfloat16", 0.1, marks=needs_flash),
+    ],
+)
+def test_the_tree_agrees_with_the_plain_path(model_folder, architecture, attention, dtype, tolerance):
+    folder = model_folder(architecture)
+    tree = load(folder, device="cuda", dtype=dtype, attention=attention, chunk_tokens=300)
+    plain = load(folder, device="cuda", dtype="float32", attention="plain")
+    adapter, traces = random_adapter(tree), branching_traces(0, longest=300)
+    assert tree.kernel == attention
+
+    expected = training_logprobs(plain, adapter, traces)
+    cached = torch.tensor([value for values in sampler_for(tree).score(adapter, traces) for value in values])
+    for logprobs in (cached, training_logprobs(tree, adapter, traces)):
+        assert (logprobs - expected).abs().mean() < tolerance
+    assert relative_error(gradient(tree, adapter, traces), gradient(plain, adapter, traces)) < tolerance
+
+
+def test_a_run_trains_and_continues(tmp_path):
+    for rounds in (1, 2):
+        run = smoke(tmp_path, "model.device=cuda", "env.view=transcript", f"rounds={rounds}")
+    gaps = [row["logprob_gap"] for row in run.metrics if "logprob_gap" in row]
+    assert len(gaps) == 8
+    assert max(gaps) < 0.1
