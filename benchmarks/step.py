@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import logging
 import multiprocessing
 from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -29,6 +30,7 @@ def _ours(workload: Workload, setup: Setup, overrides: Sequence[str]) -> Any:
 def _trl(script: Script, setup: Setup, rollout: str, micro_batch: int) -> Any:
     from peer import run_trl
 
+    logging.disable(logging.WARNING)  # each turn would warn about the missing end token and the kept manager
     return run_trl(script, setup, rollout, micro_batch)
 
 

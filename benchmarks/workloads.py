@@ -7,9 +7,11 @@ from random import Random
 from typing import Any
 
 from selfplay.core.forms import Text
-from selfplay.core.game import Decision, Ending, Game, Messages, State
+from selfplay.core.game import Bot, Decision, Ending, Game, Messages, State
 from selfplay.core.seeds import Split, uniform
 from selfplay.games.avalon import transcript
+from selfplay.games.avalon.bots import BOTS
+from selfplay.games.avalon.forms import BALLOT, REJECT
 from selfplay.games.avalon.game import Avalon, AvalonState, Deal
 from selfplay.games.avalon.rules import Knowledge
 
@@ -47,7 +49,7 @@ WORKLOADS = {
     "brief": Workload(2, 8, view="brief", trl_runs=(("generate", 8), ("continuous", 0))),
 }
 OURS_ONLY = {
-    "long_transcript": Workload(1, 2, view="transcript", players=10, bots=9, talk=200, steps=1),
+    "long_transcript": Workload(1, 2, view="transcript", players=10, bots=9, talk=220, steps=1),
     "brief_1024": Workload(128, 8, view="brief"),
     "dialogue_x10": Workload(10, 8, steps=1, shared=256, observed=24, sampled=8, turns=6),
 }
@@ -67,8 +69,16 @@ class _AvalonState(AvalonState):
         return _noise(self._seed, len(self.roles))
 
 
+def _naysayer(decision: Decision, seed: int) -> str:
+    """Rejects every team, which makes a match as long as it can be."""
+    return REJECT if decision.form == BALLOT else BOTS["naive"](decision, seed)
+
+
 class _Avalon(Avalon):
     """One policy takes every seat, because TRL trains only one."""
+
+    bots: Mapping[str, Bot] = {"naysayer": _naysayer}
+    reference_bot = "naysayer"
 
     def __init__(self, workload: Workload) -> None:
         super().__init__(view=workload.view, players=workload.players)

@@ -27,6 +27,7 @@ class ModelConfig(Options):
     attention: Literal["auto", "tiled", "varlen", "flash", "plain"] = "auto"
     chunk_tokens: Count = 512
     cache_mb: Positive = 2048
+    reuse_mb: NonNegative = 1100
     gradient_checkpointing: bool = False
 
 
@@ -151,6 +152,7 @@ OPERATIONAL_KEYS = (
     "model.attention",
     "model.chunk_tokens",
     "model.cache_mb",
+    "model.reuse_mb",
     "model.gradient_checkpointing",
 )
 """These may change when a run is continued, because they do not change what the experiment is."""

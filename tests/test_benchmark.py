@@ -57,7 +57,7 @@ def test_trl_takes_a_real_step_and_is_given_its_best_settings(setup, script):
 
 
 def test_a_ten_player_transcript_of_4000_tokens_a_seat_trains(setup):
-    figures, script = run_ours(Workload(1, 2, view="transcript", players=10, bots=7, talk=160, steps=1), setup, SMALL)
+    figures, script = run_ours(Workload(1, 2, view="transcript", players=10, bots=7, talk=50, steps=1), setup, SMALL)
     assert len(script) == 6
     assert min(len(tokens_of(row)) for row in script) >= 4000
     assert figures["tokens_computed"] <= 2.2 * figures["distinct_tokens"]

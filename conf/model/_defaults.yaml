@@ -7,4 +7,5 @@ dtype: auto  # bfloat16 on CUDA, else float32
 attention: auto  # tiled, varlen, flash or plain
 chunk_tokens: 512  # tokens in one forward pass
 cache_mb: 2048  # keys and values kept while sampling
+reuse_mb: 1100  # layer outputs kept from sampling, which the update then need not compute
 gradient_checkpointing: false

@@ -5,7 +5,6 @@ An optimizer over several adapters would move the idle ones.
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import torch
@@ -17,7 +16,7 @@ from selfplay.core.errors import SelfplayError
 from selfplay.lm.adapters import Adapter
 from selfplay.lm.cache import PrefixCache
 from selfplay.lm.model import LanguageModel
-from selfplay.lm.scoring import Chunk, Scores, TokenBatch, chunks_of
+from selfplay.lm.scoring import Chunk, Recall, Scores, TokenBatch, chunks_of
 
 Loss = Callable[[Scores], torch.Tensor]
 """The part of a batch's loss that belongs to the scored tokens."""
@@ -79,7 +78,7 @@ class Engine:
         # Stock gradient checkpointing only acts in training mode; all dropout was zeroed at load.
         self._module.train(self.model.config.gradient_checkpointing)
         try:
-            for chunk in chunks_of(self.model, batch, partial(self._cache.recall, adapter) if self._cache else None):
+            for chunk in chunks_of(self.model, batch, Recall(self._cache, adapter) if self._cache else None):
                 scores, carried = self._module(chunk)
                 self._accelerator.backward(loss(scores) + carried)
         finally:

@@ -12,6 +12,7 @@ from selfplay.core.errors import SelfplayError
 from selfplay.lm.adapters import Adapter
 from selfplay.lm.attention import KeysValues
 from selfplay.lm.model import LanguageModel
+from selfplay.lm.tape import Tape, reserve
 from selfplay.lm.tree import Segment, common_length
 
 _Key = tuple[str, Ids]
@@ -78,12 +79,13 @@ class PrefixCache:
         self._shapes = self._measure()
         token_bytes = sum(shape.numel() for shape in self._shapes.values()) * model.network.dtype.itemsize
         self.capacity = int(model.config.cache_mb * 2**20 / token_bytes)
+        output_bytes = sum(layer.out_features for layer in model.lora.layers.values()) * model.network.dtype.itemsize
+        self.tape = Tape(int(model.config.reuse_mb * 2**20 / output_bytes), model.device)
+        self._pools: dict[object, torch.Tensor] = {}
         self.clear()
 
     def clear(self) -> None:
-        """Forget everything, and give the memory back."""
         self._index = SlotIndex(self.capacity)
-        self._pools: dict[object, torch.Tensor] = {}
         self._tokens: list[int] = []
         self._segments: list[Segment] = []
 
@@ -112,11 +114,15 @@ class PrefixCache:
         results.append(self._read(unread))
         return torch.cat(results)[np.argsort(order)]
 
-    def recall(self, adapter: Adapter, context: Ids, start: int) -> dict[int, KeysValues]:
-        """Each layer's keys and values for as much of `context[start:]` as is cached; empty if none is."""
-        slots = torch.from_numpy(self._index.longest_prefix(adapter.version, context)[start:]).to(self._model.device)
-        layers = self._layers if len(slots) else []
-        return {layer: (self._pool((layer, "keys"))[slots], self._pool((layer, "values"))[slots]) for layer in layers}
+    def slots(self, adapter: Adapter, context: Ids) -> np.ndarray:
+        """Where the tokens of `context` lie, for as much of it as is cached."""
+        return self._index.longest_prefix(adapter.version, context)
+
+    def keys_values(self, slots: np.ndarray) -> dict[int, KeysValues]:
+        index = torch.from_numpy(slots).to(self._model.device)
+        return {
+            layer: (self._pool((layer, "keys"))[index], self._pool((layer, "values"))[index]) for layer in self._layers
+        }
 
     def _queue(self, context: Ids, slots: np.ndarray, done: int) -> None:
         budget = self._model.config.chunk_tokens
@@ -144,14 +150,15 @@ class PrefixCache:
             all_keys, all_values = self._pool((layer, "keys")), self._pool((layer, "values"))
             return all_keys.index_copy_(0, slots, keys), all_values.index_copy_(0, slots, values)
 
-        self._pool("hidden").index_copy_(0, slots, self._model.hidden(self._tokens, self._segments, store))
+        self._pool("hidden").index_copy_(
+            0, slots, self._model.hidden(self._tokens, self._segments, store, self.tape.recording(own))
+        )
         self._tokens, self._segments = [], []
 
     def _pool(self, name: object) -> torch.Tensor:
         # Slots are first used in rising order, so attention never reads the part that was never written.
         if name not in self._pools:
-            shape = self.capacity, *self._shapes[name]
-            self._pools[name] = torch.empty(shape, dtype=self._model.network.dtype, device=self._model.device)
+            self._pools[name] = reserve((self.capacity, *self._shapes[name]), next(self._model.network.parameters()))
         return self._pools[name]
 
     @torch.no_grad()

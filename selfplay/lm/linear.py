@@ -27,7 +27,7 @@ class FrozenProduct:
     """`rows @ layer.weight.T + layer.bias`, by whichever way is faster."""
 
     def __init__(self, layer: Any, pack: bool) -> None:
-        self._layer = layer
+        self.layer = layer
         weight = layer.weight.data
         # Only weights that came from a 16-bit checkpoint are packed; others would lose precision.
         lossless = pack and all((part.half() - part).abs().max() <= _HALF_STEP for part in weight.split(4096))
@@ -35,5 +35,5 @@ class FrozenProduct:
 
     def __call__(self, rows: torch.Tensor) -> torch.Tensor:
         if self._packed is None or rows.requires_grad or rows.shape[0] > MAX_PACKED_ROWS:
-            return torch.nn.functional.linear(rows, self._layer.weight, self._layer.bias)
+            return torch.nn.functional.linear(rows, self.layer.weight, self.layer.bias)
         return torch.ops.quantized.linear_dynamic_fp16.default(rows, self._packed)

@@ -10,6 +10,7 @@ from transformers.pytorch_utils import Conv1D
 from selfplay.core.errors import SelfplayError
 from selfplay.lm.adapters import Adapter, Factors
 from selfplay.lm.linear import FrozenProduct
+from selfplay.lm.tape import Multiply
 
 
 class LoraLinear(nn.Module):
@@ -18,19 +19,22 @@ class LoraLinear(nn.Module):
     It computes what PEFT's layer does, with the scaling and the sum folded into one matrix product.
     """
 
-    def __init__(self, layer: Any, pack: bool) -> None:
+    def __init__(self, layer: Any, pack: bool, owner: "LoraLayers") -> None:
         super().__init__()
         transposed = isinstance(layer, Conv1D)
         self.weight = nn.Parameter(layer.weight.data.T.contiguous(), False) if transposed else layer.weight
         self.bias = layer.bias
         self.out_features: int = self.weight.shape[0]
         self.in_features: int = self.weight.shape[1]
+        self._owner = owner
         self._product = FrozenProduct(self, pack)
         self.active: list[Any] = []  # A and B transposed, and the scale; in a list, torch does not register them
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         rows = inputs.reshape(-1, self.in_features)
-        outputs = self._product(rows)
+        # A layer that gets flattened rows, as an expert does, may not get one for each token.
+        multiply = self._owner.multiply if inputs.dim() == 3 else None
+        outputs = multiply(self._product, rows) if multiply else self._product(rows)
         if self.active:
             a, b, scale = self.active
             outputs = outputs.addmm_(rows.mm(a), b, alpha=scale)
@@ -42,11 +46,12 @@ class LoraLayers:
 
     def __init__(self, model: Any, pack: bool) -> None:
         head = model.get_output_embeddings()
+        self.multiply: Multiply | None = None
         self._active: Adapter | None = None
         self.layers: dict[str, LoraLinear] = {}
         for name, module in list(model.named_modules()):
             if type(module) in (nn.Linear, Conv1D) and module is not head:
-                self.layers[name] = LoraLinear(module, pack)
+                self.layers[name] = LoraLinear(module, pack, self)
                 model.set_submodule(name, self.layers[name])
 
     def activate(self, adapter: Adapter) -> None:

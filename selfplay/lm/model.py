@@ -13,6 +13,7 @@ from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.head import Logits, free_masks
 from selfplay.lm.linear import FrozenProduct, packing_pays
 from selfplay.lm.lora import LoraLayers
+from selfplay.lm.tape import Multiply
 from selfplay.lm.tree import Segment
 
 
@@ -40,13 +41,16 @@ class LanguageModel:
                 f"{self.config.name} ({self.context_length:,} tokens). Use a shorter view or another model."
             )
 
-    def hidden(self, tokens: Sequence[int], segments: Sequence[Segment], store: Store) -> torch.Tensor:
+    def hidden(
+        self, tokens: Sequence[int], segments: Sequence[Segment], store: Store, multiply: Multiply | None = None
+    ) -> torch.Tensor:
         """The last hidden state of each token of a piece of a tree, under the active adapter."""
         assert self.kernel is not None
         positions = [position for length, path in segments for position in range(len(path) - length, len(path))]
         ids, position_ids = torch.tensor([tokens, positions], device=self.device).split(1)
         tree = make_plan(segments, self.kernel, self.device, self.network.dtype), store
         self._use(TREE_ATTENTION)
+        self.lora.multiply = multiply  # left in place, since gradient checkpointing runs the layers again
         self.tokens_computed += len(tokens)
         return self.network.base_model(input_ids=ids, position_ids=position_ids, use_cache=False, tree=tree)[0][0]
 
@@ -65,6 +69,7 @@ class LanguageModel:
     def plain_logits(self, row: Ids, positions: Sequence[int]) -> Logits:
         """The model's own forward pass over one row: the oracle, and the fallback."""
         self._use(self._stock_attention)
+        self.lora.multiply = None
         self.tokens_computed += len(row)
         kept = torch.tensor(positions, device=self.device)
         ids = torch.tensor([row], device=self.device)

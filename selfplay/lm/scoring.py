@@ -9,13 +9,19 @@ import numpy as np
 import torch
 
 from selfplay.core.episode import Ids, Trace
+from selfplay.lm.adapters import Adapter
 from selfplay.lm.attention import KeysValues
+from selfplay.lm.cache import PrefixCache
 from selfplay.lm.head import Logits, Site, column_of, log_distributions
 from selfplay.lm.model import LanguageModel
 from selfplay.lm.tree import PrefixTree, segments_of
 
-Recall = Callable[[Ids, int], dict[int, KeysValues]]
-"""Keys and values that sampling left behind under the active adapter, for a context from some position on."""
+
+class Recall(NamedTuple):
+    """What sampling may have left behind under the adapter that is being trained."""
+
+    cache: PrefixCache
+    adapter: Adapter
 
 
 class _Pick(NamedTuple):
@@ -102,7 +108,12 @@ class _AncestorPath:
     """
 
     def __init__(self, model: LanguageModel, tree: PrefixTree, recall: Recall | None) -> None:
-        self._recall = recall
+        self._cache = recall.cache if recall else None
+        self._slots = np.full(len(tree), -1)
+        if recall:
+            for row, path in tree.paths.items():
+                slots = recall.cache.slots(recall.adapter, row)
+                self._slots[path[: len(slots)]] = slots
         self._model = model
         self._tree = tree
         self._nodes: list[int] = []
@@ -126,10 +137,12 @@ class _AncestorPath:
     @torch.no_grad()
     def _extend(self, known: int) -> None:
         """Get the keys and values of the rest of the path: from sampling's cache, or else by computing them."""
-        tokens = tuple(self._tree.tokens[node] for node in self._nodes)
-        while known < len(tokens):
-            more = self._recall(tokens, known) if self._recall else {}
-            more = more or self.run(self._nodes[known : known + self._model.config.chunk_tokens])[1]
+        while known < len(self._nodes):
+            slots = self._slots[self._nodes[known:]]
+            if self._cache and slots[0] >= 0:
+                more = self._cache.keys_values(slots[slots >= 0])
+            else:
+                more = self.run(self._nodes[known : known + self._model.config.chunk_tokens])[1]
             self._leaves = {layer: self._joined(layer, *pair) for layer, pair in more.items()}
             known = len(next(iter(self._leaves.values()))[0])
 
@@ -142,7 +155,8 @@ class _AncestorPath:
             return self._joined(layer, keys, values)
 
         tokens, depths = [self._tree.tokens[n] for n in nodes], [self._tree.depths[n] for n in nodes]
-        hidden = self._model.hidden(tokens, segments_of(depths), store)
+        multiply = self._cache.tape.replaying(self._slots[list(nodes)]) if self._cache else None
+        hidden = self._model.hidden(tokens, segments_of(depths), store, multiply)
         return hidden, dict(own)
 
     def _joined(self, layer: int, keys: torch.Tensor, values: torch.Tensor) -> KeysValues:

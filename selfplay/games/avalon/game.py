@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from selfplay.core.forms import Choice
-from selfplay.core.game import Decision, Ending, Game, State
+from selfplay.core.game import Bot, Decision, Ending, Game, State
 from selfplay.core.options import Options
 from selfplay.core.seeds import Split, nth, uniform
 from selfplay.games.avalon import brief, transcript
@@ -168,7 +168,7 @@ class Avalon(Game):
     endings = ENDINGS
     headline = "win_rate"
     headline_play = "greedy"
-    bots = BOTS
+    bots: Mapping[str, Bot] = BOTS
     reference_bot = "naive"
 
     def __init__(self, **options: Any) -> None:
