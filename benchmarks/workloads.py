@@ -41,7 +41,7 @@ class Workload:
     """The rollouts and micro-batch sizes to try; 0 times the rollout alone."""
 
 
-_ALL_ROLLOUTS = (("generate", 1), ("cached", 2), ("continuous", 4))
+_ALL_ROLLOUTS = (("generate", 1), ("cached", 2), ("continuous", 0))
 WORKLOADS = {
     "dialogue": Workload(1, 8, shared=256, observed=24, sampled=8, turns=6, steps=5, trl_runs=_ALL_ROLLOUTS),
     "avalon": Workload(2, 4, view="transcript", steps=1, trl_runs=(("generate", 0), ("cached", 1), ("continuous", 0))),

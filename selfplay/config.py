@@ -25,9 +25,9 @@ class ModelConfig(Options):
     device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     attention: Literal["auto", "tiled", "varlen", "flash", "plain"] = "auto"
-    chunk_tokens: Count = 512
+    chunk_tokens: Count | None = None
     cache_mb: Positive = 2048
-    reuse_mb: NonNegative = 1100
+    reuse_mb: NonNegative = 1024
     gradient_checkpointing: bool = False
 
 

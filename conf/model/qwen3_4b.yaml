@@ -6,4 +6,3 @@ name: Qwen/Qwen3-4B
 lora_rank: 16
 lora_alpha: 32
 cache_mb: 8192
-chunk_tokens: 2048

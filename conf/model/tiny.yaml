@@ -5,3 +5,4 @@ defaults:
 name: tiny
 cache_mb: 256
 chunk_tokens: 2048
+reuse_mb: 64

@@ -125,7 +125,7 @@ class PrefixCache:
         }
 
     def _queue(self, context: Ids, slots: np.ndarray, done: int) -> None:
-        budget = self._model.config.chunk_tokens
+        budget = self._model.chunk_tokens
         while done < len(context):
             stop = min(len(context), done + budget - len(self._tokens))
             self._tokens += context[done:stop]

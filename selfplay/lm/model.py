@@ -27,6 +27,7 @@ class LanguageModel:
         pack = packing_pays(network)
         self.lora = LoraLayers(network, pack)
         self.device: torch.device = network.device
+        self.chunk_tokens = config.chunk_tokens or (256 if self.device.type == "cpu" else 2048)
         self.context_length: int | None = getattr(network.config.get_text_config(), "max_position_embeddings", None)
         self._head = network.get_output_embeddings()
         self._whole_head = FrozenProduct(self._head, pack)

@@ -96,7 +96,7 @@ def _tree_chunks(model: LanguageModel, batch: TokenBatch, recall: Recall | None)
         pairs = (pair for layer in grads for pair in zip(own[layer], grads[layer], strict=True))
         return scores, sum(((tensor[exports] * grad).sum() for tensor, grad in pairs), 0.0)
 
-    for chunk in reversed(tree.chunks(model.config.chunk_tokens)):
+    for chunk in reversed(tree.chunks(model.chunk_tokens)):
         yield partial(forward, chunk, *path.move_above(chunk))
 
 
@@ -142,7 +142,7 @@ class _AncestorPath:
             if self._cache and slots[0] >= 0:
                 more = self._cache.keys_values(slots[slots >= 0])
             else:
-                more = self.run(self._nodes[known : known + self._model.config.chunk_tokens])[1]
+                more = self.run(self._nodes[known : known + self._model.chunk_tokens])[1]
             self._leaves = {layer: self._joined(layer, *pair) for layer, pair in more.items()}
             known = len(next(iter(self._leaves.values()))[0])
 
