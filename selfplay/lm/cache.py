@@ -150,9 +150,8 @@ class PrefixCache:
             all_keys, all_values = self._pool((layer, "keys")), self._pool((layer, "values"))
             return all_keys.index_copy_(0, slots, keys), all_values.index_copy_(0, slots, values)
 
-        self._pool("hidden").index_copy_(
-            0, slots, self._model.hidden(self._tokens, self._segments, store, self.tape.recording(own))
-        )
+        hidden = self._model.hidden(self._tokens, self._segments, store, self.tape.recording(own))
+        self._pool("hidden").index_copy_(0, slots, hidden)
         self._tokens, self._segments = [], []
 
     def _pool(self, name: object) -> torch.Tensor:

@@ -74,7 +74,7 @@ def open_run(path: Path, command: str, config: Mapping[str, Any], game: Game) ->
     except Timeout:
         raise SelfplayError(f"run_dir={path} is in use by another process") from None
     except OSError as error:
-        raise SelfplayError(f"cannot write the run in {path}: {error}. Earlier checkpoints are untouched.") from None
+        raise SelfplayError(f"the run in {path} cannot go on: {error}. Its checkpoints are untouched.") from None
 
 
 def _foreign(entry: Path) -> bool:
