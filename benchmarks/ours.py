@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from statistics import median
 from typing import Any
 
 from measure import LORA_ALPHA, LORA_RANK, Setup
@@ -45,7 +46,9 @@ def run_ours(workload: Workload, setup: Setup, overrides: Sequence[str] = ()) ->
         steps = [_timed_step(trainer, setup, workload, seed) for seed in range(workload.steps)]
     figures, script = sorted(steps, key=lambda step: step[0]["s"])[len(steps) // 2]
     every_step = [{key: own[key] for key in ("s", "floor_s")} for own, _ in steps]
-    return figures | setup.memory() | {"steps": every_step}, script
+    # The rate is as noisy as the step, so the floor is a median too, not that of one step.
+    floor = {key: median(own[key] for own, _ in steps) for key in ("floor_s", "gflops")}
+    return figures | floor | setup.memory() | {"steps": every_step}, script
 
 
 def _timed_step(trainer: Trainer, setup: Setup, workload: Workload, seed: int) -> tuple[dict[str, Any], Script]:
