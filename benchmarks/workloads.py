@@ -44,7 +44,7 @@ class Workload:
 _ALL_ROLLOUTS = (("generate", 1), ("cached", 2), ("continuous", 0))
 WORKLOADS = {
     "dialogue": Workload(1, 8, shared=256, observed=24, sampled=8, turns=6, steps=5, trl_runs=_ALL_ROLLOUTS),
-    "avalon": Workload(2, 4, view="transcript", steps=1, trl_runs=(("generate", 0), ("cached", 1), ("continuous", 0))),
+    "avalon": Workload(2, 4, view="transcript", trl_runs=_ALL_ROLLOUTS),
     "single_turn": Workload(4, 4, shared=128, trl_runs=(("generate", 4), ("continuous", 2))),
     "brief": Workload(2, 8, view="brief", trl_runs=(("generate", 8), ("continuous", 0))),
 }

@@ -12,7 +12,7 @@ from functools import cache
 from types import FrameType
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _DEFAULT_MMAP_MAX = -1, -4, 65536
-_M_MMAP_THRESHOLD = -3
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 _HEAP_BYTES = 4 * 2**30
 
 
@@ -65,6 +65,7 @@ def _keep_heap_in_huge_pages() -> None:
         return
     libc = ctypes.CDLL(None)
     libc.malloc.restype = ctypes.c_void_p
+    libc.mallopt(_M_ARENA_MAX, 1)  # weights are loaded in threads, whose own heaps would never be used again
     libc.mallopt(_M_TRIM_THRESHOLD, -1)
     libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
     libc.mallopt(_M_MMAP_MAX, 0)

@@ -157,7 +157,7 @@ def test_an_update_after_sampling_repeats_no_frozen_product(monkeypatch):
     requests = [Request((*range(50), tail), Choice(("a", "b")), 0) for tail in range(4)]
     traces = sampler.sample(adapter, requests, SamplingConfig())
     expected = gradient(model, adapter, traces)
-    monkeypatch.setattr("selfplay.lm.linear.FrozenProduct.__call__", None)
+    monkeypatch.setattr("selfplay.lm.linear.Product.compute", None)
     assert relative_error(gradient(model, adapter, traces, sampler.predictor.cache), expected) < 1e-5
 
 

@@ -57,5 +57,6 @@ def log_distributions(
                 values, mask = logits(rows, tokens).gather(1, columns), (listed < 0) * BANNED
             else:
                 values, mask = logits(rows, None), masks[kind]
-            coldness = 1 / torch.tensor(temperatures, device=device)[:, None]
-            yield indices, torch.addcmul(mask, values.float(), coldness).log_softmax(-1)
+            if any(temperature != 1 for temperature in temperatures):
+                values = values.float() / torch.tensor(temperatures, device=device)[:, None]
+            yield indices, (values.float() + mask).log_softmax(-1)

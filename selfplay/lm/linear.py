@@ -1,8 +1,10 @@
-"""The product with a frozen weight, which is nearly all of a CPU step."""
+"""The product with a frozen weight and low-rank factors, which is nearly all of a CPU step."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.nn.functional import linear
 
 MAX_PACKED_PARAMETERS = 2_000_000_000
 MAX_PACKED_ROWS = 256  # beyond this the arithmetic dominates, and BLAS is as fast
@@ -23,17 +25,55 @@ def packing_pays(model: Any) -> bool:
     )
 
 
-class FrozenProduct:
-    """`rows @ layer.weight.T + layer.bias`, by whichever way is faster."""
+Multiply = Callable[["Product", torch.Tensor], torch.Tensor]
+"""Stands in for `Product.compute` during one forward pass."""
+
+
+class Product:
+    """`rows @ (layer.weight.T + down.T @ up) + layer.bias`, by whichever way is faster."""
 
     def __init__(self, layer: Any, pack: bool) -> None:
         self.layer = layer
+        self.factors: tuple[torch.Tensor, torch.Tensor] | None = None
+        """Down and up, each with a row for each rank."""
         weight = layer.weight.data
         # Only weights that came from a 16-bit checkpoint are packed; others would lose precision.
         lossless = pack and all((part.half() - part).abs().max() <= _HALF_STEP for part in weight.split(4096))
         self._packed = torch.ops.quantized.linear_prepack_fp16(weight, layer.bias) if lossless else None
 
-    def __call__(self, rows: torch.Tensor) -> torch.Tensor:
-        if self._packed is None or rows.requires_grad or rows.shape[0] > MAX_PACKED_ROWS:
-            return torch.nn.functional.linear(rows, self.layer.weight, self.layer.bias)
-        return torch.ops.quantized.linear_dynamic_fp16.default(rows, self._packed)
+    def __call__(self, rows: torch.Tensor, multiply: Multiply | None = None) -> torch.Tensor:
+        multiply = multiply or Product.compute
+        if not torch.is_grad_enabled():
+            return multiply(self, rows)
+        return _Differentiable.apply(rows, *(self.factors or (None, None)), self, multiply)
+
+    def compute(self, rows: torch.Tensor) -> torch.Tensor:
+        if self._packed is None or rows.shape[0] > MAX_PACKED_ROWS:
+            outputs = linear(rows, self.layer.weight, self.layer.bias)
+        else:
+            outputs = torch.ops.quantized.linear_dynamic_fp16.default(rows, self._packed)
+        if self.factors:
+            outputs.addmm_(linear(rows, self.factors[0]), self.factors[1])
+        return outputs
+
+
+class _Differentiable(torch.autograd.Function):
+    """The value, however it was come by, with the true gradient."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: torch.Tensor, down: Any, up: Any, product: Product, multiply: Multiply) -> torch.Tensor:
+        ctx.layer = product.layer
+        if down is not None:
+            ctx.save_for_backward(rows, down, up)
+        return multiply(product, rows)
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        grad_rows = grad.mm(ctx.layer.weight) if ctx.needs_input_grad[0] else None
+        if not (saved := ctx.saved_tensors):
+            return grad_rows, None, None, None, None
+        rows, down, up = saved
+        grad_low = linear(grad, up)
+        if grad_rows is not None:
+            grad_rows.addmm_(grad_low, down)
+        return grad_rows, grad_low.T.mm(rows), linear(down, rows).mm(grad), None, None

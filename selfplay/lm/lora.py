@@ -1,6 +1,7 @@
 """Runs any adapter on the one frozen base, without copying it in."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,59 +10,109 @@ from transformers.pytorch_utils import Conv1D
 
 from selfplay.core.errors import SelfplayError
 from selfplay.lm.adapters import Adapter, Factors
-from selfplay.lm.linear import FrozenProduct
-from selfplay.lm.tape import Multiply
+from selfplay.lm.linear import Multiply, Product
+
+_SIBLINGS = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
 
 
 class LoraLinear(nn.Module):
-    """A frozen linear layer plus whichever low-rank factors are active.
+    """A frozen linear layer plus whichever low-rank factors are active. It computes what PEFT's layer does."""
 
-    It computes what PEFT's layer does, with the scaling and the sum folded into one matrix product.
-    """
+    bundle: "_Bundle"
 
-    def __init__(self, layer: Any, pack: bool, owner: "LoraLayers") -> None:
+    def __init__(self, layer: Any) -> None:
         super().__init__()
         transposed = isinstance(layer, Conv1D)
         self.weight = nn.Parameter(layer.weight.data.T.contiguous(), False) if transposed else layer.weight
         self.bias = layer.bias
         self.out_features: int = self.weight.shape[0]
         self.in_features: int = self.weight.shape[1]
-        self._owner = owner
-        self._product = FrozenProduct(self, pack)
-        self.active: list[Any] = []  # A and B transposed, and the scale; in a list, torch does not register them
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        rows = inputs.reshape(-1, self.in_features)
+        return self.bundle.outputs(self, inputs)
+
+
+class _Bundle:
+    """Layers that read the same input, as one product: the first to be called computes for them all."""
+
+    def __init__(self, members: dict[str, LoraLinear], pack: bool, owner: "LoraLayers") -> None:
+        self._members = members
+        self._owner = owner
+        self._layers = list(members.values())
+        self._widths = [layer.out_features for layer in self._layers]
+        self._product = Product(_stacked(self._layers) if len(members) > 1 else self._layers[0], pack)
+        self._inputs: torch.Tensor | None = None
+        self._waiting: dict[LoraLinear, torch.Tensor] = {}
+        for layer in self._layers:
+            layer.bundle = self
+
+    def activate(self, adapter: Adapter) -> None:
+        self._product.factors = None
+        if not adapter.factors.keys().isdisjoint(self._members):
+            like = self._layers[0].weight
+            pairs = [
+                adapter.factors.get(name) or (like.new_zeros(0, layer.in_features), like.new_zeros(width, 0))
+                for (name, layer), width in zip(self._members.items(), self._widths, strict=True)
+            ]
+            downs, ups = [a.to(like.dtype) for a, _ in pairs], [b.to(like.dtype).T for _, b in pairs]
+            self._product.factors = torch.cat(downs), torch.block_diag(*ups) * (adapter.alpha / adapter.rank)
+
+    def outputs(self, layer: LoraLinear, inputs: torch.Tensor) -> torch.Tensor:
+        if len(self._layers) == 1:
+            return self._multiply(inputs)
+        if inputs is not self._inputs or layer not in self._waiting:
+            parts = self._multiply(inputs).unsafe_split_with_sizes(self._widths, -1)
+            self._inputs, self._waiting = inputs, dict(zip(self._layers, parts, strict=True))
+        outputs = self._waiting.pop(layer)
+        if not self._waiting:
+            self._inputs = None
+        return outputs
+
+    def _multiply(self, inputs: torch.Tensor) -> torch.Tensor:
+        rows = inputs.reshape(-1, inputs.shape[-1])
         # A layer that gets flattened rows, as an expert does, may not get one for each token.
         multiply = self._owner.multiply if inputs.dim() == 3 else None
-        outputs = multiply(self._product, rows) if multiply else self._product(rows)
-        if self.active:
-            a, b, scale = self.active
-            outputs = outputs.addmm_(rows.mm(a), b, alpha=scale)
-        return outputs.view(*inputs.shape[:-1], self.out_features)
+        return self._product(rows, multiply).view(*inputs.shape[:-1], sum(self._widths))
+
+
+def _stacked(layers: Sequence[LoraLinear]) -> nn.Module:
+    """One layer that holds the weights of all, which keep theirs as views of it."""
+    whole = nn.Module()
+    whole.weight, whole.bias = torch.cat([layer.weight.data for layer in layers]), None  # type: ignore[assignment]
+    if layers[0].bias is not None:
+        whole.bias = torch.cat([layer.bias.data for layer in layers])
+    for layer, part in zip(layers, whole.weight.split([layer.out_features for layer in layers]), strict=True):
+        layer.weight.data = part
+    return whole
 
 
 class LoraLayers:
-    """Every linear layer of a model's body. Head and embeddings are left alone."""
+    """Every linear layer of a model's body. Head and embeddings are left alone.
 
-    def __init__(self, model: Any, pack: bool) -> None:
+    With `sharded`, each layer reads only its own weight and keeps no copy, so that ZeRO-3 can spread them over ranks.
+    """
+
+    def __init__(self, model: Any, pack: bool, sharded: bool = False) -> None:
         head = model.get_output_embeddings()
         self.multiply: Multiply | None = None
         self._active: Adapter | None = None
         self.layers: dict[str, LoraLinear] = {}
         for name, module in list(model.named_modules()):
             if type(module) in (nn.Linear, Conv1D) and module is not head:
-                self.layers[name] = LoraLinear(module, pack, self)
+                self.layers[name] = LoraLinear(module)
                 model.set_submodule(name, self.layers[name])
+        bundles: dict[object, dict[str, LoraLinear]] = {}
+        for name, layer in self.layers.items():
+            parent, _, own = name.rpartition(".")
+            siblings = next((names for names in _SIBLINGS if own in names and not sharded), own)
+            bundles.setdefault((parent, siblings, layer.in_features, layer.bias is None), {})[name] = layer
+        self._bundles = [_Bundle(members, pack, self) for members in bundles.values()]
 
     def activate(self, adapter: Adapter) -> None:
-        if adapter is self._active:
-            return
-        self._active = adapter
-        scale = adapter.alpha / adapter.rank
-        for name, layer in self.layers.items():
-            factors = adapter.factors.get(name)
-            layer.active[:] = (*(factor.to(layer.weight.dtype).T for factor in factors), scale) if factors else ()
+        if adapter is not self._active:
+            self._active = adapter
+            for bundle in self._bundles:
+                bundle.activate(adapter)
 
     def new_adapter(self, rank: int, alpha: float, seed: int) -> Adapter:
         """An adapter that changes nothing yet, initialised as PEFT does."""

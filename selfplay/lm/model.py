@@ -11,9 +11,8 @@ from selfplay.core.errors import SelfplayError
 from selfplay.lm.attention import TREE_ATTENTION, Kernel, Store, make_plan
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.head import Logits, free_masks
-from selfplay.lm.linear import FrozenProduct, packing_pays
+from selfplay.lm.linear import Multiply, Product, packing_pays
 from selfplay.lm.lora import LoraLayers
-from selfplay.lm.tape import Multiply
 from selfplay.lm.tree import Segment
 
 
@@ -30,7 +29,7 @@ class LanguageModel:
         self.chunk_tokens = config.chunk_tokens or (256 if self.device.type == "cpu" else 2048)
         self.context_length: int | None = getattr(network.config.get_text_config(), "max_position_embeddings", None)
         self._head = network.get_output_embeddings()
-        self._whole_head = FrozenProduct(self._head, pack)
+        self._whole_head = Product(self._head, pack)
         self.masks = free_masks(self.chat, self._head.weight.shape[0], self.device)
         self.tokens_computed = 0
         self._stock_attention = network.config._attn_implementation

@@ -96,7 +96,7 @@ def _tree_chunks(model: LanguageModel, batch: TokenBatch, recall: Recall | None)
         pairs = (pair for layer in grads for pair in zip(own[layer], grads[layer], strict=True))
         return scores, sum(((tensor[exports] * grad).sum() for tensor, grad in pairs), 0.0)
 
-    for chunk in reversed(tree.chunks(model.chunk_tokens)):
+    for chunk in reversed(tree.chunks(model.chunk_tokens, path.all_cached)):
         yield partial(forward, chunk, *path.move_above(chunk))
 
 
@@ -114,6 +114,7 @@ class _AncestorPath:
             for row, path in tree.paths.items():
                 slots = recall.cache.slots(recall.adapter, row)
                 self._slots[path[: len(slots)]] = slots
+        self.all_cached = bool((self._slots >= 0).all())
         self._model = model
         self._tree = tree
         self._nodes: list[int] = []

@@ -1,20 +1,16 @@
 """Spares an update the matrix products that sampling has just made.
 
-A step's first update runs the same adapter over the same tokens as sampling did. So each frozen layer's outputs
+A step's first update runs the same adapter over the same tokens as sampling did. So each linear layer's outputs
 are kept by cache slot, as far as a budget allows, and training's forward pass reads them back.
 """
 
 import mmap
-from collections.abc import Callable
-from typing import Any
+from contextlib import suppress
 
 import numpy as np
 import torch
 
-from selfplay.lm.linear import FrozenProduct
-
-Multiply = Callable[[FrozenProduct, torch.Tensor], torch.Tensor]
-"""Stands in for the frozen products during one forward pass."""
+from selfplay.lm.linear import Multiply, Product
 
 
 def reserve(shape: tuple[int, ...], like: torch.Tensor) -> torch.Tensor:
@@ -22,6 +18,8 @@ def reserve(shape: tuple[int, ...], like: torch.Tensor) -> torch.Tensor:
     if not like.is_cpu:
         return like.new_empty(shape)
     pages = mmap.mmap(-1, int(np.prod(shape)) * like.itemsize, access=mmap.ACCESS_COPY)
+    with suppress(AttributeError, OSError):  # where there are huge pages, they spare most page faults
+        pages.madvise(mmap.MADV_HUGEPAGE)
     return torch.frombuffer(pages, dtype=like.dtype).view(shape)
 
 
@@ -31,7 +29,7 @@ class Tape:
     def __init__(self, capacity: int, device: torch.device) -> None:
         self._capacity = capacity
         self._device = device
-        self._outputs: dict[FrozenProduct, torch.Tensor] = {}
+        self._outputs: dict[Product, torch.Tensor] = {}
 
     def recording(self, slots: np.ndarray) -> Multiply | None:
         """For a piece whose tokens go into `slots`, which rise."""
@@ -39,11 +37,11 @@ class Tape:
             return None
         kept = torch.from_numpy(slots[:count]).to(self._device)
 
-        def multiply(product: FrozenProduct, rows: torch.Tensor) -> torch.Tensor:
-            outputs = product(rows)
+        def multiply(product: Product, rows: torch.Tensor) -> torch.Tensor:
+            outputs = product.compute(rows)
             if product not in self._outputs:
                 self._outputs[product] = reserve((self._capacity, outputs.shape[1]), outputs)
-            self._outputs[product].index_copy_(0, kept, outputs[:count])
+            self._outputs[product].index_copy_(0, kept, outputs if count == len(slots) else outputs[:count])
             return outputs
 
         return multiply
@@ -54,25 +52,9 @@ class Tape:
         if not on_tape.any():
             return None
         index, missing = (torch.from_numpy(a).to(self._device) for a in (slots * on_tape, np.flatnonzero(~on_tape)))
-        return lambda product, rows: _Replay.apply(rows, product, self._outputs[product], index, missing)
 
+        def multiply(product: Product, rows: torch.Tensor) -> torch.Tensor:
+            outputs = self._outputs[product].index_select(0, index)
+            return outputs.index_copy_(0, missing, product.compute(rows[missing])) if len(missing) else outputs
 
-class _Replay(torch.autograd.Function):
-    """The recorded value, with the true gradient."""
-
-    @staticmethod
-    def forward(
-        ctx: Any,
-        rows: torch.Tensor,
-        product: FrozenProduct,
-        recorded: torch.Tensor,
-        index: torch.Tensor,
-        missing: torch.Tensor,
-    ) -> torch.Tensor:
-        ctx.product = product
-        outputs = recorded.index_select(0, index)
-        return outputs.index_copy_(0, missing, product(rows[missing])) if len(missing) else outputs
-
-    @staticmethod
-    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor, None, None, None, None]:
-        return grad.mm(ctx.product.layer.weight), None, None, None, None
+        return multiply

@@ -45,11 +45,15 @@ class PrefixTree:
             path.append(node)
         return path[::-1]
 
-    def chunks(self, budget: int) -> list[range]:
+    def chunks(self, budget: int, cached: bool = False) -> list[range]:
         """Consecutive nodes, at most `budget` at a time.
 
         Whatever lies above a cut is computed twice, so each cut is the shallowest in the last half of its room.
+        If every node is `cached`, a cut costs nothing, and the chunks are as few and as even as can be.
         """
+        if cached:
+            count = -(-len(self) // budget)
+            return [range(len(self) * i // count, len(self) * (i + 1) // count) for i in range(count)]
         chunks, start = [], 0
         while len(self) - start > budget:
             cut = min(range(start + budget, start + budget // 2, -1), key=self.depths.__getitem__)
