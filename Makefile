@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup train test lint gpu
+.PHONY: setup train test test-all lint gpu
 
 setup: .venv/.installed
 
@@ -16,6 +16,14 @@ train: setup
 # One thread for each worker: busy multi-threaded processes slow each other down tenfold.
 test: setup
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 $(ARGS)
+
+# Several ranks, DeepSpeed and SLURM, which it installs. It needs root, or sudo.
+test-all: .venv/.deepspeed
+	tests/cluster/run $(ARGS)
+
+.venv/.deepspeed: .venv/.installed
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[deepspeed]"
+	touch $@
 
 lint: setup
 	$(BIN)/ruff check .

@@ -18,4 +18,4 @@ hydra:
     dir: .
   sweep:
     dir: multirun_outputs/${now:%Y%m%d-%H%M%S}
-    subdir: ${hydra.job.override_dirname}
+    subdir: ${job_folder:${hydra.job.override_dirname}}

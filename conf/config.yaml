@@ -6,6 +6,7 @@ defaults:
   - algo: null  # an alias, which must follow `algorithm`
   - schedule: alternating
   - logger: wandb
+  - distributed: ddp  # acts only under a launcher that starts several ranks
   - env: avalon
   - optional tuning: ${env}  # the sizes and rates that suit the game
   - experiment: null
@@ -36,3 +37,5 @@ policies: {}  # departures for one policy, as in +policies.good.algorithm.kl=0.1
 
 checkpoint_seconds: 300  # besides the checkpoint after each round
 keep_checkpoints: 2
+keep_snapshots: 100  # the latest rounds, besides those that are still needed
+keep_episode_rounds: 100

@@ -2,6 +2,10 @@
 
 import os
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NoReturn
 
 import hydra
@@ -11,61 +15,89 @@ from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
+from submitit.core.utils import FailedJobError, FailedSubmissionError, UncompletedJobError
 
+from selfplay import offline, sweeps
+from selfplay.cluster import slurm
+from selfplay.cluster.launcher import launched_rank
 from selfplay.commands import run_evaluation, run_training
-from selfplay.composition import CONFIG_DIR, CONFIG_NAMES, explain, plain
+from selfplay.composition import CONFIG_DIR, CONFIG_NAMES, compose_sweep, explain, plain
 from selfplay.core.errors import Interrupted, SelfplayError, unknown
 
 COMMANDS = {"train": run_training, "evaluate": run_evaluation}
+SWEEP_FLAGS = ("-m", "--multirun")
 USAGE = """usage: selfplay COMMAND [key=value ...]
 
-  train      train a game's policies by self-play:  selfplay train env=avalon algo=grpo rounds=5
-  evaluate   measure players against each other:    selfplay evaluate env=avalon players.evil=RUN_DIR
+  train      train a game's policies by self-play:       selfplay train env=avalon algo=grpo rounds=5
+  evaluate   measure players against each other:         selfplay evaluate env=avalon players.evil=RUN_DIR
+  prepare    cache the models that a training job loads: selfplay prepare model=qwen3_4b
+  sync       send a run or a sweep to W&B:               selfplay sync RUN_DIR
 
-`selfplay COMMAND --help` lists every option."""
+`selfplay train --help` and `selfplay evaluate --help` list every option."""
 
 
 def run(command: str) -> None:
-    """Run one command on `sys.argv`."""
+    """Run `train` or `evaluate` on `sys.argv`."""
 
     def job(config: DictConfig) -> None:
         values, launch = plain(config), HydraConfig.get()
         if launch.mode == RunMode.MULTIRUN:
-            if values["run_dir"] is not None:
-                raise SelfplayError("the jobs of a sweep cannot share one run_dir; set hydra.sweep.dir instead")
-            values["run_dir"] = launch.runtime.output_dir
-        try:
+            folder = Path(launch.runtime.output_dir)
+            sweeps.run_job(command, COMMANDS[command], values, folder, Path(launch.sweep.dir))
+        elif not launch.launcher._target_.endswith("BasicLauncher"):
+            raise SelfplayError("hydra/launcher only acts with -m; without it the job would run right here")
+        else:
             COMMANDS[command](values)
-        except Interrupted as error:
-            where = (
-                f"hydra.sweep.dir={launch.sweep.dir}" if launch.mode == RunMode.MULTIRUN else f"run_dir={error.path}"
-            )
-            _exit(f"{error}. To go on, repeat the command with {where}", 130)
-        except SelfplayError as error:
-            if launch.mode != RunMode.MULTIRUN:
-                _exit(f"error: {error}", 1)
-            print(f"job {launch.job.num} failed, and the sweep goes on: {error}", file=sys.stderr)
-            raise
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors come here to be told apart
-    try:
+    with _short_errors(), TemporaryDirectory() as scratch:
+        if set(sys.argv) & set(SWEEP_FLAGS):
+            sweeps.pass_signals_to_workers()
+            if launched_rank()[0]:  # Hydra makes folders on every rank, each named by that rank's clock
+                sys.argv = [*(word for word in sys.argv if word not in SWEEP_FLAGS), f"hydra.sweep.dir={scratch}", "-m"]
         hydra.main(str(CONFIG_DIR), CONFIG_NAMES[command], version_base="1.3")(job)()
-    except KeyboardInterrupt:
-        _exit("stopped without saving; the last checkpoint is whole", 130)
-    except SelfplayError as error:
-        _exit(f"error: {error}", 1)
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        _exit(f"error: {explain(error)}", 1)
+
+
+def _prepare(arguments: list[str]) -> None:
+    offline.prepare(compose_sweep("train", [word for word in arguments if word not in SWEEP_FLAGS]))
+
+
+def _sync(arguments: list[str]) -> None:
+    if len(arguments) != 1:
+        raise SelfplayError("`selfplay sync` takes one folder: a run's or a sweep's")
+    offline.sync(Path(arguments[0]).expanduser())
+
+
+TOOLS: dict[str, Callable[[list[str]], None]] = {"prepare": _prepare, "sync": _sync}
 
 
 def main() -> None:
     command = sys.argv.pop(1) if len(sys.argv) > 1 else "--help"
-    if command in ("-h", "--help"):
-        print(USAGE)
-    elif command in COMMANDS:
+    if command in COMMANDS:
         run(command)
+    elif {command, *sys.argv} & {"-h", "--help"}:
+        print(USAGE)
+    elif command in TOOLS:
+        with _short_errors():
+            TOOLS[command](sys.argv[1:])
     else:
-        _exit(f"error: {unknown('command', command, COMMANDS)}", 2)
+        _exit(f"error: {unknown('command', command, [*COMMANDS, *TOOLS])}", 2)
+
+
+@contextmanager
+def _short_errors() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        _exit("stopped without saving; the last checkpoint is whole", 130)
+    except Interrupted as stop:
+        if slurm.in_job():
+            sweeps.leave_slurm(stop)
+        _exit(str(stop), 130)
+    except (SelfplayError, FailedSubmissionError, FailedJobError, UncompletedJobError) as error:
+        _exit(f"error: {error}", 1)
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        _exit(f"error: {explain(error)}", 1)
 
 
 def _exit(message: str, status: int) -> NoReturn:

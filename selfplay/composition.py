@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import yaml
 from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from selfplay.core.errors import SelfplayError, unknown
+from selfplay.sweeps import job_folder
 
 _PACKAGED = Path(__file__).resolve().parent / "conf"
 CONFIG_DIR = _PACKAGED if _PACKAGED.is_dir() else _PACKAGED.parents[1] / "conf"
@@ -25,6 +28,7 @@ def _pick(key: object, table: Mapping[object, Any]) -> Any:
 
 
 OmegaConf.register_new_resolver("pick", _pick, replace=True)
+OmegaConf.register_new_resolver("job_folder", job_folder, replace=True)
 
 
 def compose_config(command: str, overrides: Sequence[str]) -> dict[str, Any]:
@@ -35,6 +39,18 @@ def compose_config(command: str, overrides: Sequence[str]) -> dict[str, Any]:
             return plain(compose(CONFIG_NAMES[command], list(overrides)))
     finally:
         GlobalHydra.instance().hydra = outer
+
+
+def compose_sweep(command: str, overrides: Sequence[str]) -> list[dict[str, Any]]:
+    """The config of each job that `-m` would start."""
+    with _explained():
+        axes = [
+            [f"{own.get_key_element()}={value}" for value in own.sweep_string_iterator()]
+            if own.is_sweep_override()
+            else [own.input_line or ""]
+            for own in OverridesParser.create().parse_overrides(list(overrides))
+        ]
+    return [compose_config(command, job) for job in product(*axes)]
 
 
 def plain(config: DictConfig) -> dict[str, Any]:

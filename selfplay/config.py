@@ -16,6 +16,9 @@ Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Decay = Annotated[float, Field(ge=0, lt=1)]
 
+TINY = "tiny"
+"""The name of the small random model."""
+
 
 class ModelConfig(Options):
     name: str = Field(min_length=1)
@@ -87,6 +90,16 @@ class LoggerConfig(Options):
     mode: Literal["auto", "online", "offline", "disabled"] = "auto"
     project: str = "selfplay"
     entity: str | None = None
+    group: str | None = None
+
+
+class DistributedConfig(Options):
+    name: Literal["ddp", "zero1", "zero2", "zero3"] = "ddp"
+    timeout_seconds: Positive = 1800
+
+    @property
+    def zero_stage(self) -> int:
+        return 0 if self.name == "ddp" else int(self.name[-1])
 
 
 class _Named(Options):
@@ -97,12 +110,13 @@ class _Named(Options):
     name: str
 
 
-class _Command(Options):
+class CommandConfig(Options):
     env: _Named
     model: ModelConfig
     players: Mapping[str, str | None] = {}
     seed: int = 0
     run_dir: Path | None = None
+    distributed: DistributedConfig = DistributedConfig()
     threads: Count | None = None
     matches_in_flight: Count | None = None
     logged_episodes: int = Field(default=2, ge=0)
@@ -115,7 +129,7 @@ class _Command(Options):
         return {key: spec for key, spec in self.players.items() if spec is not None}
 
 
-class EvaluateConfig(_Command):
+class EvaluateConfig(CommandConfig):
     games: Count = 1000
     sampling: SamplingConfig = SamplingConfig()
 
@@ -126,7 +140,7 @@ class PolicyOverrides(Options):
     warm_start: Mapping[str, Any] = {}
 
 
-class TrainConfig(_Command):
+class TrainConfig(CommandConfig):
     algorithm: _Named
     schedule: _Named
     rounds: int = Field(default=5, ge=0)
@@ -137,6 +151,8 @@ class TrainConfig(_Command):
     logger: LoggerConfig = LoggerConfig()
     checkpoint_seconds: NonNegative = 300
     keep_checkpoints: Count = 2
+    keep_snapshots: Count = 100
+    keep_episode_rounds: Count = 100
 
 
 OPERATIONAL_KEYS = (
@@ -148,6 +164,9 @@ OPERATIONAL_KEYS = (
     "logger",
     "checkpoint_seconds",
     "keep_checkpoints",
+    "keep_snapshots",
+    "keep_episode_rounds",
+    "distributed",
     "model.device",
     "model.attention",
     "model.chunk_tokens",

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from selfplay.config import PolicyOverrides, SamplingConfig, TrainConfig, WarmStartConfig
+from selfplay.config import ModelConfig, PolicyOverrides, SamplingConfig, TrainConfig, WarmStartConfig
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.game import Game
 from selfplay.league.schedule import Schedule, make_schedule
 from selfplay.learn.algorithm import Algorithm, make_algorithm
-from selfplay.players.sources import Source, read_sources
+from selfplay.players.sources import Source, models_of, read_sources
 
 
 class PolicySettings(NamedTuple):
@@ -50,6 +50,11 @@ class Experiment:
                     f"algorithm.minibatches={count} for {name} exceeds schedule.groups={schedule.groups}"
                 )
         return cls(config, game, schedule, policies, frozen)
+
+    @property
+    def models(self) -> list[ModelConfig]:
+        """All that the run loads."""
+        return [self.config.model, *models_of(self.frozen)]
 
     def resolved(self) -> dict[str, Any]:
         """Every setting, defaults included, as plain data."""

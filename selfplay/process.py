@@ -15,21 +15,25 @@ _M_TRIM_THRESHOLD, _M_MMAP_MAX, _DEFAULT_MMAP_MAX = -1, -4, 65536
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 _HEAP_BYTES = 4 * 2**30
 
+TIME_IS_UP = {signal.SIGUSR2} if hasattr(signal, "SIGUSR2") else set()
+"""What the SLURM presets ask to be sent before a time-out."""
+
 
 @contextmanager
-def stop_requests() -> Iterator[threading.Event]:
-    """The first Ctrl-C or SIGTERM sets the event, so that the step can end and be saved; a second one aborts."""
-    stop = threading.Event()
+def stop_requests() -> Iterator[set[int]]:
+    """Collect the signals that ask for a stop, so that the step can end and be saved. A second Ctrl-C aborts."""
+    received: set[int] = set()
 
     def handle(number: int, frame: FrameType | None) -> None:
-        if stop.is_set() and number == signal.SIGINT:
+        if number == signal.SIGINT and number in received:
             raise KeyboardInterrupt
-        stop.set()
+        received.add(number)
 
-    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    wanted = {signal.SIGINT, signal.SIGTERM, *TIME_IS_UP}
+    numbers = wanted if threading.current_thread() is threading.main_thread() else ()
     previous = {number: signal.signal(number, handle) for number in numbers}
     try:
-        yield stop
+        yield received
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from statistics import fmean
+from importlib.util import find_spec
 
 from selfplay.arena.arena import Match, play
 from selfplay.core.episode import Episode
+from selfplay.core.errors import SelfplayError
+from selfplay.core.ranks import ALONE, Ranks
 from selfplay.core.seeds import derive
 from selfplay.experiment import Experiment, PolicySettings
 from selfplay.league.schedule import Phase
@@ -21,16 +23,19 @@ StepMetrics = dict[str, dict[str, float]]
 
 
 class Trainer:
-    def __init__(self, experiment: Experiment) -> None:
+    def __init__(self, experiment: Experiment, ranks: Ranks = ALONE) -> None:
         config, game = experiment.config, experiment.game
-        self.experiment = experiment
+        self.experiment, self.ranks = experiment, ranks
+        zero_stage = config.distributed.zero_stage if ranks.size > 1 else 0
+        if zero_stage and not find_spec("deepspeed"):
+            raise SelfplayError(f"distributed={config.distributed.name} needs DeepSpeed: pip install '.[deepspeed]'")
         self._roster = Roster(game)
-        self.sampler = self._roster.sampler(config.model)
+        self.sampler = self._roster.sampler(config.model, sharded=zero_stage == 3)
         self.model = self.sampler.predictor.model
-        self.engine = Engine(self.model, self.sampler.predictor.cache)
         self.policies = {name: self._new_policy(name, settings) for name, settings in experiment.policies.items()}
         self._frozen = self._roster.lineup(experiment.frozen, config.sampling)
         self.frozen_versions = self._roster.versions
+        self.engine = Engine(self.model, self.sampler.predictor.cache, ranks, zero_stage)
         self._bot = BotPlayer(game, game.reference_bot)
         self.in_flight = config.matches_in_flight or min(
             self._roster.matches_that_fit(policy.sampling) for policy in self.policies.values()
@@ -52,9 +57,11 @@ class Trainer:
 
     def matches(self, phase: Phase, seed: int) -> Iterable[Match]:
         latest = {name: policy.player() for name, policy in self.policies.items()} | dict(self._frozen)
-        return self.experiment.schedule.matches(self.experiment.game, phase, latest, self._bot, seed)
+        schedule = self.experiment.schedule
+        return schedule.matches(self.experiment.game, phase, latest, self._bot, seed, self.ranks.turns(schedule.groups))
 
     def step(self, phase: Phase, seed: int, measure_kl: bool = False) -> tuple[list[Episode], StepMetrics]:
+        """The episodes are this rank's, and the metrics everyone's."""
         started, computed = time.perf_counter(), self.model.tokens_computed
         episodes = play(self.matches(phase, seed), self.in_flight)
         sampled, computed_sampling = time.perf_counter(), self.model.tokens_computed - computed
@@ -64,14 +71,17 @@ class Trainer:
             for name in phase.learners
         }
         self.release_caches()
-        seconds = time.perf_counter() - started
         traces = [reply.trace for episode in episodes for _, reply in episode.turns if reply.trace]
         played = sum(len(trace.prompt) + len(trace.reply) for trace in traces)
-        cost = {
+        own_tokens = {
             "tokens_played": played,
             "tokens_saved": played - computed_sampling,
             "tokens_computed": self.model.tokens_computed - computed,
-            "tokens_per_second": (self.model.tokens_computed - computed) / seconds,
+        }
+        tokens, seconds = self.ranks.total(own_tokens), time.perf_counter() - started
+        cost = {
+            **tokens,
+            "tokens_per_second": tokens["tokens_computed"] / seconds,
             "sampling_seconds": sampled - started,
             "seconds": seconds,
         }
@@ -89,12 +99,23 @@ class Trainer:
         counted = [episode for episode in episodes if episode.counts]
         seats = [(episode, seat) for episode in counted for seat in episode.seats_of(policy)]
         replies = [reply for e in counted for decision, reply in e.turns if e.players[decision.seat] == policy]
-        outcomes: dict[str, float] = {"matches": len(counted), "discarded": len(episodes) - len(counted)}
-        if not replies:
+        sums = {
+            "matches": len(counted),
+            "discarded": len(episodes) - len(counted),
+            "seats": len(seats),
+            "replies": len(replies),
+            "selfplay": sum(self.policies.keys() >= set(episode.players) for episode in counted),
+            "reward": sum(episode.returns[seat] for episode, seat in seats),
+            "unreadable": sum(episode.unreadable[seat] for episode, seat in seats),
+            "cut": sum(bool(reply.trace and reply.trace.cut) for reply in replies),
+        }
+        total = self.ranks.total(sums)
+        outcomes: dict[str, float] = {"matches": total["matches"], "discarded": total["discarded"]}
+        if not total["replies"]:
             return outcomes
         return outcomes | {
-            "selfplay_share": fmean(self.policies.keys() >= set(episode.players) for episode in counted),
-            "reward": fmean(episode.returns[seat] for episode, seat in seats),
-            "unreadable_share": sum(episode.unreadable[seat] for episode, seat in seats) / len(replies),
-            "cut_share": sum(bool(reply.trace and reply.trace.cut) for reply in replies) / len(replies),
+            "selfplay_share": total["selfplay"] / total["matches"],
+            "reward": total["reward"] / total["seats"],
+            "unreadable_share": total["unreadable"] / total["replies"],
+            "cut_share": total["cut"] / total["replies"],
         }

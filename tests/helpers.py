@@ -1,8 +1,10 @@
 import subprocess
 import sys
+import time
 from pathlib import Path
 from random import Random
 
+import pytest
 import torch
 
 import selfplay
@@ -14,8 +16,10 @@ from selfplay.lm.loading import load_model
 from selfplay.lm.predictor import Predictor
 from selfplay.lm.sampler import LocalSampler
 from selfplay.lm.scoring import TokenBatch, chunks_of
+from selfplay.runs.folder import RunFolder
 
 ROOT = Path(__file__).parents[1]
+TRAIN = ROOT / "launch" / "train.py"
 SMOKE = ("model=tiny", "model.device=cpu", "experiment=smoke", "logger=none")
 TIMINGS = ("seconds", "sampling_seconds", "tokens_per_second")
 
@@ -27,6 +31,17 @@ def smoke(run_dir, *overrides):
 def launch(script, *arguments, cwd=ROOT, **options):
     command = [sys.executable, str(ROOT / "launch" / f"{script}.py"), *arguments]
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, timeout=240, **options)
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+
+
+def runs_in(folder):
+    return [RunFolder(file.parent) for file in sorted(folder.glob("*/run.json"))]
 
 
 def load(name="tiny", **settings):
@@ -78,6 +93,28 @@ def assert_same_run(first, second):
         assert files_in(first.path / part) == files_in(second.path / part)
     latest = [max((run.path / "checkpoints").glob("[0-9]*")) for run in (first, second)]
     assert files_in(latest[0]) == files_in(latest[1])
+
+
+def assert_close_runs(first, second):
+    """The same matches, and all else up to rounding: what another number of ranks may change."""
+
+    def played(run):
+        return [
+            e | {"turns": [t | {"tokens": t.get("tokens", {}).get("reply_ids")} for t in e["turns"]]}
+            for e in run.episodes()
+        ]
+
+    assert played(first) == played(second)
+    for ours, theirs in zip(without_timings(first.metrics), without_timings(second.metrics), strict=True):
+        sharing = dict.fromkeys(["tokens_saved", "tokens_computed"], 0)  # ranks share no prefixes with each other
+        assert ours | sharing == pytest.approx(theirs | sharing, rel=1e-3, abs=1e-4)
+    for policy in (first.path / "adapters").iterdir():
+        ours, theirs = (Adapter.load(run.adapter_folder(policy.name)).flat() for run in (first, second))
+        assert (
+            (ours - theirs).abs().max()
+            < 1e-4
+            < (ours - Adapter.load(first.adapter_folder(policy.name, "warm_start")).flat()).abs().max() * 10
+        )
 
 
 def branching_traces(seed, count=10, longest=40):

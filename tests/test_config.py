@@ -132,6 +132,7 @@ MAY_IMPORT = {
     "games": {"core"},
     "arena": {"core"},
     "league": {"core", "config", "arena"},
+    "cluster": {"core"},
     "lm": {"core", "config"},
     "learn": {"core", "config", "arena", "lm"},
     "runs": {"core", "config"},

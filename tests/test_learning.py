@@ -73,7 +73,7 @@ def test_a_seat_is_compared_with_itself_in_its_own_group():
     returns = {0: [(1, -1), (3, -1)], 1: [(7, 0), (7, 0)]}
     credit = group_relative([episode(trace, r, g, ("x", "y")) for g, rs in returns.items() for r in rs], "p")
     assert [decision.advantage for decision in credit.decisions] == [-1, 0, 1, 0, 0, 0, 0, 0]
-    assert credit.no_signal_share == 0.5
+    assert credit.has_signal == {0: True, 1: False}
     assert centred([1, 5], scale=True) == [-1, 1]
 
 

@@ -1,3 +1,4 @@
 mode: auto  # online when a key is set, otherwise offline
 project: selfplay
 entity: null
+group: null  # in a sweep, the name of its folder

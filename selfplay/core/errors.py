@@ -12,9 +12,14 @@ class SelfplayError(Exception):
 class Interrupted(SelfplayError):
     """A signal stopped the run after it had saved its progress."""
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(f"stopped, and saved in {path}")
-        self.path = path
+    def __init__(self, path: Path, key: str = "run_dir", requeue: bool = False) -> None:
+        super().__init__(path, key, requeue)
+        self.path, self.key = path, key
+        self.requeue = requeue
+        """Whether the signal was SLURM's warning that time is up."""
+
+    def __str__(self) -> str:
+        return f"stopped, and saved in {self.path}. To go on, repeat the command with {self.key}={self.path}"
 
 
 def unknown(what: str, name: object, choices: Iterable[str]) -> str:

@@ -10,6 +10,7 @@ from selfplay.arena.arena import play_lazily
 from selfplay.arena.seating import Lineup, deal_group, seat_key, seated
 from selfplay.core.episode import Episode, Player
 from selfplay.core.game import Decision, Game
+from selfplay.core.ranks import ALONE, Ranks
 from selfplay.core.seeds import Split
 from selfplay.evaluation.exact import solve
 from selfplay.evaluation.intervals import Estimate, average, rate
@@ -26,7 +27,8 @@ class Evaluator:
     in_flight: int
     keep: int = 0
     """How many episodes of each contest to put into `kept`."""
-    kept: list[Episode] = field(default_factory=list)
+    ranks: Ranks = ALONE
+    kept: list[dict[str, Any]] = field(default_factory=list)
 
     def contest(
         self, lineups: Sequence[Lineup], subjects: Subjects, games: int, split: Split = "test"
@@ -34,17 +36,21 @@ class Evaluator:
         """Play `games` matches, each from its own deal, rotating through `lineups`."""
         matches = (
             match
-            for index in range(games)
+            for index in self.ranks.turns(games)
             for match in deal_group(self.game, lineups[index % len(lineups)], split, self.seed, index)
         )
-        samples: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in subjects}
-        for index, episode in enumerate(play_lazily(matches, self.in_flight)):
-            if index < self.keep and split == "test":
-                self.kept.append(episode)
+        kept, measured = [], []
+        for episode in play_lazily(matches, self.in_flight):
+            if episode.group < self.keep and split == "test":
+                kept.append((episode.group, episode.to_json()))
             for name, seats_in in subjects.items():
                 if episode.counts and (seats := seats_in(episode)):
-                    for metric, value in self._measurements(episode, seats):
-                        samples[name][metric].append(value)
+                    measured.append((episode.group, (name, dict(self._measurements(episode, seats)))))
+        self.kept.extend(self.ranks.in_order(kept))
+        samples: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in subjects}
+        for name, values in self.ranks.in_order(measured):
+            for metric, value in values.items():
+                samples[name][metric].append(value)
         return {name: dict(self._estimates(by_metric)) for name, by_metric in samples.items()}
 
     def both_ways(
@@ -74,7 +80,7 @@ class Evaluator:
                 rows.update(zip(own, chances, strict=True))
             return [rows[decision] for decision in decisions]
 
-        if (solution := solve(self.game, probabilities)) is None:
+        if (solution := self.ranks.from_leader(solve(self.game, probabilities))) is None:
             return {}
         values = {"exploitability": solution.exploitability, "nash_conv": solution.nash_conv}
         return {metric: Estimate(value, value, value, games=0) for metric, value in values.items()}

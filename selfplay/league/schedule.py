@@ -1,7 +1,7 @@
 """A schedule is a list of phases for each round, and the matches of each step."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from selfplay.arena.arena import Match
@@ -30,10 +30,12 @@ class Schedule(ScheduleConfig, ABC):
     def phases(self, policies: Sequence[str]) -> list[Phase]:
         """One round."""
 
-    def matches(self, game: Game, phase: Phase, latest: Lineup, bot: Player, seed: int) -> Iterator[Match]:
-        """One step. In `bot_share` of its groups, evenly spread, the bot stands in for the frozen policies."""
+    def matches(
+        self, game: Game, phase: Phase, latest: Lineup, bot: Player, seed: int, groups: Iterable[int]
+    ) -> Iterator[Match]:
+        """Some groups of a step. In `bot_share` of all, evenly spread, the bot stands in for the frozen policies."""
         against_bot = {**latest, **{policy: bot for policy in game.policy_names if policy not in phase.learners}}
-        for group in range(self.groups):
+        for group in groups:
             faces_bot = int((group + 1) * self.bot_share) > int(group * self.bot_share)
             yield from deal_group(game, against_bot if faces_bot else latest, "train", seed, group, self.group_size)
 

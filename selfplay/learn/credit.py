@@ -8,6 +8,7 @@ from statistics import fmean, pstdev
 from typing import NamedTuple
 
 from selfplay.core.episode import Episode, Trace
+from selfplay.core.seeds import derive
 
 
 class Credited(NamedTuple):
@@ -18,8 +19,8 @@ class Credited(NamedTuple):
 
 class Credit(NamedTuple):
     decisions: list[Credited]
-    no_signal_share: float
-    """The share of groups in which every advantage is zero."""
+    has_signal: dict[int, bool]
+    """For each group, whether any advantage is not zero."""
 
 
 def centred(returns: Sequence[float], scale: bool = False) -> list[float]:
@@ -48,7 +49,7 @@ def group_relative(episodes: Sequence[Episode], policy: str, scale: bool = False
         for decision, reply in episode.turns
         if decision.seat in by_seat and reply.trace and reply.trace.draws
     ]
-    return Credit(decisions, 1 - fmean(has_signal.values()) if has_signal else 1.0)
+    return Credit(decisions, dict(has_signal))
 
 
 def shuffle_rewards(episodes: Sequence[Episode], seed: int) -> list[Episode]:
@@ -56,9 +57,8 @@ def shuffle_rewards(episodes: Sequence[Episode], seed: int) -> list[Episode]:
     groups = defaultdict(list)
     for episode in episodes:
         groups[episode.group].append(episode)
-    rng = Random(seed)
     return [
         replace(episode, returns=donor.returns)
-        for group in groups.values()
-        for episode, donor in zip(group, rng.sample(group, len(group)), strict=True)
+        for number, group in groups.items()
+        for episode, donor in zip(group, Random(derive(seed, number)).sample(group, len(group)), strict=True)
     ]

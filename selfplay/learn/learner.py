@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 from statistics import fmean
+from typing import Any
 
 import torch
 
@@ -69,45 +70,52 @@ class Learner:
         self, episodes: Sequence[Episode], engine: Engine, sampler: Sampler, seed: int, measure_kl: bool = False
     ) -> dict[str, float]:
         """The KL costs a forward pass, so unless the loss needs it, it is logged only with `measure_kl`."""
-        algorithm = self.algorithm
+        algorithm, ranks = self.algorithm, engine.ranks
         episodes = [episode for episode in episodes if episode.counts]
         if algorithm.shuffle_rewards:
             episodes = shuffle_rewards(episodes, derive(seed, "shuffle"))
-        decisions, no_signal_share = algorithm.credit(episodes, self.name)
-        metrics = {"no_signal_share": no_signal_share}
-        if decisions:  # from the draws themselves, so that it is there even when nothing is trained
-            metrics["entropy"] = -fmean(draw.logprob for d in decisions for draw in d.trace.draws)
-        if decisions and measure_kl and not algorithm.kl:
-            metrics["kl"] = self._sampled_kl([decision.trace for decision in decisions], sampler)
+        decisions, has_signal = algorithm.credit(episodes, self.name)
+        tally = self._drawn([decision.trace for decision in decisions], sampler, measure_kl and not algorithm.kl)
+        tally.update(groups=len(has_signal), groups_with_signal=sum(has_signal.values()))
         if not (algorithm.kl or algorithm.entropy):
             decisions = [decision for decision in decisions if decision.advantage]
+        traces = list(dict.fromkeys(decision.trace for decision in decisions)) if algorithm.kl else []
+        references = dict(zip(traces, sampler.score(self.reference, traces), strict=True))
+        matches = ranks.total(Counter(episode.group for episode in episodes))
+        trained = ranks.total(dict.fromkeys((decision.group for decision in decisions), 1))
         totals: Counter[str] = Counter()
         norms = []
-        for groups in self._minibatches(episodes, seed):
-            if chosen := [decision for decision in decisions if decision.group in groups]:
-                reference = sampler.score(self.reference, [d.trace for d in chosen]) if algorithm.kl else None
-                matches = sum(episode.group in groups for episode in episodes)
-                loss = PolicyLoss(algorithm, chosen, matches, reference, engine.model.device)
+        for groups in self._minibatches(sorted(matches), seed):
+            if groups & trained.keys():
+                chosen = [decision for decision in decisions if decision.group in groups]
+                reference = [references[decision.trace] for decision in chosen] if algorithm.kl else None
+                loss = PolicyLoss(algorithm, chosen, sum(matches[g] for g in groups), reference, engine.model.device)
                 norms.append(engine.update(self.trainable, loss.batch, loss, algorithm))
                 totals.update(loss.totals)
+        tally, totals = ranks.total(tally), ranks.total(totals)
         tokens = totals.pop("tokens", 0)
         finite = [norm for norm in norms if math.isfinite(norm)]
         return {
-            **metrics,
+            "no_signal_share": 1 - tally["groups_with_signal"] / max(tally["groups"], 1),
+            **{name: tally[name] / tally["draws"] for name in ("entropy", "kl") if name in tally and tally["draws"]},
             "clip_share": 0.0,
             **{name: total / tokens for name, total in totals.items()},
             "grad_norm": fmean(finite or [0.0]),
             "skipped_updates": len(norms) - len(finite),
         }
 
-    def _sampled_kl(self, traces: Sequence[Trace], sampler: Sampler) -> float:
-        own = torch.tensor([draw.logprob for trace in traces for draw in trace.draws])
-        reference = torch.tensor([value for values in sampler.score(self.reference, traces) for value in values])
-        return float(kl_estimate(own, reference).mean())
+    def _drawn(self, traces: Sequence[Trace], sampler: Sampler, with_kl: bool) -> Counter[str]:
+        """Sums over the draws themselves, so that they are there even when nothing is trained."""
+        own = torch.tensor([draw.logprob for trace in traces for draw in trace.draws], dtype=torch.float64)
+        sums: Any = Counter({"draws": len(own), "entropy": -float(own.sum())})
+        if with_kl:
+            reference = torch.tensor([value for values in sampler.score(self.reference, traces) for value in values])
+            sums["kl"] = float(kl_estimate(own, reference).sum())
+        return sums
 
-    def _minibatches(self, episodes: Sequence[Episode], seed: int) -> Iterator[set[int]]:
+    def _minibatches(self, groups: list[int], seed: int) -> Iterator[set[int]]:
         """Whole groups stay together, because they share the most tokens."""
-        groups, count = sorted({episode.group for episode in episodes}), self.algorithm.minibatches
+        count = self.algorithm.minibatches
         for epoch in range(self.algorithm.epochs):
             Random(derive(seed, "minibatches", epoch)).shuffle(groups)
             yield from (set(groups[start::count]) for start in range(count))

@@ -4,12 +4,13 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 
 from selfplay.config import SamplingConfig
 from selfplay.learn.learner import Learner
+from selfplay.learn.optimizer import Moments, Optimizer
 from selfplay.learn.warm_start import Plateau, WarmStart
-from selfplay.lm.adapters import Adapter
+from selfplay.lm.adapters import Adapter, save_tensors
 from selfplay.lm.model import LanguageModel
 from selfplay.lm.player import ModelPlayer
 from selfplay.lm.sampler import Sampler
@@ -43,20 +44,15 @@ class Policy:
     def export(self, folder: Path) -> None:
         self.adapter.save(folder, self.model.config.name, self.model.config.revision)
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, whole_moments: Moments) -> None:
         self.export(folder)
         self.learner.reference.save(folder / "reference", self.model.config.name)
-        save_file(self.learner.trainable.moments, folder / "optimizer.safetensors")
+        save_tensors(whole_moments, folder / "optimizer.safetensors")
         (folder / "warm_start.json").write_text(json.dumps(asdict(self.warm_start.plateau)))
 
-    def load(self, folder: Path) -> None:
+    def load(self, folder: Path, optimizer: Optimizer) -> None:
         fit, trainable = self.model.lora.fit, self.learner.trainable
         trainable.adapter = fit(Adapter.load(folder), folder)
         self.learner.reference = fit(Adapter.load(folder / "reference"), folder)
-        trainable.moments = {
-            name: tensor.to(self.model.device, copy=True)
-            if tensor.dim()
-            else tensor.clone()  # the step stays on the CPU
-            for name, tensor in load_file(folder / "optimizer.safetensors").items()
-        }
+        trainable.moments = optimizer.own_part(load_file(folder / "optimizer.safetensors"))
         self.warm_start.plateau = Plateau(**json.loads((folder / "warm_start.json").read_bytes()))

@@ -15,6 +15,7 @@ from selfplay.core.episode import Draw, Episode, Free, Ids, Player, Trace
 from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Form
 from selfplay.core.game import Game
+from selfplay.core.ranks import Ranks
 from selfplay.core.seeds import Split, derive
 from selfplay.learn.engine import Engine, Trainable
 from selfplay.lm.player import ModelPlayer
@@ -55,36 +56,43 @@ def demonstrations(episodes: Iterable[Episode], roles: set[str], player: ModelPl
     return examples
 
 
-def _weights(examples: Counter[Example]) -> list[float]:
-    """Weigh a prompt by the root of its count: a rare decision, like the assassination, can decide the match."""
+def _own_weights(examples: Counter[Example], ranks: Ranks) -> dict[Example, float]:
+    """This rank's examples, which are neighbours in the prefix tree.
+
+    A prompt weighs the root of its count: a rare decision, like the assassination, can decide the match.
+    """
     seen: dict[Ids, int] = defaultdict(int)
     for example, count in examples.items():
         seen[example.trace.prompt] += count
     total = sum(map(math.sqrt, seen.values()))
-    return [count / math.sqrt(seen[example.trace.prompt]) / total for example, count in examples.items()]
+    own = ranks.stretch(sorted(examples, key=lambda example: example.trace.prompt))
+    return {example: examples[example] / math.sqrt(seen[example.trace.prompt]) / total for example in own}
 
 
-def measure(examples: Counter[Example], player: ModelPlayer) -> dict[str, float]:
+def measure(examples: Counter[Example], player: ModelPlayer, ranks: Ranks) -> dict[str, float]:
     """The imitation loss, and the share of the bot's open decisions that greedy play repeats."""
-    scores = player.sampler.score(player.adapter, [example.trace for example in examples])
-    requests = [Request(trace.prompt + trace.reply[: trace.answer_start], form, 0) for form, trace in examples]
+    weights = _own_weights(examples, ranks)
+    scores = player.sampler.score(player.adapter, [example.trace for example in weights])
+    requests = [Request(trace.prompt + trace.reply[: trace.answer_start], form, 0) for form, trace in weights]
     settings = player.settings.model_copy(update={"reasoning_tokens": 0})
     greedy = player.sampler.sample(player.adapter, requests, settings, greedy=True)
-    outcomes: Counter[bool] = Counter()
-    for ((_, shown), count), own in zip(examples.items(), greedy, strict=True):
-        outcomes[own.reply == shown.reply[shown.answer_start :]] += count if own.draws else 0
-    return {
-        "validation_loss": -sum(w * sum(values) for w, values in zip(_weights(examples), scores, strict=True)),
-        "agreement": outcomes[True] / max(outcomes.total(), 1),
-    }
+    tally: dict[str, float] = defaultdict(float)
+    for (example, weight), logprobs, own in zip(weights.items(), scores, greedy, strict=True):
+        tally["loss"] -= weight * sum(logprobs)
+        if own.draws:
+            tally["open"] += examples[example]
+            tally["agreed"] += examples[example] * (own.reply == example.trace.reply[example.trace.answer_start :])
+    totals = ranks.total(tally)
+    return {"validation_loss": totals["loss"], "agreement": totals["agreed"] / max(totals["open"], 1)}
 
 
 def imitate(examples: Counter[Example], trainable: Trainable, engine: Engine, settings: WarmStartConfig) -> float:
     """Take one step, and return the loss before it."""
     for _, trace in examples:
         engine.model.check_fits(trace.prompt, len(trace.reply))
-    batch = TokenBatch([example.trace for example in examples])
-    weights = torch.tensor(_weights(examples), device=engine.model.device)[batch.trace_of_token]
+    own = _own_weights(examples, engine.ranks)
+    batch = TokenBatch([example.trace for example in own])
+    weights = torch.tensor(list(own.values()), device=engine.model.device)[batch.trace_of_token]
     parts = []
 
     def loss(scores: Scores) -> torch.Tensor:
@@ -93,7 +101,7 @@ def imitate(examples: Counter[Example], trainable: Trainable, engine: Engine, se
         return part
 
     engine.update(trainable, batch, loss, settings)
-    return sum(parts)
+    return sum(engine.ranks.gather(sum(parts)))
 
 
 @dataclass(frozen=True)
@@ -141,7 +149,7 @@ class WarmStart:
         if number % settings.check_every == 0 or number == settings.max_steps:
             if self._validation is None:
                 self._validation = self._examples("validation", self._seed, settings.check_matches, player)
-            metrics |= measure(self._validation, replace(player, adapter=trainable.adapter))
+            metrics |= measure(self._validation, replace(player, adapter=trainable.adapter), engine.ranks)
             self.plateau = self.plateau.after(metrics, settings)
         return metrics
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 from peft import LoraConfig
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 
 from selfplay.core.errors import SelfplayError
 
@@ -20,6 +20,11 @@ _PREFIX = "base_model.model."
 _UNSUPPORTED = ("use_dora", "rank_pattern", "alpha_pattern", "modules_to_save", "lora_bias", "alora_invocation_tokens")
 
 Factors = tuple[torch.Tensor, torch.Tensor]
+
+
+def save_tensors(tensors: Mapping[str, torch.Tensor], file: Path) -> None:
+    """Written by Python, so that a full disk is an OSError like any other."""
+    file.write_bytes(save({name: tensor.cpu().clone() for name, tensor in tensors.items()}, {"format": "pt"}))
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,17 +51,26 @@ class Adapter:
                 digest.update(tensor.cpu().numpy().data)
         return digest.hexdigest()
 
+    def flat(self) -> torch.Tensor:
+        return torch.cat([tensor.flatten() for tensor in self.tensors])
+
+    def with_weights(self, flat: torch.Tensor) -> "Adapter":
+        """An adapter of the same shape, whose tensors are views of `flat`."""
+        like = self.tensors
+        views = (part.view_as(own) for part, own in zip(flat.split([t.numel() for t in like]), like, strict=True))
+        return Adapter({name: (next(views), next(views)) for name in self.factors}, self.alpha)
+
     def to(self, device: torch.device) -> "Adapter":
         return Adapter({name: (a.to(device), b.to(device)) for name, (a, b) in self.factors.items()}, self.alpha)
 
     def save(self, folder: Path, base_model: str, revision: str | None = None) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         tensors = {
-            f"{_PREFIX}{name}.lora_{letter}.weight": tensor.contiguous().cpu()
+            f"{_PREFIX}{name}.lora_{letter}.weight": tensor.contiguous()
             for name, pair in self.factors.items()
             for letter, tensor in zip("AB", pair, strict=True)
         }
-        save_file(tensors, folder / WEIGHTS_FILE, metadata={"format": "pt"})
+        save_tensors(tensors, folder / WEIGHTS_FILE)
         LoraConfig(
             r=self.rank,
             lora_alpha=self.alpha,

@@ -1,9 +1,6 @@
 """Loads a model, picks device, dtype and attention, and checks that the tree reproduces it."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,17 +9,18 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING
 from transformers.utils import is_flash_attn_2_available
 from transformers.utils import logging as transformers_logging
 
-from selfplay.config import ModelConfig
+from selfplay.config import TINY, ModelConfig
 from selfplay.core.errors import SelfplayError
 from selfplay.lm.attention import Kernel, KeysValues, NotATree
+from selfplay.lm.hub import explained
 from selfplay.lm.model import LanguageModel
-from selfplay.lm.tiny import TINY, tiny_model, tiny_tokenizer
+from selfplay.lm.tiny import tiny_model, tiny_tokenizer
 from selfplay.lm.tree import PrefixTree, segments_of
 
 log = logging.getLogger(__name__)
 
 
-def load_model(config: ModelConfig) -> LanguageModel:
+def load_model(config: ModelConfig, sharded: bool = False) -> LanguageModel:
     device = _device(config.device)
     dtype = _dtype(config.dtype, device)
     kernel = _kernel(config.attention, device, dtype)
@@ -30,7 +28,7 @@ def load_model(config: ModelConfig) -> LanguageModel:
         network, tokenizer = tiny_model().to(dtype), tiny_tokenizer()
     else:
         network, tokenizer = _from_pretrained(config, dtype)
-    model = LanguageModel(network.to(device), tokenizer, config, kernel)
+    model = LanguageModel(network.to(device), tokenizer, config, kernel, sharded)
     if kernel and (reason := _why_tree_differs(model)):
         log.warning("%s runs on the slow plain path, without prefix sharing: %s", config.name, reason)
         model.kernel = None
@@ -66,27 +64,10 @@ def _kernel(name: Any, device: torch.device, dtype: torch.dtype) -> Kernel | Non
     return None if name == "plain" else name
 
 
-@contextmanager
-def _explained(name: str) -> Iterator[None]:
-    retries = logging.getLogger("huggingface_hub.utils._http")  # it would bury the cause under a dozen lines
-    level = retries.level
-    retries.setLevel(logging.ERROR)
-    try:
-        yield
-    except SelfplayError:
-        raise
-    except Exception as error:  # the hub, its HTTP client and each file format raise their own kinds
-        advice = "" if Path(name).is_dir() else " It is no local folder; check the hub id, your connection and access."
-        cause = str(error).strip().partition("\n")[0][:300]
-        raise SelfplayError(f"cannot load the model '{name}'.{advice}\n{cause}") from None
-    finally:
-        retries.setLevel(level)
-
-
 def _from_pretrained(config: ModelConfig, dtype: torch.dtype) -> tuple[Any, Any]:
     transformers_logging.disable_progress_bar()
     source = {"revision": config.revision, "trust_remote_code": False}
-    with _explained(config.name):
+    with explained(config.name):
         architecture = AutoConfig.from_pretrained(config.name, **source)
         if type(architecture) not in MODEL_FOR_CAUSAL_LM_MAPPING or getattr(architecture, "is_encoder_decoder", False):
             raise SelfplayError(f"'{config.name}' is a {architecture.model_type} model, not a causal language model")

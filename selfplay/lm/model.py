@@ -1,6 +1,6 @@
 """One frozen stock model, run either over a piece of a prefix tree or one plain row at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -17,14 +17,16 @@ from selfplay.lm.tree import Segment
 
 
 class LanguageModel:
-    def __init__(self, network: Any, tokenizer: Any, config: ModelConfig, kernel: Kernel | None) -> None:
+    def __init__(
+        self, network: Any, tokenizer: Any, config: ModelConfig, kernel: Kernel | None, sharded: bool = False
+    ) -> None:
         self.network = network.requires_grad_(False).eval()
         self.config = config
         self.kernel = kernel
         """None means the plain path."""
         self.chat = ChatEncoder(tokenizer)
         pack = packing_pays(network)
-        self.lora = LoraLayers(network, pack)
+        self.lora = LoraLayers(network, pack and not sharded, sharded)
         self.device: torch.device = network.device
         self.chunk_tokens = config.chunk_tokens or (256 if self.device.type == "cpu" else 2048)
         self.context_length: int | None = getattr(network.config.get_text_config(), "max_position_embeddings", None)
@@ -32,6 +34,8 @@ class LanguageModel:
         self._whole_head = Product(self._head, pack)
         self.masks = free_masks(self.chat, self._head.weight.shape[0], self.device)
         self.tokens_computed = 0
+        self.run_pass: Callable[[Callable[[], torch.Tensor]], torch.Tensor] = lambda run: run()
+        """Every pass through the layers goes through this, so that ZeRO-3 can keep ranks in step."""
         self._stock_attention = network.config._attn_implementation
 
     def check_fits(self, prompt: Ids, reply_tokens: int) -> None:
@@ -49,10 +53,8 @@ class LanguageModel:
         positions = [position for length, path in segments for position in range(len(path) - length, len(path))]
         ids, position_ids = torch.tensor([tokens, positions], device=self.device).split(1)
         tree = make_plan(segments, self.kernel, self.device, self.network.dtype), store
-        self._use(TREE_ATTENTION)
-        self.lora.multiply = multiply  # left in place, since gradient checkpointing runs the layers again
-        self.tokens_computed += len(tokens)
-        return self.network.base_model(input_ids=ids, position_ids=position_ids, use_cache=False, tree=tree)[0][0]
+        inputs = {"input_ids": ids, "position_ids": position_ids, "tree": tree}
+        return self._run(self.network.base_model, TREE_ATTENTION, multiply, inputs)
 
     def logits_from(self, hidden: torch.Tensor) -> Logits:
         """Only the rows and the tokens that are asked for are ever multiplied out."""
@@ -68,16 +70,19 @@ class LanguageModel:
 
     def plain_logits(self, row: Ids, positions: Sequence[int]) -> Logits:
         """The model's own forward pass over one row: the oracle, and the fallback."""
-        self._use(self._stock_attention)
-        self.lora.multiply = None
-        self.tokens_computed += len(row)
         kept = torch.tensor(positions, device=self.device)
         ids = torch.tensor([row], device=self.device)
-        values = self.network(input_ids=ids, use_cache=False, logits_to_keep=kept).logits[0]
+        values = self._run(self.network, self._stock_attention, None, {"input_ids": ids, "logits_to_keep": kept})
         if len(values) != len(kept):  # a model that ignores `logits_to_keep`
             values = values[kept]
         return lambda rows, tokens: values[list(rows)] if tokens is None else values[list(rows)][:, tokens]
 
-    def _use(self, attention: str) -> None:
-        if self.network.config._attn_implementation != attention:
-            self.network.config._attn_implementation = attention
+    def _run(self, module: Any, attention: str, multiply: Multiply | None, inputs: dict[str, Any]) -> torch.Tensor:
+        def run() -> torch.Tensor:
+            if self.network.config._attn_implementation != attention:
+                self.network.config._attn_implementation = attention
+            self.lora.multiply = multiply  # left in place, since gradient checkpointing runs the layers again
+            self.tokens_computed += inputs["input_ids"].numel()
+            return module(**inputs, use_cache=False)[0][0]
+
+        return self.run_pass(run)

@@ -94,7 +94,8 @@ def _tree_chunks(model: LanguageModel, batch: TokenBatch, recall: Recall | None)
         picks = np.flatnonzero((chunk.start <= nodes) & (nodes < chunk.stop))
         scores = _score(model, batch, model.logits_from(hidden), picks.tolist(), nodes[picks] - chunk.start)
         pairs = (pair for layer in grads for pair in zip(own[layer], grads[layer], strict=True))
-        return scores, sum(((tensor[exports] * grad).sum() for tensor, grad in pairs), 0.0)
+        # The empty sum takes the backward pass through every layer, as ZeRO-3 needs, even if nothing is scored here.
+        return scores, sum(((tensor[exports] * grad).sum() for tensor, grad in pairs), hidden[:0].sum())
 
     for chunk in reversed(tree.chunks(model.chunk_tokens, path.all_cached)):
         yield partial(forward, chunk, *path.move_above(chunk))

@@ -6,8 +6,6 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
-TINY = "tiny"
-
 _CHAT_TEMPLATE = (
     "{% for message in messages %}"
     "{{ '<|start|>' + message['role'] + '\\n' + message['content'] + '<|end|>' }}"

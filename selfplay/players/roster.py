@@ -44,14 +44,14 @@ class Roster:
         """The adapters that each model player was given."""
         self._bot = cache(lambda name: BotPlayer(game, name))
 
-    def sampler(self, config: ModelConfig) -> "LocalSampler":
+    def sampler(self, config: ModelConfig, sharded: bool = False) -> "LocalSampler":
         # Imported here so that matches between bots start without torch.
         from selfplay.lm.loading import load_model
         from selfplay.lm.predictor import Predictor
         from selfplay.lm.sampler import LocalSampler
 
         if config not in self.samplers:
-            self.samplers[config] = LocalSampler(Predictor(load_model(config)))
+            self.samplers[config] = LocalSampler(Predictor(load_model(config, sharded)))
         return self.samplers[config]
 
     def lineup(self, sources: Mapping[str, Source], settings: SamplingConfig, greedy: bool = False) -> Lineup:

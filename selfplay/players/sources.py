@@ -38,6 +38,10 @@ def read_sources(game: Game, players: Mapping[str, str], model: ModelConfig) -> 
     return sources
 
 
+def models_of(sources: Mapping[str, Source]) -> list[ModelConfig]:
+    return [source.model for source in sources.values() if isinstance(source, ModelSource)]
+
+
 def _read(game: Game, spec: str, policies: list[str], model: ModelConfig) -> Source:
     if spec in game.all_bots:
         return spec

@@ -5,8 +5,9 @@ import json
 import logging
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from selfplay.core.errors import SelfplayError
 from selfplay.runs.files import whole_folder
@@ -41,6 +42,12 @@ class Checkpoints:
         if self._all():
             raise SelfplayError(f"every checkpoint in {self._root} is damaged; start again in another run_dir")
         return None
+
+    def states(self) -> Iterator[dict[str, Any]]:
+        """The `state.json` of each checkpoint that the run could fall back on."""
+        for checkpoint in self._all():
+            with suppress(OSError, ValueError):
+                yield json.loads((checkpoint / "state.json").read_bytes())
 
     def _all(self) -> list[Path]:
         return sorted(self._root.glob("[0-9]" * 8))

@@ -21,8 +21,8 @@ _TRAINING_METRICS = ("reward", "entropy", "kl", "clip_share", "no_signal_share",
 
 
 class Display:
-    def __init__(self) -> None:
-        self._console = Console(markup=False, highlight=False, emoji=False)
+    def __init__(self, quiet: bool = False) -> None:
+        self._console = Console(quiet=quiet, markup=False, highlight=False, emoji=False)
         if not self._console.is_terminal:
             self._console.width = 120
         self._spinner = Spinner("dots")

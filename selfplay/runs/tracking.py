@@ -12,10 +12,12 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from selfplay.config import LoggerConfig
-from selfplay.runs.folder import Row
+from selfplay.core.errors import SelfplayError
+from selfplay.runs.folder import Row, RunFolder
 
 log = logging.getLogger(__name__)
 
+PATIENCE_SECONDS = 30
 _POSITION = ("kind", "stage", "round", "phase", "step", "policy")
 
 Recorder = Callable[[Mapping[str, float]], None]
@@ -53,12 +55,12 @@ def _has_key() -> bool:
 
 
 @contextmanager
-def tracking(settings: LoggerConfig, folder: Path, run_id: str, config: Mapping[str, Any]) -> Iterator[Recorder]:
+def tracking(settings: LoggerConfig, folder: RunFolder) -> Iterator[Recorder]:
     """Yield a function that logs one round. The W&B run ends as this block does, failed or finished."""
     run = None
     if (mode := resolve_mode(settings.mode)) != "disabled":
         with _never_fatal():
-            run = _start(mode, settings, folder, run_id, config)
+            run = _start(mode, settings, folder)
 
     def record(values: Mapping[str, float]) -> None:
         if run:
@@ -75,7 +77,24 @@ def tracking(settings: LoggerConfig, folder: Path, run_id: str, config: Mapping[
                 run.finish(exit_code=exit_code)
 
 
-def _start(mode: Any, settings: LoggerConfig, folder: Path, run_id: str, config: Mapping[str, Any]) -> Any:
+def replay(folder: RunFolder) -> str:
+    """Log the finished rounds of `metrics.jsonl` as one W&B run, and say where that is."""
+    info, rows = folder.info(), folder.metrics
+    settings = LoggerConfig.read(folder.config()["logger"], "logger")
+    mode = "online" if resolve_mode("auto") == "online" else "offline"
+    try:
+        run = _start(mode, settings, folder)
+        sent = run.summary.get("round", -1) if run.resumed else -1
+        for number in range(sent + 1, info.get("rounds_done", -1) + 1):
+            run.log({"round": number, **round_summary(rows, number)})
+        where = run.url if mode == "online" else f"no W&B key, so it is offline in {Path(run.dir).parent}"
+        run.finish(exit_code=int(info["status"] == "failed"))
+    except Exception as error:  # W&B's errors have no common base
+        raise SelfplayError(f"cannot send {folder.path} to W&B: {error}") from None
+    return where
+
+
+def _start(mode: Any, settings: LoggerConfig, folder: RunFolder) -> Any:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     import wandb
 
@@ -83,12 +102,15 @@ def _start(mode: Any, settings: LoggerConfig, folder: Path, run_id: str, config:
         mode=mode,
         project=settings.project,
         entity=settings.entity,
-        dir=folder,
-        id=run_id,
-        name=folder.resolve().name,
-        config=dict(config),
+        group=settings.group,
+        dir=folder.path,
+        id=folder.info()["id"],
+        name=folder.path.resolve().name,
+        config=folder.config(),
         resume="allow" if mode == "online" else None,
-        settings=wandb.Settings(silent=True, console="off", init_timeout=30),
+        settings=wandb.Settings(
+            silent=True, console="off", init_timeout=PATIENCE_SECONDS, finish_timeout=PATIENCE_SECONDS
+        ),
     )
     run.define_metric("*", step_metric="round")
     return run

@@ -36,6 +36,15 @@ class RunWriter(RunFolder):
     def note(self, **entries: Any) -> None:
         write_json(self.path / "run.json", self.info() | entries)
 
+    def hold_to_revision(self, revision: str | None) -> None:
+        """Record the model's commit, and refuse to go on with another: the adapters belong to it."""
+        recorded = self.info().get("model_revision")
+        if recorded not in (None, revision) and (self.path / "checkpoints").exists():
+            raise SelfplayError(
+                f"the model has changed on the hub since {self.path} began; go on with model.revision={recorded}"
+            )
+        self.note(model_revision=revision)
+
     def log_sizes(self) -> dict[str, int]:
         """How far each log has come, made durable so that a checkpoint can rely on it."""
         for file in self._logs():
@@ -54,6 +63,31 @@ class RunWriter(RunFolder):
         return [*self.path.glob("metrics.jsonl"), *sorted(self.path.glob("episodes/*.jsonl"))]
 
 
+class Onlooker(RunWriter):
+    """The run folder for a rank that does not lead."""
+
+    def log(self, rows: Iterable[Row], name: str = "") -> None: ...
+
+    def note(self, **entries: Any) -> None: ...
+
+    def rewind(self, sizes: Mapping[str, int]) -> None: ...
+
+
+def is_finished(run: RunFolder, command: str, config: Mapping[str, Any], game: Game) -> bool:
+    if not (run.path / "run.json").exists() or run.info()["status"] != "finished":
+        return False
+    _check_same_experiment(run, command, config, game)
+    return config.get("rounds", 0) == run.info().get("rounds_done", 0)
+
+
+def note_failure(path: Path, command: str, error: Exception) -> None:
+    """For a job that failed before it could open its folder."""
+    if not any(path.glob("*")):
+        with suppress(OSError):
+            entries = {"format_version": FORMAT_VERSION, "command": command, "status": "failed", "error": str(error)}
+            write_json(path / "run.json", entries)
+
+
 @contextmanager
 def open_run(path: Path, command: str, config: Mapping[str, Any], game: Game) -> Iterator[RunWriter]:
     """Lock the folder, refuse it if it holds something else, and record how the run ends."""
@@ -68,7 +102,10 @@ def open_run(path: Path, command: str, config: Mapping[str, Any], game: Game) ->
                 yield run
             except BaseException as error:
                 with suppress(OSError):
-                    run.note(status="interrupted" if isinstance(error, Interrupted | KeyboardInterrupt) else "failed")
+                    if isinstance(error, Interrupted | KeyboardInterrupt):
+                        run.note(status="interrupted")
+                    else:
+                        run.note(status="failed", error=str(error))
                 raise
             run.note(status="finished")
     except Timeout:
@@ -86,6 +123,7 @@ def _begin(run: RunWriter, command: str, config: Mapping[str, Any], game: Game) 
     # A run that failed before it recorded anything, say on a misspelt model, does not claim its folder.
     if info and any((run.path / name).exists() for name in ("metrics.jsonl", "checkpoints")):
         _check_same_experiment(run, command, config, game)
+    info.pop("error", None)
     info |= {
         "format_version": FORMAT_VERSION,
         "id": info.get("id") or uuid4().hex[:12],
@@ -106,6 +144,8 @@ def _check_same_experiment(run: RunFolder, command: str, config: Mapping[str, An
     if info["command"] != command:
         raise SelfplayError(f"run_dir={run.path} holds the results of `{info['command']}`; choose another folder")
     old, new = dict(_flat(run.config())), dict(_flat(config))
+    if new["model.revision"] in (None, info.get("model_revision")):  # `hold_to_revision` checks what it stands for
+        new["model.revision"] = old["model.revision"]
     changed = [
         f"  {key}: was {old.get(key)}, now {new.get(key)}"
         for key in sorted(old.keys() | new.keys())

@@ -1,0 +1,2 @@
+name: ddp
+timeout_seconds: 1800  # how long a rank waits for the others before it ends the job

@@ -1,0 +1,5 @@
+defaults:
+  - ddp
+  - _self_
+
+name: zero3

@@ -1,0 +1,1 @@
+"""Several processes on one run: how they were launched, how they talk, and SLURM."""

@@ -1,0 +1,86 @@
+"""Ranks that talk through torch.distributed, and end together when one of them fails."""
+
+import os
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from selfplay.core.errors import Interrupted, SelfplayError
+from selfplay.core.ranks import Ranks
+
+T = TypeVar("T")
+
+
+class _Failure(NamedTuple):
+    message: str
+
+
+class _OtherRankFailed(SelfplayError):
+    pass
+
+
+class _Group(Ranks):
+    def __init__(self, timeout: timedelta) -> None:
+        self.rank, self.size = dist.get_rank(), dist.get_world_size()
+        # Gloo even beside NCCL: it needs no device memory, and notices a dead peer at once.
+        self._group = dist.new_group(backend="gloo", timeout=timeout)
+
+    def gather(self, value: T) -> list[T]:
+        values: list[Any] = [None] * self.size
+        try:
+            dist.all_gather_object(values, value, self._group)
+        except RuntimeError as error:
+            raise SystemExit(_lost(error)) from None  # no later job of a sweep could run either
+        for rank, other in enumerate(values):
+            if isinstance(other, _Failure):
+                raise _OtherRankFailed(f"rank {rank} failed: {other.message}")
+        return values
+
+
+def _lost(error: Exception) -> str:
+    cause = str(error).partition("\n")[0][-200:]
+    return (
+        "error: another rank died, or did not answer within distributed.timeout_seconds. "
+        f"Repeat the command to go on from the last checkpoint.\n{cause}"
+    )
+
+
+@cache
+def _connect(on_cuda: bool, timeout_seconds: float) -> _Group:
+    """Once for a process, since the jobs of a serial sweep follow each other in it."""
+    timeout = timedelta(seconds=timeout_seconds)
+    os.environ.setdefault("OMP_NUM_THREADS", str(torch.get_num_threads()))  # or accelerate picks its own number
+    if on_cuda:
+        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+    try:
+        if not dist.is_initialized():
+            dist.init_process_group("nccl" if on_cuda else "gloo", timeout=timeout)
+        return _Group(timeout)
+    except (RuntimeError, ValueError) as error:
+        raise SelfplayError(f"the {os.environ['WORLD_SIZE']} ranks could not connect: {error}") from None
+
+
+@contextmanager
+def joined(device: str, timeout_seconds: float) -> Iterator[Ranks]:
+    if device not in ("auto", "cpu", "cuda"):
+        raise SelfplayError(f"model.device={device}: several ranks need auto, cpu or cuda, and pick a GPU each")
+    ranks = _connect(device != "cpu" and torch.cuda.is_available(), timeout_seconds)
+    try:
+        yield ranks
+        ranks.gather(None)  # the leader may yet fail while it writes
+    except (Interrupted, _OtherRankFailed):
+        raise
+    except SelfplayError as error:
+        with suppress(_OtherRankFailed, SystemExit):
+            ranks.gather(_Failure(str(error)))
+        raise
+    except Exception as error:
+        # The others may be inside a device collective, where only this process's end reaches them.
+        traceback.print_exc()
+        raise SystemExit(_lost(error) if "gloo" in str(error) or isinstance(error, dist.DistError) else 1) from None

@@ -1,0 +1,129 @@
+"""DeepSpeed's ZeRO: each rank holds a part of the optimizer's state and, at stage 3, of the frozen layers."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from enum import IntEnum
+from typing import Any
+
+import deepspeed
+import torch
+from accelerate import DeepSpeedPlugin, InitProcessGroupKwargs
+from deepspeed.utils import safe_get_full_fp32_param, safe_set_full_fp32_param, set_z3_leaf_modules
+from torch import nn
+from trl.models.utils import add_hooks, remove_hooks
+
+from selfplay.core.errors import SelfplayError
+from selfplay.core.ranks import Ranks
+from selfplay.learn.optimizer import Moments, Optimizer
+from selfplay.lm.model import LanguageModel
+
+deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # on a CPU it would be compiled first, for minutes
+logging.getLogger("DeepSpeed").setLevel(logging.ERROR)
+
+
+def _config(stage: int, bucket: int) -> dict[str, Any]:
+    zero = {"stage": stage, "stage3_param_persistence_threshold": 0, "reduce_bucket_size": bucket}
+    return {"train_micro_batch_size_per_gpu": 1, "gradient_accumulation_steps": 1, "zero_optimization": zero}
+
+
+class ZeroOptimizer(Optimizer):
+    def __init__(self, like: torch.Tensor, ranks: Ranks, stage: int) -> None:
+        self._stage, self._size = stage, like.numel()
+        super().__init__(like, ranks)
+        zero = self._module.optimizer
+        (self._part,) = zero.fp32_partitioned_groups_flat if stage == 3 else zero.single_partition_of_fp32_groups
+
+    def _options(self, like: torch.Tensor) -> dict[str, Any]:
+        # The default buckets take gigabytes, and there is only the one tensor.
+        plugin = DeepSpeedPlugin(hf_ds_config=_config(self._stage, 2 * like.numel()), zero3_init_flag=False)
+        # Without a named backend, every CPU rank believes that it is alone.
+        backend = InitProcessGroupKwargs(backend=torch.distributed.get_backend())
+        return {"deepspeed_plugin": plugin, "kwargs_handlers": [backend]}
+
+    def _descend(
+        self, loss: torch.Tensor, weights: torch.Tensor, moments: Moments, max_norm: float
+    ) -> tuple[float, torch.Tensor]:
+        safe_set_full_fp32_param(self._weights, weights)
+        self._adam.state[self._part] = moments
+        self._module.optimizer.clip_grad = max_norm
+        self._accelerator.backward(loss)  # which also clips and steps
+        norm = math.inf if self._module.optimizer.overflow else float(self._module.get_global_grad_norm())
+        return norm, safe_get_full_fp32_param(self._weights).clone()
+
+    def whole(self, moments: Moments) -> Moments:
+        parts = self._ranks.gather({name: tensor.cpu() for name, tensor in moments.items()})
+        return {
+            name: torch.cat([part[name] for part in parts])[: self._size] if tensor.dim() else tensor
+            for name, tensor in moments.items()
+        }
+
+    def own_part(self, moments: Moments) -> Moments:
+        def cut(whole: torch.Tensor) -> torch.Tensor:
+            size = self._part.numel()
+            return nn.functional.pad(whole, (0, size * self._ranks.size - len(whole))).split(size)[self._ranks.rank]
+
+        return super().own_part({name: cut(tensor) if tensor.dim() else tensor for name, tensor in moments.items()})
+
+
+class _Pass(IntEnum):
+    NONE = 0
+    TRAINING = 1
+    FORWARD = 2
+
+
+class _Layers(nn.ModuleList):
+    def forward(self, run: Callable[[], torch.Tensor]) -> torch.Tensor:
+        return run()
+
+
+class ShardedLayers:
+    """The model's decoder layers under ZeRO-3: spread over the ranks during an update, and whole in between.
+
+    They have an engine of their own, without an optimizer, so that they can be bfloat16 beside float32 adapters.
+    """
+
+    def __init__(self, model: LanguageModel, ranks: Ranks) -> None:
+        self._model, self._ranks = model, ranks
+        names = model.network._no_split_modules or ()
+        self._layers = _Layers(module for module in model.network.modules() if type(module).__name__ in names)
+        if not self._layers:
+            raise SelfplayError(f"distributed=zero3: {model.config.name} does not name its layers; use zero2")
+        # A layer is fetched as one, so that ranks agree even where their tokens reach different experts.
+        set_z3_leaf_modules(self._layers, list({type(layer) for layer in self._layers}))
+        largest = max(sum(weight.numel() for weight in layer.parameters()) for layer in self._layers)
+        config = _config(3, largest) | {"bf16": {"enabled": model.network.dtype == torch.bfloat16}}
+        config["zero_optimization"] |= {"stage3_max_reuse_distance": 0, "stage3_prefetch_bucket_size": largest}
+        self._engine = deepspeed.initialize(model=self._layers, config=config)[0]
+        self._gathered = ExitStack()
+        self._gather()
+
+    def _gather(self) -> None:
+        self._engine.optimizer.partition_all_parameters()
+        remove_hooks(self._engine)
+        for layer in self._layers:
+            self._gathered.enter_context(deepspeed.zero.GatheredParameters(list(layer.parameters())))
+
+    @contextmanager
+    def spread(self, idle: Callable[[], None]) -> Iterator[None]:
+        """Every pass now needs all ranks. One that has none of that kind due runs `idle`, which must be a pass."""
+        self._gathered.close()
+        add_hooks(self._engine)
+
+        def wait_for(wanted: _Pass) -> None:
+            self._model.run_pass = self._layers
+            while (agreed := max(self._ranks.gather(wanted))) != wanted:
+                with torch.set_grad_enabled(agreed == _Pass.TRAINING):
+                    idle()
+            self._model.run_pass = in_step
+
+        def in_step(run: Callable[[], torch.Tensor]) -> torch.Tensor:
+            wait_for(_Pass.TRAINING if torch.is_grad_enabled() else _Pass.FORWARD)
+            return self._layers(run)
+
+        alone, self._model.run_pass = self._model.run_pass, in_step
+        yield
+        wait_for(_Pass.NONE)
+        self._model.run_pass = alone
+        self._gather()

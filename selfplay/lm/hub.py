@@ -1,0 +1,60 @@
+"""Models in the Hugging Face cache, for machines that cannot reach the hub. Imports no torch."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from huggingface_hub import is_offline_mode, snapshot_download, try_to_load_from_cache
+
+from selfplay.config import TINY, ModelConfig
+from selfplay.core.errors import SelfplayError
+
+_BESIDE_WEIGHTS = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
+
+
+def on_hub(model: ModelConfig) -> bool:
+    return model.name != TINY and not Path(model.name).is_dir()
+
+
+def cached_revision(model: ModelConfig) -> str | None:
+    """The commit that the model's name and revision stand for in the cache."""
+    with explained(model.name):
+        file = try_to_load_from_cache(model.name, "config.json", revision=model.revision) if on_hub(model) else None
+    return Path(file).parent.name if isinstance(file, str) else None
+
+
+def check_available(model: ModelConfig) -> None:
+    if on_hub(model) and is_offline_mode() and cached_revision(model) is None:
+        raise SelfplayError(
+            f"cannot load the model '{model.name}': it is no local folder, it is not in the cache, and the hub is "
+            "offline. Run `selfplay prepare` with the same overrides on a machine that reaches the hub."
+        )
+
+
+def fetch(model: ModelConfig) -> Path:
+    """Cache all that loading reads, without loading it: a login node has little memory."""
+    with explained(model.name):
+        for weights in ("*.safetensors", "pytorch_model*.bin"):
+            patterns = {"allow_patterns": [*_BESIDE_WEIGHTS, weights], "ignore_patterns": "*/*"}
+            folder = Path(snapshot_download(model.name, revision=model.revision, **patterns))  # type: ignore[call-overload]
+            if any(folder.glob(weights)):
+                return folder
+    raise SelfplayError(f"the model '{model.name}' has no weights that transformers can load")
+
+
+@contextmanager
+def explained(name: str) -> Iterator[None]:
+    retries = logging.getLogger("huggingface_hub.utils._http")  # it would bury the cause under a dozen lines
+    level = retries.level
+    retries.setLevel(logging.ERROR)
+    try:
+        yield
+    except SelfplayError:
+        raise
+    except Exception as error:  # the hub, its HTTP client and each file format raise their own kinds
+        advice = "" if Path(name).is_dir() else " It is no local folder; check the hub id, your connection and access."
+        cause = str(error).strip().partition("\n")[0][:300]
+        raise SelfplayError(f"cannot load the model '{name}'.{advice}\n{cause}") from None
+    finally:
+        retries.setLevel(level)

@@ -1,0 +1,29 @@
+"""Before and after a job on nodes without internet: cache its models, and send its metrics to W&B."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from selfplay.core.errors import SelfplayError
+from selfplay.experiment import Experiment
+from selfplay.runs.folder import RunFolder
+from selfplay.runs.tracking import replay
+
+
+def prepare(jobs: Iterable[Mapping[str, Any]]) -> None:
+    """Check each job's config, then cache every model that any of them loads."""
+    from selfplay.lm.hub import fetch, on_hub
+
+    models = {(model.name, model.revision): model for job in jobs for model in Experiment.read(job).models}
+    for model in models.values():
+        print(f"{model.name}: " + (f"cached in {fetch(model)}" if on_hub(model) else "needs no download"))
+
+
+def sync(path: Path) -> None:
+    """Make one W&B run of a run folder, or of each training run in a sweep's folder."""
+    folders = [path] if (path / "run.json").exists() else sorted(file.parent for file in path.glob("*/run.json"))
+    runs = [run for run in map(RunFolder, folders) if run.info()["command"] == "train" and run.metrics]
+    if not runs:
+        raise SelfplayError(f"{path} holds no training run with metrics, itself or in a folder of its own")
+    for run in runs:
+        print(f"{run.path}: {replay(run)}")

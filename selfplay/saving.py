@@ -1,0 +1,94 @@
+"""What a training run keeps on disk: checkpoints, snapshots and the latest adapters. Only the leader writes."""
+
+import json
+import shutil
+from pathlib import Path
+
+from selfplay.core.errors import SelfplayError
+from selfplay.runs.checkpoints import Checkpoints
+from selfplay.runs.files import whole_folder
+from selfplay.runs.folder import Row
+from selfplay.runs.writer import RunWriter
+from selfplay.trainer import Trainer
+
+
+class Saver:
+    def __init__(self, trainer: Trainer, run: RunWriter) -> None:
+        self._trainer, self._ranks, self._config = trainer, trainer.ranks, trainer.experiment.config
+        self._run = run
+        self._checkpoints = Checkpoints(run.path, self._config.keep_checkpoints)
+
+    def snapshot(self, round_number: int) -> None:
+        self._export(self._run.snapshot_folder(round_number))
+
+    def save(self, state: Row) -> None:
+        """`state` holds `position`, `rounds_done` and `best`."""
+        trainer = self._trainer
+        optimizer = trainer.engine.optimizer
+        moments = {name: optimizer.whole(policy.learner.trainable.moments) for name, policy in trainer.policies.items()}
+        memos = self._ranks.gather(trainer.sampler.predictor.memo_json())
+        if not self._ranks.leads:
+            return
+        state = state | {"frozen": trainer.frozen_versions, "logs": self._run.log_sizes()}
+        with self._checkpoints.new(state["position"]) as folder:
+            for name, policy in trainer.policies.items():
+                policy.save(folder / "policies" / name, moments[name])
+            (folder / "memo.json").write_text(json.dumps(memos))
+            (folder / "state.json").write_text(json.dumps(state))
+        self._publish(state)
+
+    def restore(self, tasks: int) -> Row | None:
+        """Go back to the last whole checkpoint and return its state; None if the run starts afresh."""
+        trainer, run = self._trainer, self._run
+        name = self._ranks.from_leader(self._latest() if self._ranks.leads else None)
+        if name is None:
+            run.rewind({})
+            return None
+        folder = run.path / "checkpoints" / name
+        state = json.loads((folder / "state.json").read_bytes())
+        if state["position"] > tasks:
+            raise SelfplayError(f"rounds={self._config.rounds}, but {run.path} is already past that round")
+        for key, versions in trainer.frozen_versions.items():
+            if versions != state["frozen"][key]:
+                raise SelfplayError(f"players.{key} has other weights than when {run.path} was last saved")
+        for name, policy in trainer.policies.items():
+            policy.load(folder / "policies" / name, trainer.engine.optimizer)
+        memos = json.loads((folder / "memo.json").read_bytes())
+        trainer.sampler.predictor.load_memo(memos[self._ranks.rank % len(memos)])
+        self._ranks.gather(None)  # all have read it before anything is removed
+        if self._ranks.leads:
+            run.rewind(state["logs"])
+            self._publish(state)
+        return state
+
+    def _latest(self) -> str | None:
+        folder = self._checkpoints.latest()
+        if folder is None and (self._run.path / "adapters").exists():
+            raise SelfplayError(f"{self._run.path} has adapters but no checkpoint to go on from; use another run_dir")
+        return folder.name if folder else None
+
+    def _export(self, path: Path) -> None:
+        if self._ranks.leads:
+            with whole_folder(path) as folder:
+                for name, policy in self._trainer.policies.items():
+                    policy.export(folder / name)
+
+    def _publish(self, state: Row) -> None:
+        self._export(self._run.path / "adapters")
+        self._run.note(rounds_done=state["rounds_done"], best=state["best"])
+        self._prune(state["rounds_done"])
+
+    def _prune(self, rounds_done: int) -> None:
+        """Remove old episodes and snapshots, but no snapshot that a kept checkpoint would need."""
+        config, run = self._config, self._run
+        for file in run.path.glob("episodes/*-round-*.jsonl"):
+            if int(file.stem.rpartition("-")[2]) <= rounds_done - config.keep_episode_rounds:
+                file.unlink()
+        needed = {number for state in self._checkpoints.states() for number in _needed_snapshots(state)}
+        for number in range(1, rounds_done - config.keep_snapshots + 1):
+            if number not in needed:
+                shutil.rmtree(run.snapshot_folder(number), ignore_errors=True)
+
+
+def _needed_snapshots(state: Row) -> set[int]:
+    return {state["rounds_done"], *(best["round"] for best in state["best"].values())}

@@ -1,0 +1,73 @@
+"""The jobs of a sweep: their folders, their failures, and stopping them all."""
+
+import multiprocessing
+import re
+import signal
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from hashlib import blake2b
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+from selfplay.cluster import slurm
+from selfplay.cluster.launcher import launched_rank
+from selfplay.core.errors import Interrupted, SelfplayError
+from selfplay.runs.writer import note_failure
+
+MAX_FOLDER_NAME = 200
+
+_stopped = threading.Event()
+
+
+def job_folder(overrides: str) -> str:
+    """The overrides as one file name. If they had to be changed for that, a digest keeps jobs apart."""
+    name = re.sub(r"[^A-Za-z0-9_.,=+@~-]", "_", overrides)
+    if name == overrides and len(name) <= MAX_FOLDER_NAME:
+        return name or "defaults"
+    return f"{name[: MAX_FOLDER_NAME - 9]}-{blake2b(overrides.encode(), digest_size=4).hexdigest()}"
+
+
+def run_job(command: str, run: Callable[..., object], values: Mapping[str, Any], folder: Path, sweep: Path) -> None:
+    """Whatever this raises, Hydra keeps until the other jobs are done."""
+    if values["run_dir"] is not None:
+        raise SelfplayError("the jobs of a sweep cannot share one run_dir; set hydra.sweep.dir instead")
+    if _stopped.is_set():
+        raise Interrupted(sweep, "hydra.sweep.dir")
+    values = {**values, "run_dir": str(folder)}
+    if "logger" in values:
+        values["logger"] = {**values["logger"], "group": values["logger"].get("group") or sweep.name}
+    try:
+        run(values, skip_finished=True)
+    except Interrupted as error:
+        if slurm.in_job():  # a job that leaves no result is waited for until it has come back
+            leave_slurm(error)
+        _stopped.set()
+        raise Interrupted(sweep, "hydra.sweep.dir") from None
+    except Exception as error:
+        if launched_rank()[0] == 0:
+            note_failure(folder, command, error)
+            print(f"{folder.name} failed, and the sweep goes on: {error}", file=sys.stderr)
+        raise
+
+
+def leave_slurm(stop: Interrupted) -> None:
+    print(stop, file=sys.stderr, flush=True)
+    if stop.requeue:
+        slurm.requeue()
+    sys.exit(130)
+
+
+def pass_signals_to_workers() -> None:
+    """A parallel sweep would kill its workers on a signal. Let each save and stop instead; a second one kills."""
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        if _stopped.is_set() or not (workers := multiprocessing.active_children()):
+            raise KeyboardInterrupt
+        _stopped.set()
+        for worker in workers:
+            worker.terminate()
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handle)
