@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import urlsplit
 
-HUB_MODEL, HUB_REVISION = "made-up/model", "1" * 40
+HUB_MODEL, HUB_REVISION = "made-up/model", "a" * 40
 
 
 @contextmanager
@@ -82,6 +82,8 @@ class Wandb:
             run.update({key: variables[key] for key in ("groupName", "config") if variables.get(key)})
             project = {"id": "p", "name": "selfplay", "entity": {"id": "e", "name": "lab"}}
             return {"upsertBucket": {"bucket": {"id": name, "name": name, "displayName": name, "project": project}}}
+        if "createRunFiles" in query:
+            return {"createRunFiles": {"runID": variables["run"], "uploadHeaders": [], "files": []}}
         if "RunResumeStatus" in query and (run := self.runs.get(variables["name"])):
             last = json.dumps(run["history"][-1])
             bucket = {"id": variables["name"], "name": variables["name"], "config": run["config"], "eventsTail": "[]"}

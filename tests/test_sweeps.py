@@ -139,7 +139,7 @@ def test_prepare_caches_what_an_offline_job_loads_and_the_run_keeps_to_that_revi
     assert not list(tmp_path.rglob("onnx"))
     assert train().returncode == 0
     assert RunFolder(tmp_path / "run").info()["model_revision"] == HUB_REVISION
-    prepare("2" * 40)
+    prepare("b" * 40)
     assert f"go on with model.revision={HUB_REVISION}" in train("rounds=2").stderr
     assert train("rounds=2", f"model.revision={HUB_REVISION}").returncode == 0
 

@@ -12,6 +12,7 @@ import torch
 from accelerate import DeepSpeedPlugin, InitProcessGroupKwargs
 from deepspeed.utils import safe_get_full_fp32_param, safe_set_full_fp32_param, set_z3_leaf_modules
 from torch import nn
+from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from trl.models.utils import add_hooks, remove_hooks
 
 from selfplay.core.errors import SelfplayError
@@ -32,6 +33,7 @@ class ZeroOptimizer(Optimizer):
     def __init__(self, like: torch.Tensor, ranks: Ranks, stage: int) -> None:
         self._stage, self._size = stage, like.numel()
         super().__init__(like, ranks)
+        unset_hf_deepspeed_config()  # or the next job of a sweep would load its model already sharded
         zero = self._module.optimizer
         (self._part,) = zero.fp32_partitioned_groups_flat if stage == 3 else zero.single_partition_of_fp32_groups
 

@@ -1,7 +1,9 @@
 """Run by each of two ranks: one update on a recorded batch, under every engine and several splits of its rows."""
 
 import sys
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from helpers import branching_traces, random_adapter
@@ -12,6 +14,7 @@ from selfplay.core.ranks import ALONE
 from selfplay.learn.engine import Engine, Trainable
 from selfplay.lm.loading import load_model
 from selfplay.lm.scoring import TokenBatch
+from selfplay.lm.tiny import tiny_model
 
 SPLITS = [(6, 6), (5, 1), (3, 0), (0, 3)]
 MODELS = {
@@ -70,5 +73,7 @@ if __name__ == "__main__":
                     rows = slice(first) if ranks.leads else slice(first, first + second)
                     results[stage, variant, (first, second)] = update(engine, rows)
             results[stage] = odd_updates(engine_for("tree", ranks, stage), slice(3) if ranks.leads else slice(3, 6))
+            with patch("selfplay.lm.loading.tiny_model", partial(tiny_model, num_hidden_layers=8)):
+                results[stage, "deep"] = update(engine_for("tree", ranks, stage), slice(3))
         if ranks.leads:
             torch.save(results, Path(sys.argv[1]))

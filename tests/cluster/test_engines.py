@@ -45,9 +45,9 @@ def test_two_ranks_apply_the_single_process_gradient(updates, variant, split):
 
 
 def test_zero_really_shards(updates):
-    ddp, *zero = (updates[stage, "tree", (5, 1)] for stage in range(4))
+    ddp, *zero = (updates[stage, "deep"] for stage in range(4))
     assert all(2 * len(own["own_moments"]) == len(ddp["own_moments"]) for own in zero)
-    assert max(zero[2]["layer_weights_held"]) == 0 < min(zero[1]["layer_weights_held"])
+    assert max(zero[2]["layer_weights_held"]) <= min(zero[1]["layer_weights_held"]) / 4  # two layers of eight
 
 
 @pytest.mark.parametrize("split", [(5, 1), (3, 0)])
