@@ -17,6 +17,7 @@ rounds: 5
 
 warm_start:  # imitation of a bot before the first round
   max_steps: 0
+  start_from: null  # an adapter or run to begin with, named as in `players`
   bot: null  # the game's reference bot
   matches: 4  # fresh bot matches for each step
   learning_rate: 1e-3
@@ -28,9 +29,26 @@ warm_start:  # imitation of a bot before the first round
   patience: 2
   tolerance: 0.01
 
+league:  # the opponents of a step's groups, by weight
+  latest: 1.0
+  uniform: 0.0  # snapshots of earlier rounds, all alike
+  prioritised: 0.0  # snapshots, more often those that one loses to
+  bots: 0.0
+  bot_names: []  # the game's reference bot
+  snapshots_per_step: 2  # of each of the two kinds
+  pool_size: 100
+
+curriculum:  # for a game with levels
+  bar: null  # promote when the metric reaches this; null stays at the game's own level
+  metric: return
+  window: 200  # matches
+  policy: null  # the first one
+
 evaluation:
   games: 1000
   validation_games: 250
+  budget: null  # evaluation matches for each training match; rounds are skipped to keep within it
+  against: bot  # or players: the frozen ones, where there are any
   sampling: {}  # departures from `sampling`, as in +evaluation.sampling.temperature=0.5
 
 policies: {}  # departures for one policy, as in +policies.good.algorithm.kl=0.1

@@ -1,8 +1,8 @@
 """Language models that learn by playing against each other."""
 
-from selfplay.api import evaluate, train
+from selfplay.api import cross_play, evaluate, train
 from selfplay.core.conformance import check_game
 from selfplay.core.errors import SelfplayError
 from selfplay.games import make_game
 
-__all__ = ["SelfplayError", "check_game", "evaluate", "make_game", "train"]
+__all__ = ["SelfplayError", "check_game", "cross_play", "evaluate", "make_game", "train"]

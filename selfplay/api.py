@@ -1,6 +1,6 @@
 """The commands, from Python."""
 
-from selfplay.runs.folder import RunFolder
+from selfplay.runs.folder import Row, RunFolder
 
 
 def train(*overrides: str) -> RunFolder:
@@ -17,3 +17,11 @@ def evaluate(*overrides: str) -> RunFolder:
     from selfplay.composition import compose_config
 
     return run_evaluation(compose_config("evaluate", overrides))
+
+
+def cross_play(*overrides: str) -> list[Row]:
+    """Run `selfplay crossplay` with these overrides. The result has a row for each cell."""
+    from selfplay.composition import compose_config
+    from selfplay.crossplay import run_crossplay
+
+    return run_crossplay(compose_config("crossplay", overrides))

@@ -23,21 +23,27 @@ from selfplay.cluster.launcher import launched_rank
 from selfplay.commands import run_evaluation, run_training
 from selfplay.composition import CONFIG_DIR, CONFIG_NAMES, compose_sweep, explain, plain
 from selfplay.core.errors import Interrupted, SelfplayError, unknown
+from selfplay.crossplay import run_crossplay
 
-COMMANDS = {"train": run_training, "evaluate": run_evaluation}
+COMMANDS: dict[str, Callable[..., object]] = {
+    "train": run_training,
+    "evaluate": run_evaluation,
+    "crossplay": run_crossplay,
+}
 SWEEP_FLAGS = ("-m", "--multirun")
 USAGE = """usage: selfplay COMMAND [key=value ...]
 
   train      train a game's policies by self-play:       selfplay train env=avalon algo=grpo rounds=5
   evaluate   measure players against each other:         selfplay evaluate env=avalon players.evil=RUN_DIR
+  crossplay  play every round against every round:       selfplay crossplay runs=[RUN_DIR,OTHER_RUN_DIR]
   prepare    cache the models that a training job loads: selfplay prepare model=qwen3_4b
   sync       send a run or a sweep to W&B:               selfplay sync RUN_DIR
 
-`selfplay train --help` and `selfplay evaluate --help` list every option."""
+With --help, each of the first three lists its options."""
 
 
 def run(command: str) -> None:
-    """Run `train` or `evaluate` on `sys.argv`."""
+    """Run one of `COMMANDS` on `sys.argv`."""
 
     def job(config: DictConfig) -> None:
         values, launch = plain(config), HydraConfig.get()

@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from selfplay.arena.seating import seat_key
+from selfplay.arena.seating import seats_of_side
 from selfplay.cluster.launcher import launched_ranks, share_of_cores
 from selfplay.config import CommandConfig, EvaluateConfig, LoggerConfig, ModelConfig
-from selfplay.core.episode import Episode
 from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Game
 from selfplay.core.ranks import Ranks
-from selfplay.evaluation.matches import Evaluator, Subjects, eval_rows
+from selfplay.evaluation.matches import Evaluator, eval_rows
 from selfplay.experiment import Experiment
 from selfplay.players.roster import Roster
 from selfplay.players.sources import models_of, read_sources
@@ -43,7 +42,7 @@ def run_training(values: Mapping[str, Any], skip_finished: bool = False) -> RunF
             from selfplay.orchestrator import Orchestrator
             from selfplay.trainer import Trainer
 
-            trainer = Trainer(experiment, ranks)
+            trainer = Trainer(experiment, ranks, run)
             run.hold_to_revision(cached_revision(config.model))
             logger = config.logger if ranks.leads else LoggerConfig(mode="disabled")
             with tracking(logger, run) as record:
@@ -68,7 +67,8 @@ def run_evaluation(values: Mapping[str, Any], skip_finished: bool = False) -> Ru
             lineups = {greedy: roster.lineup(sources, config.sampling, greedy) for greedy in (False, True)}
             in_flight = config.matches_in_flight or roster.matches_that_fit(config.sampling)
             evaluator = Evaluator(game, config.seed, in_flight, config.logged_episodes, ranks)
-            results = evaluator.both_ways(lambda greedy: [lineups[greedy]], _subjects(game, players), config.games)
+            subjects = {key: partial(seats_of_side, game, key) for key in players}
+            results = evaluator.both_ways(lambda greedy: [lineups[greedy]], subjects, config.games)
             exact = evaluator.exact(lineups[False])
             rows: list[Row] = []
             for key, estimates in results.items():
@@ -117,15 +117,6 @@ def _opened(
         if not all(ranks.gather((run.path / "run.json").exists())):
             raise SelfplayError(f"run_dir={path} must be on a file system that all nodes share")
         yield run, display
-
-
-def _subjects(game: Game, players: Mapping[str, str]) -> Subjects:
-    """Each policy, and each role or seat that was assigned alone."""
-
-    def seats(key: str, episode: Episode) -> list[int]:
-        return [seat for seat, role in enumerate(episode.roles) if key in (seat_key(seat), role, game.policies[role])]
-
-    return {key: partial(seats, key) for key in players}
 
 
 def _new_folder(label: str) -> Path:

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from selfplay.core.game import Game
 from selfplay.core.options import Options
@@ -18,6 +18,8 @@ Decay = Annotated[float, Field(ge=0, lt=1)]
 
 TINY = "tiny"
 """The name of the small random model."""
+SHARED = "shared"
+"""The name of the one policy that plays all roles under `schedule=shared`."""
 
 
 class ModelConfig(Options):
@@ -48,10 +50,23 @@ class OptimizerConfig(Options):
     max_grad_norm: Positive = 1.0
 
 
+class AnnealConfig(Options):
+    """The share of each setting that is left after `steps` of a policy's steps. It falls geometrically."""
+
+    steps: int = Field(default=0, ge=0)
+    learning_rate: Positive = 1.0
+    entropy: Positive = 1.0
+    kl: Positive = 1.0
+
+
 class AlgorithmConfig(OptimizerConfig):
     """What all algorithms share. Each algorithm's module adds its own keys."""
 
     name: str
+    clip: Positive = 0.2
+    clip_high: Positive | None = None
+    normalisation: Literal["matches", "grpo", "dr_grpo", "dapo"] = "matches"
+    anneal: AnnealConfig = AnnealConfig()
     epochs: Count = 1
     minibatches: Count = 1
     kl: NonNegative = 0.0
@@ -61,12 +76,19 @@ class AlgorithmConfig(OptimizerConfig):
 
 class WarmStartConfig(OptimizerConfig):
     max_steps: int = Field(default=0, ge=0)
+    start_from: str | None = None
     bot: str | None = None
     matches: Count = 4
     check_every: Count = 10
     check_matches: Count = 200
     patience: Count = 2
     tolerance: Share = 0.01
+
+
+class PhaseConfig(Options):
+    learners: tuple[str, ...] = Field(min_length=1)
+    steps: Count | None = None
+    groups: Count | None = None
 
 
 class ScheduleConfig(Options):
@@ -76,12 +98,37 @@ class ScheduleConfig(Options):
     steps: Count = 8
     groups: Count = 32
     group_size: Count = 8
-    bot_share: Share = 0.0
+    phases: Annotated[tuple[PhaseConfig, ...], Field(min_length=1)] | None = None
+
+
+class LeagueConfig(Options):
+    latest: NonNegative = 1.0
+    uniform: NonNegative = 0.0
+    prioritised: NonNegative = 0.0
+    bots: NonNegative = 0.0
+    bot_names: tuple[str, ...] = ()
+    snapshots_per_step: Count = 2
+    pool_size: Count = 100
+
+    @model_validator(mode="after")
+    def _check_weights(self) -> Self:
+        if not self.latest + self.uniform + self.prioritised + self.bots:
+            raise ValueError("one of latest, uniform, prioritised and bots must be above 0")
+        return self
+
+
+class CurriculumConfig(Options):
+    bar: float | None = None
+    metric: str = "return"
+    window: Count = 200
+    policy: str | None = None
 
 
 class EvaluationConfig(Options):
     games: int = Field(default=1000, ge=0)
     validation_games: int = Field(default=250, ge=0)
+    budget: Positive | None = None
+    against: Literal["bot", "players"] = "bot"
     sampling: Mapping[str, Any] = {}
     """Where evaluation departs from each policy's own sampling."""
 
@@ -134,7 +181,24 @@ class EvaluateConfig(CommandConfig):
     sampling: SamplingConfig = SamplingConfig()
 
 
+class CrossplayConfig(Options):
+    runs: tuple[Path, ...] = Field(min_length=1)
+    games: Count = 200
+    budget: int = Field(default=20_000, ge=0)
+    sampled: bool = False
+    seed: int = 0
+    folder: Path | None = None
+    device: str = "auto"
+    threads: Count | None = None
+
+    @field_validator("runs", mode="before")
+    @classmethod
+    def _one_or_several(cls, runs: Any) -> Any:
+        return [runs] if isinstance(runs, str) else runs
+
+
 class PolicyOverrides(Options):
+    league: Mapping[str, Any] = {}
     algorithm: Mapping[str, Any] = {}
     sampling: Mapping[str, Any] = {}
     warm_start: Mapping[str, Any] = {}
@@ -146,6 +210,8 @@ class TrainConfig(CommandConfig):
     rounds: int = Field(default=5, ge=0)
     sampling: SamplingConfig = SamplingConfig()
     warm_start: WarmStartConfig = WarmStartConfig()
+    league: LeagueConfig = LeagueConfig()
+    curriculum: CurriculumConfig = CurriculumConfig()
     policies: Mapping[str, PolicyOverrides] = {}
     evaluation: EvaluationConfig = EvaluationConfig()
     logger: LoggerConfig = LoggerConfig()

@@ -1,15 +1,19 @@
 """A training config, checked whole before any model loads."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from selfplay.config import ModelConfig, PolicyOverrides, SamplingConfig, TrainConfig, WarmStartConfig
+from selfplay.arena.seating import policy_of, sides
+from selfplay.config import LeagueConfig, ModelConfig, PolicyOverrides, SamplingConfig, TrainConfig, WarmStartConfig
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.game import Game
-from selfplay.league.schedule import Schedule, make_schedule
+from selfplay.league.curriculum import Curriculum
+from selfplay.league.schedule import Phase, Schedule, make_schedule
 from selfplay.learn.algorithm import Algorithm, make_algorithm
-from selfplay.players.sources import Source, models_of, read_sources
+from selfplay.players.sources import Source, adapter_to_start_from, models_of, read_sources
 
 
 class PolicySettings(NamedTuple):
@@ -17,6 +21,8 @@ class PolicySettings(NamedTuple):
     sampling: SamplingConfig
     evaluation_sampling: SamplingConfig
     warm_start: WarmStartConfig
+    league: LeagueConfig
+    first_adapter: Path | None
 
 
 @dataclass(frozen=True)
@@ -24,6 +30,8 @@ class Experiment:
     config: TrainConfig
     game: Game
     schedule: Schedule
+    owners: Mapping[str, str]
+    """Which of `policies` plays each of the game's policies that is not frozen."""
     policies: Mapping[str, PolicySettings]
     """The policies that learn."""
     frozen: Mapping[str, Source]
@@ -35,21 +43,46 @@ class Experiment:
         game = config.make_game()
         schedule = make_schedule(config.schedule.model_dump())
         make_algorithm(config.algorithm.model_dump())
-        for name in config.policies:
-            if name not in game.policy_names:
-                raise SelfplayError(f"policies: {unknown('policy', name, game.policy_names)}")
         frozen = read_sources(game, config.assigned_players, config.model)
-        policies = {name: _settings(config, name) for name in game.policy_names if name not in frozen}
-        if not policies:
+        free = [policy_of(game, side) for side in sides(game) if not {side, policy_of(game, side)} & frozen.keys()]
+        if not free:
             raise SelfplayError("`players` assigns every policy, so none is left to train")
-        for name, settings in policies.items():
-            if settings.warm_start.bot not in (None, *game.all_bots):
-                raise SelfplayError(f"warm_start.bot: {unknown('bot', settings.warm_start.bot, game.all_bots)}")
-            if (count := settings.algorithm.minibatches) > schedule.groups:
-                raise SelfplayError(
-                    f"algorithm.minibatches={count} for {name} exceeds schedule.groups={schedule.groups}"
-                )
-        return cls(config, game, schedule, policies, frozen)
+        owners = schedule.owners(list(dict.fromkeys(free)))
+        for name in config.policies:
+            if name not in (*owners.values(), *frozen):
+                raise SelfplayError(f"policies: {unknown('policy', name, set(owners.values()))}")
+        policies = {name: _settings(config, game, schedule, name, policy) for policy, name in owners.items()}
+        experiment = cls(config, game, schedule, owners, policies, frozen)
+        for phase in experiment.phases:
+            for name in phase.learners:
+                _check_sizes(policies[name].algorithm, name, experiment.groups(phase), schedule.group_size)
+        experiment.new_curriculum()
+        return experiment
+
+    @property
+    def phases(self) -> list[Phase]:
+        return self.schedule.round(list(self.policies))
+
+    def groups(self, phase: Phase) -> int:
+        return phase.groups or self.schedule.groups
+
+    @property
+    def side_owners(self) -> dict[str, str]:
+        """The learning policy of each side that has one."""
+        own = {side: policy_of(self.game, side) for side in sides(self.game) if side not in self.frozen}
+        return {side: self.owners[policy] for side, policy in own.items() if policy in self.owners}
+
+    def new_curriculum(self) -> Curriculum:
+        return Curriculum(self.game, self.config.curriculum, list(self.policies))
+
+    @property
+    def rounds_between_evaluations(self) -> int:
+        settings = self.config.evaluation
+        if settings.budget is None:
+            return 1
+        cost = len(self.owners) * (2 * settings.games + settings.validation_games)  # greedy and sampled
+        trained = sum(phase.steps * self.groups(phase) for phase in self.phases) * self.schedule.group_size
+        return max(1, math.ceil(cost / (settings.budget * trained)))
 
     @property
     def models(self) -> list[ModelConfig]:
@@ -65,12 +98,45 @@ class Experiment:
         }
 
 
-def _settings(config: TrainConfig, policy: str) -> PolicySettings:
-    own, section = config.policies.get(policy, PolicyOverrides()), f"policies.{policy}"
+def _settings(config: TrainConfig, game: Game, schedule: Schedule, name: str, policy: str) -> PolicySettings:
+    own, section = config.policies.get(name, PolicyOverrides()), f"policies.{name}"
     sampling = SamplingConfig.read({**config.sampling.model_dump(), **own.sampling}, f"{section}.sampling")
+    warm_start = WarmStartConfig.read({**config.warm_start.model_dump(), **own.warm_start}, f"{section}.warm_start")
+    league = LeagueConfig.read({**config.league.model_dump(), **own.league}, f"{section}.league")
+    _check_bots(game, "warm_start.bot", [warm_start.bot] if warm_start.bot else [])
+    _check_bots(game, "league.bot_names", league.bot_names)
     return PolicySettings(
-        make_algorithm({**config.algorithm.model_dump(), **own.algorithm}, f"{section}.algorithm"),
+        make_algorithm(_own_algorithm(config.algorithm.model_dump(), own.algorithm), f"{section}.algorithm"),
         sampling,
         SamplingConfig.read({**sampling.model_dump(), **config.evaluation.sampling}, "evaluation.sampling"),
-        WarmStartConfig.read({**config.warm_start.model_dump(), **own.warm_start}, f"{section}.warm_start"),
+        warm_start,
+        schedule.opponents(league),
+        adapter_to_start_from(game, warm_start.start_from, policy, config.model) if warm_start.start_from else None,
     )
+
+
+def _own_algorithm(common: dict[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+    if own.get("name", common["name"]) != common["name"]:  # another algorithm inherits only what all have
+        common = {key: value for key, value in common.items() if key in Algorithm.model_fields}
+    merged = {**common, **own}
+    if isinstance(own.get("anneal"), Mapping):
+        merged["anneal"] = {**common.get("anneal", {}), **own["anneal"]}
+    return merged
+
+
+def _check_bots(game: Game, key: str, names: Sequence[str]) -> None:
+    for name in names:
+        if name not in game.all_bots:
+            raise SelfplayError(f"{key}: {unknown('bot', name, game.all_bots)}")
+
+
+def _check_sizes(algorithm: Algorithm, policy: str, groups: int, group_size: int) -> None:
+    if algorithm.minibatches > groups:
+        raise SelfplayError(
+            f"algorithm.minibatches={algorithm.minibatches} for {policy} exceeds schedule.groups={groups}"
+        )
+    if group_size < algorithm.smallest_group:
+        raise SelfplayError(
+            f"schedule.group_size={group_size}: {algorithm.name} compares the matches of a group, so it needs "
+            f"{algorithm.smallest_group} or more. algo=reinforce and algo=ppo need no groups."
+        )

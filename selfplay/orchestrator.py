@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from selfplay.core.errors import Interrupted
 from selfplay.core.seeds import derive
-from selfplay.evaluation.matches import Evaluator, eval_rows
-from selfplay.evaluation.progress import against_reference, baseline, validation_score
+from selfplay.examiner import Examiner
 from selfplay.league.schedule import Phase
+from selfplay.learn.health import troubles
 from selfplay.process import TIME_IS_UP, stop_requests
 from selfplay.runs.display import Display
 from selfplay.runs.folder import Row
@@ -18,7 +18,7 @@ from selfplay.runs.report import episodes_name, write_report
 from selfplay.runs.tracking import Recorder, round_summary
 from selfplay.runs.writer import RunWriter
 from selfplay.saving import Saver
-from selfplay.trainer import Trainer
+from selfplay.trainer import StepMetrics, Trainer
 
 log = logging.getLogger(__name__)
 
@@ -31,14 +31,16 @@ class Task(NamedTuple):
 class Orchestrator:
     def __init__(self, trainer: Trainer, run: RunWriter, display: Display, record: Recorder) -> None:
         self._trainer = trainer
-        self._config, self._game = trainer.experiment.config, trainer.experiment.game
-        self._phases = trainer.experiment.schedule.phases(list(trainer.policies))
+        self._config = trainer.experiment.config
+        self._phases = trainer.experiment.phases
         self._run = run
         self._display = display
         self._record = record
         self._ranks = trainer.ranks
         self._saver = Saver(trainer, run)
-        self._best: dict[str, Row] = {}
+        self._examiner = Examiner(trainer)
+        self._first_entropy: dict[str, float] = {}
+        self._warned: set[tuple[int, str, str]] = set()
         self._rounds_done = 0
 
     def train(self) -> None:
@@ -50,7 +52,12 @@ class Orchestrator:
                 signals = set().union(*self._ranks.gather(received))
                 due = self._ranks.from_leader(time.monotonic() - saved_at >= self._config.checkpoint_seconds)
                 if task.then_save or signals or due:
-                    self._saver.save({"position": position, "rounds_done": self._rounds_done, "best": self._best})
+                    state = {
+                        "position": position,
+                        "rounds_done": self._rounds_done,
+                        "first_entropy": self._first_entropy,
+                    }
+                    self._saver.save(state | self._examiner.to_json())
                     saved_at = time.monotonic()
                 if signals and position < len(tasks):
                     self._ranks.gather(None)  # a launcher ends all ranks once one has left
@@ -89,24 +96,24 @@ class Orchestrator:
         self._saver.snapshot(0)
         if any(policy.warm_start.settings.max_steps for policy in self._trainer.policies.values()):
             self._evaluate("warm_start", 0)
-        self._trainer.release_caches()
         self._record_round(0)
 
     def _step(self, round_number: int, index: int, phase: Phase, step: int) -> None:
         seed = derive(self._config.seed, round_number, index, step)
+        level = self._trainer.curriculum.level
         episodes, metrics = self._trainer.step(phase, seed, measure_kl=step == phase.steps)
-        where = {"stage": "round", "round": round_number, "phase": phase.name, "step": step}
+        where: Row = {"stage": "round", "round": round_number, "phase": phase.name, "step": step}
+        where |= {"level": level} if level else {}
+        if self._trainer.curriculum.level != level:
+            self._display.say(f"Round {round_number}: promoted from {level} to {self._trainer.curriculum.level}")
         self._run.log({"kind": "train", **where, "policy": name, **own} for name, own in metrics.items())
         if step == phase.steps and (count := self._config.logged_episodes):
-            groups = self._trainer.experiment.schedule.groups
+            groups = self._trainer.experiment.groups(phase)
             shown = range(0, groups, max(1, groups // count))[:count]
             firsts = {episode.group: episode for episode in reversed(episodes) if episode.group in shown}
             sample = self._ranks.in_order([(group, where | episode.to_json()) for group, episode in firsts.items()])
             self._run.log_episodes(f"train-round-{round_number:04d}", sample)
-        if skipped := sum(own["skipped_updates"] for own in metrics.values()):
-            log.warning(
-                "round %d, step %d: skipped %d updates whose gradient was not finite", round_number, step, skipped
-            )
+        self._warn(round_number, metrics)
         steps = [phase.steps for phase in self._phases]
         self._display.progress(
             f"round {round_number}/{self._config.rounds}, {phase.name}: step {step}/{phase.steps}",
@@ -114,9 +121,19 @@ class Orchestrator:
             total=self._config.rounds * sum(steps),
         )
 
+    def _warn(self, round_number: int, metrics: StepMetrics) -> None:
+        """Each trouble once a round."""
+        for name, own in metrics.items():
+            first = self._first_entropy.setdefault(name, own["entropy"]) if "entropy" in own else 0.0
+            for trouble, words in troubles(own, first):
+                if self._ranks.leads and (round_number, name, trouble) not in self._warned:
+                    self._warned.add((round_number, name, trouble))
+                    log.warning("warning: round %d, %s: %s", round_number, name, words)
+
     def _end_round(self, round_number: int) -> None:
         self._saver.snapshot(round_number)
-        self._evaluate("round", round_number)
+        due = round_number % self._trainer.experiment.rounds_between_evaluations == 0
+        self._evaluate("round", round_number, with_matches=due or round_number == self._config.rounds)
         self._record_round(round_number)
         self._rounds_done = round_number
 
@@ -124,25 +141,12 @@ class Orchestrator:
         if self._ranks.leads:
             self._record({"round": round_number, **round_summary(self._run.metrics, round_number)})
 
-    def _evaluate(self, stage: str, round_number: int) -> None:
-        game, settings = self._game, self._config.evaluation
-        rows: list[Row] = []
-        for name, policy in self._trainer.policies.items():
-            self._display.status(f"evaluating {name} against {game.reference_bot}")
-            evaluator = Evaluator(
-                game, self._config.seed, self._trainer.in_flight, self._config.logged_episodes, self._ranks
-            )
-            estimates = against_reference(evaluator, name, policy.evaluation_player, settings)
-            where = {"stage": stage, "round": round_number}
-            self._run.log_episodes(episodes_name(stage, round_number), (where | kept for kept in evaluator.kept))
-            if stage == "start":
-                estimates |= baseline(evaluator, name, settings)
-            score = None if stage == "start" else validation_score(estimates)
-            if score is not None and (name not in self._best or score >= self._best[name]["score"]):
-                self._best[name] = {"round": round_number, "score": score}
-            rows += eval_rows(game, stage, round_number, name, game.reference_bot, estimates)
+    def _evaluate(self, stage: str, round_number: int, with_matches: bool = True) -> None:
+        self._display.status(f"evaluating against {self._examiner.opponent}")
+        rows, episodes = self._examiner.examine(stage, round_number, with_matches)
+        where = {"stage": stage, "round": round_number}
         self._run.log(rows)
-        self._trainer.release_caches()
+        self._run.log_episodes(episodes_name(stage, round_number), (where | episode for episode in episodes))
         if self._ranks.leads:
             self._display.stage(rows, round_summary(self._run.metrics, round_number))
             write_report(self._run)
@@ -151,7 +155,8 @@ class Orchestrator:
         """How many tasks lie behind the last whole checkpoint."""
         if (state := self._saver.restore(tasks)) is None:
             return 0
-        self._rounds_done, self._best = state["rounds_done"], state["best"]
+        self._rounds_done, self._first_entropy = state["rounds_done"], state["first_entropy"]
+        self._examiner.load(state)
         self._display.say(
             f"Continuing from the last checkpoint, with {self._rounds_done} of {self._config.rounds} rounds done"
         )

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from selfplay.core.errors import SelfplayError
 from selfplay.runs.checkpoints import Checkpoints
-from selfplay.runs.files import whole_folder
+from selfplay.runs.files import whole_folder, write_json
 from selfplay.runs.folder import Row
 from selfplay.runs.writer import RunWriter
 from selfplay.trainer import Trainer
@@ -20,6 +20,7 @@ class Saver:
 
     def snapshot(self, round_number: int) -> None:
         self._export(self._run.snapshot_folder(round_number))
+        self._trainer.league.add_snapshot(round_number)
 
     def save(self, state: Row) -> None:
         """`state` holds `position`, `rounds_done` and `best`."""
@@ -29,7 +30,8 @@ class Saver:
         memos = self._ranks.gather(trainer.sampler.predictor.memo_json())
         if not self._ranks.leads:
             return
-        state = state | {"frozen": trainer.frozen_versions, "logs": self._run.log_sizes()}
+        state = state | {"league": trainer.league.to_json(), "curriculum": trainer.curriculum.to_json()}
+        state |= {"frozen": trainer.frozen_versions, "logs": self._run.log_sizes()}
         with self._checkpoints.new(state["position"]) as folder:
             for name, policy in trainer.policies.items():
                 policy.save(folder / "policies" / name, moments[name])
@@ -53,6 +55,8 @@ class Saver:
                 raise SelfplayError(f"players.{key} has other weights than when {run.path} was last saved")
         for name, policy in trainer.policies.items():
             policy.load(folder / "policies" / name, trainer.engine.optimizer)
+        trainer.league.load(state["league"])
+        trainer.curriculum.load(state["curriculum"])
         memos = json.loads((folder / "memo.json").read_bytes())
         trainer.sampler.predictor.load_memo(memos[self._ranks.rank % len(memos)])
         self._ranks.gather(None)  # all have read it before anything is removed
@@ -75,6 +79,7 @@ class Saver:
 
     def _publish(self, state: Row) -> None:
         self._export(self._run.path / "adapters")
+        write_json(self._run.path / "league.json", state["league"])
         self._run.note(rounds_done=state["rounds_done"], best=state["best"])
         self._prune(state["rounds_done"])
 
@@ -91,4 +96,4 @@ class Saver:
 
 
 def _needed_snapshots(state: Row) -> set[int]:
-    return {state["rounds_done"], *(best["round"] for best in state["best"].values())}
+    return {state["rounds_done"], *state["league"]["pool"], *(best["round"] for best in state["best"].values())}

@@ -106,15 +106,15 @@ def assert_close_runs(first, second):
 
     assert played(first) == played(second)
     for ours, theirs in zip(without_timings(first.metrics), without_timings(second.metrics), strict=True):
-        sharing = dict.fromkeys(["tokens_saved", "tokens_computed"], 0)  # ranks share no prefixes with each other
-        assert ours | sharing == pytest.approx(theirs | sharing, rel=1e-3, abs=1e-4)
+        assert ours.keys() == theirs.keys()
+        for key in ours.keys() - {"tokens_saved", "tokens_computed"}:  # ranks share no prefixes with each other
+            close = pytest.approx(theirs[key], rel=1e-3, abs=1e-4) if isinstance(theirs[key], float) else theirs[key]
+            assert ours[key] == close, key
     for policy in (first.path / "adapters").iterdir():
         ours, theirs = (Adapter.load(run.adapter_folder(policy.name)).flat() for run in (first, second))
-        assert (
-            (ours - theirs).abs().max()
-            < 1e-4
-            < (ours - Adapter.load(first.adapter_folder(policy.name, "warm_start")).flat()).abs().max() * 10
-        )
+        start = Adapter.load(first.adapter_folder(policy.name, "warm_start")).flat()
+        assert (ours - theirs).abs().max() < 1e-4
+        assert (ours - theirs).norm() <= 0.01 * (ours - start).norm()  # the rounds move the weights by little more
 
 
 def branching_traces(seed, count=10, longest=40):

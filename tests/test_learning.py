@@ -16,7 +16,7 @@ from selfplay.core.game import Decision, Ending
 from selfplay.experiment import Experiment
 from selfplay.league.schedule import Phase
 from selfplay.learn.algorithm import make_algorithm
-from selfplay.learn.credit import centred, group_relative, shuffle_rewards
+from selfplay.learn.credit import centred, group_relative, plays_of, shuffle_rewards
 from selfplay.learn.engine import Engine, Trainable
 from selfplay.learn.learner import Learner
 from selfplay.learn.losses import clipped_objective
@@ -71,9 +71,8 @@ def test_equal_rewards_move_nothing(rewards, scale):
 def test_a_seat_is_compared_with_itself_in_its_own_group():
     trace = Bandit().a
     returns = {0: [(1, -1), (3, -1)], 1: [(7, 0), (7, 0)]}
-    credit = group_relative([episode(trace, r, g, ("x", "y")) for g, rs in returns.items() for r in rs], "p")
-    assert [decision.advantage for decision in credit.decisions] == [-1, 0, 1, 0, 0, 0, 0, 0]
-    assert credit.has_signal == {0: True, 1: False}
+    episodes = [episode(trace, r, g, ("x", "y")) for g, rs in returns.items() for r in rs]
+    assert group_relative(plays_of(episodes, "p"), centred) == [[-1], [0], [1], [0], [0], [0], [0], [0]]
     assert centred([1, 5], scale=True) == [-1, 1]
 
 
@@ -82,7 +81,7 @@ def test_a_role_that_always_wins_gets_no_advantage_wherever_it_sits():
     for index in range(60):
         roles = tuple(rng.sample(["good"] * 3 + ["evil"] * 2, 5))
         episodes.append(episode(trace, [1 if role == "evil" else -1 for role in roles], index % 4, roles))
-    assert {decision.advantage for decision in group_relative(episodes, "p").decisions} == {0}
+    assert group_relative(plays_of(episodes, "p"), centred) == [[0]] * 300
 
 
 def test_shuffled_rewards_keep_their_values_and_lose_their_matches():
@@ -100,7 +99,7 @@ def test_a_discarded_match_pays_nothing():
 
 def test_clipping_stops_only_gradients_that_would_go_further():
     ratios = torch.tensor([1.5, 1.5, 0.5, 0.5, 1.1], requires_grad=True)
-    losses, clipped = clipped_objective(ratios, torch.tensor([1.0, -1, 1, -1, 1]), clip=0.2)
+    losses, clipped = clipped_objective(ratios, torch.tensor([1.0, -1, 1, -1, 1]), 0.2, 0.2)
     losses.sum().backward()
     assert losses.tolist() == pytest.approx([-1.2, 1.5, -0.5, 0.8, -1.1])
     assert ratios.grad.tolist() == [0, 1, -1, 0, -1]
@@ -194,7 +193,7 @@ def test_a_phase_changes_its_learner_and_nothing_else(smoke_run, with_frozen_opp
 
 
 def test_a_group_shares_its_deal_and_opponent_and_bots_get_their_share():
-    trainer = trainer_for("schedule.groups=8", "schedule.bot_share=0.25")
+    trainer = trainer_for("schedule.groups=8", "league.latest=3")
     episodes, metrics = trainer.step(Phase(("evil",), 1), seed=0)
     assert len({(e.group, e.roles, e.players) for e in episodes}) == 8
     assert sum("naive" in e.players for e in episodes) == len(episodes) / 4

@@ -9,7 +9,10 @@ schedule:
   steps: 2
   groups: 2
   group_size: 4
-  bot_share: 0.5
+
+league:
+  latest: 1
+  bots: 1
 
 warm_start:
   max_steps: 2

@@ -9,7 +9,10 @@ schedule:
   steps: ${pick:${env.view},{brief:5,transcript:2}}
   groups: ${pick:${env.view},{brief:32,transcript:2}}
   group_size: ${pick:${env.view},{brief:8,transcript:4}}
-  bot_share: ${pick:${env.view},{brief:0.25,transcript:0.5}}
+
+league:
+  latest: ${pick:${env.view},{brief:3,transcript:1}}
+  bots: 1
 
 warm_start:
   max_steps: ${pick:${env.view},{brief:150,transcript:40}}

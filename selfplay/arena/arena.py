@@ -19,6 +19,11 @@ class Match(NamedTuple):
     group: int = 0
 
 
+class _Record(NamedTuple):
+    turns: list[Turn]
+    earned: list[float]
+
+
 def play(matches: Iterable[Match], in_flight: int = 1024) -> list[Episode]:
     """Play every match to its end, at most `in_flight` at a time. Episodes come back in the order given."""
     return list(play_lazily(matches, in_flight))
@@ -28,20 +33,20 @@ def play_lazily(matches: Iterable[Match], in_flight: int) -> Iterator[Episode]:
     """As `play`, holding only one wave of matches in memory."""
     waiting = iter(matches)
     while wave := list(islice(waiting, in_flight)):
-        turns: list[list[Turn]] = [[] for _ in wave]
-        live = list(zip(wave, turns, strict=True))
+        records = [_Record([], []) for _ in wave]
+        live = list(zip(wave, records, strict=True))
         for _ in range(wave[0].state.game.max_turns):
             live = [(match, record) for match, record in live if not match.state.done]
             if not live:
                 break
             _play_turn(live)
-        yield from map(_episode, wave, turns)
+        yield from map(_episode, wave, records)
 
 
-def _play_turn(live: Sequence[tuple[Match, list[Turn]]]) -> None:
+def _play_turn(live: Sequence[tuple[Match, _Record]]) -> None:
     asked: dict[Player, tuple[list[Decision], list[int]]] = defaultdict(lambda: ([], []))
     for match, record in live:
-        for number, decision in enumerate(match.state.decisions(), start=len(record)):
+        for number, decision in enumerate(match.state.decisions(), start=len(record.turns)):
             decisions, seeds = asked[match.players[decision.seat]]
             decisions.append(decision)
             seeds.append(nth(match.seed, number))
@@ -50,19 +55,23 @@ def _play_turn(live: Sequence[tuple[Match, list[Turn]]]) -> None:
         replies = {}
         for decision in match.state.decisions():
             reply = next(answers[match.players[decision.seat]])
-            record.append(Turn(decision, reply))
+            record.turns.append(Turn(decision, reply))
             replies[decision.seat] = reply.text
+        if match.state.game.pays_per_turn:
+            paid = match.state.payoffs()
+            record.earned.extend(paid[seat] for seat in replies)
         match.state.apply(replies)
 
 
-def _episode(match: Match, turns: list[Turn]) -> Episode:
+def _episode(match: Match, record: _Record) -> Episode:
     state = match.state
     return Episode(
         seed=match.seed,
         group=match.group,
         roles=state.roles,
         players=tuple(player.name for player in match.players),
-        turns=turns,
+        turns=record.turns,
+        earned=record.earned,
         returns=state.returns(),
         metrics=[state.metrics(seat) for seat in range(len(state.roles))],
         unreadable=state.unreadable,

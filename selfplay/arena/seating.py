@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from random import Random
 
 from selfplay.arena.arena import Match
-from selfplay.core.episode import Player
-from selfplay.core.game import Game
+from selfplay.core.episode import Episode, Player
+from selfplay.core.game import Game, Lesson
 from selfplay.core.seeds import Split, derive
 
 Lineup = Mapping[str, Player]
@@ -20,13 +20,33 @@ def lineup_keys(game: Game) -> list[str]:
     return list(dict.fromkeys([*game.policy_names, *game.policies, *map(seat_key, range(game.seats))]))
 
 
+def sides(game: Game) -> list[str]:
+    """Who plays against whom: the policies; in a game of one policy its roles, or failing that its seats."""
+    for keys in (game.policy_names, tuple(game.policies)):
+        if len(keys) > 1:
+            return list(keys)
+    return list(map(seat_key, range(game.seats)))
+
+
+def policy_of(game: Game, side: str) -> str:
+    return side if side in game.policy_names else game.policy_names[0]
+
+
+def seats_of_side(game: Game, key: str, episode: Episode) -> list[int]:
+    """The seats that a policy, role or seat key stands for."""
+    return [seat for seat, role in enumerate(episode.roles) if key in (game.policies[role], role, seat_key(seat))]
+
+
 def seated(game: Game, lineup: Lineup, seat: int, role: str) -> Player:
     return lineup.get(seat_key(seat)) or lineup.get(role) or lineup[game.policies[role]]
 
 
-def deal_group(game: Game, lineup: Lineup, split: Split, seed: int, group: int, size: int = 1) -> Iterator[Match]:
+def deal_group(
+    game: Game, lineup: Lineup, split: Split, seed: int, group: int, size: int = 1, lesson: Lesson | None = None
+) -> Iterator[Match]:
     """`size` matches from one deal against the same players. The split is part of every seed."""
-    deal = game.deal(Random(derive(split, seed, group, "deal")), split)
+    rng = Random(derive(split, seed, group, "deal"))
+    deal = game.deal_lesson(rng, split, lesson) if lesson else game.deal(rng, split)
     for index in range(size):
         state = game.begin(deal, derive(split, seed, group, index, "chance"))
         players = [seated(game, lineup, seat, role) for seat, role in enumerate(state.roles)]

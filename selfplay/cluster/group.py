@@ -1,5 +1,6 @@
 """Ranks that talk through torch.distributed, and end together when one of them fails."""
 
+import atexit
 import os
 import traceback
 from collections.abc import Iterator
@@ -61,6 +62,7 @@ def _connect(on_cuda: bool, timeout_seconds: float) -> _Group:
     try:
         if not dist.is_initialized():
             dist.init_process_group("nccl" if on_cuda else "gloo", timeout=timeout)
+        atexit.register(dist.destroy_process_group)  # or gloo's threads abort the process as it ends
         return _Group(timeout)
     except (RuntimeError, ValueError) as error:
         raise SelfplayError(f"the {os.environ['WORLD_SIZE']} ranks could not connect: {error}") from None

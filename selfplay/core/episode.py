@@ -65,7 +65,7 @@ class Turn(NamedTuple):
 
 @dataclass
 class Episode:
-    """A finished match. Sequences but `turns` are indexed by seat."""
+    """A finished match. Sequences but `turns` and `earned` are indexed by seat."""
 
     seed: int
     group: int
@@ -76,6 +76,8 @@ class Episode:
     metrics: list[dict[str, float]]
     unreadable: list[int]
     ending: Ending
+    earned: Sequence[float] = ()
+    """In a game that pays per turn, what each turn's seat had been paid before it."""
 
     @property
     def counts(self) -> bool:

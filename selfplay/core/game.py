@@ -48,6 +48,13 @@ class Ending(NamedTuple):
     kind: Literal["terminated", "truncated", "discarded"] = "terminated"
 
 
+class Lesson(NamedTuple):
+    """What a curriculum asks of a deal. None leaves it to the game."""
+
+    level: str | None = None
+    scenario: str | None = None
+
+
 Bot = Callable[[Decision, int], str]
 """Answers a decision, drawing only from the seed that it is given."""
 
@@ -158,6 +165,11 @@ class Game(ABC):
     payoff_range: tuple[float, float]
     max_turns: int
     """No match needs more calls of `apply`."""
+    pays_per_turn: bool = False
+    """Whether `payoffs` moves before the end. A decision is then credited only with what is paid after it."""
+    levels: tuple[str, ...] = ()
+    """From the easiest up."""
+    scenarios: tuple[str, ...] = ()
     endings: tuple[str, ...] = ()
     headline: str = "return"
     headline_play: Literal["greedy", "sampled"] = "sampled"
@@ -171,6 +183,10 @@ class Game(ABC):
     @abstractmethod
     def deal(self, rng: Random, split: Split) -> Any:
         """What is fixed before play, which the matches of a group share."""
+
+    def deal_lesson(self, rng: Random, split: Split, lesson: Lesson) -> Any:
+        """The deal for training, which a game with levels or scenarios must fit to the lesson."""
+        return self.deal(rng, split)
 
     @abstractmethod
     def begin(self, deal: Any, seed: int) -> State:

@@ -3,6 +3,8 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
 from selfplay.core.forms import Choice
@@ -10,6 +12,9 @@ from selfplay.core.game import Decision, Game, State
 
 Probabilities = Callable[[Sequence[Decision]], Sequence[Sequence[float]] | None]
 """The chance of each option of each decision. What is missing from 1 is the chance of an unreadable reply."""
+
+Table = dict[str, list[float]]
+"""A whole policy: for each information state, the chance of each option and then of an unreadable reply."""
 
 _UNREADABLE = ""
 
@@ -52,21 +57,57 @@ class _Node:
                 yield from child.walk()
 
 
-def solve(game: Game, probabilities: Probabilities) -> Solution | None:
-    """Measure a policy from its move probabilities at every information state; None if it cannot give them."""
-    roots = [_Node(game.begin(deal, seed=0)) for deal in game.deals() or ()]
-    decisions = {node.view: node.decision for root in roots for node in root.walk()}
-    chances = probabilities(list(decisions.values())) if roots else None
+@lru_cache(maxsize=4)
+def _roots(game: Game) -> list[_Node]:
+    return [_Node(game.begin(deal, seed=0)) for deal in game.deals() or ()]
+
+
+def tabulate(game: Game, probabilities: Probabilities) -> Table | None:
+    """A policy's chances at every information state; None if it cannot give them, or the game is too large."""
+    decisions = {node.view: node.decision for root in _roots(game) for node in root.walk()}
+    chances = probabilities(list(decisions.values())) if decisions else None
     if chances is None:
         return None
-    policy = {view: [*row, max(0.0, 1 - sum(row))] for view, row in zip(decisions, chances, strict=True)}
-    dealt = [(root, 1 / len(roots)) for root in roots]
-    return Solution(_value(dealt, policy, 0, None), (_value(dealt, policy, 0, 0), _value(dealt, policy, 1, 1)))
+    return {view: [*row, max(0.0, 1 - sum(row))] for view, row in zip(decisions, chances, strict=True)}
 
 
-def _value(
-    reached: Sequence[tuple[_Node, float]], policy: dict[str, list[float]], seat: int, responder: int | None
-) -> float:
+def solve_table(game: Game, table: Table) -> Solution:
+    dealt = [(root, 1 / len(_roots(game))) for root in _roots(game)]
+    return Solution(_value(dealt, table, 0, None), (_value(dealt, table, 0, 0), _value(dealt, table, 1, 1)))
+
+
+def solve(game: Game, probabilities: Probabilities) -> Solution | None:
+    table = tabulate(game, probabilities)
+    return None if table is None else solve_table(game, table)
+
+
+@dataclass
+class RunningAverage:
+    """The one policy that plays as a random pick among those added would.
+
+    For that, each counts at a state by the seat's own chance of getting there.
+    """
+
+    sums: Table = field(default_factory=dict)
+
+    def add(self, game: Game, table: Table) -> Table:
+        # An unreadable reply leads to a state that an option also leads to, so a state can have several ways in.
+        ways: dict[str, dict[tuple, float]] = defaultdict(dict)
+        waiting: list[tuple[_Node, dict[int, tuple[tuple, float]]]] = [(root, {}) for root in _roots(game)]
+        while waiting:
+            node, so_far = waiting.pop()
+            if node.children:
+                moves, chance = so_far.get(node.seat, ((), 1.0))
+                ways[node.view][moves] = chance
+                for move, (child, own) in enumerate(zip(node.children, table[node.view], strict=True)):
+                    waiting.append((child, so_far | {node.seat: ((*moves, node.view, move), chance * own)}))
+        for view, row in table.items():
+            reach, old = sum(ways[view].values()), self.sums.get(view, [0.0] * len(row))
+            self.sums[view] = [total + reach * chance for total, chance in zip(old, row, strict=True)]
+        return {view: [own / sum(row) for own in row] if any(row) else table[view] for view, row in self.sums.items()}
+
+
+def _value(reached: Sequence[tuple[_Node, float]], policy: Table, seat: int, responder: int | None) -> float:
     """The payoff of `seat`. The responder makes one move for all the nodes that it cannot tell apart."""
     total = 0.0
     alike = defaultdict(list)

@@ -16,6 +16,10 @@ class Estimate(NamedTuple):
     """0 for a value that was computed exactly."""
 
 
+def exactly(value: float) -> Estimate:
+    return Estimate(value, value, value, games=0)
+
+
 def rate(values: Sequence[float]) -> Estimate:
     """Wilson's interval: it keeps its width at 0 and 1, and is conservative for values in between."""
     games, mean = len(values), fmean(values)

@@ -7,13 +7,13 @@ from statistics import fmean
 from typing import Any
 
 from selfplay.arena.arena import play_lazily
-from selfplay.arena.seating import Lineup, deal_group, seat_key, seated
-from selfplay.core.episode import Episode, Player
+from selfplay.arena.seating import Lineup, deal_group, seated
+from selfplay.core.episode import Episode
 from selfplay.core.game import Decision, Game
 from selfplay.core.ranks import ALONE, Ranks
 from selfplay.core.seeds import Split
-from selfplay.evaluation.exact import solve
-from selfplay.evaluation.intervals import Estimate, average, rate
+from selfplay.evaluation.exact import Table, solve_table, tabulate
+from selfplay.evaluation.intervals import Estimate, average, exactly, rate
 
 Estimates = dict[str, Estimate]
 Subjects = Mapping[str, Callable[[Episode], Sequence[int]]]
@@ -67,7 +67,11 @@ class Evaluator:
         return results
 
     def exact(self, lineup: Lineup) -> Estimates:
-        """Exploitability, for a game small enough and players that can state their probabilities."""
+        table = self.table(lineup)
+        return {} if table is None else exploitability(self.game, table)
+
+    def table(self, lineup: Lineup) -> Table | None:
+        """For a game small enough, and players that can state their probabilities."""
 
         def probabilities(decisions: Sequence[Decision]) -> list[Sequence[float]] | None:
             by_player: dict[Any, list[Decision]] = defaultdict(list)
@@ -80,10 +84,7 @@ class Evaluator:
                 rows.update(zip(own, chances, strict=True))
             return [rows[decision] for decision in decisions]
 
-        if (solution := self.ranks.from_leader(solve(self.game, probabilities))) is None:
-            return {}
-        values = {"exploitability": solution.exploitability, "nash_conv": solution.nash_conv}
-        return {metric: Estimate(value, value, value, games=0) for metric, value in values.items()}
+        return self.ranks.from_leader(tabulate(self.game, probabilities))
 
     def _measurements(self, episode: Episode, seats: Sequence[int]) -> Iterator[tuple[str, float]]:
         """One value for a match, since the seats of a side are not independent."""
@@ -102,12 +103,9 @@ class Evaluator:
                 yield metric, rate(values) if min(values) >= 0 and max(values) <= 1 else average(values)
 
 
-def against_bot(game: Game, policy: str, player: Player, bot: Player) -> list[Lineup]:
-    """The bot plays the other policies; if one policy has all the seats, `player` takes each in turn."""
-    bots = dict.fromkeys(game.policy_names, bot)
-    if len(bots) > 1:
-        return [{**bots, policy: player}]
-    return [{**bots, seat_key(seat): player} for seat in range(game.seats)]
+def exploitability(game: Game, table: Table) -> Estimates:
+    solution = solve_table(game, table)
+    return {"exploitability": exactly(solution.exploitability), "nash_conv": exactly(solution.nash_conv)}
 
 
 def eval_rows(

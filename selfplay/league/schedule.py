@@ -1,14 +1,11 @@
-"""A schedule is a list of phases for each round, and the matches of each step."""
+"""A schedule says which policies there are, and lists the phases of a round."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from selfplay.arena.arena import Match
-from selfplay.arena.seating import Lineup, deal_group
-from selfplay.config import ScheduleConfig
-from selfplay.core.episode import Player
-from selfplay.core.game import Game
+from selfplay.config import LeagueConfig, ScheduleConfig
+from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.plugins import load_plugin
 
 
@@ -17,6 +14,8 @@ class Phase(NamedTuple):
 
     learners: tuple[str, ...]
     steps: int
+    groups: int | None = None
+    """Where it departs from the schedule's."""
 
     @property
     def name(self) -> str:
@@ -27,17 +26,24 @@ class Schedule(ScheduleConfig, ABC):
     """A module in `selfplay.league.schedules` exports a subclass as `SCHEDULE`; its fields are its config keys."""
 
     @abstractmethod
-    def phases(self, policies: Sequence[str]) -> list[Phase]:
-        """One round."""
+    def own_phases(self, policies: Sequence[str]) -> list[Phase]:
+        """One round, unless the user has listed the phases."""
 
-    def matches(
-        self, game: Game, phase: Phase, latest: Lineup, bot: Player, seed: int, groups: Iterable[int]
-    ) -> Iterator[Match]:
-        """Some groups of a step. In `bot_share` of all, evenly spread, the bot stands in for the frozen policies."""
-        against_bot = {**latest, **{policy: bot for policy in game.policy_names if policy not in phase.learners}}
-        for group in groups:
-            faces_bot = int((group + 1) * self.bot_share) > int(group * self.bot_share)
-            yield from deal_group(game, against_bot if faces_bot else latest, "train", seed, group, self.group_size)
+    def owners(self, trained: Sequence[str]) -> dict[str, str]:
+        """Who plays each of the game's policies that is not given to a frozen player."""
+        return {policy: policy for policy in trained}
+
+    def opponents(self, asked: LeagueConfig) -> LeagueConfig:
+        return asked
+
+    def round(self, policies: Sequence[str]) -> list[Phase]:
+        if self.phases is None:
+            return self.own_phases(policies)
+        for index, phase in enumerate(self.phases):
+            for name in phase.learners:
+                if name not in policies:
+                    raise SelfplayError(f"schedule.phases.{index}.learners: {unknown('policy', name, policies)}")
+        return [Phase(tuple(dict.fromkeys(own.learners)), own.steps or self.steps, own.groups) for own in self.phases]
 
 
 def make_schedule(values: Mapping[str, Any]) -> Schedule:

@@ -1,26 +1,62 @@
 """Turns episodes into an advantage for each decision, comparing like with like. Imports no torch."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from random import Random
 from statistics import fmean, pstdev
 from typing import NamedTuple
 
 from selfplay.core.episode import Episode, Trace
+from selfplay.core.ranks import Ranks
 from selfplay.core.seeds import derive
 
 
-class Credited(NamedTuple):
-    trace: Trace
-    advantage: float
+class Play(NamedTuple):
+    """One seat in one match: the decisions in which it drew a token, and what it was paid from each on."""
+
     group: int
+    match: int
+    seat: int
+    role: str
+    traces: list[Trace]
+    to_go: list[float]
+    """Ends with its last value repeated, or with the return if the seat decided nothing."""
+    paid_per_turn: bool
+
+    def to_go_at(self, step: int) -> float:
+        return self.to_go[min(step, len(self.traces))]
 
 
-class Credit(NamedTuple):
-    decisions: list[Credited]
-    has_signal: dict[int, bool]
-    """For each group, whether any advantage is not zero."""
+Advantages = list[list[float]]
+"""For each decision of each play."""
+
+
+class Context(NamedTuple):
+    """What credit may draw on besides this rank's plays."""
+
+    ranks: Ranks
+    baselines: dict[str, float]
+    """The policy's running means, which the checkpoint keeps."""
+    values: Callable[[Sequence[Trace]], list[float]]
+    """What the policy's value head expects at each of these decisions."""
+
+
+def plays_of(episodes: Sequence[Episode], policy: str) -> list[Play]:
+    plays = []
+    for match, episode in enumerate(episodes):
+        own = {
+            seat: Play(episode.group, match, seat, episode.roles[seat], [], [], bool(episode.earned))
+            for seat in episode.seats_of(policy)
+        }
+        for index, (decision, reply) in enumerate(episode.turns):
+            if (play := own.get(decision.seat)) and reply.trace and reply.trace.draws:
+                play.traces.append(reply.trace)
+                play.to_go.append(episode.returns[play.seat] - (episode.earned[index] if episode.earned else 0.0))
+        for play in own.values():
+            play.to_go.append(play.to_go[-1] if play.to_go else episode.returns[play.seat])
+        plays += own.values()
+    return plays
 
 
 def centred(returns: Sequence[float], scale: bool = False) -> list[float]:
@@ -30,35 +66,68 @@ def centred(returns: Sequence[float], scale: bool = False) -> list[float]:
     return [(value - mean) / deviation for value in returns]
 
 
-def group_relative(episodes: Sequence[Episode], policy: str, scale: bool = False) -> Credit:
-    """A seat's return minus the mean for that seat and role over its group, for each of its decisions."""
-    peers: dict[tuple[int, int, str], list[int]] = defaultdict(list)
-    for index, episode in enumerate(episodes):
-        for seat in episode.seats_of(policy):
-            peers[episode.group, seat, episode.roles[seat]].append(index)
-    advantages: list[dict[int, float]] = [{} for _ in episodes]
-    has_signal: dict[int, bool] = defaultdict(bool)
-    for (group, seat, _), indices in peers.items():
-        values = centred([episodes[index].returns[seat] for index in indices], scale)
-        has_signal[group] |= any(values)
-        for index, value in zip(indices, values, strict=True):
-            advantages[index][seat] = value
-    decisions = [
-        Credited(reply.trace, by_seat[decision.seat], episode.group)
-        for episode, by_seat in zip(episodes, advantages, strict=True)
-        for decision, reply in episode.turns
-        if decision.seat in by_seat and reply.trace and reply.trace.draws
+def left_out(returns: Sequence[float]) -> list[float]:
+    """Each return minus the mean of the others."""
+    return [value * len(returns) / max(len(returns) - 1, 1) for value in centred(returns)]
+
+
+def group_relative(plays: Sequence[Play], compare: Callable[[Sequence[float]], list[float]]) -> Advantages:
+    """Compare a seat with the same seat and role over its group, at its first decision, its second, and so on."""
+    peers = defaultdict(list)
+    for index, play in enumerate(plays):
+        peers[play.group, play.seat, play.role].append(index)
+    advantages: Advantages = [[] for _ in plays]
+    for indices in peers.values():
+        compared: list[float] = []
+        for step in range(max(len(plays[index].traces) for index in indices)):
+            if not step or plays[indices[0]].paid_per_turn:
+                compared = compare([plays[index].to_go_at(step) for index in indices])
+            for index, value in zip(indices, compared, strict=True):
+                if step < len(plays[index].traces):
+                    advantages[index].append(value)
+    return advantages
+
+
+def role_relative(plays: Sequence[Play], context: Context, decay: float) -> Advantages:
+    """Subtract the role's running mean, which each match reads before it updates it.
+
+    Every rank goes through all ranks' matches in the same order, and so keeps the same means.
+    """
+
+    def key(play: Play, step: int) -> str:
+        return f"{play.role}, decision {step + 1}" if play.paid_per_turn else play.role
+
+    paid: dict[tuple[int, int], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for play in plays:
+        for step in range(len(play.traces) if play.paid_per_turn else 1):
+            paid[play.group, play.match][key(play, step)].append(play.to_go[step])
+    means, read = context.baselines, {}
+    for match, by_key in context.ranks.in_order([(match, (match, dict(own))) for match, own in paid.items()]):
+        read[match] = before = {name: means.get(name, 0.0) for name in by_key}
+        means.update({name: decay * before[name] + (1 - decay) * fmean(own) for name, own in by_key.items()})
+    return [
+        [play.to_go[step] - read[play.group, play.match][key(play, step)] for step in range(len(play.traces))]
+        for play in plays
     ]
-    return Credit(decisions, dict(has_signal))
+
+
+def generalised_advantages(play: Play, values: Sequence[float], discount: float, decay: float) -> list[float]:
+    """GAE over one seat's decisions. A decision's reward is all that the seat is paid until its next."""
+    advantages, later_to_go, later_value, later_advantage = [], 0.0, 0.0, 0.0
+    for to_go, value in zip(reversed(play.to_go[:-1]), reversed(values), strict=True):
+        later_advantage = to_go - later_to_go + discount * (later_value + decay * later_advantage) - value
+        later_to_go, later_value = to_go, value
+        advantages.append(later_advantage)
+    return advantages[::-1]
 
 
 def shuffle_rewards(episodes: Sequence[Episode], seed: int) -> list[Episode]:
-    """A control: within each group, hand each match the rewards of a random one, so that they say nothing."""
+    """A control: within each group, hand each match the returns of a random one, so that they say nothing."""
     groups = defaultdict(list)
     for episode in episodes:
         groups[episode.group].append(episode)
     return [
-        replace(episode, returns=donor.returns)
+        replace(episode, returns=donor.returns, earned=())
         for number, group in groups.items()
         for episode, donor in zip(group, Random(derive(seed, number)).sample(group, len(group)), strict=True)
     ]

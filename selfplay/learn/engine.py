@@ -2,19 +2,23 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 import torch
 
 from selfplay.config import OptimizerConfig
+from selfplay.core.episode import Trace
+from selfplay.core.errors import SelfplayError
 from selfplay.core.ranks import ALONE, Ranks
 from selfplay.learn.optimizer import Moments, Optimizer
 from selfplay.lm.adapters import Adapter
 from selfplay.lm.cache import PrefixCache
 from selfplay.lm.model import LanguageModel
 from selfplay.lm.scoring import Recall, Scores, TokenBatch, chunks_of
+
+MAX_SKIPPED_IN_A_ROW = 5
 
 Loss = Callable[[Scores], torch.Tensor]
 """The part of a batch's loss that belongs to the scored tokens."""
@@ -26,6 +30,9 @@ class Trainable:
 
     adapter: Adapter
     moments: Moments = field(default_factory=dict)
+    value_head: torch.Tensor | None = None
+    """A bias and weights, once an algorithm has asked for values."""
+    skipped_in_a_row: int = 0
 
 
 class Engine:
@@ -34,10 +41,12 @@ class Engine:
     ) -> None:
         self.model, self.ranks = model, ranks
         self._cache = cache
-        like = model.lora.new_adapter(model.config.lora_rank, model.config.lora_alpha, seed=0).flat()
+        self._new_head = torch.zeros(1 + model.width, device=model.device)
+        layout = model.lora.new_adapter(model.config.lora_rank, model.config.lora_alpha, seed=0)
+        like = torch.cat([layout.flat(), self._new_head])
         self._sharded = None
+        os.environ.setdefault("DS_ACCELERATOR", model.device.type)  # accelerate imports DeepSpeed if it is there
         if zero_stage:
-            os.environ.setdefault("DS_ACCELERATOR", model.device.type)
             from selfplay.learn.zero import ShardedLayers, ZeroOptimizer
 
             self.optimizer: Optimizer = ZeroOptimizer(like, ranks, zero_stage)
@@ -45,10 +54,29 @@ class Engine:
         else:
             self.optimizer = Optimizer(like, ranks)
 
-    def gradient(self, adapter: Adapter, batch: TokenBatch, loss: Loss) -> torch.Tensor:
-        """The gradient of this rank's batch, flat, added up over its chunks."""
+    @torch.no_grad()
+    def values(self, trainable: Trainable, traces: Sequence[Trace]) -> list[float]:
+        """What the value head expects where each trace's first token was drawn."""
+        if trainable.value_head is None:
+            trainable.value_head = self._new_head
+        batch = TokenBatch([trace._replace(draws=trace.draws[:1]) for trace in traces])
+        values = torch.zeros(len(traces), device=self.model.device)
+        self.model.lora.activate(trainable.adapter)
+        for chunk in chunks_of(self.model, batch, self._recall(trainable.adapter), trainable.value_head):
+            scores, _ = chunk()
+            values[scores.tokens] = scores.values
+        return values.tolist()
+
+    def _recall(self, adapter: Adapter) -> Recall | None:
+        return Recall(self._cache, adapter) if self._cache else None
+
+    def gradient(
+        self, adapter: Adapter, batch: TokenBatch, loss: Loss, value_head: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """The gradient of this rank's batch, added up over its chunks: flat, with the value head's part last."""
         model, weights = self.model, adapter.flat().requires_grad_()
-        weights.grad = torch.zeros_like(weights)
+        head = (self._new_head if value_head is None else value_head).clone().requires_grad_()
+        weights.grad, head.grad = torch.zeros_like(weights), torch.zeros_like(head)
 
         def idle() -> None:
             if torch.is_grad_enabled():
@@ -61,22 +89,32 @@ class Engine:
         model.network.train(model.config.gradient_checkpointing)
         try:
             with self._sharded.spread(idle) if self._sharded else nullcontext():
-                for chunk in chunks_of(model, batch, Recall(self._cache, adapter) if self._cache else None):
+                for chunk in chunks_of(model, batch, self._recall(adapter), None if value_head is None else head):
                     model.lora.activate(adapter.with_weights(weights))
                     scores, carried = chunk()
                     (loss(scores) + carried).backward()
         finally:
             model.network.eval()
-        return weights.grad
+        return torch.cat([weights.grad, head.grad])
 
     def update(self, trainable: Trainable, batch: TokenBatch, loss: Loss, settings: OptimizerConfig) -> float:
         """Take one step on all ranks' batches, and return the gradient's norm.
 
         No step is taken if that is not finite, or if it is 0, where Adam's momentum would still move the weights.
         """
-        gradient = self.gradient(trainable.adapter, batch, loss)
+        adapter, head = trainable.adapter, trainable.value_head
+        gradient = self.gradient(adapter, batch, loss, head)
         self.ranks.gather(None)  # a rank that has failed says so here, not by a time-out in the engine
-        norm, weights, moments = self.optimizer.step(trainable.adapter.flat(), gradient, trainable.moments, settings)
+        weights = torch.cat([adapter.flat(), self._new_head if head is None else head])
+        norm, weights, moments = self.optimizer.step(weights, gradient, trainable.moments, settings)
+        trainable.skipped_in_a_row = 0 if math.isfinite(norm) else trainable.skipped_in_a_row + 1
+        if trainable.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
+            raise SelfplayError(
+                f"the gradient was not finite in {MAX_SKIPPED_IN_A_ROW} updates in a row. None was applied, so the "
+                "last checkpoint is good. Check the game's rewards, lower the learning rate or use float32."
+            )
         if 0 < norm < math.inf:
-            trainable.adapter, trainable.moments = trainable.adapter.with_weights(weights), moments
+            size = len(weights) - len(self._new_head)
+            trainable.adapter, trainable.moments = adapter.with_weights(weights[:size]), moments
+            trainable.value_head = None if head is None else weights[size:]
         return norm

@@ -14,10 +14,10 @@ def ratio(logprobs: Tensor, old_logprobs: Tensor) -> Tensor:
     return (logprobs - old_logprobs).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO).exp()
 
 
-def clipped_objective(ratios: Tensor, advantages: Tensor, clip: float) -> tuple[Tensor, Tensor]:
+def clipped_objective(ratios: Tensor, advantages: Tensor, low: float, high: float) -> tuple[Tensor, Tensor]:
     """PPO's pessimistic loss, and where clipping has stopped the gradient."""
     plain = ratios * advantages
-    clipped = ratios.clamp(1 - clip, 1 + clip) * advantages
+    clipped = ratios.clamp(1 - low, 1 + high) * advantages
     return -plain.minimum(clipped), clipped < plain
 
 

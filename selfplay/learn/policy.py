@@ -48,11 +48,18 @@ class Policy:
         self.export(folder)
         self.learner.reference.save(folder / "reference", self.model.config.name)
         save_tensors(whole_moments, folder / "optimizer.safetensors")
-        (folder / "warm_start.json").write_text(json.dumps(asdict(self.warm_start.plateau)))
+        if (head := self.learner.trainable.value_head) is not None:
+            save_tensors({"value_head": head}, folder / "value_head.safetensors")
+        state = {"plateau": asdict(self.warm_start.plateau), "steps": self.learner.steps}
+        (folder / "learner.json").write_text(json.dumps(state | {"baselines": self.learner.baselines}))
 
     def load(self, folder: Path, optimizer: Optimizer) -> None:
         fit, trainable = self.model.lora.fit, self.learner.trainable
         trainable.adapter = fit(Adapter.load(folder), folder)
         self.learner.reference = fit(Adapter.load(folder / "reference"), folder)
         trainable.moments = optimizer.own_part(load_file(folder / "optimizer.safetensors"))
-        self.warm_start.plateau = Plateau(**json.loads((folder / "warm_start.json").read_bytes()))
+        if (file := folder / "value_head.safetensors").exists():
+            trainable.value_head = load_file(file)["value_head"].to(self.model.device, copy=True)
+        state = json.loads((folder / "learner.json").read_bytes())
+        self.warm_start.plateau = Plateau(**state["plateau"])
+        self.learner.steps, self.learner.baselines = state["steps"], state["baselines"]

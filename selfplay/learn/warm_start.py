@@ -126,11 +126,13 @@ class Plateau:
 class WarmStart:
     """Steps of imitation for one policy, each on fresh matches of the bot against itself."""
 
-    def __init__(self, game: Game, policy: str, settings: WarmStartConfig, bot: Player, seed: int) -> None:
+    def __init__(
+        self, game: Game, policy: str, roles: set[str], settings: WarmStartConfig, bot: Player, seed: int
+    ) -> None:
         self.settings = settings
         self.plateau = Plateau()
         self._game = game
-        self._roles = {role for role, owner in game.policies.items() if owner == policy}
+        self._roles = roles
         self._lineup = dict.fromkeys(game.policy_names, bot)
         self._seed = derive(seed, "warm_start", policy)
         self._validation: Counter[Example] | None = None

@@ -31,6 +31,7 @@ class LanguageModel:
         self.chunk_tokens = config.chunk_tokens or (256 if self.device.type == "cpu" else 2048)
         self.context_length: int | None = getattr(network.config.get_text_config(), "max_position_embeddings", None)
         self._head = network.get_output_embeddings()
+        self.width: int = self._head.weight.shape[1]
         self._whole_head = Product(self._head, pack)
         self.masks = free_masks(self.chat, self._head.weight.shape[0], self.device)
         self.tokens_computed = 0
@@ -69,13 +70,19 @@ class LanguageModel:
         return logits
 
     def plain_logits(self, row: Ids, positions: Sequence[int]) -> Logits:
-        """The model's own forward pass over one row: the oracle, and the fallback."""
+        return self.plain_pass(row, positions)[1]
+
+    def plain_pass(self, row: Ids, positions: Sequence[int]) -> tuple[torch.Tensor, Logits]:
+        """The model's own forward pass over one row: the oracle, and the fallback. Also the last hidden states."""
         kept = torch.tensor(positions, device=self.device)
-        ids = torch.tensor([row], device=self.device)
-        values = self._run(self.network, self._stock_attention, None, {"input_ids": ids, "logits_to_keep": kept})
+        inputs = {"input_ids": torch.tensor([row], device=self.device), "logits_to_keep": kept}
+        seen: list[torch.Tensor] = []
+        with self._head.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0][0])):
+            values = self._run(self.network, self._stock_attention, None, inputs)
+        hidden = seen[-1]
         if len(values) != len(kept):  # a model that ignores `logits_to_keep`
-            values = values[kept]
-        return lambda rows, tokens: values[list(rows)] if tokens is None else values[list(rows)][:, tokens]
+            hidden, values = hidden[kept], values[kept]
+        return hidden, lambda rows, tokens: values[list(rows)] if tokens is None else values[list(rows)][:, tokens]
 
     def _run(self, module: Any, attention: str, multiply: Multiply | None, inputs: dict[str, Any]) -> torch.Tensor:
         def run() -> torch.Tensor:

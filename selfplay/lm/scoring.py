@@ -61,21 +61,26 @@ class Scores(NamedTuple):
     logprobs: torch.Tensor
     entropy: torch.Tensor
     """Zero unless the batch asks for it."""
+    values: torch.Tensor
+    """What the value head expects before each token; zero without one."""
 
 
 Chunk = Callable[[], tuple[Scores, torch.Tensor | float]]
 """A forward pass. It returns scores, and a term to add to their loss that carries later chunks' gradients."""
 
 
-def chunks_of(model: LanguageModel, batch: TokenBatch, recall: Recall | None = None) -> Iterator[Chunk]:
+def chunks_of(
+    model: LanguageModel, batch: TokenBatch, recall: Recall | None = None, value_head: torch.Tensor | None = None
+) -> Iterator[Chunk]:
     """Cover the batch under the active adapter. Run each chunk's backward pass before taking the next."""
-    return _tree_chunks(model, batch, recall) if model.kernel else _plain_chunks(model, batch)
+    score = partial(_score, model, batch, value_head)
+    return _tree_chunks(model, batch, recall, score) if model.kernel else _plain_chunks(model, batch, score)
 
 
-def _plain_chunks(model: LanguageModel, batch: TokenBatch) -> Iterator[Chunk]:
+def _plain_chunks(model: LanguageModel, batch: TokenBatch, score: Callable[..., Scores]) -> Iterator[Chunk]:
     def forward(row: Ids, picks: list[int]) -> tuple[Scores, float]:
-        logits = model.plain_logits(row, [batch.picks[index].site.row for index in picks])
-        return _score(model, batch, logits, picks, range(len(picks))), 0.0
+        hidden, logits = model.plain_pass(row, [batch.picks[index].site.row for index in picks])
+        return score(hidden, logits, picks, range(len(picks))), 0.0
 
     by_row = defaultdict(list)
     for index, pick in enumerate(batch.picks):
@@ -83,7 +88,9 @@ def _plain_chunks(model: LanguageModel, batch: TokenBatch) -> Iterator[Chunk]:
     return (partial(forward, row, picks) for row, picks in by_row.items())
 
 
-def _tree_chunks(model: LanguageModel, batch: TokenBatch, recall: Recall | None) -> Iterator[Chunk]:
+def _tree_chunks(
+    model: LanguageModel, batch: TokenBatch, recall: Recall | None, score: Callable[..., Scores]
+) -> Iterator[Chunk]:
     """Chunks run last to first, so that each has its descendants' gradients when its turn comes."""
     tree = PrefixTree([pick.row for pick in batch.picks])
     nodes = np.array([tree.paths[pick.row][pick.site.row] for pick in batch.picks])
@@ -92,7 +99,7 @@ def _tree_chunks(model: LanguageModel, batch: TokenBatch, recall: Recall | None)
     def forward(chunk: range, exports: list[int], grads: dict[int, KeysValues]) -> tuple[Scores, torch.Tensor | float]:
         hidden, own = path.run(chunk)
         picks = np.flatnonzero((chunk.start <= nodes) & (nodes < chunk.stop))
-        scores = _score(model, batch, model.logits_from(hidden), picks.tolist(), nodes[picks] - chunk.start)
+        scores = score(hidden, model.logits_from(hidden), picks.tolist(), nodes[picks] - chunk.start)
         pairs = (pair for layer in grads for pair in zip(own[layer], grads[layer], strict=True))
         # The empty sum takes the backward pass through every layer, as ZeRO-3 needs, even if nothing is scored here.
         return scores, sum(((tensor[exports] * grad).sum() for tensor, grad in pairs), hidden[:0].sum())
@@ -174,7 +181,13 @@ def _grad(leaf: torch.Tensor) -> torch.Tensor:
 
 
 def _score(
-    model: LanguageModel, batch: TokenBatch, logits: Logits, picks: list[int], rows: Sequence[int] | np.ndarray
+    model: LanguageModel,
+    batch: TokenBatch,
+    value_head: torch.Tensor | None,
+    hidden: torch.Tensor,
+    logits: Logits,
+    picks: list[int],
+    rows: Sequence[int] | np.ndarray,
 ) -> Scores:
     """Score `picks`, whose sites are at `rows` of `logits`, and spread the results over the batch's tokens."""
     by_site = defaultdict(list)
@@ -195,4 +208,10 @@ def _score(
     place_of_pick[scored] = np.arange(len(scored))
     place_of_token = torch.from_numpy(place_of_pick[batch.pick_of_token]).to(model.device)
     tokens = (place_of_token >= 0).nonzero()[:, 0]
-    return Scores(tokens, torch.cat(logprobs)[place_of_token[tokens]], torch.cat(entropies)[place_of_token[tokens]])
+    values = torch.zeros(len(scored), device=model.device)
+    if value_head is not None:
+        row_of = dict(zip(picks, map(int, rows), strict=True))
+        states = hidden[[row_of[index] for index in scored]].float()
+        # Normalised, so that one learning rate suits every model's head.
+        values = torch.nn.functional.rms_norm(states, states.shape[1:]) @ value_head[1:] + value_head[0]
+    return Scores(tokens, *(own[place_of_token[tokens]] for own in (torch.cat(logprobs), torch.cat(entropies), values)))

@@ -38,6 +38,16 @@ def read_sources(game: Game, players: Mapping[str, str], model: ModelConfig) -> 
     return sources
 
 
+def adapter_to_start_from(game: Game, spec: str, policy: str, model: ModelConfig) -> Path:
+    try:
+        source = _read(game, spec, [policy], model)
+        if isinstance(source, str) or not source.adapters:
+            raise SelfplayError("it must be an adapter folder or a run")
+    except SelfplayError as error:
+        raise SelfplayError(f"warm_start.start_from={spec}: {error}") from None
+    return source.adapters[policy]
+
+
 def models_of(sources: Mapping[str, Source]) -> list[ModelConfig]:
     return [source.model for source in sources.values() if isinstance(source, ModelSource)]
 
@@ -56,7 +66,7 @@ def _read(game: Game, spec: str, policies: list[str], model: ModelConfig) -> Sou
         run = RunFolder(path)
         adapters = {policy: run.adapter_folder(policy, snapshot) for policy in policies}
         config = run.config()
-        own = config["policies"].get(policies[0], {}).get("sampling", {})
+        own = config["policies"].get(adapters[policies[0]].name, {}).get("sampling", {})
         base = _other(model, config["model"]["name"], config["model"]["revision"])
         sampling = config["sampling"] | own | config["evaluation"]["sampling"]
         return ModelSource(base, adapters, run.info()["setting"], sampling)

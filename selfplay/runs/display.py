@@ -69,14 +69,14 @@ class Display:
             if any(value is not None for value in values):
                 table.lines.append([f"training {metric}", *("" if v is None else _number(v) for v in values)])
         games, opponents = max(row["games"] for row in rows), dict.fromkeys(row["opponent"] for row in rows)
-        self._table(
+        self.table(
             f"{stage_name(rows[0]).capitalize()}: {games:,} held-out matches against {', '.join(opponents)}", table
         )
 
     def closing(self, run: RunFolder) -> None:
         info = run.info()
         if info["command"] == "train":
-            self._table(info["setting"], history_table(run.metrics, info["headline"]))
+            self.table(info["setting"], history_table(run.metrics, info["headline"]))
             for policy, best in info.get("best", {}).items():
                 self.say(f"Best {policy} on validation: {run.snapshot_folder(best['round']) / policy}")
         self.say(f"Finished in {_clock(time.monotonic() - self._started)}. Everything is in {run.path}")
@@ -92,7 +92,7 @@ class Display:
             if (run.path / name).exists():
                 self.say(f"  {name:<15}{meaning}")
 
-    def _table(self, title: str, table: Table) -> None:
+    def table(self, title: str, table: Table) -> None:
         if table.lines:
             shown = RichTable(*table.header, box=box.SIMPLE_HEAD)
             for line in table.lines:

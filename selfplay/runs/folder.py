@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from selfplay.config import SHARED
 from selfplay.core.errors import SelfplayError, unknown
 
 FORMAT_VERSION = 1
@@ -45,10 +46,17 @@ class RunFolder:
     def snapshot_folder(self, snapshot: int | str) -> Path:
         return self.path / "snapshots" / ("warm_start" if snapshot == 0 else str(snapshot))
 
+    def snapshot_rounds(self) -> list[int]:
+        """The rounds whose snapshots are kept, the warm start being 0."""
+        return [
+            number for number in range(self.info().get("rounds_done", -1) + 1) if self.snapshot_folder(number).is_dir()
+        ]
+
     def adapter_folder(self, policy: str, snapshot: int | str | None = None) -> Path:
         """A policy's latest adapter, or the one at `warm_start`, after a round, or `best` on validation."""
         best = self.info().get("best", {})
         folder = self.path / "adapters"
+        policy = SHARED if (folder / SHARED).is_dir() else policy
         if snapshot is not None:
             kept = [path.name for path in self.path.glob("snapshots/[!.]*")] + ["best"] * (policy in best)
             if str(snapshot) not in kept:

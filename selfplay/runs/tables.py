@@ -39,6 +39,8 @@ def stage_table(rows: Sequence[Row]) -> Table:
 def history_table(rows: Sequence[Row], headline: str) -> Table:
     """The headline metric of each stage, below the reference bot's."""
     evaluated = [row for row in rows if row["kind"] == "eval"]
+    if not any(row["metric"] == headline for row in evaluated):  # an exact measure, in a run against frozen players
+        headline = "return"
     bot = [("reference bot", row["policy"], figure(row)) for row in evaluated if row["metric"] == f"bot_{headline}"]
     own = [(stage_name(row), row["policy"], figure(row)) for row in evaluated if row["metric"] == headline]
     return _table(f"{headline} (95% interval)", bot + own)

@@ -18,7 +18,7 @@ from selfplay.runs.folder import Row, RunFolder
 log = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 30
-_POSITION = ("kind", "stage", "round", "phase", "step", "policy")
+_POSITION = ("kind", "stage", "round", "phase", "step", "policy", "level")
 
 Recorder = Callable[[Mapping[str, float]], None]
 

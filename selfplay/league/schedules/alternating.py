@@ -6,7 +6,7 @@ from selfplay.league.schedule import Phase, Schedule
 
 
 class Alternating(Schedule):
-    def phases(self, policies: Sequence[str]) -> list[Phase]:
+    def own_phases(self, policies: Sequence[str]) -> list[Phase]:
         return [Phase((policy,), self.steps) for policy in policies]
 
 

@@ -1,28 +1,22 @@
 """Group-relative policy optimisation."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from functools import partial
 
-from selfplay.config import Positive
-from selfplay.core.episode import Episode
-from selfplay.learn.algorithm import Algorithm
-from selfplay.learn.credit import Credit, group_relative
-from selfplay.learn.losses import clipped_objective
-
-if TYPE_CHECKING:
-    from torch import Tensor
+from selfplay.learn.algorithm import Algorithm, Credit
+from selfplay.learn.credit import Context, Play, centred, group_relative
 
 
 class Grpo(Algorithm):
-    clip: Positive = 0.2
     scale_advantages: bool = False
     """Off by default, because dividing by a group's deviation moves mixed equilibria."""
 
-    def credit(self, episodes: Sequence[Episode], policy: str) -> Credit:
-        return group_relative(episodes, policy, self.scale_advantages)
+    @property
+    def smallest_group(self) -> int:
+        return 2
 
-    def token_loss(self, ratios: "Tensor", advantages: "Tensor") -> tuple["Tensor", "Tensor"]:
-        return clipped_objective(ratios, advantages, self.clip)
+    def credit(self, plays: Sequence[Play], context: Context) -> Credit:
+        return Credit(group_relative(plays, partial(centred, scale=self.scale_advantages)))
 
 
 ALGORITHM = Grpo

@@ -1,0 +1,8 @@
+defaults:
+  - _defaults
+  - _self_
+
+name: ppo
+discount: 1.0
+gae_lambda: 0.95
+value_weight: 0.1

@@ -1,0 +1,10 @@
+# @package _global_
+defaults:
+  - _defaults@schedule
+  - _self_
+
+schedule:
+  name: fixed
+
+evaluation:
+  against: players  # so that the run reports what it wins from them

@@ -1,0 +1,5 @@
+defaults:
+  - _defaults
+  - _self_
+
+name: simultaneous

@@ -1,0 +1,163 @@
+"""The `crossplay` command: plays the cells that are not cached yet, as far as the budget goes, and shows the table."""
+
+import csv
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from selfplay.arena.seating import seats_of_side, sides
+from selfplay.config import CrossplayConfig, ModelConfig, SamplingConfig
+from selfplay.core.errors import SelfplayError
+from selfplay.core.game import Game
+from selfplay.evaluation.crossplay import Cells, Entry, cell_key, coarse_to_fine, setbacks, worst_against_earlier
+from selfplay.evaluation.exact import solve_table
+from selfplay.evaluation.intervals import Estimate, exactly
+from selfplay.evaluation.matches import Evaluator
+from selfplay.games import make_game
+from selfplay.players.roster import Roster
+from selfplay.players.sources import read_sources
+from selfplay.process import tuned
+from selfplay.runs.display import Display
+from selfplay.runs.folder import Row, RunFolder
+from selfplay.runs.tables import Table, figure
+
+MAX_SHOWN = 12
+
+
+def run_crossplay(values: Mapping[str, Any]) -> list[Row]:
+    """Returns a row for each cell that is known."""
+    config = CrossplayConfig.read(values)
+    runs = [RunFolder(path.expanduser()) for path in config.runs]
+    game, entries = _game_of(runs), [entry for index in range(len(runs)) for entry in _entries(runs, index)]
+    play = _Referee(game, runs, config)
+    terms = {"env": runs[0].config()["env"], "version": game.version, "greedy": play.greedy}
+    terms |= {"games": config.games, "seed": config.seed}
+    folder = config.folder or runs[0].path / "crossplay"
+    cells: Cells = {}
+    with _cache(folder) as cached, Display() as display, tuned(config.threads):
+        left = config.budget
+        for row, column in coarse_to_fine(entries):
+            if (key := cell_key(terms, row, column)) not in cached and left >= config.games:
+                display.status(f"{row.label} against {column.label}")
+                cached[key] = play(row, column)
+                left -= cached[key].games or 1
+                with (folder / "cells.jsonl").open("a") as file:
+                    file.write("\n" + json.dumps([key, *cached[key]]))
+            if key in cached:
+                cells[row, column] = cached[key]
+        rows = [
+            {"side": play.side, "player": row.label, "opponent": column.label, "metric": play.metric}
+            | cells[row, column]._asdict()
+            for row in entries
+            for column in entries
+            if (row, column) in cells
+        ]
+        with (folder / "table.csv").open("w", newline="", encoding="utf-8") as file:
+            writer = csv.DictWriter(file, ["side", "player", "opponent", "metric", *Estimate._fields])
+            writer.writeheader()
+            writer.writerows(rows)
+        _show(display, entries, cells, play)
+        missing = len(entries) ** 2 - len(cells)
+        more = f" {missing} cells were beyond the budget; repeat the command to add them." * bool(missing)
+        display.say(f"The intervals are in {folder / 'table.csv'}.{more}")
+    return rows
+
+
+def _game_of(runs: Sequence[RunFolder]) -> Game:
+    for run in runs:
+        if run.info()["command"] != "train" or not run.snapshot_rounds():
+            raise SelfplayError(f"{run.path} has no snapshots to play")
+        if run.config()["env"] != runs[0].config()["env"]:
+            settings = f"'{run.info()['setting']}', not '{runs[0].info()['setting']}'"
+            raise SelfplayError(f"{run.path} was trained with other env options than {runs[0].path}: {settings}")
+    game = make_game(**runs[0].config()["env"])
+    if len(sides(game)) < 2:
+        raise SelfplayError(f"{game.name} has one seat, so there is nobody to play against")
+    return game
+
+
+def _entries(runs: Sequence[RunFolder], index: int) -> Iterator[Entry]:
+    run = runs[index]
+    for number in run.snapshot_rounds():
+        digest = blake2b(json.dumps([run.config()[key] for key in ("sampling", "policies")]).encode())
+        for file in sorted(run.snapshot_folder(number).glob("*/adapter_*")):
+            digest.update(
+                file.read_bytes() if file.suffix == ".safetensors" else run.config()["model"]["name"].encode()
+            )
+        # Runs are numbered, not named, so that no text of a user's becomes a formula in the CSV file.
+        yield Entry(f"run {index + 1} " * (len(runs) > 1) + f"round {number}", index, number, digest.hexdigest())
+
+
+class _Referee:
+    """Plays one cell: exactly if the game is small enough, and otherwise on the same test deals as every other."""
+
+    def __init__(self, game: Game, runs: Sequence[RunFolder], config: CrossplayConfig) -> None:
+        self._game, self._runs, self._config, self._roster = game, runs, config, Roster(game)
+        self.side, *self.others = sides(game)
+        self.greedy = game.headline_play == "greedy" and not config.sampled
+        self.metric = "return" if game.deals() else game.headline
+
+    def __call__(self, row: Entry, column: Entry) -> Estimate:
+        game, lineup = self._game, {}
+        for side, entry in {self.side: row, **dict.fromkeys(self.others, column)}.items():
+            run = self._runs[entry.run]
+            model = ModelConfig.read(run.config()["model"] | {"device": self._config.device, "reuse_mb": 0})
+            spec = f"{run.path}@{run.snapshot_folder(entry.round).name}"
+            (source,) = read_sources(game, {side: spec}, model).values()
+            sampling = SamplingConfig.read(getattr(source, "sampling", {}))
+            lineup |= self._roster.lineup({side: source}, sampling, self.greedy)
+        evaluator = Evaluator(game, self._config.seed, self._roster.matches_that_fit(sampling))
+        if not self.greedy and (table := evaluator.table(lineup)) is not None:
+            return exactly(solve_table(game, table).value)
+        subject = {self.side: partial(seats_of_side, game, self.side)}
+        estimates = evaluator.contest([lineup], subject, self._config.games)[self.side]
+        if self.metric not in estimates:
+            raise SelfplayError(f"no match of {row.label} against {column.label} measured {self.metric}")
+        return estimates[self.metric]
+
+
+@contextmanager
+def _cache(folder: Path) -> Iterator[dict[str, Estimate]]:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(folder / ".lock", timeout=0):
+            (folder / "cells.jsonl").touch()
+            cached = {}
+            for line in (folder / "cells.jsonl").read_bytes().splitlines():
+                with suppress(ValueError, TypeError, RecursionError):  # a torn cell is played again
+                    key, *estimate = json.loads(line)
+                    cached[key] = Estimate(*estimate)
+            yield cached
+    except Timeout:
+        raise SelfplayError(f"{folder} is in use by another process") from None
+    except OSError as error:
+        raise SelfplayError(f"cannot write the table to {folder}: {error}. Choose another with folder=") from None
+
+
+def _show(display: Display, entries: Sequence[Entry], cells: Cells, play: _Referee) -> None:
+    shown = list(dict.fromkeys(entry for pair in cells for entry in pair))[:MAX_SHOWN]
+    shown = [entry for entry in entries if entry in shown]
+    others = ", ".join(play.others)
+    lines = [[r.label, *(f"{cells[r, c].mean:.3f}" if (r, c) in cells else "" for c in shown)] for r in shown]
+    title = f"{play.metric} of {play.side} (rows) against {others} (columns)"
+    display.table(title, Table(["", *(entry.label for entry in shown)], lines))
+
+    def worst(entry: Entry, as_row: bool) -> str:
+        found = worst_against_earlier(cells, entry, as_row)
+        return f"{figure({'metric': play.metric, **found[1]._asdict()})}, {found[0].label}" if found else ""
+
+    lines = [[entry.label, worst(entry, True), worst(entry, False)] for entry in shown]
+    title = f"Each round's worst cell against its run's rounds so far, always as the {play.metric} of {play.side}"
+    display.table(title, Table(["", f"worst for {play.side}", f"worst for {others}"], lines))
+    if found := setbacks(cells):
+        earlier, later, opponent = found[-1]
+        example = f"{later.label} does worse than {earlier.label} against {opponent.label}"
+        display.say(f"Signs of cycling in {len(found)} places, beyond the intervals: for one, {example}.")
+    else:
+        display.say("No round does worse than an earlier one against the same opponent, beyond the intervals.")

@@ -1,0 +1,68 @@
+"""Every round of one side against every round of the other, which shows whether self-play went in circles."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+from selfplay.evaluation.intervals import Estimate
+
+
+class Entry(NamedTuple):
+    """A run's policies after one round."""
+
+    label: str
+    run: int
+    round: int
+    digest: str
+    """Of the weights, so that a cached cell is found under any name and never for other weights."""
+
+
+Cells = dict[tuple[Entry, Entry], Estimate]
+"""The first side's result, by who had that side and who had the others."""
+
+
+def cell_key(terms: Mapping[str, Any], row: Entry, column: Entry) -> str:
+    return blake2b(json.dumps([terms, row.digest, column.digest], sort_keys=True).encode(), digest_size=16).hexdigest()
+
+
+def coarse_to_fine(entries: Sequence[Entry]) -> list[tuple[Entry, Entry]]:
+    """All pairs, so ordered that whatever a budget buys is spread over the whole table: the corners come first."""
+    coarseness: dict[Entry, int] = {}
+    for run in {entry.run for entry in entries}:
+        own = [entry for entry in entries if entry.run == run]
+        coarseness |= {entry: index & -index for index, entry in enumerate(own)}
+        coarseness[own[0]] = coarseness[own[-1]] = len(entries)
+    pairs = [(row, column) for row in entries for column in entries]
+    return sorted(pairs, key=lambda pair: -min(coarseness[pair[0]], coarseness[pair[1]]))
+
+
+def worst_against_earlier(cells: Cells, entry: Entry, as_row: bool) -> tuple[Entry, Estimate] | None:
+    """The opponent, from the same run and no later, against which `entry` did worst."""
+    results = [
+        (other, estimate)
+        for pair, estimate in cells.items()
+        for own, other in [pair if as_row else pair[::-1]]
+        if own == entry and other.run == entry.run and other.round <= entry.round
+    ]
+    pick: Callable[..., Any] = min if as_row else max
+    return pick(results, key=lambda result: result[1].mean) if results else None
+
+
+def setbacks(cells: Cells) -> list[tuple[Entry, Entry, Entry]]:
+    """Each (earlier, later, opponent) in which a run's later round does worse, by more than both intervals."""
+    found = []
+    entries = list(dict.fromkeys(entry for pair in cells for entry in pair))
+    for opponent in entries:
+        for as_row in (True, False):
+            pairs = {own: (own, opponent) if as_row else (opponent, own) for own in entries}
+            spans = {
+                own: (cells[pair].low, cells[pair].high) if as_row else (-cells[pair].high, -cells[pair].low)
+                for own, pair in pairs.items()
+                if pair in cells
+            }
+            for later, (_, high) in spans.items():
+                before = [own for own in spans if own.run == later.run and own.round < later.round]
+                if before and spans[best := max(before, key=lambda own: spans[own][0])][0] > high:
+                    found.append((best, later, opponent))
+    return found

@@ -1,0 +1,56 @@
+"""Which level and scenario each group plays."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from selfplay.config import CurriculumConfig
+from selfplay.core.episode import Episode
+from selfplay.core.errors import SelfplayError, unknown
+from selfplay.core.game import Game, Lesson
+
+
+class Curriculum:
+    """Without a bar, the level is left to the game's own options. Scenarios rotate either way."""
+
+    def __init__(self, game: Game, settings: CurriculumConfig, policies: Sequence[str]) -> None:
+        self._game, self._settings = game, settings
+        self._policy = settings.policy or policies[0]
+        if self._policy not in policies:
+            raise SelfplayError(f"curriculum.policy: {unknown('policy', self._policy, policies)}")
+        if settings.bar is not None and not game.levels:
+            raise SelfplayError(f"curriculum.bar={settings.bar:g}: {game.name} has no levels")
+        self.level = None if settings.bar is None else game.levels[0]
+        self._window: list[float] = []
+        self._groups_dealt = 0
+
+    def lessons(self, groups: int) -> list[Lesson]:
+        """The rotation goes on where the last step left it, so it is even however small a step is."""
+        scenarios: Sequence[str | None] = self._game.scenarios or [None]
+        numbers = range(self._groups_dealt, self._groups_dealt + groups)
+        self._groups_dealt += groups
+        return [Lesson(self.level, scenarios[number % len(scenarios)]) for number in numbers]
+
+    def measure(self, episode: Episode) -> float | None:
+        metric, seats = self._settings.metric, episode.seats_of(self._policy)
+        if self.level is None or not seats:
+            return None
+        by_seat = [{"return": episode.returns[seat], **episode.metrics[seat]} for seat in seats]
+        if metric not in by_seat[0]:
+            raise SelfplayError(f"curriculum.metric: {unknown('metric', metric, by_seat[0])}")
+        return fmean(own[metric] for own in by_seat)
+
+    def record(self, measured: Sequence[float]) -> None:
+        """Promote once a full window, all of it played at this level, has reached the bar."""
+        bar, size, levels = self._settings.bar, self._settings.window, self._game.levels
+        if bar is None or self.level == levels[-1]:
+            return
+        self._window = [*self._window, *measured][-max(size, len(measured)) :]  # a step counts whole
+        if len(self._window) >= size and fmean(self._window) >= bar:
+            self.level, self._window = levels[levels.index(self.level) + 1], []
+
+    def to_json(self) -> dict[str, Any]:
+        return {"level": self.level, "window": self._window, "groups_dealt": self._groups_dealt}
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        self.level, self._window, self._groups_dealt = state["level"], state["window"], state["groups_dealt"]

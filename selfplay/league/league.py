@@ -1,0 +1,101 @@
+"""Who meets whom: the pool of snapshots, the draw of opponents, and what their matches have shown."""
+
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from random import Random
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from selfplay.arena.seating import sides
+from selfplay.config import LeagueConfig
+from selfplay.core.game import Game
+from selfplay.core.seeds import derive
+from selfplay.league.ratings import Rating, Ratings, rate
+
+LATEST, ASSIGNED = "latest", "assigned"
+SCORE_DECAY = 0.95  # for each group, so that a snapshot which has been overtaken loses its priority
+LEAST_PRIORITY = 0.01
+
+Opponent = int | str | None
+"""A snapshot's round, a bot's name, or None for the latest policies."""
+
+
+class Pairing(NamedTuple):
+    """A group: a learner has `side`, and `opponent` has the other sides."""
+
+    side: str
+    opponent: Opponent
+
+
+def _name(opponent: Opponent) -> str:
+    return LATEST if opponent is None else opponent if isinstance(opponent, str) else f"round {opponent}"
+
+
+class League:
+    def __init__(self, game: Game, owners: Mapping[str, str], settings: Mapping[str, LeagueConfig]) -> None:
+        """`owners` names the policy of each side that is not frozen, and `settings` are by policy."""
+        self._game, self._owners, self._settings = game, owners, settings
+        self.pool: list[int] = []
+        self.ratings: Ratings = {}
+        self._scores: dict[str, dict[str, float]] = {side: {} for side in owners}
+        """How well each side has lately done against each snapshot, from 0 to 1."""
+
+    def add_snapshot(self, round_number: int) -> None:
+        """The oldest leaves a full pool. If nobody draws from the pool, it stays empty."""
+        if sizes := [own.pool_size for own in self._settings.values() if own.uniform or own.prioritised]:
+            self.pool = [*self.pool, round_number][-max(sizes) :]
+        for by_player in self.ratings.values():
+            if LATEST in by_player:
+                by_player[_name(round_number)] = by_player[LATEST]
+
+    def draw(self, learners: Sequence[str], groups: int, seed: int) -> list[Pairing]:
+        """The learners' sides take the groups in turn."""
+        own = [side for side, policy in self._owners.items() if policy in learners]
+        Random(derive(seed, "sides")).shuffle(own)
+        drawn = {
+            side: iter(self._opponents(side, len(range(index, groups, len(own))), Random(derive(seed, "league", side))))
+            for index, side in enumerate(own)
+        }
+        return [Pairing(side, next(drawn[side])) for side in (own[group % len(own)] for group in range(groups))]
+
+    def _opponents(self, side: str, count: int, rng: Random) -> list[Opponent]:
+        """Each kind gets its share of `count` but for rounding. Few snapshots play, since each needs its own cache."""
+        mix = self._settings[self._owners[side]]
+        pool: Sequence[Opponent] = self.pool[-mix.pool_size :] or [None]
+        losing = [max(1 - self._scores[side].get(_name(past), 0.5), LEAST_PRIORITY) ** 2 for past in pool]
+        bots = mix.bot_names or (self._game.reference_bot,)
+        kinds: list[tuple[float, Sequence[Opponent]]] = [
+            (mix.latest, [None]),
+            (mix.uniform, rng.choices(pool, k=mix.snapshots_per_step)),
+            (mix.prioritised, rng.choices(pool, losing, k=mix.snapshots_per_step)),
+            (mix.bots, rng.sample(bots, len(bots))),
+        ]
+        bounds, offset = list(accumulate(weight for weight, _ in kinds)), rng.random()
+        chosen = [kinds[bisect_right(bounds, (index + offset) / count * bounds[-1])][1] for index in range(count)]
+        return [candidates[index % len(candidates)] for index, candidates in enumerate(chosen)]
+
+    def record(self, pairings: Sequence[Pairing], results: Sequence[tuple[int, Mapping[str, float]]]) -> None:
+        """Take in each match's group and each side's return in it."""
+        groups = defaultdict(list)
+        for group, returns in results:
+            groups[group].append(returns)
+        low, high = self._game.payoff_range
+        for group, matches in groups.items():
+            side, opponent = pairings[group]
+            if isinstance(opponent, int) and (own := [returns[side] for returns in matches if side in returns]):
+                old = self._scores[side].get(_name(opponent), 0.5)
+                new = max(0.0, (fmean(own) - low) / (high - low))
+                self._scores[side][_name(opponent)] = SCORE_DECAY * old + (1 - SCORE_DECAY) * new
+            if len(matches[0]) > 1:  # one match for each group, because the others repeat its deal
+                players = dict.fromkeys(sides(self._game), ASSIGNED) | dict.fromkeys(self._owners, _name(opponent))
+                rate(self.ratings, players | {side: LATEST}, matches[0])
+
+    def to_json(self) -> dict[str, Any]:
+        ratings = {side: {name: r._asdict() for name, r in own.items()} for side, own in self.ratings.items()}
+        return {"pool": self.pool, "ratings": ratings, "scores": self._scores}
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        self.pool, self._scores = state["pool"], state["scores"]
+        self.ratings = {side: {name: Rating(**r) for name, r in own.items()} for side, own in state["ratings"].items()}

@@ -1,0 +1,47 @@
+"""Says in plain words when a step's metrics show that learning has gone wrong."""
+
+from collections.abc import Iterator, Mapping
+
+NO_SIGNAL_SHARE = 0.9
+COLLAPSED_ENTROPY = 0.1  # of the policy's first step
+UNREADABLE_SHARE = 0.5
+LOGPROB_GAP = 0.1
+
+
+def troubles(step: Mapping[str, float], first_entropy: float) -> Iterator[tuple[str, str]]:
+    """Each trouble's name, and what to tell the user."""
+    if step["no_signal_share"] >= NO_SIGNAL_SHARE:
+        yield (
+            "signal",
+            (
+                f"in {step['no_signal_share']:.0%} of groups every match paid the same, "
+                "so there is little to learn from. Try a warm start, weaker opponents or larger groups."
+            ),
+        )
+    if step.get("entropy", first_entropy) < COLLAPSED_ENTROPY * first_entropy:
+        yield (
+            "entropy",
+            (
+                f"entropy has collapsed from {first_entropy:.3f} to {step['entropy']:.3f}, "
+                "so it hardly explores any more. Unless it has found what you wanted, "
+                "raise algorithm.entropy or algorithm.kl, or lower the learning rate."
+            ),
+        )
+    if step.get("unreadable_share", 0) > UNREADABLE_SHARE:
+        yield (
+            "unreadable",
+            (
+                f"{step['unreadable_share']:.0%} of its replies were unreadable. "
+                "Try sampling.constrained=true, a warm start or a higher sampling.max_tokens."
+            ),
+        )
+    if step.get("logprob_gap", 0) > LOGPROB_GAP:
+        yield (
+            "gap",
+            (
+                f"sampler and trainer disagree on its log-probabilities, by {step['logprob_gap']:.2f} on average, "
+                "so the update is not for the policy that played. Try model.dtype=float32 or model.attention=plain."
+            ),
+        )
+    if step["skipped_updates"]:
+        yield "gradient", f"{step['skipped_updates']:.0f} updates were skipped because their gradient was not finite."

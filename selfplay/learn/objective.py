@@ -1,0 +1,81 @@
+"""The loss of one minibatch: what each decision weighs, and the terms of each drawn token."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from selfplay.core.episode import Trace
+from selfplay.learn.algorithm import Algorithm
+from selfplay.learn.losses import kl_estimate, ratio
+from selfplay.lm.scoring import Scores, TokenBatch
+
+
+class Credited(NamedTuple):
+    trace: Trace
+    advantage: float
+    value_target: float | None
+    group: int
+    play_tokens: int
+    """The tokens that its seat drew in the whole match."""
+
+
+class Size(NamedTuple):
+    """A minibatch on all ranks together, with the decisions that have no advantage."""
+
+    matches: int
+    plays: int
+    tokens: int
+
+
+def weights_of(decisions: Iterable[Credited], size: Size, normalisation: str, reply_limit: int) -> list[float]:
+    """What each token of each decision counts for in the loss."""
+    if normalisation == "grpo":
+        return [1 / (size.plays * decision.play_tokens) for decision in decisions]
+    denominator = {"matches": size.matches, "dapo": size.tokens, "dr_grpo": size.plays * reply_limit}[normalisation]
+    return [1 / denominator for _ in decisions]
+
+
+class PolicyLoss:
+    """It also tallies what is logged."""
+
+    def __init__(
+        self,
+        algorithm: Algorithm,
+        decisions: Sequence[Credited],
+        weights: Sequence[float],
+        references: Mapping[Trace, Sequence[float]],
+        device: torch.device,
+    ) -> None:
+        self.batch = batch = TokenBatch([decision.trace for decision in decisions], with_entropy=algorithm.entropy > 0)
+        self.totals: Counter[str] = Counter()
+        self._algorithm = algorithm
+
+        def by_token(values: Sequence[float]) -> torch.Tensor:
+            return torch.tensor(values, device=device)[batch.trace_of_token]
+
+        self._old = torch.from_numpy(batch.sampled_logprobs).to(device)
+        self._advantages = by_token([decision.advantage for decision in decisions])
+        self._weights = by_token(weights)
+        self._reference = self._targets = None
+        if algorithm.kl:
+            self._reference = torch.tensor([value for d in decisions for value in references[d.trace]], device=device)
+        if targets := [decision.value_target for decision in decisions if decision.value_target is not None]:
+            self._targets = by_token(targets)
+            self._opens_decision = torch.from_numpy(np.diff(batch.trace_of_token, prepend=-1) > 0).to(device)
+
+    def __call__(self, scores: Scores) -> torch.Tensor:
+        tokens, logprobs, entropy, values = scores
+        ratios = ratio(logprobs, self._old[tokens])
+        losses, clipped = self._algorithm.token_loss(ratios, self._advantages[tokens])
+        losses = losses - self._algorithm.entropy * entropy
+        tallied = {"clip_share": clipped, "logprob_gap": (logprobs - self._old[tokens]).abs()}
+        if self._reference is not None:
+            # With the ratio, the gradient is that of the KL itself and not of its estimate at fixed draws.
+            losses = losses + self._algorithm.kl * ratios * kl_estimate(logprobs, self._reference[tokens])
+        if self._targets is not None:
+            losses = losses + self._algorithm.value_loss(values - self._targets[tokens]) * self._opens_decision[tokens]
+        self.totals.update({name: float(own.detach().sum()) for name, own in tallied.items()}, tokens=len(tokens))
+        return (losses * self._weights[tokens]).sum()
