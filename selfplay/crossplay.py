@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from selfplay.arena.seating import seats_of_side, sides
 from selfplay.config import CrossplayConfig, ModelConfig, SamplingConfig
+from selfplay.core.episode import Player
 from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Game
 from selfplay.evaluation.crossplay import Cells, Entry, cell_key, coarse_to_fine, setbacks, worst_against_earlier
@@ -104,7 +105,8 @@ class _Referee:
         self.metric = "return" if game.deals() else game.headline
 
     def __call__(self, row: Entry, column: Entry) -> Estimate:
-        game, lineup = self._game, {}
+        game = self._game
+        lineup: dict[str, Player] = {}
         for side, entry in {self.side: row, **dict.fromkeys(self.others, column)}.items():
             run = self._runs[entry.run]
             model = ModelConfig.read(run.config()["model"] | {"device": self._config.device, "reuse_mb": 0})

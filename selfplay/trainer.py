@@ -7,13 +7,13 @@ from functools import cache
 from importlib.util import find_spec
 
 from selfplay.arena.arena import Match, play
-from selfplay.arena.seating import deal_group, seats_of_side, sides
+from selfplay.arena.seating import deal_group
 from selfplay.core.episode import Episode, Player
 from selfplay.core.errors import SelfplayError
 from selfplay.core.ranks import ALONE, Ranks
 from selfplay.core.seeds import derive
 from selfplay.experiment import Experiment, PolicySettings
-from selfplay.league.league import League, Opponent, Pairing
+from selfplay.league.league import League, Opponent, Pairing, side_returns
 from selfplay.league.schedule import Phase
 from selfplay.learn.engine import Engine, Trainable
 from selfplay.learn.learner import Learner
@@ -99,18 +99,11 @@ class Trainer:
 
     def _take_note(self, pairings: Sequence[Pairing], episodes: Sequence[Episode]) -> None:
         """The league and the curriculum see every rank's matches, in the same order on each."""
-        game, results = self.experiment.game, []
-        keys = sides(game)
-        for episode in episodes:
-            if episode.counts:
-                seats = {side: seats_of_side(game, side, episode) for side in keys}
-                returns = {
-                    side: sum(episode.returns[seat] for seat in own) / len(own) for side, own in seats.items() if own
-                }
-                results.append((episode.group, (episode.group, returns, self.curriculum.measure(episode))))
-        ordered = self.ranks.in_order(results)
-        self.league.record(pairings, [(group, returns) for group, returns, _ in ordered])
-        self.curriculum.record([measured for *_, measured in ordered if measured is not None])
+        counted = [episode for episode in episodes if episode.counts]
+        results = [(e.group, (e.group, side_returns(self.experiment.game, e))) for e in counted]
+        self.league.record(pairings, self.ranks.in_order(results))
+        measured = self.ranks.in_order([(episode.group, self.curriculum.measure(episode)) for episode in counted])
+        self.curriculum.record([value for value in measured if value is not None])
 
     def step(self, phase: Phase, seed: int, measure_kl: bool = False) -> tuple[list[Episode], StepMetrics]:
         """The episodes are this rank's, and the metrics everyone's."""

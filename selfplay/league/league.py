@@ -8,8 +8,9 @@ from random import Random
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from selfplay.arena.seating import sides
+from selfplay.arena.seating import seats_of_side, sides
 from selfplay.config import LeagueConfig
+from selfplay.core.episode import Episode
 from selfplay.core.game import Game
 from selfplay.core.seeds import derive
 from selfplay.league.ratings import Rating, Ratings, rate
@@ -31,6 +32,11 @@ class Pairing(NamedTuple):
 
 def _name(opponent: Opponent) -> str:
     return LATEST if opponent is None else opponent if isinstance(opponent, str) else f"round {opponent}"
+
+
+def side_returns(game: Game, episode: Episode) -> dict[str, float]:
+    seats = {side: seats_of_side(game, side, episode) for side in sides(game)}
+    return {side: sum(episode.returns[seat] for seat in own) / len(own) for side, own in seats.items() if own}
 
 
 class League:

@@ -43,7 +43,7 @@ class Context(NamedTuple):
 
 
 def plays_of(episodes: Sequence[Episode], policy: str) -> list[Play]:
-    plays = []
+    plays: list[Play] = []
     for match, episode in enumerate(episodes):
         own = {
             seat: Play(episode.group, match, seat, episode.roles[seat], [], [], bool(episode.earned))

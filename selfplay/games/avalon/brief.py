@@ -13,7 +13,8 @@ from selfplay.games.avalon.rules import Knowledge, Quest, Rules, Team
 
 RECORDS = ("won", "new", "lost")
 RECORD_LEGEND = "Seats: won (a quest), new (no quest), lost (every quest), again (repeats a lost team)."
-CLASS_ORDER = ("me", "mage", *RECORDS, "again", "never", "other", "ally", "evil")
+BACKER_LEGEND = "A backer voted for a lost team without being on it."
+CLASS_ORDER = ("me", "mage", *RECORDS, "again", "backer", "never", "other", "ally", "evil")
 
 Classes = Mapping[str, Team]
 
@@ -32,6 +33,16 @@ def _reads_records(known: Knowledge) -> bool:
 def _repeats_lost_team(known: Knowledge, team: Team) -> bool:
     members = {known.sight.seat, *team}
     return any(quest.lost and members.issuperset(quest.team) for quest in known.board.quests)
+
+
+def _backers(known: Knowledge) -> set[int]:
+    board = known.board
+    if not board.rules.brief_shows_backers:
+        return set()
+    sent = (proposal for proposal in board.proposals if proposal.sent)
+    lost = [proposal for proposal, quest in zip(sent, board.quests, strict=False) if quest.lost]
+    backers = {seat for _, team, ballots, _ in lost for seat, yes in enumerate(ballots) if yes and seat not in team}
+    return backers - {known.sight.seat}
 
 
 def standings(known: Knowledge) -> list[str]:
@@ -62,6 +73,8 @@ def seat_classes(known: Knowledge) -> Classes:
                 labels[seat] = "other"  # the first pick only settles whether the leader goes
             elif label != "me" and _repeats_lost_team(known, (*known.picked, seat)):
                 labels[seat] = "again"
+            elif seat in _backers(known):
+                labels[seat] = "backer"
     classes: dict[str, Team] = dict.fromkeys(_in_order(set(labels.values())), ())
     for seat, label in labels.items():
         classes[label] += (seat,)
@@ -76,6 +89,7 @@ def class_choice(names: tuple[str, ...]) -> Choice:
 @cache
 def _introduction(rules: Rules, role: str, by_record: bool) -> str:
     legend = f" {RECORD_LEGEND}" if by_record else ""
+    legend += f" {BACKER_LEGEND}" if by_record and rules.brief_shows_backers else ""
     return f"Avalon: {rules.players - rules.evil} Good, {rules.evil} Evil. You are {role.title()}.{legend}"
 
 
@@ -99,6 +113,8 @@ def _vote(known: Knowledge) -> str:
         return text
     if _repeats_lost_team(known, board.team):
         return f"{text} a lost team again"
+    if not _backers(known).isdisjoint(board.team):
+        return f"{text} with a backer"
     labels = standings(known)
     aboard = _in_order(labels[other] for other in board.team if other != seat)
     left_out = _in_order(label for other, label in enumerate(labels) if other not in board.team)

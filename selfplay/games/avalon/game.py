@@ -35,12 +35,15 @@ class AvalonOptions(Options):
     fifth_vote: Literal["forced", "printed"] = "forced"
     merlin_sees_oberon: bool = True
     view: Literal["brief", "transcript"] = "brief"
+    backers: bool = False
     assassination: Literal["chosen", "uniform"] = "chosen"
 
     @model_validator(mode="after")
     def _roles_fit(self) -> Self:
         if len(set(self.roles)) < len(self.roles):
             raise ValueError(f"roles lists a role twice: {', '.join(self.roles)}")
+        if self.backers and self.view != "brief":
+            raise ValueError("backers adds a fact to the brief; the transcript already shows every ballot")
         evil, room = [role for role in self.roles if role in EVIL_ROLES], EVIL_COUNT[self.players] - 1
         if len(evil) > room:
             raise ValueError(f"roles has {', '.join(evil)}, but {self.players} players seat {room} beside the Assassin")
@@ -175,7 +178,7 @@ class Avalon(Game):
         super().__init__(**options)
         chosen: AvalonOptions = self.options
         cast = cast_for(chosen.players, chosen.roles)
-        self.rules = Rules(cast, chosen.fifth_vote == "forced", chosen.merlin_sees_oberon)
+        self.rules = Rules(cast, chosen.fifth_vote == "forced", chosen.merlin_sees_oberon, chosen.backers)
         self.brief = chosen.view == "brief"
         self.render = brief.render if self.brief else transcript.render
         self.seats = chosen.players
@@ -195,7 +198,7 @@ class Avalon(Game):
             f"avalon, {chosen.players} players",
             *chosen.roles,
             "fifth team forced" if self.rules.fifth_team_forced else "printed fifth-vote rule",
-            f"{chosen.view} view",
+            f"{chosen.view} view" + " with backers" * chosen.backers,
         ]
         if "oberon" in chosen.roles and not chosen.merlin_sees_oberon:
             parts.append("Oberon hidden from Merlin")

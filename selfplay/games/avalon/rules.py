@@ -33,6 +33,7 @@ class Rules(NamedTuple):
     """The roles in play, in a fixed order that says nothing about seats."""
     fifth_team_forced: bool
     merlin_sees_oberon: bool
+    brief_shows_backers: bool = False
 
     @property
     def players(self) -> int:

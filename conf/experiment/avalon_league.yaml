@@ -1,0 +1,25 @@
+# @package _global_
+# Avalon against a league: the latest rival, its snapshots and the naive bots.
+defaults:
+  - override /env: avalon
+
+env:
+  backers: true  # with the plain brief, Good has nothing to learn beyond its warm start
+
+rounds: 5
+
+schedule:
+  phases:
+    - {learners: [good], steps: 5, groups: 64}
+    - {learners: [evil], steps: 4, groups: 32}
+
+league:
+  latest: 2
+  uniform: 0
+  prioritised: 1
+  bots: 1
+  snapshots_per_step: 1
+
+policies:
+  good:
+    league: {uniform: 1}
