@@ -8,8 +8,10 @@ import pytest
 import torch
 
 import selfplay
+from selfplay.composition import compose_config
 from selfplay.config import ModelConfig
 from selfplay.core.episode import Draw, Free, Trace
+from selfplay.experiment import Experiment
 from selfplay.learn.engine import Engine
 from selfplay.lm.adapters import Adapter
 from selfplay.lm.loading import load_model
@@ -17,6 +19,7 @@ from selfplay.lm.predictor import Predictor
 from selfplay.lm.sampler import LocalSampler
 from selfplay.lm.scoring import TokenBatch, chunks_of
 from selfplay.runs.folder import RunFolder
+from selfplay.trainer import Trainer
 
 ROOT = Path(__file__).parents[1]
 TRAIN = ROOT / "launch" / "train.py"
@@ -26,6 +29,10 @@ TIMINGS = ("seconds", "sampling_seconds", "tokens_per_second")
 
 def smoke(run_dir, *overrides):
     return selfplay.train(*SMOKE, f"run_dir={run_dir}", *overrides)
+
+
+def trainer_for(*overrides, run=None):
+    return Trainer(Experiment.read(compose_config("train", [*SMOKE, *overrides])), run=run)
 
 
 def launch(script, *arguments, cwd=ROOT, **options):

@@ -13,7 +13,7 @@ from selfplay.composition import CONFIG_DIR, compose_config
 from selfplay.experiment import Experiment
 from selfplay.games import game_names
 
-GROUPS = ("model", "env", "algorithm", "algo", "schedule", "experiment", "logger")
+GROUPS = ("model", "env", "algorithm", "algo", "schedule", "experiment", "logger", "distributed")
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,14 @@ def test_a_mistake_gets_a_short_message_and_leaves_no_folder(tmp_path, argument,
         ("algorithm.minibatches=3", "exceeds schedule.groups=2"),
         ("algorithm.name=sarsa", "unknown algorithm 'sarsa'.*grpo"),
         ("sampling.temperature=0", "sampling.temperature=0"),
-        ("schedule.bot_share=2", "schedule.bot_share=2"),
+        ("league.bots=-1", "league.bots=-1"),
+        ("league={latest:0,bots:0}", "league: one of latest"),
+        ("league.bot_names=[niave]", "league.bot_names: .*Did you mean 'naive'"),
+        ("schedule.group_size=1", "grpo compares the matches of a group"),
+        ("schedule.phases=[{learners:[god]}]", "phases.0.learners: .*Did you mean 'good'"),
+        ("curriculum.bar=0.5", "avalon has no levels"),
+        ("warm_start.start_from=naive", "start_from=naive: it must be an adapter"),
+        ("distributed.name=zero4", "distributed.name=zero4"),
         ("warm_start.bot=clever", "warm_start.bot: .*naive"),
         ("+policies.god.algorithm.kl=1", "Did you mean 'good'"),
         ("+policies.good.algorithm.kl=-1", "policies.good.algorithm.kl=-1"),

@@ -3,17 +3,15 @@ from random import Random
 
 import pytest
 import torch
-from helpers import SMOKE, load, random_adapter, sampler_for, smoke, training_logprobs
+from helpers import load, random_adapter, sampler_for, smoke, trainer_for, training_logprobs
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import selfplay
-from selfplay.composition import compose_config
 from selfplay.config import SamplingConfig, WarmStartConfig
 from selfplay.core.episode import Episode, Reply, Turn
 from selfplay.core.forms import Choice
 from selfplay.core.game import Decision, Ending
-from selfplay.experiment import Experiment
 from selfplay.league.schedule import Phase
 from selfplay.learn.algorithm import make_algorithm
 from selfplay.learn.credit import centred, group_relative, plays_of, shuffle_rewards
@@ -22,7 +20,6 @@ from selfplay.learn.learner import Learner
 from selfplay.learn.losses import clipped_objective
 from selfplay.learn.warm_start import Plateau
 from selfplay.lm.sampler import Request
-from selfplay.trainer import Trainer
 
 FORM = Choice(("a", "b"))
 
@@ -167,10 +164,6 @@ def test_a_gradient_that_is_not_finite_is_skipped_and_counted():
     bandit = Bandit()
     assert bandit.learn([episode(bandit.a, [1e39]), episode(bandit.b, [0])])["skipped_updates"] == 1
     assert bandit.learner.trainable.adapter is bandit.start
-
-
-def trainer_for(*overrides):
-    return Trainer(Experiment.read(compose_config("train", [*SMOKE, *overrides])))
 
 
 @pytest.mark.parametrize("with_frozen_opponent", [False, True])

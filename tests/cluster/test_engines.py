@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 from gradients import MODELS, SPLITS, engine_for, odd_updates, update
-from helpers import ROOT, SMOKE, TRAIN, assert_close_runs, assert_same_run, relative_error, smoke
+from helpers import ROOT, SMOKE, TRAIN, assert_close_runs, assert_same_run, files_in, relative_error, runs_in, smoke
 from peft import PeftModel
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
@@ -103,6 +103,19 @@ def test_adapters_from_two_ranks_load_in_plain_peft(runs, smoke_run, model_folde
 def test_a_checkpoint_from_two_ranks_resumes_on_one(runs, smoke_run, tmp_path, engine):
     folder = shutil.copytree(runs[engine, 1].path, tmp_path / "run")
     assert_close_runs(smoke(folder, "rounds=2", f"distributed={engine}"), smoke_run)
+
+
+def test_every_algorithm_and_the_league_give_the_same_run_on_two_ranks(tmp_path):
+    league = ["env=kuhn", "rounds=2", "league.prioritised=2", "schedule.groups=5", "algorithm.minibatches=2"]
+    jobs = ["algo=rloo,reinforce,ppo", "distributed=ddp,zero2,zero3", f"hydra.sweep.dir={tmp_path / 'sweep'}"]
+    finish(*TWO_RANKS, TRAIN, "-m", *SMOKE, *league, *jobs)
+    alone = {name: smoke(tmp_path / name, *league, f"algo={name}") for name in ("rloo", "reinforce", "ppo")}
+    runs = runs_in(tmp_path / "sweep")
+    assert len(runs) == 9
+    for run in runs:
+        expected = alone[run.config()["algorithm"]["name"]]
+        assert_close_runs(run, expected)
+        assert files_in(run.path, "league.json") == files_in(expected.path, "league.json")
 
 
 def test_a_checkpoint_from_one_process_resumes_under_accelerate_launch(smoke_run, tmp_path):

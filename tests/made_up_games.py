@@ -1,0 +1,58 @@
+"""Games with features that no built-in one has. `install` puts one in Kuhn poker's place."""
+
+from random import Random
+
+from selfplay.core.forms import Choice
+from selfplay.core.game import Decision, Ending, Game, State
+from selfplay.games.kuhn.game import Kuhn
+
+
+def install(monkeypatch, game):
+    monkeypatch.setattr("selfplay.games.kuhn.GAME", game)
+
+
+class _ErrandState(State):
+    def __init__(self, game, wishes):
+        super().__init__(game, ["runner"])
+        self.wishes, self.paid = list(wishes), 0
+
+    def ask(self):
+        return [
+            Decision(
+                0, "runner", Choice(("a", "b")), self.wishes[0], lambda wish: [{"role": "user", "content": wish * 9}]
+            )
+        ]
+
+    def advance(self, moves):
+        self.paid += moves[0] == self.wishes.pop(0)
+        self.ending = None if self.wishes else Ending("done")
+
+    def payoffs(self):
+        return [self.paid]
+
+
+class Errand(Game):
+    """Three times, repeat a letter and be paid for it."""
+
+    name, seats, max_turns, payoff_range, pays_per_turn = "kuhn", 1, 3, (0, 3), True
+    policies = {"runner": "player"}  # noqa: RUF012
+
+    def deal(self, rng: Random, split):
+        return rng.choices("ab", k=3)
+
+    def begin(self, deal, seed):
+        return _ErrandState(self, deal)
+
+
+class School(Kuhn):
+    """Kuhn poker with levels and scenarios, which change nothing but are noted."""
+
+    levels, scenarios = ("easy", "medium", "hard"), ("x", "y", "z")
+
+    def __init__(self):
+        super().__init__()
+        self.lessons = []
+
+    def deal_lesson(self, rng, split, lesson):
+        self.lessons.append(lesson)
+        return self.deal(rng, split)
