@@ -24,7 +24,7 @@ class _ErrandState(State):
         ]
 
     def advance(self, moves):
-        self.paid += moves[0] == self.wishes.pop(0)
+        self.paid += moves[0] != self.wishes.pop(0)
         self.ending = None if self.wishes else Ending("done")
 
     def payoffs(self):
@@ -32,7 +32,7 @@ class _ErrandState(State):
 
 
 class Errand(Game):
-    """Three times, repeat a letter and be paid for it."""
+    """Three times, name the letter that was not shown and be paid for it."""
 
     name, seats, max_turns, payoff_range, pays_per_turn = "kuhn", 1, 3, (0, 3), True
     policies = {"runner": "player"}  # noqa: RUF012

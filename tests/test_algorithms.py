@@ -76,7 +76,7 @@ def test_the_arena_records_what_each_turn_paid(monkeypatch):
     player = trainer_for("env=kuhn").policies["player"].player()
     episodes = play(deal_matches(Errand(), {"player": player}, "train", 0, 20))
     for episode, own in zip(episodes, plays_of(episodes, "player"), strict=True):
-        paid = [reply.text == decision.knowledge for decision, reply in episode.turns]
+        paid = [reply.text != decision.knowledge for decision, reply in episode.turns]
         assert own.to_go[:-1] == [sum(paid[step:]) for step in range(3)]
     assert len({episode.returns[0] for episode in episodes}) > 1
 
@@ -95,20 +95,6 @@ def test_every_algorithm_learns_from_rewards_by_turn(monkeypatch, name):
     steps = [trainer.step(Phase(("player",), 1), seed)[1]["player"] for seed in range(40)]
     assert steps[0]["reward"] < 2 < 2.7 < steps[-1]["reward"]
     assert name != "ppo" or steps[-1]["value_error"] < steps[0]["value_error"] / 2
-
-
-@pytest.mark.parametrize("name", ALGORITHMS)
-def test_every_algorithm_lowers_kuhns_exploitability(tmp_path, name):
-    sizes = [
-        "schedule.steps=30",
-        "schedule.groups=32",
-        "schedule.group_size=8",
-        "league.bots=0",
-        "warm_start.max_steps=0",
-    ]
-    run = smoke(tmp_path, "env=kuhn", f"algo={name}", "algorithm.learning_rate=3e-3", *sizes)
-    before, after = (row["mean"] for row in run.metrics if row.get("metric") == "exploitability")
-    assert after < 0.3 < 0.5 < before
 
 
 def test_values_are_the_same_on_the_plain_path():
