@@ -7,7 +7,7 @@ from functools import cache
 from importlib.util import find_spec
 
 from selfplay.arena.arena import Match, play
-from selfplay.arena.seating import deal_group
+from selfplay.arena.seating import deal_group, training_deals
 from selfplay.core.episode import Episode, Player
 from selfplay.core.errors import SelfplayError
 from selfplay.core.ranks import ALONE, Ranks
@@ -87,7 +87,8 @@ class Trainer:
                 return replace(live[name], name=f"{name}@{opponent}", adapter=self.snapshots.adapter(name, opponent))
             return live[name] if opponent is None else BotPlayer(game, opponent)
 
-        for group in self.ranks.turns(len(pairings)):
+        groups = self.ranks.turns(len(pairings))
+        for group, deal in zip(groups, training_deals(game, seed, lessons, groups), strict=True):
             side, opponent = pairings[group]
             others = {
                 other: player(name, opponent)
@@ -95,7 +96,7 @@ class Trainer:
                 if other != side and opponent is not None
             }
             lineup = {**latest, **others, **self.frozen}
-            yield from deal_group(game, lineup, "train", seed, group, experiment.schedule.group_size, lessons[group])
+            yield from deal_group(game, lineup, "train", seed, group, experiment.schedule.group_size, deal)
 
     def _take_note(self, pairings: Sequence[Pairing], episodes: Sequence[Episode]) -> None:
         """The league and the curriculum see every rank's matches, in the same order on each."""

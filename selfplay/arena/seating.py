@@ -1,7 +1,8 @@
 """Deals matches and decides who sits where."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from random import Random
+from typing import Any
 
 from selfplay.arena.arena import Match
 from selfplay.core.episode import Episode, Player
@@ -42,15 +43,33 @@ def seated(game: Game, lineup: Lineup, seat: int, role: str) -> Player:
 
 
 def deal_group(
-    game: Game, lineup: Lineup, split: Split, seed: int, group: int, size: int = 1, lesson: Lesson | None = None
+    game: Game, lineup: Lineup, split: Split, seed: int, group: int, size: int = 1, deal: Any = None
 ) -> Iterator[Match]:
     """`size` matches from one deal against the same players. The split is part of every seed."""
-    rng = Random(derive(split, seed, group, "deal"))
-    deal = game.deal_lesson(rng, split, lesson) if lesson else game.deal(rng, split)
+    if deal is None:
+        deal = game.deal(_dealer(split, seed, group), split)
     for index in range(size):
         state = game.begin(deal, derive(split, seed, group, index, "chance"))
         players = [seated(game, lineup, seat, role) for seat, role in enumerate(state.roles)]
         yield Match(state, players, derive(split, seed, group, index, "players"), group)
+
+
+def training_deals(game: Game, seed: int, lessons: Sequence[Lesson], groups: Iterable[int]) -> Iterator[Any]:
+    """The deals of some of a step's groups.
+
+    A game that lists its deals gets each equally often, which takes the luck of the deal out of the gradient.
+    """
+    listed, rng = game.deals(), Random(derive("train", seed, "deals"))
+    if not listed or any(map(any, lessons)):
+        return (game.deal_lesson(_dealer("train", seed, group), "train", lessons[group]) for group in groups)
+    whole, rest = divmod(len(lessons), len(listed))
+    balanced = [*listed] * whole + rng.sample(listed, rest)
+    rng.shuffle(balanced)
+    return (balanced[group] for group in groups)
+
+
+def _dealer(split: Split, seed: int, group: int) -> Random:
+    return Random(derive(split, seed, group, "deal"))
 
 
 def deal_matches(game: Game, lineup: Lineup, split: Split, seed: int, count: int) -> Iterator[Match]:
