@@ -19,7 +19,11 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=Path("outputs/kuhn-results"))
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at once")
     arguments = parser.parse_args()
-    launch = ["hydra/launcher=parallel", f"hydra.launcher.n_jobs={arguments.jobs}", f"hydra.sweep.dir={arguments.folder}"]
+    launch = [
+        "hydra/launcher=parallel",
+        f"hydra.launcher.n_jobs={arguments.jobs}",
+        f"hydra.sweep.dir={arguments.folder}",
+    ]
     for jobs in (["algo=grpo", "seed=0,1,2"], ["algo=rloo,reinforce,ppo", "seed=0"]):
         subprocess.run([sys.executable, str(TRAIN), "-m", "env=kuhn", "threads=1", *jobs, *launch], check=True)
     for run in (RunFolder(file.parent) for file in sorted(arguments.folder.glob("*/run.json"))):

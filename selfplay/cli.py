@@ -3,7 +3,8 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NoReturn
@@ -21,9 +22,10 @@ from selfplay import offline, sweeps
 from selfplay.cluster import slurm
 from selfplay.cluster.launcher import launched_rank
 from selfplay.commands import run_evaluation, run_training
-from selfplay.composition import CONFIG_DIR, CONFIG_NAMES, compose_sweep, explain, plain
+from selfplay.composition import CONFIG_DIR, CONFIG_NAMES, compose_sweep, explain, plain, unswept_operational_keys
 from selfplay.core.errors import Interrupted, SelfplayError, unknown
 from selfplay.crossplay import run_crossplay
+from selfplay.process import stop_requests
 
 COMMANDS: dict[str, Callable[..., object]] = {
     "train": run_training,
@@ -36,7 +38,7 @@ USAGE = """usage: selfplay COMMAND [key=value ...]
   train      train a game's policies by self-play:       selfplay train env=avalon algo=grpo rounds=5
   evaluate   measure players against each other:         selfplay evaluate env=avalon players.evil=RUN_DIR
   crossplay  play every round against every round:       selfplay crossplay runs=[RUN_DIR,OTHER_RUN_DIR]
-  prepare    cache the models that a training job loads: selfplay prepare model=qwen3_4b
+  prepare    cache the models that a job loads:          selfplay prepare model=qwen3_4b
   sync       send a run or a sweep to W&B:               selfplay sync RUN_DIR
 
 With --help, each of the first three lists its options."""
@@ -47,25 +49,46 @@ def run(command: str) -> None:
 
     def job(config: DictConfig) -> None:
         values, launch = plain(config), HydraConfig.get()
-        if launch.mode == RunMode.MULTIRUN:
-            folder = Path(launch.runtime.output_dir)
-            sweeps.run_job(command, COMMANDS[command], values, folder, Path(launch.sweep.dir))
-        elif not launch.launcher._target_.endswith("BasicLauncher"):
-            raise SelfplayError("hydra/launcher only acts with -m; without it the job would run right here")
-        else:
-            COMMANDS[command](values)
+        here = launch.launcher._target_.endswith("BasicLauncher")
+        try:
+            if launch.mode == RunMode.MULTIRUN:
+                folder = Path(launch.runtime.output_dir)
+                sweeps.run_job(command, COMMANDS[command], values, folder, Path(launch.sweep.dir))
+            elif not here:
+                raise SelfplayError("hydra/launcher only acts with -m; without it the job would run right here")
+            else:
+                with stop_requests() if slurm.in_job() and command == "train" else nullcontext():
+                    COMMANDS[command](values)
+        except Interrupted as stop:
+            if slurm.in_job() and (here or "SUBMITIT_FOLDER" in os.environ):
+                named = not here or any(word.startswith(f"{stop.key}=") for word in given)
+                slurm.leave(stop, launched_rank()[0], finds_its_folder=named)
+            raise
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors come here to be told apart
+    given = sys.argv[1:]
     with _short_errors(), TemporaryDirectory() as scratch:
-        if set(sys.argv) & set(SWEEP_FLAGS):
+        if set(given) & set(SWEEP_FLAGS):
             sweeps.pass_signals_to_workers()
-            if launched_rank()[0]:  # Hydra makes folders on every rank, each named by that rank's clock
-                sys.argv = [*(word for word in sys.argv if word not in SWEEP_FLAGS), f"hydra.sweep.dir={scratch}", "-m"]
+            _add_sweep_overrides(scratch)
         hydra.main(str(CONFIG_DIR), CONFIG_NAMES[command], version_base="1.3")(job)()
 
 
+def _add_sweep_overrides(scratch: str) -> None:
+    places = [index for index, word in enumerate(sys.argv) if index and "=" in word and not word.startswith("-")]
+    # So that a sweep which is repeated with more rounds, or smaller chunks, finds its folders again.
+    unnamed = ",".join(f"'{key}'" for key in unswept_operational_keys([sys.argv[index] for index in places]))
+    added = [f"hydra.job.config.override_dirname.exclude_keys=[{unnamed}]"]
+    if launched_rank()[0]:  # Hydra makes folders on every rank, each named by that rank's clock
+        added.append(f"hydra.sweep.dir={scratch}")
+    after = places[-1] + 1 if places else len(sys.argv)
+    sys.argv[after:after] = added
+
+
 def _prepare(arguments: list[str]) -> None:
-    offline.prepare(compose_sweep("train", [word for word in arguments if word not in SWEEP_FLAGS]))
+    overrides = [word for word in arguments if word not in SWEEP_FLAGS]
+    command = "evaluate" if any(word.startswith("games=") for word in overrides) else "train"
+    offline.prepare(command, compose_sweep(command, overrides))
 
 
 def _sync(arguments: list[str]) -> None:
@@ -97,9 +120,9 @@ def _short_errors() -> Iterator[None]:
     except KeyboardInterrupt:
         _exit("stopped without saving; the last checkpoint is whole", 130)
     except Interrupted as stop:
-        if slurm.in_job():
-            sweeps.leave_slurm(stop)
-        _exit(str(stop), 130)
+        _exit("" if launched_rank()[0] else str(stop), 130)
+    except BrokenProcessPool:
+        _exit("error: a job was killed, perhaps for memory. Repeat the sweep with its hydra.sweep.dir to go on.", 1)
     except (SelfplayError, FailedSubmissionError, FailedJobError, UncompletedJobError) as error:
         _exit(f"error: {error}", 1)
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:

@@ -38,12 +38,11 @@ def run_training(values: Mapping[str, Any], skip_finished: bool = False) -> RunF
             display.say(f"Training {config.model.name} on {game.setting}{engine}, in {run.path}")
             if ranks.size == 1 and config.distributed.zero_stage:
                 display.say(f"distributed={config.distributed.name} has no effect on a single process")
-            from selfplay.lm.hub import cached_revision
             from selfplay.orchestrator import Orchestrator
             from selfplay.trainer import Trainer
 
             trainer = Trainer(experiment, ranks, run)
-            run.hold_to_revision(cached_revision(config.model))
+            run.hold_to_revision(trainer.model.revision)
             logger = config.logger if ranks.leads else LoggerConfig(mode="disabled")
             with tracking(logger, run) as record:
                 Orchestrator(trainer, run, display, record).train()
@@ -89,14 +88,14 @@ def run_evaluation(values: Mapping[str, Any], skip_finished: bool = False) -> Ru
 
 @contextmanager
 def _ranks(config: CommandConfig, models: Iterable[ModelConfig]) -> Iterator[Ranks]:
-    for model in models:
-        from selfplay.lm.hub import check_available
-
-        check_available(model)
     with (
         tuned(config.threads or share_of_cores()),
         launched_ranks(config.model.device, config.distributed.timeout_seconds) as ranks,
     ):
+        for model in models:
+            from selfplay.lm.hub import check_available
+
+            check_available(model)
         yield ranks
 
 

@@ -14,6 +14,7 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from selfplay.config import is_operational
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.sweeps import job_folder
 
@@ -51,6 +52,13 @@ def compose_sweep(command: str, overrides: Sequence[str]) -> list[dict[str, Any]
             for own in OverridesParser.create().parse_overrides(list(overrides))
         ]
     return [compose_config(command, job) for job in product(*axes)]
+
+
+def unswept_operational_keys(overrides: Sequence[str]) -> list[str]:
+    with _explained():
+        parsed = OverridesParser.create().parse_overrides(list(overrides))
+    keys = [own.key_or_group for own in parsed if not own.is_sweep_override()]
+    return [key for key in keys if is_operational(key) or key == "model.revision"]
 
 
 def plain(config: DictConfig) -> dict[str, Any]:

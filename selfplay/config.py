@@ -241,3 +241,7 @@ OPERATIONAL_KEYS = (
     "model.gradient_checkpointing",
 )
 """These may change when a run is continued, because they do not change what the experiment is."""
+
+
+def is_operational(key: str) -> bool:
+    return key in OPERATIONAL_KEYS or key.partition(".")[0] in OPERATIONAL_KEYS

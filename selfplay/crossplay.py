@@ -84,13 +84,13 @@ def _game_of(runs: Sequence[RunFolder]) -> Game:
 
 
 def _entries(runs: Sequence[RunFolder], index: int) -> Iterator[Entry]:
-    run = runs[index]
+    run, config = runs[index], runs[index].config()
+    model = [config["model"]["name"], config["model"]["dtype"], run.info().get("model_revision")]
+    playing = json.dumps([model, config["sampling"], config["policies"], config["evaluation"]["sampling"]])
     for number in run.snapshot_rounds():
-        digest = blake2b(json.dumps([run.config()[key] for key in ("sampling", "policies")]).encode())
-        for file in sorted(run.snapshot_folder(number).glob("*/adapter_*")):
-            digest.update(
-                file.read_bytes() if file.suffix == ".safetensors" else run.config()["model"]["name"].encode()
-            )
+        digest = blake2b(playing.encode())
+        for file in sorted(run.snapshot_folder(number).glob("*/*.safetensors")):
+            digest.update(file.read_bytes())
         # Runs are numbered, not named, so that no text of a user's becomes a formula in the CSV file.
         yield Entry(f"run {index + 1} " * (len(runs) > 1) + f"round {number}", index, number, digest.hexdigest())
 

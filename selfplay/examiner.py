@@ -31,8 +31,7 @@ class Examiner:
 
     def examine(self, stage: str, round_number: int, with_matches: bool) -> tuple[list[Row], list[Row]]:
         """The stage's rows, and the episodes to keep."""
-        trainer, game, config = self._trainer, self._game, self._config
-        evaluator = Evaluator(game, config.seed, trainer.in_flight, config.logged_episodes, trainer.ranks)
+        trainer, game, evaluator = self._trainer, self._game, self._evaluator()
         exact = self._exact(evaluator, stage)
         rows: list[Row] = []
         scores = defaultdict(list)
@@ -50,6 +49,19 @@ class Examiner:
                 self.best[owner] = {"round": round_number, "score": fmean(own)}
         trainer.release_caches()
         return rows, evaluator.kept
+
+    def examine_in_passing(self, round_number: int) -> tuple[list[Row], list[Row]]:
+        """The matches of a round that the budget had passed over. They do not count towards the best round."""
+        evaluator = self._evaluator()
+        rows: list[Row] = []
+        for policy, owner in self._trainer.experiment.owners.items():
+            estimates = self._played(evaluator, policy, owner)
+            rows += eval_rows(self._game, "round", round_number, policy, self.opponent, estimates)
+        return rows, evaluator.kept
+
+    def _evaluator(self) -> Evaluator:
+        trainer, config = self._trainer, self._config
+        return Evaluator(self._game, config.seed, trainer.in_flight, config.logged_episodes, trainer.ranks)
 
     def _exact(self, evaluator: Evaluator, stage: str) -> Estimates:
         """Of the trained policies together. Against frozen players, what counts is what is won from them."""

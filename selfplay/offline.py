@@ -4,19 +4,28 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from selfplay.config import EvaluateConfig, ModelConfig
 from selfplay.core.errors import SelfplayError
 from selfplay.experiment import Experiment
+from selfplay.players.sources import models_of, read_sources
 from selfplay.runs.folder import RunFolder
 from selfplay.runs.tracking import replay
 
 
-def prepare(jobs: Iterable[Mapping[str, Any]]) -> None:
+def prepare(command: str, jobs: Iterable[Mapping[str, Any]]) -> None:
     """Check each job's config, then cache every model that any of them loads."""
     from selfplay.lm.hub import fetch, on_hub
 
-    models = {(model.name, model.revision): model for job in jobs for model in Experiment.read(job).models}
+    models = {(model.name, model.revision): model for job in jobs for model in _models(command, job)}
     for model in models.values():
         print(f"{model.name}: " + (f"cached in {fetch(model)}" if on_hub(model) else "needs no download"))
+
+
+def _models(command: str, values: Mapping[str, Any]) -> list[ModelConfig]:
+    if command == "train":
+        return Experiment.read(values).models
+    config = EvaluateConfig.read(values)
+    return models_of(read_sources(config.make_game(), config.assigned_players, config.model))
 
 
 def sync(path: Path) -> None:

@@ -61,7 +61,11 @@ class Orchestrator:
                     saved_at = time.monotonic()
                 if signals and position < len(tasks):
                     self._ranks.gather(None)  # a launcher ends all ranks once one has left
-                    raise Interrupted(self._run.path, requeue=bool(signals & TIME_IS_UP))
+                    raise Interrupted(self._run.path, time_is_up=bool(signals & TIME_IS_UP))
+        if self._config.rounds % self._trainer.experiment.rounds_between_evaluations:
+            # After the last checkpoint, so that a run which is given more rounds equals one that had them.
+            self._report("round", self._config.rounds, *self._examiner.examine_in_passing(self._config.rounds))
+            self._record_round(self._config.rounds)
 
     def _tasks(self) -> Iterator[Task]:
         """The whole run. A checkpoint is a position in this list, which more rounds only lengthen."""
@@ -133,7 +137,7 @@ class Orchestrator:
     def _end_round(self, round_number: int) -> None:
         self._saver.snapshot(round_number)
         due = round_number % self._trainer.experiment.rounds_between_evaluations == 0
-        self._evaluate("round", round_number, with_matches=due or round_number == self._config.rounds)
+        self._evaluate("round", round_number, with_matches=due)
         self._record_round(round_number)
         self._rounds_done = round_number
 
@@ -143,7 +147,9 @@ class Orchestrator:
 
     def _evaluate(self, stage: str, round_number: int, with_matches: bool = True) -> None:
         self._display.status(f"evaluating against {self._examiner.opponent}")
-        rows, episodes = self._examiner.examine(stage, round_number, with_matches)
+        self._report(stage, round_number, *self._examiner.examine(stage, round_number, with_matches))
+
+    def _report(self, stage: str, round_number: int, rows: list[Row], episodes: list[Row]) -> None:
         where = {"stage": stage, "round": round_number}
         self._run.log(rows)
         self._run.log_episodes(episodes_name(stage, round_number), (where | episode for episode in episodes))

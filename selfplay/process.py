@@ -19,24 +19,32 @@ TIME_IS_UP = {signal.SIGUSR2} if hasattr(signal, "SIGUSR2") else set()
 """What the SLURM presets ask to be sent before a time-out."""
 
 
+_received: set[int] = set()
+
+
+def _note_signal(number: int, frame: FrameType | None) -> None:
+    if number == signal.SIGINT and number in _received:
+        raise KeyboardInterrupt
+    _received.add(number)
+
+
 @contextmanager
-def stop_requests() -> Iterator[set[int]]:
-    """Collect the signals that ask for a stop, so that the step can end and be saved. A second Ctrl-C aborts."""
-    received: set[int] = set()
+def stop_requests(lasting: bool = False) -> Iterator[set[int]]:
+    """Collect the signals that ask for a stop, so that the step can end and be saved. A second Ctrl-C aborts.
 
-    def handle(number: int, frame: FrameType | None) -> None:
-        if number == signal.SIGINT and number in received:
-            raise KeyboardInterrupt
-        received.add(number)
-
-    wanted = {signal.SIGINT, signal.SIGTERM, *TIME_IS_UP}
-    numbers = wanted if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, handle) for number in numbers}
+    A block inside another sees the outer one's signals. With `lasting`, they are collected after the block too.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield set()
+        return
+    previous = {number: signal.signal(number, _note_signal) for number in {signal.SIGINT, signal.SIGTERM, *TIME_IS_UP}}
     try:
-        yield received
+        yield _received
     finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        if not lasting and previous[signal.SIGTERM] is not _note_signal:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+            _received.clear()
 
 
 @contextmanager

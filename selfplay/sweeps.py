@@ -1,6 +1,7 @@
 """The jobs of a sweep: their folders, their failures, and stopping them all."""
 
 import multiprocessing
+import os
 import re
 import signal
 import sys
@@ -11,9 +12,9 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from selfplay.cluster import slurm
 from selfplay.cluster.launcher import launched_rank
 from selfplay.core.errors import Interrupted, SelfplayError
+from selfplay.process import TIME_IS_UP, stop_requests
 from selfplay.runs.writer import note_failure
 
 MAX_FOLDER_NAME = 200
@@ -35,30 +36,23 @@ def run_job(command: str, run: Callable[..., object], values: Mapping[str, Any],
         raise SelfplayError(f"`{command}` cannot be swept with -m")
     if values["run_dir"] is not None:
         raise SelfplayError("the jobs of a sweep cannot share one run_dir; set hydra.sweep.dir instead")
-    if _stopped.is_set():
-        raise Interrupted(sweep, "hydra.sweep.dir")
     values = {**values, "run_dir": str(folder)}
     if "logger" in values:
         values["logger"] = {**values["logger"], "group": values["logger"].get("group") or sweep.name}
-    try:
-        run(values, skip_finished=True)
-    except Interrupted as error:
-        if slurm.in_job():  # a job that leaves no result is waited for until it has come back
-            leave_slurm(error)
-        _stopped.set()
-        raise Interrupted(sweep, "hydra.sweep.dir") from None
-    except Exception as error:
-        if launched_rank()[0] == 0:
-            note_failure(folder, command, error)
-            print(f"{folder.name} failed, and the sweep goes on: {error}", file=sys.stderr)
-        raise
-
-
-def leave_slurm(stop: Interrupted) -> None:
-    print(stop, file=sys.stderr, flush=True)
-    if stop.requeue:
-        slurm.requeue()
-    sys.exit(130)
+    # A signal between two jobs stops the next. In a parallel sweep, a worker that died of it would take all along.
+    with stop_requests(lasting="SUBMITIT_FOLDER" not in os.environ) as received:
+        try:
+            if received or _stopped.is_set():
+                raise Interrupted(folder, time_is_up=bool(received & TIME_IS_UP))
+            run(values, skip_finished=True)
+        except Interrupted as stop:
+            _stopped.set()
+            raise Interrupted(sweep, "hydra.sweep.dir", stop.time_is_up) from None
+        except Exception as error:
+            if launched_rank()[0] == 0:
+                note_failure(folder, command, error)
+                print(f"{folder.name} failed, and the sweep goes on: {error}", file=sys.stderr)
+            raise
 
 
 def pass_signals_to_workers() -> None:

@@ -43,6 +43,7 @@ class Trainer:
         self.policies = {name: self._new_policy(name, settings) for name, settings in experiment.policies.items()}
         self.frozen = self._roster.lineup(experiment.frozen, config.sampling)
         self.frozen_versions = self._roster.versions
+        ranks.gather(None)  # a rank that could not load says so here, not by a time-out in the engine
         self.engine = Engine(self.model, self.sampler.predictor.cache, ranks, zero_stage)
         self.snapshots = Snapshots(run, self.model) if run else None
         mixes = {name: settings.league for name, settings in experiment.policies.items()}

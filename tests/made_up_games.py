@@ -56,3 +56,29 @@ class School(Kuhn):
     def deal_lesson(self, rng, split, lesson):
         self.lessons.append(lesson)
         return self.deal(rng, split)
+
+
+class _PenniesState(State):
+    won = 0
+
+    def ask(self):
+        return [
+            Decision(seat, role, Choice(("h", "t")), role, lambda role: [{"role": "user", "content": role}])
+            for seat, role in enumerate(self.roles)
+        ]
+
+    def advance(self, moves):
+        self.won, self.ending = 1 if moves[0] == moves[1] else -1, Ending("showdown")
+
+    def payoffs(self):
+        return [self.won, -self.won]
+
+
+class Pennies(Kuhn):
+    """Both seats show a coin at once, and the first wins if they match."""
+
+    def deals(self):
+        return [()]
+
+    def begin(self, deal, seed):
+        return _PenniesState(self, ("first", "second"))

@@ -57,6 +57,17 @@ def test_once_baselines_settle_a_role_that_always_wins_has_no_advantage():
     assert max(abs(own) for (own,) in advantages("reinforce", plays)[-20:]) < 1e-3
 
 
+def test_one_bad_reward_does_not_spoil_the_running_mean():
+    baselines = {}
+    assert advantages("reinforce", [one_play([math.nan]), one_play([1], match=1)], baselines)[1] == [1]
+    assert baselines == {"role": pytest.approx(0.05)}
+
+
+def test_equal_rewards_are_no_signal_whatever_the_baseline():
+    trainer = trainer_for("env=kuhn", "algo=reinforce", "sampling.constrained=false", "sampling.max_tokens=2")
+    assert trainer.step(Phase(("player",), 1), 0)[1]["player"]["no_signal_share"] == 1
+
+
 def test_gae_runs_from_one_step_errors_to_whole_returns():
     rewards, values = one_play([3, 2, 2]), [0.5, 1.0, 4.0]  # paid 1, 0 and 2
     assert generalised_advantages(rewards, values, 1, 1) == [2.5, 1, -2]
@@ -94,7 +105,7 @@ def test_every_algorithm_learns_from_rewards_by_turn(monkeypatch, name):
     )
     steps = [trainer.step(Phase(("player",), 1), seed)[1]["player"] for seed in range(40)]
     assert steps[0]["reward"] < 2 < 2.7 < steps[-1]["reward"]
-    assert name != "ppo" or steps[-1]["value_error"] < steps[0]["value_error"] / 2
+    assert name != "ppo" or steps[-1]["value_error"] < 1  # a head that had not learnt would be off by 2
 
 
 def test_values_are_the_same_on_the_plain_path():

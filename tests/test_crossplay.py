@@ -4,7 +4,8 @@ from random import Random
 
 import pyspiel
 import pytest
-from helpers import launch, smoke
+from helpers import assert_same_run, launch, smoke
+from made_up_games import Pennies
 from open_spiel.python import policy as spiel_policy
 from open_spiel.python.algorithms import exploitability, policy_aggregator
 
@@ -34,6 +35,13 @@ def test_exploitability_equals_openspiels(seed):
     assert solve_table(KUHN, ours).exploitability == pytest.approx(
         exploitability.exploitability(SPIEL, theirs), abs=1e-9
     )
+
+
+@pytest.mark.parametrize(("heads", "expected"), [(0.5, 0), (0.8, 0.6), (1, 1)])
+def test_seats_that_move_at_once_do_not_see_each_other(heads, expected):
+    game = Pennies()
+    table = tabulate(game, lambda decisions: [[heads, 1 - heads]] * len(decisions))
+    assert solve_table(game, table).exploitability == pytest.approx(expected)
 
 
 def test_the_average_over_rounds_weighs_states_by_reach_as_openspiel_does():
@@ -110,7 +118,10 @@ def test_rock_paper_scissors_shows_as_cycling_and_steady_progress_does_not():
 
 
 def test_a_budget_thins_out_evaluation_but_not_the_last_round(tmp_path):
-    run = smoke(tmp_path, "env=kuhn", "rounds=5", "evaluation.budget=0.4")  # 10 matches a stage, and 16 a round
+    thrifty = ["env=kuhn", "evaluation.budget=0.4"]  # 10 matches a stage, and 16 a round
+    smoke(tmp_path / "extended", *thrifty, "rounds=1")
+    run, unbroken = (smoke(tmp_path / name, *thrifty, "rounds=5") for name in ("extended", "unbroken"))
+    assert_same_run(run, unbroken)
     rounds = {
         m: [r["round"] for r in run.metrics if r.get("metric") == m and r["round"]]
         for m in ("return", "exploitability")

@@ -159,6 +159,17 @@ def test_promotion_needs_a_full_window_at_the_bar_on_each_level():
     assert levels == ["easy"] * 3 + ["medium"] * 2 + ["hard"] * 2
 
 
+def test_a_misspelt_curriculum_metric_is_refused_at_once():
+    with pytest.raises(SelfplayError, match="Did you mean 'return'"):
+        Curriculum(School(), CurriculumConfig(bar=0, metric="retrun"), ["player"])
+
+
+def test_a_small_games_deals_come_equally_often():
+    episodes, _ = trainer_for("env=kuhn", "schedule.groups=12").step(Phase(("player",), 1), 0)
+    deals = Counter(tuple(turn.decision.knowledge.card for turn in episode.turns[:2]) for episode in episodes)
+    assert list(deals.values()) == [8] * 6
+
+
 def test_scenarios_rotate_evenly_across_steps_and_a_group_shares_one(monkeypatch):
     install(monkeypatch, School)
     trainer = trainer_for("env=kuhn", "curriculum.bar=-9", "curriculum.window=16")

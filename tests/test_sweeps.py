@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from stand_ins import HUB_MODEL, HUB_REVISION, Wandb, hub, serving
 
 from selfplay.cluster.launcher import share_of_cores
+from selfplay.examiner import Examiner
 from selfplay.runs.folder import RunFolder
 from selfplay.sweeps import MAX_FOLDER_NAME, job_folder
 
@@ -56,19 +57,19 @@ def test_each_job_is_a_wandb_run_and_a_failed_one_stops_no_other(tmp_path, wandb
 
 def test_a_parallel_sweep_saves_on_a_signal_and_goes_on_where_it_was(tmp_path):
     sweep = tmp_path / "sweep"
-    arguments = ["-m", *KUHN, "hydra/launcher=parallel", "rounds=1,12", "seed=1,2", f"hydra.sweep.dir={sweep}"]
+    arguments = ["-m", *KUHN, "hydra/launcher=parallel", "schedule.steps=1,40", "seed=1,2", f"hydra.sweep.dir={sweep}"]
     with subprocess.Popen([sys.executable, TRAIN, *arguments], stderr=subprocess.PIPE, text=True) as process:
-        wait_until(lambda: len(list(sweep.glob("*rounds=12*/adapters"))) == 2)
+        wait_until(lambda: len(list(sweep.glob("*steps=40*/adapters"))) == 2)
         process.send_signal(signal.SIGINT)
         assert f"repeat the command with hydra.sweep.dir={sweep}" in process.communicate(timeout=60)[1]
     runs = runs_in(sweep)
     assert [run.info()["status"] for run in runs] == ["finished"] * 2 + ["interrupted"] * 2
     touched = (runs[0].path / "run.json").stat().st_mtime_ns
 
-    result = launch("train", *arguments)
+    result = launch("train", *arguments, "checkpoint_seconds=99")  # an operational key does not rename a job
     assert (result.returncode, result.stdout.count("Already finished"), result.stdout.count("Continuing")) == (0, 2, 2)
     assert (runs[0].path / "run.json").stat().st_mtime_ns == touched
-    assert_same_run(runs[3], smoke(tmp_path / "unbroken", "env=kuhn", "rounds=12", "seed=2"))
+    assert_same_run(runs[3], smoke(tmp_path / "unbroken", "env=kuhn", "schedule.steps=40", "seed=2"))
 
 
 def test_a_launcher_without_a_sweep_is_refused(tmp_path):
@@ -144,17 +145,15 @@ def test_prepare_caches_what_an_offline_job_loads_and_the_run_keeps_to_that_revi
     assert train("rounds=2", f"model.revision={HUB_REVISION}").returncode == 0
 
 
-def test_retention_bounds_the_disk_and_spares_what_is_needed(tmp_path):
-    keep = ["keep_snapshots=1", "keep_episode_rounds=2", "keep_checkpoints=2"]
-    # So large a rate makes later rounds worse, which leaves the best one behind.
-    run = smoke(tmp_path, "env=kuhn", "rounds=6", "algorithm.learning_rate=0.1", *keep)
-    best = run.info()["best"]["player"]["round"]
-    assert best < 5
-    assert {path.name for path in (tmp_path / "snapshots").iterdir()} == {
-        "warm_start",
-        str(best or "warm_start"),
-        "5",
-        "6",
-    }
+def test_retention_bounds_the_disk_and_spares_what_is_needed(tmp_path, monkeypatch):
+    examine = Examiner.examine
+
+    def best_in_round_two(self, stage, number, with_matches):
+        self.best |= {"player": {"round": 2, "score": 9}} if number == 2 else {}
+        return examine(self, stage, number, with_matches)
+
+    monkeypatch.setattr(Examiner, "examine", best_in_round_two)
+    run = smoke(tmp_path, "env=kuhn", "rounds=6", "keep_snapshots=1", "keep_episode_rounds=2", "keep_checkpoints=2")
+    assert run.snapshot_rounds() == [0, 2, 5, 6]  # round 5 for the checkpoint before the last
     assert files_in(run.adapter_folder("player", "best"))
     assert {episode["round"] for episode in run.episodes()} == {0, 5, 6}

@@ -12,5 +12,5 @@ set -euo pipefail
 
 export HF_HUB_OFFLINE=1 WANDB_MODE=offline
 # A requeued job keeps its id, and so finds its folder again. A run_dir among the arguments wins.
-srun --unbuffered --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
+srun --unbuffered --kill-on-bad-exit=1 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" \
     selfplay train "run_dir=outputs/slurm-$SLURM_JOB_ID" "$@"

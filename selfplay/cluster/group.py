@@ -58,7 +58,9 @@ def _connect(on_cuda: bool, timeout_seconds: float) -> _Group:
     timeout = timedelta(seconds=timeout_seconds)
     os.environ.setdefault("OMP_NUM_THREADS", str(torch.get_num_threads()))  # or accelerate picks its own number
     if on_cuda:
-        torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+        # A task may see only its own GPU, and accelerate and DeepSpeed take this variable for the device.
+        os.environ["LOCAL_RANK"] = str(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     try:
         if not dist.is_initialized():
             dist.init_process_group("nccl" if on_cuda else "gloo", timeout=timeout)

@@ -1,12 +1,16 @@
 """What a SLURM job step says about itself, and the way back into the queue."""
 
 import os
+import re
 import signal
 import subprocess
+import sys
 import time
+from typing import NoReturn
 
-from selfplay.core.errors import SelfplayError
+from selfplay.core.errors import Interrupted, SelfplayError
 
+MAX_RESTARTS = 100
 _SECONDS_TO_BE_ENDED = 90
 
 
@@ -32,15 +36,33 @@ def rank_variables() -> dict[str, str]:
     }
 
 
-def requeue() -> None:
-    """The first task asks for it. The others wait to be ended, because a task that exits can fail the job."""
-    if int(os.environ.get("SLURM_PROCID", 0)):
+def leave(stop: Interrupted, rank: int, finds_its_folder: bool) -> NoReturn:
+    """End a job that has saved. After a time-out's warning or a pre-emption, it first goes back into the queue."""
+    if rank == 0:
+        print(stop, file=sys.stderr, flush=True)
+    try:
+        if finds_its_folder and (stop.time_is_up or _pre_empted()):
+            _requeue(rank)
+    except SelfplayError as error:
+        print(f"The job was not requeued: {error}", file=sys.stderr)
+    sys.exit(130)
+
+
+def _pre_empted() -> bool:
+    """Pre-emption and `scancel` send the same signal."""
+    return bool(re.search(r"PreemptTime=\d", _scontrol("show", "job", os.environ["SLURM_JOB_ID"])))
+
+
+def _requeue(rank: int) -> None:
+    if rank:  # wait to be ended, because a task that exits can fail the job before rank 0 has asked
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         time.sleep(_SECONDS_TO_BE_ENDED)
-    elif callable(signal.getsignal(signal.SIGUSR2)):
+    elif "SUBMITIT_FOLDER" in os.environ:
         signal.raise_signal(signal.SIGUSR2)  # submitit's handler, which also counts the time-outs
-    else:
+    elif int(os.environ.get("SLURM_RESTART_COUNT", 0)) < MAX_RESTARTS:
         _scontrol("requeue", os.environ["SLURM_JOB_ID"])
+    else:
+        raise SelfplayError(f"it has already been restarted {MAX_RESTARTS} times")
 
 
 def _scontrol(*arguments: str) -> str:

@@ -12,11 +12,11 @@ class SelfplayError(Exception):
 class Interrupted(SelfplayError):
     """A signal stopped the run after it had saved its progress."""
 
-    def __init__(self, path: Path, key: str = "run_dir", requeue: bool = False) -> None:
-        super().__init__(path, key, requeue)
+    def __init__(self, path: Path, key: str = "run_dir", time_is_up: bool = False) -> None:
+        super().__init__(path, key, time_is_up)
         self.path, self.key = path, key
-        self.requeue = requeue
-        """Whether the signal was SLURM's warning that time is up."""
+        self.time_is_up = time_is_up
+        """Whether the signal was SLURM's warning of a time-out."""
 
     def __str__(self) -> str:
         return f"stopped, and saved in {self.path}. To go on, repeat the command with {self.key}={self.path}"

@@ -2,11 +2,12 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
+from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Choice
 from selfplay.core.game import Decision, Game, State
 
@@ -35,20 +36,26 @@ class Solution(NamedTuple):
 
 
 class _Node:
-    def __init__(self, state: State) -> None:
+    """One decision. Of seats that decide at once, each follows the other without seeing its reply."""
+
+    def __init__(self, state: State, replies: Mapping[int, str] | None = None) -> None:
+        if replies and len(replies) == len(state.decisions()):
+            state = state.copy()
+            state.apply(replies)
+            replies = None
+        replies = replies or {}
         self.payoffs = state.payoffs()
         self.children: list[_Node] = []
         """One for each option, then the fallback that play uses for an unreadable reply."""
         if state.done:
             return
-        (self.decision,) = state.decisions()
-        assert isinstance(self.decision.form, Choice)
+        self.decision = state.decisions()[len(replies)]
+        if not isinstance(self.decision.form, Choice) or len(state.roles) != 2:
+            raise SelfplayError(f"{state.game.name} lists its deals, which is for games of two seats and choices alone")
         self.seat = self.decision.seat
         self.view = json.dumps([self.seat, self.decision.messages])
-        for reply in (*self.decision.form.options, _UNREADABLE):
-            child = state.copy()
-            child.apply({self.seat: reply})
-            self.children.append(_Node(child))
+        options = (*self.decision.form.options, _UNREADABLE)
+        self.children = [_Node(state, {**replies, self.seat: option}) for option in options]
 
     def walk(self) -> Iterator["_Node"]:
         if self.children:

@@ -1,7 +1,7 @@
 """Plays held-out matches and turns them into estimates."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
@@ -110,7 +110,7 @@ def exploitability(game: Game, table: Table) -> Estimates:
 
 def eval_rows(
     game: Game, stage: str, round_number: int, policy: str, opponent: str, estimates: Estimates
-) -> Iterable[dict[str, Any]]:
+) -> list[dict[str, Any]]:
     return [
         {
             "kind": "eval",

@@ -7,7 +7,20 @@ from typing import Any
 from selfplay.config import CurriculumConfig
 from selfplay.core.episode import Episode
 from selfplay.core.errors import SelfplayError, unknown
-from selfplay.core.game import Game, Lesson
+from selfplay.core.game import Game, Lesson, random_bot
+from selfplay.core.seeds import derive
+
+
+def _metric_names(game: Game) -> set[str]:
+    """Seen in a few random matches, so that a misspelt one is refused before the warm start."""
+    names = {"return"}
+    for seed in range(20):
+        state = game.start(seed)
+        for turn in range(game.max_turns):
+            if not state.done:
+                state.apply({d.seat: random_bot(d, derive(seed, turn, d.seat)) for d in state.decisions()})
+        names.update(*map(state.metrics, range(game.seats)))
+    return names
 
 
 class Curriculum:
@@ -20,6 +33,8 @@ class Curriculum:
             raise SelfplayError(f"curriculum.policy: {unknown('policy', self._policy, policies)}")
         if settings.bar is not None and not game.levels:
             raise SelfplayError(f"curriculum.bar={settings.bar:g}: {game.name} has no levels")
+        if settings.bar is not None and settings.metric not in (known := _metric_names(game)):
+            raise SelfplayError(f"curriculum.metric: {unknown('metric', settings.metric, known)}")
         self.level = None if settings.bar is None else game.levels[0]
         self._window: list[float] = []
         self._groups_dealt = 0
@@ -36,9 +51,8 @@ class Curriculum:
         if self.level is None or not seats:
             return None
         by_seat = [{"return": episode.returns[seat], **episode.metrics[seat]} for seat in seats]
-        if metric not in by_seat[0]:
-            raise SelfplayError(f"curriculum.metric: {unknown('metric', metric, by_seat[0])}")
-        return fmean(own[metric] for own in by_seat)
+        values = [own[metric] for own in by_seat if metric in own]
+        return fmean(values) if values else None
 
     def record(self, measured: Sequence[float]) -> None:
         """Promote once a full window, all of it played at this level, has reached the bar."""

@@ -1,5 +1,6 @@
 """Turns episodes into an advantage for each decision, comparing like with like. Imports no torch."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -88,6 +89,16 @@ def group_relative(plays: Sequence[Play], compare: Callable[[Sequence[float]], l
     return advantages
 
 
+def uneventful_groups(plays: Sequence[Play]) -> set[int]:
+    """Those of several matches, all of which paid each seat the same at each decision."""
+    paid, matches = defaultdict(set), defaultdict(set)
+    for play in plays:
+        paid[play.group, play.seat, play.role].add(tuple(play.to_go) if play.paid_per_turn else play.to_go[0])
+        matches[play.group].add(play.match)
+    varied = {group for (group, _, _), own in paid.items() if len(own) > 1}
+    return {group for group, own in matches.items() if len(own) > 1} - varied
+
+
 def role_relative(plays: Sequence[Play], context: Context, decay: float) -> Advantages:
     """Subtract the role's running mean, which each match reads before it updates it.
 
@@ -104,7 +115,9 @@ def role_relative(plays: Sequence[Play], context: Context, decay: float) -> Adva
     means, read = context.baselines, {}
     for match, by_key in context.ranks.in_order([(match, (match, dict(own))) for match, own in paid.items()]):
         read[match] = before = {name: means.get(name, 0.0) for name in by_key}
-        means.update({name: decay * before[name] + (1 - decay) * fmean(own) for name, own in by_key.items()})
+        for name, own in by_key.items():
+            if math.isfinite(sum(own)):  # or one bad reward would spoil every later update
+                means[name] = decay * before[name] + (1 - decay) * fmean(own)
     return [
         [play.to_go[step] - read[play.group, play.match][key(play, step)] for step in range(len(play.traces))]
         for play in plays

@@ -14,7 +14,7 @@ from selfplay.core.episode import Episode, Trace
 from selfplay.core.ranks import Ranks
 from selfplay.core.seeds import derive
 from selfplay.learn.algorithm import Algorithm, Credit
-from selfplay.learn.credit import Context, Play, plays_of, shuffle_rewards
+from selfplay.learn.credit import Context, Play, plays_of, shuffle_rewards, uneventful_groups
 from selfplay.learn.engine import Engine, Trainable
 from selfplay.learn.losses import kl_estimate
 from selfplay.learn.objective import Credited, PolicyLoss, Size, weights_of
@@ -116,7 +116,9 @@ def _described(
     times = torch.tensor([count for trace, count in counts.items() for _ in trace.draws], dtype=torch.float64)
     sums = {
         "groups": len({play.group for play in plays}),
-        "groups_with_signal": len({decision.group for decision in decisions if decision.advantage}),
+        "groups_with_signal": len(
+            {decision.group for decision in decisions if decision.advantage} - uneventful_groups(plays)
+        ),
         "draws": float(times.sum()),
         "entropy": -float(own @ times),
     }

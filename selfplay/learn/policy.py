@@ -42,7 +42,7 @@ class Policy:
         self.learner.trainable.moments = {}
 
     def export(self, folder: Path) -> None:
-        self.adapter.save(folder, self.model.config.name, self.model.config.revision)
+        self.adapter.save(folder, self.model.config.name, self.model.revision)
 
     def save(self, folder: Path, whole_moments: Moments) -> None:
         self.export(folder)
@@ -51,7 +51,8 @@ class Policy:
         if (head := self.learner.trainable.value_head) is not None:
             save_tensors({"value_head": head}, folder / "value_head.safetensors")
         state = {"plateau": asdict(self.warm_start.plateau), "steps": self.learner.steps}
-        (folder / "learner.json").write_text(json.dumps(state | {"baselines": self.learner.baselines}))
+        state |= {"baselines": self.learner.baselines, "skipped_in_a_row": self.learner.trainable.skipped_in_a_row}
+        (folder / "learner.json").write_text(json.dumps(state))
 
     def load(self, folder: Path, optimizer: Optimizer) -> None:
         fit, trainable = self.model.lora.fit, self.learner.trainable
@@ -61,5 +62,6 @@ class Policy:
         if (file := folder / "value_head.safetensors").exists():
             trainable.value_head = load_file(file)["value_head"].to(self.model.device, copy=True)
         state = json.loads((folder / "learner.json").read_bytes())
+        trainable.skipped_in_a_row = state["skipped_in_a_row"]
         self.warm_start.plateau = Plateau(**state["plateau"])
         self.learner.steps, self.learner.baselines = state["steps"], state["baselines"]

@@ -11,6 +11,7 @@ from selfplay.core.errors import SelfplayError
 from selfplay.lm.attention import TREE_ATTENTION, Kernel, Store, make_plan
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.head import Logits, free_masks
+from selfplay.lm.hub import cached_revision
 from selfplay.lm.linear import Multiply, Product, packing_pays
 from selfplay.lm.lora import LoraLayers
 from selfplay.lm.tree import Segment
@@ -22,6 +23,7 @@ class LanguageModel:
     ) -> None:
         self.network = network.requires_grad_(False).eval()
         self.config = config
+        self.revision = cached_revision(config)
         self.kernel = kernel
         """None means the plain path."""
         self.chat = ChatEncoder(tokenizer)

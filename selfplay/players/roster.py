@@ -50,6 +50,9 @@ class Roster:
         from selfplay.lm.predictor import Predictor
         from selfplay.lm.sampler import LocalSampler
 
+        for loaded, sampler in self.samplers.items():  # the same model, named by its commit
+            if config == loaded.model_copy(update={"revision": sampler.predictor.model.revision}):
+                return sampler
         if config not in self.samplers:
             self.samplers[config] = LocalSampler(Predictor(load_model(config, sharded)))
         return self.samplers[config]

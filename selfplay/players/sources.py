@@ -67,7 +67,7 @@ def _read(game: Game, spec: str, policies: list[str], model: ModelConfig) -> Sou
         adapters = {policy: run.adapter_folder(policy, snapshot) for policy in policies}
         config = run.config()
         own = config["policies"].get(adapters[policies[0]].name, {}).get("sampling", {})
-        base = _other(model, config["model"]["name"], config["model"]["revision"])
+        base = _other(model, config["model"]["name"], run.info().get("model_revision"))
         sampling = config["sampling"] | own | config["evaluation"]["sampling"]
         return ModelSource(base, adapters, run.info()["setting"], sampling)
     if (path / "adapter_config.json").is_file() and snapshot is None:

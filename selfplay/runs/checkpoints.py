@@ -35,10 +35,14 @@ class Checkpoints:
 
     def latest(self) -> Path | None:
         """The newest checkpoint that is whole; None if the run has none yet."""
+        damaged: list[Path] = []
         for checkpoint in reversed(self._all()):
             if _is_whole(checkpoint):
+                for later in damaged:  # or it would count among those that are kept
+                    shutil.rmtree(later, ignore_errors=True)
                 return checkpoint
             log.warning("the checkpoint %s is damaged; trying the one before", checkpoint)
+            damaged.append(checkpoint)
         if self._all():
             raise SelfplayError(f"every checkpoint in {self._root} is damaged; start again in another run_dir")
         return None

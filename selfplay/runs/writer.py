@@ -14,7 +14,7 @@ from uuid import uuid4
 import yaml
 from filelock import FileLock, Timeout
 
-from selfplay.config import OPERATIONAL_KEYS
+from selfplay.config import is_operational
 from selfplay.core.errors import Interrupted, SelfplayError
 from selfplay.core.game import Game
 from selfplay.runs.files import flush_to_disk, write_json, write_text
@@ -149,9 +149,7 @@ def _check_same_experiment(run: RunFolder, command: str, config: Mapping[str, An
     changed = [
         f"  {key}: was {old.get(key)}, now {new.get(key)}"
         for key in sorted(old.keys() | new.keys())
-        if old.get(key) != new.get(key)
-        and key not in OPERATIONAL_KEYS
-        and key.partition(".")[0] not in OPERATIONAL_KEYS
+        if old.get(key) != new.get(key) and not is_operational(key)
     ]
     if not changed and info["game_version"] != game.version:
         changed = [f"  the game's version: was {info['game_version']}, now {game.version}"]

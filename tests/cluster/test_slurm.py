@@ -28,7 +28,10 @@ SchedulerParameters=sched_interval=1,batch_sched_delay=0
 KillWait=5
 AuthInfo=socket={folder}/munge.socket,cred_expire=10
 NodeName=first NodeHostname=localhost CPUs=2 RealMemory=4000
-PartitionName=debug Nodes=ALL Default=YES
+PreemptType=preempt/partition_prio
+PreemptMode=CANCEL
+PartitionName=debug Nodes=ALL Default=YES GraceTime=60
+PartitionName=urgent Nodes=ALL PriorityTier=2
 """
 
 
@@ -113,6 +116,21 @@ def test_a_signalled_job_is_requeued_and_equals_an_unbroken_run(tmp_path, unbrok
             waiting.kill()
     assert "Continuing from" in logs_in(tmp_path)
     assert_same_run(*runs_in(tmp_path), unbroken)
+
+
+def test_a_pre_empted_job_saves_and_comes_back_but_a_cancelled_one_does_not(tmp_path):
+    script, folder = ROOT / "launch/slurm/train.sbatch", tmp_path / "outputs"
+    job = output_of("sbatch", "--parsable", f"--chdir={tmp_path}", script, *SMOKE, "rounds=500")
+    wait_until(lambda: list(folder.glob("*/snapshots/1")))
+    output_of("sbatch", f"--chdir={tmp_path}", "--partition=urgent", "--ntasks=2", "--wrap=true")
+    wait_until(
+        lambda: output_of("squeue", "--noheader", "--format=%T") == "PENDING" and "stopped, and" in logs_in(tmp_path)
+    )
+    output_of("scontrol", "update", f"JobId={job}", "StartTime=now")
+    wait_until(lambda: "Continuing from" in logs_in(tmp_path))
+    output_of("scancel", job)
+    wait_until(lambda: not output_of("squeue", "--noheader"))
+    assert logs_in(tmp_path).count("stopped, and saved") == 2
 
 
 def test_two_tasks_train_as_two_ranks(tmp_path, smoke_run):
