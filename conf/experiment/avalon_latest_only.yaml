@@ -1,0 +1,11 @@
+# @package _global_
+# A control for `avalon_league`: as many matches, all of them against the latest rival.
+defaults:
+  - avalon_league
+  - _self_
+
+league: {uniform: 0, prioritised: 0, bots: 0}
+
+policies:
+  good:
+    league: {uniform: 0}
