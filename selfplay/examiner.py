@@ -106,9 +106,8 @@ class Examiner:
         game, stand_in = self._game, BotPlayer(self._game, self._game.reference_bot)
         stand_in.name = owner
         unkept = Evaluator(game, evaluator.seed, evaluator.in_flight, 0, evaluator.ranks)
-        estimates = unkept.contest(self._lineups(policy, stand_in), _subject(policy, owner), self._settings.games)[
-            policy
-        ]
+        lineups, subject = self._lineups(policy, stand_in), _subject(policy, owner)
+        estimates = unkept.contest(lineups, subject, self._settings.games)[policy]
         estimates |= {} if self._frozen else evaluator.exact(dict.fromkeys(game.policy_names, self._bot))
         headline = game.headline if game.headline in estimates else "return"
         return {f"bot_{headline}": estimates[headline]} if headline in estimates else {}

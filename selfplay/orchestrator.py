@@ -104,12 +104,13 @@ class Orchestrator:
 
     def _step(self, round_number: int, index: int, phase: Phase, step: int) -> None:
         seed = derive(self._config.seed, round_number, index, step)
-        level = self._trainer.curriculum.level
+        curriculum = self._trainer.matchmaker.curriculum
+        level = curriculum.level
         episodes, metrics = self._trainer.step(phase, seed, measure_kl=step == phase.steps)
         where: Row = {"stage": "round", "round": round_number, "phase": phase.name, "step": step}
         where |= {"level": level} if level else {}
-        if self._trainer.curriculum.level != level:
-            self._display.say(f"Round {round_number}: promoted from {level} to {self._trainer.curriculum.level}")
+        if curriculum.level != level:
+            self._display.say(f"Round {round_number}: promoted from {level} to {curriculum.level}")
         self._run.log({"kind": "train", **where, "policy": name, **own} for name, own in metrics.items())
         if step == phase.steps and (count := self._config.logged_episodes):
             groups = self._trainer.experiment.groups(phase)

@@ -20,7 +20,7 @@ class Saver:
 
     def snapshot(self, round_number: int) -> None:
         self._export(self._run.snapshot_folder(round_number))
-        self._trainer.league.add_snapshot(round_number)
+        self._trainer.matchmaker.league.add_snapshot(round_number)
 
     def save(self, state: Row) -> None:
         """`state` holds `position`, `rounds_done` and `best`."""
@@ -30,7 +30,7 @@ class Saver:
         memos = self._ranks.gather(trainer.sampler.predictor.memo_json())
         if not self._ranks.leads:
             return
-        state = state | {"league": trainer.league.to_json(), "curriculum": trainer.curriculum.to_json()}
+        state = state | trainer.matchmaker.to_json()
         state |= {"frozen": trainer.frozen_versions, "logs": self._run.log_sizes()}
         with self._checkpoints.new(state["position"]) as folder:
             for name, policy in trainer.policies.items():
@@ -55,8 +55,7 @@ class Saver:
                 raise SelfplayError(f"players.{key} has other weights than when {run.path} was last saved")
         for name, policy in trainer.policies.items():
             policy.load(folder / "policies" / name, trainer.engine.optimizer)
-        trainer.league.load(state["league"])
-        trainer.curriculum.load(state["curriculum"])
+        trainer.matchmaker.load(state)
         memos = json.loads((folder / "memo.json").read_bytes())
         trainer.sampler.predictor.load_memo(memos[self._ranks.rank % len(memos)])
         self._ranks.gather(None)  # all have read it before anything is removed

@@ -1,25 +1,21 @@
 """The model, the policies, and one step of self-play: matches, credit, update."""
 
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import cache
+from collections.abc import Sequence
 from importlib.util import find_spec
 
-from selfplay.arena.arena import Match, play
-from selfplay.arena.seating import deal_group, training_deals
-from selfplay.core.episode import Episode, Player
+from selfplay.core.episode import Episode
 from selfplay.core.errors import SelfplayError
 from selfplay.core.ranks import ALONE, Ranks
 from selfplay.core.seeds import derive
 from selfplay.experiment import Experiment, PolicySettings
-from selfplay.league.league import League, Opponent, Pairing, side_returns
 from selfplay.league.schedule import Phase
 from selfplay.learn.engine import Engine, Trainable
 from selfplay.learn.learner import Learner
 from selfplay.learn.policy import Policy
 from selfplay.learn.warm_start import WarmStart
 from selfplay.lm.adapters import Adapter
+from selfplay.matchmaker import Matchmaker
 from selfplay.players.bot import BotPlayer
 from selfplay.players.roster import Roster
 from selfplay.players.snapshots import Snapshots
@@ -45,10 +41,7 @@ class Trainer:
         self.frozen_versions = self._roster.versions
         ranks.gather(None)  # a rank that could not load says so here, not by a time-out in the engine
         self.engine = Engine(self.model, self.sampler.predictor.cache, ranks, zero_stage)
-        self.snapshots = Snapshots(run, self.model) if run else None
-        mixes = {name: settings.league for name, settings in experiment.policies.items()}
-        self.league = League(game, experiment.side_owners, mixes)
-        self.curriculum = experiment.new_curriculum()
+        self.matchmaker = Matchmaker(experiment, self.frozen, Snapshots(run, self.model) if run else None, ranks)
         self.in_flight = config.matches_in_flight or min(
             self._roster.matches_that_fit(policy.sampling) for policy in self.policies.values()
         )
@@ -75,44 +68,11 @@ class Trainer:
             WarmStart(game, name, roles, settings.warm_start, teacher, config.seed),
         )
 
-    def _matches(self, pairings: Sequence[Pairing], seed: int) -> Iterator[Match]:
-        experiment, game = self.experiment, self.experiment.game
-        live = {name: policy.player() for name, policy in self.policies.items()}
-        latest = {policy: live[name] for policy, name in experiment.owners.items()}
-        owners, lessons = experiment.side_owners, self.curriculum.lessons(len(pairings))
-
-        @cache  # one player for all its groups, so that their decisions are batched
-        def player(name: str, opponent: Opponent) -> Player:
-            if isinstance(opponent, int):
-                assert self.snapshots is not None
-                return replace(live[name], name=f"{name}@{opponent}", adapter=self.snapshots.adapter(name, opponent))
-            return live[name] if opponent is None else BotPlayer(game, opponent)
-
-        groups = self.ranks.turns(len(pairings))
-        for group, deal in zip(groups, training_deals(game, seed, lessons, groups), strict=True):
-            side, opponent = pairings[group]
-            others = {
-                other: player(name, opponent)
-                for other, name in owners.items()
-                if other != side and opponent is not None
-            }
-            lineup = {**latest, **others, **self.frozen}
-            yield from deal_group(game, lineup, "train", seed, group, experiment.schedule.group_size, deal)
-
-    def _take_note(self, pairings: Sequence[Pairing], episodes: Sequence[Episode]) -> None:
-        """The league and the curriculum see every rank's matches, in the same order on each."""
-        counted = [episode for episode in episodes if episode.counts]
-        results = [(e.group, (e.group, side_returns(self.experiment.game, e))) for e in counted]
-        self.league.record(pairings, self.ranks.in_order(results))
-        measured = self.ranks.in_order([(episode.group, self.curriculum.measure(episode)) for episode in counted])
-        self.curriculum.record([value for value in measured if value is not None])
-
     def step(self, phase: Phase, seed: int, measure_kl: bool = False) -> tuple[list[Episode], StepMetrics]:
         """The episodes are this rank's, and the metrics everyone's."""
         started, computed = time.perf_counter(), self.model.tokens_computed
-        pairings = self.league.draw(phase.learners, self.experiment.groups(phase), seed)
-        episodes = play(self._matches(pairings, seed), self.in_flight)
-        self._take_note(pairings, episodes)
+        live = {name: policy.player() for name, policy in self.policies.items()}
+        episodes = self.matchmaker.play_step(phase, live, seed, self.in_flight)
         sampled, computed_sampling = time.perf_counter(), self.model.tokens_computed - computed
         metrics = {
             name: self._outcomes(episodes, name)

@@ -139,7 +139,7 @@ def test_memory_stays_bounded_with_a_hundred_snapshots(tmp_path):
     )
     for number in range(100):
         trainer.policies["player"].export(RunFolder(tmp_path).snapshot_folder(number) / "player")
-        trainer.league.add_snapshot(number)
+        trainer.matchmaker.league.add_snapshot(number)
 
     def adapters():
         gc.collect()
