@@ -7,10 +7,11 @@ from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import hydra
 import yaml
+from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
 from hydra.types import RunMode
@@ -48,22 +49,9 @@ def run(command: str) -> None:
     """Run one of `COMMANDS` on `sys.argv`."""
 
     def job(config: DictConfig) -> None:
-        values, launch = plain(config), HydraConfig.get()
-        here = launch.launcher._target_.endswith("BasicLauncher")
-        try:
-            if launch.mode == RunMode.MULTIRUN:
-                folder = Path(launch.runtime.output_dir)
-                sweeps.run_job(command, COMMANDS[command], values, folder, Path(launch.sweep.dir))
-            elif not here:
-                raise SelfplayError("hydra/launcher only acts with -m; without it the job would run right here")
-            else:
-                with stop_requests() if slurm.in_job() and command == "train" else nullcontext():
-                    COMMANDS[command](values)
-        except Interrupted as stop:
-            if slurm.in_job() and (here or "SUBMITIT_FOLDER" in os.environ):
-                named = not here or any(word.startswith(f"{stop.key}=") for word in given)
-                slurm.leave(stop, launched_rank()[0], finds_its_folder=named)
-            raise
+        # A lone job ends here on a mistake, before Hydra adds its own words. A sweep has other jobs to run.
+        with nullcontext() if HydraConfig.get().mode == RunMode.MULTIRUN else _short_errors():
+            _job(command, plain(config), HydraConfig.get(), given)
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors come here to be told apart
     given = sys.argv[1:]
@@ -72,6 +60,24 @@ def run(command: str) -> None:
             sweeps.pass_signals_to_workers()
             _add_sweep_overrides(scratch)
         hydra.main(str(CONFIG_DIR), CONFIG_NAMES[command], version_base="1.3")(job)()
+
+
+def _job(command: str, values: dict[str, Any], launch: HydraConf, given: list[str]) -> None:
+    here = launch.launcher._target_.endswith("BasicLauncher")
+    try:
+        if launch.mode == RunMode.MULTIRUN:
+            folder = Path(launch.runtime.output_dir)
+            sweeps.run_job(command, COMMANDS[command], values, folder, Path(launch.sweep.dir))
+        elif not here:
+            raise SelfplayError("hydra/launcher only acts with -m; without it the job would run right here")
+        else:
+            with stop_requests() if slurm.in_job() and command == "train" else nullcontext():
+                COMMANDS[command](values)
+    except Interrupted as stop:
+        if slurm.in_job() and (here or "SUBMITIT_FOLDER" in os.environ):
+            named = not here or any(word.startswith(f"{stop.key}=") for word in given)
+            slurm.leave(stop, launched_rank()[0], finds_its_folder=named)
+        raise
 
 
 def _add_sweep_overrides(scratch: str) -> None:
