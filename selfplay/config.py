@@ -32,7 +32,6 @@ class ModelConfig(Options):
     attention: Literal["auto", "tiled", "varlen", "flash", "plain"] = "auto"
     chunk_tokens: Count | None = None
     cache_mb: Positive = 2048
-    reuse_mb: NonNegative = 1024
     gradient_checkpointing: bool = False
 
 
@@ -237,7 +236,6 @@ OPERATIONAL_KEYS = (
     "model.attention",
     "model.chunk_tokens",
     "model.cache_mb",
-    "model.reuse_mb",
     "model.gradient_checkpointing",
 )
 """These may change when a run is continued, because they do not change what the experiment is."""

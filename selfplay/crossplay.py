@@ -109,7 +109,7 @@ class _Referee:
         lineup: dict[str, Player] = {}
         for side, entry in {self.side: row, **dict.fromkeys(self.others, column)}.items():
             run = self._runs[entry.run]
-            model = ModelConfig.read(run.config()["model"] | {"device": self._config.device, "reuse_mb": 0})
+            model = ModelConfig.read(run.config()["model"] | {"device": self._config.device})
             spec = f"{run.path}@{run.snapshot_folder(entry.round).name}"
             (source,) = read_sources(game, {side: spec}, model).values()
             sampling = SamplingConfig.read(getattr(source, "sampling", {}))

@@ -134,10 +134,9 @@ def test_a_small_cache_changes_nothing_but_the_work(seed, attention):
 
 
 @pytest.mark.parametrize("sampled", [slice(0, None), slice(0, 4)])
-@pytest.mark.parametrize("reuse_mb", [0, 1.5, 100])
 @pytest.mark.parametrize("checkpointing", [False, True])
-def test_training_reuses_what_sampling_computed(folder, sampled, reuse_mb, checkpointing):
-    model = load(folder, chunk_tokens=16, reuse_mb=reuse_mb, gradient_checkpointing=checkpointing)
+def test_training_reuses_what_sampling_computed(folder, sampled, checkpointing):
+    model = load(folder, chunk_tokens=16, gradient_checkpointing=checkpointing)
     adapter, sampler, traces = random_adapter(model), sampler_for(model), branching_traces(2)
     sampler.score(random_adapter(model, seed=9), traces)  # another adapter's keys must not be taken
     sampler.score(adapter, traces[sampled])
@@ -151,19 +150,9 @@ def test_training_reuses_what_sampling_computed(folder, sampled, reuse_mb, check
     assert (work[1][1] == distinct) == (sampled.stop is None)
 
 
-def test_an_update_after_sampling_repeats_no_frozen_product(monkeypatch):
-    model = load()
-    adapter, sampler = random_adapter(model), sampler_for(model)
-    requests = [Request((*range(50), tail), Choice(("a", "b")), 0) for tail in range(4)]
-    traces = sampler.sample(adapter, requests, SamplingConfig())
-    expected = gradient(model, adapter, traces)
-    monkeypatch.setattr("selfplay.lm.linear.Product.compute", None)
-    assert relative_error(gradient(model, adapter, traces, sampler.predictor.cache), expected) < 1e-5
-
-
 @pytest.mark.parametrize("seed", range(4))
 def test_reuse_survives_eviction(seed):
-    model = load(chunk_tokens=30, cache_mb=0.15, reuse_mb=0.5)
+    model = load(chunk_tokens=30, cache_mb=0.15)
     adapter, sampler, traces = random_adapter(model), sampler_for(model), branching_traces(seed, count=16, longest=30)
     for own in (adapter, random_adapter(model, seed=9), adapter):
         sampler.score(own, traces[seed:])

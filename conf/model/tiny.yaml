@@ -5,4 +5,3 @@ defaults:
 name: tiny
 cache_mb: 256
 chunk_tokens: 2048
-reuse_mb: 64

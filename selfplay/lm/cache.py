@@ -1,8 +1,10 @@
 """Keys and values of every distinct prefix seen while sampling, under one memory budget."""
 
+import mmap
 from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import torch
@@ -12,10 +14,19 @@ from selfplay.core.errors import SelfplayError
 from selfplay.lm.adapters import Adapter
 from selfplay.lm.attention import KeysValues
 from selfplay.lm.model import LanguageModel
-from selfplay.lm.tape import Tape, reserve
 from selfplay.lm.tree import Segment, common_length
 
 _Key = tuple[str, Ids]
+
+
+def _reserve(shape: tuple[int, ...], like: torch.Tensor) -> torch.Tensor:
+    """A large buffer. On a CPU it lies outside the heap, where only the part that is written takes memory."""
+    if not like.is_cpu:
+        return like.new_empty(shape)
+    pages = mmap.mmap(-1, int(np.prod(shape)) * like.itemsize, access=mmap.ACCESS_COPY)
+    with suppress(AttributeError, OSError):  # where there are huge pages, they spare most page faults
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return torch.frombuffer(pages, dtype=like.dtype).view(shape)
 
 
 class SlotIndex:
@@ -79,8 +90,6 @@ class PrefixCache:
         self._shapes = self._measure()
         token_bytes = sum(shape.numel() for shape in self._shapes.values()) * model.network.dtype.itemsize
         self.capacity = int(model.config.cache_mb * 2**20 / token_bytes)
-        output_bytes = sum(layer.out_features for layer in model.lora.layers.values()) * model.network.dtype.itemsize
-        self.tape = Tape(int(model.config.reuse_mb * 2**20 / output_bytes), model.device)
         self._pools: dict[object, torch.Tensor] = {}
         self.clear()
 
@@ -150,14 +159,14 @@ class PrefixCache:
             all_keys, all_values = self._pool((layer, "keys")), self._pool((layer, "values"))
             return all_keys.index_copy_(0, slots, keys), all_values.index_copy_(0, slots, values)
 
-        hidden = self._model.hidden(self._tokens, self._segments, store, self.tape.recording(own))
+        hidden = self._model.hidden(self._tokens, self._segments, store)
         self._pool("hidden").index_copy_(0, slots, hidden)
         self._tokens, self._segments = [], []
 
     def _pool(self, name: object) -> torch.Tensor:
         # Slots are first used in rising order, so attention never reads the part that was never written.
         if name not in self._pools:
-            self._pools[name] = reserve((self.capacity, *self._shapes[name]), next(self._model.network.parameters()))
+            self._pools[name] = _reserve((self.capacity, *self._shapes[name]), next(self._model.network.parameters()))
         return self._pools[name]
 
     @torch.no_grad()

@@ -1,13 +1,12 @@
 """The product with a frozen weight and low-rank factors, which is nearly all of a CPU step."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.nn.functional import linear
 
 MAX_PACKED_PARAMETERS = 2_000_000_000
-MAX_PACKED_ROWS = 256  # beyond this the arithmetic dominates, and BLAS is as fast
+MAX_PACKED_ROWS = 128  # beyond this the arithmetic dominates, and BLAS is as fast
 _HALF_STEP = 2.0**-25  # float16 holds a bfloat16 value exactly, or within this if it is below 0.00001
 
 
@@ -25,10 +24,6 @@ def packing_pays(model: Any) -> bool:
     )
 
 
-Multiply = Callable[["Product", torch.Tensor], torch.Tensor]
-"""Stands in for `Product.compute` during one forward pass."""
-
-
 class Product:
     """`rows @ (layer.weight.T + down.T @ up) + layer.bias`, by whichever way is faster."""
 
@@ -41,11 +36,10 @@ class Product:
         lossless = pack and all((part.half() - part).abs().max() <= _HALF_STEP for part in weight.split(4096))
         self._packed = torch.ops.quantized.linear_prepack_fp16(weight, layer.bias) if lossless else None
 
-    def __call__(self, rows: torch.Tensor, multiply: Multiply | None = None) -> torch.Tensor:
-        multiply = multiply or Product.compute
+    def __call__(self, rows: torch.Tensor) -> torch.Tensor:
         if not torch.is_grad_enabled():
-            return multiply(self, rows)
-        return _Differentiable.apply(rows, *(self.factors or (None, None)), self, multiply)
+            return self.compute(rows)
+        return _Differentiable.apply(rows, *(self.factors or (None, None)), self)
 
     def compute(self, rows: torch.Tensor) -> torch.Tensor:
         if self._packed is None or rows.shape[0] > MAX_PACKED_ROWS:
@@ -58,22 +52,22 @@ class Product:
 
 
 class _Differentiable(torch.autograd.Function):
-    """The value, however it was come by, with the true gradient."""
+    """One step of autograd for the whole product, which adds the gradients of its two parts in place."""
 
     @staticmethod
-    def forward(ctx: Any, rows: torch.Tensor, down: Any, up: Any, product: Product, multiply: Multiply) -> torch.Tensor:
+    def forward(ctx: Any, rows: torch.Tensor, down: Any, up: Any, product: Product) -> torch.Tensor:
         ctx.layer = product.layer
         if down is not None:
             ctx.save_for_backward(rows, down, up)
-        return multiply(product, rows)
+        return product.compute(rows)
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         grad_rows = grad.mm(ctx.layer.weight) if ctx.needs_input_grad[0] else None
         if not (saved := ctx.saved_tensors):
-            return grad_rows, None, None, None, None
+            return grad_rows, None, None, None
         rows, down, up = saved
         grad_low = linear(grad, up)
         if grad_rows is not None:
             grad_rows.addmm_(grad_low, down)
-        return grad_rows, grad_low.T.mm(rows), linear(down, rows).mm(grad), None, None
+        return grad_rows, grad_low.T.mm(rows), linear(down, rows).mm(grad), None

@@ -10,7 +10,7 @@ from transformers.pytorch_utils import Conv1D
 
 from selfplay.core.errors import SelfplayError
 from selfplay.lm.adapters import Adapter, Factors
-from selfplay.lm.linear import Multiply, Product
+from selfplay.lm.linear import Product
 
 _SIBLINGS = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
 
@@ -35,9 +35,8 @@ class LoraLinear(nn.Module):
 class _Bundle:
     """Layers that read the same input, as one product: the first to be called computes for them all."""
 
-    def __init__(self, members: dict[str, LoraLinear], pack: bool, owner: "LoraLayers") -> None:
+    def __init__(self, members: dict[str, LoraLinear], pack: bool) -> None:
         self._members = members
-        self._owner = owner
         self._layers = list(members.values())
         self._widths = [layer.out_features for layer in self._layers]
         self._product = Product(_stacked(self._layers) if len(members) > 1 else self._layers[0], pack)
@@ -70,9 +69,7 @@ class _Bundle:
 
     def _multiply(self, inputs: torch.Tensor) -> torch.Tensor:
         rows = inputs.reshape(-1, inputs.shape[-1])
-        # A layer that gets flattened rows, as an expert does, may not get one for each token.
-        multiply = self._owner.multiply if inputs.dim() == 3 else None
-        return self._product(rows, multiply).view(*inputs.shape[:-1], sum(self._widths))
+        return self._product(rows).view(*inputs.shape[:-1], sum(self._widths))
 
 
 def _stacked(layers: Sequence[LoraLinear]) -> nn.Module:
@@ -94,7 +91,6 @@ class LoraLayers:
 
     def __init__(self, model: Any, pack: bool, sharded: bool = False) -> None:
         head = model.get_output_embeddings()
-        self.multiply: Multiply | None = None
         self._active: Adapter | None = None
         self.layers: dict[str, LoraLinear] = {}
         for name, module in list(model.named_modules()):
@@ -106,7 +102,7 @@ class LoraLayers:
             parent, _, own = name.rpartition(".")
             siblings = next((names for names in _SIBLINGS if own in names and not sharded), own)
             bundles.setdefault((parent, siblings, layer.in_features, layer.bias is None), {})[name] = layer
-        self._bundles = [_Bundle(members, pack, self) for members in bundles.values()]
+        self._bundles = [_Bundle(members, pack) for members in bundles.values()]
 
     def activate(self, adapter: Adapter) -> None:
         if adapter is not self._active:

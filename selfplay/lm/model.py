@@ -12,7 +12,7 @@ from selfplay.lm.attention import TREE_ATTENTION, Kernel, Store, make_plan
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.head import Logits, free_masks
 from selfplay.lm.hub import cached_revision
-from selfplay.lm.linear import Multiply, Product, packing_pays
+from selfplay.lm.linear import Product, packing_pays
 from selfplay.lm.lora import LoraLayers
 from selfplay.lm.tree import Segment
 
@@ -30,7 +30,7 @@ class LanguageModel:
         pack = packing_pays(network)
         self.lora = LoraLayers(network, pack and not sharded, sharded)
         self.device: torch.device = network.device
-        self.chunk_tokens = config.chunk_tokens or (256 if self.device.type == "cpu" else 2048)
+        self.chunk_tokens = config.chunk_tokens or (768 if self.device.type == "cpu" else 2048)
         self.context_length: int | None = getattr(network.config.get_text_config(), "max_position_embeddings", None)
         self._head = network.get_output_embeddings()
         self.width: int = self._head.weight.shape[1]
@@ -48,16 +48,14 @@ class LanguageModel:
                 f"{self.config.name} ({self.context_length:,} tokens). Use a shorter view or another model."
             )
 
-    def hidden(
-        self, tokens: Sequence[int], segments: Sequence[Segment], store: Store, multiply: Multiply | None = None
-    ) -> torch.Tensor:
+    def hidden(self, tokens: Sequence[int], segments: Sequence[Segment], store: Store) -> torch.Tensor:
         """The last hidden state of each token of a piece of a tree, under the active adapter."""
         assert self.kernel is not None
         positions = [position for length, path in segments for position in range(len(path) - length, len(path))]
         ids, position_ids = torch.tensor([tokens, positions], device=self.device).split(1)
         tree = make_plan(segments, self.kernel, self.device, self.network.dtype), store
         inputs = {"input_ids": ids, "position_ids": position_ids, "tree": tree}
-        return self._run(self.network.base_model, TREE_ATTENTION, multiply, inputs)
+        return self._run(self.network.base_model, TREE_ATTENTION, inputs)
 
     def logits_from(self, hidden: torch.Tensor) -> Logits:
         """Only the rows and the tokens that are asked for are ever multiplied out."""
@@ -80,17 +78,16 @@ class LanguageModel:
         inputs = {"input_ids": torch.tensor([row], device=self.device), "logits_to_keep": kept}
         seen: list[torch.Tensor] = []
         with self._head.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0][0])):
-            values = self._run(self.network, self._stock_attention, None, inputs)
+            values = self._run(self.network, self._stock_attention, inputs)
         hidden = seen[-1]
         if len(values) != len(kept):  # a model that ignores `logits_to_keep`
             hidden, values = hidden[kept], values[kept]
         return hidden, lambda rows, tokens: values[list(rows)] if tokens is None else values[list(rows)][:, tokens]
 
-    def _run(self, module: Any, attention: str, multiply: Multiply | None, inputs: dict[str, Any]) -> torch.Tensor:
+    def _run(self, module: Any, attention: str, inputs: dict[str, Any]) -> torch.Tensor:
         def run() -> torch.Tensor:
             if self.network.config._attn_implementation != attention:
                 self.network.config._attn_implementation = attention
-            self.lora.multiply = multiply  # left in place, since gradient checkpointing runs the layers again
             self.tokens_computed += inputs["input_ids"].numel()
             return module(**inputs, use_cache=False)[0][0]
 

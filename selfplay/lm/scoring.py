@@ -164,8 +164,7 @@ class _AncestorPath:
             return self._joined(layer, keys, values)
 
         tokens, depths = [self._tree.tokens[n] for n in nodes], [self._tree.depths[n] for n in nodes]
-        multiply = self._cache.tape.replaying(self._slots[list(nodes)]) if self._cache else None
-        hidden = self._model.hidden(tokens, segments_of(depths), store, multiply)
+        hidden = self._model.hidden(tokens, segments_of(depths), store)
         return hidden, dict(own)
 
     def _joined(self, layer: int, keys: torch.Tensor, values: torch.Tensor) -> KeysValues:
