@@ -146,9 +146,10 @@ def branching_traces(seed, count=10, longest=40):
 def gradient(model, adapter, traces, cache=None):
     batch = TokenBatch(traces, with_entropy=True)
     weights = torch.randn(len(batch.pick_of_token), generator=torch.Generator().manual_seed(0)).to(model.device)
-    return Engine(model, cache).gradient(
+    whole = Engine(model, cache).gradient(
         adapter, batch, lambda s: (weights[s.tokens] * s.logprobs + 0.1 * s.entropy).sum()
     )
+    return whole[: len(adapter.flat())]
 
 
 def relative_error(ours, expected):
