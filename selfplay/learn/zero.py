@@ -10,7 +10,7 @@ from typing import Any
 import deepspeed
 import torch
 from accelerate import DeepSpeedPlugin, InitProcessGroupKwargs
-from deepspeed.utils import safe_get_full_fp32_param, safe_set_full_fp32_param, set_z3_leaf_modules
+from deepspeed.utils import safe_get_full_fp32_param, set_z3_leaf_modules
 from torch import nn
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from trl.models.utils import add_hooks, remove_hooks
@@ -47,7 +47,7 @@ class ZeroOptimizer(Optimizer):
     def _descend(
         self, loss: torch.Tensor, weights: torch.Tensor, moments: Moments, max_norm: float
     ) -> tuple[float, torch.Tensor]:
-        safe_set_full_fp32_param(self._weights, weights)
+        self._part.data.copy_(self._cut(weights))  # DeepSpeed's own setter fails unless the ranks divide the size
         self._adam.state[self._part] = moments
         self._module.optimizer.clip_grad = max_norm
         self._accelerator.backward(loss)  # which also clips and steps
@@ -62,11 +62,11 @@ class ZeroOptimizer(Optimizer):
         }
 
     def own_part(self, moments: Moments) -> Moments:
-        def cut(whole: torch.Tensor) -> torch.Tensor:
-            size = self._part.numel()
-            return nn.functional.pad(whole, (0, size * self._ranks.size - len(whole))).split(size)[self._ranks.rank]
+        return super().own_part({name: self._cut(own) if own.dim() else own for name, own in moments.items()})
 
-        return super().own_part({name: cut(tensor) if tensor.dim() else tensor for name, tensor in moments.items()})
+    def _cut(self, whole: torch.Tensor) -> torch.Tensor:
+        size = self._part.numel()
+        return nn.functional.pad(whole, (0, size * self._ranks.size - len(whole))).split(size)[self._ranks.rank]
 
 
 class _Pass(IntEnum):

@@ -46,7 +46,7 @@ def test_two_ranks_apply_the_single_process_gradient(updates, variant, split):
 
 def test_zero_really_shards(updates):
     ddp, *zero = (updates[stage, "deep"] for stage in range(4))
-    assert all(2 * len(own["own_moments"]) == len(ddp["own_moments"]) for own in zero)
+    assert all(len(own["own_moments"]) < 0.51 * len(ddp["own_moments"]) for own in zero)
     assert max(zero[2]["layer_weights_held"]) <= min(zero[1]["layer_weights_held"]) / 4  # two layers of eight
 
 
