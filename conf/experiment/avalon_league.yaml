@@ -4,7 +4,7 @@ defaults:
   - override /env: avalon
 
 env:
-  backers: true  # with the plain brief, Good has nothing to learn beyond its warm start
+  backers: true  # with the plain brief, self-play does not lift Good above its warm start
 
 rounds: 5
 
