@@ -57,19 +57,22 @@ def test_each_job_is_a_wandb_run_and_a_failed_one_stops_no_other(tmp_path, wandb
 
 def test_a_parallel_sweep_saves_on_a_signal_and_goes_on_where_it_was(tmp_path):
     sweep = tmp_path / "sweep"
-    arguments = ["-m", *KUHN, "hydra/launcher=parallel", "schedule.steps=1,40", "seed=1,2", f"hydra.sweep.dir={sweep}"]
-    with subprocess.Popen([sys.executable, TRAIN, *arguments], stderr=subprocess.PIPE, text=True) as process:
-        wait_until(lambda: len(list(sweep.glob("*steps=40*/adapters"))) == 2)
+    arguments = ["-m", *KUHN, "hydra/launcher=parallel", f"hydra.sweep.dir={sweep}"]
+    endless = [sys.executable, TRAIN, *arguments, "seed=1,2,3", "rounds=9999"]
+    with subprocess.Popen(endless, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
+        wait_until(lambda: len(list(sweep.glob("*/adapters"))) == 2)
         process.send_signal(signal.SIGINT)
         assert f"repeat the command with hydra.sweep.dir={sweep}" in process.communicate(timeout=60)[1]
     runs = runs_in(sweep)
-    assert [run.info()["status"] for run in runs] == ["finished"] * 2 + ["interrupted"] * 2
-    touched = (runs[0].path / "run.json").stat().st_mtime_ns
+    assert [run.info()["status"] for run in runs] == ["interrupted"] * 2  # the third never began
 
-    result = launch("train", *arguments, "checkpoint_seconds=99")  # an operational key does not rename a job
-    assert (result.returncode, result.stdout.count("Already finished"), result.stdout.count("Continuing")) == (0, 2, 2)
+    rounds = f"rounds={max(run.info()['rounds_done'] for run in runs) + 1}"  # an operational key renames no job
+    touched = (smoke(runs[0].path, "env=kuhn", "seed=1", rounds).path / "run.json").stat().st_mtime_ns
+    result = launch("train", *arguments, "seed=1,2,3", rounds)
+    assert (result.returncode, result.stdout.count("Already finished"), result.stdout.count("Continuing")) == (0, 1, 1)
     assert (runs[0].path / "run.json").stat().st_mtime_ns == touched
-    assert_same_run(runs[3], smoke(tmp_path / "unbroken", "env=kuhn", "schedule.steps=40", "seed=2"))
+    assert [run.info()["status"] for run in runs_in(sweep)] == ["finished"] * 3
+    assert_same_run(runs[1], smoke(tmp_path / "unbroken", "env=kuhn", "seed=2", rounds))
 
 
 def test_a_launcher_without_a_sweep_is_refused(tmp_path):
@@ -110,7 +113,7 @@ def test_sync_makes_one_wandb_run_of_a_run_that_was_restarted(tmp_path, wandb_se
 @pytest.mark.parametrize("up_at_first", [False, True])
 def test_a_wandb_outage_never_stops_training(tmp_path, wandb_server, up_at_first):
     wandb_server.down = not up_at_first
-    code = "import sys, selfplay.runs.tracking as t; t.PATIENCE_SECONDS = 4; selfplay = sys.modules['selfplay']"
+    code = "import sys, selfplay.runs.tracking as t; t.PATIENCE_SECONDS = 8; selfplay = sys.modules['selfplay']"
     overrides = [*KUHN, "logger=wandb", "rounds=4", f"run_dir={tmp_path}"]
     with subprocess.Popen([sys.executable, "-c", f"{code}; selfplay.train(*sys.argv[1:])", *overrides]) as process:
         try:
