@@ -67,7 +67,7 @@ def test_a_parallel_sweep_saves_on_a_signal_and_goes_on_where_it_was(tmp_path):
     assert [run.info()["status"] for run in runs] == ["interrupted"] * 2  # the third never began
 
     rounds = f"rounds={max(run.info()['rounds_done'] for run in runs) + 1}"  # an operational key renames no job
-    touched = (smoke(runs[0].path, "env=kuhn", "seed=1", rounds).path / "run.json").stat().st_mtime_ns
+    touched = (smoke(f"'{runs[0].path}'", "env=kuhn", "seed=1", rounds).path / "run.json").stat().st_mtime_ns
     result = launch("train", *arguments, "seed=1,2,3", rounds)
     assert (result.returncode, result.stdout.count("Already finished"), result.stdout.count("Continuing")) == (0, 1, 1)
     assert (runs[0].path / "run.json").stat().st_mtime_ns == touched

@@ -83,6 +83,7 @@ def test_stock_peft_gives_the_same_logprobs_and_gradients(folder, tmp_path):
     adapter = random_adapter(model)
     traces = [t._replace(draws=tuple(d._replace(allowed=Free.ANY) for d in t.draws)) for t in branching_traces(1)]
     ours = Engine(model).gradient(adapter, TokenBatch(traces), lambda scores: scores.logprobs.sum())
+    ours = ours[: len(adapter.flat())]  # the value head follows
 
     adapter.save(tmp_path, folder)
     stock = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(folder), tmp_path, is_trainable=True).eval()
