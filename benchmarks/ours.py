@@ -41,7 +41,7 @@ def run_ours(workload: Workload, setup: Setup, overrides: Sequence[str] = ()) ->
         game = make_game(workload, ChatEncoder(AutoTokenizer.from_pretrained(setup.model)))
         bots = dict.fromkeys(map(seat_key, range(game.seats - workload.bots, game.seats)), game.reference_bot)
         trainer = Trainer(replace(experiment, game=game, frozen=bots))
-        model = trainer.model
+        model = _model_of(trainer)
         model.masks[Free.TEXT][model.chat.end_of_turn] = BANNED  # as TRL's min_new_tokens: no reply ends early
         steps = [_timed_step(trainer, setup, workload, seed) for seed in range(workload.steps)]
     figures, script = sorted(steps, key=lambda step: step[0]["s"])[len(steps) // 2]
@@ -51,9 +51,14 @@ def run_ours(workload: Workload, setup: Setup, overrides: Sequence[str] = ()) ->
     return figures | floor | setup.memory() | {"steps": every_step}, script
 
 
+def _model_of(trainer: Trainer) -> LanguageModel:
+    assert trainer.adapters is not None
+    return trainer.adapters.model
+
+
 def _timed_step(trainer: Trainer, setup: Setup, workload: Workload, seed: int) -> tuple[dict[str, Any], Script]:
     """Nothing cached outlives a step, because each one changes the adapter."""
-    model = trainer.model
+    model = _model_of(trainer)
     shape = model.network.config.hidden_size, max(layer.out_features for layer in model.lora.layers.values())
     rate_before = setup.matrix_rate(*shape)
     started = setup.clock()

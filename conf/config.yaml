@@ -48,7 +48,8 @@ evaluation:
   games: 1000
   validation_games: 250
   budget: null  # evaluation matches for each training match; rounds are skipped to keep within it
-  against: bot  # or players: the frozen ones, where there are any
+  against: bot  # players: the frozen ones, where there are any; rivals: also the other policies as they are now
+  both_ways: true  # greedy and sampled play; false plays only the game's own way
   sampling: {}  # departures from `sampling`, as in +evaluation.sampling.temperature=0.5
 
 policies: {}  # departures for one policy, as in +policies.good.algorithm.kl=0.1

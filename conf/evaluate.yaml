@@ -8,3 +8,4 @@ defaults:
   - override hydra/hydra_logging: none
 
 games: 1000
+both_ways: true  # greedy and sampled play; false plays only the game's own way

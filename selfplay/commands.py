@@ -42,7 +42,7 @@ def run_training(values: Mapping[str, Any], skip_finished: bool = False) -> RunF
             from selfplay.trainer import Trainer
 
             trainer = Trainer(experiment, ranks, run)
-            run.hold_to_revision(trainer.model.revision)
+            run.hold_to_revision(trainer.adapters.model.revision if trainer.adapters else None)
             logger = config.logger if ranks.leads else LoggerConfig(mode="disabled")
             with tracking(logger, run) as record:
                 Orchestrator(trainer, run, display, record).train()
@@ -54,7 +54,7 @@ def run_training(values: Mapping[str, Any], skip_finished: bool = False) -> RunF
 def run_evaluation(values: Mapping[str, Any], skip_finished: bool = False) -> RunFolder:
     config = EvaluateConfig.read(values)
     game, resolved = config.make_game(), config.model_dump(mode="json")
-    players = dict.fromkeys(game.policy_names, game.reference_bot) | config.assigned_players
+    players = dict.fromkeys(game.policy_names, game.reference_bot) | dict(game.officials) | config.assigned_players
     sources = read_sources(game, players, config.model)
     with _ranks(config, models_of(sources)) as ranks:
         path = ranks.from_leader(config.run_dir or _new_folder(f"{game.name}-evaluate"))
@@ -66,12 +66,16 @@ def run_evaluation(values: Mapping[str, Any], skip_finished: bool = False) -> Ru
             lineups = {greedy: roster.lineup(sources, config.sampling, greedy) for greedy in (False, True)}
             in_flight = config.matches_in_flight or roster.matches_that_fit(config.sampling)
             evaluator = Evaluator(game, config.seed, in_flight, config.logged_episodes, ranks)
-            subjects = {key: partial(seats_of_side, game, key) for key in players}
-            results = evaluator.both_ways(lambda greedy: [lineups[greedy]], subjects, config.games)
+            subjects = {key: partial(seats_of_side, game, key) for key in players if key not in game.officials}
+            results = evaluator.both_ways(lambda greedy: [lineups[greedy]], subjects, config.games, config.both_ways)
             exact = evaluator.exact(lineups[False])
             rows: list[Row] = []
             for key, estimates in results.items():
-                others = [spec for other, spec in players.items() if other not in (key, game.policies.get(key))]
+                others = [
+                    spec
+                    for other, spec in players.items()
+                    if other not in (key, game.policies.get(key), *game.officials)
+                ]
                 opponent = ", ".join(dict.fromkeys(others)) or players[key]
                 estimates = exact | estimates if key in game.policy_names else estimates
                 own = eval_rows(game, "evaluate", 0, key, opponent, estimates)
@@ -80,7 +84,7 @@ def run_evaluation(values: Mapping[str, Any], skip_finished: bool = False) -> Ru
             run.log(rows)
             run.log_episodes(episodes_name("evaluate", 0), evaluator.kept)
             if ranks.leads:
-                write_report(run)
+                write_report(run, rows)
                 display.stage(rows)
                 display.closing(run)
     return RunFolder(run.path)

@@ -18,6 +18,8 @@ Decay = Annotated[float, Field(ge=0, lt=1)]
 
 TINY = "tiny"
 """The name of the small random model."""
+TABULAR, MLP = SMALL_MODELS = ("tabular", "mlp")
+"""The names of the learners that are no language model."""
 SHARED = "shared"
 """The name of the one policy that plays all roles under `schedule=shared`."""
 
@@ -88,6 +90,7 @@ class PhaseConfig(Options):
     learners: tuple[str, ...] = Field(min_length=1)
     steps: Count | None = None
     groups: Count | None = None
+    group_size: Count | None = None
 
 
 class ScheduleConfig(Options):
@@ -127,7 +130,8 @@ class EvaluationConfig(Options):
     games: int = Field(default=1000, ge=0)
     validation_games: int = Field(default=250, ge=0)
     budget: Positive | None = None
-    against: Literal["bot", "players"] = "bot"
+    against: Literal["bot", "players", "rivals"] = "bot"
+    both_ways: bool = True
     sampling: Mapping[str, Any] = {}
     """Where evaluation departs from each policy's own sampling."""
 
@@ -177,6 +181,7 @@ class CommandConfig(Options):
 
 class EvaluateConfig(CommandConfig):
     games: Count = 1000
+    both_ways: bool = True
     sampling: SamplingConfig = SamplingConfig()
 
 
@@ -197,6 +202,7 @@ class CrossplayConfig(Options):
 
 
 class PolicyOverrides(Options):
+    model: Literal["tabular", "mlp"] | None = None
     league: Mapping[str, Any] = {}
     algorithm: Mapping[str, Any] = {}
     sampling: Mapping[str, Any] = {}

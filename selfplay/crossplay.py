@@ -89,7 +89,7 @@ def _entries(runs: Sequence[RunFolder], index: int) -> Iterator[Entry]:
     playing = json.dumps([model, config["sampling"], config["policies"], config["evaluation"]["sampling"]])
     for number in run.snapshot_rounds():
         digest = blake2b(playing.encode())
-        for file in sorted(run.snapshot_folder(number).glob("*/*.safetensors")):
+        for file in sorted(run.snapshot_folder(number).glob("*/[!.]*")):
             digest.update(file.read_bytes())
         # Runs are numbered, not named, so that no text of a user's becomes a formula in the CSV file.
         yield Entry(f"run {index + 1} " * (len(runs) > 1) + f"round {number}", index, number, digest.hexdigest())
@@ -114,6 +114,8 @@ class _Referee:
             (source,) = read_sources(game, {side: spec}, model).values()
             sampling = SamplingConfig.read(getattr(source, "sampling", {}))
             lineup |= self._roster.lineup({side: source}, sampling, self.greedy)
+        assigned = {key: run.config()["players"].get(key) or default for key, default in game.officials.items()}
+        lineup |= self._roster.lineup(read_sources(game, assigned, model), sampling)
         evaluator = Evaluator(game, self._config.seed, self._roster.matches_that_fit(sampling))
         if not self.greedy and (table := evaluator.table(lineup)) is not None:
             return exactly(solve_table(game, table).value)

@@ -1,12 +1,12 @@
 """Evaluation during training: each stage's held-out figures, and the best round so far."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from statistics import fmean
 from typing import Any
 
-from selfplay.arena.seating import Lineup, policy_of, sides
+from selfplay.arena.seating import Lineup, policy_of, seats_of_side, sides
 from selfplay.core.episode import Episode, Player
 from selfplay.evaluation.exact import RunningAverage
 from selfplay.evaluation.matches import Estimates, Evaluator, Subjects, eval_rows, exploitability
@@ -22,10 +22,13 @@ class Examiner:
         experiment = trainer.experiment
         self._trainer, self._game, self._config = trainer, experiment.game, experiment.config
         self._settings = experiment.config.evaluation
-        assigned = self._config.assigned_players if self._settings.against == "players" else {}
+        assigned = self._config.assigned_players if self._settings.against != "bot" else {}
+        assigned = {key: spec for key, spec in assigned.items() if key not in self._game.officials}
         self._frozen = {key: trainer.frozen[key] for key in assigned}
+        self._officials = {key: trainer.frozen[key] for key in self._game.officials}
+        self._rivals = self._settings.against == "rivals"
         self._bot = BotPlayer(self._game, self._game.reference_bot)
-        self.opponent = ", ".join(dict.fromkeys(assigned.values())) or self._bot.name
+        self.opponent = ", ".join(dict.fromkeys(assigned.values())) or ("rivals" if self._rivals else self._bot.name)
         self.best: dict[str, Row] = {}
         self._average = RunningAverage()
 
@@ -34,9 +37,9 @@ class Examiner:
         trainer, game, evaluator = self._trainer, self._game, self._evaluator()
         exact = self._exact(evaluator, stage)
         rows: list[Row] = []
-        scores = defaultdict(list)
+        scores, played = defaultdict(list), self._played(evaluator) if with_matches else {}
         for policy, owner in trainer.experiment.owners.items():
-            estimates = exact | (self._played(evaluator, policy, owner) if with_matches else {})
+            estimates = exact | played.get(policy, {})
             if stage == "start":
                 estimates |= self._baseline(evaluator, policy, owner)
             elif "exploitability" in estimates:  # exact, so it needs no validation matches
@@ -54,8 +57,7 @@ class Examiner:
         """The matches of a round that the budget had passed over. They do not count towards the best round."""
         evaluator = self._evaluator()
         rows: list[Row] = []
-        for policy, owner in self._trainer.experiment.owners.items():
-            estimates = self._played(evaluator, policy, owner)
+        for policy, estimates in self._played(evaluator).items():
             rows += eval_rows(self._game, "round", round_number, policy, self.opponent, estimates)
         return rows, evaluator.kept
 
@@ -66,7 +68,7 @@ class Examiner:
     def _exact(self, evaluator: Evaluator, stage: str) -> Estimates:
         """Of the trained policies together. Against frozen players, what counts is what is won from them."""
         trainer, owners = self._trainer, self._trainer.experiment.owners
-        if self._frozen or len(owners) < len(self._game.policy_names):
+        if self._frozen or len(owners) < len(self._game.contestants):
             return {}
         table = evaluator.table({key: trainer.policies[own].evaluation_player(False) for key, own in owners.items()})
         if table is None:
@@ -80,26 +82,40 @@ class Examiner:
     def _lineups(self, policy: str, player: Player) -> list[Lineup]:
         """`player` takes each of the policy's sides in turn."""
         game = self._game
-        others = dict.fromkeys(game.policy_names, self._bot) | self._frozen
+        others = dict.fromkeys(game.policy_names, self._bot) | self._officials | self._frozen
         return [
             {**others, side: player}
             for side in sides(game)
             if policy_of(game, side) == policy and side not in self._frozen
         ]
 
-    def _played(self, evaluator: Evaluator, policy: str, owner: str) -> Estimates:
-        """Test figures, and the validation figure by which the best round is chosen."""
-        game, subject = self._game, _subject(policy, owner)
+    def _played(self, evaluator: Evaluator) -> dict[str, Estimates]:
+        policies, owners = self._trainer.policies, self._trainer.experiment.owners
 
-        def lineups(greedy: bool) -> list[Lineup]:
-            return self._lineups(policy, self._trainer.policies[owner].evaluation_player(greedy))
+        def together(greedy: bool) -> list[Lineup]:
+            own = {policy: policies[owner].evaluation_player(greedy) for policy, owner in owners.items()}
+            return [own | self._officials | self._frozen]
 
-        estimates = evaluator.both_ways(lineups, subject, self._settings.games)[policy]
-        own_way = lineups(game.headline_play == "greedy")
-        validation = evaluator.contest(own_way, subject, self._settings.validation_games, "validation")[policy]
-        return estimates | {
-            f"validation_{key}": validation[key] for key in sorted(validation.keys() & {game.headline, "return"})
+        def alone(policy: str, greedy: bool) -> list[Lineup]:
+            return self._lineups(policy, policies[owners[policy]].evaluation_player(greedy))
+
+        if self._rivals:
+            return self._contest(evaluator, together, {key: partial(seats_of_side, self._game, key) for key in owners})
+        return {
+            policy: self._contest(evaluator, partial(alone, policy), _subject(policy, owner))[policy]
+            for policy, owner in owners.items()
         }
+
+    def _contest(
+        self, evaluator: Evaluator, lineups: Callable[[bool], list[Lineup]], subjects: Subjects
+    ) -> dict[str, Estimates]:
+        """Test figures, and the validation figure by which the best round is chosen."""
+        game, settings = self._game, self._settings
+        results = evaluator.both_ways(lineups, subjects, settings.games, settings.both_ways)
+        own_way = lineups(game.headline_play == "greedy")
+        for policy, own in evaluator.contest(own_way, subjects, settings.validation_games, "validation").items():
+            results[policy] |= {f"validation_{key}": own[key] for key in sorted(own.keys() & {game.headline, "return"})}
+        return results
 
     def _baseline(self, evaluator: Evaluator, policy: str, owner: str) -> Estimates:
         """The headline figure of the reference bot in the policy's place."""

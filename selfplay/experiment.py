@@ -7,7 +7,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from selfplay.arena.seating import policy_of, sides
-from selfplay.config import LeagueConfig, ModelConfig, PolicyOverrides, SamplingConfig, TrainConfig, WarmStartConfig
+from selfplay.config import (
+    SMALL_MODELS,
+    TABULAR,
+    LeagueConfig,
+    ModelConfig,
+    PolicyOverrides,
+    SamplingConfig,
+    TrainConfig,
+    WarmStartConfig,
+)
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.game import Game
 from selfplay.league.curriculum import Curriculum
@@ -23,6 +32,8 @@ class PolicySettings(NamedTuple):
     warm_start: WarmStartConfig
     league: LeagueConfig
     first_adapter: Path | None
+    small_model: str | None
+    """None for an adapter on the language model."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +54,7 @@ class Experiment:
         game = config.make_game()
         schedule = make_schedule(config.schedule.model_dump())
         make_algorithm(config.algorithm.model_dump())
-        frozen = read_sources(game, config.assigned_players, config.model)
+        frozen = read_sources(game, {**game.officials, **config.assigned_players}, config.model)
         free = [policy_of(game, side) for side in sides(game) if not {side, policy_of(game, side)} & frozen.keys()]
         if not free:
             raise SelfplayError("`players` assigns every policy, so none is left to train")
@@ -55,7 +66,7 @@ class Experiment:
         experiment = cls(config, game, schedule, owners, policies, frozen)
         for phase in experiment.phases:
             for name in phase.learners:
-                _check_sizes(policies[name].algorithm, name, experiment.groups(phase), schedule.group_size)
+                _check_sizes(policies[name].algorithm, name, experiment.groups(phase), experiment.group_size(phase))
         experiment.new_curriculum()
         return experiment
 
@@ -65,6 +76,9 @@ class Experiment:
 
     def groups(self, phase: Phase) -> int:
         return phase.groups or self.schedule.groups
+
+    def group_size(self, phase: Phase) -> int:
+        return phase.group_size or self.schedule.group_size
 
     @property
     def side_owners(self) -> dict[str, str]:
@@ -80,14 +94,15 @@ class Experiment:
         settings = self.config.evaluation
         if settings.budget is None:
             return 1
-        cost = len(self.owners) * (2 * settings.games + settings.validation_games)  # greedy and sampled
-        trained = sum(phase.steps * self.groups(phase) for phase in self.phases) * self.schedule.group_size
+        cost = len(self.owners) * ((1 + settings.both_ways) * settings.games + settings.validation_games)
+        trained = sum(phase.steps * self.groups(phase) * self.group_size(phase) for phase in self.phases)
         return max(1, math.ceil(cost / (settings.budget * trained)))
 
     @property
     def models(self) -> list[ModelConfig]:
         """All that the run loads."""
-        return [self.config.model, *models_of(self.frozen)]
+        trained = any(settings.small_model is None for settings in self.policies.values())
+        return [self.config.model] * trained + models_of(self.frozen)
 
     def resolved(self) -> dict[str, Any]:
         """Every setting, defaults included, as plain data."""
@@ -105,6 +120,12 @@ def _settings(config: TrainConfig, game: Game, schedule: Schedule, name: str, po
     league = LeagueConfig.read({**config.league.model_dump(), **own.league}, f"{section}.league")
     _check_bots(game, "warm_start.bot", [warm_start.bot] if warm_start.bot else [])
     _check_bots(game, "league.bot_names", league.bot_names)
+    small_model = own.model or (config.model.name if config.model.name in SMALL_MODELS else None)
+    if small_model == TABULAR and (name not in game.tabular or config.algorithm.name == "ppo"):
+        reason = (
+            "has no value head for algo=ppo" if name in game.tabular else f"is not offered for {game.name}'s {name}"
+        )
+        raise SelfplayError(f"model=tabular {reason}")
     return PolicySettings(
         make_algorithm(_own_algorithm(config.algorithm.model_dump(), own.algorithm), f"{section}.algorithm"),
         sampling,
@@ -112,6 +133,7 @@ def _settings(config: TrainConfig, game: Game, schedule: Schedule, name: str, po
         warm_start,
         schedule.opponents(league),
         adapter_to_start_from(game, warm_start.start_from, policy, config.model) if warm_start.start_from else None,
+        small_model,
     )
 
 

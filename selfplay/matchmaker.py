@@ -1,64 +1,97 @@
-"""Seats each training group, as the league and the curriculum ask, and tells them how it went."""
+"""Seats each training group, as the league and the curriculum ask, and tells them and the game how it went."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from selfplay.arena.arena import Match, play
-from selfplay.arena.seating import Lineup, deal_group, training_deals
+from selfplay.arena.seating import Lineup, deal_group, policy_of, training_deals
 from selfplay.core.episode import Episode, Player
+from selfplay.core.game import Lesson, Outcome
 from selfplay.core.ranks import Ranks
 from selfplay.experiment import Experiment
 from selfplay.league.league import League, Pairing, side_returns
 from selfplay.league.schedule import Phase
-from selfplay.lm.player import ModelPlayer
+from selfplay.learn.policy import Policy
 from selfplay.players.bot import BotPlayer
-from selfplay.players.snapshots import Snapshots
+from selfplay.runs.folder import RunFolder
 
 
 class Matchmaker:
-    def __init__(self, experiment: Experiment, frozen: Lineup, snapshots: Snapshots | None, ranks: Ranks) -> None:
-        self._experiment, self._frozen, self._snapshots, self._ranks = experiment, frozen, snapshots, ranks
+    def __init__(
+        self,
+        experiment: Experiment,
+        policies: Mapping[str, Policy],
+        frozen: Lineup,
+        run: RunFolder | None,
+        ranks: Ranks,
+    ) -> None:
+        self._experiment, self._policies, self._frozen, self._run = experiment, policies, frozen, run
+        self._game, self._ranks = experiment.game, ranks
         mixes = {name: settings.league for name, settings in experiment.policies.items()}
         self.league = League(experiment.game, experiment.side_owners, mixes)
         self.curriculum = experiment.new_curriculum()
+        self._memory: dict[str, Any] = {"last_round": None, "now": None}
 
-    def play_step(self, phase: Phase, live: Mapping[str, ModelPlayer], seed: int, in_flight: int) -> list[Episode]:
-        """This rank's groups. The league and the curriculum then see every rank's, in the same order on each."""
+    def play_step(self, phase: Phase, seed: int, in_flight: int) -> list[Episode]:
+        """This rank's groups. The game, the league and the curriculum see every rank's, in the same order on each."""
         pairings = self.league.draw(phase.learners, self._experiment.groups(phase), seed)
-        episodes = play(self._matches(pairings, live, seed), in_flight)
+        episodes = play(self._matches(pairings, self._experiment.group_size(phase), seed), in_flight)
         counted = [episode for episode in episodes if episode.counts]
-        results = [(e.group, (e.group, side_returns(self._experiment.game, e))) for e in counted]
+        self._settle(counted)
+        results = [(e.group, (e.group, side_returns(self._game, e))) for e in counted]
         self.league.record(pairings, self._ranks.in_order(results))
         measured = self._ranks.in_order([(episode.group, self.curriculum.measure(episode)) for episode in counted])
         self.curriculum.record([value for value in measured if value is not None])
         return episodes
 
-    def _matches(self, pairings: Sequence[Pairing], live: Mapping[str, ModelPlayer], seed: int) -> Iterator[Match]:
-        experiment, game = self._experiment, self._experiment.game
-        latest = {policy: live[name] for policy, name in experiment.owners.items()}
-        owners, lessons = experiment.side_owners, self.curriculum.lessons(len(pairings))
+    def end_round(self, round_number: int) -> None:
+        self.league.add_snapshot(round_number)
+        self._memory["last_round"] = self._memory["now"]
+
+    def _settle(self, episodes: Sequence[Episode]) -> None:
+        outcomes = self._ranks.in_order([(e.group, Outcome(e.group, e.returns, e.details)) for e in episodes])
+        self._memory["now"] = self._game.remember(self._memory["now"], outcomes)
+        if (returns := self._game.settle(outcomes)) is not None:
+            groups = {episode.group for episode in episodes}
+            own = (paid for outcome, paid in zip(outcomes, returns, strict=True) if outcome.group in groups)
+            for episode, paid in zip(episodes, own, strict=True):
+                episode.returns = paid
+
+    def _lessons(self, pairings: Sequence[Pairing]) -> Iterator[Lesson]:
+        dealt: Counter[str] = Counter()
+        for lesson, (side, _) in zip(self.curriculum.lessons(len(pairings)), pairings, strict=True):
+            yield lesson._replace(
+                learner=policy_of(self._game, side), place=dealt[side], memory=self._memory["last_round"]
+            )
+            dealt[side] += 1
+
+    def _matches(self, pairings: Sequence[Pairing], group_size: int, seed: int) -> Iterator[Match]:
+        game, owners = self._game, self._experiment.side_owners
+        live = {name: policy.player() for name, policy in self._policies.items()}
+        latest = {policy: live[name] for policy, name in self._experiment.owners.items()}
 
         @cache  # one player for all its groups, so that their decisions are batched
         def stand_in(name: str, opponent: int | str) -> Player:
             if isinstance(opponent, str):
                 return BotPlayer(game, opponent)
-            assert self._snapshots is not None
-            return replace(live[name], name=f"{name}@{opponent}", adapter=self._snapshots.adapter(name, opponent))
+            assert self._run is not None
+            return self._policies[name].past_player(f"{name}@{opponent}", self._run.snapshot_folder(opponent) / name)
 
         groups = self._ranks.turns(len(pairings))
-        for group, deal in zip(groups, training_deals(game, seed, lessons, groups), strict=True):
+        for group, deal in zip(groups, training_deals(game, seed, list(self._lessons(pairings)), groups), strict=True):
             side, opponent = pairings[group]
             lineup: dict[str, Player] = dict(latest)
             if opponent is not None:
                 lineup |= {other: stand_in(name, opponent) for other, name in owners.items() if other != side}
             lineup |= self._frozen
-            yield from deal_group(game, lineup, "train", seed, group, experiment.schedule.group_size, deal)
+            yield from deal_group(game, lineup, "train", seed, group, group_size, deal)
 
     def to_json(self) -> dict[str, Any]:
-        return {"league": self.league.to_json(), "curriculum": self.curriculum.to_json()}
+        return {"league": self.league.to_json(), "curriculum": self.curriculum.to_json(), "memory": self._memory}
 
     def load(self, state: Mapping[str, Any]) -> None:
         self.league.load(state["league"])
         self.curriculum.load(state["curriculum"])
+        self._memory = state["memory"]

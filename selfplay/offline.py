@@ -25,7 +25,8 @@ def _models(command: str, values: Mapping[str, Any]) -> list[ModelConfig]:
     if command == "train":
         return Experiment.read(values).models
     config = EvaluateConfig.read(values)
-    return models_of(read_sources(config.make_game(), config.assigned_players, config.model))
+    game = config.make_game()
+    return models_of(read_sources(game, {**game.officials, **config.assigned_players}, config.model))
 
 
 def sync(path: Path) -> None:

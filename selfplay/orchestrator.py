@@ -11,6 +11,7 @@ from selfplay.core.seeds import derive
 from selfplay.examiner import Examiner
 from selfplay.league.schedule import Phase
 from selfplay.learn.health import troubles
+from selfplay.learn.policy import Policy
 from selfplay.process import TIME_IS_UP, stop_requests
 from selfplay.runs.display import Display
 from selfplay.runs.folder import Row
@@ -26,6 +27,10 @@ log = logging.getLogger(__name__)
 class Task(NamedTuple):
     run: Callable[[], None]
     then_save: bool = False
+
+
+def _warm_start_steps(policy: Policy) -> int:
+    return policy.warm_start.settings.max_steps if policy.warm_start else 0
 
 
 class Orchestrator:
@@ -49,8 +54,9 @@ class Orchestrator:
         with stop_requests() as received:
             for position, task in enumerate(tasks[done:], start=done + 1):
                 task.run()
-                signals = set().union(*self._ranks.gather(received))
-                due = self._ranks.from_leader(time.monotonic() - saved_at >= self._config.checkpoint_seconds)
+                overdue = time.monotonic() - saved_at >= self._config.checkpoint_seconds
+                heard = self._ranks.gather((received, overdue))
+                signals, due = set().union(*(own for own, _ in heard)), heard[0][1]
                 if task.then_save or signals or due:
                     state = {
                         "position": position,
@@ -71,7 +77,7 @@ class Orchestrator:
         """The whole run. A checkpoint is a position in this list, which more rounds only lengthen."""
         yield Task(partial(self._evaluate, "start", 0))
         for name, policy in self._trainer.policies.items():
-            for step in range(1, policy.warm_start.settings.max_steps + 1):
+            for step in range(1, _warm_start_steps(policy) + 1):
                 yield Task(partial(self._warm_start_step, name, step))
         yield Task(self._end_warm_start, then_save=True)
         for round_number in range(1, self._config.rounds + 1):
@@ -83,9 +89,9 @@ class Orchestrator:
     def _warm_start_step(self, name: str, step: int) -> None:
         policy = self._trainer.policies[name]
         warm_start = policy.warm_start
-        if warm_start.levelled_off:
+        if warm_start is None or warm_start.levelled_off:
             return
-        metrics = warm_start.step(step, policy.player(), policy.learner.trainable, self._trainer.engine)
+        metrics = warm_start.step(step, policy.player())
         self._trainer.release_caches()
         self._run.log([{"kind": "train", "stage": "warm_start", "round": 0, "step": step, "policy": name, **metrics}])
         limit = warm_start.settings.max_steps
@@ -98,7 +104,7 @@ class Orchestrator:
         for policy in self._trainer.policies.values():
             policy.end_warm_start()
         self._saver.snapshot(0)
-        if any(policy.warm_start.settings.max_steps for policy in self._trainer.policies.values()):
+        if any(map(_warm_start_steps, self._trainer.policies.values())):
             self._evaluate("warm_start", 0)
         self._record_round(0)
 
@@ -112,6 +118,8 @@ class Orchestrator:
         if curriculum.level != level:
             self._display.say(f"Round {round_number}: promoted from {level} to {curriculum.level}")
         self._run.log({"kind": "train", **where, "policy": name, **own} for name, own in metrics.items())
+        detailed = [(e.group, where | {"rewards": e.returns} | e.details) for e in episodes if e.details]
+        self._run.log(self._ranks.in_order(detailed), "matches.jsonl")
         if step == phase.steps and (count := self._config.logged_episodes):
             groups = self._trainer.experiment.groups(phase)
             shown = range(0, groups, max(1, groups // count))[:count]
@@ -155,8 +163,9 @@ class Orchestrator:
         self._run.log(rows)
         self._run.log_episodes(episodes_name(stage, round_number), (where | episode for episode in episodes))
         if self._ranks.leads:
-            self._display.stage(rows, round_summary(self._run.metrics, round_number))
-            write_report(self._run)
+            metrics = self._run.metrics
+            self._display.stage(rows, round_summary(metrics, round_number))
+            write_report(self._run, metrics)
 
     def _restore(self, tasks: int) -> int:
         """How many tasks lie behind the last whole checkpoint."""

@@ -20,21 +20,20 @@ class Saver:
 
     def snapshot(self, round_number: int) -> None:
         self._export(self._run.snapshot_folder(round_number))
-        self._trainer.matchmaker.league.add_snapshot(round_number)
+        self._trainer.matchmaker.end_round(round_number)
 
     def save(self, state: Row) -> None:
         """`state` holds `position`, `rounds_done` and `best`."""
         trainer = self._trainer
-        optimizer = trainer.engine.optimizer
-        moments = {name: optimizer.whole(policy.learner.trainable.moments) for name, policy in trainer.policies.items()}
-        memos = self._ranks.gather(trainer.sampler.predictor.memo_json())
+        writers = {name: policy.checkpoint() for name, policy in trainer.policies.items()}
+        memos = self._ranks.gather(trainer.adapters.sampler.predictor.memo_json() if trainer.adapters else [])
         if not self._ranks.leads:
             return
         state = state | trainer.matchmaker.to_json()
         state |= {"frozen": trainer.frozen_versions, "logs": self._run.log_sizes()}
         with self._checkpoints.new(state["position"]) as folder:
-            for name, policy in trainer.policies.items():
-                policy.save(folder / "policies" / name, moments[name])
+            for name, write in writers.items():
+                write(folder / "policies" / name)
             (folder / "memo.json").write_text(json.dumps(memos))
             (folder / "state.json").write_text(json.dumps(state))
         self._publish(state)
@@ -54,10 +53,11 @@ class Saver:
             if versions != state["frozen"][key]:
                 raise SelfplayError(f"players.{key} has other weights than when {run.path} was last saved")
         for name, policy in trainer.policies.items():
-            policy.load(folder / "policies" / name, trainer.engine.optimizer)
+            policy.load(folder / "policies" / name)
         trainer.matchmaker.load(state)
-        memos = json.loads((folder / "memo.json").read_bytes())
-        trainer.sampler.predictor.load_memo(memos[self._ranks.rank % len(memos)])
+        if trainer.adapters:
+            memos = json.loads((folder / "memo.json").read_bytes())
+            trainer.adapters.sampler.predictor.load_memo(memos[self._ranks.rank % len(memos)])
         self._ranks.gather(None)  # all have read it before anything is removed
         if self._ranks.leads:
             run.rewind(state["logs"])

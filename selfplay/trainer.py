@@ -1,25 +1,22 @@
-"""The model, the policies, and one step of self-play: matches, credit, update."""
+"""The policies, and one step of self-play: matches, credit, update."""
 
 import time
+from collections import Counter
 from collections.abc import Sequence
-from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
-from selfplay.core.episode import Episode
-from selfplay.core.errors import SelfplayError
+from selfplay.core.episode import NOBODY, Episode
 from selfplay.core.ranks import ALONE, Ranks
-from selfplay.core.seeds import derive
-from selfplay.experiment import Experiment, PolicySettings
+from selfplay.experiment import Experiment
 from selfplay.league.schedule import Phase
-from selfplay.learn.engine import Engine, Trainable
-from selfplay.learn.learner import Learner
 from selfplay.learn.policy import Policy
-from selfplay.learn.warm_start import WarmStart
-from selfplay.lm.adapters import Adapter
+from selfplay.learn.tabular_policy import TabularPolicy
 from selfplay.matchmaker import Matchmaker
-from selfplay.players.bot import BotPlayer
 from selfplay.players.roster import Roster
-from selfplay.players.snapshots import Snapshots
 from selfplay.runs.folder import RunFolder
+
+if TYPE_CHECKING:
+    from selfplay.adapter_training import AdapterTraining
 
 StepMetrics = dict[str, dict[str, float]]
 """For each policy that learnt."""
@@ -28,55 +25,38 @@ StepMetrics = dict[str, dict[str, float]]
 class Trainer:
     def __init__(self, experiment: Experiment, ranks: Ranks = ALONE, run: RunFolder | None = None) -> None:
         """`run` is where the league finds its snapshots."""
-        config, game = experiment.config, experiment.game
+        config = experiment.config
         self.experiment, self.ranks = experiment, ranks
-        zero_stage = config.distributed.zero_stage if ranks.size > 1 else 0
-        if zero_stage and not find_spec("deepspeed"):
-            raise SelfplayError(f"distributed={config.distributed.name} needs DeepSpeed: pip install '.[deepspeed]'")
-        self._roster = Roster(game)
-        self.sampler = self._roster.sampler(config.model, sharded=zero_stage == 3)
-        self.model = self.sampler.predictor.model
-        self.policies = {name: self._new_policy(name, settings) for name, settings in experiment.policies.items()}
+        self._roster = Roster(experiment.game)
+        self.adapters: AdapterTraining | None = None
+        if not all(settings.small_model for settings in experiment.policies.values()):
+            from selfplay import adapter_training  # which brings in transformers
+
+            self.adapters = adapter_training.AdapterTraining(experiment, self._roster, ranks)
         self.frozen = self._roster.lineup(experiment.frozen, config.sampling)
         self.frozen_versions = self._roster.versions
         ranks.gather(None)  # a rank that could not load says so here, not by a time-out in the engine
-        self.engine = Engine(self.model, self.sampler.predictor.cache, ranks, zero_stage)
-        self.matchmaker = Matchmaker(experiment, self.frozen, Snapshots(run, self.model) if run else None, ranks)
+        if self.adapters:
+            self.adapters.start()
+        self.policies = {name: self._policy(name) for name in experiment.policies}
+        self.matchmaker = Matchmaker(experiment, self.policies, self.frozen, run, ranks)
         self.in_flight = config.matches_in_flight or min(
-            self._roster.matches_that_fit(policy.sampling) for policy in self.policies.values()
+            self._roster.matches_that_fit(settings.sampling) for settings in experiment.policies.values()
         )
 
-    def _new_policy(self, name: str, settings: PolicySettings) -> Policy:
-        config, game = self.experiment.config, self.experiment.game
-        seed = derive(config.seed, "adapter", name)
-        adapter = self.model.lora.new_adapter(config.model.lora_rank, config.model.lora_alpha, seed)
-        if path := settings.first_adapter:
-            new, adapter = adapter, self.model.lora.fit(Adapter.load(path), path)
-            if (adapter.rank, adapter.alpha, adapter.factors.keys()) != (new.rank, new.alpha, new.factors.keys()):
-                raise SelfplayError(
-                    f"warm_start.start_from: {path} must adapt every linear layer, at model.lora_rank={new.rank} and "
-                    f"model.lora_alpha={new.alpha:g}; it has rank {adapter.rank} and alpha {adapter.alpha:g}"
-                )
-        roles = {role for role, policy in game.policies.items() if self.experiment.owners.get(policy) == name}
-        teacher = BotPlayer(game, settings.warm_start.bot or game.reference_bot)
-        return Policy(
-            self.model,
-            self.sampler,
-            settings.sampling,
-            settings.evaluation_sampling,
-            Learner(name, settings.algorithm, Trainable(adapter), adapter, settings.sampling.max_tokens),
-            WarmStart(game, name, roles, settings.warm_start, teacher, config.seed),
-        )
+    def _policy(self, name: str) -> Policy:
+        if self.adapters and name in self.adapters.policies:
+            return self.adapters.policies[name]
+        game, settings = self.experiment.game, self.experiment.policies[name]
+        return TabularPolicy(name, game.tabular[name], settings.algorithm, self.ranks, settings.first_adapter)
 
     def step(self, phase: Phase, seed: int, measure_kl: bool = False) -> tuple[list[Episode], StepMetrics]:
         """The episodes are this rank's, and the metrics everyone's."""
-        started, computed = time.perf_counter(), self.model.tokens_computed
-        live = {name: policy.player() for name, policy in self.policies.items()}
-        episodes = self.matchmaker.play_step(phase, live, seed, self.in_flight)
-        sampled, computed_sampling = time.perf_counter(), self.model.tokens_computed - computed
+        started, computed = time.perf_counter(), self._roster.tokens_computed
+        episodes = self.matchmaker.play_step(phase, seed, self.in_flight)
+        sampled, computed_sampling = time.perf_counter(), self._roster.tokens_computed - computed
         metrics = {
-            name: self._outcomes(episodes, name)
-            | self.policies[name].learner.learn(episodes, self.engine, self.sampler, seed, measure_kl)
+            name: self._outcomes(episodes, name) | self.policies[name].learn(episodes, seed, measure_kl)
             for name in phase.learners
         }
         self.release_caches()
@@ -85,7 +65,7 @@ class Trainer:
         own_tokens = {
             "tokens_played": played,
             "tokens_saved": played - computed_sampling,
-            "tokens_computed": self.model.tokens_computed - computed,
+            "tokens_computed": self._roster.tokens_computed - computed,
         }
         tokens, seconds = self.ranks.total(own_tokens), time.perf_counter() - started
         cost = {
@@ -98,11 +78,9 @@ class Trainer:
 
     def release_caches(self) -> None:
         """Only the memoised choices of adapters that are still in play outlive a step."""
-        learners = [policy.learner for policy in self.policies.values()]
-        current = {adapter.version for own in learners for adapter in (own.trainable.adapter, own.reference)}
-        current.update(*self.frozen_versions.values())
+        current = set(self.adapters.versions if self.adapters else ()).union(*self.frozen_versions.values())
         for sampler in self._roster.samplers.values():
-            sampler.predictor.forget(current if sampler is self.sampler else ())
+            sampler.predictor.forget(current if self.adapters and sampler is self.adapters.sampler else ())
 
     def _outcomes(self, episodes: Sequence[Episode], policy: str) -> dict[str, float]:
         episodes = [episode for episode in episodes if policy in episode.players]
@@ -114,12 +92,16 @@ class Trainer:
             "discarded": len(episodes) - len(counted),
             "seats": len(seats),
             "replies": len(replies),
-            "selfplay": sum(self.policies.keys() >= set(episode.players) for episode in counted),
+            "selfplay": sum({*self.policies, NOBODY} >= set(episode.players) for episode in counted),
             "reward": sum(episode.returns[seat] for episode, seat in seats),
             "unreadable": sum(episode.unreadable[seat] for episode, seat in seats),
             "cut": sum(bool(reply.trace and reply.trace.cut) for reply in replies),
         }
-        total = self.ranks.total(sums)
+        measured: Counter[tuple[str, str]] = Counter()
+        for episode, seat in seats:
+            for metric, value in episode.metrics[seat].items():
+                measured.update({("sum", metric): value, ("count", metric): 1})
+        total, measured = self.ranks.total(sums), self.ranks.total(measured)
         outcomes: dict[str, float] = {"matches": total["matches"], "discarded": total["discarded"]}
         if not total["replies"]:
             return outcomes
@@ -128,4 +110,5 @@ class Trainer:
             "reward": total["reward"] / total["seats"],
             "unreadable_share": total["unreadable"] / total["replies"],
             "cut_share": total["cut"] / total["replies"],
+            **{f"game/{name}": measured["sum", name] / n for (kind, name), n in measured.items() if kind == "count"},
         }

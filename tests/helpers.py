@@ -8,6 +8,8 @@ import pytest
 import torch
 
 import selfplay
+from selfplay.arena.arena import play
+from selfplay.arena.seating import deal_matches
 from selfplay.composition import compose_config
 from selfplay.config import ModelConfig
 from selfplay.core.episode import Draw, Free, Trace
@@ -18,6 +20,7 @@ from selfplay.lm.loading import load_model
 from selfplay.lm.predictor import Predictor
 from selfplay.lm.sampler import LocalSampler
 from selfplay.lm.scoring import TokenBatch, chunks_of
+from selfplay.players.bot import BotPlayer
 from selfplay.runs.folder import RunFolder
 from selfplay.trainer import Trainer
 
@@ -33,6 +36,15 @@ def smoke(run_dir, *overrides):
 
 def trainer_for(*overrides, run=None):
     return Trainer(Experiment.read(compose_config("train", [*SMOKE, *overrides])), run=run)
+
+
+def play_bots(game, count, split="test", **bots):
+    """Each policy's bot is named, or is a function. The game's reference bot plays the rest."""
+    lineup = {key: BotPlayer(game, game.reference_bot) for key in game.policy_names}
+    for key, bot in bots.items():
+        lineup[key] = BotPlayer(game, bot if isinstance(bot, str) else "random")
+        lineup[key]._bot = lineup[key]._bot if isinstance(bot, str) else bot
+    return play(deal_matches(game, lineup, split, 0, count))
 
 
 def launch(script, *arguments, cwd=ROOT, **options):
@@ -92,14 +104,14 @@ def files_in(folder, pattern="*.safetensors"):
     return found
 
 
-def assert_same_run(first, second):
+def assert_same_run(first, second, weights="*.safetensors"):
     assert without_timings(first.metrics) == without_timings(second.metrics)
     assert list(first.episodes()) == list(second.episodes())
     assert first.info()["best"] == second.info()["best"]
     for part in ("adapters", "snapshots"):
-        assert files_in(first.path / part) == files_in(second.path / part)
+        assert files_in(first.path / part, weights) == files_in(second.path / part, weights)
     latest = [max((run.path / "checkpoints").glob("[0-9]*")) for run in (first, second)]
-    assert files_in(latest[0]) == files_in(latest[1])
+    assert files_in(latest[0], weights) == files_in(latest[1], weights)
 
 
 def assert_close_runs(first, second):

@@ -54,7 +54,7 @@ class School(Kuhn):
         self.lessons = []
 
     def deal_lesson(self, rng, split, lesson):
-        self.lessons.append(lesson)
+        self.lessons.append((lesson.level, lesson.scenario))
         return self.deal(rng, split)
 
 

@@ -40,7 +40,7 @@ def assert_short_error(result, *words):
 @pytest.mark.parametrize(
     ("argument", "words"),
     [
-        ("env=avalom", ["avalom", "avalon, kuhn"]),
+        ("env=avalom", ["avalom", "avalon, ", "kuhn"]),
         ("algo=grop", ["grop", "grpo"]),
         ("round=3", ["'round'", "'rounds'"]),
         ("env.veiw=brief", ["env.veiw", "'env.view'"]),
@@ -141,7 +141,7 @@ MAY_IMPORT = {
     "league": {"core", "config", "arena"},
     "cluster": {"core"},
     "lm": {"core", "config"},
-    "learn": {"core", "config", "arena", "lm"},
+    "learn": {"core", "config", "arena", "lm", "players"},
     "runs": {"core", "config"},
     "players": {"core", "config", "arena", "lm", "runs"},
     "evaluation": {"core", "config", "arena", "players"},

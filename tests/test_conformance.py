@@ -15,7 +15,11 @@ EVERY_ROLE = {"players": 10, "roles": ["percival", "morgana", "mordred", "oberon
 
 
 @pytest.mark.parametrize(
-    ("label", "options"), [*((name, {}) for name in game_names()), ("avalon-transcript", {"view": "transcript"})]
+    ("label", "options"),
+    [
+        *((name, {}) for name in game_names()),
+        *((f"{name}-transcript", {"view": "transcript"}) for name in ("avalon", "recalltrace")),
+    ],
 )
 def test_every_game_conforms(label, options):
     game, golden = make_game(label.partition("-")[0], **options), GOLDEN / f"{label}.txt"

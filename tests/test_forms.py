@@ -1,8 +1,11 @@
+from random import Random
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from selfplay.core.forms import MAX_REPLY_CHARACTERS, Choice, Text
+from selfplay.core.forms import MAX_REPLY_CHARACTERS, Choice, Schema, Text
+from selfplay.core.schemas import compact, one_of, random_value, record
 from selfplay.evaluation.intervals import average, rate
 
 NUMBERS = Choice(("1", "2", "10", "-1"))
@@ -49,3 +52,24 @@ def test_intervals_match_published_values():
     assert rate([0] * 20)[1:3] == pytest.approx((0, 0.1611), abs=1e-4)
     assert average(range(10))[1:3] == pytest.approx((4.5 - 2.166, 4.5 + 2.166), abs=5e-3)
     assert average([0.3], (-1, 1))[1:3] == (-1, 1)
+
+
+ORDER = Schema.of(record({"dish": one_of(["soup", "tea"]), "note": {"type": "string", "maxLength": 20}}, ["note"]))
+
+
+@pytest.mark.parametrize(
+    "reply", ['{"dish": "tea"}', '```json\n{"dish":"tea"}\n```', '<think>x</think>Me: {"dish":"tea"}']
+)
+def test_json_is_read_through_its_wrapping(reply):
+    assert ORDER.read(reply) == '{"dish":"tea"}'
+
+
+@pytest.mark.parametrize("reply", ["", "{}", '{"dish":"pie"}', '{"dish":"tea","x":1}', "NaN", "[" * 50_000, "9" * 9999])
+def test_json_that_does_not_fit_is_unreadable(reply):
+    assert ORDER.read(reply) is None
+    assert Schema.of({}).read("[" * 40 + "]" * 40) is None
+
+
+@given(st.integers())
+def test_a_random_value_fits_its_schema(seed):
+    assert ORDER.read(compact(random_value(ORDER.schema, Random(seed))))

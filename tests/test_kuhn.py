@@ -7,12 +7,16 @@ from selfplay import make_game
 from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_matches
 from selfplay.config import SamplingConfig
-from selfplay.evaluation.exact import solve
+from selfplay.evaluation.exact import solve_table, tabulate
 from selfplay.evaluation.intervals import average
 from selfplay.lm.player import ModelPlayer
 from selfplay.players.bot import BotPlayer
 
 GAME = make_game("kuhn")
+
+
+def solve(game, probabilities):
+    return solve_table(game, tabulate(game, probabilities))
 
 
 def solved(bet):

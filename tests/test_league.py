@@ -12,8 +12,8 @@ from selfplay.config import CurriculumConfig, LeagueConfig
 from selfplay.league.curriculum import Curriculum
 from selfplay.league.league import League, Pairing
 from selfplay.league.schedule import Phase
+from selfplay.learn.adapter_policy import SNAPSHOTS_IN_MEMORY
 from selfplay.lm.adapters import Adapter
-from selfplay.players.snapshots import IN_MEMORY
 from selfplay.runs.folder import RunFolder
 
 SIDES = {"good": "good", "evil": "evil"}
@@ -148,7 +148,7 @@ def test_memory_stays_bounded_with_a_hundred_snapshots(tmp_path):
     before = adapters()
     met = {p for seed in range(12) for e in trainer.step(Phase(("player",), 1), seed)[0] for p in e.players}
     assert len(met) > 40
-    assert adapters() - before <= IN_MEMORY + 3
+    assert adapters() - before <= SNAPSHOTS_IN_MEMORY + 3
 
 
 def test_promotion_needs_a_full_window_at_the_bar_on_each_level():

@@ -174,7 +174,7 @@ def test_a_phase_changes_its_learner_and_nothing_else(smoke_run, with_frozen_opp
     def contents():
         trainables = {name: policy.learner.trainable for name, policy in trainer.policies.items()}
         tensors = {name: [*t.adapter.tensors, *t.moments.values()] for name, t in trainables.items()}
-        tensors["base"] = list(trainer.model.network.parameters())
+        tensors["base"] = list(trainer.adapters.model.network.parameters())
         return {name: [tensor.numpy().tobytes() for tensor in own] for name, own in tensors.items()}
 
     for seed, learner in enumerate(["good", "evil", "good"]):

@@ -8,8 +8,9 @@ from helpers import load, random_adapter, sampled_logprobs, sampler_for, trainin
 from selfplay import SelfplayError
 from selfplay.config import SamplingConfig
 from selfplay.core.episode import Free
-from selfplay.core.forms import Choice, Text
+from selfplay.core.forms import Choice, Schema, Text
 from selfplay.core.game import Decision
+from selfplay.core.schemas import record
 from selfplay.lm.grammar import Grammar
 from selfplay.lm.player import ModelPlayer
 from selfplay.lm.sampler import Request
@@ -174,3 +175,18 @@ def test_the_templates_own_space_follows_reasoning(model_folder):
     for reply in answers(player_of(model, reasoning_tokens=40, temperature=50.0), Choice(("yes", "no")), 30):
         assert model.chat.decode(reply.trace.reply) == f"<think>{reply.reasoning}</think>\n\n{reply.text}<|end|>"
         assert max(reply.trace.reply) < 260  # the head's spare rows are never drawn
+
+
+def test_a_schema_is_enforced_and_training_renormalises_alike():
+    model = load()
+    form = Schema.of(
+        record({"n": {"type": "integer", "minimum": 1, "maximum": 30}, "s": {"type": "string", "maxLength": 5}})
+    )
+    adapter, requests = random_adapter(model), [Request((1, 2, 3), form, seed) for seed in range(20)]
+    traces = sampler_for(model).sample(adapter, requests, SamplingConfig(temperature=0.8))
+    assert all(form.read(model.chat.decode(trace.reply[:-1])) and not trace.cut for trace in traces)
+    assert {type(draw.allowed) for trace in traces for draw in trace.draws} == {tuple, bytes}
+    assert all(trace.draws[0].offset == len('{"n":') for trace in traces)
+    assert torch.allclose(training_logprobs(model, adapter, traces), sampled_logprobs(traces), atol=1e-4)
+    (short,) = sampler_for(model).sample(adapter, requests[:1], SamplingConfig(max_tokens=8))
+    assert short.cut and len(short.reply) == 9

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
-from selfplay.core.episode import Episode, Player, Reply, Turn
+from selfplay.core.episode import NOBODY, Episode, Player, Reply, Turn
 from selfplay.core.game import Decision, Ending, State
 from selfplay.core.seeds import nth
 
@@ -60,20 +60,28 @@ def _play_turn(live: Sequence[tuple[Match, _Record]]) -> None:
         if match.state.game.pays_per_turn:
             paid = match.state.payoffs()
             record.earned.extend(paid[seat] for seat in replies)
-        match.state.apply(replies)
+        if any(reply.failure for _, reply in record.turns[-len(replies) :]):
+            match.state.ending = Ending("player_failed", "discarded")
+        else:
+            match.state.apply(replies)
 
 
 def _episode(match: Match, record: _Record) -> Episode:
-    state = match.state
+    state, seats = match.state, range(len(match.state.roles))
+    ending = state.ending or Ending("turn_limit", "truncated")
+    counts = ending.kind != "discarded"
+    present = [not counts or state.takes_part(seat) for seat in seats]
     return Episode(
         seed=match.seed,
         group=match.group,
         roles=state.roles,
-        players=tuple(player.name for player in match.players),
+        players=tuple(player.name if there else NOBODY for player, there in zip(match.players, present, strict=True)),
         turns=record.turns,
         earned=record.earned,
-        returns=state.returns(),
-        metrics=[state.metrics(seat) for seat in range(len(state.roles))],
+        returns=state.returns() if counts else [0.0 for _ in seats],
+        metrics=[state.metrics(seat) if counts and present[seat] else {} for seat in seats],
         unreadable=state.unreadable,
-        ending=state.ending or Ending("turn_limit", "truncated"),
+        ending=ending,
+        peers=[state.peers(seat) for seat in seats],
+        details=state.details() if counts else {},
     )

@@ -5,7 +5,7 @@ from random import Random
 from typing import Any
 
 from selfplay.arena.arena import Match
-from selfplay.core.episode import Episode, Player
+from selfplay.core.episode import NOBODY, Episode, Player
 from selfplay.core.game import Game, Lesson
 from selfplay.core.seeds import Split, derive
 
@@ -23,19 +23,21 @@ def lineup_keys(game: Game) -> list[str]:
 
 def sides(game: Game) -> list[str]:
     """Who plays against whom: the policies; in a game of one policy its roles, or failing that its seats."""
-    for keys in (game.policy_names, tuple(game.policies)):
+    roles = [role for role, policy in game.policies.items() if policy in game.contestants]
+    for keys in (game.contestants, roles):
         if len(keys) > 1:
             return list(keys)
-    return list(map(seat_key, range(game.seats)))
+    return roles if game.officials else list(map(seat_key, range(game.seats)))
 
 
 def policy_of(game: Game, side: str) -> str:
-    return side if side in game.policy_names else game.policy_names[0]
+    return side if side in game.policy_names else game.contestants[0]
 
 
 def seats_of_side(game: Game, key: str, episode: Episode) -> list[int]:
     """The seats that a policy, role or seat key stands for."""
-    return [seat for seat, role in enumerate(episode.roles) if key in (game.policies[role], role, seat_key(seat))]
+    present = ((seat, role) for seat, role in enumerate(episode.roles) if episode.players[seat] != NOBODY)
+    return [seat for seat, role in present if key in (game.policies[role], role, seat_key(seat))]
 
 
 def seated(game: Game, lineup: Lineup, seat: int, role: str) -> Player:
@@ -60,7 +62,7 @@ def training_deals(game: Game, seed: int, lessons: Sequence[Lesson], groups: Ite
     A game that lists its deals gets each equally often, which takes the luck of the deal out of the gradient.
     """
     listed, rng = game.deals(), Random(derive("train", seed, "deals"))
-    if not listed or any(map(any, lessons)):
+    if not listed or any(lesson.level or lesson.scenario for lesson in lessons):
         return (game.deal_lesson(_dealer("train", seed, group), "train", lessons[group]) for group in groups)
     whole, rest = divmod(len(lessons), len(listed))
     balanced = [*listed] * whole + rng.sample(listed, rest)
@@ -72,7 +74,10 @@ def _dealer(split: Split, seed: int, group: int) -> Random:
     return Random(derive(split, seed, group, "deal"))
 
 
-def deal_matches(game: Game, lineup: Lineup, split: Split, seed: int, count: int) -> Iterator[Match]:
+def deal_matches(
+    game: Game, lineup: Lineup, split: Split, seed: int, count: int, lesson: Lesson | None = None
+) -> Iterator[Match]:
     """`count` matches, each from a deal of its own."""
     for group in range(count):
-        yield from deal_group(game, lineup, split, seed, group)
+        deal = None if lesson is None else game.deal_lesson(_dealer(split, seed, group), split, lesson)
+        yield from deal_group(game, lineup, split, seed, group, deal=deal)

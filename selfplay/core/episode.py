@@ -1,7 +1,7 @@
 """The record of play: tokens for training, text for people."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple, Protocol
 
@@ -18,7 +18,11 @@ class Free(Enum):
     ANY = "any"  # the whole vocabulary
 
 
-Allowed = Ids | Free
+Allowed = Ids | Free | bytes
+"""Bytes hold a bit for each token of the vocabulary."""
+
+NOBODY = ""
+"""The player of a seat that took no part."""
 
 
 class Draw(NamedTuple):
@@ -47,6 +51,8 @@ class Reply(NamedTuple):
     text: str
     trace: Trace | None = None
     reasoning: str = ""
+    failure: str = ""
+    """Why the player could not answer at all. The match is then discarded."""
 
 
 class Player(Protocol):
@@ -78,6 +84,8 @@ class Episode:
     ending: Ending
     earned: Sequence[float] = ()
     """In a game that pays per turn, what each turn's seat had been paid before it."""
+    peers: Sequence[Hashable] = ()
+    details: dict[str, Any] = field(default_factory=dict)
 
     @property
     def counts(self) -> bool:
@@ -94,6 +102,8 @@ class Episode:
             "rewards": self.returns,
             "unreadable": self.unreadable,
             "ending": self.ending._asdict(),
+            "metrics": self.metrics,
+            "details": self.details,
             "turns": [_turn_json(turn) for turn in self.turns],
         }
 
@@ -109,6 +119,8 @@ def _turn_json(turn: Turn) -> dict[str, Any]:
     }
     if reply.reasoning:
         record["reasoning"] = reply.reasoning
+    if reply.failure:
+        record["failure"] = reply.failure
     if trace := reply.trace:
         record["tokens"] = {
             "prompt_ids": trace.prompt,
@@ -117,8 +129,12 @@ def _turn_json(turn: Turn) -> dict[str, Any]:
             "version": trace.version,
             "cut": trace.cut,
             "draws": [
-                {"offset": offset, "allowed": allowed.value if isinstance(allowed, Free) else allowed, "logprob": value}
+                {"offset": offset, "allowed": _allowed_json(allowed), "logprob": value}
                 for offset, allowed, value in trace.draws
             ],
         }
     return record
+
+
+def _allowed_json(allowed: Allowed) -> Ids | str:
+    return allowed.value if isinstance(allowed, Free) else "schema" if isinstance(allowed, bytes) else allowed

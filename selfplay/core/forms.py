@@ -1,7 +1,12 @@
 """The forms that a legal reply can take, and the forgiving reading of unconstrained text."""
 
+import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, Self
+
+from selfplay.core.schemas import compact, parse
 
 THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 MAX_REPLY_CHARACTERS = 100_000
@@ -73,4 +78,28 @@ class Text:
         return (_unfenced(reply) or None) if len(reply) <= MAX_REPLY_CHARACTERS else None
 
 
-Form = Choice | Text
+@dataclass(frozen=True)
+class Schema:
+    """One JSON value that fits a JSON Schema. Properties are sampled in the order in which the schema lists them."""
+
+    text: str
+
+    @classmethod
+    def of(cls, schema: Mapping[str, Any]) -> Self:
+        return cls(compact(schema))
+
+    @property
+    def schema(self) -> dict[str, Any]:
+        return json.loads(self.text)
+
+    def read(self, reply: str) -> str | None:
+        """The value as compact JSON, or None if it is no JSON or does not fit."""
+        if len(reply) > MAX_REPLY_CHARACTERS:
+            return None
+        text = _unfenced(reply)
+        label = _SPEAKER.match(text)
+        # The reply as it stands comes first, since a string in it may hold what looks like reasoning.
+        return parse(self.text, reply) or parse(self.text, text[label.end() :] if label else text)
+
+
+Form = Choice | Schema | Text

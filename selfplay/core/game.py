@@ -1,20 +1,29 @@
 """A game is pure rules with seats: it sees no model and no global random state."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from itertools import cycle
 from random import Random
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from selfplay.core.errors import SelfplayError, unknown
-from selfplay.core.forms import Choice, Form
+from selfplay.core.forms import Choice, Form, Schema
 from selfplay.core.options import Options
+from selfplay.core.schemas import FILLER_WORDS, Json, compact, random_value
 from selfplay.core.seeds import Split, derive
+from selfplay.core.tabular import Tabular
 
 Messages = list[dict[str, str]]
 
 UNREADABLE_PENALTY = 0.5
+
+
+def chat(system: str, *turns: str) -> Messages:
+    """Messages whose `turns` alternate between the user and the assistant."""
+    speakers = cycle(("user", "assistant"))
+    return [{"role": "system", "content": system}, *({"role": next(speakers), "content": text} for text in turns)]
 
 
 class Decision:
@@ -49,10 +58,25 @@ class Ending(NamedTuple):
 
 
 class Lesson(NamedTuple):
-    """What a curriculum asks of a deal. None leaves it to the game."""
+    """What training asks of a deal. None leaves it to the game."""
 
     level: str | None = None
     scenario: str | None = None
+    learner: str | None = None
+    """The policy for which the group is played."""
+    place: int = 0
+    """The group's number among the learner's in this step."""
+    memory: Any = None
+    """What `Game.remember` had kept when the last round ended."""
+    warm_start: bool = False
+
+
+class Outcome(NamedTuple):
+    """A finished training match, for rewards and memories that span matches."""
+
+    group: int
+    returns: list[float]
+    details: Json
 
 
 Bot = Callable[[Decision, int], str]
@@ -69,7 +93,9 @@ class MixedBot:
         rng = Random(seed)
         if isinstance(decision.form, Choice):
             return rng.choices(decision.form.options, self.chances(decision))[0]
-        return " ".join(rng.choices(("yes", "no", "maybe", "now", "later", "you", "we"), k=4))
+        if isinstance(decision.form, Schema):
+            return compact(random_value(decision.form.schema, rng))
+        return " ".join(rng.choices(FILLER_WORDS, k=4))
 
 
 def _evenly(decision: Decision) -> list[float]:
@@ -78,6 +104,11 @@ def _evenly(decision: Decision) -> list[float]:
 
 
 random_bot = MixedBot(_evenly)
+
+
+def by_role(bots: Mapping[str, Bot], others: Bot = random_bot) -> Bot:
+    """One bot from several, each of which knows one role."""
+    return lambda decision, seed: bots.get(decision.role, others)(decision, seed)
 
 
 class State(ABC):
@@ -110,6 +141,18 @@ class State(ABC):
     def metrics(self, seat: int) -> dict[str, float]:
         """Measurements of a finished match, which never enter a reward."""
         return {}
+
+    def details(self) -> Json:
+        """Facts about a finished match that are not numbers, for the record and for `Game.settle`."""
+        return {}
+
+    def peers(self, seat: int) -> Hashable:
+        """Within a group, credit compares the seats of one role for which this is equal."""
+        return seat
+
+    def takes_part(self, seat: int) -> bool:
+        """False for a seat that this match did not need. It is then neither trained nor measured."""
+        return True
 
     def resample(self, seat: int, seed: int) -> "State | None":
         """A copy in which whatever `seat` cannot know is drawn again; None if the game hides nothing."""
@@ -176,6 +219,10 @@ class Game(ABC):
     bots: Mapping[str, Bot] = {}
     reference_bot: str = "random"
     """The bot that is imitated in the warm start and faced in evaluation."""
+    officials: Mapping[str, str] = {}
+    """Policies that never learn, such as a judge, each with its default player."""
+    tabular: Mapping[str, Tabular] = {}
+    """What stands for each policy under `model=tabular`."""
 
     def __init__(self, **options: Any) -> None:
         self.options: Any = self.options_type.read(options, "env")
@@ -192,8 +239,20 @@ class Game(ABC):
     def begin(self, deal: Any, seed: int) -> State:
         """A match from `deal`, whose later chance comes from `seed`."""
 
+    def settle(self, outcomes: Sequence[Outcome]) -> list[list[float]] | None:
+        """Each match's returns, in a game where they depend on the step's other matches."""
+        return None
+
+    def remember(self, memory: Any, outcomes: Sequence[Outcome]) -> Any:
+        """What to keep, as JSON, after a training step. The first `memory` is None."""
+        return memory
+
     def deals(self) -> Sequence[Any] | None:
         """All deals, equally likely, for a game small enough to evaluate exactly."""
+        return None
+
+    def held_out(self, split: Split, most: int) -> Sequence[Any] | None:
+        """Up to `most` of the split's deals, in a game that has only so many. None is then played twice."""
         return None
 
     def start(self, seed: int = 0) -> State:
@@ -207,6 +266,11 @@ class Game(ABC):
     @property
     def policy_names(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.policies.values()))
+
+    @property
+    def contestants(self) -> tuple[str, ...]:
+        """The policies that can learn."""
+        return tuple(name for name in self.policy_names if name not in self.officials)
 
     @property
     def return_range(self) -> tuple[float, float]:

@@ -83,11 +83,6 @@ def solve_table(game: Game, table: Table) -> Solution:
     return Solution(_value(dealt, table, 0, None), (_value(dealt, table, 0, 0), _value(dealt, table, 1, 1)))
 
 
-def solve(game: Game, probabilities: Probabilities) -> Solution | None:
-    table = tabulate(game, probabilities)
-    return None if table is None else solve_table(game, table)
-
-
 @dataclass
 class RunningAverage:
     """The one policy that plays as a random pick among those added would.

@@ -34,18 +34,23 @@ class Evaluator:
         self, lineups: Sequence[Lineup], subjects: Subjects, games: int, split: Split = "test"
     ) -> dict[str, Estimates]:
         """Play `games` matches, each from its own deal, rotating through `lineups`."""
+        listed = self.game.held_out(split, games)
+        deals = [None] * games if listed is None else listed
         matches = (
             match
-            for index in self.ranks.turns(games)
-            for match in deal_group(self.game, lineups[index % len(lineups)], split, self.seed, index)
+            for index in self.ranks.turns(len(deals))
+            for match in deal_group(
+                self.game, lineups[index % len(lineups)], split, self.seed, index, deal=deals[index]
+            )
         )
         kept, measured = [], []
         for episode in play_lazily(matches, self.in_flight):
             if episode.group < self.keep and split == "test":
                 kept.append((episode.group, episode.to_json()))
             for name, seats_in in subjects.items():
-                if episode.counts and (seats := seats_in(episode)):
-                    measured.append((episode.group, (name, dict(self._measurements(episode, seats)))))
+                if seats := seats_in(episode):
+                    values = dict(self._measurements(episode, seats)) if episode.counts else {}
+                    measured.append((episode.group, (name, values | {"discarded_rate": not episode.counts})))
         self.kept.extend(self.ranks.in_order(kept))
         samples: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in subjects}
         for name, values in self.ranks.in_order(measured):
@@ -54,11 +59,13 @@ class Evaluator:
         return {name: dict(self._estimates(by_metric)) for name, by_metric in samples.items()}
 
     def both_ways(
-        self, lineups_for: Callable[[bool], Sequence[Lineup]], subjects: Subjects, games: int
+        self, lineups_for: Callable[[bool], Sequence[Lineup]], subjects: Subjects, games: int, both: bool = True
     ) -> dict[str, Estimates]:
-        """All metrics for the game's own way of playing, and the main ones for the other way beside them."""
+        """All metrics for the game's own way of playing and, with `both`, the main ones for the other way."""
         greedy = self.game.headline_play == "greedy"
         results = self.contest(lineups_for(greedy), subjects, games)
+        if not both:
+            return results
         same = lineups_for(greedy) == lineups_for(not greedy)  # bots have only one way to play
         other = results if same else self.contest(lineups_for(not greedy), subjects, games)
         for name, estimates in other.items():
@@ -89,8 +96,9 @@ class Evaluator:
     def _measurements(self, episode: Episode, seats: Sequence[int]) -> Iterator[tuple[str, float]]:
         """One value for a match, since the seats of a side are not independent."""
         yield "return", fmean([episode.returns[seat] for seat in seats])
-        for metric in episode.metrics[seats[0]]:
-            yield metric, fmean([episode.metrics[seat][metric] for seat in seats])
+        by_seat = [episode.metrics[seat] for seat in seats]
+        for metric in dict.fromkeys(metric for own in by_seat for metric in own):
+            yield metric, fmean([own[metric] for own in by_seat if metric in own])
         for ending in self.game.endings:
             yield f"ending_{ending}", episode.ending.reason == ending
         yield "unreadable_rate", any(episode.unreadable[seat] for seat in seats)
@@ -99,8 +107,10 @@ class Evaluator:
         for metric, values in samples.items():
             if metric == "return":
                 yield metric, average(values, self.game.return_range)
-            else:
-                yield metric, rate(values) if min(values) >= 0 and max(values) <= 1 else average(values)
+            elif metric != "discarded_rate" or any(values):
+                share = min(values) >= 0 and max(values) <= 1
+                alike = share and (set(values) <= {0, 1} or len(set(values)) == 1)
+                yield metric, rate(values) if alike else average(values, (0, 1) if share else None)
 
 
 def exploitability(game: Game, table: Table) -> Estimates:

@@ -15,7 +15,8 @@ class Phase(NamedTuple):
     learners: tuple[str, ...]
     steps: int
     groups: int | None = None
-    """Where it departs from the schedule's."""
+    group_size: int | None = None
+    """Where these depart from the schedule's."""
 
     @property
     def name(self) -> str:
@@ -43,7 +44,10 @@ class Schedule(ScheduleConfig, ABC):
             for name in phase.learners:
                 if name not in policies:
                     raise SelfplayError(f"schedule.phases.{index}.learners: {unknown('policy', name, policies)}")
-        return [Phase(tuple(dict.fromkeys(own.learners)), own.steps or self.steps, own.groups) for own in self.phases]
+        return [
+            Phase(tuple(dict.fromkeys(own.learners)), own.steps or self.steps, own.groups, own.group_size)
+            for own in self.phases
+        ]
 
 
 def make_schedule(values: Mapping[str, Any]) -> Schedule:

@@ -17,6 +17,7 @@ class Credit(NamedTuple):
     advantages: Advantages
     value_targets: Advantages | None = None
     """What the value head should have expected, for an algorithm that has one."""
+    value_weight: float = 0.0
 
 
 class Algorithm(AlgorithmConfig, ABC):
@@ -33,9 +34,6 @@ class Algorithm(AlgorithmConfig, ABC):
     def token_loss(self, ratios: "Tensor", advantages: "Tensor") -> tuple["Tensor", "Tensor"]:
         """The loss of each drawn token, and whether it was clipped."""
         return clipped_objective(ratios, advantages, self.clip, self.clip_high or self.clip)
-
-    def value_loss(self, errors: "Tensor") -> "Tensor":
-        raise NotImplementedError("an algorithm that gives value targets needs a value loss")
 
     def after(self, steps: int) -> Self:
         """The settings once a policy has learnt for so many steps."""

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from random import Random
 from statistics import fmean, pstdev
@@ -24,6 +24,12 @@ class Play(NamedTuple):
     to_go: list[float]
     """Ends with its last value repeated, or with the return if the seat decided nothing."""
     paid_per_turn: bool
+    peers: Hashable = None
+    """What it is compared with, besides its role; None for the same seat."""
+
+    @property
+    def kind(self) -> Hashable:
+        return self.group, self.seat if self.peers is None else self.peers, self.role
 
     def to_go_at(self, step: int) -> float:
         return self.to_go[min(step, len(self.traces))]
@@ -46,8 +52,9 @@ class Context(NamedTuple):
 def plays_of(episodes: Sequence[Episode], policy: str) -> list[Play]:
     plays: list[Play] = []
     for match, episode in enumerate(episodes):
+        peers = episode.peers or [None] * len(episode.roles)
         own = {
-            seat: Play(episode.group, match, seat, episode.roles[seat], [], [], bool(episode.earned))
+            seat: Play(episode.group, match, seat, episode.roles[seat], [], [], bool(episode.earned), peers[seat])
             for seat in episode.seats_of(policy)
         }
         for index, (decision, reply) in enumerate(episode.turns):
@@ -73,10 +80,10 @@ def left_out(returns: Sequence[float]) -> list[float]:
 
 
 def group_relative(plays: Sequence[Play], compare: Callable[[Sequence[float]], list[float]]) -> Advantages:
-    """Compare a seat with the same seat and role over its group, at its first decision, its second, and so on."""
+    """Compare a seat with its peers over its group, at its first decision, its second, and so on."""
     peers = defaultdict(list)
     for index, play in enumerate(plays):
-        peers[play.group, play.seat, play.role].append(index)
+        peers[play.kind].append(index)
     advantages: Advantages = [[] for _ in plays]
     for indices in peers.values():
         compared: list[float] = []
@@ -93,9 +100,9 @@ def uneventful_groups(plays: Sequence[Play]) -> set[int]:
     """Those of several matches, all of which paid each seat the same at each decision."""
     paid, matches = defaultdict(set), defaultdict(set)
     for play in plays:
-        paid[play.group, play.seat, play.role].add(tuple(play.to_go) if play.paid_per_turn else play.to_go[0])
+        paid[play.group, play.kind].add(tuple(play.to_go) if play.paid_per_turn else play.to_go[0])
         matches[play.group].add(play.match)
-    varied = {group for (group, _, _), own in paid.items() if len(own) > 1}
+    varied = {group for (group, _), own in paid.items() if len(own) > 1}
     return {group for group, own in matches.items() if len(own) > 1} - varied
 
 
@@ -134,13 +141,19 @@ def generalised_advantages(play: Play, values: Sequence[float], discount: float,
     return advantages[::-1]
 
 
+def counted(episodes: Sequence[Episode], shuffled: bool, seed: int) -> list[Episode]:
+    """The episodes to learn from."""
+    kept = [episode for episode in episodes if episode.counts]
+    return shuffle_rewards(kept, derive(seed, "shuffle")) if shuffled else kept
+
+
 def shuffle_rewards(episodes: Sequence[Episode], seed: int) -> list[Episode]:
     """A control: within each group, hand each match the returns of a random one, so that they say nothing."""
     groups = defaultdict(list)
     for episode in episodes:
         groups[episode.group].append(episode)
     return [
-        replace(episode, returns=donor.returns, earned=())
+        replace(episode, returns=donor.returns, metrics=donor.metrics, earned=())
         for number, group in groups.items()
         for episode, donor in zip(group, Random(derive(seed, number)).sample(group, len(group)), strict=True)
     ]

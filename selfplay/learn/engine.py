@@ -39,7 +39,7 @@ class Engine:
     def __init__(
         self, model: LanguageModel, cache: PrefixCache | None = None, ranks: Ranks = ALONE, zero_stage: int = 0
     ) -> None:
-        self.model, self.ranks = model, ranks
+        self.model, self.ranks, self.device = model, ranks, model.device
         self._cache = cache
         self._new_head = torch.zeros(1 + model.width, device=model.device)
         layout = model.lora.new_adapter(model.config.lora_rank, model.config.lora_alpha, seed=0)

@@ -43,5 +43,5 @@ def troubles(step: Mapping[str, float], first_entropy: float) -> Iterator[tuple[
                 "so the update is not for the policy that played. Try model.dtype=float32 or model.attention=plain."
             ),
         )
-    if step["skipped_updates"]:
+    if step.get("skipped_updates"):
         yield "gradient", f"{step['skipped_updates']:.0f} updates were skipped because their gradient was not finite."

@@ -10,11 +10,12 @@ from statistics import fmean
 
 import torch
 
+from selfplay.config import SamplingConfig
 from selfplay.core.episode import Episode, Trace
 from selfplay.core.ranks import Ranks
 from selfplay.core.seeds import derive
 from selfplay.learn.algorithm import Algorithm, Credit
-from selfplay.learn.credit import Context, Play, plays_of, shuffle_rewards, uneventful_groups
+from selfplay.learn.credit import Context, Play, counted, plays_of, uneventful_groups
 from selfplay.learn.engine import Engine, Trainable
 from selfplay.learn.losses import kl_estimate
 from selfplay.learn.objective import Credited, PolicyLoss, Size, weights_of
@@ -29,7 +30,7 @@ class Learner:
     trainable: Trainable
     reference: Adapter
     """The policy after its warm start, from which the KL is measured."""
-    reply_limit: int = 64
+    reply_limit: int = SamplingConfig().max_tokens
     steps: int = 0
     baselines: dict[str, float] = field(default_factory=dict)
 
@@ -39,10 +40,7 @@ class Learner:
         """The KL costs a forward pass, so unless the loss needs it, it is logged only with `measure_kl`."""
         algorithm, ranks = self.algorithm.after(self.steps), engine.ranks
         self.steps += 1
-        episodes = [episode for episode in episodes if episode.counts]
-        if algorithm.shuffle_rewards:
-            episodes = shuffle_rewards(episodes, derive(seed, "shuffle"))
-        plays = plays_of(episodes, self.name)
+        plays = plays_of(counted(episodes, algorithm.shuffle_rewards, seed), self.name)
         credit = algorithm.credit(plays, Context(ranks, self.baselines, partial(engine.values, self.trainable)))
         decisions = _credited(plays, credit)
         traces = list(dict.fromkeys(decision.trace for decision in decisions)) if algorithm.kl or measure_kl else []
@@ -59,7 +57,7 @@ class Learner:
                 chosen = [decision for decision in decisions if decision.group in groups]
                 size = Size(*map(sum, zip(*(sizes[group] for group in groups), strict=True)))
                 weights = weights_of(chosen, size, algorithm.normalisation, self.reply_limit)
-                loss = PolicyLoss(algorithm, chosen, weights, references, engine.model.device)
+                loss = PolicyLoss(algorithm, chosen, weights, references, engine.device, credit.value_weight)
                 norms.append(engine.update(self.trainable, loss.batch, loss, algorithm))
                 totals.append(ranks.total(loss.totals))
         if totals:  # later updates see a policy that has moved, so only the first says whether sampling agrees

@@ -48,10 +48,11 @@ class PolicyLoss:
         weights: Sequence[float],
         references: Mapping[Trace, Sequence[float]],
         device: torch.device,
+        value_weight: float = 0.0,
     ) -> None:
         self.batch = batch = TokenBatch([decision.trace for decision in decisions], with_entropy=algorithm.entropy > 0)
         self.totals: Counter[str] = Counter()
-        self._algorithm = algorithm
+        self._algorithm, self._value_weight = algorithm, value_weight
 
         def by_token(values: Sequence[float]) -> torch.Tensor:
             return torch.tensor(values, device=device)[batch.trace_of_token]
@@ -76,6 +77,7 @@ class PolicyLoss:
             # With the ratio, the gradient is that of the KL itself and not of its estimate at fixed draws.
             losses = losses + self._algorithm.kl * ratios * kl_estimate(logprobs, self._reference[tokens])
         if self._targets is not None:
-            losses = losses + self._algorithm.value_loss(values - self._targets[tokens]) * self._opens_decision[tokens]
+            errors = (values - self._targets[tokens]) * self._opens_decision[tokens]
+            losses = losses + self._value_weight * errors.square() / 2
         self.totals.update({name: float(own.detach().sum()) for name, own in tallied.items()}, tokens=len(tokens))
         return (losses * self._weights[tokens]).sum()

@@ -1,67 +1,43 @@
-"""A named, trainable player, and all of it that a checkpoint holds."""
+"""What the orchestrator needs of a trainable player, whatever it is made of."""
 
-import json
-from dataclasses import asdict, dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from safetensors.torch import load_file
+from selfplay.core.episode import Episode, Player
 
-from selfplay.config import SamplingConfig
-from selfplay.learn.learner import Learner
-from selfplay.learn.optimizer import Moments, Optimizer
-from selfplay.learn.warm_start import Plateau, WarmStart
-from selfplay.lm.adapters import Adapter, save_tensors
-from selfplay.lm.model import LanguageModel
-from selfplay.lm.player import ModelPlayer
-from selfplay.lm.sampler import Sampler
+if TYPE_CHECKING:
+    from selfplay.learn.warm_start import WarmStart
 
 
-@dataclass
-class Policy:
-    model: LanguageModel
-    sampler: Sampler
-    sampling: SamplingConfig
-    evaluation_sampling: SamplingConfig
-    learner: Learner
-    warm_start: WarmStart
+class Policy(ABC):
+    warm_start: "WarmStart | None" = None
 
-    @property
-    def adapter(self) -> Adapter:
-        return self.learner.trainable.adapter
+    @abstractmethod
+    def player(self) -> Player: ...
 
-    def player(self) -> ModelPlayer:
-        return ModelPlayer(self.learner.name, self.model.chat, self.sampler, self.adapter, self.sampling)
+    @abstractmethod
+    def evaluation_player(self, greedy: bool) -> Player: ...
 
-    def evaluation_player(self, greedy: bool) -> ModelPlayer:
-        name, chat = self.learner.name, self.model.chat
-        return ModelPlayer(name, chat, self.sampler, self.adapter, self.evaluation_sampling, greedy)
+    @abstractmethod
+    def past_player(self, name: str, folder: Path) -> Player:
+        """As it was when `export` wrote `folder`."""
 
-    def end_warm_start(self) -> None:
-        """Anchor the KL here. Imitation's optimizer moments are on another scale, so they are dropped."""
-        self.learner.reference = self.adapter
-        self.learner.trainable.moments = {}
+    @abstractmethod
+    def learn(self, episodes: Sequence[Episode], seed: int, measure_kl: bool) -> dict[str, float]:
+        """One step from this rank's episodes. All ranks must call this."""
 
+    @abstractmethod
     def export(self, folder: Path) -> None:
-        self.adapter.save(folder, self.model.config.name, self.model.revision)
+        """Write what is needed to play."""
 
-    def save(self, folder: Path, whole_moments: Moments) -> None:
-        self.export(folder)
-        self.learner.reference.save(folder / "reference", self.model.config.name)
-        save_tensors(whole_moments, folder / "optimizer.safetensors")
-        if (head := self.learner.trainable.value_head) is not None:
-            save_tensors({"value_head": head}, folder / "value_head.safetensors")
-        state = {"plateau": asdict(self.warm_start.plateau), "steps": self.learner.steps}
-        state |= {"baselines": self.learner.baselines, "skipped_in_a_row": self.learner.trainable.skipped_in_a_row}
-        (folder / "learner.json").write_text(json.dumps(state))
+    @abstractmethod
+    def checkpoint(self) -> Callable[[Path], None]:
+        """All ranks must call this. The leader then writes, with the result, what is needed to go on learning."""
 
-    def load(self, folder: Path, optimizer: Optimizer) -> None:
-        fit, trainable = self.model.lora.fit, self.learner.trainable
-        trainable.adapter = fit(Adapter.load(folder), folder)
-        self.learner.reference = fit(Adapter.load(folder / "reference"), folder)
-        trainable.moments = optimizer.own_part(load_file(folder / "optimizer.safetensors"))
-        if (file := folder / "value_head.safetensors").exists():
-            trainable.value_head = load_file(file)["value_head"].to(self.model.device, copy=True)
-        state = json.loads((folder / "learner.json").read_bytes())
-        trainable.skipped_in_a_row = state["skipped_in_a_row"]
-        self.warm_start.plateau = Plateau(**state["plateau"])
-        self.learner.steps, self.learner.baselines = state["steps"], state["baselines"]
+    @abstractmethod
+    def load(self, folder: Path) -> None: ...
+
+    def end_warm_start(self) -> None:  # noqa: B027 (most kinds have nothing to do)
+        """Called once, before the first round."""

@@ -14,7 +14,7 @@ from selfplay.config import WarmStartConfig
 from selfplay.core.episode import Draw, Episode, Free, Ids, Player, Trace
 from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Form
-from selfplay.core.game import Game
+from selfplay.core.game import Game, Lesson
 from selfplay.core.ranks import Ranks
 from selfplay.core.seeds import Split, derive
 from selfplay.learn.engine import Engine, Trainable
@@ -127,13 +127,22 @@ class WarmStart:
     """Steps of imitation for one policy, each on fresh matches of the bot against itself."""
 
     def __init__(
-        self, game: Game, policy: str, roles: set[str], settings: WarmStartConfig, bot: Player, seed: int
+        self,
+        game: Game,
+        policy: str,
+        roles: set[str],
+        settings: WarmStartConfig,
+        bot: Player,
+        seed: int,
+        trainable: Trainable,
+        engine: Engine,
     ) -> None:
-        self.settings = settings
+        self.settings, self._trainable, self._engine = settings, trainable, engine
         self.plateau = Plateau()
         self._game = game
         self._roles = roles
         self._lineup = dict.fromkeys(game.policy_names, bot)
+        self._lesson = Lesson(learner=policy, warm_start=True)
         self._seed = derive(seed, "warm_start", policy)
         self._validation: Counter[Example] | None = None
 
@@ -141,9 +150,10 @@ class WarmStart:
     def levelled_off(self) -> bool:
         return self.plateau.stalls_in_a_row >= self.settings.patience
 
-    def step(self, number: int, player: ModelPlayer, trainable: Trainable, engine: Engine) -> dict[str, float]:
+    def step(self, number: int, player: Player) -> dict[str, float]:
         """Take step `number`, counted from 1."""
-        settings = self.settings
+        assert isinstance(player, ModelPlayer)
+        settings, trainable, engine = self.settings, self._trainable, self._engine
         rate = settings.learning_rate * RATE_DECAY**self.plateau.stalls
         examples = self._examples("train", derive(self._seed, number), settings.matches, player)
         loss = imitate(examples, trainable, engine, settings.model_copy(update={"learning_rate": rate}))
@@ -156,4 +166,5 @@ class WarmStart:
         return metrics
 
     def _examples(self, split: Split, seed: int, matches: int, player: ModelPlayer) -> Counter[Example]:
-        return demonstrations(play(deal_matches(self._game, self._lineup, split, seed, matches)), self._roles, player)
+        dealt = deal_matches(self._game, self._lineup, split, seed, matches, self._lesson)
+        return demonstrations(play(dealt), self._roles, player)

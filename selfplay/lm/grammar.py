@@ -7,8 +7,9 @@ from typing import NamedTuple
 from selfplay.config import SamplingConfig
 from selfplay.core.episode import Allowed, Free, Ids
 from selfplay.core.errors import SelfplayError
-from selfplay.core.forms import THINK_CLOSE, Choice, Form, Text
+from selfplay.core.forms import THINK_CLOSE, Choice, Form, Schema, Text
 from selfplay.lm.chat import ChatEncoder
+from selfplay.lm.schema import SchemaTrie
 
 
 class Cursor(NamedTuple):
@@ -39,10 +40,15 @@ class Grammar:
     def __init__(self, chat: ChatEncoder, form: Form, settings: SamplingConfig) -> None:
         self._chat = chat
         self._budget = settings.reasoning_tokens
-        self._trie = choice_trie(chat, form.options) if isinstance(form, Choice) and settings.constrained else None
         own_limit = form.max_tokens if isinstance(form, Text) else None
         self._limit = min(settings.max_tokens, own_limit or settings.max_tokens)
-        answer = max(map(len, self._trie)) if self._trie else self._limit + 1
+        self._trie: Mapping[Ids, Ids] | SchemaTrie | None = None
+        answer = self._limit + 1
+        if settings.constrained and isinstance(form, Choice):
+            self._trie = choice_trie(chat, form.options)
+            answer = self._limit = max(map(len, self._trie))  # an option is never cut
+        elif settings.constrained and isinstance(form, Schema):
+            self._trie = SchemaTrie(chat, form.text)
         self.longest = answer + (
             self._budget and self._budget + len(chat.think_open + chat.think_close + chat.after_reasoning)
         )
@@ -66,12 +72,12 @@ class Grammar:
 
     def _answer(self, cursor: Cursor) -> Cursor:
         reply, _, start, cut = cursor
-        if self._trie:
-            while len(allowed := self._trie[reply[start:]]) == 1:
-                reply += allowed
-            return Cursor(reply, allowed, start, cut)
-        if reply[start:][-1:] == (self._chat.end_of_turn,):
-            return Cursor(reply, (), start, cut)
-        if len(reply) - start >= self._limit:
-            return Cursor((*reply, self._chat.end_of_turn), (), start, cut=True)
-        return Cursor(reply, Free.TEXT, start, cut)
+        end = (self._chat.end_of_turn,)
+        while reply[start:][-1:] != end:
+            allowed = self._trie[reply[start:]] if self._trie else Free.TEXT
+            if len(reply) - start >= self._limit:
+                return Cursor(reply + end, (), start, cut or allowed != end)
+            if not isinstance(allowed, tuple) or len(allowed) > 1:
+                return Cursor(reply, allowed, start, cut)
+            reply += allowed
+        return Cursor(reply, (), start, cut)

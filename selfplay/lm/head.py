@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 
 from selfplay.core.episode import Allowed, Free
@@ -25,7 +26,7 @@ class Site(NamedTuple):
 
 
 def column_of(allowed: Allowed, token: int) -> int:
-    return token if isinstance(allowed, Free) else allowed.index(token)
+    return allowed.index(token) if isinstance(allowed, tuple) else token
 
 
 def free_masks(chat: ChatEncoder, vocabulary: int, device: torch.device) -> dict[Free, torch.Tensor]:
@@ -38,13 +39,18 @@ def free_masks(chat: ChatEncoder, vocabulary: int, device: torch.device) -> dict
     return masks
 
 
+def _mask(bits: bytes, like: torch.Tensor) -> torch.Tensor:
+    allowed = np.unpackbits(np.frombuffer(bits, np.uint8), count=len(like), bitorder="little")
+    return (torch.from_numpy(allowed).to(like.device) == 0) * BANNED
+
+
 def log_distributions(
     logits: Logits, sites: Sequence[Site], masks: Mapping[Free, torch.Tensor]
 ) -> Iterator[tuple[list[int], torch.Tensor]]:
     """Yield indices into `sites` with their log-probabilities, whose columns are given by `column_of`."""
-    kinds: dict[Free | None, list[int]] = defaultdict(list)
+    kinds: dict[Free | bytes | None, list[int]] = defaultdict(list)
     for index, site in enumerate(sites):
-        kinds[site.allowed if isinstance(site.allowed, Free) else None].append(index)
+        kinds[None if isinstance(site.allowed, tuple) else site.allowed].append(index)
     device = masks[Free.ANY].device
     for kind, members in kinds.items():
         for start in range(0, len(members), ROWS_AT_ONCE):
@@ -56,7 +62,10 @@ def log_distributions(
                 tokens, columns = listed.clamp(min=0).unique(return_inverse=True)
                 values, mask = logits(rows, tokens).gather(1, columns), (listed < 0) * BANNED
             else:
-                values, mask = logits(rows, None), masks[kind]
+                values, mask = (
+                    logits(rows, None),
+                    masks[kind] if isinstance(kind, Free) else _mask(kind, masks[Free.ANY]),
+                )
             if any(temperature != 1 for temperature in temperatures):
                 values = values.float() / torch.tensor(temperatures, device=device)[:, None]
             yield indices, (values.float() + mask).log_softmax(-1)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from selfplay.core.episode import Allowed, Free, Ids
+from selfplay.core.episode import Allowed, Ids
 from selfplay.lm.adapters import Adapter
 from selfplay.lm.cache import PrefixCache
 from selfplay.lm.head import Site, log_distributions
@@ -41,7 +41,7 @@ class Predictor:
         for places, values in self._compute(adapter, [queries[index] for index in missing]):
             for place, row in zip(places, values, strict=True):
                 query = queries[missing[place]]
-                if isinstance(query.allowed, Free):
+                if not isinstance(query.allowed, tuple):
                     yield missing[place], row
                 else:
                     listed = row[: len(query.allowed)].tolist()

@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import torch
 
 from selfplay.config import SamplingConfig
-from selfplay.core.episode import Draw, Free, Ids, Trace
+from selfplay.core.episode import Draw, Ids, Trace
 from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Form
 from selfplay.core.seeds import uniform
@@ -103,7 +103,7 @@ def _split(cohort: _Cohort, distribution: Distribution, chances: list[float] | N
         by_column[column].append(member)
     cohorts = []
     for column, alike in by_column.items():
-        token = column if isinstance(cursor.allowed, Free) else cursor.allowed[column]
+        token = cursor.allowed[column] if isinstance(cursor.allowed, tuple) else column
         draw = Draw(len(cursor.reply), cursor.allowed, float(distribution[column]))
         cohorts.append(_Cohort(prompt, grammar, grammar.advance(cursor, token), (*draws, draw), alike))
     return cohorts

@@ -9,9 +9,12 @@ from typing import TYPE_CHECKING
 from selfplay.arena.seating import Lineup
 from selfplay.config import ModelConfig, SamplingConfig
 from selfplay.core.episode import Player, Reply
+from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Decision, Game
+from selfplay.core.seeds import derive
 from selfplay.players.bot import BotPlayer
-from selfplay.players.sources import ModelSource, Source
+from selfplay.players.sources import ModelSource, SmallSource, Source
+from selfplay.players.tabular import TabularPlayer, read_parameters
 
 if TYPE_CHECKING:
     from selfplay.lm.sampler import LocalSampler
@@ -24,7 +27,7 @@ class _ByPolicy:
 
     def __init__(self, name: str, game: Game, players: Mapping[str, Player]) -> None:
         self.name = name
-        self._by_role = {role: players[policy] for role, policy in game.policies.items()}
+        self._by_role = {role: players[policy] for role, policy in game.policies.items() if policy in players}
 
     def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
         places = defaultdict(list)
@@ -58,10 +61,32 @@ class Roster:
         return self.samplers[config]
 
     def lineup(self, sources: Mapping[str, Source], settings: SamplingConfig, greedy: bool = False) -> Lineup:
-        return {
-            key: self._bot(source) if isinstance(source, str) else self._model_player(key, source, settings, greedy)
-            for key, source in sources.items()
+        return {key: self._player(key, source, settings, greedy) for key, source in sources.items()}
+
+    @property
+    def tokens_computed(self) -> int:
+        return sum(sampler.predictor.model.tokens_computed for sampler in self.samplers.values())
+
+    def _player(self, key: str, source: Source, settings: SamplingConfig, greedy: bool) -> Player:
+        if isinstance(source, str):
+            return self._bot(source)
+        if isinstance(source, SmallSource):
+            return self._small_player(key, source, greedy)
+        return self._model_player(key, source, settings, greedy and key not in self._game.officials)
+
+    def _small_player(self, key: str, source: SmallSource, greedy: bool) -> Player:
+        game, name = self._game, f"tabular as {key}"
+        if missing := source.folders.keys() - game.tabular.keys():
+            raise SelfplayError(f"players.{key}: {game.name} has no tabular form of {', '.join(missing)}")
+        players = {
+            policy: TabularPlayer(name, game.tabular[policy], read_parameters(game.tabular[policy], folder), greedy)
+            for policy, folder in source.folders.items()
         }
+        self.versions[key] = [str(derive(repr(player.parameters))) for player in players.values()]
+        return self._in_one_seat(name, players)
+
+    def _in_one_seat(self, name: str, players: Mapping[str, Player]) -> Player:
+        return next(iter(players.values())) if len(players) == 1 else _ByPolicy(name, self._game, players)
 
     def _model_player(self, key: str, source: ModelSource, settings: SamplingConfig, greedy: bool) -> Player:
         from selfplay.lm.adapters import NO_ADAPTER, Adapter
@@ -81,7 +106,7 @@ class Roster:
             policy: ModelPlayer(name, model.chat, sampler, adapter, settings, greedy)
             for policy, adapter in (adapters or {key: NO_ADAPTER}).items()
         }
-        return next(iter(players.values())) if len(players) == 1 else _ByPolicy(name, self._game, players)
+        return self._in_one_seat(name, players)
 
     def matches_that_fit(self, settings: SamplingConfig, most: int = 1024) -> int:
         """How many matches can be in flight without their contexts evicting each other."""

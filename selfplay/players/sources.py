@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from selfplay.arena.seating import lineup_keys
-from selfplay.config import ModelConfig
+from selfplay.config import SMALL_MODELS, ModelConfig
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.game import Game
+from selfplay.players.tabular import PARAMETERS_FILE
 from selfplay.runs.folder import RunFolder
 
 
@@ -21,7 +22,13 @@ class ModelSource(NamedTuple):
     """How its run sampled it in evaluation, where it comes from a run."""
 
 
-Source = str | ModelSource
+class SmallSource(NamedTuple):
+    """Policies that are no language model."""
+
+    folders: Mapping[str, Path]
+
+
+Source = str | ModelSource | SmallSource
 """A string is a bot's name."""
 
 
@@ -32,7 +39,7 @@ def read_sources(game: Game, players: Mapping[str, str], model: ModelConfig) -> 
             raise SelfplayError(f"players.{key}: {unknown('policy, role or seat', key, lineup_keys(game))}")
         policies = [key] if key in game.policy_names else [game.policies[key]] if key in game.policies else None
         try:
-            sources[key] = _read(game, spec, policies or list(game.policy_names), model)
+            sources[key] = _read(game, spec, policies or list(game.contestants), model)
         except SelfplayError as error:
             raise SelfplayError(f"players.{key}={spec}: {error}") from None
     return sources
@@ -41,7 +48,9 @@ def read_sources(game: Game, players: Mapping[str, str], model: ModelConfig) -> 
 def adapter_to_start_from(game: Game, spec: str, policy: str, model: ModelConfig) -> Path:
     try:
         source = _read(game, spec, [policy], model)
-        if isinstance(source, str) or not source.adapters:
+        if isinstance(source, SmallSource):
+            return source.folders[policy]
+        if not isinstance(source, ModelSource) or not source.adapters:
             raise SelfplayError("it must be an adapter folder or a run")
     except SelfplayError as error:
         raise SelfplayError(f"warm_start.start_from={spec}: {error}") from None
@@ -56,6 +65,8 @@ def _read(game: Game, spec: str, policies: list[str], model: ModelConfig) -> Sou
     if spec in game.all_bots:
         return spec
     if spec == "base":
+        if model.name in SMALL_MODELS:
+            raise SelfplayError(f"model={model.name} has no base model; name one as hf:ID")
         return ModelSource(model, {})
     if spec.startswith("hf:"):
         return ModelSource(_other(model, spec.removeprefix("hf:")), {})
@@ -65,6 +76,8 @@ def _read(game: Game, spec: str, policies: list[str], model: ModelConfig) -> Sou
     if (path / "run.json").is_file():
         run = RunFolder(path)
         adapters = {policy: run.adapter_folder(policy, snapshot) for policy in policies}
+        if all(map(_is_small, adapters.values())):
+            return SmallSource(adapters)
         config = run.config()
         own = config["policies"].get(adapters[policies[0]].name, {}).get("sampling", {})
         base = _other(model, config["model"]["name"], run.info().get("model_revision"))
@@ -72,6 +85,8 @@ def _read(game: Game, spec: str, policies: list[str], model: ModelConfig) -> Sou
         return ModelSource(base, adapters, run.info()["setting"], sampling)
     if (path / "adapter_config.json").is_file() and snapshot is None:
         return ModelSource(_base_of(path, model), dict.fromkeys(policies, path))
+    if _is_small(path) and snapshot is None:
+        return SmallSource(dict.fromkeys(policies, path))
     kinds = [
         *game.all_bots,
         "base",
@@ -80,6 +95,10 @@ def _read(game: Game, spec: str, policies: list[str], model: ModelConfig) -> Sou
         "a run folder (DIR, DIR@warm_start, DIR@3, DIR@best)",
     ]
     raise SelfplayError(unknown("player", spec, kinds))
+
+
+def _is_small(folder: Path) -> bool:
+    return (folder / PARAMETERS_FILE).is_file()
 
 
 def _other(model: ModelConfig, name: str, revision: str | None = None) -> ModelConfig:

@@ -14,7 +14,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from selfplay.runs.folder import Row, RunFolder
-from selfplay.runs.tables import Table, history_table, stage_name, stage_table
+from selfplay.runs.tables import Table, early_and_late, history_table, stage_name, stage_table
 
 _SECONDS_BETWEEN_LINES = 15
 _TRAINING_METRICS = ("reward", "entropy", "kl", "clip_share", "no_signal_share", "tokens_per_second", "tokens_saved")
@@ -66,7 +66,7 @@ class Display:
         table = stage_table(rows)
         for metric in _TRAINING_METRICS:
             values = [(summary or {}).get(f"train/{policy}/{metric}") for policy in table.header[1:]]
-            if any(value is not None for value in values):
+            if any(value if metric.startswith("tokens") else value is not None for value in values):
                 table.lines.append([f"training {metric}", *("" if v is None else _number(v) for v in values)])
         games, opponents = max(row["games"] for row in rows), dict.fromkeys(row["opponent"] for row in rows)
         self.table(
@@ -76,14 +76,19 @@ class Display:
     def closing(self, run: RunFolder) -> None:
         info = run.info()
         if info["command"] == "train":
-            self.table(info["setting"], history_table(run.metrics, info["headline"]))
+            metrics = run.metrics
+            for title, table in early_and_late(metrics):
+                self.table(title, table)
+            self.table(info["setting"], history_table(metrics, info["headline"]))
             for policy, best in info.get("best", {}).items():
                 self.say(f"Best {policy} on validation: {run.snapshot_folder(best['round']) / policy}")
         self.say(f"Finished in {_clock(time.monotonic() - self._started)}. Everything is in {run.path}")
+        lora = any(run.path.glob("adapters/*/adapter_config.json"))
         contents = {
-            "adapters": "the latest adapters, for PeftModel.from_pretrained",
+            "adapters": "the latest adapters, for PeftModel.from_pretrained" if lora else "the latest policies",
             "report.html": "curves and replays",
             "metrics.jsonl": "every figure",
+            "matches.jsonl": "a line for each training match",
             "episodes": "sampled matches",
             "checkpoints": "give this run_dir and more rounds to go on",
             "wandb": "the W&B run",

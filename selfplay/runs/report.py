@@ -13,9 +13,9 @@ from selfplay.runs.tables import figure, history_table, stage_name, stage_table
 MAX_REPLAYS = 8
 
 
-def write_report(run: RunFolder) -> None:
+def write_report(run: RunFolder, metrics: list[Row]) -> None:
     info = run.info()
-    rows = [row for row in run.metrics if row["kind"] == "eval"]
+    rows = [row for row in metrics if row["kind"] == "eval"]
     latest = [row for row in rows if stage_name(row) == stage_name(rows[-1])]
     policies = dict.fromkeys(row["policy"] for row in rows)
     # Autoescaping is what keeps model text from becoming markup.

@@ -1,6 +1,8 @@
 """Evaluation rows arranged for people, the same in the terminal and the report."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 from selfplay.runs.folder import Row
@@ -33,7 +35,9 @@ def _table(corner: str, cells: Iterable[tuple[str, str, str]]) -> Table:
 
 def stage_table(rows: Sequence[Row]) -> Table:
     """One stage: a line for each metric and a column for each policy."""
-    return _table("metric (95% interval)", ((row["metric"], row["policy"], figure(row)) for row in rows))
+    return _table(
+        "metric (95% interval)", ((r["metric"], r["policy"], figure(r)) for r in rows if "/" not in r["metric"])
+    )
 
 
 def history_table(rows: Sequence[Row], headline: str) -> Table:
@@ -44,3 +48,27 @@ def history_table(rows: Sequence[Row], headline: str) -> Table:
     bot = [("reference bot", row["policy"], figure(row)) for row in evaluated if row["metric"] == f"bot_{headline}"]
     own = [(stage_name(row), row["policy"], figure(row)) for row in evaluated if row["metric"] == headline]
     return _table(f"{headline} (95% interval)", bot + own)
+
+
+def training_curves(rows: Iterable[Row]) -> dict[tuple[str, str], list[float]]:
+    """By policy and name, each step's value of the game's own metrics and of a tabular policy's parameters."""
+    curves = defaultdict(list)
+    for row in rows:
+        for key in row if row["kind"] == "train" else ():
+            if key.startswith(("game/", "parameter/")):
+                curves[row["policy"], key.partition("/")[2]].append(row[key])
+    return curves
+
+
+def early_and_late(rows: Iterable[Row]) -> Iterator[tuple[str, Table]]:
+    """Means over the first and the last tenth of training. Metrics named `table/row/column` form a table each."""
+    cells = defaultdict(list)
+    for (policy, name), values in training_curves(rows).items():
+        tenth = max(1, len(values) // 10)
+        early, late = (f"{fmean(part):.3f}" for part in (values[:tenth], values[-tenth:]))
+        if name.count("/") == 2:
+            title, line, column = name.split("/")
+            cells[f"{policy}: {title}, early and late in training"].append((line, column, f"{early} -> {late}"))
+        else:
+            cells[f"{policy} in training"] += [(name, "early", early), (name, "late", late)]
+    return ((title, _table("", own)) for title, own in cells.items())

@@ -60,7 +60,11 @@ class RunWriter(RunFolder):
                 file.unlink()
 
     def _logs(self) -> list[Path]:
-        return [*self.path.glob("metrics.jsonl"), *sorted(self.path.glob("episodes/*.jsonl"))]
+        return [
+            *self.path.glob("metrics.jsonl"),
+            *self.path.glob("matches.jsonl"),
+            *sorted(self.path.glob("episodes/*.jsonl")),
+        ]
 
 
 class Onlooker(RunWriter):
@@ -153,6 +157,8 @@ def _check_same_experiment(run: RunFolder, command: str, config: Mapping[str, An
     ]
     if not changed and info["game_version"] != game.version:
         changed = [f"  the game's version: was {info['game_version']}, now {game.version}"]
+    if not changed and info["setting"] != game.setting:  # as when a file of tasks has been edited
+        changed = [f"  the game: was '{info['setting']}', now '{game.setting}'"]
     if changed:
         shown = changed if len(changed) <= 12 else [*changed[:12], f"  and {len(changed) - 12} more"]
         raise SelfplayError("\n".join([f"run_dir={run.path} holds a different experiment:", *shown]))

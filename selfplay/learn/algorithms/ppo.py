@@ -1,14 +1,10 @@
 """Proximal policy optimisation, with a value head on the policy's own hidden state."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from selfplay.config import Positive, Share
 from selfplay.learn.algorithm import Algorithm, Credit
 from selfplay.learn.credit import Context, Play, generalised_advantages
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 
 class Ppo(Algorithm):
@@ -23,10 +19,7 @@ class Ppo(Algorithm):
             values = [next(expected) for _ in play.traces]
             advantages.append(generalised_advantages(play, values, self.discount, self.gae_lambda))
             targets.append([advantage + value for advantage, value in zip(advantages[-1], values, strict=True)])
-        return Credit(advantages, targets)
-
-    def value_loss(self, errors: "Tensor") -> "Tensor":
-        return self.value_weight * errors.square() / 2
+        return Credit(advantages, targets, self.value_weight)
 
 
 ALGORITHM = Ppo

@@ -1,0 +1,12 @@
+# @package _global_
+# Mutator against user on level 0. The user's steps take more tasks, with fewer moves on each.
+defaults:
+  - override /env: mutation
+
+env:
+  attempts: 16
+
+schedule:
+  phases:
+    - {learners: [mutator], steps: 10}
+    - {learners: [user], steps: 20, groups: 16, group_size: 2}

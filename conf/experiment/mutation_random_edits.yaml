@@ -1,0 +1,12 @@
+# @package _global_
+# A control for `mutation`: the user trains just as long, on random legal edits.
+defaults:
+  - mutation
+  - _self_
+
+players:
+  mutator: random_edits
+
+schedule:
+  phases:
+    - {learners: [user], steps: 20, groups: 16, group_size: 2}

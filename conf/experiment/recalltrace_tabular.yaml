@@ -1,0 +1,12 @@
+# @package _global_
+# RecallTrace without a language model, in under a minute.
+defaults:
+  - override /env: recalltrace
+  - override /model: tabular
+
+rounds: 5
+
+schedule:
+  phases:
+    - {learners: [investigator], steps: 12, groups: 16}
+    - {learners: [adversary], steps: 4, groups: 16}

@@ -1,0 +1,3 @@
+from selfplay.games.mutation.game import Mutation
+
+GAME = Mutation

@@ -1,0 +1,157 @@
+"""The mutation game as a `Game`: its options, and what each kind of group is dealt."""
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+from random import Random
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from selfplay.core.errors import SelfplayError, unknown
+from selfplay.core.forms import Choice, Form, Text
+from selfplay.core.game import Game, Lesson, Outcome, by_role, random_bot
+from selfplay.core.options import Options
+from selfplay.core.seeds import Split, derive
+from selfplay.games.mutation import rewards
+from selfplay.games.mutation.moves import Editor
+from selfplay.games.mutation.operators import OPERATORS
+from selfplay.games.mutation.state import CHECKERS, CLEAN, RANDOM, Deal, MutationState
+from selfplay.games.mutation.tasks import COUNTS, Task, generate, read_tasks, split_of
+from selfplay.games.mutation.views import Solver, random_edits
+
+REMEMBERED_EDITS = 500
+_USER_DIET = ("fresh", "clean", "fresh", "earlier")
+
+
+class MutationOptions(Options):
+    level: int = Field(default=0, ge=0, le=2)
+    mode: Literal["menu", "typed", "free"] = "menu"
+    answers: Literal["auto", "listed", "written"] = "auto"
+    reward: Literal["regret", "frontier"] = "regret"
+    attempts: int = Field(default=8, ge=1, le=256)
+    max_edits: int = Field(default=2, ge=1, le=8)
+    held_out: tuple[str, ...] = ("split", "table", "deny")
+    max_task_tokens: int = Field(default=600, ge=100, le=100_000)
+    tasks: Path | None = None
+    question: str = "question"
+    answer: str = "answer"
+    encoding: str | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for name in self.held_out:
+            if name not in OPERATORS:
+                raise ValueError(f"held_out: {unknown('operator', name, OPERATORS)}")
+        if self.tasks and self.answers == "listed":
+            raise ValueError("answers=listed is for generated tasks; those of a file are answered in writing")
+        return self
+
+
+@cache
+def _listed_answers(level: int) -> Choice:
+    return Choice(tuple(map(str, range(COUNTS[level].stop))))
+
+
+class Mutation(Game):
+    name = "mutation"
+    options_type = MutationOptions
+    payoff_range = (rewards.VOID_PAY, 1.0)
+    max_turns = 3
+    endings = ("answered", "void")
+    headline = "accuracy"
+    headline_play = "greedy"
+    reference_bot = "solver"
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        chosen: MutationOptions = self.options
+        self.mode, self.attempts = chosen.mode, chosen.attempts
+        self.reward = "frontier" if chosen.mode == "free" else chosen.reward
+        usable = [name for name, operator in OPERATORS.items() if operator.on_files or not chosen.tasks]
+        self.held_out_operators = tuple(name for name in usable if name in chosen.held_out)
+        self.editor = Editor(
+            tuple(n for n in usable if n not in chosen.held_out), chosen.max_edits, chosen.max_task_tokens
+        )
+        if not self.editor.operators:
+            raise SelfplayError(f"env.held_out leaves none of the operators {', '.join(usable)} to train on")
+        self._examiner = Editor(tuple(usable), 1, chosen.max_task_tokens)
+        self.file_tasks = self._read_tasks(chosen.tasks.expanduser()) if chosen.tasks else {}
+        self.levels = () if chosen.tasks else ("0", "1", "2")
+        users = max(2 * chosen.attempts, 3 + len(OPERATORS))
+        self.roles = ("mutator", *["user"] * users, *["checker"] * CHECKERS * (chosen.mode == "free"))
+        self.seats = len(self.roles)
+        self.policies = {role: role for role in self.roles}
+        self.officials = {"checker": "base"} if chosen.mode == "free" else {}
+        solver = Solver({task.text: task.solution for task in self.file_tasks.get("train", ())})
+        self.bots = {
+            "solver": by_role({"mutator": random_edits}, solver),
+            "random_edits": by_role({"mutator": random_edits}, random_bot),
+        }
+
+    def _read_tasks(self, path: Path) -> dict[Split, list[Task]]:
+        chosen: MutationOptions = self.options
+        tasks = read_tasks(path, chosen.question, chosen.answer, chosen.encoding, chosen.max_task_tokens)
+        splits: dict[Split, list[Task]] = {"train": [], "validation": [], "test": []}
+        for task in sorted(tasks, key=lambda task: derive(task.text)):  # so that the first few are a fair sample
+            splits[split_of(task.sentences)].append(task)
+        if not (splits["train"] and splits["test"]):
+            raise SelfplayError(f"{path} has {len(tasks)} distinct tasks: too few to train on some and test on others")
+        self._contents = f"{len(tasks):,} tasks from a file ({derive(repr(splits)) % 16**6:06x})"
+        return splits
+
+    def answer_form(self, task: Task) -> Form:
+        return Text() if task.level is None or self.options.answers == "written" else _listed_answers(task.level)
+
+    def _task(self, rng: Random, split: Split, level: str | None = None) -> Task:
+        if self.file_tasks:
+            return rng.choice(self.file_tasks[split] or self.file_tasks["train"])
+        return generate(int(level or self.options.level), rng, split)
+
+    def _with_menu(self, task: Task, kind: Any, rng: Random) -> Deal:
+        return Deal(task, kind, self.editor.menu(task, rng) if self.mode == "menu" else ())
+
+    def _exam(self, task: Task, split: Split) -> Deal:
+        """The suites depend on the task alone. Held-out operators have no say in which round is best."""
+        rng = Random(derive("suites", task.text))
+        deal = self._with_menu(task, "exam", rng)
+        names = self._examiner.operators if split == "test" else self.editor.operators
+        lines = {name: self._examiner.random_line(task, name, rng) for name in names}
+        lines[RANDOM] = rng.choice(deal.menu or self.editor.menu(task, rng))
+        return deal._replace(suites={name: self._examiner.play(task, own).turns for name, own in lines.items() if own})
+
+    def deal(self, rng: Random, split: Split) -> Deal:
+        task = self._task(rng, split)
+        return self._with_menu(task, "probe", rng) if split == "train" else self._exam(task, split)
+
+    def held_out(self, split: Split, most: int) -> Sequence[Deal] | None:
+        return [self._exam(task, split) for task in self.file_tasks[split][:most]] if self.file_tasks else None
+
+    def deal_lesson(self, rng: Random, split: Split, lesson: Lesson) -> Deal:
+        task, diet = self._task(rng, split, lesson.level), _USER_DIET[lesson.place % len(_USER_DIET)]
+        if lesson.warm_start:
+            return self._with_menu(task, "demonstration", rng)
+        if lesson.learner != "user" or diet == "fresh":
+            return self._with_menu(task, "fresh" if lesson.learner == "user" else "probe", rng)
+        if diet == "earlier" and lesson.memory:
+            turns, answer, level = rng.choice(lesson.memory)
+            return Deal(Task((), answer, level), "set", suites={"earlier": tuple(turns)})
+        return Deal(task, "set", suites={CLEAN: (task.text,)})
+
+    def begin(self, deal: Deal, seed: int) -> MutationState:
+        return MutationState(self, deal)
+
+    def settle(self, outcomes: Sequence[Outcome]) -> list[list[float]]:
+        return rewards.settle(self.reward, outcomes)
+
+    def remember(self, memory: Any, outcomes: Sequence[Outcome]) -> Any:
+        edits = {own["turns"]: own for _, _, own in outcomes if own.get("changed")}
+        new = [[list(turns), own["answer"], own["level"]] for turns, own in edits.items()]
+        return [*(memory or ()), *new][-REMEMBERED_EDITS:]
+
+    @property
+    def setting(self) -> str:
+        tasks = self._contents if self.file_tasks else f"level {self.options.level}"
+        guarantee = "judged" if self.mode == "free" else "reversible" if self.file_tasks else "proved"
+        answers = "written" if self.file_tasks or self.options.answers == "written" else "listed"
+        return f"mutation, {tasks}, {self.mode} mode, {answers} answers, {guarantee}"

@@ -1,0 +1,101 @@
+"""Plays a mutator's move, and checks that the answer has not moved."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import cycle, islice
+from random import Random
+from typing import NamedTuple
+
+from selfplay.games.mutation.grading import MARKER, numbers_in
+from selfplay.games.mutation.operators import Draft, Void, apply_line, random_line
+from selfplay.games.mutation.proof import derive_answer
+from selfplay.games.mutation.tasks import Task, count_tokens
+
+NO_EDIT = "none"
+MAX_ADDED_TOKENS = 60
+MENU_SIZE = 8
+_TRIES = 30
+_FORGERY = re.compile(rf"{MARKER}|<[^\s<>]+>|\[/?[A-Z_]+\]|[\x00-\x09\x0b-\x1f]")
+_NAME = re.compile(r"\b[A-Z][a-z]+")
+
+
+class Edit(NamedTuple):
+    turns: tuple[str, ...]
+    operators: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Editor:
+    operators: Sequence[str]
+    max_edits: int
+    max_tokens: int
+
+    def play(self, task: Task, move: str) -> Edit:
+        """Raises Void unless every line is legal and the result is proved, or for a file's task reversible."""
+        lines = [line for line in move.splitlines() if line.strip() and line.strip().lower() != NO_EDIT]
+        if len(lines) > self.max_edits:
+            raise Void(f"more than {self.max_edits} edits")
+        draft = Draft.of(task)
+        for line in lines:
+            draft = apply_line(draft, line, self.operators)
+        verify(draft)
+        if count_tokens(draft.text) > min(count_tokens(task.text) + MAX_ADDED_TOKENS, self.max_tokens):
+            raise Void("the task has grown too long")
+        return Edit(draft.turns, tuple(sorted({line.split()[0] for line in lines})))
+
+    def rewrite(self, task: Task, text: str) -> Edit:
+        """The guards on free text. What passes them still has to pass the checker."""
+        if text.lower() == NO_EDIT:
+            return Edit((task.text,))
+        if _FORGERY.search(text):
+            raise Void("it holds a control token or the answer marker")
+        if len(text) >= 2 * len(task.text) or count_tokens(text) > self.max_tokens:
+            raise Void("it is too long")
+        if Counter(numbers_in(text)) != Counter(numbers_in(task.text)):
+            raise Void("its numbers differ")
+        if not _keeps_names(task, text):
+            raise Void("its names differ")
+        gold = task.answer.casefold()
+        if not numbers_in(gold) and text.casefold().count(gold) > task.text.casefold().count(gold):
+            raise Void("it plants the answer")
+        return Edit((text,), ("rewrite",))
+
+    def random_line(self, task: Task, operator: str, rng: Random) -> str | None:
+        """A legal edit that changes the text, if the task admits one."""
+        for _ in range(_TRIES):
+            with suppress(Void):
+                line = random_line(Draft.of(task), operator, rng)
+                if self.play(task, line).turns != (task.text,):
+                    return line
+        return None
+
+    def menu(self, task: Task, rng: Random) -> tuple[str, ...]:
+        """The operators take the places in turn, each with random arguments."""
+        lines = (self.random_line(task, name, rng) for name in islice(cycle(self.operators), MENU_SIZE**2))
+        return tuple(islice(filter(None, lines), MENU_SIZE)) or (NO_EDIT,)
+
+
+def verify(draft: Draft) -> None:
+    task = draft.task
+    if task.level is not None:
+        if str(derive_answer(draft.turns)) != task.answer:
+            raise Void("the answer no longer follows from the text")
+        return
+    text = draft.text
+    for written, before in reversed(draft.undo):
+        text = text.replace(written, before, 1)
+    if text != task.text:
+        raise Void("undoing the edits does not restore the question")
+
+
+def _keeps_names(task: Task, text: str) -> bool:
+    """A capital at the start of a sentence may be any word's, so only known names count there."""
+
+    def names(own: str) -> set[str]:
+        inside = re.sub(r"(^|[.?!:]\s+)[A-Z]", " ", own)
+        return {*_NAME.findall(inside), *set(_NAME.findall(own)).intersection(task.name_pool)}
+
+    return names(task.text) <= set(_NAME.findall(text)) and names(text) <= set(_NAME.findall(task.text))

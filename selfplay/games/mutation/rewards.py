@@ -1,0 +1,32 @@
+"""What the mutator is paid."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from statistics import fmean
+
+from selfplay.core.game import Outcome
+
+VOID_PAY = -0.25
+
+
+def pay(rule: str, clean: float, edited: float) -> float:
+    """From the user's shares right on the clean and the edited task."""
+    if rule == "frontier":
+        return 4 * edited * (1 - edited) if edited < clean else 0.0
+    return max(0.0, clean - edited) / (1 if edited else 4)  # all wrong gives the user no advantage to learn from
+
+
+def settle(rule: str, outcomes: Sequence[Outcome]) -> list[list[float]]:
+    """A group's moves share one clean rate, and a move earns less the more others use its operators."""
+    clean = defaultdict(list)
+    for group, _, details in outcomes:
+        if "clean" in details:
+            clean[group].append(details["clean"])
+    used = Counter(tuple(details["operators"]) for _, _, details in outcomes if "move" in details)
+    settled = []
+    for group, (paid, *others), details in outcomes:
+        if "clean" in details and details["changed"]:
+            alike = (used[tuple(details["operators"])] - 1) / max(used.total() - 1, 1)
+            paid = pay(rule, fmean(clean[group]), details["edited"]) * (1 - alike / 2)
+        settled.append([paid, *others])
+    return settled

@@ -1,0 +1,3 @@
+from selfplay.games.recalltrace.game import RecallTrace
+
+GAME = RecallTrace

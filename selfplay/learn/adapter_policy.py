@@ -1,0 +1,87 @@
+"""A policy that is a LoRA adapter on the language model."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import lru_cache, partial
+from pathlib import Path
+
+from safetensors.torch import load_file
+
+from selfplay.config import SamplingConfig
+from selfplay.core.episode import Episode
+from selfplay.learn.engine import Engine
+from selfplay.learn.learner import Learner
+from selfplay.learn.optimizer import Moments
+from selfplay.learn.policy import Policy
+from selfplay.learn.warm_start import Plateau, WarmStart
+from selfplay.lm.adapters import Adapter, save_tensors
+from selfplay.lm.player import ModelPlayer
+from selfplay.lm.sampler import Sampler
+
+SNAPSHOTS_IN_MEMORY = 8
+
+
+@dataclass(kw_only=True)
+class AdapterPolicy(Policy):
+    engine: Engine
+    sampler: Sampler
+    sampling: SamplingConfig
+    evaluation_sampling: SamplingConfig
+    learner: Learner
+    warm_start: WarmStart
+
+    def __post_init__(self) -> None:
+        self.model = self.engine.model
+        self._snapshot = lru_cache(SNAPSHOTS_IN_MEMORY)(self._read)
+
+    def _read(self, folder: Path) -> Adapter:
+        return self.model.lora.fit(Adapter.load(folder), folder)
+
+    @property
+    def adapter(self) -> Adapter:
+        return self.learner.trainable.adapter
+
+    def player(self) -> ModelPlayer:
+        return ModelPlayer(self.learner.name, self.model.chat, self.sampler, self.adapter, self.sampling)
+
+    def evaluation_player(self, greedy: bool) -> ModelPlayer:
+        return replace(self.player(), settings=self.evaluation_sampling, greedy=greedy)
+
+    def past_player(self, name: str, folder: Path) -> ModelPlayer:
+        return replace(self.player(), name=name, adapter=self._snapshot(folder))
+
+    def learn(self, episodes: Sequence[Episode], seed: int, measure_kl: bool) -> dict[str, float]:
+        return self.learner.learn(episodes, self.engine, self.sampler, seed, measure_kl)
+
+    def end_warm_start(self) -> None:
+        """Anchor the KL here. Imitation's optimizer moments are on another scale, so they are dropped."""
+        self.learner.reference = self.adapter
+        self.learner.trainable.moments = {}
+
+    def export(self, folder: Path) -> None:
+        self.adapter.save(folder, self.model.config.name, self.model.revision)
+
+    def checkpoint(self) -> Callable[[Path], None]:
+        return partial(self._save, self.engine.optimizer.whole(self.learner.trainable.moments))
+
+    def _save(self, whole_moments: Moments, folder: Path) -> None:
+        self.export(folder)
+        self.learner.reference.save(folder / "reference", self.model.config.name)
+        save_tensors(whole_moments, folder / "optimizer.safetensors")
+        if (head := self.learner.trainable.value_head) is not None:
+            save_tensors({"value_head": head}, folder / "value_head.safetensors")
+        state = {"plateau": asdict(self.warm_start.plateau), "steps": self.learner.steps}
+        state |= {"baselines": self.learner.baselines, "skipped_in_a_row": self.learner.trainable.skipped_in_a_row}
+        (folder / "learner.json").write_text(json.dumps(state))
+
+    def load(self, folder: Path) -> None:
+        trainable = self.learner.trainable
+        trainable.adapter, self.learner.reference = self._read(folder), self._read(folder / "reference")
+        trainable.moments = self.engine.optimizer.own_part(load_file(folder / "optimizer.safetensors"))
+        if (file := folder / "value_head.safetensors").exists():
+            trainable.value_head = load_file(file)["value_head"].to(self.model.device, copy=True)
+        state = json.loads((folder / "learner.json").read_bytes())
+        trainable.skipped_in_a_row = state["skipped_in_a_row"]
+        self.warm_start.plateau = Plateau(**state["plateau"])
+        self.learner.steps, self.learner.baselines = state["steps"], state["baselines"]

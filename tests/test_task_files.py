@@ -1,0 +1,117 @@
+import csv
+import io
+import json
+from random import Random
+
+import pytest
+from helpers import smoke
+
+import selfplay
+from selfplay import SelfplayError, make_game
+from selfplay.core.datafiles import MAX_BYTES
+from selfplay.games.mutation.moves import verify
+from selfplay.games.mutation.operators import Draft, Void
+from selfplay.games.mutation.tasks import read_tasks
+
+ROWS = [
+    ("Zoë’s café sells 12 buns; each costs $1,250.50. How much is that?", "12 * 1250.5\n#### 15,006"),  # noqa: RUF001
+    ('Mr. Lee said "down 5",\nthen 5 more. What is the change?', "#### -10"),
+    ("What is the capital of France?", "Paris"),
+]
+LINES = [json.dumps({"question": q, "answer": a}, ensure_ascii=False) for q, a in ROWS]
+
+
+def table(delimiter=",", header=("question", "answer"), rows=ROWS):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows([header, *rows])
+    return text.getvalue()
+
+
+def read(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return [(task.text, task.answer) for task in read_tasks(tmp_path / name, "question", "answer", None, 600)]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.jsonl", "\n\n".join(LINES)),
+        ("a.json", f"[\n{','.join(LINES)}\n]"),
+        ("a.json", f'{{"data": [{",".join(LINES)}]}}'),
+        ("a.csv", table()),
+        ("a.CSV", "My tasks;\n\n" + table(";", (" Question", "ANSWER"), [("", ""), *ROWS, *ROWS]) + "\n;\n"),
+        ("a.tsv", table("\t", ("id", "answer", "question"), [(1, a, q) for q, a in ROWS])),
+    ],
+    ids=lambda value: value if len(value) < 9 else "",
+)
+def test_files_as_people_save_them(tmp_path, name, text, newline, encoding):
+    expected = [(question, gold) for (question, _), gold in zip(ROWS, ("15,006", "-10", "Paris"), strict=True)]
+    assert read(tmp_path, name, text.replace("\n", newline).encode(encoding)) == expected
+
+
+def test_a_line_separator_character_and_a_json_number_are_kept(tmp_path):
+    assert read(tmp_path, "a.jsonl", '{"question": "One\u2028two?", "answer": 0.10}') == [("One\u2028two?", "0.10")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.jsonl", f"{LINES[0]}\n{LINES[1][:-1]}\n{LINES[2]}", "line 2: this is not valid JSON"),
+        ("a.jsonl", f'{LINES[0]}\n{{"question": "q"}}', "line 2: the field 'answer' is missing"),
+        ("a.jsonl", '{"question": "q", "answer": 1, "Answer": 2}', "line 1: the field 'answer' appears twice"),
+        ("a.jsonl", '\n{"question": "q", "answer": [1]}', "line 2: 'answer' must be text"),
+        ("a.jsonl", '{"question": ' + "[" * 99_999, "line 1: this is nested too deeply"),
+        ("a.json", f"[{LINES[0]},\n", "line 2: this is not valid JSON"),
+        ("a.csv", table() + "one, two?,3\n", "line 7: more cells"),
+        ("a.csv", table() + '"open,3\nmore,4\n', "line 7: .*quotation marks"),
+        ("a.csv", table() + "no answer?\n", "line 7: 'answer' must be"),
+        ("a.csv", "question;answer\nHalf of 3?;1,5\n", "line 2: the answer 1,5 is ambiguous"),
+        ("a.csv", "question,answer\nq?,1\nq?,2\n", "line 3: .*another answer at .*line 2"),
+        ("a.csv", "question,answer\n" + "word " * 700 + ",1\n", "line 2: .*env.max_task_tokens"),
+        ("a.csv", "task,gold\nq,1\n", "no header with question and answer"),
+        ("a.csv", "question,answer\nZoë?,1\n".encode() + b"caf\xe9?,2\n", "line 3: this is not utf-8"),
+        ("a.xlsx", b"PK\x03\x04\x14\x00" + b"abc" * 99, "not text"),
+    ],
+    ids=lambda value: value if len(value) < 9 else "",
+)
+def test_a_broken_file_is_named_by_its_line(tmp_path, name, content, message):
+    with pytest.raises(SelfplayError, match=message):
+        read(tmp_path, name, content)
+
+
+def test_missing_huge_and_tiny_files_are_refused(tmp_path):
+    with (tmp_path / "huge.jsonl").open("wb") as file:
+        file.truncate(MAX_BYTES + 1)
+    (tmp_path / "one.jsonl").write_text(LINES[2])
+    for name, message in {"none.csv": "is not a file", "huge.jsonl": "limit of 64 MiB", "one.jsonl": "too few"}.items():
+        with pytest.raises(SelfplayError, match=message):
+            make_game("mutation", tasks=tmp_path / name)
+
+
+@pytest.fixture
+def sums(tmp_path):
+    rows = [(f"Al has {n} cats. He gets 2 more. How many does he have?", f"{n} + 2 #### {n + 2}") for n in range(40)]
+    (tmp_path / "sums.csv").write_text(table(rows=rows))
+    return tmp_path / "sums.csv"
+
+
+def test_edits_of_a_files_tasks_are_reversible_and_few_operators_apply(sums):
+    game = make_game("mutation", tasks=sums)
+    assert (*game.editor.operators, *game.held_out_operators) == ("distract", "number", "typo", "quote", "split")
+    task = game.file_tasks["train"][0]
+    assert all(game.editor.play(task, line).turns != (task.text,) for line in game.editor.menu(task, Random(0)))
+    with pytest.raises(Void, match="does not restore"):
+        verify(Draft.of(task)._replace(sentences=task.sentences[1:]))
+
+
+def test_evaluation_plays_no_task_twice_and_an_edited_file_is_another_experiment(sums, tmp_path):
+    tasks = ("env=mutation", f"env.tasks={sums}")
+    run = selfplay.evaluate(*tasks, "games=500", f"run_dir={tmp_path / 'test'}")
+    assert max(row["games"] for row in run.metrics) == len(make_game("mutation", tasks=sums).file_tasks["test"]) < 20
+    small = (*tasks, "sampling.max_tokens=4", "env.attempts=2", "evaluation.games=1")
+    assert "reversible" in smoke(tmp_path / "run", *small).info()["setting"]
+    sums.write_text(sums.read_text().replace("Al has 7", "Al owns 7"))
+    with pytest.raises(SelfplayError, match="a different experiment"):
+        smoke(tmp_path / "run", *small, "rounds=2")
