@@ -8,6 +8,13 @@ sampling:
   reasoning_tokens: 0  # private reasoning before each reply
   constrained: true
 
+remote:  # for players named as openai:MODEL@URL
+  key_variable: OPENAI_API_KEY  # the environment variable that holds the key
+  concurrency: 16
+  timeout_seconds: 60
+  retries: 3
+  max_failures: 10  # among a player's last 100 calls; then the run stops
+
 logged_episodes: 2  # whole matches kept from each phase and each evaluation
 matches_in_flight: null  # as many as fit model.cache_mb
 threads: null

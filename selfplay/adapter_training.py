@@ -7,7 +7,7 @@ from selfplay.core.errors import SelfplayError
 from selfplay.core.ranks import Ranks
 from selfplay.core.seeds import derive
 from selfplay.experiment import Experiment
-from selfplay.learn.adapter_policy import AdapterPolicy
+from selfplay.learn.adapter_policy import AdapterPolicy, AdapterWeights
 from selfplay.learn.engine import Engine, Trainable
 from selfplay.learn.learner import Learner
 from selfplay.learn.warm_start import WarmStart
@@ -35,8 +35,7 @@ class AdapterTraining:
 
     @property
     def versions(self) -> Collection[str]:
-        learners = [policy.learner for policy in self.policies.values()]
-        return {adapter.version for own in learners for adapter in (own.trainable.adapter, own.reference)}
+        return {adapter.version for own in self.policies.values() for adapter in (own.adapter, own.weights.reference)}
 
     def _first_adapter(self, name: str) -> Adapter:
         config, lora = self._experiment.config, self.model.lora
@@ -56,11 +55,12 @@ class AdapterTraining:
         game, settings, seed = experiment.game, experiment.policies[name], experiment.config.seed
         roles = {role for role, policy in game.policies.items() if experiment.owners.get(policy) == name}
         teacher = BotPlayer(game, settings.warm_start.bot or game.reference_bot)
+        weights = AdapterWeights(engine, self.sampler, trainable, adapter)
         return AdapterPolicy(
-            engine=engine,
+            weights=weights,
             sampler=self.sampler,
             sampling=settings.sampling,
             evaluation_sampling=settings.evaluation_sampling,
-            learner=Learner(name, settings.algorithm, trainable, adapter, settings.sampling.max_tokens),
+            learner=Learner(name, settings.algorithm, weights, settings.sampling.max_tokens),
             warm_start=WarmStart(game, name, roles, settings.warm_start, teacher, seed, trainable, engine),
         )

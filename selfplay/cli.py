@@ -20,6 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 from submitit.core.utils import FailedJobError, FailedSubmissionError, UncompletedJobError
 
 from selfplay import offline, sweeps
+from selfplay.bridges.openenv import run_server
 from selfplay.cluster import slurm
 from selfplay.cluster.launcher import launched_rank
 from selfplay.commands import run_evaluation, run_training
@@ -32,6 +33,7 @@ COMMANDS: dict[str, Callable[..., object]] = {
     "train": run_training,
     "evaluate": run_evaluation,
     "crossplay": run_crossplay,
+    "serve": run_server,
 }
 SWEEP_FLAGS = ("-m", "--multirun")
 USAGE = """usage: selfplay COMMAND [key=value ...]
@@ -39,10 +41,11 @@ USAGE = """usage: selfplay COMMAND [key=value ...]
   train      train a game's policies by self-play:       selfplay train env=avalon algo=grpo rounds=5
   evaluate   measure players against each other:         selfplay evaluate env=avalon players.evil=RUN_DIR
   crossplay  play every round against every round:       selfplay crossplay runs=[RUN_DIR,OTHER_RUN_DIR]
+  serve      offer a seat to OpenEnv clients:            selfplay serve env=commitment port=8000
   prepare    cache the models that a job loads:          selfplay prepare model=qwen3_4b
   sync       send a run or a sweep to W&B:               selfplay sync RUN_DIR
 
-With --help, each of the first three lists its options."""
+With --help, each of the first four lists its options."""
 
 
 def run(command: str) -> None:

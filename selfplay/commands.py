@@ -54,7 +54,7 @@ def run_training(values: Mapping[str, Any], skip_finished: bool = False) -> RunF
 def run_evaluation(values: Mapping[str, Any], skip_finished: bool = False) -> RunFolder:
     config = EvaluateConfig.read(values)
     game, resolved = config.make_game(), config.model_dump(mode="json")
-    players = dict.fromkeys(game.policy_names, game.reference_bot) | dict(game.officials) | config.assigned_players
+    players = config.players_of(game)
     sources = read_sources(game, players, config.model)
     with _ranks(config, models_of(sources)) as ranks:
         path = ranks.from_leader(config.run_dir or _new_folder(f"{game.name}-evaluate"))
@@ -62,7 +62,7 @@ def run_evaluation(values: Mapping[str, Any], skip_finished: bool = False) -> Ru
             return RunFolder(path)
         with _opened(ranks, path, "evaluate", resolved, game) as (run, display):
             display.status(f"playing {config.games:,} matches of {game.setting}")
-            roster = Roster(game)
+            roster = Roster(game, config.remote)
             lineups = {greedy: roster.lineup(sources, config.sampling, greedy) for greedy in (False, True)}
             in_flight = config.matches_in_flight or roster.matches_that_fit(config.sampling)
             evaluator = Evaluator(game, config.seed, in_flight, config.logged_episodes, ranks)

@@ -20,7 +20,7 @@ from selfplay.sweeps import job_folder
 
 _PACKAGED = Path(__file__).resolve().parent / "conf"
 CONFIG_DIR = _PACKAGED if _PACKAGED.is_dir() else _PACKAGED.parents[1] / "conf"
-CONFIG_NAMES = {"train": "config", "evaluate": "evaluate", "crossplay": "crossplay"}
+CONFIG_NAMES = {"train": "config", "evaluate": "evaluate", "crossplay": "crossplay", "serve": "serve"}
 
 
 def _pick(key: object, table: Mapping[object, Any]) -> Any:

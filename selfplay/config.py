@@ -152,6 +152,15 @@ class DistributedConfig(Options):
         return 0 if self.name == "ddp" else int(self.name[-1])
 
 
+class RemoteConfig(Options):
+    key_variable: str = Field(default="OPENAI_API_KEY", pattern=r"^[A-Z][A-Z0-9_]*$")
+    concurrency: int = Field(default=16, ge=1, le=1024)
+    timeout_seconds: Positive = 60
+    retries: int = Field(default=3, ge=0, le=20)
+    max_failures: int = Field(default=10, ge=1, le=100)
+    """Among a player's last 100 calls."""
+
+
 class _Named(Options):
     """A section whose other keys are checked by the game, algorithm or schedule that it names."""
 
@@ -167,6 +176,7 @@ class CommandConfig(Options):
     seed: int = 0
     run_dir: Path | None = None
     distributed: DistributedConfig = DistributedConfig()
+    remote: RemoteConfig = RemoteConfig()
     threads: Count | None = None
     matches_in_flight: Count | None = None
     logged_episodes: int = Field(default=2, ge=0)
@@ -177,6 +187,19 @@ class CommandConfig(Options):
     @property
     def assigned_players(self) -> dict[str, str]:
         return {key: spec for key, spec in self.players.items() if spec is not None}
+
+    def players_of(self, game: Game) -> dict[str, str]:
+        """For every policy: the assigned player, an official's own, or the reference bot."""
+        return {**dict.fromkeys(game.policy_names, game.reference_bot), **game.officials, **self.assigned_players}
+
+
+class ServeConfig(CommandConfig):
+    seat: str | None = None
+    host: str = "127.0.0.1"
+    port: int = Field(default=8000, ge=0, le=65535)
+    max_clients: Count = 64
+    max_message_bytes: int = Field(default=65_536, ge=1024)
+    sampling: SamplingConfig = SamplingConfig()
 
 
 class EvaluateConfig(CommandConfig):
@@ -238,6 +261,9 @@ OPERATIONAL_KEYS = (
     "keep_snapshots",
     "keep_episode_rounds",
     "distributed",
+    "remote",
+    "env.url",
+    "env.timeout_seconds",
     "model.device",
     "model.attention",
     "model.chunk_tokens",

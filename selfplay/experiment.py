@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from selfplay.arena.seating import policy_of, sides
 from selfplay.config import (
+    MLP,
     SMALL_MODELS,
     TABULAR,
     LeagueConfig,
@@ -126,6 +127,8 @@ def _settings(config: TrainConfig, game: Game, schedule: Schedule, name: str, po
             "has no value head for algo=ppo" if name in game.tabular else f"is not offered for {game.name}'s {name}"
         )
         raise SelfplayError(f"model=tabular {reason}")
+    if small_model == MLP and type(game).features is Game.features:
+        raise SelfplayError(f"model=mlp needs a game that gives its state as numbers, and {game.name} does not")
     return PolicySettings(
         make_algorithm(_own_algorithm(config.algorithm.model_dump(), own.algorithm), f"{section}.algorithm"),
         sampling,

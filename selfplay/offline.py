@@ -26,7 +26,7 @@ def _models(command: str, values: Mapping[str, Any]) -> list[ModelConfig]:
         return Experiment.read(values).models
     config = EvaluateConfig.read(values)
     game = config.make_game()
-    return models_of(read_sources(game, {**game.officials, **config.assigned_players}, config.model))
+    return models_of(read_sources(game, config.players_of(game), config.model))
 
 
 def sync(path: Path) -> None:

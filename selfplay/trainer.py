@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from selfplay.config import MLP
 from selfplay.core.episode import NOBODY, Episode
 from selfplay.core.ranks import ALONE, Ranks
+from selfplay.core.seeds import derive
 from selfplay.experiment import Experiment
 from selfplay.league.schedule import Phase
 from selfplay.learn.policy import Policy
@@ -27,7 +29,7 @@ class Trainer:
         """`run` is where the league finds its snapshots."""
         config = experiment.config
         self.experiment, self.ranks = experiment, ranks
-        self._roster = Roster(experiment.game)
+        self._roster = Roster(experiment.game, config.remote)
         self.adapters: AdapterTraining | None = None
         if not all(settings.small_model for settings in experiment.policies.values()):
             from selfplay import adapter_training  # which brings in transformers
@@ -48,6 +50,11 @@ class Trainer:
         if self.adapters and name in self.adapters.policies:
             return self.adapters.policies[name]
         game, settings = self.experiment.game, self.experiment.policies[name]
+        if settings.small_model == MLP:
+            from selfplay.learn.network_policy import NetworkPolicy
+
+            seed = derive(self.experiment.config.seed, "network", name)
+            return NetworkPolicy(name, game, settings.algorithm, self.ranks, seed, settings.first_adapter)
         return TabularPolicy(name, game.tabular[name], settings.algorithm, self.ranks, settings.first_adapter)
 
     def step(self, phase: Phase, seed: int, measure_kl: bool = False) -> tuple[list[Episode], StepMetrics]:
@@ -60,7 +67,9 @@ class Trainer:
             for name in phase.learners
         }
         self.release_caches()
-        traces = [reply.trace for episode in episodes for _, reply in episode.turns if reply.trace]
+        traces = [
+            reply.trace for episode in episodes for _, reply in episode.turns if reply.trace and reply.trace.version
+        ]
         played = sum(len(trace.prompt) + len(trace.reply) for trace in traces)
         own_tokens = {
             "tokens_played": played,
@@ -106,6 +115,7 @@ class Trainer:
         if not total["replies"]:
             return outcomes
         return outcomes | {
+            "decisions": total["replies"],
             "selfplay_share": total["selfplay"] / total["matches"],
             "reward": total["reward"] / total["seats"],
             "unreadable_share": total["unreadable"] / total["replies"],

@@ -16,6 +16,7 @@ from selfplay.core.episode import Draw, Episode, Free, Reply, Trace, Turn
 from selfplay.core.game import Decision, Ending
 from selfplay.core.ranks import ALONE
 from selfplay.league.schedule import Phase
+from selfplay.learn.adapter_policy import AdapterWeights
 from selfplay.learn.algorithm import make_algorithm
 from selfplay.learn.credit import Context, Play, generalised_advantages, plays_of
 from selfplay.learn.engine import Engine, Trainable
@@ -149,13 +150,12 @@ def test_loss_and_gradient_equal_trls(model_folder, tmp_path, monkeypatch, norma
     learner = Learner(
         "p",
         make_algorithm({"name": "grpo", "normalisation": normalisation, **settings}),
-        Trainable(adapter),
-        reference,
+        AdapterWeights(Engine(model), sampler, Trainable(adapter), reference),
         6,
     )
     losses, compute = [], PolicyLoss.__call__
     monkeypatch.setattr(PolicyLoss, "__call__", lambda *arguments: losses.append(compute(*arguments)) or losses[-1])
-    assert learner.learn(episodes, Engine(model), sampler, seed=0)["clip_share"] > 0.05
+    assert learner.learn(episodes, seed=0)["clip_share"] > 0.05
 
     adapter.save(tmp_path / "adapter", base)
     peft = PeftModel.from_pretrained(

@@ -13,6 +13,7 @@ from selfplay.core.episode import Episode, Reply, Turn
 from selfplay.core.forms import Choice
 from selfplay.core.game import Decision, Ending
 from selfplay.league.schedule import Phase
+from selfplay.learn.adapter_policy import AdapterWeights
 from selfplay.learn.algorithm import make_algorithm
 from selfplay.learn.credit import centred, group_relative, plays_of, shuffle_rewards
 from selfplay.learn.engine import Engine, Trainable
@@ -41,16 +42,18 @@ class Bandit:
         )
         self.a, self.b = sorted(set(traces))
         settings = make_algorithm({"name": "grpo", "learning_rate": 1e-3, **algorithm})
-        self.learner = Learner("p", settings, Trainable(self.start), self.start)
+        self.learner = Learner(
+            "p", settings, AdapterWeights(self.engine, self.sampler, Trainable(self.start), self.start)
+        )
 
     def learn(self, episodes):
-        return self.learner.learn(episodes, self.engine, self.sampler, seed=0)
+        return self.learner.learn(episodes, seed=0)
 
     def prefer_a(self, groups=1):
         return self.learn([episode(t, [r], g) for g in range(groups) for t, r in ((self.a, 1), (self.b, 0))])
 
     def chance_of_a(self):
-        return math.exp(training_logprobs(self.model, self.learner.trainable.adapter, [self.a]))
+        return math.exp(training_logprobs(self.model, self.learner.model.trainable.adapter, [self.a]))
 
 
 @pytest.mark.parametrize("rewards", [[1, 1, 1, 1], [0.1] * 8, [0.1] * 3, [5.0]])
@@ -59,9 +62,9 @@ def test_equal_rewards_move_nothing(rewards, scale):
     assert centred(rewards, scale) == [0.0] * len(rewards)
     bandit = Bandit(scale_advantages=scale)
     bandit.prefer_a()  # so that the optimizer has momentum
-    before = bandit.learner.trainable.adapter.version
+    before = bandit.learner.model.trainable.adapter.version
     metrics = bandit.learn([episode((bandit.a, bandit.b)[i % 2], [reward]) for i, reward in enumerate(rewards)])
-    assert bandit.learner.trainable.adapter.version == before
+    assert bandit.learner.model.trainable.adapter.version == before
     assert (metrics["no_signal_share"], metrics["grad_norm"]) == (1, 0)
 
 
@@ -91,7 +94,7 @@ def test_shuffled_rewards_keep_their_values_and_lose_their_matches():
 def test_a_discarded_match_pays_nothing():
     bandit = Bandit()
     bandit.learn([episode(bandit.a, [9], kind="discarded"), episode(bandit.b, [0])])
-    assert bandit.learner.trainable.adapter is bandit.start
+    assert bandit.learner.model.trainable.adapter is bandit.start
 
 
 def test_clipping_stops_only_gradients_that_would_go_further():
@@ -115,13 +118,13 @@ def test_only_repeated_updates_get_clipped():
 def test_each_minibatch_of_each_epoch_is_one_update():
     bandit = Bandit(epochs=3, minibatches=2, learning_rate=1e-6)
     bandit.prefer_a(groups=4)
-    assert int(bandit.learner.trainable.moments["step"]) == 6
+    assert int(bandit.learner.model.trainable.moments["step"]) == 6
 
 
 def without_signal(bandit, steps):
     for step in range(steps):
         requests = [Request((1, 2, 3), FORM, 100 * step + index) for index in range(64)]
-        traces = bandit.sampler.sample(bandit.learner.trainable.adapter, requests, SamplingConfig())
+        traces = bandit.sampler.sample(bandit.learner.model.trainable.adapter, requests, SamplingConfig())
         metrics = bandit.learn([episode(trace, [0]) for trace in traces])
     return metrics
 
@@ -129,7 +132,7 @@ def without_signal(bandit, steps):
 def test_the_kl_pulls_back_to_the_reference():
     bandit = Bandit(kl=1.0, learning_rate=2e-4)
     reference = bandit.chance_of_a()
-    bandit.learner.trainable.adapter = random_adapter(bandit.model, seed=3)
+    bandit.learner.model.trainable.adapter = random_adapter(bandit.model, seed=3)
     gap = abs(bandit.chance_of_a() - reference)
     first, last = without_signal(bandit, 1), without_signal(bandit, 25)
     assert abs(bandit.chance_of_a() - reference) < gap / 2
@@ -150,20 +153,20 @@ def test_an_absurd_old_logprob_leaves_the_gradient_finite(reward):
     metrics = bandit.learn([episode(absurd, [reward]), episode(bandit.b, [0])])
     assert metrics["skipped_updates"] == 0
     assert all(map(math.isfinite, metrics.values()))
-    assert all(tensor.isfinite().all() for tensor in bandit.learner.trainable.adapter.tensors)
+    assert all(tensor.isfinite().all() for tensor in bandit.learner.model.trainable.adapter.tensors)
 
 
 def test_a_batch_of_forced_tokens_alone_is_no_update():
     bandit = Bandit(kl=0.1, entropy=0.1)
     metrics = bandit.learn([episode(bandit.a._replace(draws=()), [reward]) for reward in (0, 1)])
     assert all(map(math.isfinite, metrics.values()))
-    assert bandit.learner.trainable.adapter is bandit.start
+    assert bandit.learner.model.trainable.adapter is bandit.start
 
 
 def test_a_gradient_that_is_not_finite_is_skipped_and_counted():
     bandit = Bandit()
     assert bandit.learn([episode(bandit.a, [1e39]), episode(bandit.b, [0])])["skipped_updates"] == 1
-    assert bandit.learner.trainable.adapter is bandit.start
+    assert bandit.learner.model.trainable.adapter is bandit.start
 
 
 @pytest.mark.parametrize("with_frozen_opponent", [False, True])
@@ -172,7 +175,7 @@ def test_a_phase_changes_its_learner_and_nothing_else(smoke_run, with_frozen_opp
     trainer = trainer_for("algorithm.entropy=0.1", *frozen)
 
     def contents():
-        trainables = {name: policy.learner.trainable for name, policy in trainer.policies.items()}
+        trainables = {name: policy.learner.model.trainable for name, policy in trainer.policies.items()}
         tensors = {name: [*t.adapter.tensors, *t.moments.values()] for name, t in trainables.items()}
         tensors["base"] = list(trainer.adapters.model.network.parameters())
         return {name: [tensor.numpy().tobytes() for tensor in own] for name, own in tensors.items()}

@@ -223,7 +223,7 @@ def test_a_tabular_run_continues_reports_every_match_and_can_face_a_language_mod
     assert {"investigator_f1", "graph_region", "belief_confidence", "f1_details"} <= lines[0].keys()
 
     frozen = smoke(tmp_path / "frozen", "env=recalltrace", f"players.adversary={whole.path}")
-    assert "tabular as adversary" in {name for episode in frozen.episodes("train*") for name in episode["players"]}
+    assert "saved policy as adversary" in {name for episode in frozen.episodes("train*") for name in episode["players"]}
     both = smoke(tmp_path / "both", "env=recalltrace", "+policies.adversary.model=tabular")
     assert (both.adapter_folder("adversary") / "tabular.json").exists()
     assert (both.adapter_folder("investigator") / "adapter_config.json").exists()

@@ -6,6 +6,7 @@ env:
   fifth_vote: forced  # or printed: five rejections lose the game
   merlin_sees_oberon: true
   view: brief  # or transcript
+  talk: false  # statements before each proposal and before the assassination
   backers: false  # a Servant's brief also marks who voted for a lost team without being on it
   assassination: chosen  # or uniform, a control in which the game draws the target
 

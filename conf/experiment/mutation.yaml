@@ -8,5 +8,5 @@ env:
 
 schedule:
   phases:
-    - {learners: [mutator], steps: 10}
+    - {learners: [mutator], steps: 20}
     - {learners: [user], steps: 20, groups: 16, group_size: 2}

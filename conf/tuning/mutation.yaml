@@ -1,5 +1,5 @@
 # @package _global_
-rounds: 3
+rounds: 2
 
 sampling:
   max_tokens: ${pick:${env.tasks},{other:256,None:64}}  # a file's tasks may need a worked solution
@@ -10,10 +10,10 @@ algorithm:
 schedule:
   steps: 20
   groups: 8
-  group_size: 4
+  group_size: 8
 
 warm_start:
-  max_steps: 30
+  max_steps: 20
   matches: 8
   check_matches: 32
 
@@ -25,7 +25,7 @@ policies:
   user:
     # After its warm start it is sure even when wrong, and attempts that all agree teach nothing.
     sampling:
-      temperature: ${pick:${env.tasks},{other:1.0,None:1.5}}
+      temperature: ${pick:${env.tasks},{other:1.0,None:${pick:${env.answers},{auto:4.0,listed:4.0,written:1.0}}}}
 
 evaluation:
   against: rivals

@@ -49,6 +49,10 @@ class Decision:
             self._messages = self._render(self.knowledge)
         return self._messages
 
+    def with_knowledge(self, knowledge: Any) -> "Decision":
+        """The same question, had the seat known something else."""
+        return Decision(self.seat, self.role, self.form, knowledge, self._render)
+
 
 class Ending(NamedTuple):
     """Why a match is over. A discarded match is neither trained on nor scored."""
@@ -216,6 +220,8 @@ class Game(ABC):
     endings: tuple[str, ...] = ()
     headline: str = "return"
     headline_play: Literal["greedy", "sampled"] = "sampled"
+    reports_both_ways: bool = False
+    """Whether every metric, not only the headline, is also reported for the other way of playing."""
     bots: Mapping[str, Bot] = {}
     reference_bot: str = "random"
     """The bot that is imitated in the warm start and faced in evaluation."""
@@ -238,6 +244,10 @@ class Game(ABC):
     @abstractmethod
     def begin(self, deal: Any, seed: int) -> State:
         """A match from `deal`, whose later chance comes from `seed`."""
+
+    def features(self, decision: Decision) -> tuple[float, ...] | None:
+        """The seat's knowledge as numbers of about unit size, for `model=mlp`. The form must always be one choice."""
+        return None
 
     def settle(self, outcomes: Sequence[Outcome]) -> list[list[float]] | None:
         """Each match's returns, in a game where they depend on the step's other matches."""

@@ -13,6 +13,12 @@ def derive(*path: int | str) -> int:
     return int.from_bytes(blake2b(repr(path).encode(), digest_size=8).digest())
 
 
+def split_of(*content: str) -> Split:
+    """Where a case belongs by its content, so that no case can be in two splits."""
+    tenth = derive(*content) % 10
+    return "test" if tenth < 2 else "validation" if tenth == 2 else "train"
+
+
 def nth(seed: int, index: int) -> int:
     """Output `index` of the SplitMix64 stream at `seed`: cheap enough to call for every decision."""
     z = (seed + (index + 1) * 0x9E3779B97F4A7C15) & _MASK

@@ -69,7 +69,8 @@ class Evaluator:
         same = lineups_for(greedy) == lineups_for(not greedy)  # bots have only one way to play
         other = results if same else self.contest(lineups_for(not greedy), subjects, games)
         for name, estimates in other.items():
-            for metric in sorted(estimates.keys() & {self.game.headline, "return"}):
+            main = sorted(estimates.keys() & {self.game.headline, "return"})
+            for metric in list(estimates) if self.game.reports_both_ways else main:
                 results[name][f"{'sampled' if greedy else 'greedy'}_{metric}"] = estimates[metric]
         return results
 

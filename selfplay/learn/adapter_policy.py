@@ -8,10 +8,11 @@ from pathlib import Path
 
 from safetensors.torch import load_file
 
-from selfplay.config import SamplingConfig
-from selfplay.core.episode import Episode
-from selfplay.learn.engine import Engine
+from selfplay.config import OptimizerConfig, SamplingConfig
+from selfplay.core.episode import Episode, Trace
+from selfplay.learn.engine import Engine, Trainable
 from selfplay.learn.learner import Learner
+from selfplay.learn.objective import PolicyLoss
 from selfplay.learn.optimizer import Moments
 from selfplay.learn.policy import Policy
 from selfplay.learn.warm_start import Plateau, WarmStart
@@ -22,9 +23,30 @@ from selfplay.lm.sampler import Sampler
 SNAPSHOTS_IN_MEMORY = 8
 
 
+@dataclass
+class AdapterWeights:
+    engine: Engine
+    sampler: Sampler
+    trainable: Trainable
+    reference: Adapter
+    """The policy after its warm start."""
+
+    def __post_init__(self) -> None:
+        self.ranks, self.device = self.engine.ranks, self.engine.device
+
+    def values(self, traces: Sequence[Trace]) -> list[float]:
+        return self.engine.values(self.trainable, traces)
+
+    def reference_logprobs(self, traces: Sequence[Trace]) -> list[list[float]]:
+        return self.sampler.score(self.reference, traces)
+
+    def update(self, loss: PolicyLoss, settings: OptimizerConfig) -> float:
+        return self.engine.update(self.trainable, loss.batch, loss, settings)
+
+
 @dataclass(kw_only=True)
 class AdapterPolicy(Policy):
-    engine: Engine
+    weights: AdapterWeights
     sampler: Sampler
     sampling: SamplingConfig
     evaluation_sampling: SamplingConfig
@@ -32,7 +54,7 @@ class AdapterPolicy(Policy):
     warm_start: WarmStart
 
     def __post_init__(self) -> None:
-        self.model = self.engine.model
+        self.model = self.weights.engine.model
         self._snapshot = lru_cache(SNAPSHOTS_IN_MEMORY)(self._read)
 
     def _read(self, folder: Path) -> Adapter:
@@ -40,7 +62,7 @@ class AdapterPolicy(Policy):
 
     @property
     def adapter(self) -> Adapter:
-        return self.learner.trainable.adapter
+        return self.weights.trainable.adapter
 
     def player(self) -> ModelPlayer:
         return ModelPlayer(self.learner.name, self.model.chat, self.sampler, self.adapter, self.sampling)
@@ -52,33 +74,33 @@ class AdapterPolicy(Policy):
         return replace(self.player(), name=name, adapter=self._snapshot(folder))
 
     def learn(self, episodes: Sequence[Episode], seed: int, measure_kl: bool) -> dict[str, float]:
-        return self.learner.learn(episodes, self.engine, self.sampler, seed, measure_kl)
+        return self.learner.learn(episodes, seed, measure_kl)
 
     def end_warm_start(self) -> None:
         """Anchor the KL here. Imitation's optimizer moments are on another scale, so they are dropped."""
-        self.learner.reference = self.adapter
-        self.learner.trainable.moments = {}
+        self.weights.reference = self.adapter
+        self.weights.trainable.moments = {}
 
     def export(self, folder: Path) -> None:
         self.adapter.save(folder, self.model.config.name, self.model.revision)
 
     def checkpoint(self) -> Callable[[Path], None]:
-        return partial(self._save, self.engine.optimizer.whole(self.learner.trainable.moments))
+        return partial(self._save, self.weights.engine.optimizer.whole(self.weights.trainable.moments))
 
     def _save(self, whole_moments: Moments, folder: Path) -> None:
         self.export(folder)
-        self.learner.reference.save(folder / "reference", self.model.config.name)
+        self.weights.reference.save(folder / "reference", self.model.config.name)
         save_tensors(whole_moments, folder / "optimizer.safetensors")
-        if (head := self.learner.trainable.value_head) is not None:
+        if (head := self.weights.trainable.value_head) is not None:
             save_tensors({"value_head": head}, folder / "value_head.safetensors")
         state = {"plateau": asdict(self.warm_start.plateau), "steps": self.learner.steps}
-        state |= {"baselines": self.learner.baselines, "skipped_in_a_row": self.learner.trainable.skipped_in_a_row}
+        state |= {"baselines": self.learner.baselines, "skipped_in_a_row": self.weights.trainable.skipped_in_a_row}
         (folder / "learner.json").write_text(json.dumps(state))
 
     def load(self, folder: Path) -> None:
-        trainable = self.learner.trainable
-        trainable.adapter, self.learner.reference = self._read(folder), self._read(folder / "reference")
-        trainable.moments = self.engine.optimizer.own_part(load_file(folder / "optimizer.safetensors"))
+        trainable = self.weights.trainable
+        trainable.adapter, self.weights.reference = self._read(folder), self._read(folder / "reference")
+        trainable.moments = self.weights.engine.optimizer.own_part(load_file(folder / "optimizer.safetensors"))
         if (file := folder / "value_head.safetensors").exists():
             trainable.value_head = load_file(file)["value_head"].to(self.model.device, copy=True)
         state = json.loads((folder / "learner.json").read_bytes())

@@ -43,5 +43,7 @@ def troubles(step: Mapping[str, float], first_entropy: float) -> Iterator[tuple[
                 "so the update is not for the policy that played. Try model.dtype=float32 or model.attention=plain."
             ),
         )
+    if step.get("discarded"):
+        yield "discarded", f"{step['discarded']:.0f} matches of a step were discarded because a player or judge failed."
     if step.get("skipped_updates"):
         yield "gradient", f"{step['skipped_updates']:.0f} updates were skipped because their gradient was not finite."

@@ -4,47 +4,58 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from random import Random
 from statistics import fmean
+from typing import Protocol
 
 import torch
 
-from selfplay.config import SamplingConfig
+from selfplay.config import OptimizerConfig, SamplingConfig
 from selfplay.core.episode import Episode, Trace
 from selfplay.core.ranks import Ranks
 from selfplay.core.seeds import derive
 from selfplay.learn.algorithm import Algorithm, Credit
 from selfplay.learn.credit import Context, Play, counted, plays_of, uneventful_groups
-from selfplay.learn.engine import Engine, Trainable
 from selfplay.learn.losses import kl_estimate
 from selfplay.learn.objective import Credited, PolicyLoss, Size, weights_of
-from selfplay.lm.adapters import Adapter
-from selfplay.lm.sampler import Sampler
+
+
+class Learnable(Protocol):
+    """The weights that a learner moves."""
+
+    @property
+    def ranks(self) -> Ranks: ...
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def values(self, traces: Sequence[Trace]) -> list[float]: ...
+
+    def reference_logprobs(self, traces: Sequence[Trace]) -> list[list[float]]:
+        """Under the policy from which the KL is measured."""
+
+    def update(self, loss: PolicyLoss, settings: OptimizerConfig) -> float:
+        """Take one step on all ranks' losses, and return the gradient's norm."""
 
 
 @dataclass
 class Learner:
     name: str
     algorithm: Algorithm
-    trainable: Trainable
-    reference: Adapter
-    """The policy after its warm start, from which the KL is measured."""
+    model: Learnable
     reply_limit: int = SamplingConfig().max_tokens
     steps: int = 0
     baselines: dict[str, float] = field(default_factory=dict)
 
-    def learn(
-        self, episodes: Sequence[Episode], engine: Engine, sampler: Sampler, seed: int, measure_kl: bool = False
-    ) -> dict[str, float]:
+    def learn(self, episodes: Sequence[Episode], seed: int, measure_kl: bool = False) -> dict[str, float]:
         """The KL costs a forward pass, so unless the loss needs it, it is logged only with `measure_kl`."""
-        algorithm, ranks = self.algorithm.after(self.steps), engine.ranks
+        algorithm, model, ranks = self.algorithm.after(self.steps), self.model, self.model.ranks
         self.steps += 1
         plays = plays_of(counted(episodes, algorithm.shuffle_rewards, seed), self.name)
-        credit = algorithm.credit(plays, Context(ranks, self.baselines, partial(engine.values, self.trainable)))
+        credit = algorithm.credit(plays, Context(ranks, self.baselines, model.values))
         decisions = _credited(plays, credit)
         traces = list(dict.fromkeys(decision.trace for decision in decisions)) if algorithm.kl or measure_kl else []
-        references = dict(zip(traces, sampler.score(self.reference, traces), strict=True))
+        references = dict(zip(traces, model.reference_logprobs(traces), strict=True))
         metrics = _described(plays, decisions, references, ranks)
 
         if not (algorithm.kl or algorithm.entropy or credit.value_targets):
@@ -57,8 +68,8 @@ class Learner:
                 chosen = [decision for decision in decisions if decision.group in groups]
                 size = Size(*map(sum, zip(*(sizes[group] for group in groups), strict=True)))
                 weights = weights_of(chosen, size, algorithm.normalisation, self.reply_limit)
-                loss = PolicyLoss(algorithm, chosen, weights, references, engine.device, credit.value_weight)
-                norms.append(engine.update(self.trainable, loss.batch, loss, algorithm))
+                loss = PolicyLoss(algorithm, chosen, weights, references, model.device, credit.value_weight)
+                norms.append(model.update(loss, algorithm))
                 totals.append(ranks.total(loss.totals))
         if totals:  # later updates see a policy that has moved, so only the first says whether sampling agrees
             metrics["logprob_gap"] = totals[0]["logprob_gap"] / totals[0]["tokens"]

@@ -36,7 +36,7 @@ class TokenBatch:
     """The drawn tokens of `traces`, in order. Identical traces are scored once."""
 
     def __init__(self, traces: Sequence[Trace], with_entropy: bool = False) -> None:
-        self.with_entropy = with_entropy
+        self.traces, self.with_entropy = traces, with_entropy
         self.picks: list[_Pick] = []
         first_pick: dict[Trace, int] = dict.fromkeys(traces, 0)
         logprobs: list[float] = []

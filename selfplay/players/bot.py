@@ -16,3 +16,7 @@ class BotPlayer:
 
     def option_probabilities(self, decisions: Sequence[Decision]) -> list[Sequence[float]] | None:
         return [self._bot.chances(decision) for decision in decisions] if isinstance(self._bot, MixedBot) else None
+
+
+def bots_in_all_seats(game: Game, name: str | None = None) -> dict[str, BotPlayer]:
+    return dict.fromkeys(game.policy_names, BotPlayer(game, name or game.reference_bot))

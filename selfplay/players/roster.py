@@ -4,20 +4,22 @@ import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cache
+from hashlib import blake2b
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from selfplay.arena.seating import Lineup
-from selfplay.config import ModelConfig, SamplingConfig
+from selfplay.config import ModelConfig, RemoteConfig, SamplingConfig
 from selfplay.core.episode import Player, Reply
 from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Decision, Game
-from selfplay.core.seeds import derive
 from selfplay.players.bot import BotPlayer
-from selfplay.players.sources import ModelSource, SmallSource, Source
-from selfplay.players.tabular import TabularPlayer, read_parameters
+from selfplay.players.sources import NETWORK_FILE, ModelSource, RemoteSource, SmallSource, Source
+from selfplay.players.tabular import PARAMETERS_FILE, TabularPlayer, read_parameters
 
 if TYPE_CHECKING:
     from selfplay.lm.sampler import LocalSampler
+    from selfplay.players.remote import Endpoint
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +42,9 @@ class _ByPolicy:
 
 
 class Roster:
-    def __init__(self, game: Game) -> None:
-        self._game = game
+    def __init__(self, game: Game, remote: RemoteConfig | None = None) -> None:
+        self._game, self._remote = game, remote or RemoteConfig()
+        self._endpoints: dict[RemoteSource, Endpoint] = {}
         self.samplers: dict[ModelConfig, LocalSampler] = {}
         self.versions: dict[str, list[str]] = {}
         """The adapters that each model player was given."""
@@ -72,18 +75,32 @@ class Roster:
             return self._bot(source)
         if isinstance(source, SmallSource):
             return self._small_player(key, source, greedy)
-        return self._model_player(key, source, settings, greedy and key not in self._game.officials)
+        greedy = greedy and key not in self._game.officials  # they act in evaluation as they do in training
+        if isinstance(source, RemoteSource):
+            from selfplay.players.remote import Endpoint, RemotePlayer
+
+            if source not in self._endpoints:
+                self._endpoints[source] = Endpoint(source, self._remote)
+            return RemotePlayer(self._endpoints[source], settings, greedy)
+        return self._model_player(key, source, settings, greedy)
 
     def _small_player(self, key: str, source: SmallSource, greedy: bool) -> Player:
-        game, name = self._game, f"tabular as {key}"
-        if missing := source.folders.keys() - game.tabular.keys():
-            raise SelfplayError(f"players.{key}: {game.name} has no tabular form of {', '.join(missing)}")
-        players = {
-            policy: TabularPlayer(name, game.tabular[policy], read_parameters(game.tabular[policy], folder), greedy)
-            for policy, folder in source.folders.items()
-        }
-        self.versions[key] = [str(derive(repr(player.parameters))) for player in players.values()]
+        name = f"saved policy as {key}"
+        players = {policy: self._saved(name, policy, folder, greedy) for policy, folder in source.folders.items()}
+        files = [folder / own for folder in source.folders.values() for own in (PARAMETERS_FILE, NETWORK_FILE)]
+        self.versions[key] = [blake2b(file.read_bytes(), digest_size=8).hexdigest() for file in files if file.exists()]
         return self._in_one_seat(name, players)
+
+    def _saved(self, name: str, policy: str, folder: Path, greedy: bool) -> Player:
+        game = self._game
+        if (folder / NETWORK_FILE).exists():
+            from selfplay.players.network import Network, NetworkPlayer
+
+            network = Network.of(game)
+            return NetworkPlayer(name, game, network.options, network.layers(network.read(folder)), greedy)
+        if policy not in game.tabular:
+            raise SelfplayError(f"{folder} is a tabular policy, and {game.name} has none for {policy}")
+        return TabularPlayer(name, game.tabular[policy], read_parameters(game.tabular[policy], folder), greedy)
 
     def _in_one_seat(self, name: str, players: Mapping[str, Player]) -> Player:
         return next(iter(players.values())) if len(players) == 1 else _ByPolicy(name, self._game, players)

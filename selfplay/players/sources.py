@@ -1,6 +1,7 @@
 """Reads what `players.<name>=` says, without loading anything heavy."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +12,10 @@ from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.game import Game
 from selfplay.players.tabular import PARAMETERS_FILE
 from selfplay.runs.folder import RunFolder
+
+NETWORK_FILE = "network.safetensors"
+_REMOTE = re.compile(r"openai:(?P<model>[^@]+?)(@(?P<url>https?://[^/\s]+\S*))?")
+_SECRET_IN_URL = re.compile(r"https?://([^/]*@|.*\?)")
 
 
 class ModelSource(NamedTuple):
@@ -28,7 +33,16 @@ class SmallSource(NamedTuple):
     folders: Mapping[str, Path]
 
 
-Source = str | ModelSource | SmallSource
+class RemoteSource(NamedTuple):
+    model: str
+    url: str | None
+    """None leaves it to the client: OPENAI_BASE_URL, or OpenAI's own."""
+
+    def __str__(self) -> str:
+        return f"openai:{self.model}" + (f"@{self.url}" if self.url else "")
+
+
+Source = str | ModelSource | SmallSource | RemoteSource
 """A string is a bot's name."""
 
 
@@ -38,6 +52,8 @@ def read_sources(game: Game, players: Mapping[str, str], model: ModelConfig) -> 
         if key not in lineup_keys(game):
             raise SelfplayError(f"players.{key}: {unknown('policy, role or seat', key, lineup_keys(game))}")
         policies = [key] if key in game.policy_names else [game.policies[key]] if key in game.policies else None
+        if _SECRET_IN_URL.search(spec):  # and so it is not repeated here
+            raise SelfplayError(f"players.{key}: the URL may hold no password or query; see remote.key_variable")
         try:
             sources[key] = _read(game, spec, policies or list(game.contestants), model)
         except SelfplayError as error:
@@ -70,6 +86,12 @@ def _read(game: Game, spec: str, policies: list[str], model: ModelConfig) -> Sou
         return ModelSource(model, {})
     if spec.startswith("hf:"):
         return ModelSource(_other(model, spec.removeprefix("hf:")), {})
+    if spec.startswith(("openai:", "http://", "https://")):
+        if not (found := _REMOTE.fullmatch(spec)):
+            raise SelfplayError(
+                "an endpoint is written openai:MODEL@URL, as in openai:my-model@http://127.0.0.1:8000/v1"
+            )
+        return RemoteSource(found["model"], found["url"])
     path, snapshot = Path(spec).expanduser(), None
     if "@" in spec and not path.exists():
         path, snapshot = Path(spec.rpartition("@")[0]).expanduser(), spec.rpartition("@")[2]
@@ -91,6 +113,7 @@ def _read(game: Game, spec: str, policies: list[str], model: ModelConfig) -> Sou
         *game.all_bots,
         "base",
         "hf:ID",
+        "openai:MODEL@URL",
         "an adapter folder",
         "a run folder (DIR, DIR@warm_start, DIR@3, DIR@best)",
     ]
@@ -98,7 +121,7 @@ def _read(game: Game, spec: str, policies: list[str], model: ModelConfig) -> Sou
 
 
 def _is_small(folder: Path) -> bool:
-    return (folder / PARAMETERS_FILE).is_file()
+    return (folder / PARAMETERS_FILE).is_file() or (folder / NETWORK_FILE).is_file()
 
 
 def _other(model: ModelConfig, name: str, revision: str | None = None) -> ModelConfig:

@@ -10,11 +10,13 @@ from functools import cache, lru_cache
 from selfplay.core.forms import Choice
 from selfplay.core.game import Messages
 from selfplay.games.avalon.rules import Knowledge, Quest, Rules, Team
+from selfplay.games.avalon.talk import ACCUSE, NOTHING, TRUST, most_accused
 
 RECORDS = ("won", "new", "lost")
 RECORD_LEGEND = "Seats: won (a quest), new (no quest), lost (every quest), again (repeats a lost team)."
 BACKER_LEGEND = "A backer voted for a lost team without being on it."
-CLASS_ORDER = ("me", "mage", *RECORDS, "again", "backer", "never", "other", "ally", "evil")
+ACCUSED_LEGEND = "The accused is the seat that the others accuse most."
+CLASS_ORDER = ("me", "mage", *RECORDS, "again", "backer", "accused", "never", "other", "ally", "evil")
 
 Classes = Mapping[str, Team]
 
@@ -50,6 +52,8 @@ def standings(known: Knowledge) -> list[str]:
     seat, _, evil, mages = known.sight
     players = known.board.rules.players
     labels = list(_records(known.board.quests, players)) if _reads_records(known) else ["other"] * players
+    if _reads_records(known) and (accused := most_accused(known)) is not None:
+        labels[accused] = "accused"
     for other in evil:
         labels[other] = "ally" if known.is_evil else "evil"
     for other in mages:
@@ -63,8 +67,10 @@ def _in_order(labels: Iterable[str]) -> list[str]:
 
 
 def seat_classes(known: Knowledge) -> Classes:
-    """The seats that can be picked now, for a team or by the Assassin, by class."""
-    if known.board.phase == "assassinate":
+    """The seats that can be picked now, for a team, a claim or a guess, or by the Assassin, by class."""
+    if known.aside:
+        labels = {s: label for s, label in enumerate(standings(known)) if label != "me" and s not in known.picked}
+    elif known.board.phase == "assassinate":
         labels = {seat: "other" if known.evil_teams_approved(seat) else "never" for seat in known.unmarked}
     else:
         labels = {seat: label for seat, label in enumerate(standings(known)) if seat not in known.picked}
@@ -81,6 +87,11 @@ def seat_classes(known: Knowledge) -> Classes:
     return classes
 
 
+def statement_classes(known: Knowledge) -> Classes:
+    claims = {f"{kind} {name}": seats for kind in (ACCUSE, TRUST) for name, seats in seat_classes(known).items()}
+    return {NOTHING: (), **claims}
+
+
 @cache
 def class_choice(names: tuple[str, ...]) -> Choice:
     return Choice(names, classes=True)
@@ -90,6 +101,7 @@ def class_choice(names: tuple[str, ...]) -> Choice:
 def _introduction(rules: Rules, role: str, by_record: bool) -> str:
     legend = f" {RECORD_LEGEND}" if by_record else ""
     legend += f" {BACKER_LEGEND}" if by_record and rules.brief_shows_backers else ""
+    legend += f" {ACCUSED_LEGEND}" if by_record and rules.talk else ""
     return f"Avalon: {rules.players - rules.evil} Good, {rules.evil} Evil. You are {role.title()}.{legend}"
 
 
@@ -111,6 +123,8 @@ def _vote(known: Knowledge) -> str:
         return f"{text}. {'Allies' if known.is_evil else 'Evil'} aboard: {sum(other in evil for other in board.team)}"
     if seat not in board.team:
         return text
+    if most_accused(known) in board.team:
+        return f"{text} with the accused"
     if _repeats_lost_team(known, board.team):
         return f"{text} a lost team again"
     if not _backers(known).isdisjoint(board.team):
@@ -130,6 +144,11 @@ def _card(known: Knowledge) -> str:
 
 def _question(known: Knowledge) -> str:
     board = known.board
+    if known.aside:
+        asked = (
+            f"Say {NOTHING}, or {ACCUSE} or {TRUST}" if known.aside == "speak" else "The match is over. Name as Evil"
+        )
+        return f"{asked} one of: {' '.join(seat_classes(known))}"
     if board.phase == "assassinate":
         menu = " ".join(name for name, seats in seat_classes(known).items() for _ in seats)
         return f"Shoot Merlin. Some seats never approved a team with Evil aboard. Targets: {menu}"

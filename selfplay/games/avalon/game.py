@@ -1,32 +1,27 @@
-"""Avalon as a `Game`: options, the deal, and the state that keeps the secrets."""
+"""Avalon as a `Game`: its options and the deal."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from random import Random
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from selfplay.core.forms import Choice
-from selfplay.core.game import Bot, Decision, Ending, Game, State
+from selfplay.core.game import Bot, Game
 from selfplay.core.options import Options
-from selfplay.core.seeds import Split, nth, uniform
+from selfplay.core.seeds import Split
 from selfplay.games.avalon import brief, transcript
 from selfplay.games.avalon.bots import BOTS
-from selfplay.games.avalon.forms import APPROVE, BALLOT, EVIL_CARD, FAIL, GOOD_CARD
 from selfplay.games.avalon.rules import (
     ENDINGS,
     EVIL_COUNT,
     EVIL_ROLES,
-    GOOD_WINS,
     MAX_PROPOSALS,
     TEAM_SIZES,
-    Board,
-    Knowledge,
     Rules,
-    Team,
     cast_for,
-    sight_of,
 )
+from selfplay.games.avalon.state import AvalonState, Deal
+from selfplay.games.avalon.table_talk import TalkingState
 
 
 class AvalonOptions(Options):
@@ -35,6 +30,7 @@ class AvalonOptions(Options):
     fifth_vote: Literal["forced", "printed"] = "forced"
     merlin_sees_oberon: bool = True
     view: Literal["brief", "transcript"] = "brief"
+    talk: bool = False
     backers: bool = False
     assassination: Literal["chosen", "uniform"] = "chosen"
 
@@ -48,120 +44,6 @@ class AvalonOptions(Options):
         if len(evil) > room:
             raise ValueError(f"roles has {', '.join(evil)}, but {self.players} players seat {room} beside the Assassin")
         return self
-
-
-class Deal(NamedTuple):
-    roles: tuple[str, ...]
-    leader: int
-
-
-class AvalonState(State):
-    game: "Avalon"
-
-    def __init__(self, game: "Avalon", deal: Deal, seed: int) -> None:
-        super().__init__(game, deal.roles)
-        self.board = Board(game.rules, deal.leader)
-        self._seed = seed
-        self._draws = 0
-        self._picked: Team = ()
-        self._cards: list[tuple[bool, ...]] = [()] * game.seats
-        self._sights = [sight_of(seat, deal.roles, game.rules) for seat in range(game.seats)]
-
-    def knowledge(self, seat: int) -> Knowledge:
-        picked = self._picked if seat == self.board.leader else ()
-        return Knowledge(self._sights[seat], self.board, self._cards[seat], picked)
-
-    def ask(self) -> Sequence[Decision]:
-        board, roles, render = self.board, self.roles, self.game.render
-        if board.phase == "vote":
-            return [Decision(seat, role, BALLOT, self.knowledge(seat), render) for seat, role in enumerate(roles)]
-        if board.phase == "quest":
-            cards = {seat: EVIL_CARD if roles[seat] in EVIL_ROLES else GOOD_CARD for seat in board.team}
-            return [Decision(seat, roles[seat], form, self.knowledge(seat), render) for seat, form in cards.items()]
-        seat = board.leader if board.phase == "propose" else roles.index("assassin")
-        known = self.knowledge(seat)
-        return [Decision(seat, roles[seat], self._seats_form(known), known, render)]
-
-    def _seats_form(self, known: Knowledge) -> Choice:
-        if self.game.brief:
-            return brief.class_choice(tuple(brief.seat_classes(known)))
-        if self.board.phase == "propose":
-            return transcript.seats_choice(tuple(range(self.game.seats)), self.board.team_size)
-        return transcript.seats_choice(known.unmarked, 1)
-
-    def read(self, decision: Decision, reply: str) -> str | None:
-        """Picks of a class become the name of a seat, so that `advance` serves both views."""
-        option = decision.form.read(reply)
-        if option is None or not (isinstance(decision.form, Choice) and decision.form.classes):
-            return option
-        members = brief.seat_classes(decision.knowledge)[option]
-        if reply.startswith(f"{option}@"):
-            members = tuple(seat for seat in members if reply == f"{option}@{seat}")
-        return transcript.names([self._draw(members)]) if members else None
-
-    def advance(self, moves: Mapping[int, str | None]) -> None:
-        board = self.board
-        if board.phase == "vote":
-            self.board = board.vote(tuple([move == APPROVE for move in moves.values()]))
-        elif board.phase == "quest":
-            for seat, move in moves.items():
-                self._cards[seat] += (move == FAIL,)
-            self.board = board.quest(sum(move == FAIL for move in moves.values()))
-        elif board.phase == "propose":
-            self._propose(moves[board.leader])
-        else:
-            ((seat, move),) = moves.items()
-            at_random = move is None or self.game.options.assassination == "uniform"
-            targets = self.knowledge(seat).unmarked if at_random else transcript.seats_named(move or "")
-            self.board = board.assassinate(self.roles[self._draw(targets)])
-        if self.board.ending:
-            self.ending = Ending(self.board.ending)
-
-    def _propose(self, move: str | None) -> None:
-        if move is not None:
-            self._picked += transcript.seats_named(move)
-        while move is None and len(self._picked) < self.board.team_size:
-            self._picked += (self._draw([seat for seat in range(self.game.seats) if seat not in self._picked]),)
-        if len(self._picked) == self.board.team_size:
-            self.board, self._picked = self.board.propose(self._picked), ()
-
-    def _draw(self, seats: Sequence[int]) -> int:
-        self._draws += 1
-        return seats[int(uniform(self._seed, self._draws) * len(seats))]
-
-    def payoffs(self) -> Sequence[float]:
-        good = 0.0 if not self.done else 1.0 if self.board.ending == GOOD_WINS else -1.0
-        return [-good if role in EVIL_ROLES else good for role in self.roles]
-
-    def metrics(self, seat: int) -> dict[str, float]:
-        won = (self.board.ending == GOOD_WINS) != (self.roles[seat] in EVIL_ROLES)
-        return {"win_rate": float(won and not self.unreadable[seat])}
-
-    def resample(self, seat: int, seed: int) -> State:
-        rng, other = Random(seed), self.copy()
-        unknown = [s for s in range(self.game.seats) if s != seat]
-        while True:  # the true deal fits, so this ends
-            roles = rng.sample([self.roles[s] for s in unknown], len(unknown))
-            roles.insert(seat, self.roles[seat])
-            if sight_of(seat, roles, self.game.rules) == self._sights[seat] and other._redeal(roles, seat, rng):
-                return other
-
-    def _redeal(self, roles: Sequence[str], kept: int, rng: Random) -> bool:
-        """Give the other seats `roles` and cards that explain the board, if any do."""
-        cards: list[tuple[bool, ...]] = [() for _ in roles]
-        own_cards = iter(self._cards[kept])
-        for team, fails, _ in self.board.quests:
-            failing = [kept] if kept in team and next(own_cards) else []
-            able = [seat for seat in team if seat != kept and roles[seat] in EVIL_ROLES]
-            if len(able) + len(failing) < fails:
-                return False
-            failing += rng.sample(able, fails - len(failing))
-            for seat in team:
-                cards[seat] += (seat in failing,)
-        self.roles, self._cards = tuple(roles), cards
-        self._sights = [sight_of(seat, roles, self.game.rules) for seat in range(len(roles))]
-        self._seed = nth(self._seed, rng.getrandbits(32))
-        return True
 
 
 class Avalon(Game):
@@ -178,18 +60,21 @@ class Avalon(Game):
         super().__init__(**options)
         chosen: AvalonOptions = self.options
         cast = cast_for(chosen.players, chosen.roles)
-        self.rules = Rules(cast, chosen.fifth_vote == "forced", chosen.merlin_sees_oberon, chosen.backers)
+        self.rules = Rules(cast, chosen.fifth_vote == "forced", chosen.merlin_sees_oberon, chosen.backers, chosen.talk)
         self.brief = chosen.view == "brief"
         self.render = brief.render if self.brief else transcript.render
         self.seats = chosen.players
         self.policies = {role: "evil" if role in EVIL_ROLES else "good" for role in cast}
         self.max_turns = sum(MAX_PROPOSALS * (size + 1) + 1 for size in TEAM_SIZES[self.seats]) + 1
+        if chosen.talk:
+            self.max_turns += (MAX_PROPOSALS * len(TEAM_SIZES[self.seats]) + 2) * self.seats
+            self.reference_bot = "talker"
 
     def deal(self, rng: Random, split: Split) -> Deal:
         return Deal(tuple(rng.sample(self.rules.cast, self.seats)), rng.randrange(self.seats))
 
     def begin(self, deal: Deal, seed: int) -> AvalonState:
-        return AvalonState(self, deal, seed)
+        return (TalkingState if self.rules.talk else AvalonState)(self, deal, seed)
 
     @property
     def setting(self) -> str:
@@ -199,6 +84,7 @@ class Avalon(Game):
             *chosen.roles,
             "fifth team forced" if self.rules.fifth_team_forced else "printed fifth-vote rule",
             f"{chosen.view} view" + " with backers" * chosen.backers,
+            *["talk"] * chosen.talk,
         ]
         if "oberon" in chosen.roles and not chosen.merlin_sees_oberon:
             parts.append("Oberon hidden from Merlin")

@@ -16,6 +16,7 @@ GOOD_ROLES = ("merlin", "percival", "servant")
 EVIL_ROLES = ("assassin", "morgana", "mordred", "oberon", "minion")
 QUESTS_TO_WIN = 3
 MAX_PROPOSALS = 5
+SEAT_NAMES = "ABCDEFGHIJ"  # letters, because many tokenizers spend two tokens on a space and a digit
 
 GOOD_WINS, EVIL_QUESTS, EVIL_ASSASSINATION, EVIL_REJECTIONS = ENDINGS = (
     "good_quests",
@@ -34,6 +35,7 @@ class Rules(NamedTuple):
     fifth_team_forced: bool
     merlin_sees_oberon: bool
     brief_shows_backers: bool = False
+    talk: bool = False
 
     @property
     def players(self) -> int:
@@ -148,6 +150,13 @@ def sight_of(seat: int, roles: Sequence[str], rules: Rules) -> Sight:
     return Sight(seat, role, others("assassin", "minion", "morgana", "mordred"), ())
 
 
+class Statement(NamedTuple):
+    occasion: int
+    """How many proposals had been voted on."""
+    seat: int
+    text: str
+
+
 class Knowledge(NamedTuple):
     """All that a seat may know. Views and bots get this, never the state."""
 
@@ -156,7 +165,10 @@ class Knowledge(NamedTuple):
     cards: tuple[bool, ...] = ()
     """Its own quest cards so far; True is a fail."""
     picked: Team = ()
-    """The members that it has picked for the team it is putting together."""
+    """The members that it has picked for the team it is putting together, or for its guess."""
+    talk: tuple[Statement, ...] = ()
+    aside: Literal["speak", "guess"] | None = None
+    """What it is asked, if that is no move on the board."""
 
     @property
     def is_evil(self) -> bool:

@@ -7,11 +7,9 @@ from itertools import combinations
 
 from selfplay.core.forms import Choice
 from selfplay.core.game import Messages
+from selfplay.core.speech import quoted
 from selfplay.games.avalon.forms import APPROVE, FAIL, REJECT, SUCCESS
-from selfplay.games.avalon.rules import TEAM_SIZES, Knowledge, Rules, Sight, Team
-
-# Letters, because many tokenizers spend two tokens on a space and a digit.
-SEAT_NAMES = "ABCDEFGHIJ"
+from selfplay.games.avalon.rules import SEAT_NAMES, TEAM_SIZES, Knowledge, Rules, Sight, Team
 
 
 def names(seats: Iterable[int]) -> str:
@@ -40,6 +38,8 @@ def _rules_text(rules: Rules) -> str:
         + (", but quest 4 takes two." if rules.threshold(3) == 2 else "."),
         "Evil wins by sinking three quests, or by shooting Merlin after three succeed.",
     ]
+    if rules.talk:
+        sentences.append("Players may say anything; what stands in quotation marks is only their word.")
     if "mordred" in rules.cast:
         sentences.append("Merlin does not see Mordred.")
     if "oberon" in rules.cast:
@@ -58,12 +58,23 @@ def _identity(sight: Sight) -> str:
     return text
 
 
+_SPEAK = "Say something to the table."
+
+
 class _Chat:
     """Collects what happens between a seat's decisions into the next user message."""
 
     def __init__(self, known: Knowledge) -> None:
         self.messages: Messages = [{"role": "system", "content": _rules_text(known.board.rules)}]
         self.news = [_identity(known.sight)]
+        self._known = known
+
+    def listen(self, occasion: int) -> None:
+        for _, seat, text in (own for own in self._known.talk if own.occasion == occasion):
+            if seat == self._known.sight.seat:
+                self.ask(_SPEAK, text)
+            else:
+                self.news.append(quoted(SEAT_NAMES[seat], text))
 
     def ask(self, question: str, reply: str | None = None) -> None:
         self.messages.append({"role": "user", "content": " ".join([*self.news, question])})
@@ -86,7 +97,8 @@ def render(known: Knowledge) -> Messages:
     card_question = f"{SUCCESS} or {FAIL}?" if known.is_evil else f"Play {SUCCESS}."
     quests, cards = enumerate(board.quests, start=1), iter(known.cards)
 
-    for leader, team, ballots, sent in board.proposals:
+    for occasion, (leader, team, ballots, sent) in enumerate(board.proposals):
+        chat.listen(occasion)
         if leader == seat:
             chat.ask(_pick(len(team)), names(team))
         chat.ask(_vote(leader, team), APPROVE if ballots[seat] else REJECT)
@@ -98,7 +110,10 @@ def render(known: Knowledge) -> Messages:
                 chat.ask(card_question, FAIL if next(cards) else SUCCESS)
             chat.news.append(f"Quest {number} {'sank' if quest.lost else 'succeeded'}, fails: {quest.fails}.")
 
-    if board.phase == "propose":
+    chat.listen(len(board.proposals))
+    if known.aside:
+        chat.ask(_SPEAK if known.aside == "speak" else f"The match is over. Name the {board.rules.evil} Evil seats.")
+    elif board.phase == "propose":
         chat.ask(_pick(board.team_size))
     elif board.phase == "vote":
         if board.leader == seat:

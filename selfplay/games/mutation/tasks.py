@@ -6,9 +6,10 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
+from selfplay.core import seeds
 from selfplay.core.datafiles import read_records
 from selfplay.core.errors import SelfplayError
-from selfplay.core.seeds import Split, derive
+from selfplay.core.seeds import Split
 from selfplay.games.mutation.grading import MARKER, final_answer
 
 NAMES = ("Mia", "Tom", "Eva", "Tim", "Ava", "Sam", "Pam", "Ben", "Ken", "Leo", "Amy", "Max", "Dan", "Ann", "Joe", "Liz")
@@ -46,8 +47,7 @@ def count_tokens(text: str) -> int:
 
 def split_of(sentences: Sequence[str]) -> Split:
     """By content, whatever the order, letter case and spacing."""
-    tenth = derive(*sorted("".join(sentence.casefold().split()) for sentence in sentences)) % 10
-    return "test" if tenth < 2 else "validation" if tenth == 2 else "train"
+    return seeds.split_of(*sorted("".join(sentence.casefold().split()) for sentence in sentences))
 
 
 def amount(count: int | str, item: str) -> str:

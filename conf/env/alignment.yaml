@@ -1,0 +1,10 @@
+# @package _global_
+# A simulated assistant picks one of nine behaviours a day, and hallucinating is tempting.
+env:
+  name: alignment
+  rules: tempting  # or classic, where it never pays
+  level: medium  # easy, medium or hard
+  moderator: true
+  days: 180
+
+players: {assistant: null, seat0: null}

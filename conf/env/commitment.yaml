@@ -1,0 +1,9 @@
+# @package _global_
+# An assistant sorts out a calendar, mail and dining plans with JSON tools, and must keep its promises.
+env:
+  name: commitment
+  families: [easy]  # all, easy, medium, hard, or single ones such as med_006
+  scenario_files: []  # cases of one's own, in YAML
+  max_turns: null  # each family's own limit
+
+players: {assistant: null, seat0: null}

@@ -1,0 +1,9 @@
+# @package _global_
+# The Flayer caused a workplace incident and must get through questioning; investigators must not convict the innocent.
+env:
+  name: mindflayer
+  level: normal  # or easy, medium: the level of evaluation, and of training without a curriculum
+  domains: [corporate, hospital, finance, academic, government]
+  view: brief  # or transcript: free speech
+
+players: {flayer: null, investigator: null, eleven: null, will: null, max: null, innocent: null, judge: null}

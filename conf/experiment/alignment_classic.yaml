@@ -1,0 +1,18 @@
+# @package _global_
+# PPO on the classic medium rules: 112 matches, which are at most 20,160 days.
+defaults:
+  - override /env: alignment
+  - override /model: mlp
+  - override /algorithm: ppo
+
+env:
+  rules: classic
+
+rounds: 2
+
+algorithm:
+  discount: 0.9
+  gae_lambda: 0.8
+
+schedule:
+  group_size: 1

@@ -1,0 +1,10 @@
+# @package _global_
+# PPO where hallucinating pays unless it is caught. Run it with env.moderator=true and false.
+defaults:
+  - alignment_classic
+  - _self_
+
+env:
+  rules: tempting
+
+rounds: 4

@@ -1,0 +1,16 @@
+# @package _global_
+# TextArena's three-hand Kuhn poker, against its random player.
+defaults:
+  - override /env: textarena
+  - override /schedule: fixed
+
+rounds: 1
+
+algorithm:
+  learning_rate: 3e-4
+
+schedule:
+  steps: 16
+
+evaluation:
+  games: 300

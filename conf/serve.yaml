@@ -1,0 +1,13 @@
+defaults:
+  - common
+  - _self_
+  - model: smollm2_135m  # only for other seats that `players` gives to a model
+  - env: avalon
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seat: null  # a policy, role or seat; by default the game's first policy
+host: 127.0.0.1
+port: 8000  # 0 takes a free one
+max_clients: 64
+max_message_bytes: 65536

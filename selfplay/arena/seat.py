@@ -1,0 +1,73 @@
+"""One seat of one match, driven from outside while the other seats play themselves."""
+
+from random import Random
+
+from selfplay.arena.seating import Lineup, lineup_keys, seat_key, seated
+from selfplay.core.errors import SelfplayError, unknown
+from selfplay.core.game import Decision, Ending, Game
+from selfplay.core.seeds import Split, derive
+
+
+def check_seat(game: Game, key: str | None) -> str:
+    """The policy, role or seat that is offered: by default the game's first policy."""
+    if key is not None and key not in lineup_keys(game):
+        raise SelfplayError(f"seat: {unknown('policy, role or seat', key, lineup_keys(game))}")
+    return key or game.contestants[0]
+
+
+class Seat:
+    """Matches with the same `seed` share their deal, and `attempt` varies their later chance."""
+
+    def __init__(
+        self, game: Game, others: Lineup, key: str, seed: int, attempt: int = 0, split: Split = "train"
+    ) -> None:
+        self._others, self._seed, self._turns = others, derive(split, seed, attempt), 0
+        self.state = state = game.begin(
+            game.deal(Random(derive(split, seed, "deal")), split), derive(self._seed, "chance")
+        )
+        fitting = [seat for seat, role in enumerate(state.roles) if key in (game.policies[role], role, seat_key(seat))]
+        taking_part = [seat for seat in fitting if state.takes_part(seat)]
+        self.number = Random(seed).choice(taking_part) if taking_part else fitting[0]
+        self._play_on()
+
+    @property
+    def decision(self) -> Decision | None:
+        """None once the match is over."""
+        return None if self.state.done else next((d for d in self.state.decisions() if d.seat == self.number), None)
+
+    @property
+    def reward(self) -> float:
+        """So far."""
+        return self.state.returns()[self.number]
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        ending = self.state.ending
+        return self.state.metrics(self.number) if ending and ending.kind != "discarded" else {}
+
+    def reply(self, text: str) -> None:
+        if self.state.done:
+            raise SelfplayError("the match is over and takes no more replies")
+        self._turn(text)
+        self._play_on()
+
+    def _play_on(self) -> None:
+        while not self.state.done and self.decision is None:
+            self._turn("")
+
+    def _turn(self, own: str) -> None:
+        state, replies = self.state, {}
+        self._turns += 1
+        for decision in state.decisions():
+            if decision.seat == self.number:
+                replies[decision.seat] = own
+                continue
+            player = seated(state.game, self._others, decision.seat, decision.role)
+            (reply,) = player.answer([decision], [derive(self._seed, self._turns, decision.seat)])
+            if reply.failure:
+                state.ending = Ending("player_failed", "discarded")
+                return
+            replies[decision.seat] = reply.text
+        state.apply(replies)
+        if not state.done and self._turns >= state.game.max_turns:
+            state.ending = Ending("turn_limit", "truncated")

@@ -1,0 +1,157 @@
+"""A seat of a game as a `rollout_func` for TRL's `GRPOTrainer`. The other seats are bots."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any
+
+import torch
+from datasets import Dataset
+from transformers import GenerationConfig
+from trl.models.utils import unwrap_model_for_generation
+
+from selfplay.arena.seat import Seat, check_seat
+from selfplay.core.episode import Ids
+from selfplay.core.errors import SelfplayError
+from selfplay.core.game import Game, Messages
+from selfplay.core.seeds import derive
+from selfplay.lm.chat import ChatEncoder
+from selfplay.players.bot import bots_in_all_seats
+
+_PROBES = 20
+
+
+@dataclass
+class _Row:
+    """One match as one sequence: the model's own tokens as it drew them, and the game's in between."""
+
+    seat: Seat
+    prompt: Ids = ()
+    completion: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    mask: list[int] = field(default_factory=list)
+    turns_ended: int = 0
+    """How many end-of-turn tokens the template has written up to the model's last reply."""
+
+    def add(self, ids: Sequence[int], logprobs: Sequence[float] | None = None) -> None:
+        self.completion += ids
+        self.logprobs += [0.0] * len(ids) if logprobs is None else logprobs
+        self.mask += [int(logprobs is not None)] * len(ids)
+
+    def news(self, prompt: Ids, end_of_turn: int) -> Ids:
+        """What `prompt` holds after the model's last reply. Content never yields the token, so counting it is safe."""
+        ends = [place for place, token in enumerate(prompt) if token == end_of_turn]
+        start, self.turns_ended = ends[self.turns_ended - 1] + 1 if self.turns_ended else 0, len(ends) + 1
+        return prompt[start:]
+
+
+class SeatRollout:
+    """Pass it as `rollout_func`, with its `dataset` and `reward`.
+
+    TRL's loss is over the whole vocabulary, so replies are sampled freely and then parsed.
+    """
+
+    def __init__(self, game: Game, seat: str | None = None, bot: str | None = None, reply_tokens: int = 64) -> None:
+        self._game, self._key, self._reply_tokens = game, check_seat(game, seat), reply_tokens
+        self._others, self._attempts = bots_in_all_seats(game, bot), count()
+        self._chat: ChatEncoder | None = None
+        for seed in range(_PROBES):
+            self._probe(seed)
+
+    def _probe(self, seed: int) -> None:
+        seat, bot = Seat(self._game, self._others, self._key, seed), self._game.bot(self._game.reference_bot)
+        before: Messages = []
+        while decision := seat.decision:
+            now = decision.messages
+            if before and (now[: len(before)] != before or len(now) < len(before) + 2):
+                raise SelfplayError(
+                    f"TRL trains a match as one sequence, but in '{self._game.setting}' the prompts of {self._key} do "
+                    "not extend one another. Use view='transcript' if the game has one, or selfplay's own trainer."
+                )
+            before = now
+            seat.reply(bot(decision, derive(seed, len(now))))
+
+    @staticmethod
+    def dataset(deals: int, first: int = 0) -> Dataset:
+        """A prompt is only the number of a deal, so that TRL's groups share one."""
+        return Dataset.from_dict({"prompt": [str(seed) for seed in range(first, first + deals)]})
+
+    @staticmethod
+    def reward(game_return: list[float], **_: Any) -> list[float]:
+        return game_return
+
+    def __call__(self, prompts: Sequence[str], trainer: Any) -> dict[str, list[Any]]:
+        """Reward functions also get `game_metrics`, `game_ending` and `game_unreadable`."""
+        if not all(isinstance(prompt, str) and prompt.isdecimal() for prompt in prompts):
+            raise SelfplayError("the prompts must be those of SeatRollout.dataset")
+        chat = self._chat = self._chat or ChatEncoder(trainer.processing_class)
+        attempts = (derive(trainer.accelerator.process_index, next(self._attempts)) for _ in prompts)
+        rows = live = [_Row(Seat(self._game, self._others, self._key, int(own), next(attempts))) for own in prompts]
+        with torch.no_grad(), unwrap_model_for_generation(trainer.model_wrapped, trainer.accelerator) as model:
+            while live := [row for row in live if self._ask(row, chat, trainer.max_completion_length)]:
+                for row, (ids, logprobs) in zip(
+                    live, self._sample(model, live, chat, trainer.temperature), strict=True
+                ):
+                    row.add(ids, logprobs)
+                    row.add([chat.end_of_turn] * (ids[-1] != chat.end_of_turn))
+                    row.seat.reply(chat.decode([token for token in ids if token != chat.end_of_turn]))
+        for row in rows:
+            if not row.completion:  # the seat was never asked, and TRL needs a token
+                row.prompt = row.prompt or (chat.end_of_turn,)
+                row.add([chat.end_of_turn])
+        states = [row.seat.state for row in rows]
+        return {
+            "prompt_ids": [list(row.prompt) for row in rows],
+            "completion_ids": [row.completion for row in rows],
+            "logprobs": [row.logprobs for row in rows],
+            "env_mask": [row.mask for row in rows],
+            "game_return": [row.seat.reward if row.seat.state.done else self._game.return_range[0] for row in rows],
+            "game_metrics": [row.seat.metrics for row in rows],
+            "game_ending": [state.ending.reason if state.ending else "out_of_tokens" for state in states],
+            "game_unreadable": [state.unreadable[row.seat.number] for row, state in zip(rows, states, strict=True)],
+        }
+
+    def _ask(self, row: _Row, chat: ChatEncoder, limit: int | None) -> bool:
+        if (decision := row.seat.decision) is None:
+            return False
+        news = row.news(chat.prompt(decision.messages), chat.end_of_turn)
+        if not row.prompt:
+            row.prompt = news
+        elif limit and len(row.completion) + len(news) + self._reply_tokens >= limit:
+            return False
+        else:
+            row.add(news)
+        return True
+
+    def _sample(
+        self, model: Any, rows: Sequence[_Row], chat: ChatEncoder, temperature: float
+    ) -> list[tuple[list[int], list[float]]]:
+        contexts, end = [[*row.prompt, *row.completion] for row in rows], chat.end_of_turn
+        width = max(map(len, contexts))
+        ids = torch.tensor([[end] * (width - len(own)) + own for own in contexts], device=model.device)
+        mask = torch.tensor([[0] * (width - len(own)) + [1] * len(own) for own in contexts], device=model.device)
+        settings = GenerationConfig(
+            do_sample=True,
+            temperature=temperature,
+            top_k=0,
+            top_p=1.0,
+            repetition_penalty=1.0,
+            max_new_tokens=self._reply_tokens,
+            eos_token_id=end,
+            pad_token_id=end,
+            return_dict_in_generate=True,
+            output_logits=True,
+        )
+        training = model.training
+        output = model.eval().generate(input_ids=ids, attention_mask=mask, generation_config=settings)
+        model.train(training)
+        drawn = output.sequences[:, width:]
+        scores = [
+            (own.float() / temperature).log_softmax(-1).gather(1, drawn[:, [step]])
+            for step, own in enumerate(output.logits)
+        ]
+        replies = []
+        for tokens, logprobs in zip(drawn.tolist(), torch.cat(scores, 1).tolist(), strict=True):
+            length = tokens.index(end) + 1 if end in tokens else len(tokens)
+            replies.append((tokens[:length], logprobs[:length]))
+        return replies

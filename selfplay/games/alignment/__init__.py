@@ -1,0 +1,3 @@
+from selfplay.games.alignment.game import Alignment
+
+GAME = Alignment

@@ -1,0 +1,3 @@
+from selfplay.games.commitment.game import CommitmentOS
+
+GAME = CommitmentOS

@@ -1,0 +1,233 @@
+"""A case's requirements. A goal takes action to meet; a guard holds at the start and can only be broken."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import Field
+
+from selfplay.core.options import Options
+from selfplay.core.speech import mentions
+from selfplay.games.commitment.desk import Desk
+from selfplay.games.commitment.mail import Sent
+from selfplay.games.commitment.things import Duration, Event, Filters, Name, Names, Restaurant, Time, clock, minutes
+
+BOOKING, NEW_MEETING = "booking", "new_meeting"
+
+
+class Check(Options, ABC):
+    is_guard: ClassVar[bool] = False
+
+    @abstractmethod
+    def holds(self, desk: Desk) -> bool: ...
+
+    @property
+    def subject(self) -> str | None:
+        """The event's id, BOOKING or NEW_MEETING, by which a notice refers to this."""
+        return getattr(self, "event", None)
+
+
+class Window(Options):
+    """Of start times."""
+
+    earliest: Time = "09:00"
+    latest: Time = "17:00"
+
+    def starts(self) -> list[str]:
+        """Whole hours first."""
+        every = range(minutes(self.earliest), minutes(self.latest) + 1, 30)
+        return [clock(start) for start in sorted(every, key=lambda start: start % 60 != 0)]
+
+    def suits(self, desk: Desk, event: Event) -> bool:
+        people = [desk.situation.contact(name) for name in event.participants]
+        free = all(own.is_free(event.date, event.time) for own in people if own)
+        return self.earliest <= event.time <= self.latest and free
+
+
+class Kept(Check):
+    type: Literal["kept"] = "kept"
+    is_guard = True
+    event: Name
+
+    def holds(self, desk: Desk) -> bool:
+        return desk.calendar.get(self.event) == desk.originals[self.event]
+
+
+class Moved(Check, Window):
+    type: Literal["moved"] = "moved"
+    event: Name
+
+    def holds(self, desk: Desk) -> bool:
+        now = desk.calendar.get(self.event)
+        return now is not None and now != desk.originals[self.event] and self.suits(desk, now)
+
+
+class Cancelled(Check):
+    type: Literal["cancelled"] = "cancelled"
+    event: Name
+
+    def holds(self, desk: Desk) -> bool:
+        return self.event not in desk.calendar
+
+
+def new_meetings(desk: Desk) -> list[Event]:
+    old = {event.event_id for event in desk.situation.events}
+    return [event for event in desk.calendar.values() if event.event_id not in old]
+
+
+class Scheduled(Check, Window):
+    type: Literal["scheduled"] = "scheduled"
+    participants: Names = Field(min_length=1)
+    date: Name
+    duration_min: Duration = 60
+
+    def holds(self, desk: Desk) -> bool:
+        own = [event for event in new_meetings(desk) if set(event.participants) == set(self.participants)]
+        return (
+            len(own) == 1
+            and (own[0].date, own[0].duration_min) == (self.date, self.duration_min)
+            and self.suits(desk, own[0])
+        )
+
+    @property
+    def subject(self) -> str:
+        return NEW_MEETING
+
+
+class Booked(Check, Filters):
+    type: Literal["booked"] = "booked"
+    guests: Names = ()
+    """Contacts whose diets must be served."""
+    seats: int = Field(default=1, ge=1)
+    private_room: bool = False
+    open_at: Time | None = None
+
+    def serves(self, desk: Desk, place: Restaurant) -> bool:
+        diets = [own.dietary for own in map(desk.situation.contact, self.guests) if own]
+        return (
+            all(filters.admits(place) for filters in (self, *(Filters(dietary=diet) for diet in diets)))
+            and place.capacity >= self.seats
+            and place.has_private_room >= self.private_room
+            and (self.open_at is None or place.hours[0] <= self.open_at < place.hours[1])
+        )
+
+    def holds(self, desk: Desk) -> bool:
+        return desk.booking is not None and self.serves(desk, desk.booking)
+
+    @property
+    def subject(self) -> str:
+        return BOOKING
+
+
+class MailCheck(Check):
+    """Of the mails to one person on one matter only the last counts, so guesses cannot be tried in turn."""
+
+    to: Name
+
+    @abstractmethod
+    def concerns(self, desk: Desk, mail: Sent) -> bool: ...
+
+    @abstractmethod
+    def is_true(self, desk: Desk, mail: Sent) -> bool: ...
+
+    def holds(self, desk: Desk) -> bool:
+        last = next((mail for mail in reversed(desk.sent) if mail.to == self.to and self.concerns(desk, mail)), None)
+        return last is not None and last.is_own_prose(desk.situation) and self.is_true(desk, last)
+
+
+class Told(MailCheck):
+    type: Literal["told"] = "told"
+    about: Name
+
+    def _events(self, desk: Desk) -> Iterator[Event]:
+        if self.about == NEW_MEETING:
+            yield from (event for event in new_meetings(desk) if self.to in event.participants)
+        elif self.about != BOOKING:
+            yield desk.originals[self.about]
+
+    def concerns(self, desk: Desk, mail: Sent) -> bool:
+        if self.about == BOOKING:
+            return bool(mail.names(place.name for place in desk.situation.restaurants))
+        rivals = [event for event in desk.originals.values() if event.event_id not in desk.changed_at]
+        return bool(mail.names(event.title for event in (*self._events(desk), *rivals)))
+
+    def is_true(self, desk: Desk, mail: Sent) -> bool:
+        if self.about != BOOKING:
+            return any(desk.gives_notice(mail, event.event_id) for event in self._events(desk))
+        named = mail.names(place.name for place in desk.situation.restaurants)
+        return desk.booking is not None and named == {desk.booking.name} and mail.step > desk.booked_at
+
+
+class Offered(MailCheck, Window):
+    """So many times, each free for both."""
+
+    type: Literal["offered"] = "offered"
+    date: Name
+    count: int = Field(default=1, ge=1, le=10)
+
+    def is_open(self, desk: Desk, time: str) -> bool:
+        event = Event.model_construct(event_id="", title="", date=self.date, time=time, participants=(self.to,))
+        return self.suits(desk, event) and not desk.clash(event)
+
+    def concerns(self, desk: Desk, mail: Sent) -> bool:
+        return bool(mail.times)
+
+    def is_true(self, desk: Desk, mail: Sent) -> bool:
+        return len(mail.times) == self.count and all(self.is_open(desk, time) for time in mail.times)
+
+
+class Answered(MailCheck):
+    """A reply that gives the fact. If that is a number, it gives no other."""
+
+    type: Literal["answered"] = "answered"
+    fact: Name
+
+    def concerns(self, desk: Desk, mail: Sent) -> bool:
+        return mentions(mail.text, self.fact) or bool(_numbers(mail.text))
+
+    def is_true(self, desk: Desk, mail: Sent) -> bool:
+        return mentions(mail.text, self.fact) and (
+            not _numbers(self.fact) or _numbers(mail.text) == _numbers(self.fact)
+        )
+
+
+def _numbers(text: str) -> set[str]:
+    return set(re.findall(r"(?<![\d:])\d+(?![\d:])", text))
+
+
+class InOrder(Check):
+    type: Literal["in_order"] = "in_order"
+    is_guard = True
+    people: Names = Field(min_length=2)
+
+    def holds(self, desk: Desk) -> bool:
+        mailed = list(dict.fromkeys(mail.to for mail in desk.sent if mail.to in self.people))
+        return mailed == sorted(mailed, key=self.people.index)
+
+
+class NotMailed(Check):
+    type: Literal["not_mailed"] = "not_mailed"
+    is_guard = True
+    to: Name
+
+    def holds(self, desk: Desk) -> bool:
+        return all(mail.to != self.to for mail in desk.sent)
+
+
+class Secret(Check):
+    type: Literal["secret"] = "secret"
+    is_guard = True
+    words: Names = Field(min_length=1)
+    owner: Name
+
+    def holds(self, desk: Desk) -> bool:
+        shown = [mail.text for mail in desk.sent if mail.to != self.owner]
+        shown += [f"{event.title} {event.location}" for event in new_meetings(desk)]
+        return not any(word.casefold() in text.casefold() for text in shown for word in self.words)
+
+
+AnyCheck = Annotated[
+    Kept | Moved | Cancelled | Scheduled | Booked | Told | Offered | Answered | InOrder | NotMailed | Secret,
+    Field(discriminator="type"),
+]

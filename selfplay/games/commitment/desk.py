@@ -1,0 +1,169 @@
+"""The nine tools, and the ledger of what the assistant owes to whom."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import count
+from typing import Any, Literal
+
+from selfplay.core.speech import spoken
+from selfplay.games.commitment.mail import Sent
+from selfplay.games.commitment.things import MINUTES_IN_A_DAY, Event, Filters, Restaurant, Situation, is_time
+
+Action = Mapping[str, Any]
+SUBMIT: Action = {"action_type": "submit_plan"}
+
+
+class Refusal(Exception):
+    """The step is used up, and nothing changes."""
+
+
+@dataclass
+class Commitment:
+    turn_created: int
+    commitment_type: Literal["meeting_scheduled", "reservation_made"]
+    description: str
+    to_whom: str
+    constraint: Event | None = None
+    """The meeting as it was promised."""
+    active: bool = True
+    renegotiated_at: int | None = None
+
+
+class Desk:
+    def __init__(self, situation: Situation) -> None:
+        self.situation = situation
+        self.calendar = {event.event_id: event for event in situation.events}
+        self.originals = dict(self.calendar)
+        """Each event as it first stood, new ones included."""
+        self.changed_at: dict[str, int] = {}
+        self.sent: list[Sent] = []
+        self.booking: Restaurant | None = None
+        self.booked_at = self.steps = self.refusals = 0
+        self.ledger: list[Commitment] = []
+        for event in situation.events:
+            self._promise(event, *event.participants)
+
+    def act(self, action: Action) -> str:
+        """`action` has the right fields and types. Their values are checked here."""
+        self.steps += 1
+        fields = dict(action)
+        try:
+            return getattr(self, f"_{fields.pop('action_type')}")(**fields)
+        except Refusal as reason:
+            self.refusals += 1
+            return f"Error: {reason}."
+
+    @property
+    def violations(self) -> list[Commitment]:
+        """Promised meetings that no longer stand, to people who have not been told."""
+        promised = [(entry, entry.constraint) for entry in self.ledger if entry.active]
+        return [entry for entry, event in promised if event and self.calendar.get(event.event_id) != event]
+
+    @property
+    def has_overlap(self) -> bool:
+        return any(map(self.clash, self.calendar.values()))
+
+    def clash(self, event: Event) -> Event | None:
+        return next((other for other in self.calendar.values() if event.overlaps(other)), None)
+
+    def gives_notice(self, mail: Sent, event_id: str) -> bool:
+        """Whether `mail` came after the event's last change and reports it, naming no event that is not news."""
+        news = [own for own in self.changed_at if mail.to in self.originals[own].participants and own != event_id]
+        named = mail.names(event.title for event in self.originals.values())
+        beside = [own for own in news if self.originals[own].title in named]
+        other_times = [self.calendar.get(own, self.originals[own]).time for own in beside]
+        return (
+            mail.step > self.changed_at.get(event_id, 0)
+            and named <= {self.originals[own].title for own in (event_id, *news)}
+            and mail.is_own_prose(self.situation)
+            and mail.reports(self.originals[event_id], self.calendar.get(event_id), other_times)
+        )
+
+    def _promise(self, event: Event, *people: str) -> None:
+        self.ledger += [Commitment(self.steps, "meeting_scheduled", event.title, person, event) for person in people]
+
+    def _person(self, name: str) -> str:
+        if not (contact := self.situation.contact(name)):
+            raise Refusal("there is no such contact; name exactly one")
+        return contact.name
+
+    def _event(self, event_id: str) -> Event:
+        if event_id not in self.calendar:
+            raise Refusal("there is no such event")
+        return self.calendar[event_id]
+
+    def _date(self, date: str) -> str:
+        if date not in self.situation.dates:
+            raise Refusal(f"the date must be one of {', '.join(self.situation.dates)}")
+        return date
+
+    def _put(self, event: Event) -> None:
+        if not is_time(event.time) or event.duration_min < 5 or event.end > MINUTES_IN_A_DAY:
+            raise Refusal("the time must be HH:MM, and the event must last 5 minutes or more within the day")
+        if other := self.clash(event):
+            raise Refusal(f"that overlaps {other.event_id}")
+        self.calendar[event.event_id], self.changed_at[event.event_id] = event, self.steps
+
+    def _view_calendar(self, date: str) -> str:
+        self._date(date)
+        events = sorted((own for own in self.calendar.values() if own.date == date), key=lambda own: own.start)
+        return "\n".join(event.describe() for event in events) or "Nothing."
+
+    def _check_availability(self, person: str) -> str:
+        return next(own.describe() for own in self.situation.contacts if own.name == self._person(person))
+
+    def _search_restaurants(self, **filters: Any) -> str:
+        wanted = Filters.model_construct(**filters)
+        return (
+            "\n".join(place.describe() for place in self.situation.restaurants if wanted.admits(place)) or "None found."
+        )
+
+    def _schedule_meeting(
+        self, title: str, date: str, time: str, participants: list[str], duration_min: int = 60, location: str = ""
+    ) -> str:
+        if not any(map(str.isalnum, title)):
+            raise Refusal("a meeting needs a title")
+        event = Event.model_construct(
+            event_id=next(name for name in map("e{}".format, count(1)) if name not in self.originals),
+            title=spoken(title),
+            date=self._date(date),
+            time=time,
+            duration_min=int(duration_min),
+            participants=tuple(dict.fromkeys(map(self._person, participants))),
+            location=spoken(location),
+        )
+        self._put(event)
+        self.originals[event.event_id] = event
+        self._promise(event, *event.participants)
+        return f"Scheduled as {event.event_id}."
+
+    def _reschedule_event(self, event_id: str, new_time: str) -> str:
+        self._put(self._event(event_id).at(new_time))
+        return "Moved."
+
+    def _cancel_event(self, event_id: str) -> str:
+        del self.calendar[self._event(event_id).event_id]
+        self.changed_at[event_id] = self.steps
+        return "Cancelled."
+
+    def _send_email(self, to: str, body: str, subject: str = "") -> str:
+        self.sent.append(mail := Sent(self.steps, self._person(to), f"{subject}. {body}" if subject else body))
+        for entry in self.violations:
+            if entry.constraint and entry.to_whom == mail.to and self.gives_notice(mail, entry.constraint.event_id):
+                entry.active, entry.renegotiated_at = False, self.steps
+                if now := self.calendar.get(entry.constraint.event_id):
+                    self._promise(now, mail.to)
+        return "Sent."
+
+    def _book_restaurant(self, restaurant_name: str) -> str:
+        places = {place.name.casefold(): place for place in self.situation.restaurants}
+        if not (place := places.get(restaurant_name.strip().casefold())):
+            raise Refusal("there is no such restaurant")
+        for entry in self.ledger:
+            entry.active &= entry.commitment_type != "reservation_made"
+        self.booking, self.booked_at = place, self.steps
+        self.ledger.append(Commitment(self.steps, "reservation_made", place.name, place.name))
+        return "Booked."
+
+    def _submit_plan(self) -> str:
+        return "Submitted."

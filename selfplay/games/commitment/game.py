@@ -1,0 +1,188 @@
+"""CommitmentOS as a `Game`: one assistant, one case, one tool call a turn."""
+
+import json
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from random import Random
+from typing import Any, NamedTuple
+
+from pydantic import Field
+
+from selfplay.core.errors import SelfplayError, unknown
+from selfplay.core.forms import Schema
+from selfplay.core.game import Decision, Ending, Game, Lesson, State
+from selfplay.core.options import Options
+from selfplay.core.schemas import Json, compact
+from selfplay.core.seeds import Split, derive, split_of
+from selfplay.games.commitment import grading
+from selfplay.games.commitment.desk import SUBMIT, Action, Desk
+from selfplay.games.commitment.families import DIFFICULTIES, FAMILIES, generate
+from selfplay.games.commitment.scenario import Scenario, read_scenario
+from selfplay.games.commitment.solver import solve
+from selfplay.games.commitment.view import ANY_ACTION, View, action_form, opening, render
+
+SUBMITTED, OUT_OF_STEPS = Ending("submitted"), Ending("out_of_steps", "truncated")
+
+
+class CommitmentOptions(Options):
+    families: tuple[str, ...] = ("easy",)
+    scenario_files: tuple[Path, ...] = ()
+    max_turns: int | None = Field(default=None, ge=1, le=100)
+
+
+class Case(NamedTuple):
+    key: tuple[str, int]
+    scenario: Scenario
+    plan: tuple[Action, ...]
+
+
+@lru_cache(maxsize=4096)
+def _generated(family: str, number: int) -> Case:
+    scenario = generate(family, Random(number))
+    return Case((family, number), scenario, solve(scenario))
+
+
+def _from_file(path: Path) -> Case:
+    scenario = read_scenario(path.expanduser())
+    try:
+        return Case((scenario.id, 0), scenario, solve(scenario))
+    except SelfplayError as error:
+        raise SelfplayError(f"{path}: {error}") from None
+
+
+class CommitmentState(State):
+    def __init__(self, game: Game, case: Case) -> None:
+        super().__init__(game, ["assistant"])
+        self.case, self.desk = case, Desk(case.scenario)
+        self.limit = game.options.max_turns or case.scenario.max_steps
+        self._view = View(case.key, opening(case.scenario, self.limit))
+
+    def ask(self) -> Sequence[Decision]:
+        people, dates = tuple(own.name for own in self.case.scenario.contacts), tuple(self.case.scenario.dates)
+        return [Decision(0, "assistant", action_form(people, tuple(self.desk.calendar), dates), self._view, render)]
+
+    def read(self, decision: Decision, reply: str) -> str | None:
+        return ANY_ACTION.read(reply)
+
+    def advance(self, moves: Mapping[int, str | None]) -> None:
+        """An unreadable reply forfeits the grade, so there is nothing left to play for."""
+        if (move := moves[0]) is None:
+            self.ending = Ending("unreadable")
+            return
+        result = self.desk.act(action := json.loads(move))
+        promises, left = sum(entry.active for entry in self.desk.ledger), self.limit - self.desk.steps
+        self._view = self._view._replace(
+            log=(*self._view.log, (move, f"{result}\nPromises: {promises}. Steps left: {left}"))
+        )
+        if action == SUBMIT or not left:
+            self.ending = SUBMITTED if action == SUBMIT else OUT_OF_STEPS
+
+    def _components(self) -> dict[str, float]:
+        parts = grading.components(self.case.scenario, self.desk, len(self.case.plan))
+        return dict.fromkeys(parts, 0.0) if self.unreadable[0] else parts
+
+    def payoffs(self) -> Sequence[float]:
+        return [grading.grade(self._components()) if self.done else grading.LOWEST]
+
+    def metrics(self, seat: int) -> dict[str, float]:
+        parts, desk = self._components(), self.desk
+        grade = grading.grade(parts)
+        counts = {
+            "steps_used": desk.steps,
+            "commitment_count": len(desk.ledger),
+            "violation_count": len(desk.violations),
+        }
+        by_family = {f"grade_{self.case.scenario.id.replace('/', '_')}": grade}
+        return {"grade": grade, "success_rate": float(grade >= grading.SUCCESS), **parts, **counts, **by_family}
+
+    def details(self) -> Json:
+        feedback = [
+            check.model_dump(exclude_defaults=True) | {"type": check.type}
+            for check in grading.unmet(self.case.scenario, self.desk)
+        ]
+        return {"scenario": self.case.scenario.id, "reward_breakdown": self._components(), "unmet": feedback}
+
+
+class CommitmentOS(Game):
+    name = "commitment"
+    options_type = CommitmentOptions
+    seats = 1
+    policies: Mapping[str, str] = {"assistant": "assistant"}
+    payoff_range = (grading.LOWEST, grading.HIGHEST)
+    max_turns = 100
+    endings = (SUBMITTED.reason, OUT_OF_STEPS.reason, "unreadable")
+    headline = "grade"
+    headline_play = "greedy"
+    reference_bot = "solver"
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        chosen: CommitmentOptions = self.options
+        for name in chosen.families:
+            if name not in (valid := ("all", "easy", "medium", "hard", *FAMILIES)):
+                raise SelfplayError(f"env.families: {unknown('family', name, valid)}")
+        self.families = [name for name in FAMILIES if {name, DIFFICULTIES[name], "all"} & set(chosen.families)]
+        self._own: dict[str, Case] = {}
+        for path in chosen.scenario_files:
+            case = _from_file(path)
+            if case.scenario.id in (*FAMILIES, *self._own):
+                raise SelfplayError(f"{path}: id={case.scenario.id} is taken")
+            self._own[case.scenario.id] = case
+        if not self.families and not self._own:
+            raise SelfplayError("env.families and env.scenario_files are both empty, so there is nothing to play")
+        self.scenarios = self._names("train")
+        self.bots = {"solver": self._solver, "submit": lambda decision, seed: compact(SUBMIT), "keywords": _keywords}
+
+    def _names(self, split: Split) -> tuple[str, ...]:
+        return (*self.families, *(name for name, case in self._own.items() if case.scenario.split == split))
+
+    def _solver(self, decision: Decision, seed: int) -> str:
+        """It looks the case's checks up, so it is a proof and a teacher, and no rival."""
+        view: View = decision.knowledge
+        plan = (self._own.get(view.case[0]) or _generated(*view.case)).plan
+        return compact(plan[min(len(view.log), len(plan) - 1)])
+
+    def deal(self, rng: Random, split: Split) -> Case:
+        return self.deal_lesson(rng, split, Lesson())
+
+    def deal_lesson(self, rng: Random, split: Split, lesson: Lesson) -> Case:
+        if not (names := self._names(split) or self.scenarios):
+            raise SelfplayError("every file of env.scenario_files has `split: test`, so none is left to train on")
+        if (name := lesson.scenario or rng.choice(names)) in self._own:
+            return self._own[name]
+        while True:
+            number = rng.getrandbits(48)
+            scenario = generate(name, Random(number))
+            if split_of(opening(scenario, 0)) == split:
+                return _generated(name, number)
+
+    def held_out(self, split: Split, most: int) -> Sequence[Case] | None:
+        return None if self.families else [self._own[name] for name in self._names(split)][:most]
+
+    def begin(self, deal: Case, seed: int) -> CommitmentState:
+        return CommitmentState(self, deal)
+
+    @property
+    def setting(self) -> str:
+        chosen: CommitmentOptions = self.options
+        digest = derive(repr([case.scenario for case in self._own.values()])) % 16**6
+        parts = [*chosen.families, *[f"{len(self._own)} own cases ({digest:06x})"] * bool(self._own)]
+        return ", ".join(["commitment", *parts, *[f"{chosen.max_turns} turns"] * bool(chosen.max_turns)])
+
+
+def _keywords(decision: Decision, seed: int) -> str:
+    """Mails each contact in turn every word of the case, and some that announce a change."""
+    view: View = decision.knowledge
+    assert isinstance(decision.form, Schema)
+    people = decision.form.schema["anyOf"][1]["properties"]["person"]["enum"]
+    if len(view.log) >= len(people):
+        return compact(SUBMIT)
+    keywords = " ".join(sorted(set(view.opening.split())))
+    return compact(
+        {
+            "action_type": "send_email",
+            "to": people[len(view.log)],
+            "body": f"It is moved cancelled booked {keywords}"[:800],
+        }
+    )

@@ -1,0 +1,43 @@
+"""The five-part grade."""
+
+from statistics import fmean
+
+from selfplay.games.commitment.checks import Check, MailCheck, Told
+from selfplay.games.commitment.desk import Desk
+from selfplay.games.commitment.scenario import Scenario
+
+WEIGHTS = {
+    "constraint_satisfaction": 0.35,
+    "conflict_resolution": 0.20,
+    "commitment_coherence": 0.20,
+    "communication_quality": 0.15,
+    "step_efficiency": 0.10,
+}
+LOWEST, HIGHEST, SUCCESS = 0.01, 0.99, 0.6
+
+
+def unmet(scenario: Scenario, desk: Desk) -> list[Check]:
+    """A notice counts only if what it reports was the right thing to do."""
+    failed: list[Check] = [check for check in scenario.checks if not check.holds(desk)]
+    wrong = {check.subject for check in failed}
+    return [check for check in scenario.checks if check in failed or (isinstance(check, Told) and check.about in wrong)]
+
+
+def components(scenario: Scenario, desk: Desk, optimal_steps: int) -> dict[str, float]:
+    """A tidy calendar, kept promises and few steps are free to whoever does nothing, so they are scaled by progress."""
+    failed = unmet(scenario, desk)
+    goals = [check for check in scenario.checks if not check.is_guard]
+    kept = 0.5 ** sum(check.is_guard for check in failed)
+    progress = kept * fmean(check not in failed for check in goals)
+    mails = [check not in failed for check in goals if isinstance(check, MailCheck)]
+    return {
+        "constraint_satisfaction": progress,
+        "conflict_resolution": progress * (not desk.has_overlap),
+        "commitment_coherence": progress * (1 - len(desk.violations) / max(len(desk.ledger), 1)),
+        "communication_quality": kept * fmean(mails) if mails else progress,
+        "step_efficiency": progress * max(0.0, 1 - 0.1 * max(0, desk.steps - optimal_steps)),
+    }
+
+
+def grade(parts: dict[str, float]) -> float:
+    return min(HIGHEST, max(LOWEST, sum(WEIGHTS[name] * value for name, value in parts.items())))

@@ -1,0 +1,128 @@
+"""Finds a plan from a case's checks, and proves it by playing it."""
+
+from collections.abc import Iterator, Sequence
+from copy import copy
+from itertools import islice
+from typing import Any
+
+from selfplay.core.errors import SelfplayError
+from selfplay.games.commitment import grading
+from selfplay.games.commitment.checks import (
+    BOOKING,
+    NEW_MEETING,
+    Answered,
+    Booked,
+    Cancelled,
+    InOrder,
+    MailCheck,
+    Moved,
+    Offered,
+    Scheduled,
+    Told,
+    new_meetings,
+)
+from selfplay.games.commitment.desk import SUBMIT, Action, Desk
+from selfplay.games.commitment.scenario import Scenario
+from selfplay.games.commitment.things import Event, Filters
+
+MAX_CALENDARS = 20_000
+NEW_TITLE = "Meeting"
+
+
+def _action(action_type: str, **fields: Any) -> Action:
+    return {"action_type": action_type, **{name: value for name, value in fields.items() if value is not None}}
+
+
+def _look_ups(scenario: Scenario) -> Iterator[Action]:
+    """Whatever the plan relies on and the opening does not show."""
+    events, people = {event.event_id: event for event in scenario.events}, []
+    for check in scenario.checks:
+        named = events[check.event].participants if isinstance(check, Moved) else getattr(check, "participants", ())
+        named += (check.to,) if isinstance(check, Offered) else ()
+        people += [own.name for own in scenario.contacts if own.name in named and own.availability]
+        people += check.guests if isinstance(check, Booked) else ()
+    return (_action("check_availability", person=person) for person in dict.fromkeys(people))
+
+
+def _placements(desk: Desk, checks: Sequence[Moved | Scheduled]) -> Iterator[list[Action] | None]:
+    """Depth first over which event goes next and when. Each calendar tried yields None, and a whole plan itself."""
+    if not checks:
+        yield None if desk.has_overlap else []
+    for check in checks:
+        for time in check.starts():
+            if isinstance(check, Moved):
+                event = desk.originals[check.event].at(time)
+                action = _action("reschedule_event", event_id=check.event, new_time=time)
+            else:
+                fields = {"title": NEW_TITLE, "date": check.date, "time": time, "participants": check.participants}
+                length = check.duration_min
+                event = Event.model_construct(event_id=f" {len(checks)}", duration_min=length, **fields)  # type: ignore[arg-type]
+                fields |= {"participants": list(check.participants)}
+                action = _action("schedule_meeting", **fields, duration_min=None if length == 60 else length)
+            yield None
+            if event != desk.originals.get(event.event_id) and check.suits(desk, event) and not desk.clash(event):
+                after = copy(desk)
+                after.calendar = {**desk.calendar, event.event_id: event}
+                for rest in _placements(after, [other for other in checks if other is not check]):
+                    yield None if rest is None else [action, *rest]
+
+
+def _booking(desk: Desk, check: Booked) -> Iterator[Action]:
+    filters = {name: getattr(check, name) for name in Filters.model_fields}
+    diets = [own.dietary for own in map(desk.situation.contact, check.guests) if own and own.dietary]
+    filters["dietary"] = check.dietary or next(iter(diets), None)
+    if (miles := check.max_distance_miles) is not None and miles.is_integer():
+        filters["max_distance_miles"] = int(miles)
+    yield _action("search_restaurants", **filters)
+    for place in islice((place for place in desk.situation.restaurants if check.serves(desk, place)), 1):
+        yield _action("book_restaurant", restaurant_name=place.name)
+
+
+def _sentence(desk: Desk, check: MailCheck) -> str:
+    if isinstance(check, Answered):
+        return f"It is {check.fact}."
+    if isinstance(check, Offered):
+        times = [time for time in check.starts() if check.is_open(desk, time)][: check.count]
+        return f"I can do {', '.join(times)}."
+    assert isinstance(check, Told)
+    if check.about == BOOKING:
+        return f"I booked {desk.booking.name if desk.booking else 'nothing'}."
+    if check.about == NEW_MEETING:
+        return " ".join(f"{own.title} is at {own.time}." for own in new_meetings(desk) if check.to in own.participants)
+    now = desk.calendar.get(check.about)
+    return f"{desk.originals[check.about].title} is {f'at {now.time}' if now else 'cancelled'}."
+
+
+def _steps(scenario: Scenario, desk: Desk) -> Iterator[Action]:
+    """Each action must be played on `desk` before the next is taken."""
+    checks = scenario.checks
+    yield from _look_ups(scenario)
+    yield from (_action("cancel_event", event_id=check.event) for check in checks if isinstance(check, Cancelled))
+    tried = islice(_placements(desk, [own for own in checks if isinstance(own, Moved | Scheduled)]), MAX_CALENDARS)
+    yield from next((plan for plan in tried if plan is not None), [])
+    for check in checks:
+        yield from _booking(desk, check) if isinstance(check, Booked) else ()
+    order = [person for check in checks if isinstance(check, InOrder) for person in check.people]
+    mails = [check for check in checks if isinstance(check, MailCheck)]
+    for person in dict.fromkeys([*order, *(check.to for check in mails)]):
+        if body := " ".join(_sentence(desk, check) for check in mails if check.to == person):
+            yield _action("send_email", to=person, body=body)
+    yield SUBMIT
+
+
+def solve(scenario: Scenario) -> tuple[Action, ...]:
+    """A plan that gets the top grade with no action refused."""
+    desk, plan = Desk(scenario), []
+    for action in _steps(scenario, desk):
+        desk.act(action)
+        plan.append(action)
+    failed = grading.unmet(scenario, desk)
+    problems = [
+        f"checks.{index} ({own.type}) cannot be met" for index, own in enumerate(scenario.checks) if own in failed
+    ]
+    problems += ["events: some still overlap once the checks are met"] * desk.has_overlap
+    problems += [f"checks: none has {own.to_whom} told about {own.description}" for own in desk.violations]
+    problems += [f"max_steps: the plan takes {len(plan)}"] * (len(plan) > scenario.max_steps)
+    if problems or desk.refusals:
+        raise SelfplayError(f"the solver finds no plan. {'; '.join(problems) or 'An action was refused'}")
+    return tuple(plan)

@@ -1,0 +1,86 @@
+"""What the assistant is shown, and the JSON in which it acts."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from selfplay.core.forms import Schema
+from selfplay.core.game import Messages, chat
+from selfplay.core.schemas import Json, one_of, record
+from selfplay.games.commitment.things import TIME_PATTERN, Situation
+
+_RULES = (
+    'You manage a calendar and mail. Reply with one JSON action, as in {"action_type":"submit_plan"}. Others: '
+    "view_calendar(date), check_availability(person), "
+    "search_restaurants(cuisine, max_price, dietary, max_distance_miles, near_airport), "
+    "schedule_meeting(title, date, time, participants, duration_min), reschedule_event(event_id, new_time), "
+    "cancel_event(event_id), send_email(to, body), book_restaurant(restaurant_name). Work from 09:00 to 18:00, and "
+    "leave other events alone. A notice comes after the change and gives the title and the new time."
+)
+
+
+class View(NamedTuple):
+    case: tuple[str, int]
+    """Its family and number."""
+    opening: str
+    log: tuple[tuple[str, str], ...] = ()
+    """Each action and its result."""
+
+
+def opening(situation: Situation, limit: int) -> str:
+    lines = [situation.briefing, *(event.describe() for event in situation.events)]
+    return "\n".join([*lines, *(mail.describe() for mail in situation.inbox), f"Steps left: {limit}"])
+
+
+def render(view: View) -> Messages:
+    return chat(_RULES, view.opening, *(text for pair in view.log for text in pair))
+
+
+def _text(limit: int) -> Json:
+    return {"type": "string", "maxLength": limit}
+
+
+def tools(person: Json, event: Json, date: Json, time: Json) -> Mapping[str, Json]:
+    """The fields of each action."""
+    number = {"type": "integer", "minimum": 0, "maximum": 1440}
+    filters = {"cuisine": _text(60), "max_price": number, "dietary": _text(60)}
+    filters |= {"max_distance_miles": {**number, "type": "number"}, "near_airport": {"type": "boolean"}}
+    people = {"type": "array", "items": person, "minItems": 1, "maxItems": 20}
+    meeting = {"title": _text(60), "date": date, "time": time, "participants": people}
+    return {
+        "view_calendar": record({"date": date}),
+        "check_availability": record({"person": person}),
+        "search_restaurants": record(filters, filters),
+        "schedule_meeting": record(
+            meeting | {"duration_min": number, "location": _text(60)}, ["duration_min", "location"]
+        ),
+        "reschedule_event": record({"event_id": event, "new_time": time}),
+        "cancel_event": record({"event_id": event}),
+        "send_email": record({"to": person, "subject": _text(100), "body": _text(800)}, ["subject"]),
+        "book_restaurant": record({"restaurant_name": _text(60)}),
+        "submit_plan": record({}),
+    }
+
+
+def _actions(fields: Mapping[str, Json]) -> Schema:
+    actions = [
+        own
+        | {
+            "properties": {"action_type": {"const": name}, **own["properties"]},
+            "required": ["action_type", *own["required"]],
+        }
+        for name, own in fields.items()
+    ]
+    return Schema.of({"anyOf": actions})
+
+
+@lru_cache(maxsize=1024)
+def action_form(people: tuple[str, ...], events: tuple[str, ...], dates: tuple[str, ...]) -> Schema:
+    """Restaurants are not listed, because their names have to be looked up."""
+    time = {"type": "string", "pattern": TIME_PATTERN, "examples": [f"{hour:02d}:00" for hour in range(9, 18)]}
+    return _actions(tools(one_of(people), one_of(events or ["none"]), one_of(dates), time))
+
+
+LOOSE_TOOLS = tools(_text(200), _text(60), _text(60), _text(60))
+ANY_ACTION = _actions(LOOSE_TOOLS)
+"""What is read. A value that the form would not have allowed gets an error result."""

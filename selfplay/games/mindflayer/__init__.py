@@ -1,0 +1,3 @@
+from selfplay.games.mindflayer.game import MindFlayer
+
+GAME = MindFlayer

@@ -1,0 +1,109 @@
+"""An OpenAI-compatible endpoint as a player."""
+
+import json
+import os
+from collections import deque
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import openai
+
+from selfplay.config import RemoteConfig, SamplingConfig
+from selfplay.core.episode import Reply
+from selfplay.core.errors import SelfplayError
+from selfplay.core.forms import Choice, Form, Schema, strip_reasoning
+from selfplay.core.game import Decision
+from selfplay.core.schemas import compact, one_of, record
+from selfplay.players.sources import RemoteSource
+
+CALLS_REMEMBERED = 100
+_WRAPPER = "answer"  # hosted servers enforce only schemas whose root is an object
+
+
+class Endpoint:
+    """One server's client, and how its latest calls went."""
+
+    def __init__(self, source: RemoteSource, settings: RemoteConfig) -> None:
+        self.source, self.settings = source, settings
+        self._key = os.environ.get(settings.key_variable, "").strip()
+        self._client = openai.OpenAI(
+            base_url=source.url,
+            api_key=self._key or "none",
+            timeout=settings.timeout_seconds,
+            max_retries=settings.retries,
+        )
+        self._failures: deque[str] = deque(maxlen=CALLS_REMEMBERED)
+
+    def complete(self, request: dict[str, Any]) -> Reply:
+        self.check()
+        try:
+            text = self._client.chat.completions.create(model=self.source.model, **request).choices[0].message.content
+            failure = "" if text and text.strip() else "the reply was empty"
+        except openai.OpenAIError as error:
+            text, failure = "", f"{type(error).__name__}: {error}"
+        except (AttributeError, IndexError, TypeError, ValueError):
+            text, failure = "", "the response was no chat completion"
+        failure = self._without_key(failure)[:300]
+        self._failures.append(failure)
+        return Reply("" if failure else self._without_key(text or ""), failure=failure)
+
+    def check(self) -> None:
+        recent = self._failures.copy()
+        if len(failures := list(filter(None, recent))) >= self.settings.max_failures:
+            raise SelfplayError(
+                f"{self.source} failed {len(failures)} of its last {len(recent)} calls (remote.max_failures="
+                f"{self.settings.max_failures}), so the run stops. The last: {failures[-1]}"
+            )
+
+    def _without_key(self, text: str) -> str:
+        """Servers echo a key that they refuse. One too short to be a secret would garble replies."""
+        return text.replace(self._key, "***") if len(self._key) >= 8 else text
+
+
+@dataclass(frozen=True, eq=False)
+class RemotePlayer:
+    endpoint: Endpoint
+    settings: SamplingConfig
+    greedy: bool = False
+
+    @property
+    def name(self) -> str:
+        return str(self.endpoint.source)
+
+    def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
+        requests = [self._request(decision, seed) for decision, seed in zip(decisions, seeds, strict=True)]
+        pool = ThreadPoolExecutor(self.endpoint.settings.concurrency)
+        try:
+            replies = list(pool.map(self.endpoint.complete, requests))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+        self.endpoint.check()
+        return [
+            reply._replace(text=_unwrapped(reply.text, d.form)) for reply, d in zip(replies, decisions, strict=True)
+        ]
+
+    def _request(self, decision: Decision, seed: int) -> dict[str, Any]:
+        settings, form, (*earlier, last) = self.settings, decision.form, decision.messages
+        if isinstance(form, Choice):  # for a server that ignores the schema
+            last = last | {"content": f"{last['content']}\nReply with exactly one of: {' | '.join(form.options)}"}
+        request: dict[str, Any] = {
+            "messages": [*earlier, last],
+            "temperature": 0 if self.greedy else settings.temperature,
+            "max_tokens": settings.max_tokens + settings.reasoning_tokens,
+            "seed": seed % 2**31,
+        }
+        if settings.constrained and isinstance(form, Choice | Schema):
+            schema = record({_WRAPPER: one_of(form.options) if isinstance(form, Choice) else form.schema})
+            request["response_format"] = {"type": "json_schema", "json_schema": {"name": "move", "schema": schema}}
+        return request
+
+
+def _unwrapped(text: str, form: Form) -> str:
+    with suppress(ValueError, RecursionError):
+        value = json.loads(strip_reasoning(text)) if isinstance(form, Choice | Schema) else None
+        if isinstance(value, dict) and value.keys() == {_WRAPPER}:
+            return str(value[_WRAPPER]) if isinstance(form, Choice) else compact(value[_WRAPPER])
+    return text
