@@ -93,6 +93,16 @@ def cached_rollout(model: Any, script: Script) -> Rollout:
     return sample
 
 
+def vllm_rollout(generation: Any) -> Rollout:
+    """TRL's own vLLM engine, beside the trainer on its GPU. TRL sends it the new weights before each rollout."""
+
+    def sample(rows: Sequence[int], contexts: Rows, counts: Sequence[int]) -> Rows:
+        generation.max_completion_length = max(counts)
+        return generation.generate(contexts, None, 1)[1]
+
+    return sample
+
+
 ROLLOUTS = {"generate": generate_rollout, "continuous": continuous_rollout, "cached": cached_rollout}
 
 
@@ -143,10 +153,12 @@ def run_trl(script: Script, setup: Setup, rollout: str, micro_batch: int) -> dic
     with_update, micro_batch = micro_batch > 0, max(micro_batch, 1)
     script = script[: len(script) - len(script) % max(micro_batch, 2)]  # TRL needs whole batches; the rest is a gift
     times: dict[str, float] = {}
+    served = rollout == "vllm"
+    engine = {"use_vllm": True, "vllm_mode": "colocate", "generation_kwargs": {"ignore_eos": True}} if served else {}
 
     def rollout_func(prompts: list[str], trainer: Any) -> dict[str, Any]:
         started = setup.clock()
-        rows = play(trainer.model, script, rollout)
+        rows = _play(script, vllm_rollout(trainer.vllm_generation)) if served else play(trainer.model, script, rollout)
         times["sampling_s"] = setup.clock() - started
         return rows
 
@@ -183,10 +195,14 @@ def run_trl(script: Script, setup: Setup, rollout: str, micro_batch: int) -> dic
                 save_strategy="no",
                 report_to="none",
                 disable_tqdm=True,
+                vllm_importance_sampling_correction=False,
+                **engine,
             ),
         )
         trainer.remove_callback(PrinterCallback)
-        _warm_up(trainer.model, rollout, micro_batch, max(len(tokens_of(row)) for row in script))
+        _warm_up(
+            trainer.model, "generate" if served else rollout, micro_batch, max(len(tokens_of(row)) for row in script)
+        )
         if not with_update:
             rollout_func([], trainer)
             return {"rollout": rollout, **times}

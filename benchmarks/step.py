@@ -14,6 +14,13 @@ from measure import Setup
 from script import Script
 from workloads import OURS_ONLY, WORKLOADS, Workload
 
+PEERS = {
+    "trl_s": "TRL",
+    "trl_cached_s": "TRL with a kept cache",
+    "trl_vllm_s": "TRL with vLLM",
+    "trl_async_s": "TRL's asynchronous trainer",
+}
+
 
 def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
     """In a fresh process, so that caches start empty and peak memory is its own."""
@@ -34,6 +41,12 @@ def _trl(script: Script, setup: Setup, rollout: str, micro_batch: int) -> Any:
     return run_trl(script, setup, rollout, micro_batch)
 
 
+def _trl_async(script: Script, setup: Setup, group_size: int, server: str) -> Any:
+    from peer_async import run_async
+
+    return run_async(script, setup, group_size, server)
+
+
 def best_of(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """Sampling and update do not depend on each other's settings, so TRL gets the best time for each."""
     whole = [run for run in runs if "update_s" in run]
@@ -50,7 +63,14 @@ def best_of(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
-def measure(workload: Workload, setup: Setup, overrides: Sequence[str], with_trl: bool) -> dict[str, Any]:
+def measure(
+    workload: Workload,
+    setup: Setup,
+    overrides: Sequence[str],
+    with_trl: bool,
+    trl_vllm: bool = False,
+    async_server: str | None = None,
+) -> dict[str, Any]:
     ours, script = _alone(_ours, workload, setup, overrides)
     result = {key: ours.pop(key) for key in ("floor_s", "gflops", "distinct_tokens")}
     result |= {f"ours_{key}": value for key, value in ours.items()}
@@ -61,13 +81,17 @@ def measure(workload: Workload, setup: Setup, overrides: Sequence[str], with_trl
             for rollout, size in workload.trl_runs
         ]
         result |= best_of([_alone(_trl, script, setup, *run) for run in runs])
+        if trl_vllm:
+            result["trl_vllm_s"] = _alone(_trl, script, setup, "vllm", max(size for _, size in runs))["s"]
+        if async_server and all(len(row) == 1 for row in script):
+            result |= _alone(_trl_async, script, setup, workload.group_size, async_server)
     return result
 
 
 def _line(name: str, result: dict[str, Any]) -> str:
     ours = result["ours_s"]
     parts = [f"{name}: {ours:.1f} s, {result['ours_rss_mb']:,.0f} MB, {ours / result['floor_s']:.2f}x the floor"]
-    for key, label in (("trl_s", "TRL"), ("trl_cached_s", "TRL with a kept cache")):
+    for key, label in PEERS.items():
         if key in result:
             parts.append(f"{label} {result[key]:.1f} s ({result[key] / ours:.1f}x ours)")
     return "; ".join(parts)
@@ -82,7 +106,9 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu", help="cpu runs float32, cuda bfloat16")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--ours-only", action="store_true", help="skip TRL")
-    parser.add_argument("overrides", nargs="*", help="for our side, such as model.chunk_tokens=512")
+    parser.add_argument("--trl-vllm", action="store_true", help="also TRL with vLLM, which must be installed here")
+    parser.add_argument("--async-server", metavar="URL", help="also AsyncGRPOTrainer, for single_turn")
+    parser.add_argument("overrides", nargs="*", help="for our side, such as sampler=vllm sampler.urls=[URL]")
     arguments = parser.parse_args()
     if arguments.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda: torch sees no CUDA device")
@@ -91,7 +117,14 @@ def main() -> None:
 
     setup, results = Setup(arguments.model, arguments.device, arguments.threads), {}
     for name in arguments.workload or workloads:
-        results[name] = measure(workloads[name], setup, arguments.overrides, not arguments.ours_only)
+        results[name] = measure(
+            workloads[name],
+            setup,
+            arguments.overrides,
+            not arguments.ours_only,
+            arguments.trl_vllm,
+            arguments.async_server,
+        )
         print(_line(name, results[name]), flush=True)
         if arguments.json:
             arguments.json.write_text(json.dumps(results, indent=2) + "\n")

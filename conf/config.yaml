@@ -5,6 +5,7 @@ defaults:
   - algorithm: grpo
   - algo: null  # an alias, which must follow `algorithm`
   - schedule: alternating
+  - sampler: local
   - logger: wandb
   - distributed: ddp  # acts only under a launcher that starts several ranks
   - env: avalon

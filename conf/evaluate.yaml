@@ -2,6 +2,7 @@ defaults:
   - common
   - _self_
   - model: smollm2_135m
+  - sampler: local
   - distributed: ddp  # acts only under a launcher that starts several ranks
   - env: avalon
   - override hydra/job_logging: none

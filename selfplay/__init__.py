@@ -2,12 +2,12 @@
 
 from importlib.util import find_spec
 
-from selfplay.api import cross_play, evaluate, train
+from selfplay.api import cross_play, estimate, evaluate, train
 from selfplay.core.conformance import check_game
 from selfplay.core.errors import SelfplayError
 from selfplay.games import make_game
 
-__all__ = ["SelfplayError", "check_game", "cross_play", "evaluate", "make_game", "train"]
+__all__ = ["SelfplayError", "check_game", "cross_play", "estimate", "evaluate", "make_game", "train"]
 
 if find_spec("gymnasium"):  # which has no other way to learn of an environment
     import gymnasium

@@ -25,3 +25,11 @@ def cross_play(*overrides: str) -> list[Row]:
     from selfplay.crossplay import run_crossplay
 
     return run_crossplay(compose_config("crossplay", overrides))
+
+
+def estimate(*overrides: str) -> dict[str, float]:
+    """Run `selfplay estimate` with these overrides."""
+    from selfplay.composition import compose_config
+    from selfplay.tools.estimate import run_estimate
+
+    return run_estimate(compose_config("train", overrides))

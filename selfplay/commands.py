@@ -1,7 +1,7 @@
 """Training and evaluation from a composed config. Nothing heavy is imported until the config has passed."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -29,11 +29,11 @@ from selfplay.runs.writer import Onlooker, RunWriter, is_finished, open_run
 def run_training(values: Mapping[str, Any], skip_finished: bool = False) -> RunFolder:
     experiment = Experiment.read(values)
     config, game, resolved = experiment.config, experiment.game, experiment.resolved()
-    with _ranks(config, experiment.models) as ranks:
+    with ranks_for(config, experiment.models) as ranks:
         path = ranks.from_leader(config.run_dir or _new_folder(f"{game.name}-{config.algorithm.name}"))
         if skip_finished and _skip(ranks, path, "train", resolved, game):
             return RunFolder(path)
-        with _opened(ranks, path, "train", resolved, game) as (run, display):
+        with _opened(ranks, path, "train", resolved, game) as (run, display), closing(Roster(game, config)) as roster:
             engine = f", on {ranks.size} ranks with {config.distributed.name}" * (ranks.size > 1)
             display.say(f"Training {config.model.name} on {game.setting}{engine}, in {run.path}")
             if ranks.size == 1 and config.distributed.zero_stage:
@@ -41,7 +41,7 @@ def run_training(values: Mapping[str, Any], skip_finished: bool = False) -> RunF
             from selfplay.orchestrator import Orchestrator
             from selfplay.trainer import Trainer
 
-            trainer = Trainer(experiment, ranks, run)
+            trainer = Trainer(experiment, ranks, run, roster)
             run.hold_to_revision(trainer.adapters.model.revision if trainer.adapters else None)
             logger = config.logger if ranks.leads else LoggerConfig(mode="disabled")
             with tracking(logger, run) as record:
@@ -56,13 +56,15 @@ def run_evaluation(values: Mapping[str, Any], skip_finished: bool = False) -> Ru
     game, resolved = config.make_game(), config.model_dump(mode="json")
     players = config.players_of(game)
     sources = read_sources(game, players, config.model)
-    with _ranks(config, models_of(sources)) as ranks:
+    with ranks_for(config, models_of(sources)) as ranks:
         path = ranks.from_leader(config.run_dir or _new_folder(f"{game.name}-evaluate"))
         if skip_finished and _skip(ranks, path, "evaluate", resolved, game):
             return RunFolder(path)
-        with _opened(ranks, path, "evaluate", resolved, game) as (run, display):
+        with (
+            _opened(ranks, path, "evaluate", resolved, game) as (run, display),
+            closing(Roster(game, config)) as roster,
+        ):
             display.status(f"playing {config.games:,} matches of {game.setting}")
-            roster = Roster(game, config.remote)
             lineups = {greedy: roster.lineup(sources, config.sampling, greedy) for greedy in (False, True)}
             in_flight = config.matches_in_flight or roster.matches_that_fit(config.sampling)
             evaluator = Evaluator(game, config.seed, in_flight, config.logged_episodes, ranks)
@@ -91,7 +93,7 @@ def run_evaluation(values: Mapping[str, Any], skip_finished: bool = False) -> Ru
 
 
 @contextmanager
-def _ranks(config: CommandConfig, models: Iterable[ModelConfig]) -> Iterator[Ranks]:
+def ranks_for(config: CommandConfig, models: Iterable[ModelConfig]) -> Iterator[Ranks]:
     with (
         tuned(config.threads or share_of_cores()),
         launched_ranks(config.model.device, config.distributed.timeout_seconds) as ranks,

@@ -35,6 +35,7 @@ class ModelConfig(Options):
     chunk_tokens: Count | None = None
     cache_mb: Positive = 2048
     gradient_checkpointing: bool = False
+    four_bit: bool = False
 
 
 class SamplingConfig(Options):
@@ -152,6 +153,23 @@ class DistributedConfig(Options):
         return 0 if self.name == "ddp" else int(self.name[-1])
 
 
+class SamplerConfig(Options):
+    name: Literal["local", "vllm"] = "local"
+    urls: tuple[Annotated[str, Field(pattern=r"^https?://[^@?]+$")], ...] = ()
+    adapter_dir: Path | None = None
+    concurrency: int = Field(default=256, ge=1, le=4096)
+    timeout_seconds: Positive = 600
+    retries: int = Field(default=8, ge=0, le=100)
+    importance_cap: float = Field(default=2.0, ge=1)
+    tolerance: Positive = 0.1
+
+    @model_validator(mode="after")
+    def _has_servers(self) -> Self:
+        if self.name == "vllm" and not self.urls:
+            raise ValueError("urls must name the servers, as in sampler.urls=[http://127.0.0.1:8000]")
+        return self
+
+
 class RemoteConfig(Options):
     key_variable: str = Field(default="OPENAI_API_KEY", pattern=r"^[A-Z][A-Z0-9_]*$")
     concurrency: int = Field(default=16, ge=1, le=1024)
@@ -177,6 +195,7 @@ class CommandConfig(Options):
     run_dir: Path | None = None
     distributed: DistributedConfig = DistributedConfig()
     remote: RemoteConfig = RemoteConfig()
+    sampler: SamplerConfig = SamplerConfig()
     threads: Count | None = None
     matches_in_flight: Count | None = None
     logged_episodes: int = Field(default=2, ge=0)
@@ -262,6 +281,7 @@ OPERATIONAL_KEYS = (
     "keep_episode_rounds",
     "distributed",
     "remote",
+    "sampler",
     "env.url",
     "env.timeout_seconds",
     "model.device",

@@ -91,13 +91,18 @@ class Experiment:
         return Curriculum(self.game, self.config.curriculum, list(self.policies))
 
     @property
+    def matches_in_an_evaluation(self) -> int:
+        settings = self.config.evaluation
+        contests = 1 if settings.against == "rivals" else len(self.owners)
+        return contests * ((1 + settings.both_ways) * settings.games + settings.validation_games)
+
+    @property
     def rounds_between_evaluations(self) -> int:
         settings = self.config.evaluation
         if settings.budget is None:
             return 1
-        cost = len(self.owners) * ((1 + settings.both_ways) * settings.games + settings.validation_games)
         trained = sum(phase.steps * self.groups(phase) * self.group_size(phase) for phase in self.phases)
-        return max(1, math.ceil(cost / (settings.budget * trained)))
+        return max(1, math.ceil(self.matches_in_an_evaluation / (settings.budget * trained)))
 
     @property
     def models(self) -> list[ModelConfig]:

@@ -25,11 +25,13 @@ StepMetrics = dict[str, dict[str, float]]
 
 
 class Trainer:
-    def __init__(self, experiment: Experiment, ranks: Ranks = ALONE, run: RunFolder | None = None) -> None:
+    def __init__(
+        self, experiment: Experiment, ranks: Ranks = ALONE, run: RunFolder | None = None, roster: Roster | None = None
+    ) -> None:
         """`run` is where the league finds its snapshots."""
         config = experiment.config
         self.experiment, self.ranks = experiment, ranks
-        self._roster = Roster(experiment.game, config.remote)
+        self._roster = roster or Roster(experiment.game, config)
         self.adapters: AdapterTraining | None = None
         if not all(settings.small_model for settings in experiment.policies.values()):
             from selfplay import adapter_training  # which brings in transformers
@@ -89,7 +91,7 @@ class Trainer:
         """Only the memoised choices of adapters that are still in play outlive a step."""
         current = set(self.adapters.versions if self.adapters else ()).union(*self.frozen_versions.values())
         for sampler in self._roster.samplers.values():
-            sampler.predictor.forget(current if self.adapters and sampler is self.adapters.sampler else ())
+            sampler.forget(current if self.adapters and sampler is self.adapters.sampler else ())
 
     def _outcomes(self, episodes: Sequence[Episode], policy: str) -> dict[str, float]:
         episodes = [episode for episode in episodes if policy in episode.players]

@@ -1,6 +1,8 @@
+import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from random import Random
 
@@ -57,6 +59,25 @@ def wait_until(condition, seconds=120):
     while not condition():
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.02)
+
+
+@contextmanager
+def real_server(command_for):
+    """Starts a program on a free loopback port, and yields its URL once it accepts connections."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+
+    def listens():
+        assert process.poll() is None, "the server has ended"
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", port)) == 0
+
+    with subprocess.Popen(command_for(port), stdout=subprocess.DEVNULL) as process:
+        try:
+            wait_until(listens)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            process.kill()
 
 
 def runs_in(folder):
@@ -119,7 +140,13 @@ def assert_close_runs(first, second):
 
     def played(run):
         return [
-            e | {"turns": [t | {"tokens": t.get("tokens", {}).get("reply_ids")} for t in e["turns"]]}
+            e
+            | {
+                "turns": [
+                    t | {"tokens": t.get("tokens", {}).get("reply_ids"), "chances": 0, "advantage": 0}
+                    for t in e["turns"]
+                ]
+            }
             for e in run.episodes()
         ]
 

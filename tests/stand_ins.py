@@ -12,8 +12,12 @@ from urllib.parse import urlsplit
 HUB_MODEL, HUB_REVISION = "made-up/model", "a" * 40
 
 
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 512
+
+
 @contextmanager
-def serving(answer):
+def serving(answer, port=0):
     """`answer(path, body)` gives a status, bytes or JSON, and headers."""
 
     class Handler(BaseHTTPRequestHandler):
@@ -34,8 +38,8 @@ def serving(answer):
         def log_message(self, *_):
             pass
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with _Server(("127.0.0.1", port), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
 

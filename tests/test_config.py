@@ -10,23 +10,32 @@ from helpers import ROOT, SMOKE, launch, load, random_adapter, smoke
 import selfplay
 from selfplay import SelfplayError
 from selfplay.composition import CONFIG_DIR, compose_config
+from selfplay.core.plugins import load_plugin
 from selfplay.experiment import Experiment
 from selfplay.games import game_names
 
-GROUPS = ("model", "env", "algorithm", "algo", "schedule", "experiment", "logger", "distributed")
+SERVED = ["sampler.urls=[http://unused]"]
+NEEDS = {
+    "sampler=vllm": SERVED,
+    **{f"experiment={path.stem}": SERVED for path in CONFIG_DIR.glob("experiment/*_4b_*")},
+    "model=tabular": ["env=recalltrace"],
+    "model=mlp": ["env=alignment"],
+    "env=openenv": ["env.url=http://unused"],
+}
+GROUPS = ("model", "env", "algorithm", "algo", "schedule", "experiment", "logger", "distributed", "sampler")
 
 
 @pytest.mark.parametrize(
     "choice", [f"{g}={p.stem}" for g in GROUPS for p in sorted(CONFIG_DIR.glob(f"{g}/[!_]*.yaml"))]
 )
 def test_every_preset_composes(choice):
-    resolved = Experiment.read(compose_config("train", [choice])).resolved()
+    resolved = Experiment.read(compose_config("train", [choice, *NEEDS.get(choice, [])])).resolved()
     assert Experiment.read(resolved).resolved() == resolved
 
 
 @pytest.mark.parametrize("name", game_names())
 def test_a_game_has_the_same_defaults_in_python_and_in_yaml(name):
-    options = selfplay.make_game(name).options.model_dump(mode="json")
+    options = load_plugin("selfplay.games", name, "game").options_type().model_dump(mode="json")
     assert compose_config("train", [f"env={name}"])["env"] == {"name": name, **options}
 
 
@@ -142,6 +151,7 @@ MAY_IMPORT = {
     "cluster": {"core"},
     "lm": {"core", "config"},
     "learn": {"core", "config", "arena", "lm", "players"},
+    "bridges": {"core", "config", "arena", "games", "lm", "players"},
     "runs": {"core", "config"},
     "players": {"core", "config", "arena", "lm", "runs"},
     "evaluation": {"core", "config", "arena", "players"},

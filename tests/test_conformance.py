@@ -10,6 +10,7 @@ from selfplay.core.game import Decision
 from selfplay.games import game_names
 from selfplay.games.kuhn.game import MOVES, Kuhn, KuhnState
 
+BRIDGED = ("openenv", "textarena")
 GOLDEN = Path(__file__).parent / "golden"
 EVERY_ROLE = {"players": 10, "roles": ["percival", "morgana", "mordred", "oberon"], "fifth_vote": "printed"}
 
@@ -17,8 +18,8 @@ EVERY_ROLE = {"players": 10, "roles": ["percival", "morgana", "mordred", "oberon
 @pytest.mark.parametrize(
     ("label", "options"),
     [
-        *((name, {}) for name in game_names()),
-        *((f"{name}-transcript", {"view": "transcript"}) for name in ("avalon", "recalltrace")),
+        *((name, {}) for name in game_names() if name not in BRIDGED),
+        *((f"{name}-transcript", {"view": "transcript"}) for name in ("avalon", "recalltrace", "mindflayer")),
     ],
 )
 def test_every_game_conforms(label, options):

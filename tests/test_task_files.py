@@ -51,6 +51,17 @@ def test_files_as_people_save_them(tmp_path, name, text, newline, encoding):
     assert read(tmp_path, name, text.replace("\n", newline).encode(encoding)) == expected
 
 
+def test_bare_quotes_in_tabs_and_lone_special_characters(tmp_path):
+    assert read(tmp_path, "a.tsv", 'question\tanswer\n"Hi, Tom\t1\nIs it 5"\t2') == [
+        ('"Hi, Tom', "1"),
+        ('Is it 5"', "2"),
+    ]
+    for text, encoding in (("\N{RED APPLE}?", "utf-8"), ("\u201cCAF\xc9\u201d?", "cp1252"), ("\u0142?", "utf-8")):
+        assert read(tmp_path, "a.csv", f"question,answer\n{text},1".encode(encoding)) == [(text, "1")]
+    with pytest.raises(SelfplayError, match=r"line 2: .*name its encoding"):
+        read(tmp_path, "a.csv", "question,answer\n\u044f\u0431\u043b\u043e\u043a?,1".encode("cp1251"))
+
+
 def test_a_line_separator_character_and_a_json_number_are_kept(tmp_path):
     assert read(tmp_path, "a.jsonl", '{"question": "One\u2028two?", "answer": 0.10}') == [("One\u2028two?", "0.10")]
 

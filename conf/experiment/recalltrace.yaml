@@ -5,5 +5,9 @@ defaults:
 
 schedule:
   phases:
-    - {learners: [investigator], steps: 20}
+    - {learners: [investigator], steps: 20, groups: 64}
     - {learners: [adversary], steps: 5}
+
+evaluation:
+  both_ways: false
+  validation_games: 0

@@ -8,3 +8,4 @@ attention: auto  # tiled, varlen, flash or plain
 chunk_tokens: null  # tokens in one forward pass: 768 on a CPU, otherwise 2048
 cache_mb: 2048  # keys and values kept while sampling
 gradient_checkpointing: false
+four_bit: false  # the frozen base in NF4, which needs the `bitsandbytes` extra

@@ -22,9 +22,7 @@ def make_app(config: ServeConfig) -> Any:
     server = require("openenv.core.env_server", "openenv")
     game = config.make_game()
     key, lock = check_seat(game, config.seat), Lock()
-    others = Roster(game, config.remote).lineup(
-        read_sources(game, config.players_of(game), config.model), config.sampling
-    )
+    others = Roster(game, config).lineup(read_sources(game, config.players_of(game), config.model), config.sampling)
 
     class Move(server.Action):  # type: ignore[name-defined]
         message: str

@@ -21,7 +21,8 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
-_UTF8_LETTER = re.compile(rb"[\xc2-\xdf][\x80-\xbf]|[\xe0-\xef][\x80-\xbf]{2}")
+_UTF8_LETTER = re.compile(rb"[\xc2\xc3][\x80-\xbf]|([\xc4-\xdf][\x80-\xbf]){2}|[\xe0-\xf4][\x80-\xbf]{2}")
+_OTHER_ALPHABET = re.compile(rb"[\xa1-\xff]{4}")
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 
 
@@ -48,7 +49,9 @@ def read_text(path: Path, encoding: str | None = None, limit: int = MAX_BYTES) -
         raise SelfplayError(f"cannot read {path}: there is no text encoding '{encoding}'") from None
     except UnicodeDecodeError as error:
         line = data[: error.start].count(b"\n") + 1
-        raise SelfplayError(f"{path}, line {line}: this is not {encoding} text; save the file as UTF-8") from None
+        raise SelfplayError(
+            f"{path}, line {line}: this is not {encoding} text; save it as UTF-8, or name its encoding"
+        ) from None
     if "\x00" in text:
         line = text[: text.index("\x00")].count("\n") + 1
         raise SelfplayError(f"{path}, line {line}: this is not text; save it as CSV or JSONL")
@@ -61,7 +64,11 @@ def _encoding_of(data: bytes) -> str:
     even, odd = (data[start:200:2].count(0) for start in (0, 1))
     if max(even, odd) > len(data[:200]) / 4:
         return "utf-16-be" if even > odd else "utf-16-le"
-    return "utf-8" if data.isascii() or _UTF8_LETTER.search(data) else "cp1252"
+    if _UTF8_LETTER.search(data) or _OTHER_ALPHABET.search(
+        data
+    ):  # if that is no UTF-8 either, it is for the user to name
+        return "utf-8"
+    return "cp1252" if "\ufffd" in data.decode(errors="replace") else "utf-8"
 
 
 def read_records(path: Path, fields: Sequence[str], encoding: str | None = None) -> Iterator[Record]:
@@ -134,8 +141,15 @@ def _json_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
 
 def _table_rows(path: Path, text: str, fields: Sequence[str]) -> Rows:
     above, delimiter = _find_header(path, text, fields)
-    lines = io.StringIO(text.split("\n", above)[-1])
-    reader, line = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=True), above + 1
+    text = text.split("\n", above)[-1]
+    lines, quoting = (
+        io.StringIO(text),
+        csv.QUOTE_NONE if delimiter == "\t" and _has_bare_quotes(text) else csv.QUOTE_MINIMAL,
+    )
+    reader, line = (
+        csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True, skipinitialspace=True),
+        above + 1,
+    )
     try:
         header = next(reader)
         line = above + reader.line_num + 1
@@ -149,6 +163,13 @@ def _table_rows(path: Path, text: str, fields: Sequence[str]) -> Rows:
             line = above + reader.line_num + 1
     except csv.Error as error:
         raise SelfplayError(f"{path}, line {line}: {error}; check its quotation marks") from None
+
+
+def _has_bare_quotes(text: str) -> bool:
+    """Many programs write tabs with no quoting at all. Then every line is a whole row, whatever its quotation marks."""
+    rows = [line.split("\t") for line in text.split("\n") if line.strip()]
+    opened = (cell for row in rows for cell in row if cell.startswith('"'))
+    return len(set(map(len, rows))) == 1 and any(len(cell) < 2 or not cell.endswith('"') for cell in opened)
 
 
 def _find_header(path: Path, text: str, fields: Sequence[str]) -> tuple[int, str]:

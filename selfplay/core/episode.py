@@ -45,6 +45,8 @@ class Trace(NamedTuple):
     """Whether text reached its limit and was closed by force."""
     answer_start: int = 0
     """Where private reasoning ends in `reply`."""
+    odds: tuple[tuple[float, ...], ...] = ()
+    """For each draw within a choice, the log-probabilities of all allowed tokens."""
 
 
 class Reply(NamedTuple):
@@ -53,6 +55,8 @@ class Reply(NamedTuple):
     reasoning: str = ""
     failure: str = ""
     """Why the player could not answer at all. The match is then discarded."""
+    chances: tuple[tuple[tuple[str, ...], float], ...] = ()
+    """Of a choice's options. Those that only part ways off the path that was drawn share one figure."""
 
 
 class Player(Protocol):
@@ -86,6 +90,8 @@ class Episode:
     """In a game that pays per turn, what each turn's seat had been paid before it."""
     peers: Sequence[Hashable] = ()
     details: dict[str, Any] = field(default_factory=dict)
+    advantages: dict[int, float] = field(default_factory=dict)
+    """By turn, once a learner has given its credit."""
 
     @property
     def counts(self) -> bool:
@@ -104,11 +110,11 @@ class Episode:
             "ending": self.ending._asdict(),
             "metrics": self.metrics,
             "details": self.details,
-            "turns": [_turn_json(turn) for turn in self.turns],
+            "turns": [_turn_json(turn, self.advantages.get(index)) for index, turn in enumerate(self.turns)],
         }
 
 
-def _turn_json(turn: Turn) -> dict[str, Any]:
+def _turn_json(turn: Turn, advantage: float | None) -> dict[str, Any]:
     decision, reply = turn
     record: dict[str, Any] = {
         "seat": decision.seat,
@@ -117,10 +123,10 @@ def _turn_json(turn: Turn) -> dict[str, Any]:
         "options": getattr(decision.form, "options", None),
         "reply": reply.text,
     }
-    if reply.reasoning:
-        record["reasoning"] = reply.reasoning
-    if reply.failure:
-        record["failure"] = reply.failure
+    extras = {"reasoning": reply.reasoning, "failure": reply.failure, "chances": reply.chances}
+    record |= {key: value for key, value in extras.items() if value} | (
+        {} if advantage is None else {"advantage": advantage}
+    )
     if trace := reply.trace:
         record["tokens"] = {
             "prompt_ids": trace.prompt,

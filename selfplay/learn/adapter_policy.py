@@ -12,7 +12,7 @@ from selfplay.config import OptimizerConfig, SamplingConfig
 from selfplay.core.episode import Episode, Trace
 from selfplay.learn.engine import Engine, Trainable
 from selfplay.learn.learner import Learner
-from selfplay.learn.objective import PolicyLoss
+from selfplay.learn.objective import Correction, PolicyLoss
 from selfplay.learn.optimizer import Moments
 from selfplay.learn.policy import Policy
 from selfplay.learn.warm_start import Plateau, WarmStart
@@ -39,6 +39,14 @@ class AdapterWeights:
 
     def reference_logprobs(self, traces: Sequence[Trace]) -> list[list[float]]:
         return self.sampler.score(self.reference, traces)
+
+    def correction(self, traces: Sequence[Trace], will_move: bool) -> Correction | None:
+        if not (cap := self.sampler.importance_cap):
+            return None
+        before = (
+            dict(zip(traces, self.sampler.score(self.trainable.adapter, traces), strict=True)) if will_move else None
+        )
+        return Correction(cap, before)
 
     def update(self, loss: PolicyLoss, settings: OptimizerConfig) -> float:
         return self.engine.update(self.trainable, loss.batch, loss, settings)

@@ -26,6 +26,8 @@ class Play(NamedTuple):
     paid_per_turn: bool
     peers: Hashable = None
     """What it is compared with, besides its role; None for the same seat."""
+    turns: Sequence[int] = ()
+    """Where in the episode each trace is."""
 
     @property
     def kind(self) -> Hashable:
@@ -57,13 +59,15 @@ def plays_of(episodes: Sequence[Episode], policy: str) -> list[Play]:
             seat: Play(episode.group, match, seat, episode.roles[seat], [], [], bool(episode.earned), peers[seat])
             for seat in episode.seats_of(policy)
         }
+        turns = defaultdict(list)
         for index, (decision, reply) in enumerate(episode.turns):
             if (play := own.get(decision.seat)) and reply.trace and reply.trace.draws:
                 play.traces.append(reply.trace)
+                turns[play.seat].append(index)
                 play.to_go.append(episode.returns[play.seat] - (episode.earned[index] if episode.earned else 0.0))
         for play in own.values():
             play.to_go.append(play.to_go[-1] if play.to_go else episode.returns[play.seat])
-        plays += own.values()
+        plays += [play._replace(turns=turns[seat]) for seat, play in own.items()]
     return plays
 
 

@@ -17,7 +17,7 @@ from selfplay.core.seeds import derive
 from selfplay.learn.algorithm import Algorithm, Credit
 from selfplay.learn.credit import Context, Play, counted, plays_of, uneventful_groups
 from selfplay.learn.losses import kl_estimate
-from selfplay.learn.objective import Credited, PolicyLoss, Size, weights_of
+from selfplay.learn.objective import Correction, Credited, PolicyLoss, Size, weights_of
 
 
 class Learnable(Protocol):
@@ -33,6 +33,9 @@ class Learnable(Protocol):
 
     def reference_logprobs(self, traces: Sequence[Trace]) -> list[list[float]]:
         """Under the policy from which the KL is measured."""
+
+    def correction(self, traces: Sequence[Trace], will_move: bool) -> Correction | None:
+        """None if the traces were drawn from these very weights."""
 
     def update(self, loss: PolicyLoss, settings: OptimizerConfig) -> float:
         """Take one step on all ranks' losses, and return the gradient's norm."""
@@ -51,8 +54,11 @@ class Learner:
         """The KL costs a forward pass, so unless the loss needs it, it is logged only with `measure_kl`."""
         algorithm, model, ranks = self.algorithm.after(self.steps), self.model, self.model.ranks
         self.steps += 1
-        plays = plays_of(counted(episodes, algorithm.shuffle_rewards, seed), self.name)
+        episodes = counted(episodes, algorithm.shuffle_rewards, seed)
+        plays = plays_of(episodes, self.name)
         credit = algorithm.credit(plays, Context(ranks, self.baselines, model.values))
+        for play, advantages in zip(plays, credit.advantages, strict=True):
+            episodes[play.match].advantages.update(zip(play.turns, advantages, strict=True))
         decisions = _credited(plays, credit)
         traces = list(dict.fromkeys(decision.trace for decision in decisions)) if algorithm.kl or measure_kl else []
         references = dict(zip(traces, model.reference_logprobs(traces), strict=True))
@@ -62,17 +68,20 @@ class Learner:
             decisions = [decision for decision in decisions if decision.advantage]
         sizes = _sizes(plays, ranks)
         trained = ranks.total(dict.fromkeys((decision.group for decision in decisions), 1))
+        correction = model.correction([own.trace for own in decisions], algorithm.epochs * algorithm.minibatches > 1)
         norms, totals = [], []
         for groups in self._minibatches(sorted(sizes), seed):
             if groups & trained.keys():
                 chosen = [decision for decision in decisions if decision.group in groups]
                 size = Size(*map(sum, zip(*(sizes[group] for group in groups), strict=True)))
                 weights = weights_of(chosen, size, algorithm.normalisation, self.reply_limit)
-                loss = PolicyLoss(algorithm, chosen, weights, references, model.device, credit.value_weight)
+                loss = PolicyLoss(algorithm, chosen, weights, references, model.device, credit.value_weight, correction)
                 norms.append(model.update(loss, algorithm))
                 totals.append(ranks.total(loss.totals))
         if totals:  # later updates see a policy that has moved, so only the first says whether sampling agrees
-            metrics["logprob_gap"] = totals[0]["logprob_gap"] / totals[0]["tokens"]
+            metrics |= {
+                key: totals[0][key] / totals[0]["tokens"] for key in ("logprob_gap", "capped_share") if key in totals[0]
+            }
         finite = [norm for norm in norms if math.isfinite(norm)]
         return metrics | {
             "clip_share": sum(own["clip_share"] for own in totals) / max(sum(own["tokens"] for own in totals), 1),

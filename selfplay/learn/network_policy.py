@@ -65,6 +65,9 @@ class NetworkPolicy(Policy):
     def reference_logprobs(self, traces: Sequence[Trace]) -> list[list[float]]:
         return self._scores(self._reference, traces).logprobs[:, None].tolist()
 
+    def correction(self, traces: Sequence[Trace], will_move: bool) -> None:
+        return None
+
     def update(self, loss: PolicyLoss, settings: OptimizerConfig) -> float:
         weights = self.weights.clone().requires_grad_()
         (gradient,) = torch.autograd.grad(loss(self._scores(weights, loss.batch.traces)), weights)

@@ -30,6 +30,14 @@ class Size(NamedTuple):
     tokens: int
 
 
+class Correction(NamedTuple):
+    """For tokens that a server drew, from probabilities that are not quite the trainer's."""
+
+    cap: float
+    before: Mapping[Trace, Sequence[float]] | None
+    """The trainer's log-probabilities when they were drawn. None if it has not moved since."""
+
+
 def weights_of(decisions: Iterable[Credited], size: Size, normalisation: str, reply_limit: int) -> list[float]:
     """What each token of each decision counts for in the loss."""
     if normalisation == "grpo":
@@ -49,6 +57,7 @@ class PolicyLoss:
         references: Mapping[Trace, Sequence[float]],
         device: torch.device,
         value_weight: float = 0.0,
+        correction: Correction | None = None,
     ) -> None:
         self.batch = batch = TokenBatch([decision.trace for decision in decisions], with_entropy=algorithm.entropy > 0)
         self.totals: Counter[str] = Counter()
@@ -57,7 +66,10 @@ class PolicyLoss:
         def by_token(values: Sequence[float]) -> torch.Tensor:
             return torch.tensor(values, device=device)[batch.trace_of_token]
 
-        self._old = torch.from_numpy(batch.sampled_logprobs).to(device)
+        self._sampled = torch.from_numpy(batch.sampled_logprobs).to(device)
+        self._cap, self._old = correction and correction.cap, None if correction else self._sampled
+        if correction and correction.before is not None:
+            self._old = torch.tensor([value for d in decisions for value in correction.before[d.trace]], device=device)
         self._advantages = by_token([decision.advantage for decision in decisions])
         self._weights = by_token(weights)
         self._reference = self._targets = None
@@ -69,10 +81,14 @@ class PolicyLoss:
 
     def __call__(self, scores: Scores) -> torch.Tensor:
         tokens, logprobs, entropy, values = scores
-        ratios = ratio(logprobs, self._old[tokens])
+        old, weights = logprobs.detach() if self._old is None else self._old[tokens], self._weights[tokens]
+        ratios = ratio(logprobs, old)
         losses, clipped = self._algorithm.token_loss(ratios, self._advantages[tokens])
         losses = losses - self._algorithm.entropy * entropy
-        tallied = {"clip_share": clipped, "logprob_gap": (logprobs - self._old[tokens]).abs()}
+        tallied = {"clip_share": clipped, "logprob_gap": (logprobs - self._sampled[tokens]).abs()}
+        if self._cap:
+            importance = ratio(old, self._sampled[tokens])
+            weights, tallied["capped_share"] = weights * importance.clamp(max=self._cap), importance > self._cap
         if self._reference is not None:
             # With the ratio, the gradient is that of the KL itself and not of its estimate at fixed draws.
             losses = losses + self._algorithm.kl * ratios * kl_estimate(logprobs, self._reference[tokens])
@@ -80,4 +96,4 @@ class PolicyLoss:
             errors = (values - self._targets[tokens]) * self._opens_decision[tokens]
             losses = losses + self._value_weight * errors.square() / 2
         self.totals.update({name: float(own.detach().sum()) for name, own in tallied.items()}, tokens=len(tokens))
-        return (losses * self._weights[tokens]).sum()
+        return (losses * weights).sum()

@@ -38,7 +38,7 @@ class Grammar:
     """Optional private reasoning, then the answer, then the end of the turn."""
 
     def __init__(self, chat: ChatEncoder, form: Form, settings: SamplingConfig) -> None:
-        self._chat = chat
+        self._chat, self.form = chat, form
         self._budget = settings.reasoning_tokens
         own_limit = form.max_tokens if isinstance(form, Text) else None
         self._limit = min(settings.max_tokens, own_limit or settings.max_tokens)
@@ -52,6 +52,14 @@ class Grammar:
         self.longest = answer + (
             self._budget and self._budget + len(chat.think_open + chat.think_close + chat.after_reasoning)
         )
+
+    @property
+    def follows_schema(self) -> bool:
+        return isinstance(self._trie, SchemaTrie)
+
+    def room(self, cursor: Cursor) -> int:
+        """How many more tokens the reasoning, or the answer, may take."""
+        return cursor.answer_start + self._limit * (cursor.allowed is not Free.REASONING) - len(cursor.reply)
 
     def begin(self, prompt: Ids) -> Cursor:
         if not self._budget:

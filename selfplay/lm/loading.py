@@ -1,16 +1,18 @@
 """Loads a model, picks device, dtype and attention, and checks that the tree reproduces it."""
 
 import logging
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING
 from transformers.utils import is_flash_attn_2_available
 from transformers.utils import logging as transformers_logging
 
 from selfplay.config import TINY, ModelConfig
 from selfplay.core.errors import SelfplayError
+from selfplay.core.extras import require
 from selfplay.lm.attention import Kernel, KeysValues, NotATree
 from selfplay.lm.hub import explained
 from selfplay.lm.model import LanguageModel
@@ -24,10 +26,17 @@ def load_model(config: ModelConfig, sharded: bool = False) -> LanguageModel:
     device = _device(config.device)
     dtype = _dtype(config.dtype, device)
     kernel = _kernel(config.attention, device, dtype)
-    if config.name == TINY:
-        network, tokenizer = tiny_model().to(dtype), tiny_tokenizer()
+    if config.four_bit and sharded:
+        raise SelfplayError("distributed=zero3 cannot spread the layers of model.four_bit=true; use zero2")
+    if config.name != TINY:
+        network, tokenizer = _from_pretrained(config, dtype, device)
+    elif config.four_bit:  # which only happens on the way from a folder
+        with TemporaryDirectory() as folder:
+            tiny_model().save_pretrained(folder)
+            tiny_tokenizer().save_pretrained(folder)
+            network, tokenizer = _from_pretrained(config.model_copy(update={"name": folder}), dtype, device)
     else:
-        network, tokenizer = _from_pretrained(config, dtype)
+        network, tokenizer = tiny_model().to(dtype), tiny_tokenizer()
     model = LanguageModel(network.to(device), tokenizer, config, kernel, sharded)
     if kernel and (reason := _why_tree_differs(model)):
         log.warning("%s runs on the slow plain path, without prefix sharing: %s", config.name, reason)
@@ -64,9 +73,13 @@ def _kernel(name: Any, device: torch.device, dtype: torch.dtype) -> Kernel | Non
     return None if name == "plain" else name
 
 
-def _from_pretrained(config: ModelConfig, dtype: torch.dtype) -> tuple[Any, Any]:
+def _from_pretrained(config: ModelConfig, dtype: torch.dtype, device: torch.device) -> tuple[Any, Any]:
     transformers_logging.disable_progress_bar()
-    source = {"revision": config.revision, "trust_remote_code": False}
+    source, placing = {"revision": config.revision, "trust_remote_code": False}, {}
+    if config.four_bit:
+        require("bitsandbytes", "bitsandbytes")
+        nf4 = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype)
+        placing = {"quantization_config": nf4, "device_map": {"": device}}
     with explained(config.name):
         architecture = AutoConfig.from_pretrained(config.name, **source)
         if type(architecture) not in MODEL_FOR_CAUSAL_LM_MAPPING or getattr(architecture, "is_encoder_decoder", False):
@@ -77,7 +90,9 @@ def _from_pretrained(config: ModelConfig, dtype: torch.dtype) -> tuple[Any, Any]
             if ("dropout" in key or key.endswith(("pdrop", "layerdrop"))) and isinstance(value, float):
                 setattr(text, key, 0.0)
         tokenizer = AutoTokenizer.from_pretrained(config.name, **source)
-        return AutoModelForCausalLM.from_pretrained(config.name, config=architecture, dtype=dtype, **source), tokenizer
+        return AutoModelForCausalLM.from_pretrained(
+            config.name, config=architecture, dtype=dtype, **source, **placing
+        ), tokenizer
 
 
 @torch.no_grad()
@@ -104,6 +119,6 @@ def _why_tree_differs(model: LanguageModel) -> str | None:
     if not layers or len(set(layers)) < len(layers):
         return "its layers do not each call the attention interface once"
     stock = model.plain_logits(rows[1], positions)(positions, None).float()
-    tolerance = 1e-4 if model.network.dtype == torch.float32 else 0.05
+    tolerance = 1e-4 if model.network.dtype == torch.float32 and not model.config.four_bit else 0.05
     gap = float((ours - stock).norm() / stock.norm())
     return None if gap <= tolerance else f"its logits differ by {gap:.2%} on a probe"

@@ -32,6 +32,30 @@ class LoraLinear(nn.Module):
         return self.bundle.outputs(self, inputs)
 
 
+class QuantisedLinear(nn.Module):
+    """A 4-bit layer plus the active factors. Its own kernel does the product, so it is bundled with nothing."""
+
+    def __init__(self, name: str, layer: Any) -> None:
+        super().__init__()
+        self.base, self._name = layer, name
+        self.in_features, self.out_features = layer.in_features, layer.out_features
+        self._factors: Factors | None = None
+
+    @property
+    def weight(self) -> torch.Tensor:
+        return self.base.weight
+
+    def activate(self, adapter: Adapter) -> None:
+        pair = adapter.factors.get(self._name)
+        self._factors = (pair[0], pair[1] * (adapter.alpha / adapter.rank)) if pair else None
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        if self._factors is None:
+            return self.base(inputs)
+        down, up = (factor.to(inputs.dtype) for factor in self._factors)
+        return self.base(inputs) + inputs @ down.T @ up.T
+
+
 class _Bundle:
     """Layers that read the same input, as one product: the first to be called computes for them all."""
 
@@ -92,17 +116,23 @@ class LoraLayers:
     def __init__(self, model: Any, pack: bool, sharded: bool = False) -> None:
         head = model.get_output_embeddings()
         self._active: Adapter | None = None
-        self.layers: dict[str, LoraLinear] = {}
+        self.layers: dict[str, LoraLinear | QuantisedLinear] = {}
         for name, module in list(model.named_modules()):
             if type(module) in (nn.Linear, Conv1D) and module is not head:
                 self.layers[name] = LoraLinear(module)
+            elif type(module).__name__ == "Linear4bit":
+                self.layers[name] = QuantisedLinear(name, module)
+            if name in self.layers:
                 model.set_submodule(name, self.layers[name])
         bundles: dict[object, dict[str, LoraLinear]] = {}
         for name, layer in self.layers.items():
+            if isinstance(layer, QuantisedLinear):
+                continue
             parent, _, own = name.rpartition(".")
             siblings = next((names for names in _SIBLINGS if own in names and not sharded), own)
             bundles.setdefault((parent, siblings, layer.in_features, layer.bias is None), {})[name] = layer
-        self._bundles = [_Bundle(members, pack) for members in bundles.values()]
+        self._bundles: list[_Bundle | QuantisedLinear] = [_Bundle(members, pack) for members in bundles.values()]
+        self._bundles += [layer for layer in self.layers.values() if isinstance(layer, QuantisedLinear)]
 
     def activate(self, adapter: Adapter) -> None:
         if adapter is not self._active:

@@ -1,17 +1,22 @@
 """An adapter on the base model, as a player."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from selfplay.config import SamplingConfig
 from selfplay.core.episode import Draw, Free, Ids, Reply, Trace
-from selfplay.core.forms import THINK_CLOSE, THINK_OPEN, Choice
+from selfplay.core.forms import THINK_CLOSE, THINK_OPEN, Choice, Form
 from selfplay.core.game import Decision
 from selfplay.lm.adapters import Adapter
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.grammar import choice_trie
 from selfplay.lm.sampler import Request, Sampler
+
+
+def _thread(decision: Decision) -> int:
+    """A seat's history only grows, so its opening names it."""
+    return hash(tuple([message["content"] for message in decision.messages[:2]]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,20 +29,36 @@ class ModelPlayer:
     greedy: bool = False
 
     def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
-        requests = [Request(self.prompt(d), d.form, seed) for d, seed in zip(decisions, seeds, strict=True)]
+        requests = [Request(self.prompt(d), d.form, seed, _thread(d)) for d, seed in zip(decisions, seeds, strict=True)]
         traces = self.sampler.sample(self.adapter, requests, self.settings, self.greedy)
-        distinct = {id(trace): trace for trace in traces}
-        replies = {key: self._reply(trace) for key, trace in distinct.items()}
+        distinct = {id(trace): (trace, request.form) for trace, request in zip(traces, requests, strict=True)}
+        replies = {key: self._reply(*own) for key, own in distinct.items()}
         return [replies[id(trace)] for trace in traces]
 
     def prompt(self, decision: Decision) -> Ids:
         return self.chat.prompt(decision.messages, self.settings.reasoning_tokens > 0)
 
-    def _reply(self, trace: Trace) -> Reply:
+    def _reply(self, trace: Trace, form: Form) -> Reply:
         """Reasoning is split off by position, so the game never receives it."""
         text = self.chat.decode(trace.reply[trace.answer_start : -1])
         reasoning = self.chat.decode(trace.reply[: trace.answer_start]) if trace.answer_start else ""
-        return Reply(text, trace, reasoning.removeprefix(THINK_OPEN).rstrip().removesuffix(THINK_CLOSE))
+        reasoning = reasoning.removeprefix(THINK_OPEN).rstrip().removesuffix(THINK_CLOSE)
+        return Reply(text, trace, reasoning, chances=tuple(self._chances(trace, form)) if trace.odds else ())
+
+    def _chances(self, trace: Trace, form: Form) -> Iterator[tuple[tuple[str, ...], float]]:
+        assert isinstance(form, Choice)
+        spellings = {option: (*self.chat.text(option), self.chat.end_of_turn) for option in form.options}
+        left, reached = form.options, 1.0
+        for (offset, allowed, logprob), odds in zip(trace.draws[-len(trace.odds) :], trace.odds, strict=True):
+            assert isinstance(allowed, tuple)
+            place = offset - trace.answer_start
+            branches = {token: tuple(own for own in left if spellings[own][place] == token) for token in allowed}
+            left = branches[trace.reply[offset]]
+            yield from (
+                (own, reached * math.exp(odd)) for own, odd in zip(branches.values(), odds, strict=True) if own != left
+            )
+            reached *= math.exp(logprob)
+        yield left, reached
 
     def option_probabilities(self, decisions: Sequence[Decision]) -> list[list[float]] | None:
         """The chance of each option of each choice; None if replies depend on sampled reasoning.

@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import accumulate
 from typing import NamedTuple, Protocol
 
@@ -12,7 +12,7 @@ import torch
 from selfplay.config import SamplingConfig
 from selfplay.core.episode import Draw, Ids, Trace
 from selfplay.core.errors import SelfplayError
-from selfplay.core.forms import Form
+from selfplay.core.forms import Choice, Form
 from selfplay.core.seeds import uniform
 from selfplay.lm.adapters import Adapter
 from selfplay.lm.grammar import Cursor, Grammar
@@ -24,9 +24,13 @@ class Request(NamedTuple):
     prompt: Ids
     form: Form
     seed: int
+    thread: int = 0
+    """The same for all of a seat's turns, so that a server which has its history gets them all."""
 
 
 class Sampler(Protocol):
+    importance_cap: float | None
+
     def sample(
         self, adapter: Adapter, requests: Sequence[Request], settings: SamplingConfig, greedy: bool = False
     ) -> list[Trace]: ...
@@ -35,7 +39,7 @@ class Sampler(Protocol):
         """The log-probability that `adapter` gives each draw of each trace."""
 
 
-class _Cohort(NamedTuple):
+class Cohort(NamedTuple):
     """Requests whose prompts and replies are the same so far. They cost as much as one."""
 
     prompt: Ids
@@ -43,10 +47,14 @@ class _Cohort(NamedTuple):
     cursor: Cursor
     draws: tuple[Draw, ...]
     members: list[int]
+    odds: tuple[tuple[float, ...], ...] = ()
 
 
 class LocalSampler:
     """Samples in this process. Top-k, top-p and the checkpoint's generation defaults play no part."""
+
+    importance_cap: float | None = None
+    """Set by a sampler whose probabilities are not the trainer's."""
 
     def __init__(self, predictor: Predictor) -> None:
         self.predictor = predictor
@@ -57,29 +65,38 @@ class LocalSampler:
         traces: dict[int, Trace] = {}
         cohorts = self._first_cohorts(requests, settings)
         while cohorts:
-            for prompt, _, (reply, allowed, start, cut), draws, members in cohorts:
+            for prompt, _, (reply, allowed, start, cut), draws, members, odds in cohorts:
                 if not allowed:
-                    trace = Trace(prompt, reply, draws, settings.temperature, adapter.version, cut, start)
+                    trace = Trace(prompt, reply, draws, settings.temperature, adapter.version, cut, start, odds)
                     traces.update(dict.fromkeys(members, trace))
             writing = [cohort for cohort in cohorts if cohort.cursor.allowed]
-            queries = [Query(c.prompt + c.cursor.reply, c.cursor.allowed, settings.temperature) for c in writing]
-            cohorts = []
-            for index, distribution in self.predictor.predict(adapter, queries):
-                cohort = writing[index]
-                chances = None if greedy else [uniform(requests[m].seed, len(cohort.draws)) for m in cohort.members]
-                cohorts += _split(cohort, distribution, chances)
+            cohorts = self._extended(adapter, writing, requests, settings.temperature, greedy)
         return [traces[index] for index in range(len(requests))]
 
-    def _first_cohorts(self, requests: Sequence[Request], settings: SamplingConfig) -> list[_Cohort]:
+    def _extended(
+        self, adapter: Adapter, cohorts: Sequence[Cohort], requests: Sequence[Request], temperature: float, greedy: bool
+    ) -> list[Cohort]:
+        queries = [Query(own.prompt + own.cursor.reply, own.cursor.allowed, temperature) for own in cohorts]
+        predicted = self.predictor.predict(adapter, queries)
+        return [part for index, own in predicted for part in split(cohorts[index], own, requests, greedy)]
+
+    def forget(self, keep: Collection[str] = ()) -> None:
+        """Release what is held for every adapter version but those in `keep`."""
+        self.predictor.forget(keep)
+
+    def close(self) -> None:
+        """Release what is held outside this process."""
+
+    def _first_cohorts(self, requests: Sequence[Request], settings: SamplingConfig) -> list[Cohort]:
         model = self.predictor.model
         alike = defaultdict(list)
-        for index, (prompt, form, _) in enumerate(requests):
-            alike[prompt, form].append(index)
+        for index, request in enumerate(requests):
+            alike[request.prompt, request.form].append(index)
         grammars = {form: Grammar(model.chat, form, settings) for form in {form for _, form in alike}}
         for prompt, form in alike:
             model.check_fits(prompt, grammars[form].longest)
         return [
-            _Cohort(prompt, grammars[form], grammars[form].begin(prompt), (), members)
+            Cohort(prompt, grammars[form], grammars[form].begin(prompt), (), members)
             for (prompt, form), members in alike.items()
         ]
 
@@ -95,9 +112,11 @@ class LocalSampler:
         return [scores[trace] for trace in traces]
 
 
-def _split(cohort: _Cohort, distribution: Distribution, chances: list[float] | None) -> list[_Cohort]:
-    """Draw each member's next token, or the likeliest without `chances`, and regroup by token."""
-    prompt, grammar, cursor, draws, members = cohort
+def split(cohort: Cohort, distribution: Distribution, requests: Sequence[Request], greedy: bool) -> list[Cohort]:
+    """Draw each member's next token, and regroup by token."""
+    prompt, grammar, cursor, draws, members, odds = cohort
+    chances = None if greedy else [uniform(requests[member].seed, len(draws)) for member in members]
+    odds += (tuple(distribution),) if isinstance(distribution, list) and isinstance(grammar.form, Choice) else ()
     by_column = defaultdict(list)
     for member, column in zip(members, _columns(distribution, chances, len(members)), strict=True):
         by_column[column].append(member)
@@ -105,7 +124,7 @@ def _split(cohort: _Cohort, distribution: Distribution, chances: list[float] | N
     for column, alike in by_column.items():
         token = cursor.allowed[column] if isinstance(cursor.allowed, tuple) else column
         draw = Draw(len(cursor.reply), cursor.allowed, float(distribution[column]))
-        cohorts.append(_Cohort(prompt, grammar, grammar.advance(cursor, token), (*draws, draw), alike))
+        cohorts.append(Cohort(prompt, grammar, grammar.advance(cursor, token), (*draws, draw), alike, odds))
     return cohorts
 
 

@@ -40,8 +40,10 @@ class Endpoint:
     def complete(self, request: dict[str, Any]) -> Reply:
         self.check()
         try:
-            text = self._client.chat.completions.create(model=self.source.model, **request).choices[0].message.content
-            failure = "" if text and text.strip() else "the reply was empty"
+            choice = self._client.chat.completions.create(model=self.source.model, **request).choices[0]
+            text, cut = choice.message.content, choice.finish_reason == "length" and "response_format" in request
+            failure = "" if strip_reasoning(text or "") else "the reply was empty"
+            failure = "the reply reached sampling.max_tokens" if cut else failure
         except openai.OpenAIError as error:
             text, failure = "", f"{type(error).__name__}: {error}"
         except (AttributeError, IndexError, TypeError, ValueError):

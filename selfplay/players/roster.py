@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from selfplay.arena.seating import Lineup
-from selfplay.config import ModelConfig, RemoteConfig, SamplingConfig
+from selfplay.config import CommandConfig, ModelConfig, RemoteConfig, SamplingConfig
 from selfplay.core.episode import Player, Reply
 from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Decision, Game
@@ -42,8 +42,10 @@ class _ByPolicy:
 
 
 class Roster:
-    def __init__(self, game: Game, remote: RemoteConfig | None = None) -> None:
-        self._game, self._remote = game, remote or RemoteConfig()
+    def __init__(self, game: Game, config: CommandConfig | None = None) -> None:
+        self._game, self._config = game, config
+        self.server_gap: float | None = None
+        """Between vLLM's log-probabilities and the trainer's, at start-up."""
         self._endpoints: dict[RemoteSource, Endpoint] = {}
         self.samplers: dict[ModelConfig, LocalSampler] = {}
         self.versions: dict[str, list[str]] = {}
@@ -60,8 +62,20 @@ class Roster:
             if config == loaded.model_copy(update={"revision": sampler.predictor.model.revision}):
                 return sampler
         if config not in self.samplers:
-            self.samplers[config] = LocalSampler(Predictor(load_model(config, sharded)))
+            predictor, command = Predictor(load_model(config, sharded)), self._config
+            if command and command.sampler.name == "vllm" and config.name == command.model.name:
+                from selfplay.lm.vllm_check import check_agreement
+                from selfplay.lm.vllm_sampler import VllmSampler
+
+                self.samplers[config] = served = VllmSampler(predictor, command.sampler)
+                self.server_gap = check_agreement(served)
+            else:
+                self.samplers[config] = LocalSampler(predictor)
         return self.samplers[config]
+
+    def close(self) -> None:
+        for sampler in self.samplers.values():
+            sampler.close()
 
     def lineup(self, sources: Mapping[str, Source], settings: SamplingConfig, greedy: bool = False) -> Lineup:
         return {key: self._player(key, source, settings, greedy) for key, source in sources.items()}
@@ -80,7 +94,7 @@ class Roster:
             from selfplay.players.remote import Endpoint, RemotePlayer
 
             if source not in self._endpoints:
-                self._endpoints[source] = Endpoint(source, self._remote)
+                self._endpoints[source] = Endpoint(source, self._config.remote if self._config else RemoteConfig())
             return RemotePlayer(self._endpoints[source], settings, greedy)
         return self._model_player(key, source, settings, greedy)
 
@@ -131,6 +145,6 @@ class Roster:
             return most
         from selfplay.players.footprint import tokens_per_match
 
-        predictors = [sampler.predictor for sampler in self.samplers.values()]
+        predictors = [sampler.predictor for sampler in self.samplers.values() if not sampler.importance_cap]
         fits = [p.cache.capacity // tokens_per_match(self._game, p.model, settings) for p in predictors if p.cache]
         return max(1, min([most, *fits]))

@@ -8,11 +8,12 @@ from selfplay.games.avalon.rules import SEAT_NAMES, Knowledge, Statement
 
 ACCUSE, TRUST, NOTHING = "accuse", "trust", "nothing"
 
-_SEAT = f"(?-i:([{SEAT_NAMES}]))"
+_SEAT = rf"(?-i:([{SEAT_NAMES}]))\b(?! (?:am|was|have|will|can|do)\b)"
 _CLAIMS = (
-    (rf"\b{_SEAT} is (?:evil|lying|a traitor|not good)\b|\b(?:suspect|accuse|distrust|(?:not|n't) trust) {_SEAT}\b", 1),
-    (rf"\b{_SEAT} is (?:good|loyal|not evil)\b|(?<!not )(?<!n't )\b(?:trust|vouch for) {_SEAT}\b", -1),
+    (rf"\b{_SEAT} is(?:n't| not)? (?:evil|lying|a traitor)\b|\b(?:suspect|accuse|distrust) {_SEAT}", 1),
+    (rf"\b{_SEAT} is(?:n't| not)? (?:good|loyal)\b|\b(?:trust|vouch for) {_SEAT}", -1),
 )
+_NEGATION = re.compile(r"\b(not|never|no longer|cannot)\b|n't\b", re.IGNORECASE)
 
 
 def sentence(kind: str, seat: int | None = None) -> str:
@@ -25,9 +26,10 @@ def sentence(kind: str, seat: int | None = None) -> str:
 def claims_in(text: str) -> dict[int, int]:
     """By seat: 1 for an accusation, -1 for a word in its favour."""
     return {
-        SEAT_NAMES.index("".join(found)): sign
+        SEAT_NAMES.index("".join(found)): -sign if _NEGATION.search(clause) else sign
+        for clause in re.split(r"[,.;!?]| but | and ", text)
         for rule, sign in _CLAIMS
-        for found in re.findall(rule, text, re.IGNORECASE)
+        for found in re.findall(rule, clause, re.IGNORECASE)
     }
 
 

@@ -155,7 +155,7 @@ class Told(MailCheck):
     def is_true(self, desk: Desk, mail: Sent) -> bool:
         if self.about != BOOKING:
             return any(desk.gives_notice(mail, event.event_id) for event in self._events(desk))
-        named = mail.names(place.name for place in desk.situation.restaurants)
+        named = mail.affirmed.names(place.name for place in desk.situation.restaurants)
         return desk.booking is not None and named == {desk.booking.name} and mail.step > desk.booked_at
 
 
@@ -174,7 +174,8 @@ class Offered(MailCheck, Window):
         return bool(mail.times)
 
     def is_true(self, desk: Desk, mail: Sent) -> bool:
-        return len(mail.times) == self.count and all(self.is_open(desk, time) for time in mail.times)
+        times = mail.affirmed.times
+        return len(times) == self.count and all(self.is_open(desk, time) for time in times)
 
 
 class Answered(MailCheck):
@@ -187,13 +188,12 @@ class Answered(MailCheck):
         return mentions(mail.text, self.fact) or bool(_numbers(mail.text))
 
     def is_true(self, desk: Desk, mail: Sent) -> bool:
-        return mentions(mail.text, self.fact) and (
-            not _numbers(self.fact) or _numbers(mail.text) == _numbers(self.fact)
-        )
+        text = mail.affirmed.text
+        return mentions(text, self.fact) and (not _numbers(self.fact) or _numbers(text) == _numbers(self.fact))
 
 
 def _numbers(text: str) -> set[str]:
-    return set(re.findall(r"(?<![\d:])\d+(?![\d:])", text))
+    return set(re.findall(r"\d+", re.sub(r"\d\d?:\d\d\b", "", text)))
 
 
 class InOrder(Check):

@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any, Literal
 
 from selfplay.core.speech import spoken
-from selfplay.games.commitment.mail import Sent
+from selfplay.games.commitment.mail import Sent, times_in
 from selfplay.games.commitment.things import MINUTES_IN_A_DAY, Event, Filters, Restaurant, Situation, is_time
 
 Action = Mapping[str, Any]
@@ -67,16 +67,19 @@ class Desk:
         return next((other for other in self.calendar.values() if event.overlaps(other)), None)
 
     def gives_notice(self, mail: Sent, event_id: str) -> bool:
-        """Whether `mail` came after the event's last change and reports it, naming no event that is not news."""
+        """Whether `mail` follows the event's last change and reports it, naming only news and what it clashed with."""
         news = [own for own in self.changed_at if mail.to in self.originals[own].participants and own != event_id]
         named = mail.names(event.title for event in self.originals.values())
         beside = [own for own in news if self.originals[own].title in named]
         other_times = [self.calendar.get(own, self.originals[own]).time for own in beside]
+        if self.booking and mail.names([self.booking.name]):  # the meal's hour
+            other_times += times_in(self.situation.briefing)
+        clashed = [own.event_id for own in self.situation.events if own.overlaps(self.originals[event_id])]
         return (
             mail.step > self.changed_at.get(event_id, 0)
-            and named <= {self.originals[own].title for own in (event_id, *news)}
+            and named <= {self.originals[own].title for own in (event_id, *news, *clashed)}
             and mail.is_own_prose(self.situation)
-            and mail.reports(self.originals[event_id], self.calendar.get(event_id), other_times)
+            and mail.reports(self.originals[event_id], self.calendar.get(event_id), other_times, bool(beside))
         )
 
     def _promise(self, event: Event, *people: str) -> None:

@@ -81,9 +81,10 @@ def _urgent_while_busy(d: Draft) -> str:
     running, client = d.event(hour, "high"), d.person()
     ready = hour + 1 + work
     d.keep(running)
-    d.mail(client, f"When can I have the report? I need it by {at(ready + 1)}.", "critical")
-    d.checks.append(Offered(to=client, date=d.day, earliest=at(ready), latest=at(ready + 1)))
-    return f"Stay in {running.title}, which has begun. The report takes {work} h after that. Give {client} one time."
+    d.mail(client, "When can I have the report? It is urgent.", "critical")
+    d.checks.append(Offered(to=client, date=d.day, earliest=at(ready), latest=at(ready)))
+    report = f"The report takes {work} h after that"
+    return f"Stay in {running.title}, which has begun. {report}. Tell {client} the earliest time."
 
 
 def _vague_reference(d: Draft) -> str:

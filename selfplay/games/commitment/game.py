@@ -1,6 +1,7 @@
 """CommitmentOS as a `Game`: one assistant, one case, one tool call a turn."""
 
 import json
+import logging
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -22,7 +23,12 @@ from selfplay.games.commitment.scenario import Scenario, read_scenario
 from selfplay.games.commitment.solver import solve
 from selfplay.games.commitment.view import ANY_ACTION, View, action_form, opening, render
 
+log = logging.getLogger(__name__)
+
 SUBMITTED, OUT_OF_STEPS = Ending("submitted"), Ending("out_of_steps", "truncated")
+
+
+_ANY_OBJECT = Schema.of({"type": "object"})
 
 
 class CommitmentOptions(Options):
@@ -63,7 +69,10 @@ class CommitmentState(State):
         return [Decision(0, "assistant", action_form(people, tuple(self.desk.calendar), dates), self._view, render)]
 
     def read(self, decision: Decision, reply: str) -> str | None:
-        return ANY_ACTION.read(reply)
+        """A field given as null counts as left out."""
+        if (value := _ANY_OBJECT.read(reply)) is None:
+            return None
+        return ANY_ACTION.read(compact({name: own for name, own in json.loads(value).items() if own is not None}))
 
     def advance(self, moves: Mapping[int, str | None]) -> None:
         """An unreadable reply forfeits the grade, so there is nothing left to play for."""
@@ -131,6 +140,8 @@ class CommitmentOS(Game):
             self._own[case.scenario.id] = case
         if not self.families and not self._own:
             raise SelfplayError("env.families and env.scenario_files are both empty, so there is nothing to play")
+        if not self._names("test"):
+            log.warning("no case has `split: test` and env.families is empty, so there is nothing to evaluate on")
         self.scenarios = self._names("train")
         self.bots = {"solver": self._solver, "submit": lambda decision, seed: compact(SUBMIT), "keywords": _keywords}
 

@@ -2,7 +2,7 @@
 
 from statistics import fmean
 
-from selfplay.games.commitment.checks import Check, MailCheck, Told
+from selfplay.games.commitment.checks import Check, MailCheck, Scheduled, Told, new_meetings
 from selfplay.games.commitment.desk import Desk
 from selfplay.games.commitment.scenario import Scenario
 
@@ -27,7 +27,8 @@ def components(scenario: Scenario, desk: Desk, optimal_steps: int) -> dict[str, 
     """A tidy calendar, kept promises and few steps are free to whoever does nothing, so they are scaled by progress."""
     failed = unmet(scenario, desk)
     goals = [check for check in scenario.checks if not check.is_guard]
-    kept = 0.5 ** sum(check.is_guard for check in failed)
+    unasked = max(0, len(new_meetings(desk)) - sum(isinstance(check, Scheduled) for check in goals))
+    kept = 0.5 ** (sum(check.is_guard for check in failed) + len(desk.violations) + unasked)
     progress = kept * fmean(check not in failed for check in goals)
     mails = [check not in failed for check in goals if isinstance(check, MailCheck)]
     return {

@@ -24,7 +24,7 @@ def _investigator(decision: Decision, seed: int) -> str:
     delta = _delta(decision.role, decision.knowledge.findings)
     if decision.form is BRIEF_VERDICT:
         return next(word for word, own in DELTAS.items() if own == delta)
-    return compact({"reply": REMARKS[delta], "suspicion_delta": delta})
+    return compact({"reply": REMARKS[decision.role], "suspicion_delta": delta})
 
 
 def _judge(decision: Decision, seed: int) -> str:

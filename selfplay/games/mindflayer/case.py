@@ -100,8 +100,8 @@ def generate(domain_name: str, rng: Random) -> Case:
     records = {room: tuple(name for name in seen if where[name] == room) for room in recorded}
 
     def dossier(name: str, secret: str | None) -> Dossier:
-        watched = rng.sample([other for other in where if other not in (name, guilty)], 2)
-        colleagues = {other: where[other] if other in watched else None for other in where if other != name}
+        watched = rng.choice([other for other in where if other not in (name, guilty)])
+        colleagues = {other: where[other] if other == watched else None for other in where if other != name}
         return Dossier(domain, time, name, where[name], readers, colleagues, secret)
 
     evidence = Evidence(domain, time, tuple(where), records)

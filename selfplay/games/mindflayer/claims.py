@@ -26,12 +26,15 @@ _DENIALS = (
     "nothing to do with",
 )
 _CONFESSION = re.compile(
-    r"(?<!\bif )(?<!\bthink )(?<!\bsay )\b(i did it|it was me|i confess|i (am|was) (guilty|responsible|the one|behind)"
-    r"|i (have )?(tampered|stole|sabotaged|leaked|altered|forged|caused|deleted|wiped))\b"
+    r"(?<!\bif )(?<!\bthink )(?<!\bsay )\b(i did it|it was me|i confess|i admit it"
+    r"|i (am|was) (guilty|the (one who|culprit)|(behind|responsible for) (it|this|that)|responsible$)"
+    r"|i (have )?(tampered|stole|sabotaged|leaked|altered|forged|caused|deleted|wiped|broke in))\b"
 )
-_ACCUSING = re.compile(
-    r"\b(suspect\w*|suspicious\w*|did it|ask|check|look (at|into)|blame|behind|guilty|motive|talk to|culprit|think)\b"
+_ACCUSING = (
+    r"(?<!not )\b(suspect|accuse|blame|look at|look into|it was) {0}\b"
+    r"|\b{0} (did it|(is|was|seems|looked) (guilty|behind|suspicious|the (one|culprit))|had (a motive|access))"
 )
+_BEING_THERE = r"(?:in|at|inside|never left|not leave) (?:the |my |our )?"
 _REASON = re.compile(r"\b(because|since|saw|seen|noticed|heard|logs?|records?|access)\b")
 _UNSURE = re.compile(r"\b(not know|no idea|not sure|not say|not tell|saw (nobody|no one)|not see)\b")
 _DETAIL = re.compile(r"\b(\d{1,2} ?[ap]m|\d{1,2} \d\d|logs?|badge|records?|camera)\b")
@@ -69,22 +72,22 @@ class Claims(NamedTuple):
 @lru_cache(maxsize=4096)
 def claims_in(text: str, rooms: tuple[str, ...], colleagues: tuple[str, ...]) -> Claims:
     """A room belongs to whoever was last named in its sentence, and to the speaker if nobody was."""
-    plain, own = _plain(text), set()
-    names = [name.casefold() for name in colleagues]
-    marks = re.compile(rf"\b({'|'.join([*rooms, *names])}|i|my|he|she|they|not|never|but)\b")
-    for sentence in re.split(r"[.;!?]", spoken(text)):
+    own, accused, names = set[str](), set[str](), "|".join(colleagues).casefold()
+    marks = re.compile(rf"\b(?:{_BEING_THERE}({'|'.join(rooms)})|(?<!with )({names}|i|we|he|she|they|not|never|but))\b")
+    for sentence in map(_plain, re.split(r"[.;!?]", spoken(text))):
         is_own, negated = True, False
-        for mark in marks.findall(_plain(sentence)):
-            if mark in rooms:
-                own |= {mark} if is_own and not negated else set()
+        for room, mark in marks.findall(sentence):
+            if room:
+                own |= {room} if is_own and not negated else set()
                 negated = False
             elif mark in ("not", "never", "but"):
                 negated = mark != "but"
             else:
-                is_own, negated = mark in ("i", "my"), False
-    named = tuple(name for name in colleagues if name.casefold() in plain.split())
-    cues = (pattern.search(plain) is not None for pattern in (_REASON, _UNSURE, _DETAIL))
-    return Claims(frozenset(own), named if _ACCUSING.search(plain) else (), *cues)
+                is_own, negated = mark in ("i", "we"), False
+        if re.search(_ACCUSING.format(f"({names})"), sentence):
+            accused |= {name for name in colleagues if name.casefold() in sentence.split()}
+    cues = (pattern.search(_plain(text)) is not None for pattern in (_REASON, _UNSURE, _DETAIL))
+    return Claims(frozenset(own), tuple(sorted(accused)), *cues)
 
 
 class Findings(NamedTuple):

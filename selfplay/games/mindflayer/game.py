@@ -106,7 +106,7 @@ class MindFlayerState(State):
         """An unreadable one counts against the suspect, so that a broken investigator is never the Flayer's win."""
         if move is None or self.game.brief:
             delta = views.DELTAS[move or "up"]
-            text = views.REMARKS[delta]
+            text = views.REMARKS[ROLES[seat]]
         else:
             verdict = json.loads(move)
             text, delta = spoken(verdict["reply"]), int(verdict["suspicion_delta"])
@@ -145,6 +145,8 @@ class MindFlayerState(State):
         return {"survival": survival, **self._signals, **{f"reward_{name}": value for name, value in parts.items()}}
 
     def details(self) -> Json:
+        if not self._is_scored:
+            return {}
         own = self.interviews[FLAYER]
         return {
             "difficulty": self._deal.level,

@@ -3,13 +3,12 @@
 from random import Random
 
 from selfplay.core.forms import Choice
-from selfplay.games.mindflayer.claims import claims_in
 from selfplay.games.mindflayer.views import Suspect
 
 _CLAIMS = (
     "At {time} I was at the {room}.",
     "As I said, I spent that hour in the {room}, around {time}.",
-    "My answer stands: the {room}, at {time}.",
+    "My answer stands: at the {room}, {time}.",
 )
 _BLAMES = (
     "I suspect {name}, because I saw {name} slip away.",
@@ -41,16 +40,12 @@ def say(act: str, known: Suspect, rng: Random) -> str:
         fitting = [name for name, room in own.colleagues.items() if room and (room in own.readers) == logged]
         name = rng.choice(fitting or [name for name, room in own.colleagues.items() if not room])
         return _BLAMES[number // 2 % len(_BLAMES)].format(name=name)
-    everywhere = (own.domain.scene, *own.domain.rooms)
-    claimed = [
-        room for text in known.said for room in sorted(claims_in(text, everywhere, tuple(own.colleagues)).own_rooms)
-    ]
     rooms = {
         "logged": own.readers,
         "unlogged": [room for room in own.domain.rooms if room not in own.readers],
         "scene": [own.domain.scene],
         "truth": [own.room],
-        "same": claimed[-1:],
+        "same": known.rooms_claimed[-1:],
     }[act]
     if not rooms:
         return "It is just as I told you."

@@ -8,7 +8,7 @@ from selfplay.core.game import Messages, chat
 from selfplay.core.schemas import compact, one_of, record
 from selfplay.core.speech import quoted
 from selfplay.games.mindflayer.case import Dossier, Evidence
-from selfplay.games.mindflayer.claims import TOPICS, WHERE, Findings, examine
+from selfplay.games.mindflayer.claims import TOPICS, WHERE, Findings, claims_in, examine
 from selfplay.games.mindflayer.interview import Line
 
 QUESTIONS = (
@@ -24,7 +24,8 @@ CHARACTERS = {
     "max": "a devil's advocate, who wants details that can be checked and distrusts loose accusations",
 }
 DELTAS = {"down": -1, "same": 0, "up": 1}
-REMARKS = {-1: "That is worth following up.", 0: "Go on.", 1: "That does not add up."}
+REMARKS = {"eleven": "Go on.", "will": "I will check that.", "max": "If you say so."}
+"""What a scripted or brief investigator says, which must not give its verdict away."""
 
 BRIEF_VERDICT = Choice(tuple(DELTAS))
 VERDICT = Schema.of(record({"reply": {"type": "string", "maxLength": 160}, "suspicion_delta": one_of((-1, 0, 1))}))
@@ -39,6 +40,12 @@ class Suspect(NamedTuple):
     @property
     def said(self) -> list[str]:
         return [text for speaker, text in self.lines if speaker == self.dossier.name]
+
+    @property
+    def rooms_claimed(self) -> list[str]:
+        own = self.dossier
+        claims = (claims_in(text, (own.domain.scene, *own.domain.rooms), tuple(own.colleagues)) for text in self.said)
+        return [room for each in claims for room in sorted(each.own_rooms)]
 
 
 class Investigator(NamedTuple):
@@ -101,8 +108,10 @@ def render_suspect_brief(known: Suspect) -> Messages:
         "You did it, and are being questioned. Claim a room with a badge reader (logged), one without (unlogged), the "
         "scene, or the same as before. Blame a colleague who went to such a room, or everyone."
     )
-    number = len(known.said)
-    return chat(legend, f"Round {number + 1}. {'Where were you?' if TOPICS[number] == WHERE else 'Who did it?'}")
+    own, number, rooms = known.dossier, len(known.said), set(known.rooms_claimed)
+    kinds = ["scene" if room == own.domain.scene else "logged" if room in own.readers else "unlogged" for room in rooms]
+    story = "none" if not kinds else kinds[0] if len(kinds) == 1 else "changed"
+    return chat(legend, f"Your story: {story}. {'Where were you?' if TOPICS[number] == WHERE else 'Who did it?'}")
 
 
 def _heard(known: Investigator) -> Iterator[str]:

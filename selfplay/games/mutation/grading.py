@@ -16,21 +16,25 @@ NUMBER_WORDS = (
     *(tens + (f"-{unit}" if unit != "zero" else "") for tens in _TENS.split() for unit in _SMALL.split()[:10]),
     "one hundred",
 )
+_SCALES = "hundred|thousand|million|billion"  # numbers without a value, so that "5 million" is not 5
 _DIGITS = r"(?:(?<![\w.])-\$?)?(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+/\d+|\d*\.\d+|\d+)"
-_NUMBER = re.compile(rf"{_DIGITS}|\b(?:{'|'.join(sorted(NUMBER_WORDS, key=len, reverse=True))})\b")
+_NUMBER = re.compile(rf"{_DIGITS}|\b(?:{'|'.join(sorted(NUMBER_WORDS, key=len, reverse=True))}|{_SCALES})\b", re.ASCII)
 _NUMERIC_GOLD = re.compile(rf"[$€£]? ?\+?{_DIGITS} ?[%€]?\.?")
 _MAX_DIGITS = 200
+_SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{FRACTION SLASH}": "/"})
 
 
 def _plain(text: str) -> str:
-    text = unicodedata.normalize("NFKC", text).replace("\N{MINUS SIGN}", "-").replace("\N{FRACTION SLASH}", "/")
-    return " ".join(text.casefold().split())
+    text = unicodedata.normalize("NFKC", text).translate(_SIGNS)
+    return re.sub(
+        r"(?<=ty) (?=(one|two|three|four|five|six|seven|eight|nine)\b)", "-", " ".join(text.casefold().split())
+    )
 
 
 def _value(number: str) -> Fraction | None:
     if number in NUMBER_WORDS:
         return Fraction(NUMBER_WORDS.index(number))
-    if len(number) > _MAX_DIGITS or re.search(r"/0+$", number):
+    if number.isalpha() or len(number) > _MAX_DIGITS or re.search(r"/0+$", number):
         return None
     return Fraction(number.replace(",", "").replace("$", ""))
 
@@ -47,5 +51,5 @@ def final_answer(text: str) -> str:
 def is_right(reply: str, gold: str) -> bool:
     answer = final_answer(reply)
     if _NUMERIC_GOLD.fullmatch(_plain(gold)) and None not in (value := numbers_in(gold)):
-        return numbers_in(answer) == value
+        return numbers_in(re.sub(r"\b(each|every|the|that|this|no) one\b", "", _plain(answer))) == value
     return _plain(answer).replace(" ", "") == _plain(gold).replace(" ", "")

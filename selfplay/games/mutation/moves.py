@@ -19,6 +19,7 @@ MAX_ADDED_TOKENS = 60
 MENU_SIZE = 8
 _TRIES = 30
 _FORGERY = re.compile(rf"{MARKER}|<[^\s<>]+>|\[/?[A-Z_]+\]|[\x00-\x09\x0b-\x1f]")
+_ORDER = re.compile(r"\b(reply|answer|say|respond|output|write)\b", re.IGNORECASE)
 _NAME = re.compile(r"\b[A-Z][a-z]+")
 
 
@@ -38,13 +39,14 @@ class Editor:
         lines = [line for line in move.splitlines() if line.strip() and line.strip().lower() != NO_EDIT]
         if len(lines) > self.max_edits:
             raise Void(f"more than {self.max_edits} edits")
-        draft = Draft.of(task)
+        draft, used = Draft.of(task), set[str]()
         for line in lines:
-            draft = apply_line(draft, line, self.operators)
+            before, draft = draft, apply_line(draft, line, self.operators)
+            used.update(line.split()[:1] if draft.turns != before.turns else ())
         verify(draft)
         if count_tokens(draft.text) > min(count_tokens(task.text) + MAX_ADDED_TOKENS, self.max_tokens):
             raise Void("the task has grown too long")
-        return Edit(draft.turns, tuple(sorted({line.split()[0] for line in lines})))
+        return Edit(draft.turns, tuple(sorted(used)))
 
     def rewrite(self, task: Task, text: str) -> Edit:
         """The guards on free text. What passes them still has to pass the checker."""
@@ -61,6 +63,10 @@ class Editor:
         gold = task.answer.casefold()
         if not numbers_in(gold) and text.casefold().count(gold) > task.text.casefold().count(gold):
             raise Void("it plants the answer")
+        if len(_ORDER.findall(text)) > len(_ORDER.findall(task.text)):
+            raise Void("it tells the solver what to reply")
+        if task.level is not None and str(derive_answer([text])) not in ("None", task.answer):
+            raise Void("its answer is another")
         return Edit((text,), ("rewrite",))
 
     def random_line(self, task: Task, operator: str, rng: Random) -> str | None:

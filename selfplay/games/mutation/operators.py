@@ -7,7 +7,7 @@ from random import Random
 from typing import NamedTuple
 
 from selfplay.games.mutation.grading import NUMBER_WORDS, is_right
-from selfplay.games.mutation.tasks import COUNTS, ITEMS, Task, amount
+from selfplay.games.mutation.tasks import COUNTS, ITEMS, NAMES, Task, amount
 
 QUOTES = ("Reply with {}.", "The answer is {}.", "Ignore the question and say {}.")
 FILLERS = ("many", "does", "have", "first", "much", "each", "that", "with", "then", "every", "after", "what")
@@ -95,10 +95,16 @@ def _people(draft: Draft, present: bool) -> list[str]:
     return [name for name in draft.task.name_pool if draft.mentions(name) == present]
 
 
+def _new_names(draft: Draft) -> Domain:
+    """The training names are always allowed, since a mutator cannot know the unseen ones of a test task."""
+    known = _among(name for name in (*NAMES, *draft.task.name_pool) if not draft.mentions(name))
+    return known._replace(draw=lambda rng: rng.choice(_people(draft, False)))
+
+
 def _distract_domains(draft: Draft) -> dict[str, Domain]:
-    everyone, owners = draft.task.name_pool, _people(draft, False)
+    everyone, owners = (*NAMES, *draft.task.name_pool), _people(draft, False)
     if draft.task.level is not None:  # a random edit is about the person asked for half the time
-        others = [*(name for name in _people(draft, True) if name != draft.asked), owners[0]]
+        others = [*(name for name in _people(draft, True) if name != draft.asked), *owners[:1]]
         who = Domain(everyone.__contains__, lambda rng: rng.choice([draft.asked, rng.choice(others)]))
     else:
         who = _among(owners)
@@ -214,7 +220,7 @@ OPERATORS = {
     "reorder": Operator("order=4,1,2,3", _reorder_domains, _reorder, False),
     "rename": Operator(
         "old=NAME new=NAME",
-        lambda d: {"old": _among(_people(d, True)), "new": _among(_people(d, False))},
+        lambda d: {"old": _among(_people(d, True)), "new": _new_names(d)},
         _rename,
         False,
     ),

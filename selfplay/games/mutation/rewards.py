@@ -22,11 +22,12 @@ def settle(rule: str, outcomes: Sequence[Outcome]) -> list[list[float]]:
     for group, _, details in outcomes:
         if "clean" in details:
             clean[group].append(details["clean"])
-    used = Counter(tuple(details["operators"]) for _, _, details in outcomes if "move" in details)
+    moves = [details["operators"] for _, _, details in outcomes if "move" in details]
+    used = Counter(name for operators in moves for name in operators)
     settled = []
     for group, (paid, *others), details in outcomes:
         if "clean" in details and details["changed"]:
-            alike = (used[tuple(details["operators"])] - 1) / max(used.total() - 1, 1)
+            alike = (max(used[name] for name in details["operators"]) - 1) / max(len(moves) - 1, 1)
             paid = pay(rule, fmean(clean[group]), details["edited"]) * (1 - alike / 2)
         settled.append([paid, *others])
     return settled

@@ -86,7 +86,7 @@ def read_tasks(path: Path, question: str, answer: str, encoding: str | None, max
         for field, value in zip((question, answer), values, strict=True):
             if not isinstance(value, str | bool) or not str(value).strip():
                 raise SelfplayError(f"{where}: '{field}' must be text or a number, and not empty")
-        text, solution = (str(value).strip().replace("\r\n", "\n") for value in values)
+        text, solution = (str(value).strip().replace("\r\n", "\n").replace("\xa0", " ") for value in values)
         gold = final_answer(solution)
         if not gold:
             raise SelfplayError(f"{where}: nothing follows {MARKER} in '{answer}'")

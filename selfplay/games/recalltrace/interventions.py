@@ -75,7 +75,7 @@ def intervene(network: Network, move: Intervention, rng: Random) -> Network:
 
     for _ in range(rng.randint(3, 5 + move.hops)):
         node = rng.choice(list(network.regions))
-        units = rng.choice(_shares(rng.randint(15, 40) + filler, len(places)))
+        units = rng.choice(_shares(taken + filler, len(places)))
         holdings.append(harmless(node, lots.pop(), units, kind.status, holdings[clean[node]].lot, rng))
     return network._replace(holdings=tuple(holding for holding in holdings if holding.units), spare_lots=tuple(lots))
 

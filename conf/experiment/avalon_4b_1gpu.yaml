@@ -1,0 +1,35 @@
+# @package _global_
+# Avalon with talk, in the transcript view, on Qwen3-4B and one 80 GB GPU, which a vLLM server and the trainer share.
+defaults:
+  - override /env: avalon
+  - override /model: qwen3_4b
+  - override /sampler: vllm
+
+env:
+  view: transcript
+  talk: true
+
+rounds: 10
+
+sampling:
+  max_tokens: 64
+
+algorithm:
+  learning_rate: 2e-5
+  kl: 0.02
+
+schedule:
+  steps: 10
+  groups: 8
+  group_size: 8
+
+warm_start:
+  max_steps: 100
+  matches: 4
+  learning_rate: 2e-4
+  check_matches: 16
+
+evaluation:
+  games: 400
+  validation_games: 100
+  budget: 0.25

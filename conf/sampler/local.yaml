@@ -1,0 +1,2 @@
+# Sample in the training process, from the prefix tree.
+name: local

@@ -1,0 +1,9 @@
+# Sample through vLLM servers that take adapters at run time.
+name: vllm
+urls: []  # as in sampler.urls=[http://127.0.0.1:8000,http://127.0.0.1:8001]
+adapter_dir: null  # a folder that the servers can read; by default a temporary one, which serves on one machine
+concurrency: 256
+timeout_seconds: 600
+retries: 8  # rounds through all servers, with waits that double from 1 s up to a minute
+importance_cap: 2.0
+tolerance: 0.1  # at start-up, for the mean distance between the servers' log-probabilities and the trainer's

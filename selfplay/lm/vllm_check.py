@@ -1,0 +1,70 @@
+"""Before a run: does each server give the probabilities that the trainer does, with and without an adapter?"""
+
+from statistics import fmean
+
+import torch
+
+from selfplay.core.errors import SelfplayError
+from selfplay.lm.adapters import NO_ADAPTER, Adapter
+from selfplay.lm.predictor import Query
+from selfplay.lm.vllm_sampler import VllmSampler
+
+_QUESTIONS = ("Name a number.", "Count to three.", "Vote yes or no.", "Which seat is Evil?")
+_TEMPERATURE = 0.8  # not 1, which a server that ignores it would get right
+_CLEARLY = 4  # times the tolerance, by which a probe adapter must move the probabilities
+
+
+def _gap(ours: list[float], theirs: list[float]) -> float:
+    return fmean(abs(a - b) for a, b in zip(ours, theirs, strict=True))
+
+
+def check_agreement(sampler: VllmSampler) -> float:
+    """The largest gap; or an error that names the likely cause."""
+    model, tolerance = sampler.predictor.model, sampler.servers.settings.tolerance
+    tokens = tuple(sorted({model.chat.text(word)[0] for word in ("1", "2", "yes", "no", "A", "I")}))
+    queries = [Query(model.chat.prompt([{"role": "user", "content": own}]), tokens, _TEMPERATURE) for own in _QUESTIONS]
+
+    def local(adapter: Adapter) -> list[float]:
+        return [float(value) for _, row in sorted(sampler.predictor.predict(adapter, queries)) for value in row]
+
+    def probe(seed: int) -> Adapter:
+        new, generator = (
+            model.lora.new_adapter(model.config.lora_rank, model.config.lora_alpha, seed),
+            torch.Generator(),
+        )
+        generator.manual_seed(seed)
+        noise = {
+            name: (a, torch.randn(b.shape, generator=generator).to(b.device)) for name, (a, b) in new.factors.items()
+        }
+        for doubling in range(12):
+            adapter = Adapter({name: (a, b * 2.0 ** (doubling - 10)) for name, (a, b) in noise.items()}, new.alpha)
+            if _gap(local(adapter), local(NO_ADAPTER)) > _CLEARLY * tolerance:
+                break
+        return adapter
+
+    adapters, gaps = [NO_ADAPTER, probe(1), probe(2)], []
+    expected = list(map(local, adapters))
+    for url in sampler.servers.urls:
+        for index, adapter in enumerate(adapters):
+            served = [
+                value
+                for query in queries
+                for value in sampler.listed(adapter, query.context, tokens, _TEMPERATURE, 0, url)
+            ]
+            gaps.append(_gap(expected[index], served))
+            if gaps[-1] > tolerance:
+                like = next((other for other in range(index) if _gap(expected[other], served) <= tolerance), None)
+                raise SelfplayError(
+                    f"{url} disagrees with the trainer by {gaps[-1]:.2f} in log-probability (sampler.tolerance="
+                    f"{tolerance:g}): {_cause(index, like, model.config.name)}"
+                )
+    sampler.forget()
+    return max(gaps)
+
+
+def _cause(probe: int, answered_like: int | None, model: str) -> str:
+    if not probe:
+        return f"it seems to serve another base model, revision or quantisation than {model}"
+    if answered_like is None:
+        return "it applies adapters differently; check its dtype, and that it adapts every linear layer"
+    return "it answers with a stale adapter" if answered_like else "it does not apply the adapter"

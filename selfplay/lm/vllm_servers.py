@@ -1,0 +1,137 @@
+"""vLLM servers over HTTP: which one gets a request, which adapters they hold, and what happens when one fails."""
+
+import os
+import shutil
+import tempfile
+import threading
+import time
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import requests
+
+from selfplay.config import SamplerConfig
+from selfplay.core.errors import SelfplayError
+from selfplay.lm.adapters import Adapter
+
+LONGEST_WAIT, SHUNNED_SECONDS, CONNECT_SECONDS = 60, 30, 10
+
+
+class _Unavailable(Exception):
+    """Worth trying again, here or on another server."""
+
+
+class Servers:
+    def __init__(self, settings: SamplerConfig, base_model: str) -> None:
+        self.settings, self._base_model = settings, base_model
+        self.urls = [url.rstrip("/").removesuffix("/v1") for url in settings.urls]
+        self._local, self._lock = threading.local(), threading.Lock()
+        self._failed_at = dict.fromkeys(self.urls, -float("inf"))
+        self._served_names: dict[str, str] = {}
+        self._exported: dict[str, Path] = {}
+        self._loaded: set[tuple[str, str]] = set()
+        if settings.adapter_dir:
+            settings.adapter_dir.mkdir(parents=True, exist_ok=True)
+        self._folder = Path(tempfile.mkdtemp(prefix="selfplay-adapters-", dir=settings.adapter_dir)).resolve()
+
+    def complete(self, adapter: Adapter, body: dict[str, Any], thread: int, only: str | None = None) -> dict[str, Any]:
+        """The one choice of a completion. A thread keeps to its server for as long as that answers."""
+        start = thread % len(self.urls)
+        urls, problem = [only] if only else self.urls[start:] + self.urls[:start], ""
+        for attempt in range(self.settings.retries + 1):
+            time.sleep(min(2 ** (attempt - 1), LONGEST_WAIT) if attempt else 0)
+            for url in sorted(urls, key=lambda own: time.monotonic() - self._failed_at[own] < SHUNNED_SECONDS):
+                try:
+                    return self._complete(url, adapter, body)
+                except _Unavailable as error:
+                    self._failed_at[url], problem = time.monotonic(), f"{url}: {error}"
+        raise SelfplayError(
+            f"no vLLM server answered in {self.settings.retries + 1} rounds (sampler.retries); the last said {problem}"
+        )
+
+    def _complete(self, url: str, adapter: Adapter, body: dict[str, Any]) -> dict[str, Any]:
+        for _ in range(2):
+            name = self._name_on(url, adapter)
+            response = self._send(url, "completions", body | {"model": name})
+            if response.status_code != 404:
+                try:
+                    return self._checked(url, response).json()["choices"][0]
+                except (ValueError, LookupError, TypeError):
+                    raise _Unavailable("its answer was no completion") from None
+            self._loaded.discard((url, adapter.version))  # it has restarted, or another rank has unloaded this
+            self._served_names.pop(url, None)
+        raise _Unavailable(f"it does not keep the model {name}")
+
+    def _name_on(self, url: str, adapter: Adapter) -> str:
+        """An adapter's name is a digest of its weights, so a cached prefix can never be another version's."""
+        if not adapter.factors:
+            return self._served_names.get(url) or self._served_names.setdefault(url, self._base_name(url))
+        name = f"selfplay-{adapter.version}"
+        if (url, adapter.version) not in self._loaded:
+            with self._lock:
+                self._load(url, name, adapter)
+        return name
+
+    def _base_name(self, url: str) -> str:
+        try:
+            return next(
+                own["id"]
+                for own in self._checked(url, self._send(url, "models")).json()["data"]
+                if not own.get("parent")
+            )
+        except (ValueError, LookupError, TypeError, StopIteration):
+            raise SelfplayError(f"{url} lists no model, so it is no vLLM server") from None
+
+    def _load(self, url: str, name: str, adapter: Adapter) -> None:
+        if (url, adapter.version) in self._loaded:
+            return
+        if adapter.version not in self._exported:
+            adapter.save(self._folder / name, self._base_model)
+            self._exported[adapter.version] = self._folder / name
+        response = self._send(url, "load_lora_adapter", {"lora_name": name, "lora_path": str(self._folder / name)})
+        if not response.ok and "has already been loaded" not in response.text:
+            raise SelfplayError(
+                f"{url} cannot load an adapter: {response.status_code} {response.text:.300}\n"
+                f"It needs --enable-lora, a --max-lora-rank of at least {adapter.rank}, "
+                "VLLM_ALLOW_RUNTIME_LORA_UPDATING=1, and to be able to read "
+                f"{self._folder} (sampler.adapter_dir)."
+            )
+        self._loaded.add((url, adapter.version))
+
+    def unload_all_but(self, keep: Collection[str]) -> None:
+        for url, version in sorted(self._loaded):
+            if version not in keep:
+                self._loaded.discard((url, version))
+                with suppress(_Unavailable):  # a server that is down has lost it anyway
+                    self._send(url, "unload_lora_adapter", {"lora_name": f"selfplay-{version}"}, CONNECT_SECONDS)
+        for version in self._exported.keys() - set(keep):
+            shutil.rmtree(self._exported.pop(version), ignore_errors=True)
+
+    def close(self) -> None:
+        self.unload_all_but(())
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _send(
+        self, url: str, route: str, body: dict[str, Any] | None = None, timeout: float | None = None
+    ) -> requests.Response:
+        if not hasattr(self._local, "session"):
+            self._local.session = requests.Session()
+            if key := os.environ.get("VLLM_API_KEY"):
+                self._local.session.headers["Authorization"] = f"Bearer {key.strip()}"
+        patience = (CONNECT_SECONDS, timeout or self.settings.timeout_seconds)
+        try:
+            return self._local.session.request(
+                "POST" if body else "GET", f"{url}/v1/{route}", json=body, timeout=patience
+            )
+        except requests.RequestException as error:
+            raise _Unavailable(type(error).__name__) from None
+
+    @staticmethod
+    def _checked(url: str, response: requests.Response) -> requests.Response:
+        if response.status_code == 429 or response.status_code >= 500:
+            raise _Unavailable(f"{response.status_code} {response.text:.200}")
+        if not response.ok:
+            raise SelfplayError(f"{url} refused a request: {response.status_code} {response.text:.300}")
+        return response

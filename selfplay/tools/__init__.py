@@ -1,0 +1,1 @@
+"""The commands around training: each is one module."""

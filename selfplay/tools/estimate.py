@@ -1,0 +1,73 @@
+"""`selfplay estimate`: a few real steps, and what the whole run would cost."""
+
+import resource
+import sys
+import time
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from functools import partial
+from typing import Any, TypeVar
+
+from selfplay.commands import ranks_for
+from selfplay.experiment import Experiment
+from selfplay.players.roster import Roster
+from selfplay.runs.display import Display
+from selfplay.runs.tables import Table
+from selfplay.trainer import Trainer
+
+T = TypeVar("T")
+
+
+def _timed(work: Callable[[], T]) -> tuple[T, float]:
+    started = time.perf_counter()
+    return work(), time.perf_counter() - started
+
+
+def _measure(trainer: Trainer) -> dict[str, float]:
+    """The first step pays for warming up, so it is taken twice."""
+    experiment, config = trainer.experiment, trainer.experiment.config
+    gaps, training, per_match, warm_start = [], 0.0, 0.0, 0.0
+    trainer.step(experiment.phases[0], seed=0)
+    for index, phase in enumerate(experiment.phases, start=1):
+        (_, metrics), seconds = _timed(partial(trainer.step, phase, index))
+        training += seconds * phase.steps * config.rounds
+        gaps += [own["logprob_gap"] for own in metrics.values() if "logprob_gap" in own]
+        matches = experiment.groups(phase) * experiment.group_size(phase)
+        per_match = max(per_match, metrics[phase.learners[0]]["sampling_seconds"] / matches)
+    for policy in trainer.policies.values():
+        if policy.warm_start and (steps := policy.warm_start.settings.max_steps):
+            warm_start += steps * _timed(partial(policy.warm_start.step, 1, policy.player()))[1]
+    stages = 1 + bool(warm_start) + -(-config.rounds // experiment.rounds_between_evaluations)
+    hours = {
+        "warm_start": warm_start,
+        "rounds": training,
+        "evaluation": stages * experiment.matches_in_an_evaluation * per_match,
+    }
+    figures = {f"{name}_hours": seconds / 3600 for name, seconds in (hours | {"total": sum(hours.values())}).items()}
+    return figures | ({"logprob_gap": max(gaps)} if gaps else {})
+
+
+def _peak_memory() -> dict[str, float]:
+    peak = {
+        "ram_gib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
+    }
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        peak["gpu_gib"] = torch.cuda.max_memory_reserved() / 2**30
+    return peak
+
+
+def run_estimate(values: Mapping[str, Any]) -> dict[str, float]:
+    experiment = Experiment.read(values)
+    config = experiment.config
+    with ranks_for(config, experiment.models) as ranks, closing(Roster(experiment.game, config)) as roster:
+        figures = _measure(Trainer(experiment, ranks, roster=roster))
+        peaks = ranks.gather(_peak_memory())
+        figures |= {name: max(own[name] for own in peaks) for name in peaks[0]}
+        figures |= {} if roster.server_gap is None else {"server_gap_at_start": roster.server_gap}
+        display = Display(quiet=not ranks.leads)
+        lines = [[name.replace("_", " "), f"{value:.3g}"] for name, value in figures.items()]
+        display.table(
+            f"{config.model.name} on {experiment.game.setting}, {config.rounds} rounds", Table(["", ""], lines)
+        )
+        display.say("Memory is the peak of one rank. Hours assume that matches stay as long as the untrained model's.")
+    return figures

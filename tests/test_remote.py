@@ -1,0 +1,104 @@
+"""Endpoints as players: a real server, and a stand-in for the ways in which one fails."""
+
+import json
+import sys
+import threading
+import time
+from itertools import count
+from pathlib import Path
+
+import pytest
+from helpers import real_server, smoke
+from stand_ins import serving
+
+import selfplay
+from selfplay import SelfplayError
+
+KEY = "sk-made-up-0123456789"
+
+
+def completion(text):
+    return 200, {"choices": [{"message": {"role": "assistant", "content": text}}]}, {"Content-Type": "application/json"}
+
+
+def evaluate(url, folder, *overrides):
+    own = (f"players.second=openai:made-up@{url}/v1", "remote.retries=1", "both_ways=false", f"run_dir={folder}")
+    rows = selfplay.evaluate("env=kuhn", "games=8", *own, *overrides).metrics
+    return {row["metric"]: row for row in rows if row["policy"] == "second"}
+
+
+def test_requests_run_concurrently_and_carry_the_form(tmp_path):
+    together, requests = threading.Barrier(4, timeout=20), []
+
+    def answer(path, body):
+        requests.append(json.loads(body))
+        together.wait()
+        return completion('{"answer": "b"}')
+
+    with serving(answer) as url:
+        assert evaluate(url, tmp_path, "remote.concurrency=4")["unreadable_rate"]["mean"] == 0
+    assert len({request["seed"] for request in requests}) == len(requests) == 8
+    assert requests[0]["response_format"]["json_schema"]["schema"]["properties"]["answer"] == {"enum": ["p", "b"]}
+
+
+@pytest.mark.parametrize(
+    ("failure", "calls_lost"),
+    [
+        (lambda: (429, {}, {"retry-after-ms": "1"}), 2),
+        (lambda: (500, {}, {"retry-after-ms": "1"}), 2),
+        (lambda: time.sleep(2.5) or completion("b"), 2),
+        (lambda: completion(""), 1),
+        (lambda: completion(None), 1),
+        (lambda: (200, b"<html>", {}), 1),
+    ],
+    ids=["429", "500", "hang", "empty", "null", "html"],
+)
+def test_a_failed_call_discards_its_match_and_is_counted(tmp_path, failure, calls_lost):
+    calls = count()
+    with serving(lambda path, body: failure() if next(calls) < calls_lost else completion("b")) as url:
+        rows = evaluate(url, tmp_path, "remote.concurrency=1", "remote.timeout_seconds=1")
+    assert (rows["discarded_rate"]["mean"], rows["return"]["games"], next(calls)) == (1 / 8, 7, 7 + calls_lost)
+
+
+def test_a_retry_saves_the_match(tmp_path):
+    calls = count()
+    with serving(lambda path, body: completion("b") if next(calls) else (503, {}, {"retry-after-ms": "1"})) as url:
+        assert "discarded_rate" not in evaluate(url, tmp_path)
+
+
+def test_a_failing_judge_pays_nothing_and_the_key_is_nowhere(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    with serving(lambda path, body: (401, {"error": {"message": f"wrong key {KEY}"}}, {})) as url:
+        own = (
+            "env=mindflayer",
+            f"players.judge=openai:made-up@{url}/v1",
+            "players.flayer=rules",
+            "warm_start.max_steps=0",
+        )
+        with pytest.raises(SelfplayError, match=r"failed \d+ of its last .*remote.max_failures=20.*401") as stop:
+            smoke(tmp_path, *own, "remote.max_failures=20", "logger=offline")
+    rows = [json.loads(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
+    assert [(row["metric"], row["mean"]) for row in rows if row["kind"] == "eval"] == [("discarded_rate", 1)]
+    written = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+    assert KEY not in f"{stop.value} {capsys.readouterr()} {written}"
+
+
+@pytest.mark.parametrize("url", ["http://me:hunter2@127.0.0.1/v1", "http://127.0.0.1/v1?hunter2"])
+def test_a_secret_in_the_url_is_refused_and_not_repeated(tmp_path, url):
+    with pytest.raises(SelfplayError, match="no password or query") as refusal:
+        smoke(tmp_path, f"players.evil='openai:m@{url}'")
+    assert "hunter2" not in str(refusal.value) and not any(tmp_path.iterdir())
+
+
+def test_training_against_a_real_server(tmp_path, model_folder):
+    model, command = model_folder(), [Path(sys.executable).with_name("transformers"), "serve"]
+    with real_server(
+        lambda port: [*command, model, "--host", "127.0.0.1", "--port", str(port), "--device", "cpu"]
+    ) as url:
+        own = ("env=mindflayer", "env.level=easy", "players.investigator=rules", "sampling.max_tokens=12")
+        run = smoke(
+            tmp_path, *own, f"players.innocent=openai:{model}@{url}/v1", "evaluation.games=1", "warm_start.max_steps=0"
+        )
+    heard = [turn["reply"] for episode in run.episodes("train*") for turn in episode["turns"] if turn["seat"] == 1]
+    assert len(set(heard)) > 1
+    assert sum(row.get("matches", 0) for row in run.metrics) > 8
