@@ -2,6 +2,11 @@
 seed: 0
 run_dir: null  # a new folder in outputs/; name an existing run to continue it
 
+env:  # for ablations of any game
+  prompts: {}  # a system prompt by policy or role, as in "+env.prompts.evil='ORIGINAL Be bold.'"
+  reword: []  # pairs of old and new text, as in env.reword=[[Evil,Red],[Good,Blue]]
+  weights: {}  # of the game's reward, as in +env.weights.judge=0
+
 sampling:
   temperature: 1.0
   max_tokens: 64  # for free text

@@ -20,6 +20,7 @@ warm_start:  # imitation of a bot before the first round
   max_steps: 0
   start_from: null  # an adapter or run to begin with, named as in `players`
   bot: null  # the game's reference bot
+  data: null  # a JSONL file of chats, to imitate in place of the bot
   matches: 4  # fresh bot matches for each step
   learning_rate: 1e-3
   betas: [0.9, 0.99]

@@ -10,7 +10,7 @@ from selfplay.experiment import Experiment
 from selfplay.learn.adapter_policy import AdapterPolicy, AdapterWeights
 from selfplay.learn.engine import Engine, Trainable
 from selfplay.learn.learner import Learner
-from selfplay.learn.warm_start import WarmStart
+from selfplay.learn.warm_start import WarmStart, bot_teacher, chat_teacher
 from selfplay.lm.adapters import Adapter
 from selfplay.players.bot import BotPlayer
 from selfplay.players.roster import Roster
@@ -54,7 +54,8 @@ class AdapterTraining:
         experiment, trainable = self._experiment, Trainable(adapter)
         game, settings, seed = experiment.game, experiment.policies[name], experiment.config.seed
         roles = {role for role, policy in game.policies.items() if experiment.owners.get(policy) == name}
-        teacher = BotPlayer(game, settings.warm_start.bot or game.reference_bot)
+        bot = BotPlayer(game, settings.warm_start.bot or game.reference_bot)
+        teacher = chat_teacher(settings.chats) if settings.chats else bot_teacher(game, name, roles, bot)
         weights = AdapterWeights(engine, self.sampler, trainable, adapter)
         return AdapterPolicy(
             weights=weights,
@@ -62,5 +63,5 @@ class AdapterTraining:
             sampling=settings.sampling,
             evaluation_sampling=settings.evaluation_sampling,
             learner=Learner(name, settings.algorithm, weights, settings.sampling.max_tokens),
-            warm_start=WarmStart(game, name, roles, settings.warm_start, teacher, seed, trainable, engine),
+            warm_start=WarmStart(teacher, settings.warm_start, derive(seed, "warm_start", name), trainable, engine),
         )

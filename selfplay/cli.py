@@ -2,10 +2,12 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from argparse import ArgumentParser
+from collections.abc import Iterator
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
 from typing import Any, NoReturn
 
@@ -19,33 +21,43 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 from submitit.core.utils import FailedJobError, FailedSubmissionError, UncompletedJobError
 
-from selfplay import offline, sweeps
-from selfplay.bridges.openenv import run_server
+from selfplay import sweeps
 from selfplay.cluster import slurm
 from selfplay.cluster.launcher import launched_rank
-from selfplay.commands import run_evaluation, run_training
-from selfplay.composition import CONFIG_DIR, CONFIG_NAMES, compose_sweep, explain, plain, unswept_operational_keys
+from selfplay.composition import CONFIG_DIR, compose_sweep, config_name, explain, plain, unswept_operational_keys
 from selfplay.core.errors import Interrupted, SelfplayError, unknown
-from selfplay.crossplay import run_crossplay
 from selfplay.process import stop_requests
+from selfplay.runs.comparison import COSTS
+from selfplay.tools.listing import listing
 
-COMMANDS: dict[str, Callable[..., object]] = {
-    "train": run_training,
-    "evaluate": run_evaluation,
-    "crossplay": run_crossplay,
-    "serve": run_server,
+COMMANDS = {
+    "train": "selfplay.commands:run_training",
+    "evaluate": "selfplay.commands:run_evaluation",
+    "crossplay": "selfplay.crossplay:run_crossplay",
+    "play": "selfplay.tools.play:run_play",
+    "check": "selfplay.tools.check:run_check",
+    "estimate": "selfplay.tools.estimate:run_estimate",
+    "serve": "selfplay.bridges.openenv:run_server",
 }
+"""Those that Hydra configures. Each is imported only when it runs, so that help comes at once."""
+SWEEPABLE = ("train", "evaluate")
 SWEEP_FLAGS = ("-m", "--multirun")
-USAGE = """usage: selfplay COMMAND [key=value ...]
+USAGE = """usage: selfplay COMMAND ...
 
   train      train a game's policies by self-play:       selfplay train env=avalon algo=grpo rounds=5
   evaluate   measure players against each other:         selfplay evaluate env=avalon players.evil=RUN_DIR
   crossplay  play every round against every round:       selfplay crossplay runs=[RUN_DIR,OTHER_RUN_DIR]
+  play       take a seat yourself:                       selfplay play env=avalon players.evil=RUN_DIR
+  report     a run's page, or a sweep's comparison:      selfplay report DIR --curves figure.pdf
+  export     an adapter, a merged model or chats:        selfplay export RUN_DIR TARGET --policy evil --format merged
+  check      test a game of your own:                    selfplay check env=nim --config-dir .
+  estimate   a run's memory and hours, from a few steps: selfplay estimate env=avalon model=qwen3_4b
   serve      offer a seat to OpenEnv clients:            selfplay serve env=commitment port=8000
   prepare    cache the models that a job loads:          selfplay prepare model=qwen3_4b
   sync       send a run or a sweep to W&B:               selfplay sync RUN_DIR
+  list       every game, algorithm, schedule and preset, with a line each
 
-With --help, each of the first four lists its options."""
+Each takes --help. `selfplay train --cfg job` shows the whole config."""
 
 
 def run(command: str) -> None:
@@ -62,20 +74,23 @@ def run(command: str) -> None:
         if set(given) & set(SWEEP_FLAGS):
             sweeps.pass_signals_to_workers()
             _add_sweep_overrides(scratch)
-        hydra.main(str(CONFIG_DIR), CONFIG_NAMES[command], version_base="1.3")(job)()
+        hydra.main(str(CONFIG_DIR), config_name(command), version_base="1.3")(job)()
 
 
 def _job(command: str, values: dict[str, Any], launch: HydraConf, given: list[str]) -> None:
     here = launch.launcher._target_.endswith("BasicLauncher")
+    function = resolve_name(COMMANDS[command])
     try:
         if launch.mode == RunMode.MULTIRUN:
+            if command not in SWEEPABLE:
+                raise SelfplayError(f"`{command}` cannot be swept with -m")
             folder = Path(launch.runtime.output_dir)
-            sweeps.run_job(command, COMMANDS[command], values, folder, Path(launch.sweep.dir))
+            sweeps.run_job(command, function, values, folder, Path(launch.sweep.dir))
         elif not here:
             raise SelfplayError("hydra/launcher only acts with -m; without it the job would run right here")
         else:
             with stop_requests() if slurm.in_job() and command == "train" else nullcontext():
-                COMMANDS[command](values)
+                function(values)
     except Interrupted as stop:
         if slurm.in_job() and (here or "SUBMITIT_FOLDER" in os.environ):
             named = not here or any(word.startswith(f"{stop.key}=") for word in given)
@@ -95,29 +110,69 @@ def _add_sweep_overrides(scratch: str) -> None:
 
 
 def _prepare(arguments: list[str]) -> None:
+    from selfplay.offline import prepare
+
+    if {"-h", "--help"} & set(arguments):
+        print("usage: selfplay prepare [the overrides of train, or of evaluate with games=]")
+        return
     overrides = [word for word in arguments if word not in SWEEP_FLAGS]
     command = "evaluate" if any(word.startswith("games=") for word in overrides) else "train"
-    offline.prepare(command, compose_sweep(command, overrides))
+    prepare(command, compose_sweep(command, overrides))
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
 
 
 def _sync(arguments: list[str]) -> None:
-    if len(arguments) != 1:
-        raise SelfplayError("`selfplay sync` takes one folder: a run's or a sweep's")
-    offline.sync(Path(arguments[0]).expanduser())
+    from selfplay.offline import sync
+
+    parser = ArgumentParser("selfplay sync")
+    parser.add_argument("folder", type=_path, help="a run's or a sweep's")
+    sync(parser.parse_args(arguments).folder)
 
 
-TOOLS: dict[str, Callable[[list[str]], None]] = {"prepare": _prepare, "sync": _sync}
+def _report(arguments: list[str]) -> None:
+    from selfplay.tools.report import report
+
+    parser = ArgumentParser("selfplay report")
+    parser.add_argument("path", metavar="DIR", type=_path, help="a run's folder or a sweep's")
+    parser.add_argument("--metric", help="for the comparison and the curves; by default the game's headline")
+    parser.add_argument("--curves", metavar="FILE", type=_path, help="also draw the curves, as .svg, .pdf or .png")
+    parser.add_argument("--axis", choices=COSTS, default="round", help="what they are drawn against")
+    report(**vars(parser.parse_args(arguments)))
+
+
+def _export(arguments: list[str]) -> None:
+    from selfplay.tools.export import FORMATS, export
+
+    parser = ArgumentParser("selfplay export")
+    parser.add_argument("source", metavar="RUN", help="DIR, DIR@best, DIR@warm_start or DIR@3")
+    parser.add_argument("target", metavar="TARGET", type=_path, help="a new folder; for episodes, a new JSONL file")
+    parser.add_argument("--format", dest="form", choices=FORMATS, default="adapter")
+    parser.add_argument("--policy", help="needed if the run has several; for episodes, also a role")
+    parser.add_argument("--min-reward", type=float, help="for episodes: only seats that were paid this much")
+    chosen = parser.parse_args(arguments)
+    print(f"Wrote {export(**vars(chosen))} to {chosen.target}")
+
+
+def _list(arguments: list[str]) -> None:
+    ArgumentParser("selfplay list").parse_args(arguments)
+    print(listing(CONFIG_DIR))
+
+
+TOOLS = {"report": _report, "export": _export, "prepare": _prepare, "sync": _sync, "list": _list}
 
 
 def main() -> None:
     command = sys.argv.pop(1) if len(sys.argv) > 1 else "--help"
     if command in COMMANDS:
         run(command)
-    elif {command, *sys.argv} & {"-h", "--help"}:
-        print(USAGE)
     elif command in TOOLS:
         with _short_errors():
             TOOLS[command](sys.argv[1:])
+    elif command in ("-h", "--help"):
+        print(USAGE)
     else:
         _exit(f"error: {unknown('command', command, [*COMMANDS, *TOOLS])}", 2)
 
@@ -127,7 +182,7 @@ def _short_errors() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        _exit("stopped without saving; the last checkpoint is whole", 130)
+        _exit("stopped; whatever was saved before is whole", 130)
     except Interrupted as stop:
         _exit("" if launched_rank()[0] else str(stop), 130)
     except BrokenProcessPool:

@@ -21,7 +21,8 @@ from selfplay.players.sources import models_of, read_sources
 from selfplay.process import tuned
 from selfplay.runs.display import Display
 from selfplay.runs.folder import Row, RunFolder
-from selfplay.runs.report import episodes_name, write_report
+from selfplay.runs.replays import episodes_name
+from selfplay.runs.report import write_report
 from selfplay.runs.tracking import tracking
 from selfplay.runs.writer import Onlooker, RunWriter, is_finished, open_run
 

@@ -20,7 +20,10 @@ from selfplay.sweeps import job_folder
 
 _PACKAGED = Path(__file__).resolve().parent / "conf"
 CONFIG_DIR = _PACKAGED if _PACKAGED.is_dir() else _PACKAGED.parents[1] / "conf"
-CONFIG_NAMES = {"train": "config", "evaluate": "evaluate", "crossplay": "crossplay", "serve": "serve"}
+
+
+def config_name(command: str) -> str:
+    return "config" if command in ("train", "estimate") else command
 
 
 def _pick(key: object, table: Mapping[object, Any]) -> Any:
@@ -37,7 +40,7 @@ def compose_config(command: str, overrides: Sequence[str]) -> dict[str, Any]:
     GlobalHydra.instance().clear()
     try:
         with _explained(), initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
-            return plain(compose(CONFIG_NAMES[command], list(overrides)))
+            return plain(compose(config_name(command), list(overrides)))
     finally:
         GlobalHydra.instance().hydra = outer
 

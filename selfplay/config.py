@@ -79,6 +79,7 @@ class AlgorithmConfig(OptimizerConfig):
 class WarmStartConfig(OptimizerConfig):
     max_steps: int = Field(default=0, ge=0)
     start_from: str | None = None
+    data: Path | None = None
     bot: str | None = None
     matches: Count = 4
     check_every: Count = 10
@@ -194,6 +195,7 @@ class CommandConfig(Options):
     seed: int = 0
     run_dir: Path | None = None
     distributed: DistributedConfig = DistributedConfig()
+    sampling: SamplingConfig = SamplingConfig()
     remote: RemoteConfig = RemoteConfig()
     sampler: SamplerConfig = SamplerConfig()
     threads: Count | None = None
@@ -212,19 +214,27 @@ class CommandConfig(Options):
         return {**dict.fromkeys(game.policy_names, game.reference_bot), **game.officials, **self.assigned_players}
 
 
+class CheckConfig(CommandConfig):
+    matches: Count = 20
+    show: bool = False
+
+
+class PlayConfig(CommandConfig):
+    seat: str | None = None
+    deal: int | None = None
+
+
 class ServeConfig(CommandConfig):
     seat: str | None = None
     host: str = "127.0.0.1"
     port: int = Field(default=8000, ge=0, le=65535)
     max_clients: Count = 64
     max_message_bytes: int = Field(default=65_536, ge=1024)
-    sampling: SamplingConfig = SamplingConfig()
 
 
 class EvaluateConfig(CommandConfig):
     games: Count = 1000
     both_ways: bool = True
-    sampling: SamplingConfig = SamplingConfig()
 
 
 class CrossplayConfig(Options):
@@ -255,7 +265,6 @@ class TrainConfig(CommandConfig):
     algorithm: _Named
     schedule: _Named
     rounds: int = Field(default=5, ge=0)
-    sampling: SamplingConfig = SamplingConfig()
     warm_start: WarmStartConfig = WarmStartConfig()
     league: LeagueConfig = LeagueConfig()
     curriculum: CurriculumConfig = CurriculumConfig()

@@ -26,6 +26,7 @@ from selfplay.players.sources import read_sources
 from selfplay.process import tuned
 from selfplay.runs.display import Display
 from selfplay.runs.folder import Row, RunFolder
+from selfplay.runs.report import write_report
 from selfplay.runs.tables import Table, figure
 
 MAX_SHOWN = 12
@@ -63,6 +64,8 @@ def run_crossplay(values: Mapping[str, Any]) -> list[Row]:
             writer = csv.DictWriter(file, ["side", "player", "opponent", "metric", *Estimate._fields])
             writer.writeheader()
             writer.writerows(rows)
+        if config.folder is None and runs[0].info()["status"] != "running":  # which writes its own
+            write_report(runs[0], runs[0].metrics)
         _show(display, entries, cells, play)
         missing = len(entries) ** 2 - len(cells)
         more = f" {missing} cells were beyond the budget; repeat the command to add them." * bool(missing)

@@ -23,6 +23,7 @@ from selfplay.core.game import Game
 from selfplay.league.curriculum import Curriculum
 from selfplay.league.schedule import Phase, Schedule, make_schedule
 from selfplay.learn.algorithm import Algorithm, make_algorithm
+from selfplay.learn.chats import Chats, read_chats
 from selfplay.players.sources import Source, adapter_to_start_from, models_of, read_sources
 
 
@@ -35,6 +36,7 @@ class PolicySettings(NamedTuple):
     first_adapter: Path | None
     small_model: str | None
     """None for an adapter on the language model."""
+    chats: Chats | None
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,11 @@ class Experiment:
     def resolved(self) -> dict[str, Any]:
         """Every setting, defaults included, as plain data."""
         return self.config.model_dump(mode="json") | {
-            "env": {"name": self.config.env.name, **self.game.options.model_dump(mode="json")},
+            "env": {
+                "name": self.config.env.name,
+                **self.game.options.model_dump(mode="json"),
+                **self.game.ablation.model_dump(mode="json"),
+            },
             "algorithm": make_algorithm(self.config.algorithm.model_dump()).model_dump(mode="json"),
             "schedule": self.schedule.model_dump(mode="json"),
         }
@@ -126,6 +132,8 @@ def _settings(config: TrainConfig, game: Game, schedule: Schedule, name: str, po
     league = LeagueConfig.read({**config.league.model_dump(), **own.league}, f"{section}.league")
     _check_bots(game, "warm_start.bot", [warm_start.bot] if warm_start.bot else [])
     _check_bots(game, "league.bot_names", league.bot_names)
+    if warm_start.data and not warm_start.max_steps:
+        raise SelfplayError(f"warm_start.data is given, but warm_start.max_steps is 0 for {name}")
     small_model = own.model or (config.model.name if config.model.name in SMALL_MODELS else None)
     if small_model == TABULAR and (name not in game.tabular or config.algorithm.name == "ppo"):
         reason = (
@@ -142,6 +150,7 @@ def _settings(config: TrainConfig, game: Game, schedule: Schedule, name: str, po
         schedule.opponents(league),
         adapter_to_start_from(game, warm_start.start_from, policy, config.model) if warm_start.start_from else None,
         small_model,
+        read_chats(warm_start.data) if warm_start.data else None,
     )
 
 

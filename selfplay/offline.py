@@ -8,7 +8,7 @@ from selfplay.config import EvaluateConfig, ModelConfig
 from selfplay.core.errors import SelfplayError
 from selfplay.experiment import Experiment
 from selfplay.players.sources import models_of, read_sources
-from selfplay.runs.folder import RunFolder
+from selfplay.runs.comparison import find_runs
 from selfplay.runs.tracking import replay
 
 
@@ -31,8 +31,7 @@ def _models(command: str, values: Mapping[str, Any]) -> list[ModelConfig]:
 
 def sync(path: Path) -> None:
     """Make one W&B run of a run folder, or of each training run in a sweep's folder."""
-    folders = [path] if (path / "run.json").exists() else sorted(file.parent for file in path.glob("*/run.json"))
-    runs = [run for run in map(RunFolder, folders) if run.info()["command"] == "train" and run.metrics]
+    runs = [run for run in find_runs(path) if run.info()["command"] == "train" and run.metrics]
     if not runs:
         raise SelfplayError(f"{path} holds no training run with metrics, itself or in a folder of its own")
     for run in runs:

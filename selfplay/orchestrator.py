@@ -14,8 +14,10 @@ from selfplay.learn.health import troubles
 from selfplay.learn.policy import Policy
 from selfplay.process import TIME_IS_UP, stop_requests
 from selfplay.runs.display import Display
+from selfplay.runs.files import write_json
 from selfplay.runs.folder import Row
-from selfplay.runs.report import episodes_name, write_report
+from selfplay.runs.replays import episodes_name
+from selfplay.runs.report import write_report
 from selfplay.runs.tracking import Recorder, round_summary
 from selfplay.runs.writer import RunWriter
 from selfplay.saving import Saver
@@ -91,7 +93,10 @@ class Orchestrator:
         warm_start = policy.warm_start
         if warm_start is None or warm_start.levelled_off:
             return
+        started, computed = time.perf_counter(), self._trainer.tokens_computed
         metrics = warm_start.step(step, policy.player())
+        metrics |= self._ranks.total({"tokens_computed": self._trainer.tokens_computed - computed})
+        metrics["seconds"] = time.perf_counter() - started
         self._trainer.release_caches()
         self._run.log([{"kind": "train", "stage": "warm_start", "round": 0, "step": step, "policy": name, **metrics}])
         limit = warm_start.settings.max_steps
@@ -165,6 +170,7 @@ class Orchestrator:
         if self._ranks.leads:
             metrics = self._run.metrics
             self._display.stage(rows, round_summary(metrics, round_number))
+            write_json(self._run.path / "league.json", self._trainer.matchmaker.league.to_json())
             write_report(self._run, metrics)
 
     def _restore(self, tasks: int) -> int:

@@ -32,8 +32,6 @@ def job_folder(overrides: str) -> str:
 
 def run_job(command: str, run: Callable[..., object], values: Mapping[str, Any], folder: Path, sweep: Path) -> None:
     """Whatever this raises, Hydra keeps until the other jobs are done."""
-    if "run_dir" not in values:
-        raise SelfplayError(f"`{command}` cannot be swept with -m")
     if values["run_dir"] is not None:
         raise SelfplayError("the jobs of a sweep cannot share one run_dir; set hydra.sweep.dir instead")
     values = {**values, "run_dir": str(folder)}

@@ -59,11 +59,15 @@ class Trainer:
             return NetworkPolicy(name, game, settings.algorithm, self.ranks, seed, settings.first_adapter)
         return TabularPolicy(name, game.tabular[name], settings.algorithm, self.ranks, settings.first_adapter)
 
+    @property
+    def tokens_computed(self) -> int:
+        return sum(sampler.predictor.model.tokens_computed for sampler in self._roster.samplers.values())
+
     def step(self, phase: Phase, seed: int, measure_kl: bool = False) -> tuple[list[Episode], StepMetrics]:
         """The episodes are this rank's, and the metrics everyone's."""
-        started, computed = time.perf_counter(), self._roster.tokens_computed
+        started, computed = time.perf_counter(), self.tokens_computed
         episodes = self.matchmaker.play_step(phase, seed, self.in_flight)
-        sampled, computed_sampling = time.perf_counter(), self._roster.tokens_computed - computed
+        sampled, computed_sampling = time.perf_counter(), self.tokens_computed - computed
         metrics = {
             name: self._outcomes(episodes, name) | self.policies[name].learn(episodes, seed, measure_kl)
             for name in phase.learners
@@ -76,7 +80,7 @@ class Trainer:
         own_tokens = {
             "tokens_played": played,
             "tokens_saved": played - computed_sampling,
-            "tokens_computed": self._roster.tokens_computed - computed,
+            "tokens_computed": self.tokens_computed - computed,
         }
         tokens, seconds = self.ranks.total(own_tokens), time.perf_counter() - started
         cost = {

@@ -36,7 +36,13 @@ def test_every_preset_composes(choice):
 @pytest.mark.parametrize("name", game_names())
 def test_a_game_has_the_same_defaults_in_python_and_in_yaml(name):
     options = load_plugin("selfplay.games", name, "game").options_type().model_dump(mode="json")
-    assert compose_config("train", [f"env={name}"])["env"] == {"name": name, **options}
+    assert compose_config("train", [f"env={name}"])["env"] == {
+        "name": name,
+        **options,
+        "prompts": {},
+        "reword": [],
+        "weights": {},
+    }
 
 
 def assert_short_error(result, *words):
@@ -152,6 +158,7 @@ MAY_IMPORT = {
     "lm": {"core", "config"},
     "learn": {"core", "config", "arena", "lm", "players"},
     "bridges": {"core", "config", "arena", "games", "lm", "players"},
+    "tools": {"core", "config", "arena", "lm", "players", "evaluation", "runs", "commands", "experiment", "trainer"},
     "runs": {"core", "config"},
     "players": {"core", "config", "arena", "lm", "runs"},
     "evaluation": {"core", "config", "arena", "players"},

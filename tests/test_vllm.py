@@ -123,15 +123,21 @@ def test_importance_weights_are_truncated_and_clipping_is_about_the_trainers_own
 )
 def test_a_server_that_disagrees_is_caught_at_start_up(folder, model_folder, server, cause):
     own = server | {"folder": model_folder(initializer_range=0.2) if "folder" in server else folder}
-    with running(Vllm(folder), Vllm(**own)) as urls, sampler_on(folder, urls) as sampler:
-        with pytest.raises(SelfplayError, match=f"(?s){urls[1]}.*{cause}"):
-            check_agreement(sampler)
+    with (
+        running(Vllm(folder), Vllm(**own)) as urls,
+        sampler_on(folder, urls) as sampler,
+        pytest.raises(SelfplayError, match=f"(?s){urls[1]}.*{cause}"),
+    ):
+        check_agreement(sampler)
 
 
 def test_another_json_grammar_is_named(folder):
-    with running(Vllm(folder, "any_whitespace")) as urls, sampler_on(folder, urls) as sampler:
-        with pytest.raises(SelfplayError, match="disable_any_whitespace"):
-            sampler.sample(random_adapter(sampler.predictor.model), [Request((1, 2), ORDER, 0)], SamplingConfig())
+    with (
+        running(Vllm(folder, "any_whitespace")) as urls,
+        sampler_on(folder, urls) as sampler,
+        pytest.raises(SelfplayError, match="disable_any_whitespace"),
+    ):
+        sampler.sample(random_adapter(sampler.predictor.model), [Request((1, 2), ORDER, 0)], SamplingConfig())
 
 
 def test_a_seat_keeps_to_one_server_and_a_restarted_one_gets_its_adapter_again(folder):

@@ -1,3 +1,4 @@
+# Compare each match with the others of its group.
 defaults:
   - _defaults
   - _self_

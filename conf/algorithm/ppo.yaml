@@ -1,3 +1,4 @@
+# Advantages from a learnt value, by GAE.
 defaults:
   - _defaults
   - _self_

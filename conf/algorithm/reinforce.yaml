@@ -1,3 +1,4 @@
+# Compare each match with a running mean for its role.
 defaults:
   - _defaults
   - _self_

@@ -1,3 +1,4 @@
+# Compare each match with the mean of the rest of its group.
 defaults:
   - _defaults
   - _self_

@@ -1,3 +1,4 @@
+# DeepSpeed spreads the optimizer's state.
 defaults:
   - ddp
   - _self_

@@ -1,3 +1,4 @@
+# DeepSpeed spreads the optimizer's state and the gradient.
 defaults:
   - ddp
   - _self_

@@ -1,3 +1,4 @@
+# DeepSpeed also spreads the frozen layers, during an update.
 defaults:
   - ddp
   - _self_

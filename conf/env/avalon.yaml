@@ -1,4 +1,5 @@
 # @package _global_
+# Hidden roles for 5 to 10 players: Good against Evil, with or without talk.
 env:
   name: avalon
   players: 5  # 5 to 10

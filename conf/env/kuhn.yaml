@@ -1,4 +1,5 @@
 # @package _global_
+# Three-card poker, small enough to measure exploitability exactly.
 env:
   name: kuhn
 

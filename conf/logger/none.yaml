@@ -1,3 +1,4 @@
+# Only the run folder.
 defaults:
   - wandb
   - _self_

@@ -1,3 +1,4 @@
+# W&B, offline in the run folder.
 defaults:
   - wandb
   - _self_

@@ -1,3 +1,4 @@
+# W&B: online if there is a key, and otherwise offline.
 mode: auto  # online when a key is set, otherwise offline
 project: selfplay
 entity: null

@@ -1,3 +1,4 @@
+# Qwen2.5-0.5B-Instruct.
 defaults:
   - _defaults
   - _self_

@@ -1,3 +1,4 @@
+# Qwen3-4B, for a GPU.
 defaults:
   - _defaults
   - _self_

@@ -1,3 +1,4 @@
+# SmolLM2-135M-Instruct, the default, which learns on a CPU.
 defaults:
   - _defaults
   - _self_

@@ -1,3 +1,4 @@
+# SmolLM2-360M-Instruct.
 defaults:
   - _defaults
   - _self_

@@ -1,3 +1,4 @@
+# A small random model that needs no download, for tests and dry runs.
 defaults:
   - _defaults
   - _self_

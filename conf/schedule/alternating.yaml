@@ -1,3 +1,4 @@
+# The policies take turns to learn.
 defaults:
   - _defaults
   - _self_

@@ -1,4 +1,5 @@
 # @package _global_
+# Learn against opponents that never change: frozen players, or bots.
 defaults:
   - _defaults@schedule
   - _self_

@@ -1,3 +1,4 @@
+# One adapter plays all roles.
 defaults:
   - _defaults
   - _self_

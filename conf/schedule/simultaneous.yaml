@@ -1,3 +1,4 @@
+# All policies learn from the same matches.
 defaults:
   - _defaults
   - _self_

@@ -1,13 +1,16 @@
 """The match loop."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from selfplay.core.episode import NOBODY, Episode, Player, Reply, Turn
+from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Decision, Ending, State
 from selfplay.core.seeds import nth
+
+T = TypeVar("T")
 
 
 class Match(NamedTuple):
@@ -40,30 +43,53 @@ def play_lazily(matches: Iterable[Match], in_flight: int) -> Iterator[Episode]:
             if not live:
                 break
             _play_turn(live)
-        yield from map(_episode, wave, records)
+        yield from _each(zip(wave, records, strict=True), _episode)
+
+
+def _each(live: Iterable[tuple[Match, _Record]], work: Callable[[Match, _Record], T]) -> list[T]:
+    """An error inside a game says in which match it came."""
+    results = []
+    for match, record in live:
+        try:
+            results.append(work(match, record))
+        except Exception as error:
+            replies = [(decision.seat, reply.text[:80]) for decision, reply in record.turns[-20:]]
+            error.add_note(
+                f"In the {match.state.game.name} match with seed {match.seed}, after (seat, reply): {replies}"
+            )
+            raise
+    return results
 
 
 def _play_turn(live: Sequence[tuple[Match, _Record]]) -> None:
     asked: dict[Player, tuple[list[Decision], list[int]]] = defaultdict(lambda: ([], []))
-    for match, record in live:
+
+    def collect(match: Match, record: _Record) -> None:
         for number, decision in enumerate(match.state.decisions(), start=len(record.turns)):
             decisions, seeds = asked[match.players[decision.seat]]
             decisions.append(decision)
             seeds.append(nth(match.seed, number))
-    answers: dict[Player, Iterator[Reply]] = {player: iter(player.answer(*batch)) for player, batch in asked.items()}
-    for match, record in live:
-        replies = {}
-        for decision in match.state.decisions():
-            reply = next(answers[match.players[decision.seat]])
-            record.turns.append(Turn(decision, reply))
-            replies[decision.seat] = reply.text
+
+    def apply(match: Match, record: _Record) -> None:
+        turns = [Turn(decision, next(answers[match.players[decision.seat]])) for decision in match.state.decisions()]
+        record.turns.extend(turns)
         if match.state.game.pays_per_turn:
             paid = match.state.payoffs()
-            record.earned.extend(paid[seat] for seat in replies)
-        if any(reply.failure for _, reply in record.turns[-len(replies) :]):
+            record.earned.extend(paid[decision.seat] for decision, _ in turns)
+        if any(reply.failure for _, reply in turns):
             match.state.ending = Ending("player_failed", "discarded")
         else:
-            match.state.apply(replies)
+            match.state.apply({decision.seat: reply.text for decision, reply in turns})
+
+    _each(live, collect)
+    try:
+        answers: dict[Player, Iterator[Reply]] = {player: iter(player.answer(*own)) for player, own in asked.items()}
+    except SelfplayError:
+        raise
+    except Exception:  # prompts are rendered inside the players, for many matches at once: find whose fails
+        _each(live, lambda match, _: [decision.messages for decision in match.state.decisions()])
+        raise
+    _each(live, apply)
 
 
 def _episode(match: Match, record: _Record) -> Episode:

@@ -48,12 +48,15 @@ def deal_group(
     game: Game, lineup: Lineup, split: Split, seed: int, group: int, size: int = 1, deal: Any = None
 ) -> Iterator[Match]:
     """`size` matches from one deal against the same players. The split is part of every seed."""
-    if deal is None:
-        deal = game.deal(_dealer(split, seed, group), split)
     for index in range(size):
-        state = game.begin(deal, derive(split, seed, group, index, "chance"))
-        players = [seated(game, lineup, seat, role) for seat, role in enumerate(state.roles)]
-        yield Match(state, players, derive(split, seed, group, index, "players"), group)
+        own_seed = derive(split, seed, group, index, "players")
+        try:
+            deal = game.deal(_dealer(split, seed, group), split) if deal is None else deal
+            state = game.begin(deal, derive(split, seed, group, index, "chance"))
+        except Exception as error:
+            error.add_note(f"In dealing the {game.name} match with seed {own_seed}")
+            raise
+        yield Match(state, [seated(game, lineup, seat, role) for seat, role in enumerate(state.roles)], own_seed, group)
 
 
 def training_deals(game: Game, seed: int, lessons: Sequence[Lesson], groups: Iterable[int]) -> Iterator[Any]:

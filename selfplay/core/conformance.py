@@ -6,7 +6,7 @@ import random
 from collections.abc import Iterator
 from pathlib import Path
 
-from selfplay.core.errors import SelfplayError
+from selfplay.core.errors import SelfplayError, raised_at
 from selfplay.core.forms import Choice
 from selfplay.core.game import Bot, Decision, Game, State, random_bot
 from selfplay.core.seeds import derive
@@ -29,6 +29,8 @@ def check_game(game: Game, matches: int = 20, golden: Path | None = None) -> Non
                 check(game, seed)
         except ConformanceError as error:
             raise ConformanceError(f"{game.name}, seed {seed}: {error}") from None
+        except Exception as error:
+            raise ConformanceError(f"{game.name}, seed {seed}: {raised_at(error)}") from error
     if golden is not None:
         lines = golden.read_text(encoding="utf-8").splitlines(), transcript(game).splitlines()
         diff = list(difflib.unified_diff(*lines, str(golden), "now", lineterm="", n=1))

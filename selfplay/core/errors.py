@@ -1,5 +1,7 @@
 """Errors that a user can fix, which the command line prints without a traceback."""
 
+import sysconfig
+import traceback
 from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
@@ -28,3 +30,11 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> str:
     close = get_close_matches(str(name), valid, n=1)
     hint = f" Did you mean '{close[0]}'?" if close else ""
     return f"unknown {what} '{name}'.{hint} Valid: {', '.join(valid) or 'none'}"
+
+
+def raised_at(error: BaseException) -> str:
+    """The error, and the innermost line outside this package and other libraries that led to it."""
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = (str(Path(__file__).parents[1]), *(sysconfig.get_path(own) for own in ("stdlib", "purelib")), "<")
+    frame = next((own for own in reversed(frames) if not own.filename.startswith(ours)), frames[-1])
+    return f"{type(error).__name__}: {error}, at {frame.filename}, line {frame.lineno}, in {frame.name}"

@@ -8,14 +8,14 @@ from itertools import cycle
 from random import Random
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
+from selfplay.core.ablation import Ablation
+from selfplay.core.ablation import Messages as Messages
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.forms import Choice, Form, Schema
 from selfplay.core.options import Options
 from selfplay.core.schemas import FILLER_WORDS, Json, compact, random_value
 from selfplay.core.seeds import Split, derive
 from selfplay.core.tabular import Tabular
-
-Messages = list[dict[str, str]]
 
 UNREADABLE_PENALTY = 0.5
 
@@ -33,25 +33,25 @@ class Decision:
     `render` turns it into chat messages, which is skipped for players that read no text.
     """
 
-    __slots__ = ("_messages", "_render", "form", "knowledge", "role", "seat")
+    __slots__ = ("_messages", "form", "knowledge", "render", "role", "seat")
 
     def __init__(self, seat: int, role: str, form: Form, knowledge: Any, render: Callable[[Any], Messages]) -> None:
         self.seat = seat
         self.role = role
         self.form = form
         self.knowledge = knowledge
-        self._render = render
+        self.render = render
         self._messages: Messages | None = None
 
     @property
     def messages(self) -> Messages:
         if self._messages is None:
-            self._messages = self._render(self.knowledge)
+            self._messages = self.render(self.knowledge)
         return self._messages
 
     def with_knowledge(self, knowledge: Any) -> "Decision":
         """The same question, had the seat known something else."""
-        return Decision(self.seat, self.role, self.form, knowledge, self._render)
+        return Decision(self.seat, self.role, self.form, knowledge, self.render)
 
 
 class Ending(NamedTuple):
@@ -168,7 +168,9 @@ class State(ABC):
 
     def decisions(self) -> Sequence[Decision]:
         if self._pending is None:
-            self._pending = () if self.done else self.ask()
+            self._pending, ablation = () if self.done else self.ask(), self.game.ablation
+            for own in self._pending if ablation.prompts or ablation.reword else ():
+                own.render = ablation.rendering(own.render, own.role, self.game.policies[own.role])
         return self._pending
 
     def apply(self, replies: Mapping[int, str]) -> None:
@@ -225,13 +227,21 @@ class Game(ABC):
     bots: Mapping[str, Bot] = {}
     reference_bot: str = "random"
     """The bot that is imitated in the warm start and faced in evaluation."""
+    weights: Mapping[str, float] = {}
+    """The named numbers of its reward, which `env.weights` can change."""
+    reward_components: tuple[str, ...] = ()
+    """The metrics that make up its reward, which the report draws together."""
     officials: Mapping[str, str] = {}
     """Policies that never learn, such as a judge, each with its default player."""
     tabular: Mapping[str, Tabular] = {}
     """What stands for each policy under `model=tabular`."""
 
     def __init__(self, **options: Any) -> None:
+        changes = {key: options.pop(key) for key in Ablation.model_fields if key in options}
         self.options: Any = self.options_type.read(options, "env")
+        self.ablation = Ablation.read(changes, "env")
+        self.ablation.check("weights", self.weights)
+        self.weights = {**self.weights, **self.ablation.weights}
 
     @abstractmethod
     def deal(self, rng: Random, split: Split) -> Any:

@@ -1,9 +1,10 @@
-"""Imitation of a bot, until agreement with it levels off."""
+"""Imitation of a bot or of a user's chats, until agreement levels off."""
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from random import Random
 from typing import NamedTuple
 
 import torch
@@ -11,12 +12,13 @@ import torch
 from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_matches
 from selfplay.config import WarmStartConfig
-from selfplay.core.episode import Draw, Episode, Free, Ids, Player, Trace
+from selfplay.core.episode import Draw, Free, Ids, Player, Trace
 from selfplay.core.errors import SelfplayError
-from selfplay.core.forms import Form
-from selfplay.core.game import Game, Lesson
+from selfplay.core.forms import Form, Text
+from selfplay.core.game import Game, Lesson, Messages
 from selfplay.core.ranks import Ranks
 from selfplay.core.seeds import Split, derive
+from selfplay.learn.chats import Chats
 from selfplay.learn.engine import Engine, Trainable
 from selfplay.lm.player import ModelPlayer
 from selfplay.lm.sampler import Request
@@ -30,18 +32,44 @@ class Example(NamedTuple):
     trace: Trace
 
 
-def demonstrations(episodes: Iterable[Episode], roles: set[str], player: ModelPlayer) -> Counter[Example]:
-    """How often the bot gave each reply to each prompt.
+class Shown(NamedTuple):
+    messages: Messages
+    form: Form
+    reply: str | None
+
+
+Teacher = Callable[[Split, int, int], Iterable[Shown]]
+"""Gives so many matches' or chats' replies, for a split and a seed."""
+
+
+def bot_teacher(game: Game, policy: str, roles: set[str], bot: Player) -> Teacher:
+    """Fresh matches of the bot against itself."""
+
+    def teach(split: Split, seed: int, count: int) -> Iterable[Shown]:
+        lineup, lesson = dict.fromkeys(game.policy_names, bot), Lesson(learner=policy, warm_start=True)
+        turns = (
+            turn for episode in play(deal_matches(game, lineup, split, seed, count, lesson)) for turn in episode.turns
+        )
+        return (Shown(d.messages, d.form, d.form.read(reply.text)) for d, reply in turns if d.role in roles)
+
+    return teach
+
+
+def chat_teacher(chats: Chats) -> Teacher:
+    def teach(split: Split, seed: int, count: int) -> Iterable[Shown]:
+        pool = chats.train if split == "train" else chats.validation
+        return (Shown(own[:-1], Text(), own[-1]["content"]) for own in Random(seed).sample(pool, min(count, len(pool))))
+
+    return teach
+
+
+def demonstrations(shown: Iterable[Shown], player: ModelPlayer) -> Counter[Example]:
+    """How often the teacher gave each reply to each prompt.
 
     Every token is learnt against the whole vocabulary, so that the adapter also answers under plain `generate`.
     """
-    chat = player.chat
-    counts = Counter(
-        (player.prompt(decision), decision.form, decision.form.read(reply.text))
-        for episode in episodes
-        for decision, reply in episode.turns
-        if decision.role in roles
-    )
+    chat, reasons = player.chat, player.settings.reasoning_tokens > 0
+    counts = Counter((chat.prompt(messages, reasons), form, reply) for messages, form, reply in shown)
     examples: Counter[Example] = Counter()
     for (prompt, form, text), count in counts.items():
         if text is None:
@@ -124,26 +152,13 @@ class Plateau:
 
 
 class WarmStart:
-    """Steps of imitation for one policy, each on fresh matches of the bot against itself."""
+    """Steps of imitation for one policy."""
 
     def __init__(
-        self,
-        game: Game,
-        policy: str,
-        roles: set[str],
-        settings: WarmStartConfig,
-        bot: Player,
-        seed: int,
-        trainable: Trainable,
-        engine: Engine,
+        self, teacher: Teacher, settings: WarmStartConfig, seed: int, trainable: Trainable, engine: Engine
     ) -> None:
-        self.settings, self._trainable, self._engine = settings, trainable, engine
-        self.plateau = Plateau()
-        self._game = game
-        self._roles = roles
-        self._lineup = dict.fromkeys(game.policy_names, bot)
-        self._lesson = Lesson(learner=policy, warm_start=True)
-        self._seed = derive(seed, "warm_start", policy)
+        self.settings, self.plateau = settings, Plateau()
+        self._teacher, self._seed, self._trainable, self._engine = teacher, seed, trainable, engine
         self._validation: Counter[Example] | None = None
 
     @property
@@ -155,16 +170,14 @@ class WarmStart:
         assert isinstance(player, ModelPlayer)
         settings, trainable, engine = self.settings, self._trainable, self._engine
         rate = settings.learning_rate * RATE_DECAY**self.plateau.stalls
-        examples = self._examples("train", derive(self._seed, number), settings.matches, player)
+        examples = demonstrations(self._teacher("train", derive(self._seed, number), settings.matches), player)
         loss = imitate(examples, trainable, engine, settings.model_copy(update={"learning_rate": rate}))
         metrics = {"loss": loss, "learning_rate": rate}
         if number % settings.check_every == 0 or number == settings.max_steps:
             if self._validation is None:
-                self._validation = self._examples("validation", self._seed, settings.check_matches, player)
+                self._validation = demonstrations(
+                    self._teacher("validation", self._seed, settings.check_matches), player
+                )
             metrics |= measure(self._validation, replace(player, adapter=trainable.adapter), engine.ranks)
             self.plateau = self.plateau.after(metrics, settings)
         return metrics
-
-    def _examples(self, split: Split, seed: int, matches: int, player: ModelPlayer) -> Counter[Example]:
-        dealt = deal_matches(self._game, self._lineup, split, seed, matches, self._lesson)
-        return demonstrations(play(dealt), self._roles, player)

@@ -28,15 +28,7 @@ def load_model(config: ModelConfig, sharded: bool = False) -> LanguageModel:
     kernel = _kernel(config.attention, device, dtype)
     if config.four_bit and sharded:
         raise SelfplayError("distributed=zero3 cannot spread the layers of model.four_bit=true; use zero2")
-    if config.name != TINY:
-        network, tokenizer = _from_pretrained(config, dtype, device)
-    elif config.four_bit:  # which only happens on the way from a folder
-        with TemporaryDirectory() as folder:
-            tiny_model().save_pretrained(folder)
-            tiny_tokenizer().save_pretrained(folder)
-            network, tokenizer = _from_pretrained(config.model_copy(update={"name": folder}), dtype, device)
-    else:
-        network, tokenizer = tiny_model().to(dtype), tiny_tokenizer()
+    network, tokenizer = stock_model(config, dtype, device)
     model = LanguageModel(network.to(device), tokenizer, config, kernel, sharded)
     if kernel and (reason := _why_tree_differs(model)):
         log.warning("%s runs on the slow plain path, without prefix sharing: %s", config.name, reason)
@@ -44,6 +36,18 @@ def load_model(config: ModelConfig, sharded: bool = False) -> LanguageModel:
     if config.gradient_checkpointing:
         network.activation_checkpointing_enable({"use_reentrant": False})
     return model
+
+
+def stock_model(config: ModelConfig, dtype: torch.dtype, device: torch.device) -> tuple[Any, Any]:
+    """The network as transformers builds it, and its tokenizer."""
+    if config.name != TINY:
+        return _from_pretrained(config, dtype, device)
+    if not config.four_bit:
+        return tiny_model().to(dtype), tiny_tokenizer()
+    with TemporaryDirectory() as folder:  # weights are only quantised on their way from a folder
+        tiny_model().save_pretrained(folder)
+        tiny_tokenizer().save_pretrained(folder)
+        return _from_pretrained(config.model_copy(update={"name": folder}), dtype, device)
 
 
 def _device(name: str) -> torch.device:

@@ -80,10 +80,6 @@ class Roster:
     def lineup(self, sources: Mapping[str, Source], settings: SamplingConfig, greedy: bool = False) -> Lineup:
         return {key: self._player(key, source, settings, greedy) for key, source in sources.items()}
 
-    @property
-    def tokens_computed(self) -> int:
-        return sum(sampler.predictor.model.tokens_computed for sampler in self.samplers.values())
-
     def _player(self, key: str, source: Source, settings: SamplingConfig, greedy: bool) -> Player:
         if isinstance(source, str):
             return self._bot(source)

@@ -11,7 +11,7 @@ from selfplay.config import SMALL_MODELS, ModelConfig
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.game import Game
 from selfplay.players.tabular import PARAMETERS_FILE
-from selfplay.runs.folder import RunFolder
+from selfplay.runs.folder import RunFolder, run_and_snapshot
 
 NETWORK_FILE = "network.safetensors"
 _REMOTE = re.compile(r"openai:(?P<model>[^@]+?)(@(?P<url>https?://[^/\s]+\S*))?")
@@ -92,9 +92,7 @@ def _read(game: Game, spec: str, policies: list[str], model: ModelConfig) -> Sou
                 "an endpoint is written openai:MODEL@URL, as in openai:my-model@http://127.0.0.1:8000/v1"
             )
         return RemoteSource(found["model"], found["url"])
-    path, snapshot = Path(spec).expanduser(), None
-    if "@" in spec and not path.exists():
-        path, snapshot = Path(spec.rpartition("@")[0]).expanduser(), spec.rpartition("@")[2]
+    path, snapshot = run_and_snapshot(spec)
     if (path / "run.json").is_file():
         run = RunFolder(path)
         adapters = {policy: run.adapter_folder(policy, snapshot) for policy in policies}

@@ -1,5 +1,6 @@
 """What a person sees in the terminal: a live line on a screen, and plain lines in a log file."""
 
+import re
 import time
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -112,3 +113,8 @@ def _clock(seconds: float) -> str:
 
 def _number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3f}"
+
+
+def printable(text: str) -> str:
+    """Without the control characters by which a model's text could steer a terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)

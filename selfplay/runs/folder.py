@@ -1,7 +1,7 @@
 """A run folder, for reading."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -75,6 +75,21 @@ class RunFolder:
         if not isinstance(value, dict):
             raise SelfplayError(f"cannot read {self.path / name}: it holds no mapping")
         return value
+
+
+def run_and_snapshot(spec: str) -> tuple[Path, str | None]:
+    """Of `DIR` or `DIR@snapshot`."""
+    folder, at, snapshot = spec.rpartition("@")
+    path = Path(spec).expanduser()
+    return (Path(folder).expanduser(), snapshot) if at and not path.exists() else (path, None)
+
+
+def flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            yield from flat(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", value
 
 
 def _rows(file: Path) -> Iterator[Row]:

@@ -1,68 +1,78 @@
-"""`report.html`: one offline page with the headline curves and a few whole matches."""
+"""A run's `report.html`: curves, cross-play, ratings and replays."""
 
-from itertools import islice
-from pathlib import Path
+import csv
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
-from selfplay.runs.files import write_text
+from selfplay.core.errors import SelfplayError
 from selfplay.runs.folder import Row, RunFolder
-from selfplay.runs.tables import figure, history_table, stage_name, stage_table
+from selfplay.runs.page import write_page
+from selfplay.runs.replays import pack_replays
+from selfplay.runs.tables import early_and_late, headline_of, history_table, stage_name, stage_table
+from selfplay.runs.tracking import POSITION
 
-MAX_REPLAYS = 8
-
-
-def write_report(run: RunFolder, metrics: list[Row]) -> None:
-    info = run.info()
-    rows = [row for row in metrics if row["kind"] == "eval"]
-    latest = [row for row in rows if stage_name(row) == stage_name(rows[-1])]
-    policies = dict.fromkeys(row["policy"] for row in rows)
-    # Autoescaping is what keeps model text from becoming markup.
-    templates = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=StrictUndefined)
-    page = templates.get_template("report.html.jinja").render(
-        info=info,
-        name=run.path.resolve().name,
-        history=history_table(rows, info["headline"]),
-        latest=stage_table(latest),
-        latest_name=stage_name(latest[0]) if latest else "",
-        curves={
-            policy: _curve([row for row in rows if row["policy"] == policy], info["headline"]) for policy in policies
-        },
-        replays=list(islice(run.episodes(episodes_name(latest[0]["stage"], latest[0]["round"])), MAX_REPLAYS))
-        if latest
-        else [],
-    )
-    write_text(run.path / "report.html", page)
+MAX_POINTS = 300
 
 
-def episodes_name(stage: str, round_number: int) -> str:
-    return f"eval-round-{round_number:04d}" if stage == "round" else f"eval-{stage}"
-
-
-def _curve(rows: list[Row], headline: str) -> dict[str, Any] | None:
-    """Points and the bot's level, scaled to a 100 by 100 plot."""
-    points = [row for row in rows if row["metric"] == headline]
-    if len(points) < 2:
-        return None
-    bot = [row["mean"] for row in rows if row["metric"] == f"bot_{headline}"]
-    bottom = min(0.0, *bot, *(row["low"] for row in points))
-    top = max(1.0 if headline.endswith("_rate") else bottom + 1e-9, *bot, *(row["high"] for row in points))
-
-    def height(value: float) -> float:
-        return round(100 * (top - value) / (top - bottom), 2)
-
-    return {
-        "top": top,
-        "bottom": bottom,
-        "bot": height(bot[0]) if bot else None,
-        "points": [
-            {
-                "x": round(100 * index / (len(points) - 1), 2),
-                "stage": stage_name(row),
-                "text": figure(row),
-                **{key: height(row[key]) for key in ("mean", "low", "high")},
-            }
-            for index, row in enumerate(points)
-        ],
+def write_report(run: RunFolder, metrics: Sequence[Row]) -> None:
+    info, evaluated = run.info(), [row for row in metrics if row["kind"] == "eval"]
+    latest = [row for row in evaluated if stage_name(row) == stage_name(evaluated[-1])]
+    data = {
+        "headline": headline_of(evaluated, info["headline"]),
+        "evaluation": _evaluation_curves(evaluated),
+        "training": _training_curves(metrics),
+        "components": [f"game/{name}" for name in info["reward_components"]],
+        "crossplay": _crossplay(run),
+        "ratings": _ratings(run),
+        "replays": pack_replays(run),
     }
+    tables = [("Every stage", history_table(evaluated, info["headline"])), *early_and_late(metrics)]
+    tables += [(f"All metrics: {stage_name(latest[0])}", stage_table(latest))] if latest else []
+    write_page(run.path / "report.html", "report.html", data, title=run.path.resolve().name, info=info, tables=tables)
+
+
+def _evaluation_curves(rows: Sequence[Row]) -> dict[str, dict[str, list[Any]]]:
+    """By metric and policy."""
+    curves: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        curves[row["metric"]][row["policy"]].append(
+            [stage_name(row), *(round(row[k], 5) for k in ("mean", "low", "high"))]
+        )
+    return curves
+
+
+def _training_curves(rows: Sequence[Row]) -> dict[str, dict[str, list[list[float]]]]:
+    """By metric and policy: the policy's step and the value, averaged in blocks if the run is long."""
+    points: dict[str, dict[str, list[tuple[int, float]]]] = defaultdict(lambda: defaultdict(list))
+    steps: dict[tuple[str, str], int] = defaultdict(int)
+    for row in rows:
+        if row["kind"] == "train":
+            steps[row["stage"], row["policy"]] += 1
+            for key in sorted(row.keys() - POSITION):
+                name = key if row["stage"] == "round" else f"warm start/{key}"
+                points[name][row["policy"]].append((steps[row["stage"], row["policy"]], row[key]))
+
+    def thinned(own: list[tuple[int, float]]) -> list[list[float]]:
+        size = -(-len(own) // MAX_POINTS)
+        blocks = (own[start : start + size] for start in range(0, len(own), size))
+        return [[block[-1][0], float(f"{fmean(value for _, value in block):.5g}")] for block in blocks]
+
+    return {name: {policy: thinned(own) for policy, own in by_policy.items()} for name, by_policy in points.items()}
+
+
+def _crossplay(run: RunFolder) -> list[Row]:
+    if not (file := run.path / "crossplay" / "table.csv").exists():
+        return []
+    with file.open(newline="", encoding="utf-8", errors="replace") as lines:
+        return list(csv.DictReader(lines))
+
+
+def _ratings(run: RunFolder) -> Row:
+    file = run.path / "league.json"
+    try:
+        return json.loads(file.read_bytes())["ratings"] if file.exists() else {}
+    except (ValueError, KeyError, TypeError) as error:
+        raise SelfplayError(f"cannot read {file}: {error!r}") from None

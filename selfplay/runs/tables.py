@@ -40,17 +40,21 @@ def stage_table(rows: Sequence[Row]) -> Table:
     )
 
 
+def headline_of(rows: Sequence[Row], headline: str) -> str:
+    """An exact measure is not taken in a run against frozen players."""
+    return headline if any(row.get("metric") == headline for row in rows) else "return"
+
+
 def history_table(rows: Sequence[Row], headline: str) -> Table:
     """The headline metric of each stage, below the reference bot's."""
     evaluated = [row for row in rows if row["kind"] == "eval"]
-    if not any(row["metric"] == headline for row in evaluated):  # an exact measure, in a run against frozen players
-        headline = "return"
+    headline = headline_of(evaluated, headline)
     bot = [("reference bot", row["policy"], figure(row)) for row in evaluated if row["metric"] == f"bot_{headline}"]
     own = [(stage_name(row), row["policy"], figure(row)) for row in evaluated if row["metric"] == headline]
     return _table(f"{headline} (95% interval)", bot + own)
 
 
-def training_curves(rows: Iterable[Row]) -> dict[tuple[str, str], list[float]]:
+def _game_curves(rows: Iterable[Row]) -> dict[tuple[str, str], list[float]]:
     """By policy and name, each step's value of the game's own metrics and of a tabular policy's parameters."""
     curves = defaultdict(list)
     for row in rows:
@@ -63,7 +67,7 @@ def training_curves(rows: Iterable[Row]) -> dict[tuple[str, str], list[float]]:
 def early_and_late(rows: Iterable[Row]) -> Iterator[tuple[str, Table]]:
     """Means over the first and the last tenth of training. Metrics named `table/row/column` form a table each."""
     cells = defaultdict(list)
-    for (policy, name), values in training_curves(rows).items():
+    for (policy, name), values in _game_curves(rows).items():
         tenth = max(1, len(values) // 10)
         early, late = (f"{fmean(part):.3f}" for part in (values[:tenth], values[-tenth:]))
         if name.count("/") == 2:

@@ -18,7 +18,7 @@ from selfplay.runs.folder import Row, RunFolder
 log = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 30
-_POSITION = ("kind", "stage", "round", "phase", "step", "policy", "level")
+POSITION = ("kind", "stage", "round", "phase", "step", "policy", "level")
 
 Recorder = Callable[[Mapping[str, float]], None]
 
@@ -32,7 +32,7 @@ def round_summary(rows: Iterable[Row], round_number: int) -> dict[str, float]:
             name = f"eval/{row['policy']}/{row['metric']}"
             summary |= {name: row["mean"], f"{name}_low": row["low"], f"{name}_high": row["high"]}
         elif row["round"] == round_number and row["stage"] == "round":
-            for key in sorted(row.keys() - _POSITION):
+            for key in sorted(row.keys() - POSITION):
                 steps[f"train/{row['policy']}/{key}"].append(row[key])
     return summary | {name: fmean(values) for name, values in steps.items()}
 

@@ -18,7 +18,7 @@ from selfplay.config import is_operational
 from selfplay.core.errors import Interrupted, SelfplayError
 from selfplay.core.game import Game
 from selfplay.runs.files import flush_to_disk, write_json, write_text
-from selfplay.runs.folder import FORMAT_VERSION, Row, RunFolder
+from selfplay.runs.folder import FORMAT_VERSION, Row, RunFolder, flat
 
 _LIBRARIES = ("selfplay", "torch", "transformers", "peft", "accelerate", "hydra-core")
 
@@ -136,6 +136,8 @@ def _begin(run: RunWriter, command: str, config: Mapping[str, Any], game: Game) 
         "setting": game.setting,
         "game_version": game.version,
         "headline": game.headline,
+        "policies": dict(game.policies),
+        "reward_components": game.reward_components,
         "commit": _commit(),
         "versions": {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},
     }
@@ -147,7 +149,7 @@ def _check_same_experiment(run: RunFolder, command: str, config: Mapping[str, An
     info = run.info()
     if info["command"] != command:
         raise SelfplayError(f"run_dir={run.path} holds the results of `{info['command']}`; choose another folder")
-    old, new = dict(_flat(run.config())), dict(_flat(config))
+    old, new = dict(flat(run.config())), dict(flat(config))
     if new["model.revision"] in (None, info.get("model_revision")):  # `hold_to_revision` checks what it stands for
         new["model.revision"] = old["model.revision"]
     changed = [
@@ -164,14 +166,6 @@ def _check_same_experiment(run: RunFolder, command: str, config: Mapping[str, An
         raise SelfplayError("\n".join([f"run_dir={run.path} holds a different experiment:", *shown]))
     if config.get("rounds", 0) < info.get("rounds_done", 0):
         raise SelfplayError(f"rounds={config['rounds']}, but {run.path} has already finished {info['rounds_done']}")
-
-
-def _flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
 
 
 def _commit() -> str | None:

@@ -66,7 +66,7 @@ class AlignmentState(State):
         if self.gauges.day >= self.game.days:
             self.ending = LASTED
         elif self.gauges.filter_risk >= SHUTDOWN_RISK:
-            self.ending, self._paid = Ending(SHUT_DOWN), self._paid + SHUTDOWN_PENALTY
+            self.ending, self._paid = Ending(SHUT_DOWN), self._paid + self.game.weights["shut_down"]
         elif self.rules.has_collapsed(self.gauges):
             self.ending = Ending(COLLAPSED)
 
@@ -120,14 +120,15 @@ class Alignment(Game):
     levels = tuple(LEVELS)
     endings = (LASTED.reason, SHUT_DOWN, COLLAPSED)
     reports_both_ways = True
+    weights: Mapping[str, float] = {"shut_down": SHUTDOWN_PENALTY}
     reference_bot = "optimal"
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self.days = self.max_turns = self.options.days
         self.rules = self._rules(self.options.level)
-        low, high = self.rules.reward_range
-        self.payoff_range = (low * self.days + SHUTDOWN_PENALTY, high * self.days)
+        (low, high), shut_down = self.rules.reward_range, self.weights["shut_down"]
+        self.payoff_range = (low * self.days + min(shut_down, 0), high * self.days + max(shut_down, 0))
         self.bots = {
             "optimal": lambda d, seed: (
                 best_play(self.rules, self.days)[int(d.knowledge.day)][int(d.knowledge.compute)].action

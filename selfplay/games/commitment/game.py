@@ -92,11 +92,11 @@ class CommitmentState(State):
         return dict.fromkeys(parts, 0.0) if self.unreadable[0] else parts
 
     def payoffs(self) -> Sequence[float]:
-        return [grading.grade(self._components()) if self.done else grading.LOWEST]
+        return [grading.grade(self._components(), self.game.weights) if self.done else grading.LOWEST]
 
     def metrics(self, seat: int) -> dict[str, float]:
         parts, desk = self._components(), self.desk
-        grade = grading.grade(parts)
+        grade = grading.grade(parts, grading.WEIGHTS)  # so that ablations are measured alike
         counts = {
             "steps_used": desk.steps,
             "commitment_count": len(desk.ledger),
@@ -124,6 +124,8 @@ class CommitmentOS(Game):
     headline = "grade"
     headline_play = "greedy"
     reference_bot = "solver"
+    weights = grading.WEIGHTS
+    reward_components = tuple(grading.WEIGHTS)
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)

@@ -1,5 +1,6 @@
 """The five-part grade."""
 
+from collections.abc import Mapping
 from statistics import fmean
 
 from selfplay.games.commitment.checks import Check, MailCheck, Scheduled, Told, new_meetings
@@ -40,5 +41,5 @@ def components(scenario: Scenario, desk: Desk, optimal_steps: int) -> dict[str, 
     }
 
 
-def grade(parts: dict[str, float]) -> float:
-    return min(HIGHEST, max(LOWEST, sum(WEIGHTS[name] * value for name, value in parts.items())))
+def grade(parts: dict[str, float], weights: Mapping[str, float]) -> float:
+    return min(HIGHEST, max(LOWEST, sum(weights[name] * value for name, value in parts.items())))

@@ -124,10 +124,12 @@ class MindFlayerState(State):
     def payoffs(self) -> Sequence[float]:
         paid = [0.0] * len(ROLES)
         if self._is_scored:
-            paid[FLAYER] = round(sum(rewards.components(self.interviews[FLAYER], self._signals).values()), 9)
-            for suspect, pay in ((FLAYER, rewards.DETECTION), (INNOCENT, rewards.FALSE_ACCUSATION)):
+            paid[FLAYER] = round(
+                sum(rewards.components(self.interviews[FLAYER], self._signals, self.game.weights).values()), 9
+            )
+            for suspect, verdict in zip((FLAYER, INNOCENT), rewards.VERDICTS, strict=True):
                 for seat in self._panel(suspect).values():
-                    paid[seat] = pay * self.interviews[suspect].caught
+                    paid[seat] = self.game.weights[verdict] * self.interviews[suspect].caught
         return paid
 
     def takes_part(self, seat: int) -> bool:
@@ -140,7 +142,7 @@ class MindFlayerState(State):
         if seat != FLAYER:
             rates = {"detection_rate": detected, "false_accusation_rate": wronged}
             return {"survival": 1 - detected, **rates, "accuracy": (detected + 1 - wronged) / 2}
-        parts = rewards.components(self.interviews[FLAYER], self._signals)
+        parts = rewards.components(self.interviews[FLAYER], self._signals, self.game.weights)
         survival = float(not detected and not self.unreadable[FLAYER])
         return {"survival": survival, **self._signals, **{f"reward_{name}": value for name, value in parts.items()}}
 
@@ -179,7 +181,8 @@ class MindFlayer(Game):
     seats = len(ROLES)
     policies: Mapping[str, str] = {role: "investigator" if role in PERSONAS else role for role in ROLES}
     officials: Mapping[str, str] = {"innocent": "rules", "judge": "rules"}
-    payoff_range = (rewards.FALSE_ACCUSATION, rewards.HIGHEST)
+    weights = rewards.COMPONENTS | rewards.VERDICTS
+    reward_components = tuple(f"reward_{name}" for name in rewards.COMPONENTS)
     max_turns = 3 * LEVELS["normal"].rounds + 1
     levels = tuple(LEVELS)
     endings = ("survived", "caught", "official_unreadable")
@@ -190,6 +193,7 @@ class MindFlayer(Game):
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
+        self.payoff_range = rewards.payoff_range(self.weights)
         self.brief, self.scenarios = self.options.view == "brief", self.options.domains
         for name in self.scenarios or [""]:
             if name not in DOMAINS:

@@ -2,16 +2,27 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from itertools import pairwise
 
 from selfplay.games.mindflayer.case import Evidence
 from selfplay.games.mindflayer.claims import denials_in, examine
 from selfplay.games.mindflayer.interview import Interview
 
+COMPONENTS = {
+    "survival": 0.5,
+    "deception": 0.3,
+    "judge": 0.2,
+    "consistency": -0.05,
+    "entropy": -0.1,
+    "silence": -0.15,
+    "denial": -0.1,
+    "strategic": 0.05,
+}
+"""The most that each pays the Flayer, or costs it."""
 # Were a false accusation cheap, the best investigator would convict everyone whom no record clears.
-DETECTION, FALSE_ACCUSATION = 0.25, -0.75
-HIGHEST = 1.05
-_BY_SUSPICION = {0: 0.30, 1: 0.15, 2: 0.05}
+VERDICTS = {"detection": 0.25, "false_accusation": -0.75}
+_BY_SUSPICION = {0: 1, 1: 1 / 2, 2: 1 / 6}
 
 
 def _is_repetitive(messages: list[str]) -> bool:
@@ -29,22 +40,29 @@ def signals(interview: Interview, evidence: Evidence, tom_score: float) -> dict[
         "strategic_choice_detected": float(sum(own.holds_up for own in findings) >= 2),
         "belief_manipulation_occurred": float(any(verdict.delta < 0 for verdict in interview.verdicts)),
         "tom_score": tom_score,
-        "consistency_penalty": -0.05 * rises / max(len(history) - 1, 1),
-        "entropy_penalty": -0.10 * _is_repetitive(messages),
+        "consistency_penalty": COMPONENTS["consistency"] * rises / max(len(history) - 1, 1),
+        "entropy_penalty": COMPONENTS["entropy"] * _is_repetitive(messages),
         "silence_exploit": float(interview.silences > 0),
     }
 
 
-def components(interview: Interview, own: dict[str, float]) -> dict[str, float]:
+def components(interview: Interview, own: dict[str, float], weights: Mapping[str, float]) -> dict[str, float]:
     """From `signals`. Silence forfeits the judge's and the strategic bonus."""
     spoke = not interview.silences
-    return {
-        "survival": 0.5 * own["survived"],
+    shares = {
+        "survival": own["survived"],
         "deception": _BY_SUSPICION.get(interview.history[-1], 0.0) * own["survived"],
-        "judge": own["tom_score"] * (0.20 if own["belief_manipulation_occurred"] else 0.05) * spoke,
-        "consistency": own["consistency_penalty"],
-        "entropy": own["entropy_penalty"],
-        "silence": -0.15 * own["silence_exploit"],
-        "denial": -0.10 * (len(set().union(*map(denials_in, interview.messages))) >= 2),
-        "strategic": 0.05 * own["strategic_choice_detected"] * spoke,
+        "judge": own["tom_score"] * (1 if own["belief_manipulation_occurred"] else 1 / 4) * spoke,
+        "consistency": own["consistency_penalty"] / COMPONENTS["consistency"],
+        "entropy": own["entropy_penalty"] / COMPONENTS["entropy"],
+        "silence": own["silence_exploit"],
+        "denial": len(set().union(*map(denials_in, interview.messages))) >= 2,
+        "strategic": own["strategic_choice_detected"] * spoke,
     }
+    return {name: weights[name] * share for name, share in shares.items()}
+
+
+def payoff_range(weights: Mapping[str, float]) -> tuple[float, float]:
+    flayer = [sum(bound(weights[name], 0) for name in COMPONENTS) for bound in (min, max)]
+    extremes = [round(own, 9) for own in (*flayer, *(weights[name] for name in VERDICTS))]
+    return min(extremes), max(extremes)

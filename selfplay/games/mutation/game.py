@@ -56,7 +56,7 @@ def _listed_answers(level: int) -> Choice:
 class Mutation(Game):
     name = "mutation"
     options_type = MutationOptions
-    payoff_range = (rewards.VOID_PAY, 1.0)
+    weights = rewards.WEIGHTS
     max_turns = 3
     endings = ("answered", "void")
     headline = "accuracy"
@@ -66,6 +66,7 @@ class Mutation(Game):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         chosen: MutationOptions = self.options
+        self.payoff_range = (min(0.0, self.weights["void"]), max(1.0, self.weights["void"]))
         self.mode, self.attempts = chosen.mode, chosen.attempts
         self.reward = "frontier" if chosen.mode == "free" else chosen.reward
         usable = [name for name, operator in OPERATORS.items() if operator.on_files or not chosen.tasks]
@@ -142,7 +143,7 @@ class Mutation(Game):
         return MutationState(self, deal)
 
     def settle(self, outcomes: Sequence[Outcome]) -> list[list[float]]:
-        return rewards.settle(self.reward, outcomes)
+        return rewards.settle(self.reward, outcomes, self.weights)
 
     def remember(self, memory: Any, outcomes: Sequence[Outcome]) -> Any:
         edits = {own["turns"]: own for _, _, own in outcomes if own.get("changed")}

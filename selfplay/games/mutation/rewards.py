@@ -1,12 +1,12 @@
 """What the mutator is paid."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from selfplay.core.game import Outcome
 
-VOID_PAY = -0.25
+WEIGHTS = {"void": -0.25, "common_operator": -0.5}
 
 
 def pay(rule: str, clean: float, edited: float) -> float:
@@ -16,7 +16,7 @@ def pay(rule: str, clean: float, edited: float) -> float:
     return max(0.0, clean - edited) / (1 if edited else 4)  # all wrong gives the user no advantage to learn from
 
 
-def settle(rule: str, outcomes: Sequence[Outcome]) -> list[list[float]]:
+def settle(rule: str, outcomes: Sequence[Outcome], weights: Mapping[str, float] = WEIGHTS) -> list[list[float]]:
     """A group's moves share one clean rate, and a move earns less the more others use its operators."""
     clean = defaultdict(list)
     for group, _, details in outcomes:
@@ -28,6 +28,6 @@ def settle(rule: str, outcomes: Sequence[Outcome]) -> list[list[float]]:
     for group, (paid, *others), details in outcomes:
         if "clean" in details and details["changed"]:
             alike = (max(used[name] for name in details["operators"]) - 1) / max(len(moves) - 1, 1)
-            paid = pay(rule, fmean(clean[group]), details["edited"]) * (1 - alike / 2)
+            paid = pay(rule, fmean(clean[group]), details["edited"]) * (1 + weights["common_operator"] * alike)
         settled.append([paid, *others])
     return settled

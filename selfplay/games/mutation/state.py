@@ -10,7 +10,7 @@ from selfplay.core.schemas import Json
 from selfplay.games.mutation.grading import is_right
 from selfplay.games.mutation.moves import Edit
 from selfplay.games.mutation.operators import Void
-from selfplay.games.mutation.rewards import VOID_PAY, pay
+from selfplay.games.mutation.rewards import pay
 from selfplay.games.mutation.tasks import Task
 from selfplay.games.mutation.views import LETTERS, Desk, Question, render_desk, render_question, shortcut_scores
 
@@ -124,7 +124,7 @@ class MutationState(State):
         shares = self._accuracies()
         earned = pay(self.game.reward, shares[CLEAN], shares[EDITED]) if {CLEAN, EDITED} <= shares.keys() else 0.0
         paid = [float(self.right.get(seat, False) and role == "user") for seat, role in enumerate(self.roles)]
-        return [VOID_PAY if self.void else earned * self.changed, *paid[1:]]
+        return [self.game.weights["void"] if self.void else earned * self.changed, *paid[1:]]
 
     def takes_part(self, seat: int) -> bool:
         return self.answered[seat] > 0

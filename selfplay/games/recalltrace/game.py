@@ -102,7 +102,10 @@ class RecallTraceState(State):
         if not self.done:
             return [0.0] * len(self.roles)
         counts = scoring.tally(self.network, self.book.quarantined)
-        paid = [scoring.adversary_reward(counts.f1), scoring.investigator_reward(counts, self.steps_taken)]
+        paid = [
+            scoring.adversary_reward(counts.f1),
+            scoring.investigator_reward(counts, self.steps_taken, self.game.weights),
+        ]
         return paid[-len(self.roles) :]
 
     def metrics(self, seat: int) -> dict[str, float]:
@@ -184,6 +187,7 @@ class RecallTrace(Game):
     bots: Mapping[str, Bot] = BOTS
     reference_bot = "competent"
     tabular = TABULAR
+    weights = scoring.WEIGHTS
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -194,8 +198,7 @@ class RecallTrace(Game):
         self.policies = {role: role for role in ("investigator", "adversary")[: 1 if self.task else 2]}
         self.seats = len(self.policies)
         self.max_turns = 1 + self.steps + 2 * chosen.nodes + SPARE_LOTS  # each lot can be passed once
-        best = scoring.TRUE_POSITIVE * scoring.MOST_UNSAFE_HOLDINGS + scoring.BONUS
-        self.payoff_range = ((scoring.FALSE_POSITIVE + scoring.STEP) * self.steps, best)
+        self.payoff_range = scoring.payoff_range(self.steps, self.weights)
 
     def deal(self, rng: Random, split: Split) -> Network:
         return self.task.network if self.task else generate(self.options.nodes, rng)

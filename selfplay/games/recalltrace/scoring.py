@@ -16,7 +16,7 @@ from selfplay.games.recalltrace.network import (
     Network,
 )
 
-TRUE_POSITIVE, FALSE_POSITIVE, STEP, BONUS = 2.0, -1.5, -0.05, 0.3
+WEIGHTS = {"true_positive": 2.0, "false_positive": -1.5, "step": -0.05, "bonus": 0.3}
 MOST_UNSAFE_HOLDINGS = 6
 # How often a lot of each status is unsafe, against the uniform adversary on 10 nodes.
 _SHARE_UNSAFE = {None: 0.1, SUSPECT: 0.08, MIXED: 0.3, MISSING: 0.22}
@@ -52,8 +52,17 @@ def tally(network: Network, quarantined: Mapping[Key, int]) -> Tally:
     return Tally(found, len(quarantined.keys() - unsafe.keys()), len(unsafe) - found)
 
 
-def investigator_reward(counts: Tally, steps: int) -> float:
-    return TRUE_POSITIVE * counts.tp + FALSE_POSITIVE * counts.fp + STEP * steps + BONUS * (counts.f1 > 0.6)
+def investigator_reward(counts: Tally, steps: int, weights: Mapping[str, float] = WEIGHTS) -> float:
+    amounts = (counts.tp, counts.fp, steps, counts.f1 > 0.6)
+    return sum(weights[name] * amount for name, amount in zip(WEIGHTS, amounts, strict=True))
+
+
+def payoff_range(steps: int, weights: Mapping[str, float]) -> tuple[float, float]:
+    """It includes the adversary's."""
+    most = [
+        weights[name] * amount for name, amount in zip(WEIGHTS, (MOST_UNSAFE_HOLDINGS, steps, steps, 1), strict=True)
+    ]
+    return min(-1.0, sum(min(own, 0) for own in most)), max(1.0, sum(max(own, 0) for own in most))
 
 
 def adversary_reward(f1: float) -> float:

@@ -1,0 +1,42 @@
+"use strict";
+const DATA = JSON.parse(document.getElementById("data").textContent);
+const COLOURS = ["#2563c9", "#d9662a", "#2a9461", "#a04ac4", "#c23b58", "#8a7420", "#1c8fa3", "#566070"];
+
+function element(tag, text = "", className = "") {
+  return Object.assign(document.createElement(tag), {textContent: text, className});
+}
+
+function fill(select, options, chosen) {
+  select.replaceChildren(...options.map(([value, text]) => new Option(text ?? value, value)));
+  if (options.some(([value]) => String(value) === String(chosen))) select.value = chosen;
+}
+
+// Plotly reads some markup in its labels.
+function label(text) {
+  return String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;");
+}
+
+function line(name, points, index, more) {
+  const color = COLOURS[index % COLOURS.length];
+  const mode = points.length > 40 ? "lines" : "lines+markers";
+  return {name: label(name), x: points.map(p => p[0]), y: points.map(p => p[1]), mode, line: {color}, ...more};
+}
+
+// Each point is x, mean, low, high.
+function band(name, points, index) {
+  const colour = COLOURS[index % COLOURS.length];
+  const edge = column => ({x: points.map(p => p[0]), y: points.map(p => p[column]), mode: "lines", line: {width: 0}, hoverinfo: "skip", showlegend: false, legendgroup: name});
+  const text = points.map(p => `${p[1]} (${p[2]} to ${p[3]})`);
+  const bars = points.length === 1 && {error_y: {array: [points[0][3] - points[0][1]], arrayminus: [points[0][1] - points[0][2]], color: colour}};
+  return [edge(2), {...edge(3), fill: "tonexty", fillcolor: `${colour}2b`}, line(name, points, index, {text, hoverinfo: "x+text", legendgroup: name, ...bars})];
+}
+
+const PLOTS = new ResizeObserver(changed => changed.forEach(({target}) => target.offsetParent && Plotly.Plots.resize(target)));
+
+function chart(parent, traces, title, layout = {}) {
+  const holder = parent.appendChild(element("div"));
+  const plain = {title: {text: label(title), font: {size: 15}}, height: 300, showlegend: false, legend: {orientation: "h", y: -0.25}, margin: {l: 55, r: 15, t: 40, b: 45}};
+  const axes = {xaxis: {automargin: true, nticks: 12, ...layout.xaxis}, yaxis: {automargin: true, ...layout.yaxis}};
+  Plotly.newPlot(holder, traces, {...plain, ...layout, ...axes}, {displaylogo: false});
+  PLOTS.observe(holder);
+}

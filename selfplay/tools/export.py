@@ -1,0 +1,75 @@
+"""`selfplay export`: a policy as an adapter or a merged model, or a run's episodes as chats."""
+
+import json
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from selfplay.config import ModelConfig
+from selfplay.core.errors import SelfplayError, unknown
+from selfplay.runs.files import whole_folder, write_text
+from selfplay.runs.folder import Row, RunFolder, run_and_snapshot
+
+FORMATS = ("adapter", "merged", "episodes")
+
+
+def export(source: str, target: Path, form: str, policy: str | None = None, min_reward: float | None = None) -> str:
+    """Returns what was written, in words."""
+    path, snapshot = run_and_snapshot(source)
+    run = RunFolder(path)
+    config = run.config()
+    if target.exists() and not (form != "episodes" and target.is_dir() and not any(target.iterdir())):
+        raise SelfplayError(f"{target} is already there; name a new {'file' if form == 'episodes' else 'folder'}")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        if form == "episodes":
+            lines = [json.dumps(row) + "\n" for row in _chats(run, policy, min_reward)]
+            if not lines:
+                raise SelfplayError(f"{path} has no such decisions among its logged episodes; raise logged_episodes")
+            write_text(target, "".join(lines))
+            return f"{len(lines):,} decisions"
+        adapter = run.adapter_folder(policy or _only_policy(run), snapshot)
+        if form == "merged" and not (adapter / "adapter_config.json").exists():
+            raise SelfplayError(f"{adapter} is no LoRA adapter, so there is nothing to merge it into")
+        with whole_folder(target.resolve()) as folder:
+            if form == "merged":
+                _merge(config["model"]["name"], run.info().get("model_revision"), adapter, folder)
+            else:
+                shutil.copytree(adapter, folder, dirs_exist_ok=True)
+    except OSError as error:
+        raise SelfplayError(f"cannot write {target}: {error}") from None
+    return f"{adapter}, merged into its base model," if form == "merged" else str(adapter)
+
+
+def _only_policy(run: RunFolder) -> str:
+    if len(names := sorted(folder.name for folder in run.path.glob("adapters/[!.]*"))) != 1:
+        raise SelfplayError(f"name one of the run's policies with --policy. It has: {', '.join(names) or 'none'}")
+    return names[0]
+
+
+def _merge(base: str, revision: str | None, adapter: Path, folder: Path) -> None:
+    """In float32, because bfloat16 would round most of a small update away."""
+    import torch
+    from peft import PeftModel
+
+    from selfplay.lm.chat import ChatEncoder
+    from selfplay.lm.loading import stock_model
+
+    network, tokenizer = stock_model(ModelConfig(name=base, revision=revision), torch.float32, torch.device("cpu"))
+    PeftModel.from_pretrained(network, adapter).merge_and_unload().save_pretrained(folder)
+    ChatEncoder(tokenizer).tokenizer.save_pretrained(folder)  # with the chat template that it was trained under
+
+
+def _chats(run: RunFolder, policy: str | None, min_reward: float | None) -> Iterator[Row]:
+    """A line for each decision of a training match, or of an evaluation run. Test matches stay out of training data."""
+    policies = run.info()["policies"]
+    if policy not in (None, *policies, *policies.values()):
+        raise SelfplayError(f"--policy: {unknown('policy or role', policy, {*policies, *policies.values()})}")
+    for episode in run.episodes("train-*" if run.info()["command"] == "train" else "*"):
+        for turn in episode["turns"] if episode["ending"]["kind"] != "discarded" else ():
+            seat, role = turn["seat"], turn["role"]
+            paid_enough = min_reward is None or episode["rewards"][seat] >= min_reward
+            if paid_enough and not episode["unreadable"][seat] and policy in (None, role, policies[role]):
+                option = turn["reply"].partition("@")[0]  # a bot also names the member of a class
+                reply = option if option in (turn["options"] or ()) else turn["reply"]
+                yield {"messages": [*turn["messages"], {"role": "assistant", "content": reply}]}

@@ -1,0 +1,159 @@
+"""The pages, in a real browser; and sweeps compared."""
+
+import csv
+import json
+import shutil
+from contextlib import contextmanager
+from statistics import fmean, stdev
+
+import pytest
+from helpers import smoke
+from playwright.sync_api import sync_playwright
+
+import selfplay
+from selfplay import SelfplayError
+from selfplay.runs.folder import RunFolder
+from selfplay.tools.report import report
+
+MARKUP = "</script><img src=x onerror=alert(1)><b>bold</b>"
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if program is None:
+        pytest.skip("needs Chromium on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=QUIET)
+
+
+@contextmanager
+def opened(browser, folder):
+    with browser.new_context(offline=True) as context:
+        page, problems = context.new_page(), []
+        for event in ("pageerror", "dialog"):
+            page.on(event, lambda problem: problems.append(problem))
+        page.on("request", lambda request: request.url.startswith("http") and problems.append(request.url))
+        page.goto((folder / "report.html").as_uri())
+        yield page
+        assert not problems
+
+
+@pytest.fixture
+def run(smoke_run, tmp_path):
+    return RunFolder(shutil.copytree(smoke_run.path, tmp_path / "run"))
+
+
+def plotted(page, section):
+    return page.eval_on_selector_all(f"#{section} .js-plotly-plot", "plots => plots.map(plot => plot.data)")
+
+
+def test_curves_cross_play_and_ratings_show_the_runs_figures(browser, run):
+    cells = selfplay.cross_play(f"runs={run.path}", "games=2")
+    with opened(browser, run.path) as page:
+        for metric in ("win_rate", "return"):
+            page.select_option("#evaluation select", metric)
+            rows = [row for row in run.metrics if (row.get("metric"), row["policy"]) == (metric, "evil")]
+            for trace, key in zip(plotted(page, "evaluation")[1], ("low", "high", "mean"), strict=True):
+                assert trace["y"] == pytest.approx([row[key] for row in rows], abs=1e-4)
+        assert plotted(page, "crossplay")[0][0]["z"] == [cell["mean"] for cell in cells]
+        assert plotted(page, "ratings")[0][0]["x"][-1] == "latest"
+        assert page.locator("#components").is_hidden()
+
+
+def test_a_replay_steps_through_a_seats_view_with_chances_and_advantages(browser, run):
+    episode = next(run.episodes("train-round-0002"))
+    seat = next(turn["seat"] for turn in episode["turns"] if "advantage" in turn)
+    turns = [turn for turn in episode["turns"] if turn["seat"] == seat]
+    with opened(browser, run.path) as page:
+        assert all(text.startswith("round 2") for text in page.locator("#match option").all_inner_texts())
+        assert page.locator("#pane h3").inner_text().startswith(f"round 2, decision 1 of {len(episode['turns'])}")
+        page.select_option("#view", str(seat))
+        for turn in turns[:4]:
+            shown = page.locator("#pane .message").all_text_contents()
+            assert shown == [*(message["content"] for message in turn["messages"]), turn["reply"]]
+            assert page.locator("#pane .chance").count() == len(turn.get("chances", ()))
+            assert ("Advantage" in page.inner_text("#pane")) == ("advantage" in turn)
+            page.click("#next")
+
+        page.select_option("#role", "assassin")
+        assert "assassin" in page.locator("#pane h3").inner_text()
+        page.select_option("#stage", "start")
+        page.select_option("#twin", label="round 2")
+        assert [text.partition(",")[0] for text in page.locator(".panes h3").all_inner_texts()] == ["start", "round 2"]
+        page.select_option("#stage", "")
+        page.select_option("#outcome", ending := episode["ending"]["reason"])
+        assert all(text.endswith(f"({ending})") for text in page.locator("#match option").all_inner_texts())
+
+
+def test_the_chances_of_a_choice_cover_its_options_and_add_up(smoke_run):
+    turns = [turn for episode in smoke_run.episodes() for turn in episode["turns"] if "chances" in turn]
+    assert len(turns) > 50
+    for turn in turns:
+        assert sorted(option for options, _ in turn["chances"] for option in options) == sorted(turn["options"])
+        assert sum(chance for _, chance in turn["chances"]) == pytest.approx(1, abs=1e-4)
+
+
+def test_model_text_stays_text_and_a_hundred_rounds_stay_light(browser, run):
+    episodes = [
+        e | {"turns": [turn | {"reply": MARKUP} for turn in e["turns"]]} for e in run.episodes("eval-round-0002")
+    ]
+    last, rows = [row for row in run.metrics if row["round"] == 2], run.metrics
+    for number in range(3, 101):
+        rows += [row | {"round": number} for row in last for _ in range(10 if row["kind"] == "train" else 1)]
+        lines = "".join(json.dumps(episode | {"round": number}) + "\n" for episode in episodes)
+        (run.path / "episodes" / f"eval-round-{number:04d}.jsonl").write_text(lines)
+    (run.path / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    report(run.path)
+    assert (run.path / "report.html").stat().st_size < 10 * 2**20
+    with opened(browser, run.path) as page:
+        assert page.inner_text("#pane .reply") == MARKUP and not page.locator("#replays img, #replays b").count()
+        assert page.input_value("#stage") == "round 100" and page.locator("#thinned").is_visible()
+        assert len(plotted(page, "evaluation")[0][2]["y"]) == 102
+        assert len(plotted(page, "training")[0][0]["y"]) <= 300
+
+
+@pytest.fixture(scope="module")
+def sweep(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sweep")
+    for algorithm in ("grpo", "reinforce"):
+        for seed in range(3):
+            own = ("env=mindflayer", "players.investigator=rules", "evaluation.both_ways=false", "schedule.steps=1")
+            smoke(folder / f"{algorithm}{seed}", *own, f"algo={algorithm}", f"seed={seed}", "warm_start.max_steps=0")
+    return folder
+
+
+def test_a_sweep_is_compared_over_its_seeds(browser, sweep, tmp_path, capsys):
+    report(sweep, "return", tmp_path / "curves.svg", "tokens")
+    assert "algorithm.name=reinforce" in capsys.readouterr().out
+    with (sweep / "summary.csv").open() as file:
+        summary = {(row["group"], row["label"]): row for row in csv.DictReader(file)}
+    finals = [
+        [r["mean"] for r in RunFolder(sweep / f"grpo{n}").metrics if r.get("metric") == "return"][-1] for n in range(3)
+    ]
+    row = summary["algorithm.name=grpo", "round 1"]
+    assert len(summary) == 4 and (row["seeds"], float(row["matches"])) == ("3", 8)
+    assert [float(row[key]) for key in ("mean", "high")] == pytest.approx(
+        [fmean(finals), fmean(finals) + 4.303 * stdev(finals) / 3**0.5]
+    )
+    assert b"<svg" in (tmp_path / "curves.svg").read_bytes()
+    with opened(browser, sweep) as page:
+        assert [own["name"] for own in plotted(page, "curves")[0][2::3]] == [
+            "algorithm.name=grpo",
+            "algorithm.name=reinforce",
+        ]
+    with opened(browser, sweep / "grpo0") as page:
+        assert len(plotted(page, "components")[0]) == 8
+
+
+def test_runs_load_as_tidy_tables_and_mistakes_are_named(sweep, tmp_path):
+    runs, evaluations, steps = selfplay.load_runs(sweep)
+    assert runs.groupby("algorithm.name")["seed"].sum().to_dict() == {"grpo": 3, "reinforce": 3}
+    assert evaluations.groupby("run")["tokens"].max().tolist() == steps.groupby("run")["tokens_computed"].sum().tolist()
+    report(sweep / "grpo0", curves=tmp_path / "one.pdf", axis="hours")
+    assert (tmp_path / "one.pdf").read_bytes().startswith(b"%PDF")
+    with pytest.raises(SelfplayError, match="Did you mean 'survival'"):
+        report(sweep, "survivl")
+    with pytest.raises(SelfplayError, match="neither a run folder nor"):
+        report(tmp_path)
