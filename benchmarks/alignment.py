@@ -46,7 +46,7 @@ def peer(seed: int, normalised: bool, **settings: Any) -> Result:
     model, started = PPO("MlpPolicy", env, seed=seed, device="cpu", **settings), time.perf_counter()
     model.learn(DAYS)
     seconds, env.training = time.perf_counter() - started, False
-    seen, total, counts = env.reset(), 0.0, []
+    seen, total, counts = env.reset(), 0.0, list[float]()
     while len(counts) < EPISODES:
         seen, (reward,), (done,), (info,) = env.step(model.predict(seen, deterministic=True)[0])
         total += float(reward)

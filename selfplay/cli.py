@@ -70,6 +70,8 @@ def run(command: str) -> None:
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors come here to be told apart
     given = sys.argv[1:]
+    if "--cfg" in given and "job" in given:  # values, not the formulas for them
+        sys.argv.append("--resolve")
     with _short_errors(), TemporaryDirectory() as scratch:
         if set(given) & set(SWEEP_FLAGS):
             sweeps.pass_signals_to_workers()

@@ -107,7 +107,7 @@ def test_sync_makes_one_wandb_run_of_a_run_that_was_restarted(tmp_path, wandb_se
     assert [row["round"] for row in sent["history"]] == [0, 1, 2, 3]
     logged = [row["mean"] for row in run.metrics if row.get("metric") == "exploitability"]
     assert [row["eval/player/exploitability"] for row in sent["history"]] == logged[1:]
-    assert "holds no training run" in tool("sync", tmp_path / "episodes").stderr
+    assert "neither a run folder" in tool("sync", tmp_path / "episodes").stderr
 
 
 @pytest.mark.parametrize("up_at_first", [False, True])

@@ -111,7 +111,7 @@ def test_exported_episodes_feed_trl_and_another_games_warm_start(smoke_run, mode
         "rounds=0",
     )
     losses = [row["loss"] for row in run.metrics if "loss" in row]
-    assert max(losses[-3:]) < 0.8 * losses[0]
+    assert max(losses[-3:]) < min(losses[:3])
 
 
 @pytest.mark.parametrize(

@@ -142,12 +142,9 @@ def _json_values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
 def _table_rows(path: Path, text: str, fields: Sequence[str]) -> Rows:
     above, delimiter = _find_header(path, text, fields)
     text = text.split("\n", above)[-1]
-    lines, quoting = (
-        io.StringIO(text),
-        csv.QUOTE_NONE if delimiter == "\t" and _has_bare_quotes(text) else csv.QUOTE_MINIMAL,
-    )
+    lines, quote = io.StringIO(text), None if delimiter == "\t" and _has_bare_quotes(text) else '"'
     reader, line = (
-        csv.reader(lines, delimiter=delimiter, quoting=quoting, strict=True, skipinitialspace=True),
+        csv.reader(lines, delimiter=delimiter, quotechar=quote, strict=True, skipinitialspace=True),
         above + 1,
     )
     try:

@@ -63,8 +63,8 @@ def random_value(schema: Json, rng: Random) -> Any:
         case "array":
             return [random_value(schema.get("items", {}), rng) for _ in range(schema.get("minItems", 1))]
         case "integer" | "number":
-            low = schema.get("minimum", min(0, schema.get("maximum", 0)))
-            return rng.randint(int(low), int(schema.get("maximum", low + 100)))
+            low = int(schema["minimum"] if "minimum" in schema else min(0, schema.get("maximum", 0)))
+            return rng.randint(low, int(schema.get("maximum", low + 100)))
         case "boolean":
             return rng.random() < 0.5
     words = " ".join(rng.choices(FILLER_WORDS, k=4))

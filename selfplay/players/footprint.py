@@ -1,10 +1,13 @@
 """Estimates how much of the key/value cache a match takes."""
 
+from collections.abc import Sequence
+
 from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_matches
 from selfplay.config import SamplingConfig
+from selfplay.core.episode import Reply
 from selfplay.core.forms import Choice
-from selfplay.core.game import Game
+from selfplay.core.game import Decision, Game
 from selfplay.lm.model import LanguageModel
 from selfplay.lm.tree import PrefixTree
 from selfplay.players.bot import BotPlayer
@@ -12,9 +15,16 @@ from selfplay.players.bot import BotPlayer
 _SAMPLE = 8
 
 
+class _Reader(BotPlayer):
+    """Has its prompts rendered during the match, so that an error in one names the match."""
+
+    def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
+        return super().answer([decision for decision in decisions if decision.messages is not None], seeds)
+
+
 def tokens_per_match(game: Game, model: LanguageModel, settings: SamplingConfig) -> int:
     """The distinct tokens that one more match adds, judged from a few matches of random play."""
-    lineup = dict.fromkeys(game.policy_names, BotPlayer(game, "random"))
+    lineup = dict.fromkeys(game.policy_names, _Reader(game, "random"))
     episodes = play(deal_matches(game, lineup, "train", 0, 2 * _SAMPLE))
     decisions = [[decision for decision, _ in episode.turns] for episode in episodes]
     prompts = [[model.chat.prompt(d.messages, settings.reasoning_tokens > 0) for d in own] for own in decisions]

@@ -71,8 +71,8 @@ def _compare(path: Path, runs: Runs, points: Sequence[Row]) -> None:
         ["run", "status"], runs.runs.loc[runs.runs["status"] != "finished", ["run", "status"]].to_numpy().tolist()
     )
     tables = [(title, table), ("Runs that have not finished", unfinished)]
-    for own in tables:
-        Display().table(*own)
+    for name, shown in tables:
+        Display().table(name, shown)
     with (path / "summary.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([_COLUMNS, *([_no_formula(own[key]) for key in _COLUMNS] for own in points)])
     curves: dict[str, dict[str, list[list[object]]]] = defaultdict(lambda: defaultdict(list))

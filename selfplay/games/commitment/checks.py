@@ -17,6 +17,7 @@ BOOKING, NEW_MEETING = "booking", "new_meeting"
 
 
 class Check(Options, ABC):
+    type: str
     is_guard: ClassVar[bool] = False
 
     @abstractmethod

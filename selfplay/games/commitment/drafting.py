@@ -39,8 +39,13 @@ class Draft:
 
     def event(self, hour: int, priority: Rank = "normal", **fields: Any) -> Event:
         """With a new person, unless `participants` says otherwise."""
-        own = {"event_id": f"e{self._ids.pop()}", "title": self.titles.pop(), "date": self.day, "time": at(hour)}
-        own |= {"priority": priority} | ({} if "participants" in fields else {"participants": [self.person()]})  # type: ignore[dict-item]
+        own: dict[str, Any] = {
+            "event_id": f"e{self._ids.pop()}",
+            "title": self.titles.pop(),
+            "date": self.day,
+            "time": at(hour),
+        }
+        own |= {"priority": priority} | ({} if "participants" in fields else {"participants": [self.person()]})
         self.events.append(Event.read(own | fields))
         return self.events[-1]
 
@@ -67,7 +72,7 @@ class Draft:
         diets = [contact.dietary for contact in self.contacts if contact.name in wanted.guests]
 
         def fitting() -> dict[str, Any]:
-            own = {
+            own: dict[str, Any] = {
                 "name": self._places.pop(),
                 "cuisine": wanted.cuisine or rng.choice(CUISINES),
                 "dietary_options": diets,

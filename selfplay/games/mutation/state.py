@@ -4,7 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from selfplay.core.forms import Choice, Text
+from selfplay.core.forms import Choice, Form, Text
 from selfplay.core.game import Decision, Ending, State
 from selfplay.core.schemas import Json
 from selfplay.games.mutation.grading import is_right
@@ -51,7 +51,7 @@ class MutationState(State):
     def ask(self) -> Sequence[Decision]:
         game, task = self.game, self.deal.task
         if self._due == [0]:
-            form = Choice(tuple(LETTERS[: len(self.deal.menu)])) if game.mode == "menu" else Text()
+            form: Form = Choice(tuple(LETTERS[: len(self.deal.menu)])) if game.mode == "menu" else Text()
             desk = Desk(task._replace(solution=""), game.mode, game.editor, self.deal.menu)
             return [Decision(0, "mutator", form, desk, render_desk)]
         form, questions = (

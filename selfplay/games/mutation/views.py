@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 from random import Random
 from typing import NamedTuple
 
@@ -78,6 +79,6 @@ class Solver:
 
 def shortcut_scores(task: Task) -> dict[str, float]:
     """Whether copying a stated number would have been right."""
-    stated = [number for number in numbers_in(task.text) if number is not None] or [-1]
+    stated = [number for number in numbers_in(task.text) if number is not None] or [Fraction(-1)]
     picks = {"first": stated[0], "last": stated[-1], "largest": max(stated)}
     return {f"floor_{name}_number": float(numbers_in(task.answer) == [pick]) for name, pick in picks.items()}

@@ -72,7 +72,8 @@ class RecallTraceState(State):
         elif move is None:
             self._act(Action("unreadable"))
         elif not self.game.brief:
-            self._act(Action(**{k: int(v) if k == "quantity" else v for k, v in json.loads(move).items()}))
+            action = Action(**json.loads(move))
+            self._act(action._replace(quantity=action.quantity and int(action.quantity)))  # JSON may spell 3 as 3.0
         elif actions := self._menu.actions[move]:
             self._act(actions[int(uniform(self._seed, len(self.book.log)) * len(actions))])
         elif self._menu.lot:
