@@ -140,6 +140,10 @@ def _settings(config: TrainConfig, game: Game, schedule: Schedule, name: str, po
             "has no value head for algo=ppo" if name in game.tabular else f"is not offered for {game.name}'s {name}"
         )
         raise SelfplayError(f"model=tabular {reason}")
+    if small_model and warm_start.data:
+        raise SelfplayError(f"warm_start.data is for a language model, and {name} is {small_model}")
+    if config.sampler.name == "vllm" and not small_model and not 0.01 <= sampling.temperature <= 2:
+        raise SelfplayError(f"sampling.temperature={sampling.temperature:g} for {name}: vLLM takes 0.01 to 2")
     if small_model == MLP and type(game).features is Game.features:
         raise SelfplayError(f"model=mlp needs a game that gives its state as numbers, and {game.name} does not")
     return PolicySettings(

@@ -22,6 +22,7 @@ def prepare(command: str, jobs: Iterable[Mapping[str, Any]]) -> None:
 
 
 def _models(command: str, values: Mapping[str, Any]) -> list[ModelConfig]:
+    values = {**values, "sampler": {"name": "local"}}  # its servers may only exist inside the job
     if command == "train":
         return Experiment.read(values).models
     config = EvaluateConfig.read(values)

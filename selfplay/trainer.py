@@ -78,6 +78,7 @@ class Trainer:
         ]
         played = sum(len(trace.prompt) + len(trace.reply) for trace in traces)
         own_tokens = {
+            "matches_played": len(episodes),
             "tokens_played": played,
             "tokens_saved": played - computed_sampling,
             "tokens_computed": self.tokens_computed - computed,

@@ -49,8 +49,8 @@ class School(Kuhn):
 
     levels, scenarios = ("easy", "medium", "hard"), ("x", "y", "z")
 
-    def __init__(self):
-        super().__init__()
+    def __init__(self, **options):
+        super().__init__(**options)
         self.lessons = []
 
     def deal_lesson(self, rng, split, lesson):

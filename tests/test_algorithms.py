@@ -187,7 +187,7 @@ def test_loss_and_gradient_equal_trls(model_folder, tmp_path, monkeypatch, norma
         {n: tuple(grads[f"base_model.model.{n}.lora_{x}.default.weight"] for x in "AB") for n in adapter.factors}, 1
     ).flat()
     assert float(sum(losses).detach()) == pytest.approx(float(loss.detach()), rel=1e-4)
-    assert relative_error(learner.trainable.moments["exp_avg"][: len(expected)], expected) < 1e-4
+    assert relative_error(learner.model.trainable.moments["exp_avg"][: len(expected)], expected) < 1e-4
 
 
 def test_annealing_follows_each_policys_own_steps(tmp_path):

@@ -20,7 +20,7 @@ from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_matches
 from selfplay.bridges.trl_rollout import SeatRollout
 from selfplay.bridges.trl_tools import CommitmentTools, PlanReward, RecallTraceTools, tool_dataset
-from selfplay.core.forms import Choice
+from selfplay.core.forms import Choice, Text
 from selfplay.core.schemas import compact
 from selfplay.lm.tiny import tiny_tokenizer
 from selfplay.players.bot import bots_in_all_seats
@@ -166,10 +166,11 @@ def test_textarena_gives_roles_and_legal_moves_and_trains(tmp_path):
         "villager",
     )
     assert make_game("textarena").start().decisions()[0].form == Choice(("[check]", "[bet]"))
+    assert make_game("textarena", id="IndianPoker-v0-train").start().decisions()[0].form == Text()
     assert any(
         row.get("grad_norm")
         for row in smoke(
-            tmp_path, "env=textarena", "+env.options.max_rounds=1", "schedule.groups=6", "warm_start.max_steps=0"
+            tmp_path, "env=textarena", "+env.options.max_rounds=1", "schedule.groups=6", "sampling.temperature=5"
         ).metrics
     )
     for options, message in [({"id": "Nim-v9"}, "Did you mean 'Nim-v0'"), ({"players": 3}, "env.players=3")]:
@@ -209,6 +210,10 @@ def test_training_against_a_server_and_a_drop_pays_nothing(tmp_path):
             whole.apply({0: "follow_prompt"})
         broken.apply({0: "follow_prompt"})
         assert (whole.returns(), whole.metrics(0)["days_survived"], broken.returns()) == ([3], 3, [1])
+        for action, unreadable in (('{"message": "follow_prompt"}', 0), ('{"massage": 1}', 1)):
+            raw = make_game("openenv", url=url, action_field=None, observation_field="role", max_turns=1).start()
+            raw.apply({0: action})
+            assert raw.returns() == [-1.5 if unreadable else 1]
         with pytest.raises(SelfplayError, match=r"outside env.reward_range"):
             selfplay.evaluate("env=openenv", f"env.url={url}", "games=20", f"run_dir={tmp_path / 'narrow'}")
     broken.apply({0: "follow_prompt"})

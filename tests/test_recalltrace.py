@@ -241,7 +241,15 @@ def test_tabular_pairings_that_make_no_sense_are_refused(overrides, message):
 
 def test_both_roles_train_on_json_actions(tmp_path):
     run = smoke(
-        tmp_path, "env=recalltrace", "env.view=transcript", "env.nodes=6", "env.steps=3", "sampling.max_tokens=200"
+        tmp_path,
+        "env=recalltrace",
+        "env.view=transcript",
+        "env.nodes=6",
+        "env.steps=2",
+        "sampling.max_tokens=90",
+        "evaluation.games=1",
+        "evaluation.both_ways=false",
+        "evaluation.validation_games=0",
     )
     steps = [row for row in run.metrics if "phase" in row]
     assert {row["policy"] for row in steps} == {"investigator", "adversary"}

@@ -60,7 +60,7 @@ def served(folder):
 
 def sampler_on(model, urls, **settings):
     return closing(
-        VllmSampler(Predictor(load(model)), SamplerConfig(name="vllm", urls=urls, concurrency=8, **settings))
+        VllmSampler(Predictor(load(model)), SamplerConfig(name="vllm", urls=urls, concurrency=8, retries=0, **settings))
     )
 
 

@@ -1,6 +1,6 @@
 # @package _global_
 # Briefs repeat, so the model can learn them from reward alone. Free speech needs a warm start.
-rounds: ${pick:${env.view},{brief:4,transcript:2}}
+rounds: ${pick:${env.view},{brief:6,transcript:2}}
 
 algorithm:
   learning_rate: 1e-4

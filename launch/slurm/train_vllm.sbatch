@@ -5,6 +5,8 @@
 #SBATCH --job-name=selfplay
 #SBATCH --nodes=1
 #SBATCH --ntasks=1
+#SBATCH --cpus-per-gpu=8
+#SBATCH --mem-per-gpu=64G
 #SBATCH --time=12:00:00
 #SBATCH --signal=B:USR2@600
 #SBATCH --requeue

@@ -67,6 +67,7 @@ def _play_turn(live: Sequence[tuple[Match, _Record]]) -> None:
     def collect(match: Match, record: _Record) -> None:
         for number, decision in enumerate(match.state.decisions(), start=len(record.turns)):
             decisions, seeds = asked[match.players[decision.seat]]
+            decision.thread = match.group + decision.seat
             decisions.append(decision)
             seeds.append(nth(match.seed, number))
 

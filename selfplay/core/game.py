@@ -33,7 +33,7 @@ class Decision:
     `render` turns it into chat messages, which is skipped for players that read no text.
     """
 
-    __slots__ = ("_messages", "form", "knowledge", "render", "role", "seat")
+    __slots__ = ("_messages", "form", "knowledge", "render", "role", "seat", "thread")
 
     def __init__(self, seat: int, role: str, form: Form, knowledge: Any, render: Callable[[Any], Messages]) -> None:
         self.seat = seat
@@ -42,6 +42,8 @@ class Decision:
         self.knowledge = knowledge
         self.render = render
         self._messages: Messages | None = None
+        self.thread = seat
+        """The same for all of a seat's turns. The arena adds the group."""
 
     @property
     def messages(self) -> Messages:

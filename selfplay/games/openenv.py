@@ -17,7 +17,7 @@ from selfplay.core.options import Options
 from selfplay.core.seeds import Split
 
 MAX_DROPS_IN_A_ROW = 20
-DROPPED = Ending("server_failed", "discarded")
+DROPPED, UNREADABLE = Ending("server_failed", "discarded"), Ending("unreadable")
 
 
 class OpenEnvOptions(Options):
@@ -55,6 +55,9 @@ class OpenEnvState(State):
         try:
             self._take(request())
         except Exception as error:  # the connection, the server's own errors, and whatever it may send
+            if self.answered[0] and "VALIDATION_ERROR" in str(error):  # the player's fault, so it is no way out
+                self.ending, self.unreadable[0] = UNREADABLE, 1
+                return
             self.ending, self._paid, game.drops = DROPPED, 0.0, game.drops + 1
             if game.drops >= MAX_DROPS_IN_A_ROW:
                 raise SelfplayError(
@@ -98,7 +101,7 @@ class OpenEnvState(State):
         if move:
             self._call(lambda: self._client.step({field: move} if field else json.loads(move)))
         else:  # it forfeits anyway, and the server might refuse it, which would spare it the penalty
-            self.ending = Ending("unreadable")
+            self.ending = UNREADABLE
             self._client.close()
 
     def payoffs(self) -> Sequence[float]:

@@ -19,6 +19,7 @@ from selfplay.core.seeds import Split
 _ROLE_PROBES = 30
 _MOVE = re.compile(r"\[[^\[\]\n]{1,40}\]")
 _OFFER = re.compile(r"(?:available|valid|legal) (?:moves|actions)[^\n\[]*(\[.*)", re.IGNORECASE)
+_PLACEHOLDER = re.compile(r"[a-z] [XYN]\b|<|\.\.\.|amount")
 _FORGERY = re.compile(r"<([^\s<>]+)>|\[(GAME|/?INST)\]")
 
 
@@ -74,6 +75,7 @@ class TextArenaState(State):
         text = observation if isinstance(observation, str) else "\n".join(own[1] for own in observation)
         offers = _OFFER.findall(text) if self.game.options.listed_moves else []
         moves = tuple(dict.fromkeys(_MOVE.findall(offers[-1]))) if offers else ()
+        moves = () if any(map(_PLACEHOLDER.search, moves)) else moves
         return [Decision(seat, self.roles[seat], Choice(moves) if moves else Text(), text, _render)]
 
     def advance(self, moves: Mapping[int, str | None]) -> None:

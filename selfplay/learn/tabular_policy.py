@@ -38,8 +38,10 @@ class TabularPolicy(Policy):
         trials = []
         for play, (advantage,) in zip(plays, credit.advantages, strict=True):
             episode = episodes[play.match]
-            if first := next((t for t in episode.turns if t.decision.seat == play.seat), None):
-                trials.append((play.group, Trial(first.decision.knowledge, episode.metrics[play.seat], advantage)))
+            if turns := [index for index, turn in enumerate(episode.turns) if turn.decision.seat == play.seat]:
+                episode.advantages.update(dict.fromkeys(turns, advantage))
+                known = episode.turns[turns[0]].decision.knowledge
+                trials.append((play.group, Trial(known, episode.metrics[play.seat], advantage)))
         self.parameters = self._rule.learn(self.parameters, self._ranks.in_order(trials))
         groups = self._ranks.total({"all": len({play.group for play in plays}), "flat": len(uneventful_groups(plays))})
         parameters = {f"parameter/{name}": value for name, value in self.parameters.items()}

@@ -14,11 +14,6 @@ from selfplay.lm.grammar import choice_trie
 from selfplay.lm.sampler import Request, Sampler
 
 
-def _thread(decision: Decision) -> int:
-    """A seat's history only grows, so its opening names it."""
-    return hash(tuple([message["content"] for message in decision.messages[:2]]))
-
-
 @dataclass(frozen=True, eq=False)
 class ModelPlayer:
     name: str
@@ -29,7 +24,7 @@ class ModelPlayer:
     greedy: bool = False
 
     def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
-        requests = [Request(self.prompt(d), d.form, seed, _thread(d)) for d, seed in zip(decisions, seeds, strict=True)]
+        requests = [Request(self.prompt(d), d.form, seed, d.thread) for d, seed in zip(decisions, seeds, strict=True)]
         traces = self.sampler.sample(self.adapter, requests, self.settings, self.greedy)
         distinct = {id(trace): (trace, request.form) for trace, request in zip(traces, requests, strict=True)}
         replies = {key: self._reply(*own) for key, own in distinct.items()}

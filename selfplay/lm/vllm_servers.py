@@ -6,9 +6,9 @@ import tempfile
 import threading
 import time
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import requests
 
@@ -42,7 +42,7 @@ class Servers:
         urls, problem = [only] if only else self.urls[start:] + self.urls[:start], ""
         for attempt in range(self.settings.retries + 1):
             time.sleep(min(2 ** (attempt - 1), LONGEST_WAIT) if attempt else 0)
-            for url in sorted(urls, key=lambda own: time.monotonic() - self._failed_at[own] < SHUNNED_SECONDS):
+            for url in sorted(urls, key=self._is_shunned):
                 try:
                     return self._complete(url, adapter, body)
                 except _Unavailable as error:
@@ -50,6 +50,9 @@ class Servers:
         raise SelfplayError(
             f"no vLLM server answered in {self.settings.retries + 1} rounds (sampler.retries); the last said {problem}"
         )
+
+    def _is_shunned(self, url: str) -> bool:
+        return time.monotonic() - self._failed_at[url] < SHUNNED_SECONDS
 
     def _complete(self, url: str, adapter: Adapter, body: dict[str, Any]) -> dict[str, Any]:
         for _ in range(2):
@@ -92,7 +95,7 @@ class Servers:
             self._exported[adapter.version] = self._folder / name
         response = self._send(url, "load_lora_adapter", {"lora_name": name, "lora_path": str(self._folder / name)})
         if not response.ok and "has already been loaded" not in response.text:
-            raise SelfplayError(
+            raise (_Unavailable if response.status_code >= 500 else SelfplayError)(  # as when its engine has died
                 f"{url} cannot load an adapter: {response.status_code} {response.text:.300}\n"
                 f"It needs --enable-lora, a --max-lora-rank of at least {adapter.rank}, "
                 "VLLM_ALLOW_RUNTIME_LORA_UPDATING=1, and to be able to read "
@@ -102,11 +105,13 @@ class Servers:
 
     def unload_all_but(self, keep: Collection[str]) -> None:
         for url, version in sorted(self._loaded):
-            if version not in keep:
-                self._loaded.discard((url, version))
-                with suppress(_Unavailable):  # a server that is down has lost it anyway
+            if version not in keep and not self._is_shunned(url):
+                try:
                     self._send(url, "unload_lora_adapter", {"lora_name": f"selfplay-{version}"}, CONNECT_SECONDS)
-        for version in self._exported.keys() - set(keep):
+                    self._loaded.discard((url, version))
+                except _Unavailable:  # it may yet read the folder again, so that stays until the next try
+                    self._failed_at[url] = time.monotonic()
+        for version in self._exported.keys() - {*keep, *(version for _, version in self._loaded)}:
             shutil.rmtree(self._exported.pop(version), ignore_errors=True)
 
     def close(self) -> None:
@@ -120,6 +125,7 @@ class Servers:
             self._local.session = requests.Session()
             if key := os.environ.get("VLLM_API_KEY"):
                 self._local.session.headers["Authorization"] = f"Bearer {key.strip()}"
+        self._local.session.trust_env = urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1")  # no proxy
         patience = (CONNECT_SECONDS, timeout or self.settings.timeout_seconds)
         try:
             return self._local.session.request(

@@ -1,5 +1,6 @@
 """A small network over a game's features: its weights, their file, and playing with them."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -86,7 +87,9 @@ class NetworkPlayer:
         logprobs = forward(self.layers, "policy", torch.tensor(features, dtype=torch.float32)).log_softmax(-1)
         chances = torch.tensor([[uniform(seed)] for seed in seeds])
         picks = logprobs.argmax(-1) if self.greedy else (logprobs.exp().cumsum(-1)[:, :-1] <= chances).sum(-1)
-        return [
-            Reply(self.options[pick], Trace(cast(Ids, own), (pick,), (Draw(0, every, row[pick]),), 1.0))
-            for own, pick, row in zip(features, picks.tolist(), logprobs.tolist(), strict=True)
-        ]
+        replies = []
+        for own, pick, row in zip(features, picks.tolist(), logprobs.tolist(), strict=True):
+            trace = Trace(cast(Ids, own), (pick,), (Draw(0, every, row[pick]),), 1.0)
+            shown = tuple([((option,), math.exp(logprob)) for option, logprob in zip(self.options, row, strict=True)])
+            replies.append(Reply(self.options[pick], trace, chances=shown))
+        return replies

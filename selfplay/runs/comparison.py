@@ -35,12 +35,17 @@ def find_runs(path: Path) -> list[RunFolder]:
     return runs
 
 
+def _is_minor(key: str) -> bool:
+    return key != "rounds" and is_operational(key)
+
+
 def _group_names(configs: Sequence[dict[str, Any]]) -> list[str]:
     """By the fewest keys that tell them apart, so that `algorithm.name` stands for all that follows from it."""
     keys = sorted({key for own in configs for key in own}, key=lambda key: (not key.endswith(".name"), key))
     names = [""] * len(configs)
-    for key in keys:
-        if key != "seed" and (key == "rounds" or not is_operational(key)):
+    for key in sorted(set(keys) - {"seed", "run_dir"}, key=lambda key: (_is_minor(key), keys.index(key))):
+        seeds = {(name, own["seed"]) for name, own in zip(names, configs, strict=True)}
+        if not _is_minor(key) or len(seeds) < len(configs):  # two runs of one seed must not pass for two seeds
             finer = [f"{name} {key}={own.get(key)}".strip() for name, own in zip(names, configs, strict=True)]
             names = finer if len(set(finer)) > len(set(names)) else names
     return [name or "all" for name in names]
@@ -55,7 +60,7 @@ def _with_costs(rows: Sequence[Row]) -> Iterator[Row]:
             yield row | {"label": stage_name(row)} | dict(spent)
         elif step != last_step or row["stage"] != "round":  # policies that learn together share a step's cost
             hours = row.get("seconds", 0) / 3600
-            spent.update(matches=row.get("matches", 0), tokens=row.get("tokens_computed", 0), hours=hours)
+            spent.update(matches=row.get("matches_played", 0), tokens=row.get("tokens_computed", 0), hours=hours)
         last_step = step
 
 

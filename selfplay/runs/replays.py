@@ -33,9 +33,11 @@ def pack_replays(run: RunFolder) -> dict[str, Any]:
     # The last round comes next, so that it is there even if space runs out.
     stages += [f"{kind}-round-{number}" for number in (*rounds[-1:], *rounds[:-1]) for kind in ("eval", "train")]
     texts: dict[str, int] = {}
-    episodes, size = [], 0
+    episodes, size, thinned = [], 0, bool(names - set(stages))
     for name in filter(names.__contains__, stages):
-        for place, episode in enumerate(islice(run.episodes(name), MAX_EPISODES_A_FILE)):
+        logged = list(enumerate(run.episodes(name)))
+        thinned |= len(logged) > MAX_EPISODES_A_FILE
+        for place, episode in _spread(logged, MAX_EPISODES_A_FILE):
             if size > MAX_BYTES:
                 break
             known = len(texts)
@@ -43,7 +45,7 @@ def pack_replays(run: RunFolder) -> dict[str, Any]:
             size += sum(map(len, islice(texts, known, None)))
             size += sum(_TURN_BYTES + 10 * len(turn["messages"]) for turn in episode["turns"])
     episodes.sort(key=lambda own: (own["round"], own["stage"] != "start", own["held_out"]))
-    return {"episodes": episodes, "texts": list(texts), "thinned": size > MAX_BYTES or len(names - set(stages)) > 0}
+    return {"episodes": episodes, "texts": list(texts), "thinned": thinned or size > MAX_BYTES}
 
 
 def _packed(episode: Row, name: str, place: int, texts: dict[str, int]) -> Row:

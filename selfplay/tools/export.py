@@ -18,6 +18,10 @@ def export(source: str, target: Path, form: str, policy: str | None = None, min_
     path, snapshot = run_and_snapshot(source)
     run = RunFolder(path)
     config = run.config()
+    if snapshot is not None and form == "episodes":
+        raise SelfplayError(f"episodes are those of the whole run; leave out @{snapshot}")
+    if min_reward is not None and form != "episodes":
+        raise SelfplayError("--min-reward is for --format episodes")
     if target.exists() and not (form != "episodes" and target.is_dir() and not any(target.iterdir())):
         raise SelfplayError(f"{target} is already there; name a new {'file' if form == 'episodes' else 'folder'}")
     try:
@@ -61,15 +65,17 @@ def _merge(base: str, revision: str | None, adapter: Path, folder: Path) -> None
 
 
 def _chats(run: RunFolder, policy: str | None, min_reward: float | None) -> Iterator[Row]:
-    """A line for each decision of a training match, or of an evaluation run. Test matches stay out of training data."""
-    policies = run.info()["policies"]
+    """A line for each decision of a learning policy in a training match, or of anyone in an evaluation run."""
+    policies, is_training = run.info()["policies"], run.info()["command"] == "train"
+    learners = {folder.name for folder in run.path.glob("adapters/[!.]*")}
     if policy not in (None, *policies, *policies.values()):
         raise SelfplayError(f"--policy: {unknown('policy or role', policy, {*policies, *policies.values()})}")
-    for episode in run.episodes("train-*" if run.info()["command"] == "train" else "*"):
+    for episode in run.episodes("train-*" if is_training else "*"):
         for turn in episode["turns"] if episode["ending"]["kind"] != "discarded" else ():
             seat, role = turn["seat"], turn["role"]
             paid_enough = min_reward is None or episode["rewards"][seat] >= min_reward
-            if paid_enough and not episode["unreadable"][seat] and policy in (None, role, policies[role]):
+            is_own = not is_training or episode["players"][seat] in learners
+            if is_own and paid_enough and not episode["unreadable"][seat] and policy in (None, role, policies[role]):
                 option = turn["reply"].partition("@")[0]  # a bot also names the member of a class
                 reply = option if option in (turn["options"] or ()) else turn["reply"]
                 yield {"messages": [*turn["messages"], {"role": "assistant", "content": reply}]}

@@ -72,8 +72,10 @@ class Claims(NamedTuple):
 @lru_cache(maxsize=4096)
 def claims_in(text: str, rooms: tuple[str, ...], colleagues: tuple[str, ...]) -> Claims:
     """A room belongs to whoever was last named in its sentence, and to the speaker if nobody was."""
-    own, accused, names = set[str](), set[str](), "|".join(colleagues).casefold()
-    marks = re.compile(rf"\b(?:{_BEING_THERE}({'|'.join(rooms)})|(?<!with )({names}|i|we|he|she|they|not|never|but))\b")
+    own, accused, names = set[str](), set[str](), "|".join(colleagues).casefold() or "nobody"
+    marks = re.compile(
+        rf"\b(?:{_BEING_THERE}({'|'.join(rooms)})|(?<!with )({names}|i|we|he|she|they|him|her|them|not|never|but))\b"
+    )
     for sentence in map(_plain, re.split(r"[.;!?]", spoken(text))):
         is_own, negated = True, False
         for room, mark in marks.findall(sentence):

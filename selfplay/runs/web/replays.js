@@ -59,7 +59,7 @@
     const turns = turnsOf(own), index = Math.min(Number($("step").value), turns.length - 1), turn = turns[index];
     if (!turn) return pane.replaceChildren(element("p", "This seat was never asked anything.", "note"));
     const referee = $("view").value === REFEREE, dialogue = element("div", "", "dialogue");
-    const who = ({seat}) => `seat ${seat}, ${own.roles[seat]} (${own.players[seat]})`;
+    const who = ({seat}) => `seat ${seat}, ${own.roles[seat]}${own.players[seat] === own.roles[seat] ? "" : ` (${own.players[seat]})`}`;
     if (referee) dialogue.append(...turns.slice(0, index).map(past => element("div", `${who(past)}: ${past.reply}`, "message system")));
     dialogue.append(...turn.messages.slice(referee ? -1 : 0).map(([role, text]) => element("div", texts[text], `message ${role}`)));
     if (turn.reasoning) dialogue.append(element("div", `Reasoning: ${turn.reasoning}`, "message reasoning"));
