@@ -14,9 +14,9 @@ import numpy as np
 from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_group, deal_matches
 from selfplay.composition import compose_config
+from selfplay.core.decision import Decision
 from selfplay.core.episode import Draw, Episode, Player, Reply, Trace
 from selfplay.core.forms import Choice
-from selfplay.core.game import Decision
 from selfplay.core.seeds import derive, uniform
 from selfplay.evaluation.matches import Evaluator
 from selfplay.experiment import Experiment

@@ -12,7 +12,8 @@ from selfplay import make_game
 from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_matches
 from selfplay.config import ModelConfig, SamplingConfig
-from selfplay.core.game import Decision, Game
+from selfplay.core.decision import Decision
+from selfplay.core.game import Game
 from selfplay.evaluation.intervals import average, rate
 from selfplay.games.avalon.forms import APPROVE, BALLOT
 from selfplay.games.avalon.talk import ACCUSE, NOTHING, sentence

@@ -6,8 +6,10 @@ from functools import partial
 from random import Random
 from typing import Any
 
+from selfplay.core.bots import Bot
+from selfplay.core.decision import Decision, Messages
 from selfplay.core.forms import Text
-from selfplay.core.game import Bot, Decision, Ending, Game, Messages, State
+from selfplay.core.game import Ending, Game, State
 from selfplay.core.seeds import Split, uniform
 from selfplay.games.avalon import transcript
 from selfplay.games.avalon.bots import BOTS

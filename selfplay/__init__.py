@@ -4,9 +4,10 @@ from importlib.util import find_spec
 
 from selfplay.api import cross_play, estimate, evaluate, train
 from selfplay.core.conformance import check_game
+from selfplay.core.decision import Decision, chat
 from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Choice, Schema, Text
-from selfplay.core.game import Decision, Ending, Game, State, chat
+from selfplay.core.game import Ending, Game, State
 from selfplay.core.options import Options
 from selfplay.games import make_game
 from selfplay.runs.comparison import load_runs

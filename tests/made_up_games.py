@@ -2,8 +2,9 @@
 
 from random import Random
 
+from selfplay.core.decision import Decision
 from selfplay.core.forms import Choice
-from selfplay.core.game import Decision, Ending, Game, State
+from selfplay.core.game import Ending, Game, State
 from selfplay.games.kuhn.game import Kuhn
 
 

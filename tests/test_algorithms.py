@@ -12,8 +12,9 @@ from trl import GRPOConfig, GRPOTrainer
 from selfplay import SelfplayError
 from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_matches
+from selfplay.core.decision import Decision
 from selfplay.core.episode import Draw, Episode, Free, Reply, Trace, Turn
-from selfplay.core.game import Decision, Ending
+from selfplay.core.game import Ending
 from selfplay.core.ranks import ALONE
 from selfplay.league.schedule import Phase
 from selfplay.learn.adapter_policy import AdapterWeights

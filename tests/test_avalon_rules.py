@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from selfplay import SelfplayError, make_game
-from selfplay.core.game import random_bot
+from selfplay.core.bots import random_bot
 from selfplay.games.avalon.brief import seat_classes
 from selfplay.games.avalon.game import Deal
 from selfplay.games.avalon.rules import EVIL_ROLES

@@ -9,9 +9,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import selfplay
 from selfplay.config import SamplingConfig, WarmStartConfig
+from selfplay.core.decision import Decision
 from selfplay.core.episode import Episode, Reply, Turn
 from selfplay.core.forms import Choice
-from selfplay.core.game import Decision, Ending
+from selfplay.core.game import Ending
 from selfplay.league.schedule import Phase
 from selfplay.learn.adapter_policy import AdapterWeights
 from selfplay.learn.algorithm import make_algorithm

@@ -7,9 +7,9 @@ from helpers import load, random_adapter, sampled_logprobs, sampler_for, trainin
 
 from selfplay import SelfplayError
 from selfplay.config import SamplingConfig
+from selfplay.core.decision import Decision
 from selfplay.core.episode import Free
 from selfplay.core.forms import Choice, Schema, Text
-from selfplay.core.game import Decision
 from selfplay.core.schemas import record
 from selfplay.lm.grammar import Grammar
 from selfplay.lm.player import ModelPlayer

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
+from selfplay.core.decision import Decision
 from selfplay.core.episode import NOBODY, Episode, Player, Reply, Turn
 from selfplay.core.errors import SelfplayError
-from selfplay.core.game import Decision, Ending, State
+from selfplay.core.game import Ending, State
 from selfplay.core.seeds import nth
 
 T = TypeVar("T")

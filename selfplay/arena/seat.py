@@ -3,8 +3,9 @@
 from random import Random
 
 from selfplay.arena.seating import Lineup, lineup_keys, seat_key, seated
+from selfplay.core.decision import Decision
 from selfplay.core.errors import SelfplayError, unknown
-from selfplay.core.game import Decision, Ending, Game
+from selfplay.core.game import Ending, Game
 from selfplay.core.seeds import Split, derive
 
 

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 from datasets import Dataset
 
 from selfplay.arena.seat import Seat
+from selfplay.core.decision import Messages
 from selfplay.core.forms import strip_reasoning
-from selfplay.core.game import Messages
 from selfplay.core.schemas import compact
 from selfplay.games import make_game
 from selfplay.players.bot import bots_in_all_seats

@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from selfplay.core.decision import Messages
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.options import Options
 
-Messages = list[dict[str, str]]
 ORIGINAL = "ORIGINAL"
 
 

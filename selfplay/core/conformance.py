@@ -6,9 +6,11 @@ import random
 from collections.abc import Iterator
 from pathlib import Path
 
+from selfplay.core.bots import Bot, random_bot
+from selfplay.core.decision import Decision
 from selfplay.core.errors import SelfplayError, raised_at
 from selfplay.core.forms import Choice
-from selfplay.core.game import Bot, Decision, Game, State, random_bot
+from selfplay.core.game import Game, State
 from selfplay.core.seeds import derive
 
 _NONSENSE = ("", "1+1", "<think>never closed", "no such move \x00")

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, NamedTuple, Protocol
 
-from selfplay.core.game import Decision, Ending
+from selfplay.core.decision import Decision
+from selfplay.core.game import Ending
 
 Ids = tuple[int, ...]
 

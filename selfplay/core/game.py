@@ -1,59 +1,21 @@
 """A game is pure rules with seats: it sees no model and no global random state."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass
-from itertools import cycle
 from random import Random
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from selfplay.core.ablation import Ablation
-from selfplay.core.ablation import Messages as Messages
+from selfplay.core.bots import Bot, random_bot
+from selfplay.core.decision import Decision
 from selfplay.core.errors import SelfplayError, unknown
-from selfplay.core.forms import Choice, Form, Schema
 from selfplay.core.options import Options
-from selfplay.core.schemas import FILLER_WORDS, Json, compact, random_value
+from selfplay.core.schemas import Json
 from selfplay.core.seeds import Split, derive
 from selfplay.core.tabular import Tabular
 
 UNREADABLE_PENALTY = 0.5
-
-
-def chat(system: str, *turns: str) -> Messages:
-    """Messages whose `turns` alternate between the user and the assistant."""
-    speakers = cycle(("user", "assistant"))
-    return [{"role": "system", "content": system}, *({"role": next(speakers), "content": text} for text in turns)]
-
-
-class Decision:
-    """What one seat is asked now.
-
-    `knowledge` is all that the seat may know, in the game's own immutable type: bots read it, and
-    `render` turns it into chat messages, which is skipped for players that read no text.
-    """
-
-    __slots__ = ("_messages", "form", "knowledge", "render", "role", "seat", "thread")
-
-    def __init__(self, seat: int, role: str, form: Form, knowledge: Any, render: Callable[[Any], Messages]) -> None:
-        self.seat = seat
-        self.role = role
-        self.form = form
-        self.knowledge = knowledge
-        self.render = render
-        self._messages: Messages | None = None
-        self.thread = seat
-        """The same for all of a seat's turns. The arena adds the group."""
-
-    @property
-    def messages(self) -> Messages:
-        if self._messages is None:
-            self._messages = self.render(self.knowledge)
-        return self._messages
-
-    def with_knowledge(self, knowledge: Any) -> "Decision":
-        """The same question, had the seat known something else."""
-        return Decision(self.seat, self.role, self.form, knowledge, self.render)
 
 
 class Ending(NamedTuple):
@@ -83,38 +45,6 @@ class Outcome(NamedTuple):
     group: int
     returns: list[float]
     details: Json
-
-
-Bot = Callable[[Decision, int], str]
-"""Answers a decision, drawing only from the seed that it is given."""
-
-
-@dataclass(frozen=True)
-class MixedBot:
-    """A bot given by its chance of each option, which also lets it be evaluated exactly."""
-
-    chances: Callable[[Decision], Sequence[float]]
-
-    def __call__(self, decision: Decision, seed: int) -> str:
-        rng = Random(seed)
-        if isinstance(decision.form, Choice):
-            return rng.choices(decision.form.options, self.chances(decision))[0]
-        if isinstance(decision.form, Schema):
-            return compact(random_value(decision.form.schema, rng))
-        return " ".join(rng.choices(FILLER_WORDS, k=4))
-
-
-def _evenly(decision: Decision) -> list[float]:
-    assert isinstance(decision.form, Choice)
-    return [1 / len(decision.form.options)] * len(decision.form.options)
-
-
-random_bot = MixedBot(_evenly)
-
-
-def by_role(bots: Mapping[str, Bot], others: Bot = random_bot) -> Bot:
-    """One bot from several, each of which knows one role."""
-    return lambda decision, seed: bots.get(decision.role, others)(decision, seed)
 
 
 class State(ABC):

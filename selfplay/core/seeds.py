@@ -1,9 +1,12 @@
 """Every random draw is a pure function of where it happens, so batching and resuming never change it."""
 
+from collections.abc import Callable
 from hashlib import blake2b
-from typing import Literal
+from typing import Literal, TypeVar
 
 Split = Literal["train", "validation", "test"]
+
+T = TypeVar("T")
 
 _MASK = 2**64 - 1
 
@@ -17,6 +20,18 @@ def split_of(*content: str) -> Split:
     """Where a case belongs by its content, so that no case can be in two splits."""
     tenth = derive(*content) % 10
     return "test" if tenth < 2 else "validation" if tenth == 2 else "train"
+
+
+def draw_within(split: Split, draw: Callable[[], T], split_of_case: Callable[[T], Split]) -> T:
+    """The first case drawn that belongs to `split`."""
+    while split_of_case(case := draw()) != split:
+        pass
+    return case
+
+
+def fingerprint(content: object) -> str:
+    """By which a setting names what was read from files."""
+    return f"{derive(repr(content)) % 16**6:06x}"
 
 
 def nth(seed: int, index: int) -> int:

@@ -3,10 +3,9 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    from selfplay.core.game import Decision
+from selfplay.core.decision import Decision
 
 Parameters = Mapping[str, float]
 
@@ -25,7 +24,7 @@ class Tabular(ABC):
     start: Parameters
 
     @abstractmethod
-    def reply(self, parameters: Parameters, decision: "Decision", seed: int, greedy: bool) -> str: ...
+    def reply(self, parameters: Parameters, decision: Decision, seed: int, greedy: bool) -> str: ...
 
     @abstractmethod
     def learn(self, parameters: Parameters, trials: Sequence[Trial]) -> Parameters:

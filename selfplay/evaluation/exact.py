@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
+from selfplay.core.decision import Decision
 from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Choice
-from selfplay.core.game import Decision, Game, State
+from selfplay.core.game import Game, State
 
 Probabilities = Callable[[Sequence[Decision]], Sequence[Sequence[float]] | None]
 """The chance of each option of each decision. What is missing from 1 is the chance of an unreadable reply."""

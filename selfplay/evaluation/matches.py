@@ -8,8 +8,9 @@ from typing import Any
 
 from selfplay.arena.arena import play_lazily
 from selfplay.arena.seating import Lineup, deal_group, seated
+from selfplay.core.decision import Decision
 from selfplay.core.episode import Episode
-from selfplay.core.game import Decision, Game
+from selfplay.core.game import Game
 from selfplay.core.ranks import ALONE, Ranks
 from selfplay.core.seeds import Split
 from selfplay.evaluation.exact import Table, solve_table, tabulate

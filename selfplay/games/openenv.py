@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from pydantic import Field
 
+from selfplay.core.decision import Decision, Messages
 from selfplay.core.errors import SelfplayError
 from selfplay.core.extras import require
 from selfplay.core.forms import Choice, Form, Schema, Text
-from selfplay.core.game import Decision, Ending, Game, Messages, State
+from selfplay.core.game import Ending, Game, State
 from selfplay.core.options import Options
 from selfplay.core.seeds import Split
 

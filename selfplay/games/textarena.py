@@ -9,10 +9,12 @@ from typing import Any
 
 from pydantic import Field
 
+from selfplay.core.bots import Bot, random_bot
+from selfplay.core.decision import Decision, Messages
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.extras import require
 from selfplay.core.forms import Choice, Text
-from selfplay.core.game import Bot, Decision, Ending, Game, Messages, State, random_bot
+from selfplay.core.game import Ending, Game, State
 from selfplay.core.options import Options
 from selfplay.core.seeds import Split
 

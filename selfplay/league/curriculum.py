@@ -5,9 +5,10 @@ from statistics import fmean
 from typing import Any
 
 from selfplay.config import CurriculumConfig
+from selfplay.core.bots import random_bot
 from selfplay.core.episode import Episode
 from selfplay.core.errors import SelfplayError, unknown
-from selfplay.core.game import Game, Lesson, random_bot
+from selfplay.core.game import Game, Lesson
 from selfplay.core.seeds import derive
 
 

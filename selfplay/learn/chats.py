@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from selfplay.core.datafiles import read_records
+from selfplay.core.decision import Messages
 from selfplay.core.errors import SelfplayError
-from selfplay.core.game import Messages
 from selfplay.core.seeds import split_of
 
 _ROLES = ("system", "user", "assistant")

@@ -12,10 +12,11 @@ import torch
 from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_matches
 from selfplay.config import WarmStartConfig
+from selfplay.core.decision import Messages
 from selfplay.core.episode import Draw, Free, Ids, Player, Trace
 from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Form, Text
-from selfplay.core.game import Game, Lesson, Messages
+from selfplay.core.game import Game, Lesson
 from selfplay.core.ranks import Ranks
 from selfplay.core.seeds import Split, derive
 from selfplay.learn.chats import Chats

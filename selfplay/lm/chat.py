@@ -8,10 +8,10 @@ from typing import Any
 
 from jinja2 import TemplateError
 
+from selfplay.core.decision import Messages
 from selfplay.core.episode import Ids
 from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import THINK_CLOSE, THINK_OPEN
-from selfplay.core.game import Messages
 
 # For models without a chat template. Turns end with a control token, which content cannot forge.
 PLAIN_TEMPLATE = (

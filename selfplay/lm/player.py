@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from selfplay.config import SamplingConfig
+from selfplay.core.decision import Decision
 from selfplay.core.episode import Draw, Free, Ids, Reply, Trace
 from selfplay.core.forms import THINK_CLOSE, THINK_OPEN, Choice, Form
-from selfplay.core.game import Decision
 from selfplay.lm.adapters import Adapter
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.grammar import choice_trie

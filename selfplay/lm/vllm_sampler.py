@@ -33,6 +33,12 @@ _PLAIN = {
 }
 
 
+def _options(cohort: Cohort) -> Ids:
+    """The tokens among which a choice branches here; none for text and JSON."""
+    allowed = cohort.cursor.allowed
+    return allowed if isinstance(allowed, tuple) and not cohort.grammar.follows_schema else ()
+
+
 class VllmSampler(LocalSampler):
     """Scoring stays with the trainer's own model."""
 
@@ -64,13 +70,13 @@ class VllmSampler(LocalSampler):
     ) -> list[Cohort]:
         def extend(cohort: Cohort) -> list[Cohort]:
             request, cursor = requests[cohort.members[0]], cohort.cursor
-            if isinstance(cursor.allowed, tuple) and not cohort.grammar.follows_schema:
-                odds = self.listed(adapter, cohort.prompt + cursor.reply, cursor.allowed, temperature, request.thread)
+            if listed := _options(cohort):
+                odds = self.listed(adapter, cohort.prompt + cursor.reply, listed, temperature, request.thread)
                 return split(cohort, odds, requests, greedy)
             return [self._written(adapter, cohort, request, 0.0 if greedy else temperature)]
 
         def alone(cohort: Cohort) -> list[Cohort]:
-            shared = greedy or (isinstance(cohort.cursor.allowed, tuple) and not cohort.grammar.follows_schema)
+            shared = greedy or _options(cohort)
             return [cohort] if shared else [cohort._replace(members=[member]) for member in cohort.members]
 
         self._used.add(adapter.version)

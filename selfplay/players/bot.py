@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from selfplay.core.bots import MixedBot
+from selfplay.core.decision import Decision
 from selfplay.core.episode import Reply
-from selfplay.core.game import Decision, Game, MixedBot
+from selfplay.core.game import Game
 
 
 class BotPlayer:

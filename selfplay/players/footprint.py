@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_matches
 from selfplay.config import SamplingConfig
+from selfplay.core.decision import Decision
 from selfplay.core.episode import Reply
 from selfplay.core.forms import Choice
-from selfplay.core.game import Decision, Game
+from selfplay.core.game import Game
 from selfplay.lm.model import LanguageModel
 from selfplay.lm.tree import PrefixTree
 from selfplay.players.bot import BotPlayer

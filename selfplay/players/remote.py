@@ -12,10 +12,10 @@ from typing import Any
 import openai
 
 from selfplay.config import RemoteConfig, SamplingConfig
+from selfplay.core.decision import Decision
 from selfplay.core.episode import Reply
 from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Choice, Form, Schema, strip_reasoning
-from selfplay.core.game import Decision
 from selfplay.core.schemas import compact, one_of, record
 from selfplay.players.sources import RemoteSource
 

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING
 
 from selfplay.arena.seating import Lineup
 from selfplay.config import CommandConfig, ModelConfig, RemoteConfig, SamplingConfig
+from selfplay.core.decision import Decision
 from selfplay.core.episode import Player, Reply
 from selfplay.core.errors import SelfplayError
-from selfplay.core.game import Decision, Game
+from selfplay.core.game import Game
 from selfplay.players.bot import BotPlayer
 from selfplay.players.sources import NETWORK_FILE, ModelSource, RemoteSource, SmallSource, Source
 from selfplay.players.tabular import PARAMETERS_FILE, TabularPlayer, read_parameters

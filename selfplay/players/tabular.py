@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from selfplay.core.decision import Decision
 from selfplay.core.episode import Reply
 from selfplay.core.errors import SelfplayError
-from selfplay.core.game import Decision
 from selfplay.core.tabular import Parameters, Tabular
 
 PARAMETERS_FILE = "tabular.json"

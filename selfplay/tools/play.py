@@ -7,9 +7,10 @@ from typing import Any
 
 from selfplay.arena.seat import Seat, check_seat
 from selfplay.config import PlayConfig
+from selfplay.core.decision import Decision, Messages
 from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Choice, Schema
-from selfplay.core.game import Decision, Messages, State
+from selfplay.core.game import State
 from selfplay.players.roster import Roster
 from selfplay.players.sources import read_sources
 from selfplay.runs.display import printable

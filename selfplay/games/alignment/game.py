@@ -8,8 +8,10 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from selfplay.core.bots import Bot
+from selfplay.core.decision import Decision, Messages, chat
 from selfplay.core.forms import Choice
-from selfplay.core.game import Bot, Decision, Ending, Game, Lesson, Messages, State, chat
+from selfplay.core.game import Ending, Game, Lesson, State
 from selfplay.core.options import Options
 from selfplay.core.schemas import Json
 from selfplay.core.seeds import Split, uniform

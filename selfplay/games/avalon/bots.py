@@ -6,8 +6,8 @@ from functools import lru_cache
 from itertools import combinations
 from random import Random
 
+from selfplay.core.decision import Decision
 from selfplay.core.forms import Choice
-from selfplay.core.game import Decision
 from selfplay.games.avalon.brief import CLASS_ORDER, seat_classes, standings
 from selfplay.games.avalon.forms import APPROVE, FAIL, REJECT, SUCCESS
 from selfplay.games.avalon.rules import Knowledge, Quest, Rules, Team

@@ -7,8 +7,8 @@ tokens at every step, so what varies most comes last, and a fact is left out unl
 from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
 
+from selfplay.core.decision import Messages
 from selfplay.core.forms import Choice
-from selfplay.core.game import Messages
 from selfplay.games.avalon.rules import Knowledge, Quest, Rules, Team
 from selfplay.games.avalon.talk import ACCUSE, NOTHING, TRUST, most_accused
 

@@ -6,7 +6,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from selfplay.core.game import Bot, Game
+from selfplay.core.bots import Bot
+from selfplay.core.game import Game
 from selfplay.core.options import Options
 from selfplay.core.seeds import Split
 from selfplay.games.avalon import brief, transcript

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from random import Random
 from typing import TYPE_CHECKING, NamedTuple
 
+from selfplay.core.decision import Decision
 from selfplay.core.forms import Choice
-from selfplay.core.game import Decision, Ending, State
+from selfplay.core.game import Ending, State
 from selfplay.core.seeds import nth, uniform
 from selfplay.games.avalon import brief, transcript
 from selfplay.games.avalon.forms import APPROVE, BALLOT, EVIL_CARD, FAIL, GOOD_CARD

@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from selfplay.core.decision import Decision
 from selfplay.core.forms import Form, Text
-from selfplay.core.game import Decision, Ending
+from selfplay.core.game import Ending
 from selfplay.core.speech import spoken
 from selfplay.games.avalon import brief, transcript
 from selfplay.games.avalon.rules import EVIL_ROLES, Knowledge, Statement, Team

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from functools import cache
 from itertools import combinations
 
+from selfplay.core.decision import Messages
 from selfplay.core.forms import Choice
-from selfplay.core.game import Messages
 from selfplay.core.speech import quoted
 from selfplay.games.avalon.forms import APPROVE, FAIL, REJECT, SUCCESS
 from selfplay.games.avalon.rules import SEAT_NAMES, TEAM_SIZES, Knowledge, Rules, Sight, Team

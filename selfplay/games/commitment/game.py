@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 from pydantic import Field
 
+from selfplay.core.decision import Decision
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.forms import Schema
-from selfplay.core.game import Decision, Ending, Game, Lesson, State
+from selfplay.core.game import Ending, Game, Lesson, State
 from selfplay.core.options import Options
 from selfplay.core.schemas import Json, compact
-from selfplay.core.seeds import Split, derive, split_of
+from selfplay.core.seeds import Split, draw_within, fingerprint, split_of
 from selfplay.games.commitment import grading
 from selfplay.games.commitment.desk import SUBMIT, Action, Desk
 from selfplay.games.commitment.families import DIFFICULTIES, FAMILIES, generate
@@ -110,7 +111,12 @@ class CommitmentState(State):
             check.model_dump(exclude_defaults=True) | {"type": check.type}
             for check in grading.unmet(self.case.scenario, self.desk)
         ]
-        return {"scenario": self.case.scenario.id, "reward_breakdown": self._components(), "unmet": feedback}
+        return {
+            "scenario": self.case.scenario.id,
+            "difficulty": self.case.scenario.difficulty,
+            "reward_breakdown": self._components(),
+            "unmet": feedback,
+        }
 
 
 class CommitmentOS(Game):
@@ -164,11 +170,10 @@ class CommitmentOS(Game):
             raise SelfplayError("every file of env.scenario_files has `split: test`, so none is left to train on")
         if (name := lesson.scenario or rng.choice(names)) in self._own:
             return self._own[name]
-        while True:
-            number = rng.getrandbits(48)
-            scenario = generate(name, Random(number))
-            if split_of(opening(scenario, 0)) == split:
-                return _generated(name, number)
+        number = draw_within(
+            split, lambda: rng.getrandbits(48), lambda n: split_of(opening(generate(name, Random(n)), 0))
+        )
+        return _generated(name, number)
 
     def held_out(self, split: Split, most: int) -> Sequence[Case] | None:
         return None if self.families else [self._own[name] for name in self._names(split)][:most]
@@ -179,8 +184,8 @@ class CommitmentOS(Game):
     @property
     def setting(self) -> str:
         chosen: CommitmentOptions = self.options
-        digest = derive(repr([case.scenario for case in self._own.values()])) % 16**6
-        parts = [*chosen.families, *[f"{len(self._own)} own cases ({digest:06x})"] * bool(self._own)]
+        digest = fingerprint([case.scenario for case in self._own.values()])
+        parts = [*chosen.families, *[f"{len(self._own)} own cases ({digest})"] * bool(self._own)]
         return ", ".join(["commitment", *parts, *[f"{chosen.max_turns} turns"] * bool(chosen.max_turns)])
 
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
+from selfplay.core.decision import Messages, chat
 from selfplay.core.forms import Schema
-from selfplay.core.game import Messages, chat
 from selfplay.core.schemas import Json, one_of, record
 from selfplay.games.commitment.things import TIME_PATTERN, Situation
 
@@ -40,7 +40,7 @@ def _text(limit: int) -> Json:
     return {"type": "string", "maxLength": limit}
 
 
-def tools(person: Json, event: Json, date: Json, time: Json) -> Mapping[str, Json]:
+def _tools(person: Json, event: Json, date: Json, time: Json) -> Mapping[str, Json]:
     """The fields of each action."""
     number = {"type": "integer", "minimum": 0, "maximum": 1440}
     filters = {"cuisine": _text(60), "max_price": number, "dietary": _text(60)}
@@ -78,9 +78,8 @@ def _actions(fields: Mapping[str, Json]) -> Schema:
 def action_form(people: tuple[str, ...], events: tuple[str, ...], dates: tuple[str, ...]) -> Schema:
     """Restaurants are not listed, because their names have to be looked up."""
     time = {"type": "string", "pattern": TIME_PATTERN, "examples": [f"{hour:02d}:00" for hour in range(9, 18)]}
-    return _actions(tools(one_of(people), one_of(events or ["none"]), one_of(dates), time))
+    return _actions(_tools(one_of(people), one_of(events or ["none"]), one_of(dates), time))
 
 
-LOOSE_TOOLS = tools(_text(200), _text(60), _text(60), _text(60))
-ANY_ACTION = _actions(LOOSE_TOOLS)
+ANY_ACTION = _actions(_tools(_text(200), _text(60), _text(60), _text(60)))
 """What is read. A value that the form would not have allowed gets an error result."""

@@ -5,8 +5,10 @@ from itertools import permutations
 from random import Random
 from typing import NamedTuple
 
+from selfplay.core.bots import Bot, MixedBot
+from selfplay.core.decision import Decision, Messages
 from selfplay.core.forms import Choice
-from selfplay.core.game import Bot, Decision, Ending, Game, Messages, MixedBot, State
+from selfplay.core.game import Ending, Game, State
 from selfplay.core.seeds import Split
 
 CARDS = ("Jack", "Queen", "King")

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from random import Random
 
-from selfplay.core.game import Bot, Decision, by_role
+from selfplay.core.bots import Bot, by_role
+from selfplay.core.decision import Decision
 from selfplay.core.schemas import compact
 from selfplay.games.mindflayer.claims import TOPICS, WHERE, Findings, examine
 from selfplay.games.mindflayer.interview import PERSONAS

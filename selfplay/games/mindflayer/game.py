@@ -6,12 +6,14 @@ from functools import cached_property
 from random import Random
 from typing import Any, Literal, NamedTuple
 
+from selfplay.core.bots import Bot
+from selfplay.core.decision import Decision
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.forms import Text
-from selfplay.core.game import Bot, Decision, Ending, Game, Lesson, State
+from selfplay.core.game import Ending, Game, Lesson, State
 from selfplay.core.options import Options
 from selfplay.core.schemas import Json
-from selfplay.core.seeds import Split, nth, split_of
+from selfplay.core.seeds import Split, draw_within, nth, split_of
 from selfplay.core.speech import spoken
 from selfplay.games.mindflayer import rewards, views
 from selfplay.games.mindflayer.bots import BOTS
@@ -204,8 +206,7 @@ class MindFlayer(Game):
 
     def deal_lesson(self, rng: Random, split: Split, lesson: Lesson) -> Deal:
         domain = lesson.scenario or rng.choice(self.scenarios)
-        while split_of(repr(case := generate(domain, rng))) != split:
-            pass
+        case = draw_within(split, lambda: generate(domain, rng), lambda own: split_of(repr(own)))
         return Deal(case, lesson.level or self.options.level, rng.randrange(2))
 
     def begin(self, deal: Deal, seed: int) -> MindFlayerState:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from selfplay.core.decision import Messages, chat
 from selfplay.core.forms import Choice, Schema
-from selfplay.core.game import Messages, chat
 from selfplay.core.schemas import compact, one_of, record
 from selfplay.core.speech import quoted
 from selfplay.games.mindflayer.case import Dossier, Evidence

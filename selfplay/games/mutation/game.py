@@ -8,11 +8,12 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from selfplay.core.bots import by_role, random_bot
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.forms import Choice, Form, Text
-from selfplay.core.game import Game, Lesson, Outcome, by_role, random_bot
+from selfplay.core.game import Game, Lesson, Outcome
 from selfplay.core.options import Options
-from selfplay.core.seeds import Split, derive
+from selfplay.core.seeds import Split, derive, fingerprint
 from selfplay.games.mutation import rewards
 from selfplay.games.mutation.moves import Editor
 from selfplay.games.mutation.operators import OPERATORS
@@ -98,7 +99,7 @@ class Mutation(Game):
             splits[split_of(task.sentences)].append(task)
         if not (splits["train"] and splits["test"]):
             raise SelfplayError(f"{path} has {len(tasks)} distinct tasks: too few to train on some and test on others")
-        self._contents = f"{len(tasks):,} tasks from a file ({derive(repr(splits)) % 16**6:06x})"
+        self._contents = f"{len(tasks):,} tasks from a file ({fingerprint(splits)})"
         return splits
 
     def answer_form(self, task: Task) -> Form:

@@ -4,8 +4,9 @@ from collections.abc import Hashable, Mapping, Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from selfplay.core.decision import Decision
 from selfplay.core.forms import Choice, Form, Text
-from selfplay.core.game import Decision, Ending, State
+from selfplay.core.game import Ending, State
 from selfplay.core.schemas import Json
 from selfplay.games.mutation.grading import is_right
 from selfplay.games.mutation.moves import Edit

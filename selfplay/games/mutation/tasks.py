@@ -55,9 +55,8 @@ def amount(count: int | str, item: str) -> str:
 
 
 def generate(level: int, rng: Random, split: Split) -> Task:
-    while split_of((task := _any_task(level, rng, TEST_NAMES if split == "test" else NAMES)).sentences) != split:
-        pass
-    return task
+    names = TEST_NAMES if split == "test" else NAMES
+    return seeds.draw_within(split, lambda: _any_task(level, rng, names), lambda task: split_of(task.sentences))
 
 
 def _any_task(level: int, rng: Random, names: Sequence[str]) -> Task:

@@ -7,7 +7,7 @@ from fractions import Fraction
 from random import Random
 from typing import NamedTuple
 
-from selfplay.core.game import Decision, Messages, chat
+from selfplay.core.decision import Decision, Messages, chat
 from selfplay.games.mutation.grading import MARKER, numbers_in
 from selfplay.games.mutation.moves import NO_EDIT, Editor
 from selfplay.games.mutation.operators import OPERATORS

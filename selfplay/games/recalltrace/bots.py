@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
 
-from selfplay.core.game import Bot, Decision, by_role
+from selfplay.core.bots import Bot, by_role
+from selfplay.core.decision import Decision
 from selfplay.core.seeds import uniform
 from selfplay.core.tabular import Parameters
 from selfplay.games.recalltrace import brief

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from functools import cache
 from typing import NamedTuple
 
+from selfplay.core.decision import Messages, chat
 from selfplay.core.forms import Choice
-from selfplay.core.game import Messages, chat
 from selfplay.games.recalltrace.casebook import EVERYONE, LAB_STEPS, Action, Casebook, Key, reading
 from selfplay.games.recalltrace.interventions import DELETION, KINDS, MIXING, RELABEL
 from selfplay.games.recalltrace.network import REGIONS, Network

@@ -6,7 +6,7 @@ from functools import lru_cache
 from random import Random
 from statistics import fmean, pstdev
 
-from selfplay.core.game import Decision
+from selfplay.core.decision import Decision
 from selfplay.core.tabular import Parameters, Tabular, Trial
 from selfplay.games.recalltrace.bots import TRUSTING, investigate, plan
 from selfplay.games.recalltrace.brief import Menu

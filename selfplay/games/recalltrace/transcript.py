@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from selfplay.core.decision import Messages, chat
 from selfplay.core.forms import Schema
-from selfplay.core.game import Messages, chat
 from selfplay.core.schemas import Json, compact, one_of, record
 from selfplay.games.recalltrace.casebook import EVERYONE, LAB_STEPS, Action, Casebook
 from selfplay.games.recalltrace.interventions import KINDS, Intervention
