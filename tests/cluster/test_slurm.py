@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -37,6 +38,11 @@ PartitionName=urgent Nodes=ALL PriorityTier=2
 
 def output_of(*command):
     return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=30).stdout.strip()
+
+
+def start_again(job):
+    time.sleep(2)  # a node refuses a job in the second in which it revoked that job's credential
+    output_of("scontrol", "update", f"JobId={job}", "StartTime=now")
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -99,7 +105,7 @@ def requeue_once(folder):
     output_of("scancel", f"--signal={int(signal.SIGUSR2)}", job)
     wait_until(lambda: output_of("squeue", "--noheader", "--format=%T") == "PENDING")
     assert [run.info()["status"] for run in runs_in(folder)] == ["interrupted"]
-    output_of("scontrol", "update", f"JobId={job}", "StartTime=now")
+    start_again(job)
 
 
 @pytest.fixture(scope="module")
@@ -126,7 +132,7 @@ def test_a_pre_empted_job_saves_and_comes_back_but_a_cancelled_one_does_not(tmp_
     wait_until(
         lambda: output_of("squeue", "--noheader", "--format=%T") == "PENDING" and "stopped, and" in logs_in(tmp_path)
     )
-    output_of("scontrol", "update", f"JobId={job}", "StartTime=now")
+    start_again(job)
     wait_until(lambda: "Continuing from" in logs_in(tmp_path))
     output_of("scancel", job)
     wait_until(lambda: not output_of("squeue", "--noheader"))
