@@ -8,9 +8,11 @@ rounds: 1
 
 algorithm:
   learning_rate: 3e-4
+  entropy: 0.3  # without it, exploring ends as soon as folding does
 
 schedule:
   steps: 16
 
 evaluation:
   games: 300
+  both_ways: false
