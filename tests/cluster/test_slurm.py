@@ -65,8 +65,18 @@ def slurm():
         serve("slurmd", "-D", "-N", "first")
         wait_until(lambda: output_of("sinfo", "--noheader", "--format=%T") == "idle")
         yield
-        output_of("scancel", "--signal=KILL", "--full", "--partition=debug")
-        wait_until(lambda: not output_of("squeue", "--noheader"))
+
+
+@pytest.fixture(autouse=True)
+def empty_queue(slurm):
+    """A job that a failed test left behind would hold the node's CPUs, and fail the tests after it."""
+    yield
+
+    def is_empty():
+        output_of("scancel", "--me")  # again each time, because a job may requeue itself as it ends
+        return not output_of("squeue", "--noheader")
+
+    wait_until(is_empty)
 
 
 def submitted(folder, *overrides):
@@ -74,7 +84,9 @@ def submitted(folder, *overrides):
 
 
 def logs_in(folder):
-    return "".join(file.read_text() for file in sorted(folder.rglob("*.out")))
+    """Without entering the run folders, parts of which a running job replaces under the reader."""
+    patterns = ("*.out", ".submitit/*/*.out", "sweep/.submitit/*/*.out")
+    return "".join(file.read_text() for pattern in patterns for file in sorted(folder.glob(pattern)))
 
 
 def test_a_sweep_runs_from_the_cache_and_a_missing_model_fails_alone(tmp_path, model_folder):
@@ -100,7 +112,7 @@ def test_a_sweep_runs_from_the_cache_and_a_missing_model_fails_alone(tmp_path, m
 
 def requeue_once(folder):
     """Send the warning of a time-out while a round is under way, and see the job come back."""
-    wait_until(lambda: list(folder.glob("**/snapshots/1")))
+    wait_until(lambda: list(folder.glob("*/snapshots/1")))
     job = output_of("squeue", "--noheader", "--format=%A")
     output_of("scancel", f"--signal={int(signal.SIGUSR2)}", job)
     wait_until(lambda: output_of("squeue", "--noheader", "--format=%T") == "PENDING")
