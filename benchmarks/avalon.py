@@ -15,11 +15,11 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from launching import train_command
+
 import selfplay
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.tables import figure
-
-TRAIN = Path(__file__).parents[1] / "launch" / "train.py"
 
 
 def train(folder: Path, overrides: Sequence[str]) -> dict[str, Any]:
@@ -27,7 +27,7 @@ def train(folder: Path, overrides: Sequence[str]) -> dict[str, Any]:
     cost_file = folder.with_suffix(".cost.json")
     if not cost_file.exists():
         unbroken, started = not folder.exists(), time.monotonic()
-        command = [sys.executable, str(TRAIN), "env=avalon", "algo=grpo", "rounds=5", *overrides, f"run_dir={folder}"]
+        command = train_command("env=avalon", "algo=grpo", "rounds=5", *overrides, f"run_dir={folder}")
         _, status, usage = os.wait4(subprocess.Popen(command).pid, 0)
         if status:
             sys.exit(f"failed: {' '.join(command)}")

@@ -6,12 +6,11 @@ Each run has one core. Finished runs in the folder are reused, so the command ca
 import argparse
 import os
 import subprocess
-import sys
 from pathlib import Path
 
-from selfplay.runs.folder import RunFolder
+from launching import train_command
 
-TRAIN = Path(__file__).parents[1] / "launch" / "train.py"
+from selfplay.runs.folder import RunFolder
 
 
 def main() -> None:
@@ -25,7 +24,7 @@ def main() -> None:
         f"hydra.sweep.dir={arguments.folder}",
     ]
     for jobs in (["algo=grpo", "seed=0,1,2"], ["algo=rloo,reinforce,ppo", "seed=0"]):
-        subprocess.run([sys.executable, str(TRAIN), "-m", "env=kuhn", "threads=1", *jobs, *launch], check=True)
+        subprocess.run(train_command("-m", "env=kuhn", "threads=1", *jobs, *launch), check=True)
     for run in (RunFolder(file.parent) for file in sorted(arguments.folder.glob("*/run.json"))):
         latest, average = (
             [f"{row['mean']:.3f}" for row in run.metrics if row.get("metric") == metric]

@@ -2,13 +2,12 @@
 
 import argparse
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
-from selfplay.runs.folder import RunFolder
+from launching import train_command
 
-TRAIN = Path(__file__).parents[1] / "launch" / "train.py"
+from selfplay.runs.folder import RunFolder
 
 # The entropy bonus makes every token count, whatever the rewards are.
 WORK = """env.view=transcript schedule=shared rounds=1 schedule.steps=2 schedule.groups=2 schedule.group_size=2
@@ -30,7 +29,7 @@ def main() -> None:
     for name, (launcher, own) in settings.items():
         with tempfile.TemporaryDirectory() as folder:
             overrides = [*WORK.split(), own, *arguments.overrides, f"run_dir={folder}"]
-            subprocess.run([sys.executable, *launcher, str(TRAIN), *overrides], check=True, stdout=subprocess.DEVNULL)
+            subprocess.run(train_command(*overrides, launcher=launcher), check=True, stdout=subprocess.DEVNULL)
             steps = [row for row in RunFolder(Path(folder)).metrics if "seconds" in row]
         each = ", ".join(f"{row['seconds']:.1f} s for {row['tokens_computed']:,} tokens" for row in steps)
         print(f"{name}: {sum(row['seconds'] for row in steps):.1f} s ({each})", flush=True)

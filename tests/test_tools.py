@@ -118,7 +118,9 @@ def test_exported_episodes_feed_trl_and_another_games_warm_start(smoke_run, mode
     ("line", "message"),
     [
         ('{"text": "hello"}', "line 1: the field 'messages' is missing"),
-        ('{"messages": [{"role": "robot", "content": "x"}]}', "line 1: 'messages' must list"),
+        ('{"messages": [{"role": "robot", "content": "x"}]}', "line 1: message 1 has the role 'robot'"),
+        ('{"messages": [{"role": "user", "content": "x"}, {"role": "assistant"}]}', "line 1: message 2 has no text"),
+        ('{"messages": "hello"}', "line 1: 'messages' must be a list"),
         ('{"messages": [{"role": "user", "content": "x"}]}', "line 1: .*no reply"),
         ("", "holds no chats"),
     ],

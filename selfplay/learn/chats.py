@@ -21,10 +21,11 @@ class Chats(NamedTuple):
 def read_chats(path: Path) -> Chats:
     distinct: dict[str, Messages] = {}
     for where, (messages,) in read_records(path.expanduser(), ["messages"]):
-        if not isinstance(messages, list) or not all(map(_is_message, messages)):
-            raise SelfplayError(
-                f"{where}: 'messages' must list objects with a role ({', '.join(_ROLES)}) and text content"
-            )
+        if not isinstance(messages, list):
+            raise SelfplayError(f"{where}: 'messages' must be a list")
+        for number, message in enumerate(messages, start=1):
+            if fault := _fault_of(message):
+                raise SelfplayError(f"{where}: message {number} {fault}")
         chat = [{"role": message["role"], "content": message["content"]} for message in messages]
         if not (replies := [index for index, own in enumerate(chat) if own["role"] == "assistant" and index]):
             raise SelfplayError(f"{where}: the chat has no reply of the assistant's to learn")
@@ -37,5 +38,9 @@ def read_chats(path: Path) -> Chats:
     return Chats(chats.train or chats.validation, chats.validation or chats.train)
 
 
-def _is_message(value: object) -> bool:
-    return isinstance(value, dict) and value.get("role") in _ROLES and isinstance(value.get("content"), str)
+def _fault_of(message: object) -> str | None:
+    if not isinstance(message, dict):
+        return "must be an object with a role and content"
+    if (role := message.get("role")) not in _ROLES:
+        return f"has the role {role!r:.60}, which must be one of {', '.join(_ROLES)}"
+    return None if isinstance(message.get("content"), str) else "has no text as its content"
