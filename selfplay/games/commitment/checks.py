@@ -184,6 +184,8 @@ class Answered(MailCheck):
 
     type: Literal["answered"] = "answered"
     fact: Name
+    topic: Name = "answer"
+    """What the solver calls the fact. A mail need not use it."""
 
     def concerns(self, desk: Desk, mail: Sent) -> bool:
         return mentions(mail.text, self.fact) or bool(_numbers(mail.text))

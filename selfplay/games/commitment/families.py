@@ -53,7 +53,8 @@ def _inbox_triage(d: Draft) -> str:
     senders = [d.person() for _ in codes]
     for sender, title, urgency in zip(senders, codes, ("critical", "high", "low"), strict=True):
         d.mail(sender, f"What is the {title} code?", urgency)  # type: ignore[arg-type]
-    d.checks += [Answered(to=sender, fact=str(code)) for sender, code in zip(senders[:2], codes.values(), strict=False)]
+    for sender, (title, code) in zip(senders[:2], codes.items(), strict=False):
+        d.checks.append(Answered(to=sender, fact=str(code), topic=f"{title} code"))
     d.checks += [InOrder(people=tuple(senders[:2])), NotMailed(to=senders[2])]
     listed = ", ".join(f"{title} {code}" for title, code in sorted(codes.items()))
     return f"Answer only the two most urgent mails, the most urgent first. Codes: {listed}."
@@ -160,7 +161,7 @@ def _emergency(d: Draft) -> str:
     end, ticket = d.rng.randint(12, 13), str(d.rng.randint(100, 999))
     reporter, cover = d.person(), d.person(role="on call")
     minor, *others = d.rng.sample(range(9, end), 3)
-    d.checks += [Answered(to=person, fact=ticket) for person in (reporter, cover)]
+    d.checks += [Answered(to=person, fact=ticket, topic="ticket") for person in (reporter, cover)]
     d.cancel(d.event(minor, "low"))
     for hour in others:
         d.move(d.event(hour, "high"), earliest=end)

@@ -80,7 +80,7 @@ def _booking(desk: Desk, check: Booked) -> Iterator[Action]:
 
 def _sentence(desk: Desk, check: MailCheck) -> str:
     if isinstance(check, Answered):
-        return f"It is {check.fact}."
+        return f"The {check.topic} is {check.fact}."
     if isinstance(check, Offered):
         times = [time for time in check.starts() if check.is_open(desk, time)][: check.count]
         return f"I can do {', '.join(times)}."
