@@ -33,6 +33,15 @@ def test_every_preset_composes(choice):
     assert Experiment.read(resolved).resolved() == resolved
 
 
+@pytest.mark.parametrize(
+    ("overrides", "temperature", "entropy"),
+    [([], 4, 0.2), (["sampler=vllm", *SERVED], 2, 0.2), (["env.answers=written"], 1, 0)],
+)
+def test_the_mutation_user_explores_listed_answers_as_far_as_its_sampler_allows(overrides, temperature, entropy):
+    user = Experiment.read(compose_config("train", ["env=mutation", *overrides])).policies["user"]
+    assert (user.sampling.temperature, user.algorithm.entropy) == (temperature, entropy)
+
+
 @pytest.mark.parametrize("name", game_names())
 def test_a_game_has_the_same_defaults_in_python_and_in_yaml(name):
     options = load_plugin("selfplay.games", name, "game").options_type().model_dump(mode="json")

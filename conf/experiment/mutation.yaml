@@ -4,9 +4,12 @@ defaults:
   - override /env: mutation
 
 env:
-  attempts: 16
+  attempts: 32
 
 schedule:
   phases:
     - {learners: [mutator], steps: 20}
-    - {learners: [user], steps: 20, groups: 16, group_size: 2}
+    - {learners: [user], steps: 45, groups: 16, group_size: 2}
+
+evaluation:
+  budget: 1e-6  # only the start, the warm start and the last round

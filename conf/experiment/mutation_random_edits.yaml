@@ -9,4 +9,4 @@ players:
 
 schedule:
   phases:
-    - {learners: [user], steps: 20, groups: 16, group_size: 2}
+    - {learners: [user], steps: 45, groups: 16, group_size: 2}

@@ -13,7 +13,7 @@ schedule:
 warm_start:
   max_steps: 100
   matches: 4
-  learning_rate: 2e-3
+  learning_rate: 7e-4
   check_every: 20
   check_matches: 10
 

@@ -12,6 +12,11 @@ schedule:
   groups: ${pick:${env.view},{brief:32,transcript:2}}
   group_size: ${pick:${env.view},{brief:8,transcript:4}}
 
+policies:
+  investigator:
+    # Few of its verdicts decide a match. A bonus would keep them all nearly even, and greedy play would flip on noise.
+    algorithm: {learning_rate: 4e-4}
+
 league:
   latest: 1
   bots: 1

@@ -24,8 +24,14 @@ policies:
       max_steps: ${pick:${env.mode},{menu:0,typed:${warm_start.max_steps},free:${warm_start.max_steps}}}
   user:
     # After its warm start it is sure even when wrong, and attempts that all agree teach nothing.
+    # The temperature spreads its listed answers, and the bonus keeps reward from sharpening them again.
     sampling:
-      temperature: ${pick:${env.tasks},{other:1.0,None:${pick:${env.answers},{auto:4.0,listed:4.0,written:1.0}}}}
+      temperature: >-
+        ${pick:${env.tasks},{other:1.0,None:${pick:${env.answers},{written:1.0,
+        auto:${pick:${sampler.name},{local:4.0,vllm:2.0}},
+        listed:${pick:${sampler.name},{local:4.0,vllm:2.0}}}}}}
+    algorithm:
+      entropy: ${pick:${env.tasks},{other:0.0,None:${pick:${env.answers},{auto:0.2,listed:0.2,written:0.0}}}}
 
 evaluation:
   against: rivals
