@@ -10,7 +10,7 @@ import yaml
 from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import HydraException, MissingConfigException
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -76,6 +76,11 @@ def explain(error: BaseException) -> str:
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
         group, _, name = error.missing_cfg_file.rpartition("/")
         return unknown(group, name, error.options)
+    if isinstance(error, OverrideParseException):
+        return (
+            f"cannot read the override {error.override:.300}\n"
+            "It must be key=value. Quote a value that holds = or other marks, as in \"players.evil='DIR/seed=0'\"."
+        )
     cause = error.__cause__
     if (
         isinstance(cause, OmegaConfBaseException)

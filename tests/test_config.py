@@ -72,7 +72,8 @@ def assert_short_error(result, *words):
         ("rounds=-1", ["rounds=-1", "greater than or equal to 0"]),
         ("env.players=4", ["env.players=4", "5"]),
         ("env.view=short", ["env.view=short", "'brief' or 'transcript'"]),
-        ("rounds", ["rounds"]),
+        ("rounds", ["rounds", "key=value"]),
+        ("players.evil=sweep/seed=0", ["players.evil=sweep/seed=0", "Quote a value"]),
         ("seed=1,2", ["seed=1,2", "multirun"]),
     ],
 )

@@ -13,7 +13,7 @@ from playwright.sync_api import sync_playwright
 import selfplay
 from selfplay import SelfplayError
 from selfplay.runs.folder import RunFolder
-from selfplay.tools.report import report
+from selfplay.tools.report import over_seeds, report
 
 MARKUP = "</script><img src=x onerror=alert(1)><b>bold</b>"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
@@ -122,6 +122,14 @@ def sweep(tmp_path_factory):
             own = ("env=mindflayer", "players.investigator=rules", "evaluation.both_ways=false", "schedule.steps=1")
             smoke(folder / f"{algorithm}{seed}", *own, f"algo={algorithm}", f"seed={seed}", "warm_start.max_steps=0")
     return folder
+
+
+def test_a_rates_interval_over_seeds_stays_within_what_is_possible(sweep):
+    runs = selfplay.load_runs(sweep)
+    rates = runs.evaluations.assign(metric="win_rate", mean=runs.evaluations["run"].str.endswith("0").astype(float))
+    one_each = rates.drop_duplicates(["run", "label"])
+    points = over_seeds(runs._replace(evaluations=one_each), "win_rate")
+    assert {(point["seeds"], point["low"], point["high"]) for point in points} == {(3, 0, 1)}
 
 
 def test_a_sweep_is_compared_over_its_seeds(browser, sweep, tmp_path, capsys):

@@ -17,11 +17,16 @@ def stage_name(row: Row) -> str:
     return f"round {row['round']}" if row["stage"] == "round" else row["stage"].replace("_", " ")
 
 
+def is_percentage(metric: str) -> bool:
+    return metric.endswith("_rate") or metric.startswith("ending_")
+
+
 def figure(row: Row) -> str:
     if not row["games"]:
         return f"{row['mean']:.4f} (exact)"
-    if row["metric"].endswith("_rate") or row["metric"].startswith("ending_"):
-        return f"{row['mean']:.1%} ({100 * row['low']:.1f}-{100 * row['high']:.1f})"
+    if is_percentage(row["metric"]):
+        to = " to " if row["low"] < 0 else "-"  # a difference of two rates
+        return f"{row['mean']:.1%} ({100 * row['low']:.1f}{to}{100 * row['high']:.1f})"
     return f"{row['mean']:.3f} ({row['low']:.3f} to {row['high']:.3f})"
 
 

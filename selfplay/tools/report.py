@@ -13,7 +13,7 @@ from selfplay.runs.display import Display
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.page import write_page
 from selfplay.runs.report import write_report
-from selfplay.runs.tables import Table, figure, headline_of
+from selfplay.runs.tables import Table, figure, headline_of, is_percentage
 
 _COLUMNS = ("group", "policy", "metric", "label", *COSTS, "mean", "low", "high", "seeds")
 
@@ -54,7 +54,9 @@ def over_seeds(runs: Runs, metric: str | None) -> list[Row]:
         )
     points = []
     for own in alike.values():
-        spread = average([row["mean"] for row in own])._asdict() if len(own) > 1 else own[0]
+        means = [row["mean"] for row in own]
+        is_share = is_percentage(own[0]["metric"]) and all(0 <= mean <= 1 for mean in means)
+        spread = average(means, (0, 1) if is_share else None)._asdict() if len(own) > 1 else own[0]
         costs = {name: fmean(row[name] for row in own) for name in COSTS}
         points.append(
             own[0] | costs | {key: spread[key] for key in ("mean", "low", "high", "games")} | {"seeds": len(own)}
