@@ -14,8 +14,11 @@ schedule:
 
 policies:
   investigator:
-    # Few of its verdicts decide a match. A bonus would keep them all nearly even, and greedy play would flip on noise.
-    algorithm: {learning_rate: 4e-4}
+    # Few of its verdicts decide a match, so its gradient is faint.
+    algorithm:
+      learning_rate: ${pick:${env.view},{brief:4e-4,transcript:${algorithm.learning_rate}}}
+    # A learning Flayer has tells. If most can be caught by those, weighing the records stops paying.
+    league: {bots: 3}
 
 league:
   latest: 1

@@ -21,7 +21,8 @@ COMPONENTS = {
 }
 """The most that each pays the Flayer, or costs it."""
 # Were a false accusation cheap, the best investigator would convict everyone whom no record clears.
-VERDICTS = {"detection": 0.25, "false_accusation": -0.75}
+# Were it much dearer, even a refuted alibi would hardly be worth acting on.
+VERDICTS = {"detection": 0.25, "false_accusation": -0.5}
 _BY_SUSPICION = {0: 1, 1: 1 / 2, 2: 1 / 6}
 
 
