@@ -1,38 +1,73 @@
-"""Whose edits hurt a frozen user most? A run's mutators and random edits meet its warm-start user on the same tasks."""
+"""Whose edits hurt a frozen user most?
+
+The user answers every edit on the menu of each held-out task. A mutator's figure is the user's share right under the
+mutator's own probabilities, so no draw adds noise, and all are compared task by task.
+"""
 
 import argparse
+from collections.abc import Sequence
 from random import Random
+from statistics import fmean
+from typing import Any
 
 from selfplay import make_game
-from selfplay.arena.arena import play
-from selfplay.arena.seating import deal_group
 from selfplay.config import ModelConfig, SamplingConfig
-from selfplay.evaluation.intervals import average, rate
+from selfplay.core.decision import Decision
+from selfplay.core.game import State
+from selfplay.evaluation.intervals import average
 from selfplay.players.roster import Roster
 from selfplay.players.sources import read_sources
 from selfplay.runs.tables import figure
 
 
+def right_under_each_edit(state: State, user: Any) -> list[float]:
+    (menu,) = state.decisions()
+    branches, questions = [], []
+    for letter in menu.form.options:  # type: ignore[attr-defined]
+        branches.append(branch := state.copy())
+        branch.apply({menu.seat: letter})
+        questions += branch.decisions()
+    replies = iter(user.answer(questions, range(len(questions))))
+    for branch in branches:
+        branch.apply({decision.seat: next(replies).text for decision in branch.decisions()})
+    return [branch.metrics(menu.seat)["accuracy"] for branch in branches]
+
+
+def shown(values: Sequence[float]) -> str:
+    return figure({"metric": "_rate", **average(values)._asdict()})
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", help="a run of experiment=mutation")
-    parser.add_argument("--round", type=int, default=1, help="the first is the one that trained against this user")
-    parser.add_argument("--tasks", type=int, default=1000)
+    parser.add_argument("user", help="as for players.user")
+    parser.add_argument("mutators", nargs="+", help="trained ones, as for players.mutator")
+    parser.add_argument("--tasks", type=int, default=300)
     arguments = parser.parse_args()
     game, rng = make_game("mutation"), Random(0)
-    deals = [game.deal(rng, "test")._replace(suites={}) for _ in range(arguments.tasks)]
     roster, model = Roster(game), ModelConfig(name="HuggingFaceTB/SmolLM2-135M-Instruct")
-    start = f"{arguments.run}@warm_start"  # which, in menu mode, leaves the mutator untrained
-    mutators = {"random edits": "random_edits", "untrained": start, "trained": f"{arguments.run}@{arguments.round}"}
-    right = {}
-    for name, mutator in mutators.items():
-        lineup = roster.lineup(read_sources(game, {"user": start, "mutator": mutator}, model), SamplingConfig(), True)
-        matches = [own for n, deal in enumerate(deals) for own in deal_group(game, lineup, "test", 0, n, deal=deal)]
-        right[name] = [episode.metrics[0]["accuracy"] for episode in sorted(play(matches), key=lambda own: own.group)]
-        print(f"{name}: the user is right on {figure({'metric': '_rate', **rate(right[name])._asdict()})}", flush=True)
-    for name in ("random edits", "untrained"):
-        change = average([ours - theirs for ours, theirs in zip(right["trained"], right[name], strict=True)])
-        print(f"trained less {name}, task by task: {figure({'metric': '_rate', **change._asdict()})}")
+
+    def player(role: str, spec: str, greedy: bool) -> Any:
+        return roster.lineup(read_sources(game, {role: spec}, model), SamplingConfig(), greedy)[role]
+
+    states = [game.begin(game.deal(rng, "test")._replace(suites={}), 0) for _ in range(arguments.tasks)]
+    menus: list[Decision] = [state.decisions()[0] for state in states]
+    user = player("user", arguments.user, greedy=True)
+    right = [right_under_each_edit(state, user) for state in states]
+    rivals = {"random edits": [fmean(own) for own in right]}
+    print(f"random edits leave {shown(rivals['random edits'])} right", flush=True)
+    for spec in ("base", *arguments.mutators):
+        chances = player("mutator", spec, greedy=False).option_probabilities(menus)
+        ways = {
+            "sampled": [fmean(own, weights) for own, weights in zip(right, chances, strict=True)],
+            "greedy": [own[weights.index(max(weights))] for own, weights in zip(right, chances, strict=True)],
+        }
+        for way, left in ways.items():
+            rivals.setdefault(f"base, {way}", left)
+            changes = (
+                f"less {name} {shown([ours - theirs for ours, theirs in zip(left, rivals[name], strict=True)])}"
+                for name in ("random edits", f"base, {way}")
+            )
+            print(f"{spec}, {way}: {shown(left)}", *changes, sep="; ", flush=True)
 
 
 if __name__ == "__main__":
