@@ -13,6 +13,7 @@ from typing import Any
 from selfplay import make_game
 from selfplay.config import ModelConfig, SamplingConfig
 from selfplay.core.decision import Decision
+from selfplay.core.forms import Choice
 from selfplay.core.game import State
 from selfplay.evaluation.intervals import average
 from selfplay.players.roster import Roster
@@ -22,11 +23,11 @@ from selfplay.runs.tables import figure
 
 def right_under_each_edit(state: State, user: Any) -> list[float]:
     (menu,) = state.decisions()
-    branches, questions = [], []
-    for letter in menu.form.options:  # type: ignore[attr-defined]
-        branches.append(branch := state.copy())
+    assert isinstance(menu.form, Choice)
+    branches = [state.copy() for _ in menu.form.options]
+    for branch, letter in zip(branches, menu.form.options, strict=True):
         branch.apply({menu.seat: letter})
-        questions += branch.decisions()
+    questions = [decision for branch in branches for decision in branch.decisions()]
     replies = iter(user.answer(questions, range(len(questions))))
     for branch in branches:
         branch.apply({decision.seat: next(replies).text for decision in branch.decisions()})
