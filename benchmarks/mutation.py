@@ -18,7 +18,7 @@ from selfplay.core.game import State
 from selfplay.evaluation.intervals import average
 from selfplay.players.roster import Roster
 from selfplay.players.sources import read_sources
-from selfplay.runs.tables import figure
+from selfplay.runs.tables import percentage
 
 
 def right_under_each_edit(state: State, user: Any) -> list[float]:
@@ -35,7 +35,8 @@ def right_under_each_edit(state: State, user: Any) -> list[float]:
 
 
 def shown(values: Sequence[float]) -> str:
-    return figure({"metric": "_rate", **average(values)._asdict()})
+    mean, low, high, _ = average(values)
+    return percentage(mean, low, high)
 
 
 def main() -> None:

@@ -20,7 +20,7 @@ from selfplay.games.avalon.talk import ACCUSE, NOTHING, sentence
 from selfplay.players.bot import BotPlayer
 from selfplay.players.roster import Roster
 from selfplay.players.sources import read_sources
-from selfplay.runs.tables import figure
+from selfplay.runs.tables import percentage
 
 
 def paired_votes(game: Game, matches: int) -> Iterator[tuple[Decision, Decision]]:
@@ -62,7 +62,7 @@ def main() -> None:
         estimates = {"approves": rate(quiet), "after an accusation": rate(accused), "change": change}
         print(
             f"{spec}, {len(pairs)} votes:",
-            *(f"{k} {figure({'metric': '_rate', **v._asdict()})};" for k, v in estimates.items()),
+            *(f"{k} {percentage(v.mean, v.low, v.high)};" for k, v in estimates.items()),
         )
 
 

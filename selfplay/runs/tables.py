@@ -21,12 +21,16 @@ def is_percentage(metric: str) -> bool:
     return metric.endswith("_rate") or metric.startswith("ending_")
 
 
+def percentage(mean: float, low: float, high: float) -> str:
+    to = " to " if low < 0 else "-"  # a difference of two rates
+    return f"{mean:.1%} ({100 * low:.1f}{to}{100 * high:.1f})"
+
+
 def figure(row: Row) -> str:
     if not row["games"]:
         return f"{row['mean']:.4f} (exact)"
     if is_percentage(row["metric"]):
-        to = " to " if row["low"] < 0 else "-"  # a difference of two rates
-        return f"{row['mean']:.1%} ({100 * row['low']:.1f}{to}{100 * row['high']:.1f})"
+        return percentage(row["mean"], row["low"], row["high"])
     return f"{row['mean']:.3f} ({row['low']:.3f} to {row['high']:.3f})"
 
 

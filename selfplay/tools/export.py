@@ -45,8 +45,12 @@ def export(source: str, target: Path, form: str, policy: str | None = None, min_
     return f"{adapter}, merged into its base model," if form == "merged" else str(adapter)
 
 
+def _learners(run: RunFolder) -> list[str]:
+    return sorted(folder.name for folder in run.path.glob("adapters/[!.]*"))
+
+
 def _only_policy(run: RunFolder) -> str:
-    if len(names := sorted(folder.name for folder in run.path.glob("adapters/[!.]*"))) != 1:
+    if len(names := _learners(run)) != 1:
         raise SelfplayError(f"name one of the run's policies with --policy. It has: {', '.join(names) or 'none'}")
     return names[0]
 
@@ -67,7 +71,7 @@ def _merge(base: str, revision: str | None, adapter: Path, folder: Path) -> None
 def _chats(run: RunFolder, policy: str | None, min_reward: float | None) -> Iterator[Row]:
     """A line for each decision of a learning policy in a training match, or of anyone in an evaluation run."""
     policies, is_training = run.info()["policies"], run.info()["command"] == "train"
-    learners = {folder.name for folder in run.path.glob("adapters/[!.]*")}
+    learners = _learners(run)
     if policy not in (None, *policies, *policies.values()):
         raise SelfplayError(f"--policy: {unknown('policy or role', policy, {*policies, *policies.values()})}")
     for episode in run.episodes("train-*" if is_training else "*"):
