@@ -13,17 +13,17 @@ import numpy as np
 
 from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_group, deal_matches
-from selfplay.composition import compose_config
+from selfplay.commands.composition import compose_config
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Draw, Episode, Player, Reply, Trace
 from selfplay.core.forms import Choice
 from selfplay.core.seeds import derive, uniform
 from selfplay.evaluation.matches import Evaluator
-from selfplay.experiment import Experiment
 from selfplay.league.league import League, side_returns
 from selfplay.learn.credit import centred, group_relative, plays_of
 from selfplay.players.bot import BotPlayer
 from selfplay.runs.tables import figure
+from selfplay.training.experiment import Experiment
 
 PRIOR_COUNT = 0.5
 IMITATED_MATCHES = 3500  # about what the model's warm start sees

@@ -11,16 +11,16 @@ from transformers import AutoTokenizer
 from workloads import POLICY, Workload, make_game
 
 from selfplay.arena.seating import seat_key
-from selfplay.composition import compose_config
+from selfplay.cluster.process import tuned
+from selfplay.commands.composition import compose_config
 from selfplay.core.episode import Free
-from selfplay.experiment import Experiment
 from selfplay.league.schedule import Phase
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.head import BANNED
 from selfplay.lm.model import LanguageModel
 from selfplay.lm.tree import PrefixTree
-from selfplay.process import tuned
-from selfplay.trainer import Trainer
+from selfplay.training.experiment import Experiment
+from selfplay.training.trainer import Trainer
 
 
 def run_ours(workload: Workload, setup: Setup, overrides: Sequence[str] = ()) -> tuple[dict[str, Any], Script]:

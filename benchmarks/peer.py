@@ -22,7 +22,7 @@ from transformers import (
 )
 from trl import GRPOConfig, GRPOTrainer
 
-from selfplay.process import tuned
+from selfplay.cluster.process import tuned
 
 Rows = list[list[int]]
 Rollout = Callable[[Sequence[int], Rows, Sequence[int]], Rows]

@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 
 from selfplay.api import cross_play, estimate, evaluate, train
+from selfplay.core import aliases
 from selfplay.core.conformance import check_game
 from selfplay.core.decision import Decision, chat
 from selfplay.core.errors import SelfplayError
@@ -31,6 +32,8 @@ __all__ = [
     "make_game",
     "train",
 ]
+
+aliases.install()
 
 if find_spec("gymnasium"):  # which has no other way to learn of an environment
     import gymnasium

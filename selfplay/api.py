@@ -5,31 +5,31 @@ from selfplay.runs.folder import Row, RunFolder
 
 def train(*overrides: str) -> RunFolder:
     """Run `selfplay train` with these overrides. The result's `metrics` are the rows of `metrics.jsonl`."""
-    from selfplay.commands import run_training
-    from selfplay.composition import compose_config
+    from selfplay.commands.composition import compose_config
+    from selfplay.commands.train import run_training
 
     return run_training(compose_config("train", overrides))
 
 
 def evaluate(*overrides: str) -> RunFolder:
     """Run `selfplay evaluate` with these overrides."""
-    from selfplay.commands import run_evaluation
-    from selfplay.composition import compose_config
+    from selfplay.commands.composition import compose_config
+    from selfplay.commands.evaluate import run_evaluation
 
     return run_evaluation(compose_config("evaluate", overrides))
 
 
 def cross_play(*overrides: str) -> list[Row]:
     """Run `selfplay crossplay` with these overrides. The result has a row for each cell."""
-    from selfplay.composition import compose_config
-    from selfplay.crossplay import run_crossplay
+    from selfplay.commands.composition import compose_config
+    from selfplay.commands.crossplay import run_crossplay
 
     return run_crossplay(compose_config("crossplay", overrides))
 
 
 def estimate(*overrides: str) -> dict[str, float]:
     """Run `selfplay estimate` with these overrides."""
-    from selfplay.composition import compose_config
-    from selfplay.tools.estimate import run_estimate
+    from selfplay.commands.composition import compose_config
+    from selfplay.commands.estimate import run_estimate
 
     return run_estimate(compose_config("train", overrides))

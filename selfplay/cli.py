@@ -21,22 +21,29 @@ from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 from submitit.core.utils import FailedJobError, FailedSubmissionError, UncompletedJobError
 
-from selfplay import sweeps
 from selfplay.cluster import slurm
 from selfplay.cluster.launcher import launched_rank
-from selfplay.composition import CONFIG_DIR, compose_sweep, config_name, explain, plain, unswept_operational_keys
+from selfplay.cluster.process import stop_requests
+from selfplay.commands import sweeps
+from selfplay.commands.composition import (
+    CONFIG_DIR,
+    compose_sweep,
+    config_name,
+    explain,
+    plain,
+    unswept_operational_keys,
+)
+from selfplay.commands.listing import listing
 from selfplay.core.errors import Interrupted, SelfplayError, unknown
-from selfplay.process import stop_requests
 from selfplay.runs.comparison import COSTS
-from selfplay.tools.listing import listing
 
 COMMANDS = {
-    "train": "selfplay.commands:run_training",
-    "evaluate": "selfplay.commands:run_evaluation",
-    "crossplay": "selfplay.crossplay:run_crossplay",
-    "play": "selfplay.tools.play:run_play",
-    "check": "selfplay.tools.check:run_check",
-    "estimate": "selfplay.tools.estimate:run_estimate",
+    "train": "selfplay.commands.train:run_training",
+    "evaluate": "selfplay.commands.evaluate:run_evaluation",
+    "crossplay": "selfplay.commands.crossplay:run_crossplay",
+    "play": "selfplay.commands.play:run_play",
+    "check": "selfplay.commands.check:run_check",
+    "estimate": "selfplay.commands.estimate:run_estimate",
     "serve": "selfplay.bridges.openenv:run_server",
 }
 """Those that Hydra configures. Each is imported only when it runs, so that help comes at once."""
@@ -112,7 +119,7 @@ def _add_sweep_overrides(scratch: str) -> None:
 
 
 def _prepare(arguments: list[str]) -> None:
-    from selfplay.offline import prepare
+    from selfplay.commands.offline import prepare
 
     if {"-h", "--help"} & set(arguments):
         print("usage: selfplay prepare [the overrides of train, or of evaluate with games=]")
@@ -127,7 +134,7 @@ def _path(text: str) -> Path:
 
 
 def _sync(arguments: list[str]) -> None:
-    from selfplay.offline import sync
+    from selfplay.commands.offline import sync
 
     parser = ArgumentParser("selfplay sync")
     parser.add_argument("folder", type=_path, help="a run's or a sweep's")
@@ -135,7 +142,7 @@ def _sync(arguments: list[str]) -> None:
 
 
 def _report(arguments: list[str]) -> None:
-    from selfplay.tools.report import report
+    from selfplay.commands.report import report
 
     parser = ArgumentParser("selfplay report")
     parser.add_argument("path", metavar="DIR", type=_path, help="a run's folder or a sweep's")
@@ -146,7 +153,7 @@ def _report(arguments: list[str]) -> None:
 
 
 def _export(arguments: list[str]) -> None:
-    from selfplay.tools.export import FORMATS, export
+    from selfplay.commands.export import FORMATS, export
 
     parser = ArgumentParser("selfplay export")
     parser.add_argument("source", metavar="RUN", help="DIR, DIR@best, DIR@warm_start or DIR@3")

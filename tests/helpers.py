@@ -12,10 +12,9 @@ import torch
 import selfplay
 from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_matches
-from selfplay.composition import compose_config
+from selfplay.commands.composition import compose_config
 from selfplay.config import ModelConfig
 from selfplay.core.episode import Draw, Free, Trace
-from selfplay.experiment import Experiment
 from selfplay.learn.engine import Engine
 from selfplay.lm.adapters import Adapter
 from selfplay.lm.loading import load_model
@@ -24,7 +23,8 @@ from selfplay.lm.sampler import LocalSampler
 from selfplay.lm.scoring import TokenBatch, chunks_of
 from selfplay.players.bot import BotPlayer
 from selfplay.runs.folder import RunFolder
-from selfplay.trainer import Trainer
+from selfplay.training.experiment import Experiment
+from selfplay.training.trainer import Trainer
 
 ROOT = Path(__file__).parents[1]
 TRAIN = ROOT / "launch" / "train.py"

@@ -17,13 +17,13 @@ from selfplay.core.episode import Draw, Episode, Free, Reply, Trace, Turn
 from selfplay.core.game import Ending
 from selfplay.core.ranks import ALONE
 from selfplay.league.schedule import Phase
-from selfplay.learn.adapter_policy import AdapterWeights
 from selfplay.learn.algorithm import make_algorithm
 from selfplay.learn.credit import Context, Play, generalised_advantages, plays_of
 from selfplay.learn.engine import Engine, Trainable
-from selfplay.learn.health import troubles
+from selfplay.learn.health import diagnose
 from selfplay.learn.learner import Learner
 from selfplay.learn.objective import PolicyLoss
+from selfplay.learn.policies.adapter import AdapterWeights
 from selfplay.lm.adapters import Adapter
 from selfplay.runs.folder import RunFolder
 
@@ -228,7 +228,7 @@ def test_troubles_are_named(change, expected):
         "logprob_gap": 0.01,
         "skipped_updates": 0,
     }
-    assert [name for name, _ in troubles(healthy | change, first_entropy=0.7)] == expected
+    assert [name for name, _ in diagnose(healthy | change, first_entropy=0.7)] == expected
 
 
 def test_a_run_warns_once_a_round(tmp_path, caplog):

@@ -43,7 +43,7 @@ def test_a_kill_at_any_moment_resumes_to_the_unbroken_run(smoke_run, tmp_path, s
     rng, in_a_save = Random(seed), seed % 5 < 2
     moment = rng.randint(1, 13), rng.randint(1, 12) * in_a_save, rng.uniform(0, 0.25)
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["selfplay.orchestrator", "selfplay.lm.loading", "selfplay.commands"])
+    context.set_forkserver_preload(["selfplay.training.orchestrator", "selfplay.lm.loading", "selfplay.commands"])
     process = context.Process(target=train_until_killed, args=(tmp_path, torch.get_num_threads(), *moment))
     process.start()
     process.join(120)

@@ -12,7 +12,7 @@ from selfplay.config import CurriculumConfig, LeagueConfig
 from selfplay.league.curriculum import Curriculum
 from selfplay.league.league import League, Pairing
 from selfplay.league.schedule import Phase
-from selfplay.learn.adapter_policy import SNAPSHOTS_IN_MEMORY
+from selfplay.learn.policies.adapter import SNAPSHOTS_IN_MEMORY
 from selfplay.lm.adapters import Adapter
 from selfplay.runs.folder import RunFolder
 

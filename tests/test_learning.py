@@ -14,12 +14,12 @@ from selfplay.core.episode import Episode, Reply, Turn
 from selfplay.core.forms import Choice
 from selfplay.core.game import Ending
 from selfplay.league.schedule import Phase
-from selfplay.learn.adapter_policy import AdapterWeights
 from selfplay.learn.algorithm import make_algorithm
 from selfplay.learn.credit import centred, group_relative, plays_of, shuffle_rewards
 from selfplay.learn.engine import Engine, Trainable
 from selfplay.learn.learner import Learner
 from selfplay.learn.losses import clipped_objective
+from selfplay.learn.policies.adapter import AdapterWeights
 from selfplay.learn.warm_start import Plateau
 from selfplay.lm.sampler import Request
 

@@ -12,8 +12,8 @@ from playwright.sync_api import sync_playwright
 
 import selfplay
 from selfplay import SelfplayError
+from selfplay.commands.report import over_seeds, report
 from selfplay.runs.folder import RunFolder
-from selfplay.tools.report import over_seeds, report
 
 MARKUP = "</script><img src=x onerror=alert(1)><b>bold</b>"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]

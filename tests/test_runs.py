@@ -18,10 +18,10 @@ import selfplay
 from selfplay import SelfplayError
 from selfplay.core.errors import Interrupted
 from selfplay.lm.tiny import tiny_tokenizer
-from selfplay.orchestrator import Orchestrator
 from selfplay.runs.folder import RunFolder
 from selfplay.runs.tracking import resolve_mode
-from selfplay.trainer import Trainer
+from selfplay.training.orchestrator import Orchestrator
+from selfplay.training.trainer import Trainer
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from stand_ins import HUB_MODEL, HUB_REVISION, Wandb, hub, serving
 
 from selfplay.cluster.launcher import share_of_cores
-from selfplay.examiner import Examiner
+from selfplay.commands.sweeps import MAX_FOLDER_NAME, job_folder
 from selfplay.runs.folder import RunFolder
-from selfplay.sweeps import MAX_FOLDER_NAME, job_folder
+from selfplay.training.evaluator import RoundEvaluator
 
 KUHN = (*SMOKE, "env=kuhn")
 
@@ -149,13 +149,13 @@ def test_prepare_caches_what_an_offline_job_loads_and_the_run_keeps_to_that_revi
 
 
 def test_retention_bounds_the_disk_and_spares_what_is_needed(tmp_path, monkeypatch):
-    examine = Examiner.examine
+    examine = RoundEvaluator.evaluate
 
     def best_in_round_two(self, stage, number, with_matches):
         self.best |= {"player": {"round": 2, "score": 9}} if number == 2 else {}
         return examine(self, stage, number, with_matches)
 
-    monkeypatch.setattr(Examiner, "examine", best_in_round_two)
+    monkeypatch.setattr(RoundEvaluator, "evaluate", best_in_round_two)
     run = smoke(tmp_path, "env=kuhn", "rounds=6", "keep_snapshots=1", "keep_episode_rounds=2", "keep_checkpoints=2")
     assert run.snapshot_rounds() == [0, 2, 5, 6]  # round 5 for the checkpoint before the last
     assert files_in(run.adapter_folder("player", "best"))

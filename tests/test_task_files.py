@@ -8,7 +8,7 @@ from helpers import smoke
 
 import selfplay
 from selfplay import SelfplayError, make_game
-from selfplay.core.datafiles import MAX_BYTES
+from selfplay.data.files import MAX_BYTES
 from selfplay.games.mutation.moves import verify
 from selfplay.games.mutation.operators import Draft, Void
 from selfplay.games.mutation.tasks import read_tasks

@@ -15,12 +15,12 @@ from helpers import ROOT, SMOKE, load, play_bots, smoke
 
 import selfplay
 from selfplay import SelfplayError, check_game, make_game
-from selfplay.composition import CONFIG_DIR, compose_config
+from selfplay.commands.check import run_check
+from selfplay.commands.composition import CONFIG_DIR, compose_config
+from selfplay.commands.export import export
+from selfplay.commands.listing import describe
+from selfplay.commands.play import run_play
 from selfplay.lm.adapters import Adapter
-from selfplay.tools.check import run_check
-from selfplay.tools.export import export
-from selfplay.tools.listing import describe
-from selfplay.tools.play import run_play
 
 TUTORIAL = ROOT / "examples" / "own_game"
 

@@ -20,7 +20,7 @@ from vllm_stand_in import Vllm
 
 import selfplay
 from selfplay import SelfplayError
-from selfplay.composition import CONFIG_DIR
+from selfplay.commands.composition import CONFIG_DIR
 from selfplay.config import SamplerConfig, SamplingConfig
 from selfplay.core.episode import Draw, Trace
 from selfplay.core.forms import Choice, Schema, Text
@@ -30,8 +30,8 @@ from selfplay.learn.objective import Correction, Credited, PolicyLoss
 from selfplay.lm.predictor import Predictor
 from selfplay.lm.sampler import Request
 from selfplay.lm.scoring import Scores
-from selfplay.lm.vllm_check import check_agreement
-from selfplay.lm.vllm_sampler import VllmSampler
+from selfplay.lm.vllm.check import check_agreement
+from selfplay.lm.vllm.sampler import VllmSampler
 
 REAL = os.environ.get("SELFPLAY_VLLM_URLS")
 STAND_IN = [sys.executable, str(ROOT / "tests" / "vllm_stand_in.py")]

@@ -39,7 +39,7 @@ class Evaluator:
         deals = [None] * games if listed is None else listed
         matches = (
             match
-            for index in self.ranks.turns(len(deals))
+            for index in self.ranks.round_robin(len(deals))
             for match in deal_group(
                 self.game, lineups[index % len(lineups)], split, self.seed, index, deal=deals[index]
             )

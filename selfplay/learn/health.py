@@ -8,7 +8,7 @@ UNREADABLE_SHARE = 0.5
 LOGPROB_GAP = 0.1
 
 
-def troubles(step: Mapping[str, float], first_entropy: float) -> Iterator[tuple[str, str]]:
+def diagnose(step: Mapping[str, float], first_entropy: float) -> Iterator[tuple[str, str]]:
     """Each trouble's name, and what to tell the user."""
     if step["no_signal_share"] >= NO_SIGNAL_SHARE:
         yield (

@@ -67,7 +67,7 @@ class Learner:
         if not (algorithm.kl or algorithm.entropy or credit.value_targets):
             decisions = [decision for decision in decisions if decision.advantage]
         sizes = _sizes(plays, ranks)
-        trained = ranks.total(dict.fromkeys((decision.group for decision in decisions), 1))
+        trained = ranks.all_reduce(dict.fromkeys((decision.group for decision in decisions), 1))
         correction = model.correction([own.trace for own in decisions], algorithm.epochs * algorithm.minibatches > 1)
         norms, totals = [], []
         for groups in self._minibatches(sorted(sizes), seed):
@@ -77,7 +77,7 @@ class Learner:
                 weights = weights_of(chosen, size, algorithm.normalisation, self.reply_limit)
                 loss = PolicyLoss(algorithm, chosen, weights, references, model.device, credit.value_weight, correction)
                 norms.append(model.update(loss, algorithm))
-                totals.append(ranks.total(loss.totals))
+                totals.append(ranks.all_reduce(loss.totals))
         if totals:  # later updates see a policy that has moved, so only the first says whether sampling agrees
             metrics |= {
                 key: totals[0][key] / totals[0]["tokens"] for key in ("logprob_gap", "capped_share") if key in totals[0]
@@ -145,7 +145,7 @@ def _described(
         sums["kl"] = float(kl_estimate(own, reference) @ times)
     if errors := [abs(decision.advantage) for decision in decisions if decision.value_target is not None]:
         sums |= {"value_errors": sum(errors), "values": len(errors)}
-    total = ranks.total(sums)
+    total = ranks.all_reduce(sums)
     metrics = {"no_signal_share": 1 - total["groups_with_signal"] / max(total["groups"], 1)}
     metrics |= {name: total[name] / total["draws"] for name in ("entropy", "kl") if name in total and total["draws"]}
     return metrics | ({"value_error": total["value_errors"] / total["values"]} if total["values"] else {})

@@ -73,6 +73,6 @@ class Optimizer:
         """The moments as a checkpoint holds them, which is the same under every engine. All ranks must call this."""
         return moments
 
-    def own_part(self, moments: Moments) -> Moments:
+    def shard(self, moments: Moments) -> Moments:
         """The reverse of `whole`. The step count stays on the CPU."""
         return {name: t.to(self._weights.device, copy=True) if t.dim() else t.clone() for name, t in moments.items()}

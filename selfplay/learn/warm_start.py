@@ -19,7 +19,7 @@ from selfplay.core.forms import Form, Text
 from selfplay.core.game import Game, Lesson
 from selfplay.core.ranks import Ranks
 from selfplay.core.seeds import Split, derive
-from selfplay.learn.chats import Chats
+from selfplay.data.chats import Chats
 from selfplay.learn.engine import Engine, Trainable
 from selfplay.lm.player import ModelPlayer
 from selfplay.lm.sampler import Request
@@ -94,7 +94,7 @@ def _own_weights(examples: Counter[Example], ranks: Ranks) -> dict[Example, floa
     for example, count in examples.items():
         seen[example.trace.prompt] += count
     total = sum(map(math.sqrt, seen.values()))
-    own = ranks.stretch(sorted(examples, key=lambda example: example.trace.prompt))
+    own = ranks.shard(sorted(examples, key=lambda example: example.trace.prompt))
     return {example: examples[example] / math.sqrt(seen[example.trace.prompt]) / total for example in own}
 
 
@@ -111,7 +111,7 @@ def measure(examples: Counter[Example], player: ModelPlayer, ranks: Ranks) -> di
         if own.draws:
             tally["open"] += examples[example]
             tally["agreed"] += examples[example] * (own.reply == example.trace.reply[example.trace.answer_start :])
-    totals = ranks.total(tally)
+    totals = ranks.all_reduce(tally)
     return {"validation_loss": totals["loss"], "agreement": totals["agreed"] / max(totals["open"], 1)}
 
 

@@ -61,8 +61,8 @@ class ZeroOptimizer(Optimizer):
             for name, tensor in moments.items()
         }
 
-    def own_part(self, moments: Moments) -> Moments:
-        return super().own_part({name: self._cut(own) if own.dim() else own for name, own in moments.items()})
+    def shard(self, moments: Moments) -> Moments:
+        return super().shard({name: self._cut(own) if own.dim() else own for name, own in moments.items()})
 
     def _cut(self, whole: torch.Tensor) -> torch.Tensor:
         size = self._part.numel()

@@ -65,8 +65,8 @@ class Roster:
         if config not in self.samplers:
             predictor, command = Predictor(load_model(config, sharded)), self._config
             if command and command.sampler.name == "vllm" and config.name == command.model.name:
-                from selfplay.lm.vllm_check import check_agreement
-                from selfplay.lm.vllm_sampler import VllmSampler
+                from selfplay.lm.vllm.check import check_agreement
+                from selfplay.lm.vllm.sampler import VllmSampler
 
                 self.samplers[config] = served = VllmSampler(predictor, command.sampler)
                 self.server_gap = check_agreement(served)

@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
+from selfplay.cluster.process import TIME_IS_UP, stop_requests
 from selfplay.core.errors import Interrupted
 from selfplay.core.seeds import derive
-from selfplay.examiner import Examiner
 from selfplay.league.schedule import Phase
-from selfplay.learn.health import troubles
-from selfplay.learn.policy import Policy
-from selfplay.process import TIME_IS_UP, stop_requests
+from selfplay.learn.health import diagnose
+from selfplay.learn.policies.base import Policy
 from selfplay.runs.display import Display
 from selfplay.runs.files import write_json
 from selfplay.runs.folder import Row
@@ -20,8 +19,9 @@ from selfplay.runs.replays import episodes_name
 from selfplay.runs.report import write_report
 from selfplay.runs.tracking import Recorder, round_summary
 from selfplay.runs.writer import RunWriter
-from selfplay.saving import Saver
-from selfplay.trainer import StepMetrics, Trainer
+from selfplay.training.evaluator import RoundEvaluator
+from selfplay.training.saving import Saver
+from selfplay.training.trainer import StepMetrics, Trainer
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,7 @@ class Orchestrator:
         self._record = record
         self._ranks = trainer.ranks
         self._saver = Saver(trainer, run)
-        self._examiner = Examiner(trainer)
+        self._evaluator = RoundEvaluator(trainer)
         self._first_entropy: dict[str, float] = {}
         self._warned: set[tuple[int, str, str]] = set()
         self._rounds_done = 0
@@ -65,14 +65,14 @@ class Orchestrator:
                         "rounds_done": self._rounds_done,
                         "first_entropy": self._first_entropy,
                     }
-                    self._saver.save(state | self._examiner.to_json())
+                    self._saver.save(state | self._evaluator.to_json())
                     saved_at = time.monotonic()
                 if signals and position < len(tasks):
                     self._ranks.gather(None)  # a launcher ends all ranks once one has left
                     raise Interrupted(self._run.path, time_is_up=bool(signals & TIME_IS_UP))
         if self._config.rounds % self._trainer.experiment.rounds_between_evaluations:
             # After the last checkpoint, so that a run which is given more rounds equals one that had them.
-            self._report("round", self._config.rounds, *self._examiner.examine_in_passing(self._config.rounds))
+            self._report("round", self._config.rounds, *self._evaluator.evaluate_skipped(self._config.rounds))
             self._record_round(self._config.rounds)
 
     def _tasks(self) -> Iterator[Task]:
@@ -95,7 +95,7 @@ class Orchestrator:
             return
         started, computed = time.perf_counter(), self._trainer.tokens_computed
         metrics = warm_start.step(step, policy.player())
-        metrics |= self._ranks.total({"tokens_computed": self._trainer.tokens_computed - computed})
+        metrics |= self._ranks.all_reduce({"tokens_computed": self._trainer.tokens_computed - computed})
         metrics["seconds"] = time.perf_counter() - started
         self._trainer.release_caches()
         self._run.log([{"kind": "train", "stage": "warm_start", "round": 0, "step": step, "policy": name, **metrics}])
@@ -143,7 +143,7 @@ class Orchestrator:
         """Each trouble once a round."""
         for name, own in metrics.items():
             first = self._first_entropy.setdefault(name, own["entropy"]) if "entropy" in own else 0.0
-            for trouble, words in troubles(own, first):
+            for trouble, words in diagnose(own, first):
                 if self._ranks.leads and (round_number, name, trouble) not in self._warned:
                     self._warned.add((round_number, name, trouble))
                     log.warning("warning: round %d, %s: %s", round_number, name, words)
@@ -160,8 +160,8 @@ class Orchestrator:
             self._record({"round": round_number, **round_summary(self._run.metrics, round_number)})
 
     def _evaluate(self, stage: str, round_number: int, with_matches: bool = True) -> None:
-        self._display.status(f"evaluating against {self._examiner.opponent}")
-        self._report(stage, round_number, *self._examiner.examine(stage, round_number, with_matches))
+        self._display.status(f"evaluating against {self._evaluator.opponent}")
+        self._report(stage, round_number, *self._evaluator.evaluate(stage, round_number, with_matches))
 
     def _report(self, stage: str, round_number: int, rows: list[Row], episodes: list[Row]) -> None:
         where = {"stage": stage, "round": round_number}
@@ -178,7 +178,7 @@ class Orchestrator:
         if (state := self._saver.restore(tasks)) is None:
             return 0
         self._rounds_done, self._first_entropy = state["rounds_done"], state["first_entropy"]
-        self._examiner.load(state)
+        self._evaluator.load(state)
         self._display.say(
             f"Continuing from the last checkpoint, with {self._rounds_done} of {self._config.rounds} rounds done"
         )

@@ -10,12 +10,12 @@ from selfplay.arena.seating import Lineup, deal_group, policy_of, training_deals
 from selfplay.core.episode import Episode, Player
 from selfplay.core.game import Lesson, Outcome
 from selfplay.core.ranks import Ranks
-from selfplay.experiment import Experiment
 from selfplay.league.league import League, Pairing, side_returns
 from selfplay.league.schedule import Phase
-from selfplay.learn.policy import Policy
+from selfplay.learn.policies.base import Policy
 from selfplay.players.bot import BotPlayer
 from selfplay.runs.folder import RunFolder
+from selfplay.training.experiment import Experiment
 
 
 class Matchmaker:
@@ -79,7 +79,7 @@ class Matchmaker:
             assert self._run is not None
             return self._policies[name].past_player(f"{name}@{opponent}", self._run.snapshot_folder(opponent) / name)
 
-        groups = self._ranks.turns(len(pairings))
+        groups = self._ranks.round_robin(len(pairings))
         for group, deal in zip(groups, training_deals(game, seed, list(self._lessons(pairings)), groups), strict=True):
             side, opponent = pairings[group]
             lineup: dict[str, Player] = dict(latest)

@@ -15,7 +15,7 @@ from selfplay.core.seeds import nth
 from selfplay.lm.adapters import Adapter
 from selfplay.lm.predictor import Predictor
 from selfplay.lm.sampler import Cohort, LocalSampler, Request, split
-from selfplay.lm.vllm_servers import Servers
+from selfplay.lm.vllm.servers import Servers
 
 MAX_BIASED_TOKENS = 1024  # vLLM's limit
 WRONG_MODE = (

@@ -6,14 +6,14 @@ from importlib.util import find_spec
 from selfplay.core.errors import SelfplayError
 from selfplay.core.ranks import Ranks
 from selfplay.core.seeds import derive
-from selfplay.experiment import Experiment
-from selfplay.learn.adapter_policy import AdapterPolicy, AdapterWeights
 from selfplay.learn.engine import Engine, Trainable
 from selfplay.learn.learner import Learner
+from selfplay.learn.policies.adapter import AdapterPolicy, AdapterWeights
 from selfplay.learn.warm_start import WarmStart, bot_teacher, chat_teacher
 from selfplay.lm.adapters import Adapter
 from selfplay.players.bot import BotPlayer
 from selfplay.players.roster import Roster
+from selfplay.training.experiment import Experiment
 
 
 class AdapterTraining:

@@ -9,7 +9,7 @@ from selfplay.runs.checkpoints import Checkpoints
 from selfplay.runs.files import whole_folder, write_json
 from selfplay.runs.folder import Row
 from selfplay.runs.writer import RunWriter
-from selfplay.trainer import Trainer
+from selfplay.training.trainer import Trainer
 
 
 class Saver:

@@ -20,10 +20,10 @@ from selfplay.config import (
 )
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.game import Game
+from selfplay.data.chats import Chats, read_chats
 from selfplay.league.curriculum import Curriculum
 from selfplay.league.schedule import Phase, Schedule, make_schedule
 from selfplay.learn.algorithm import Algorithm, make_algorithm
-from selfplay.learn.chats import Chats, read_chats
 from selfplay.players.sources import Source, adapter_to_start_from, models_of, read_sources
 
 

@@ -16,7 +16,7 @@ from selfplay.learn.algorithm import Algorithm
 from selfplay.learn.learner import Learner
 from selfplay.learn.objective import PolicyLoss
 from selfplay.learn.optimizer import Moments, Optimizer
-from selfplay.learn.policy import Policy
+from selfplay.learn.policies.base import Policy
 from selfplay.lm.adapters import save_tensors
 from selfplay.lm.scoring import Scores
 from selfplay.players.network import Network, NetworkPlayer, forward
@@ -93,7 +93,7 @@ class NetworkPolicy(Policy):
     def load(self, folder: Path) -> None:
         self.weights, self._moments = (
             self._network.read(folder),
-            self._optimizer.own_part(load_file(folder / "optimizer.safetensors")),
+            self._optimizer.shard(load_file(folder / "optimizer.safetensors")),
         )
         self._reference = self._moments.pop("reference")
         state = json.loads((folder / "learner.json").read_bytes())

@@ -12,6 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from selfplay.arena.seating import seats_of_side, sides
+from selfplay.cluster.process import tuned
 from selfplay.config import CrossplayConfig, ModelConfig, SamplingConfig
 from selfplay.core.episode import Player
 from selfplay.core.errors import SelfplayError
@@ -23,7 +24,6 @@ from selfplay.evaluation.matches import Evaluator
 from selfplay.games import make_game
 from selfplay.players.roster import Roster
 from selfplay.players.sources import read_sources
-from selfplay.process import tuned
 from selfplay.runs.display import Display
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.report import write_report

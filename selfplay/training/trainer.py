@@ -9,16 +9,16 @@ from selfplay.config import MLP
 from selfplay.core.episode import NOBODY, Episode
 from selfplay.core.ranks import ALONE, Ranks
 from selfplay.core.seeds import derive
-from selfplay.experiment import Experiment
 from selfplay.league.schedule import Phase
-from selfplay.learn.policy import Policy
-from selfplay.learn.tabular_policy import TabularPolicy
-from selfplay.matchmaker import Matchmaker
+from selfplay.learn.policies.base import Policy
+from selfplay.learn.policies.tabular import TabularPolicy
 from selfplay.players.roster import Roster
 from selfplay.runs.folder import RunFolder
+from selfplay.training.experiment import Experiment
+from selfplay.training.matchmaker import Matchmaker
 
 if TYPE_CHECKING:
-    from selfplay.adapter_training import AdapterTraining
+    from selfplay.training.adapter_training import AdapterTraining
 
 StepMetrics = dict[str, dict[str, float]]
 """For each policy that learnt."""
@@ -34,7 +34,7 @@ class Trainer:
         self._roster = roster or Roster(experiment.game, config)
         self.adapters: AdapterTraining | None = None
         if not all(settings.small_model for settings in experiment.policies.values()):
-            from selfplay import adapter_training  # which brings in transformers
+            from selfplay.training import adapter_training  # which brings in transformers
 
             self.adapters = adapter_training.AdapterTraining(experiment, self._roster, ranks)
         self.frozen = self._roster.lineup(experiment.frozen, config.sampling)
@@ -53,7 +53,7 @@ class Trainer:
             return self.adapters.policies[name]
         game, settings = self.experiment.game, self.experiment.policies[name]
         if settings.small_model == MLP:
-            from selfplay.learn.network_policy import NetworkPolicy
+            from selfplay.learn.policies.network import NetworkPolicy
 
             seed = derive(self.experiment.config.seed, "network", name)
             return NetworkPolicy(name, game, settings.algorithm, self.ranks, seed, settings.first_adapter)
@@ -83,7 +83,7 @@ class Trainer:
             "tokens_saved": played - computed_sampling,
             "tokens_computed": self.tokens_computed - computed,
         }
-        tokens, seconds = self.ranks.total(own_tokens), time.perf_counter() - started
+        tokens, seconds = self.ranks.all_reduce(own_tokens), time.perf_counter() - started
         cost = {
             **tokens,
             "tokens_per_second": tokens["tokens_computed"] / seconds,
@@ -117,7 +117,7 @@ class Trainer:
         for episode, seat in seats:
             for metric, value in episode.metrics[seat].items():
                 measured.update({("sum", metric): value, ("count", metric): 1})
-        total, measured = self.ranks.total(sums), self.ranks.total(measured)
+        total, measured = self.ranks.all_reduce(sums), self.ranks.all_reduce(measured)
         outcomes: dict[str, float] = {"matches": total["matches"], "discarded": total["discarded"]}
         if not total["replies"]:
             return outcomes

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from selfplay.core.datafiles import read_records
 from selfplay.core.decision import Messages
 from selfplay.core.errors import SelfplayError
 from selfplay.core.seeds import split_of
+from selfplay.data.files import read_records
 
 _ROLES = ("system", "user", "assistant")
 

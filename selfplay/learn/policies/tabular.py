@@ -9,7 +9,7 @@ from selfplay.core.ranks import Ranks
 from selfplay.core.tabular import Tabular, Trial
 from selfplay.learn.algorithm import Algorithm
 from selfplay.learn.credit import Context, counted, plays_of, uneventful_groups
-from selfplay.learn.policy import Policy
+from selfplay.learn.policies.base import Policy
 from selfplay.players.tabular import PARAMETERS_FILE, TabularPlayer, read_parameters
 
 _WHOLE_MATCH = Trace((), (), (), 1.0)
@@ -43,7 +43,9 @@ class TabularPolicy(Policy):
                 known = episode.turns[turns[0]].decision.knowledge
                 trials.append((play.group, Trial(known, episode.metrics[play.seat], advantage)))
         self.parameters = self._rule.learn(self.parameters, self._ranks.in_order(trials))
-        groups = self._ranks.total({"all": len({play.group for play in plays}), "flat": len(uneventful_groups(plays))})
+        groups = self._ranks.all_reduce(
+            {"all": len({play.group for play in plays}), "flat": len(uneventful_groups(plays))}
+        )
         parameters = {f"parameter/{name}": value for name, value in self.parameters.items()}
         return {"no_signal_share": groups["flat"] / max(groups["all"], 1), **parameters}
 

@@ -12,10 +12,10 @@ from selfplay.evaluation.exact import RunningAverage
 from selfplay.evaluation.matches import Estimates, Evaluator, Subjects, eval_rows, exploitability
 from selfplay.players.bot import BotPlayer
 from selfplay.runs.folder import Row
-from selfplay.trainer import Trainer
+from selfplay.training.trainer import Trainer
 
 
-class Examiner:
+class RoundEvaluator:
     """Figures are by the game's own policies, also where one shared adapter plays them all."""
 
     def __init__(self, trainer: Trainer) -> None:
@@ -32,7 +32,7 @@ class Examiner:
         self.best: dict[str, Row] = {}
         self._average = RunningAverage()
 
-    def examine(self, stage: str, round_number: int, with_matches: bool) -> tuple[list[Row], list[Row]]:
+    def evaluate(self, stage: str, round_number: int, with_matches: bool) -> tuple[list[Row], list[Row]]:
         """The stage's rows, and the episodes to keep."""
         trainer, game, evaluator = self._trainer, self._game, self._evaluator()
         exact = self._exact(evaluator, stage)
@@ -53,7 +53,7 @@ class Examiner:
         trainer.release_caches()
         return rows, evaluator.kept
 
-    def examine_in_passing(self, round_number: int) -> tuple[list[Row], list[Row]]:
+    def evaluate_skipped(self, round_number: int) -> tuple[list[Row], list[Row]]:
         """The matches of a round that the budget had passed over. They do not count towards the best round."""
         evaluator = self._evaluator()
         rows: list[Row] = []

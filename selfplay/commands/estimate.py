@@ -8,12 +8,12 @@ from contextlib import closing
 from functools import partial
 from typing import Any, TypeVar
 
-from selfplay.commands import ranks_for
-from selfplay.experiment import Experiment
+from selfplay.commands.opening import ranks_for
 from selfplay.players.roster import Roster
 from selfplay.runs.display import Display
 from selfplay.runs.tables import Table
-from selfplay.trainer import Trainer
+from selfplay.training.experiment import Experiment
+from selfplay.training.trainer import Trainer
 
 T = TypeVar("T")
 

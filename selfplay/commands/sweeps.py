@@ -13,8 +13,8 @@ from types import FrameType
 from typing import Any
 
 from selfplay.cluster.launcher import launched_rank
+from selfplay.cluster.process import TIME_IS_UP, stop_requests
 from selfplay.core.errors import Interrupted, SelfplayError
-from selfplay.process import TIME_IS_UP, stop_requests
 from selfplay.runs.writer import note_failure
 
 MAX_FOLDER_NAME = 200

@@ -14,7 +14,7 @@ from selfplay.learn.engine import Engine, Trainable
 from selfplay.learn.learner import Learner
 from selfplay.learn.objective import Correction, PolicyLoss
 from selfplay.learn.optimizer import Moments
-from selfplay.learn.policy import Policy
+from selfplay.learn.policies.base import Policy
 from selfplay.learn.warm_start import Plateau, WarmStart
 from selfplay.lm.adapters import Adapter, save_tensors
 from selfplay.lm.player import ModelPlayer
@@ -108,7 +108,7 @@ class AdapterPolicy(Policy):
     def load(self, folder: Path) -> None:
         trainable = self.weights.trainable
         trainable.adapter, self.weights.reference = self._read(folder), self._read(folder / "reference")
-        trainable.moments = self.weights.engine.optimizer.own_part(load_file(folder / "optimizer.safetensors"))
+        trainable.moments = self.weights.engine.optimizer.shard(load_file(folder / "optimizer.safetensors"))
         if (file := folder / "value_head.safetensors").exists():
             trainable.value_head = load_file(file)["value_head"].to(self.model.device, copy=True)
         state = json.loads((folder / "learner.json").read_bytes())

@@ -14,11 +14,11 @@ from hydra.errors import HydraException, MissingConfigException, OverrideParseEx
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from selfplay.commands.sweeps import job_folder
 from selfplay.config import is_operational
 from selfplay.core.errors import SelfplayError, unknown
-from selfplay.sweeps import job_folder
 
-_PACKAGED = Path(__file__).resolve().parent / "conf"
+_PACKAGED = Path(__file__).resolve().parents[1] / "conf"
 CONFIG_DIR = _PACKAGED if _PACKAGED.is_dir() else _PACKAGED.parents[1] / "conf"
 
 

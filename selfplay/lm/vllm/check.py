@@ -7,7 +7,7 @@ import torch
 from selfplay.core.errors import SelfplayError
 from selfplay.lm.adapters import NO_ADAPTER, Adapter
 from selfplay.lm.predictor import Query
-from selfplay.lm.vllm_sampler import VllmSampler
+from selfplay.lm.vllm.sampler import VllmSampler
 
 _QUESTIONS = ("Name a number.", "Count to three.", "Vote yes or no.", "Which seat is Evil?")
 _TEMPERATURE = 0.8  # not 1, which a server that ignores it would get right

@@ -6,10 +6,10 @@ from typing import Any
 
 from selfplay.config import EvaluateConfig, ModelConfig
 from selfplay.core.errors import SelfplayError
-from selfplay.experiment import Experiment
 from selfplay.players.sources import models_of, read_sources
 from selfplay.runs.comparison import find_runs
 from selfplay.runs.tracking import replay
+from selfplay.training.experiment import Experiment
 
 
 def prepare(command: str, jobs: Iterable[Mapping[str, Any]]) -> None:

@@ -1,0 +1,54 @@
+"""A command that writes a run first joins its ranks and opens its folder, as done here."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+from selfplay.cluster.launcher import launched_ranks, share_of_cores
+from selfplay.cluster.process import tuned
+from selfplay.config import CommandConfig, ModelConfig
+from selfplay.core.errors import SelfplayError
+from selfplay.core.game import Game
+from selfplay.core.ranks import Ranks
+from selfplay.runs.display import Display
+from selfplay.runs.folder import RunFolder
+from selfplay.runs.writer import Onlooker, RunWriter, is_finished, open_run
+
+
+@contextmanager
+def ranks_for(config: CommandConfig, models: Iterable[ModelConfig]) -> Iterator[Ranks]:
+    with (
+        tuned(config.threads or share_of_cores()),
+        launched_ranks(config.model.device, config.distributed.timeout_seconds) as ranks,
+    ):
+        for model in models:
+            from selfplay.lm.hub import check_available
+
+            check_available(model)
+        yield ranks
+
+
+def already_finished(ranks: Ranks, path: Path, command: str, resolved: Mapping[str, Any], game: Game) -> bool:
+    if finished := ranks.leads and is_finished(RunFolder(path), command, resolved, game):
+        print(f"Already finished: {path}")
+    return ranks.from_leader(finished)
+
+
+@contextmanager
+def opened(
+    ranks: Ranks, path: Path, command: str, resolved: Mapping[str, Any], game: Game
+) -> Iterator[tuple[RunWriter, Display]]:
+    config = {**resolved, "run_dir": str(path)}
+    opening = open_run(path, command, config, game) if ranks.leads else nullcontext(Onlooker(path.expanduser()))
+    with opening as run, Display(quiet=not ranks.leads) as display:
+        ranks.gather(None)  # the leader has the folder, or has said why not
+        if not all(ranks.gather((run.path / "run.json").exists())):
+            raise SelfplayError(f"run_dir={path} must be on a file system that all nodes share")
+        yield run, display
+
+
+def new_folder(label: str) -> Path:
+    return Path("outputs") / f"{label}-{datetime.now():%Y%m%d-%H%M%S}-{uuid4().hex[:4]}"

@@ -1,0 +1,37 @@
+"""`selfplay train` runs an experiment. Nothing heavy is imported until its config has passed."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any
+
+from selfplay.commands.opening import already_finished, new_folder, opened, ranks_for
+from selfplay.config import LoggerConfig
+from selfplay.players.roster import Roster
+from selfplay.runs.folder import RunFolder
+from selfplay.runs.tracking import tracking
+from selfplay.training.experiment import Experiment
+
+
+def run_training(values: Mapping[str, Any], skip_finished: bool = False) -> RunFolder:
+    experiment = Experiment.read(values)
+    config, game, resolved = experiment.config, experiment.game, experiment.resolved()
+    with ranks_for(config, experiment.models) as ranks:
+        path = ranks.from_leader(config.run_dir or new_folder(f"{game.name}-{config.algorithm.name}"))
+        if skip_finished and already_finished(ranks, path, "train", resolved, game):
+            return RunFolder(path)
+        with opened(ranks, path, "train", resolved, game) as (run, display), closing(Roster(game, config)) as roster:
+            engine = f", on {ranks.size} ranks with {config.distributed.name}" * (ranks.size > 1)
+            display.say(f"Training {config.model.name} on {game.setting}{engine}, in {run.path}")
+            if ranks.size == 1 and config.distributed.zero_stage:
+                display.say(f"distributed={config.distributed.name} has no effect on a single process")
+            from selfplay.training.orchestrator import Orchestrator
+            from selfplay.training.trainer import Trainer
+
+            trainer = Trainer(experiment, ranks, run, roster)
+            run.hold_to_revision(trainer.adapters.model.revision if trainer.adapters else None)
+            logger = config.logger if ranks.leads else LoggerConfig(mode="disabled")
+            with tracking(logger, run) as record:
+                Orchestrator(trainer, run, display, record).train()
+            if ranks.leads:
+                display.closing(run)
+    return RunFolder(run.path)

@@ -1,0 +1,1 @@
+"""Users' rows, chats and answers: reading, splitting and grading them. It imports no torch."""

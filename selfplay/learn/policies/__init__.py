@@ -1,0 +1,1 @@
+"""The kinds of trainable policy: an adapter, a small network and a table."""

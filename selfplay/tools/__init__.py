@@ -1,1 +1,0 @@
-"""The commands around training: each is one module."""

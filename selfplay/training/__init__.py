@@ -1,0 +1,1 @@
+"""A training run: its checked settings, its order, one step, evaluation, checkpoints and progress."""
