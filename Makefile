@@ -15,10 +15,11 @@ train: setup
 
 # One thread for each worker: busy multi-threaded processes slow each other down tenfold.
 test: setup
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 -m "not slow" $(ARGS)
 
-# Several ranks, DeepSpeed and SLURM, which it installs. It needs root, or sudo.
+# The slow tests, then several ranks, DeepSpeed and SLURM, which it installs. It needs root, or sudo.
 test-all: .venv/.deepspeed
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 -m slow
 	tests/cluster/run $(ARGS)
 
 .venv/.deepspeed: .venv/.installed

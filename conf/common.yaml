@@ -7,6 +7,8 @@ env:  # for ablations of any game
   reword: []  # pairs of old and new text, as in env.reword=[[Evil,Red],[Good,Blue]]
   weights: {}  # of the game's reward, as in +env.weights.judge=0
 
+bots: {}  # your own, by the names that `players` and `league` then take: +bots.wary={name:'my.py:Wary',fear:0.3}
+
 sampling:
   temperature: 1.0
   max_tokens: 64  # for free text

@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field, field_validator, model_validator
 
 from selfplay.core.game import Game
 from selfplay.core.options import Options
+from selfplay.core.plugins import Spec, name_and_options
 from selfplay.games import make_game
 
 Count = Annotated[int, Field(ge=1)]
@@ -136,6 +137,7 @@ class EvaluationConfig(Options):
     both_ways: bool = True
     sampling: Mapping[str, Any] = {}
     """Where evaluation departs from each policy's own sampling."""
+    hooks: tuple[Spec, ...] = ()
 
 
 class LoggerConfig(Options):
@@ -143,6 +145,18 @@ class LoggerConfig(Options):
     project: str = "selfplay"
     entity: str | None = None
     group: str | None = None
+    name: str | None = None
+    tags: tuple[str, ...] = ()
+    notes: str | None = None
+    artifacts: bool = False
+
+
+class ObjectiveConfig(Options):
+    """The validation figure that a job hands to a sweeper."""
+
+    metric: str = "return"
+    policy: str | None = None
+    round: Literal["last", "best"] = "last"
 
 
 class DistributedConfig(Options):
@@ -187,11 +201,20 @@ class _Named(Options):
 
     name: str
 
+    @model_validator(mode="before")
+    @classmethod
+    def _target_is_the_name(cls, values: Any) -> Any:
+        if not (isinstance(values, Mapping) and "_target_" in values):
+            return values
+        name, options = name_and_options(values)
+        return {"name": name, **options}
+
 
 class CommandConfig(Options):
     env: _Named
     model: ModelConfig
     players: Mapping[str, str | None] = {}
+    bots: Mapping[str, Spec] = {}
     seed: int = 0
     run_dir: Path | None = None
     distributed: DistributedConfig = DistributedConfig()
@@ -203,7 +226,10 @@ class CommandConfig(Options):
     logged_episodes: int = Field(default=2, ge=0)
 
     def make_game(self) -> Game:
-        return make_game(**self.env.model_dump())
+        game = make_game(**self.env.model_dump())
+        for name, spec in self.bots.items():
+            game.add_bot(name, spec)
+        return game
 
     @property
     def assigned_players(self) -> dict[str, str]:
@@ -244,6 +270,8 @@ class CrossplayConfig(Options):
     sampled: bool = False
     seed: int = 0
     folder: Path | None = None
+    accept: Mapping[str, Any] = {}
+    """The code and addresses of the runs that may be used, under the keys that the runs have for them."""
     device: str = "auto"
     threads: Count | None = None
 
@@ -275,6 +303,9 @@ class TrainConfig(CommandConfig):
     keep_checkpoints: Count = 2
     keep_snapshots: Count = 100
     keep_episode_rounds: Count = 100
+    objective: ObjectiveConfig = ObjectiveConfig()
+    experiment: str | None = None
+    """The preset that the run began from: "none" if there was none, and None if that was not recorded."""
 
 
 OPERATIONAL_KEYS = (
@@ -284,6 +315,8 @@ OPERATIONAL_KEYS = (
     "matches_in_flight",
     "logged_episodes",
     "logger",
+    "objective",
+    "experiment",
     "checkpoint_seconds",
     "keep_checkpoints",
     "keep_snapshots",

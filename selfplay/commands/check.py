@@ -5,18 +5,12 @@ from typing import Any
 
 from selfplay.config import CheckConfig
 from selfplay.core.conformance import check_game, transcript
-from selfplay.core.errors import SelfplayError, raised_at
 from selfplay.runs.display import printable
 
 
 def run_check(values: Mapping[str, Any]) -> None:
     config = CheckConfig.read(values)
-    try:
-        game = config.make_game()
-    except SelfplayError:
-        raise
-    except Exception as error:
-        raise SelfplayError(f"{config.env.name}: {raised_at(error)}") from None
+    game = config.make_game()
     check_game(game, config.matches)
     if config.show:
         print(printable(transcript(game, config.seed)))

@@ -93,6 +93,8 @@ class Episode:
     details: dict[str, Any] = field(default_factory=dict)
     advantages: dict[int, float] = field(default_factory=dict)
     """By turn, once a learner has given its credit."""
+    case: str | None = None
+    """The row of data that was dealt, in a game that has rows."""
 
     @property
     def counts(self) -> bool:
@@ -104,6 +106,7 @@ class Episode:
     def to_json(self) -> dict[str, Any]:
         return {
             "seed": self.seed,
+            **({} if self.case is None else {"case": self.case}),
             "roles": list(self.roles),
             "players": list(self.players),
             "rewards": self.returns,

@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from pathlib import Path
 
+USER_FILES: set[str] = set()
+"""These are the files from which plug-ins have been loaded."""
+
 
 class SelfplayError(Exception):
     """A mistake in the config, an input or the surroundings. The message names the cause."""
@@ -33,8 +36,15 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> str:
 
 
 def raised_at(error: BaseException) -> str:
-    """The error, and the innermost line outside this package and other libraries that led to it."""
+    """Describe the error, and the innermost line of a user's code that led to it."""
+    if isinstance(error, SyntaxError) and error.filename and not error.filename.startswith("<"):
+        return f"{type(error).__name__}: {error.msg}, at {error.filename}, line {error.lineno}"
     frames = traceback.extract_tb(error.__traceback__)
-    ours = (str(Path(__file__).parents[1]), *(sysconfig.get_path(own) for own in ("stdlib", "purelib")), "<")
-    frame = next((own for own in reversed(frames) if not own.filename.startswith(ours)), frames[-1])
+    ours = (str(Path(__file__).parents[1]), *(sysconfig.get_path(name) for name in ("stdlib", "purelib")), "<")
+    outside = [frame for frame in frames if frame.filename in USER_FILES or not frame.filename.startswith(ours)]
+    frame = (outside or frames)[-1]
     return f"{type(error).__name__}: {error}, at {frame.filename}, line {frame.lineno}, in {frame.name}"
+
+
+def came_through_a_plugin(error: BaseException) -> bool:
+    return any(frame.filename in USER_FILES for frame in traceback.extract_tb(error.__traceback__))

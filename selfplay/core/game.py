@@ -3,14 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
 from copy import deepcopy
+from functools import cached_property
 from random import Random
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from selfplay.core.ablation import Ablation
 from selfplay.core.bots import Bot, random_bot
 from selfplay.core.decision import Decision
-from selfplay.core.errors import SelfplayError, unknown
+from selfplay.core.errors import SelfplayError
 from selfplay.core.options import Options
+from selfplay.core.plugins import Spec, load_callable
 from selfplay.core.schemas import Json
 from selfplay.core.seeds import Split, derive
 from selfplay.core.tabular import Tabular
@@ -85,6 +87,10 @@ class State(ABC):
     def peers(self, seat: int) -> Hashable:
         """Within a group, credit compares the seats of one role for which this is equal."""
         return seat
+
+    def case(self) -> str | None:
+        """Name the row of data that was dealt. Matches on one row count as one case in an interval."""
+        return None
 
     def takes_part(self, seat: int) -> bool:
         """False for a seat that this match did not need. It is then neither trained nor measured."""
@@ -233,6 +239,16 @@ class Game(ABC):
         return {"random": random_bot, **self.bots}
 
     def bot(self, name: str) -> Bot:
-        if name not in self.all_bots:
-            raise SelfplayError(unknown(f"{self.name} bot", name, self.all_bots))
-        return self.all_bots[name]
+        """Return one of the game's bots, or a user's that is named as `file.py:name`."""
+        return self.all_bots[name] if name in self.all_bots else self.add_bot(name, name)
+
+    def add_bot(self, name: str, spec: Spec) -> Bot:
+        """Load a user's bot, which then plays under `name` like a built-in one."""
+        self.plugins[f"bot {name}"] = bot = load_callable(self.all_bots, spec, "bot")
+        self.bots = {**self.bots, name: bot}
+        return bot
+
+    @cached_property
+    def plugins(self) -> dict[str, Any]:
+        """The bots and reward functions that the game has loaded. Checkpoints keep the `state_dict` of each."""
+        return {}

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from selfplay.config import LeagueConfig, ScheduleConfig
 from selfplay.core.errors import SelfplayError, unknown
-from selfplay.core.plugins import load_plugin
+from selfplay.core.plugins import Plugin, blaming, load_class, name_and_options
 
 
 class Phase(NamedTuple):
@@ -23,7 +23,7 @@ class Phase(NamedTuple):
         return "+".join(self.learners)
 
 
-class Schedule(ScheduleConfig, ABC):
+class Schedule(ScheduleConfig, Plugin, ABC):
     """A module in `selfplay.league.schedules` exports a subclass as `SCHEDULE`; its fields are its config keys."""
 
     @abstractmethod
@@ -51,4 +51,7 @@ class Schedule(ScheduleConfig, ABC):
 
 
 def make_schedule(values: Mapping[str, Any]) -> Schedule:
-    return load_plugin("selfplay.league.schedules", values["name"], "schedule").read(values, "schedule")
+    name, options = name_and_options(values, "schedule")
+    schedule_type = load_class("selfplay.league.schedules", name, "schedule", Schedule)  # type: ignore[type-abstract]
+    with blaming(name):
+        return schedule_type.read({"name": name, **options}, "schedule")

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from selfplay.config import AlgorithmConfig
-from selfplay.core.plugins import load_plugin
+from selfplay.core.plugins import Plugin, blaming, load_class, name_and_options
 from selfplay.learn.credit import Advantages, Context, Play
 from selfplay.learn.losses import clipped_objective
 
@@ -20,7 +20,7 @@ class Credit(NamedTuple):
     value_weight: float = 0.0
 
 
-class Algorithm(AlgorithmConfig, ABC):
+class Algorithm(AlgorithmConfig, Plugin, ABC):
     """A module in `selfplay.learn.algorithms` exports a subclass as `ALGORITHM`; its fields are its config keys."""
 
     @abstractmethod
@@ -43,4 +43,7 @@ class Algorithm(AlgorithmConfig, ABC):
 
 
 def make_algorithm(values: Mapping[str, Any], section: str = "algorithm") -> Algorithm:
-    return load_plugin("selfplay.learn.algorithms", values["name"], "algorithm").read(values, section)
+    name, options = name_and_options(values, section)
+    algorithm_type = load_class("selfplay.learn.algorithms", name, "algorithm", Algorithm)  # type: ignore[type-abstract]
+    with blaming(name):
+        return algorithm_type.read({"name": name, **options}, section)

@@ -10,6 +10,7 @@ from selfplay.arena.seating import lineup_keys
 from selfplay.config import SMALL_MODELS, ModelConfig
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.game import Game
+from selfplay.core.plugins import is_code
 from selfplay.players.tabular import PARAMETERS_FILE
 from selfplay.runs.folder import RunFolder, run_and_snapshot
 
@@ -80,6 +81,9 @@ def models_of(sources: Mapping[str, Source]) -> list[ModelConfig]:
 def _read(game: Game, spec: str, policies: list[str], model: ModelConfig) -> Source:
     if spec in game.all_bots:
         return spec
+    if is_code(spec) and not Path(spec).is_dir():
+        game.bot(spec)
+        return spec
     if spec == "base":
         if model.name in SMALL_MODELS:
             raise SelfplayError(f"model={model.name} has no base model; name one as hf:ID")
@@ -109,6 +113,7 @@ def _read(game: Game, spec: str, policies: list[str], model: ModelConfig) -> Sou
         return SmallSource(dict.fromkeys(policies, path))
     kinds = [
         *game.all_bots,
+        "file.py:bot",
         "base",
         "hf:ID",
         "openai:MODEL@URL",

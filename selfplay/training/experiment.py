@@ -169,8 +169,10 @@ def _own_algorithm(common: dict[str, Any], own: Mapping[str, Any]) -> dict[str, 
 
 def _check_bots(game: Game, key: str, names: Sequence[str]) -> None:
     for name in names:
-        if name not in game.all_bots:
-            raise SelfplayError(f"{key}: {unknown('bot', name, game.all_bots)}")
+        try:
+            game.bot(name)
+        except SelfplayError as error:
+            raise SelfplayError(f"{key}: {error}") from None
 
 
 def _check_sizes(algorithm: Algorithm, policy: str, groups: int, group_size: int) -> None:
