@@ -16,6 +16,7 @@ from safetensors.torch import load_file, save
 from selfplay.core.errors import SelfplayError
 
 CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
+_PICKLED_FILE = "adapter_model.bin"
 _PREFIX = "base_model.model."
 _UNSUPPORTED = ("use_dora", "rank_pattern", "alpha_pattern", "modules_to_save", "lora_bias", "alora_invocation_tokens")
 
@@ -25,6 +26,16 @@ Factors = tuple[torch.Tensor, torch.Tensor]
 def save_tensors(tensors: Mapping[str, torch.Tensor], file: Path) -> None:
     """Written by Python, so that a full disk is an OSError like any other."""
     file.write_bytes(save({name: tensor.cpu().clone() for name, tensor in tensors.items()}, {"format": "pt"}))
+
+
+def _read_tensors(folder: Path) -> dict[str, torch.Tensor]:
+    pickled = folder / _PICKLED_FILE
+    if (folder / WEIGHTS_FILE).exists() or not pickled.exists():
+        return load_file(folder / WEIGHTS_FILE)
+    try:
+        return dict(torch.load(pickled, map_location="cpu", weights_only=True))
+    except Exception:  # a torn archive and a refused pickle each raise several kinds
+        raise SelfplayError(f"{pickled} is damaged, or holds more than weights; no other pickle is loaded") from None
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +68,7 @@ class Adapter:
     def with_weights(self, flat: torch.Tensor) -> "Adapter":
         """An adapter of the same shape, whose tensors are views of `flat`."""
         like = self.tensors
-        views = (part.view_as(own) for part, own in zip(flat.split([t.numel() for t in like]), like, strict=True))
+        views = (part.view_as(old) for part, old in zip(flat.split([t.numel() for t in like]), like, strict=True))
         return Adapter({name: (next(views), next(views)) for name in self.factors}, self.alpha)
 
     def to(self, device: torch.device) -> "Adapter":
@@ -84,7 +95,7 @@ class Adapter:
     def load(cls, folder: Path) -> "Adapter":
         try:
             config = json.loads((folder / CONFIG_FILE).read_text(encoding="utf-8-sig"))
-            tensors = load_file(folder / WEIGHTS_FILE)
+            tensors = _read_tensors(folder)
             extras = [key for key in _UNSUPPORTED if config.get(key)]
             extras += [key for key in tensors if not key.endswith((".lora_A.weight", ".lora_B.weight"))][:1]
             if config["peft_type"] != "LORA" or extras:
