@@ -22,7 +22,8 @@ def check_agreement(sampler: VllmSampler) -> float:
     """The largest gap; or an error that names the likely cause."""
     model, tolerance = sampler.predictor.model, sampler.servers.settings.tolerance
     tokens = tuple(sorted({model.chat.text(word)[0] for word in ("1", "2", "yes", "no", "A", "I")}))
-    queries = [Query(model.chat.prompt([{"role": "user", "content": own}]), tokens, _TEMPERATURE) for own in _QUESTIONS]
+    prompts = [model.chat.prompt([{"role": "user", "content": question}]) for question in _QUESTIONS]
+    queries = [Query(prompt, tokens, _TEMPERATURE) for prompt in prompts]
 
     def local(adapter: Adapter) -> list[float]:
         return [float(value) for _, row in sorted(sampler.predictor.predict(adapter, queries)) for value in row]

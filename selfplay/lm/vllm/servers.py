@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import requests
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from selfplay.config import SamplerConfig
 from selfplay.core.errors import SelfplayError
@@ -39,17 +40,28 @@ class Servers:
     def complete(self, adapter: Adapter, body: dict[str, Any], thread: int, only: str | None = None) -> dict[str, Any]:
         """The one choice of a completion. A thread keeps to its server for as long as that answers."""
         start = thread % len(self.urls)
-        urls, problem = [only] if only else self.urls[start:] + self.urls[:start], ""
-        for attempt in range(self.settings.retries + 1):
-            time.sleep(min(2 ** (attempt - 1), LONGEST_WAIT) if attempt else 0)
-            for url in sorted(urls, key=self._is_shunned):
-                try:
-                    return self._complete(url, adapter, body)
-                except _Unavailable as error:
-                    self._failed_at[url], problem = time.monotonic(), f"{url}: {error}"
-        raise SelfplayError(
-            f"no vLLM server answered in {self.settings.retries + 1} rounds (sampler.retries); the last said {problem}"
+        urls = [only] if only else self.urls[start:] + self.urls[:start]
+        rounds = self.settings.retries + 1
+        retrying = Retrying(
+            stop=stop_after_attempt(rounds),
+            wait=wait_exponential(max=LONGEST_WAIT),
+            retry=retry_if_exception_type(_Unavailable),
+            reraise=True,
         )
+        try:
+            return retrying(self._first_answer, urls, adapter, body)
+        except _Unavailable as problem:
+            raise SelfplayError(
+                f"no vLLM server answered in {rounds} rounds (sampler.retries); the last said {problem}"
+            ) from None
+
+    def _first_answer(self, urls: list[str], adapter: Adapter, body: dict[str, Any]) -> dict[str, Any]:
+        for url in sorted(urls, key=self._is_shunned):
+            try:
+                return self._complete(url, adapter, body)
+            except _Unavailable as error:
+                self._failed_at[url], problem = time.monotonic(), f"{url}: {error}"
+        raise _Unavailable(problem)
 
     def _is_shunned(self, url: str) -> bool:
         return time.monotonic() - self._failed_at[url] < SHUNNED_SECONDS
@@ -79,11 +91,8 @@ class Servers:
 
     def _base_name(self, url: str) -> str:
         try:
-            return next(
-                own["id"]
-                for own in self._checked(url, self._send(url, "models")).json()["data"]
-                if not own.get("parent")
-            )
+            cards = self._checked(url, self._send(url, "models")).json()["data"]
+            return next(card["id"] for card in cards if not card.get("parent"))
         except (ValueError, LookupError, TypeError, StopIteration):
             raise SelfplayError(f"{url} lists no model, so it is no vLLM server") from None
 
