@@ -14,6 +14,8 @@ sampling:
   max_tokens: 64  # for free text
   reasoning_tokens: 0  # private reasoning before each reply
   constrained: true
+  top_p: 1.0  # this and top_k are for evaluation and frozen players; 1.0 and 0 turn them off
+  top_k: 0
 
 remote:  # for players named as openai:MODEL@URL
   key_variable: OPENAI_API_KEY  # the environment variable that holds the key

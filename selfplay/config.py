@@ -44,6 +44,13 @@ class SamplingConfig(Options):
     max_tokens: Count = 64
     reasoning_tokens: int = Field(default=0, ge=0)
     constrained: bool = True
+    top_p: float = Field(default=1.0, gt=0, le=1)
+    top_k: int = Field(default=0, ge=0)
+    """1 and 0 turn these two off. A policy that learns plays its training matches without them."""
+
+    @property
+    def truncates(self) -> bool:
+        return self.top_p < 1 or self.top_k > 0
 
 
 class OptimizerConfig(Options):

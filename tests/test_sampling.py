@@ -4,6 +4,9 @@ from collections import Counter
 import pytest
 import torch
 from helpers import load, random_adapter, sampled_logprobs, sampler_for, training_logprobs
+from hypothesis import given
+from hypothesis import strategies as st
+from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 from selfplay import SelfplayError
 from selfplay.config import SamplingConfig
@@ -13,7 +16,7 @@ from selfplay.core.forms import Choice, Schema, Text
 from selfplay.core.schemas import record
 from selfplay.lm.grammar import Grammar
 from selfplay.lm.player import ModelPlayer
-from selfplay.lm.sampler import Request
+from selfplay.lm.sampler import Request, truncated
 from selfplay.lm.scoring import TokenBatch
 from selfplay.lm.tiny import tiny_tokenizer
 
@@ -50,6 +53,25 @@ def test_choices_are_drawn_with_their_stated_probabilities(model):
         assert math.exp(sum(d.logprob for d in reply.trace.draws)) == pytest.approx(
             chances[form.options.index(reply.text)]
         )
+
+
+@given(st.integers(0, 1000), st.integers(0, 14), st.sampled_from([0.01, 0.5, 0.9, 1.0]), st.booleans())
+def test_top_k_and_top_p_keep_what_transformers_keeps(seed, top_k, top_p, listed):
+    logprobs = (2 * torch.randn(12, generator=torch.Generator().manual_seed(seed))).log_softmax(0)
+    expected = TopPLogitsWarper(top_p)(None, TopKLogitsWarper(top_k or 12)(None, logprobs[None]))[0].softmax(0)
+    kept = truncated(logprobs.tolist() if listed else logprobs, SamplingConfig(top_k=top_k, top_p=top_p))
+    torch.testing.assert_close(torch.as_tensor(kept).exp(), expected)
+
+
+@pytest.mark.parametrize("cut", [{"top_k": 2}, {"top_p": 0.6}])
+def test_stated_probabilities_follow_top_k_and_top_p(model, cut):
+    player, form = player_of(model, temperature=2.0, **cut), Choice(("1", "10", "2", "3", "long option"))
+    (chances,) = player.option_probabilities([decision(form)])
+    counts = Counter(reply.text for reply in answers(player, form, 4000))
+    assert sum(chances) == pytest.approx(1) and 0 in chances
+    assert set(counts) == {option for option, chance in zip(form.options, chances, strict=True) if chance}
+    assert [counts[option] / 4000 for option in form.options] == pytest.approx(chances, abs=0.025)
+    assert len({reply.text for reply in answers(player_of(model, top_k=3), Text(1), 200)}) <= 3
 
 
 def test_a_single_option_costs_nothing(model):

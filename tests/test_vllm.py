@@ -9,6 +9,7 @@ import sys
 import threading
 from contextlib import ExitStack, closing, contextmanager
 from statistics import fmean
+from types import SimpleNamespace
 
 import pytest
 import requests
@@ -27,11 +28,13 @@ from selfplay.core.forms import Choice, Schema, Text
 from selfplay.core.schemas import one_of, record
 from selfplay.learn.algorithm import make_algorithm
 from selfplay.learn.objective import Correction, Credited, PolicyLoss
+from selfplay.lm.adapters import NO_ADAPTER
 from selfplay.lm.predictor import Predictor
 from selfplay.lm.sampler import Request
 from selfplay.lm.scoring import Scores
 from selfplay.lm.vllm.check import check_agreement
 from selfplay.lm.vllm.sampler import VllmSampler
+from selfplay.lm.vllm.servers import Servers
 
 REAL = os.environ.get("SELFPLAY_VLLM_URLS")
 STAND_IN = [sys.executable, str(ROOT / "tests" / "vllm_stand_in.py")]
@@ -82,6 +85,29 @@ def test_each_form_comes_back_as_ids_that_the_trainer_scores_alike(served, form,
         assert [own.reply for own in sampler.sample(adapter, asked[:2], settings)] == [own.reply for own in traces[:2]]
     assert all(isinstance(form, Text) or form.read(model.chat.decode(t.reply[t.answer_start : -1])) for t in traces)
     assert 0 < (training_logprobs(model, adapter, traces) - sampled_logprobs(traces)).abs().mean() < 0.1
+
+
+@pytest.mark.parametrize("form", [Choice(("a", "b", "c", "d")), Text(3)], ids=["choice", "text"])
+@pytest.mark.parametrize("cut", [{"top_k": 1}, {"top_p": 1e-3}])
+def test_top_k_and_top_p_reach_the_server(folder, form, cut):
+    with running(Vllm(folder)) as urls, sampler_on(folder, urls) as sampler:
+        adapter, asked = random_adapter(sampler.predictor.model), [Request((1, 2), form, seed) for seed in range(8)]
+        greedy, whole, narrow = (
+            {trace.reply for trace in sampler.sample(adapter, asked, SamplingConfig(**settings), greedy)}
+            for settings, greedy in (({}, True), ({}, False), (cut, False))
+        )
+    assert narrow == greedy != whole
+
+
+def test_a_busy_server_is_asked_again_after_ever_longer_waits(folder, monkeypatch):
+    server, waits = Vllm(folder), []
+    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=waits.append))
+    with (
+        serving(lambda path, body: server.answer(path, body) if len(waits) == 8 else (503, {}, {})) as url,
+        closing(Servers(SamplerConfig(urls=[url], retries=8), folder)) as servers,
+    ):
+        assert servers.complete(NO_ADAPTER, {"prompt": [1], "max_tokens": 1, "temperature": 1, "logprobs": 0}, 0)
+    assert waits == [1, 2, 4, 8, 16, 32, 60, 60]
 
 
 def test_the_reward_rises_and_no_adapter_is_left_behind(served, tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ from llguidance import LLMatcher
 from llguidance.hf import from_tokenizer
 from peft import LoraConfig, get_peft_model
 from stand_ins import serving
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, TopKLogitsWarper, TopPLogitsWarper
 
 
 def refusal(status, message):
@@ -128,7 +128,9 @@ class Vllm:
         if matcher:
             bits = np.frombuffer(matcher.compute_bitmask(), np.uint8)
             allowed &= np.unpackbits(bits, count=len(raw), bitorder="little").astype(bool)
-        return logits.masked_fill(torch.from_numpy(~allowed), -torch.inf) / (request["temperature"] or 1)
+        logits = logits.masked_fill(torch.from_numpy(~allowed), -torch.inf)[None] / (request["temperature"] or 1)
+        logits = TopKLogitsWarper(request.get("top_k") or len(raw))(None, logits)
+        return TopPLogitsWarper(request.get("top_p", 1.0))(None, logits)[0]
 
 
 def main():

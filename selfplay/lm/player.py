@@ -68,7 +68,7 @@ class ModelPlayer:
             for decision, form in zip(decisions, forms, strict=True)
             for option in form.options
         ]
-        chances = (math.exp(sum(logprobs)) for logprobs in self.sampler.score(self.adapter, traces))
+        chances = (math.exp(sum(logprobs)) for logprobs in self.sampler.score(self.adapter, traces, self.settings))
         return [[next(chances) for _ in form.options] for form in forms]
 
     def _spelling(self, prompt: Ids, form: Choice, option: str) -> Trace:

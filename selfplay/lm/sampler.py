@@ -16,7 +16,7 @@ from selfplay.core.forms import Choice, Form
 from selfplay.core.seeds import uniform
 from selfplay.lm.adapters import Adapter
 from selfplay.lm.grammar import Cursor, Grammar
-from selfplay.lm.head import column_of
+from selfplay.lm.head import BANNED, column_of
 from selfplay.lm.predictor import Distribution, Predictor, Query
 
 
@@ -35,8 +35,10 @@ class Sampler(Protocol):
         self, adapter: Adapter, requests: Sequence[Request], settings: SamplingConfig, greedy: bool = False
     ) -> list[Trace]: ...
 
-    def score(self, adapter: Adapter, traces: Sequence[Trace]) -> list[list[float]]:
-        """The log-probability that `adapter` gives each draw of each trace."""
+    def score(
+        self, adapter: Adapter, traces: Sequence[Trace], settings: SamplingConfig | None = None
+    ) -> list[list[float]]:
+        """The log-probability that `adapter` gives each draw of each trace, after any top-k and top-p of `settings`."""
 
 
 class Cohort(NamedTuple):
@@ -48,10 +50,11 @@ class Cohort(NamedTuple):
     draws: tuple[Draw, ...]
     members: list[int]
     odds: tuple[tuple[float, ...], ...] = ()
+    """For each draw within a choice, the log-probabilities of all allowed tokens."""
 
 
 class LocalSampler:
-    """Samples in this process. Top-k, top-p and the checkpoint's generation defaults play no part."""
+    """Samples in this process. The checkpoint's generation defaults play no part."""
 
     importance_cap: float | None = None
     """Set by a sampler whose probabilities are not the trainer's."""
@@ -65,20 +68,30 @@ class LocalSampler:
         traces: dict[int, Trace] = {}
         cohorts = self._first_cohorts(requests, settings)
         while cohorts:
-            for prompt, _, (reply, allowed, start, cut), draws, members, odds in cohorts:
+            for prompt, _, (reply, allowed, start, cut), draws, members, logprobs in cohorts:
                 if not allowed:
-                    trace = Trace(prompt, reply, draws, settings.temperature, adapter.version, cut, start, odds)
+                    trace = Trace(prompt, reply, draws, settings.temperature, adapter.version, cut, start, logprobs)
                     traces.update(dict.fromkeys(members, trace))
             writing = [cohort for cohort in cohorts if cohort.cursor.allowed]
-            cohorts = self._extended(adapter, writing, requests, settings.temperature, greedy)
+            cohorts = self._extended(adapter, writing, requests, settings, greedy)
         return [traces[index] for index in range(len(requests))]
 
     def _extended(
-        self, adapter: Adapter, cohorts: Sequence[Cohort], requests: Sequence[Request], temperature: float, greedy: bool
+        self,
+        adapter: Adapter,
+        cohorts: Sequence[Cohort],
+        requests: Sequence[Request],
+        settings: SamplingConfig,
+        greedy: bool,
     ) -> list[Cohort]:
-        queries = [Query(own.prompt + own.cursor.reply, own.cursor.allowed, temperature) for own in cohorts]
-        predicted = self.predictor.predict(adapter, queries)
-        return [part for index, own in predicted for part in split(cohorts[index], own, requests, greedy)]
+        queries = [
+            Query(prompt + cursor.reply, cursor.allowed, settings.temperature) for prompt, _, cursor, *_ in cohorts
+        ]
+        return [
+            part
+            for index, logprobs in self.predictor.predict(adapter, queries)
+            for part in split(cohorts[index], logprobs if greedy else truncated(logprobs, settings), requests, greedy)
+        ]
 
     def forget(self, keep: Collection[str] = ()) -> None:
         """Release what is held for every adapter version but those in `keep`."""
@@ -100,7 +113,9 @@ class LocalSampler:
             for (prompt, form), members in alike.items()
         ]
 
-    def score(self, adapter: Adapter, traces: Sequence[Trace]) -> list[list[float]]:
+    def score(
+        self, adapter: Adapter, traces: Sequence[Trace], settings: SamplingConfig | None = None
+    ) -> list[list[float]]:
         scores = {trace: [0.0] * len(trace.draws) for trace in traces}
         for trace in scores:
             self.predictor.model.check_fits(trace.prompt, len(trace.reply))
@@ -108,35 +123,50 @@ class LocalSampler:
         queries = [Query(t.prompt + t.reply[: draw.offset], draw.allowed, t.temperature) for t, _, draw in places]
         for index, distribution in self.predictor.predict(adapter, queries):
             trace, number, draw = places[index]
-            scores[trace][number] = float(distribution[column_of(draw.allowed, trace.reply[draw.offset])])
+            logprobs = truncated(distribution, settings) if settings else distribution
+            scores[trace][number] = float(logprobs[column_of(draw.allowed, trace.reply[draw.offset])])
         return [scores[trace] for trace in traces]
+
+
+def truncated(distribution: Distribution, settings: SamplingConfig) -> Distribution:
+    """Keep the `top_k` likeliest tokens, then the fewest of them that hold `top_p` of their mass, and renormalise."""
+    if not settings.truncates:
+        return distribution
+    logprobs = torch.tensor(distribution, dtype=torch.float64) if isinstance(distribution, list) else distribution
+    ranked, tokens = logprobs.topk(min(settings.top_k or len(logprobs), len(logprobs)))
+    if settings.top_p < 1:
+        mass = ranked.softmax(0)
+        ranked = ranked.masked_fill(mass.cumsum(0) - mass >= settings.top_p, BANNED)
+    kept = torch.full_like(logprobs, BANNED).scatter(0, tokens, ranked).log_softmax(0)
+    return kept.tolist() if isinstance(distribution, list) else kept
 
 
 def split(cohort: Cohort, distribution: Distribution, requests: Sequence[Request], greedy: bool) -> list[Cohort]:
     """Draw each member's next token, and regroup by token."""
-    prompt, grammar, cursor, draws, members, odds = cohort
-    chances = None if greedy else [uniform(requests[member].seed, len(draws)) for member in members]
-    odds += (tuple(distribution),) if isinstance(distribution, list) and isinstance(grammar.form, Choice) else ()
+    prompt, grammar, cursor, draws, members, logprobs = cohort
+    uniforms = None if greedy else [uniform(requests[member].seed, len(draws)) for member in members]
+    if isinstance(distribution, list) and isinstance(grammar.form, Choice):
+        logprobs += (tuple(distribution),)
     by_column = defaultdict(list)
-    for member, column in zip(members, _columns(distribution, chances, len(members)), strict=True):
+    for member, column in zip(members, _columns(distribution, uniforms, len(members)), strict=True):
         by_column[column].append(member)
     cohorts = []
     for column, alike in by_column.items():
         token = cursor.allowed[column] if isinstance(cursor.allowed, tuple) else column
         draw = Draw(len(cursor.reply), cursor.allowed, float(distribution[column]))
-        cohorts.append(Cohort(prompt, grammar, grammar.advance(cursor, token), (*draws, draw), alike, odds))
+        cohorts.append(Cohort(prompt, grammar, grammar.advance(cursor, token), (*draws, draw), alike, logprobs))
     return cohorts
 
 
-def _columns(distribution: Distribution, chances: list[float] | None, count: int) -> list[int]:
+def _columns(distribution: Distribution, uniforms: list[float] | None, count: int) -> list[int]:
     if not math.isfinite(distribution[0]):  # one bad logit spoils the whole normalised row
         raise SelfplayError("the model's probabilities are not finite; lower the learning rate or use float32")
     if isinstance(distribution, list):
-        if chances is None:
+        if uniforms is None:
             return [distribution.index(max(distribution))] * count
         bounds = list(accumulate(map(math.exp, distribution)))
-        return [bisect_right(bounds, chance * bounds[-1]) for chance in chances]
-    if chances is None:
+        return [bisect_right(bounds, point * bounds[-1]) for point in uniforms]
+    if uniforms is None:
         return [int(distribution.argmax())] * count
     mass = (distribution.cpu() if distribution.is_mps else distribution).exp().cumsum(0, dtype=torch.float64)
-    return torch.searchsorted(mass, mass.new_tensor(chances) * mass[-1], right=True).tolist()
+    return torch.searchsorted(mass, mass.new_tensor(uniforms) * mass[-1], right=True).tolist()

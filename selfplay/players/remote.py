@@ -97,6 +97,10 @@ class RemotePlayer:
             "max_tokens": settings.max_tokens + settings.reasoning_tokens,
             "seed": seed % 2**31,
         }
+        if settings.top_p < 1 and not self.greedy:
+            request["top_p"] = settings.top_p
+        if settings.top_k and not self.greedy:
+            request["extra_body"] = {"top_k": settings.top_k}  # not in OpenAI's own protocol
         if settings.constrained and isinstance(form, Choice | Schema):
             schema = record({_WRAPPER: one_of(form.options) if isinstance(form, Choice) else form.schema})
             request["response_format"] = {"type": "json_schema", "json_schema": {"name": "move", "schema": schema}}

@@ -7,14 +7,14 @@ from typing import Any
 
 import torch
 
-from selfplay.config import SamplerConfig
+from selfplay.config import SamplerConfig, SamplingConfig
 from selfplay.core.episode import Draw, Free, Ids
 from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Schema
 from selfplay.core.seeds import nth
 from selfplay.lm.adapters import Adapter
 from selfplay.lm.predictor import Predictor
-from selfplay.lm.sampler import Cohort, LocalSampler, Request, split
+from selfplay.lm.sampler import Cohort, LocalSampler, Request, split, truncated
 from selfplay.lm.vllm.servers import Servers
 
 MAX_BIASED_TOKENS = 1024  # vLLM's limit
@@ -66,27 +66,35 @@ class VllmSampler(LocalSampler):
         return values.log_softmax(0).tolist()
 
     def _extended(
-        self, adapter: Adapter, cohorts: Sequence[Cohort], requests: Sequence[Request], temperature: float, greedy: bool
+        self,
+        adapter: Adapter,
+        cohorts: Sequence[Cohort],
+        requests: Sequence[Request],
+        settings: SamplingConfig,
+        greedy: bool,
     ) -> list[Cohort]:
         def extend(cohort: Cohort) -> list[Cohort]:
             request, cursor = requests[cohort.members[0]], cohort.cursor
             if listed := _options(cohort):
-                odds = self.listed(adapter, cohort.prompt + cursor.reply, listed, temperature, request.thread)
-                return split(cohort, odds, requests, greedy)
-            return [self._written(adapter, cohort, request, 0.0 if greedy else temperature)]
+                context = cohort.prompt + cursor.reply
+                logprobs = self.listed(adapter, context, listed, settings.temperature, request.thread)
+                return split(cohort, logprobs if greedy else truncated(logprobs, settings), requests, greedy)
+            drawing = {"temperature": 0.0} if greedy else settings.model_dump(include={"temperature", "top_k", "top_p"})
+            return [self._written(adapter, cohort, request, drawing)]
 
         def alone(cohort: Cohort) -> list[Cohort]:
             shared = greedy or _options(cohort)
             return [cohort] if shared else [cohort._replace(members=[member]) for member in cohort.members]
 
         self._used.add(adapter.version)
-        return [own for parts in self._pool.map(extend, [own for c in cohorts for own in alone(c)]) for own in parts]
+        asked = [part for cohort in cohorts for part in alone(cohort)]
+        return [part for parts in self._pool.map(extend, asked) for part in parts]
 
-    def _written(self, adapter: Adapter, cohort: Cohort, request: Request, temperature: float) -> Cohort:
+    def _written(self, adapter: Adapter, cohort: Cohort, request: Request, drawing: dict[str, Any]) -> Cohort:
         """The rest of the reasoning, or the whole answer, in one request."""
         chat, (prompt, grammar, cursor, *_) = self.predictor.model.chat, cohort
         kind = Free.REASONING if cursor.allowed is Free.REASONING else Free.TEXT
-        body: dict[str, Any] = {"temperature": temperature, "logprobs": 0, "return_token_ids": True}
+        body = drawing | {"logprobs": 0, "return_token_ids": True}
         body["logit_bias"] = {str(token): -100 for token in self._banned[kind][:MAX_BIASED_TOKENS]}
         body["stop_token_ids"] = [chat.think_close[-1] if kind is Free.REASONING else chat.end_of_turn]
         start = len(cursor.reply)
