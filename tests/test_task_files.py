@@ -27,9 +27,9 @@ def table(delimiter=",", header=("question", "answer"), rows=ROWS):
     return text.getvalue()
 
 
-def read(tmp_path, name, content):
+def read(tmp_path, name, content, encoding=None):
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return [(task.text, task.answer) for task in read_tasks(tmp_path / name, "question", "answer", None, 600)]
+    return [(task.text, task.answer) for task in read_tasks(tmp_path / name, "question", "answer", encoding, 600)]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
@@ -48,7 +48,11 @@ def read(tmp_path, name, content):
 )
 def test_files_as_people_save_them(tmp_path, name, text, newline, encoding):
     expected = [(question, gold) for (question, _), gold in zip(ROWS, ("15,006", "-10", "Paris"), strict=True)]
-    assert read(tmp_path, name, text.replace("\n", newline).encode(encoding)) == expected
+    content = text.replace("\n", newline).encode(encoding)
+    assert read(tmp_path, name, content, None if "utf-8" in encoding else encoding) == expected
+    if "utf-8" not in encoding:
+        with pytest.raises(SelfplayError, match=r"line \d: this is not utf-8 text; .* env.encoding=utf-16"):
+            read(tmp_path, name, content)
 
 
 def test_bare_quotes_in_tabs_and_lone_special_characters(tmp_path):
@@ -57,7 +61,7 @@ def test_bare_quotes_in_tabs_and_lone_special_characters(tmp_path):
         ('Is it 5"', "2"),
     ]
     for text, encoding in (("\N{RED APPLE}?", "utf-8"), ("\u201cCAF\xc9\u201d?", "cp1252"), ("\u0142?", "utf-8")):
-        assert read(tmp_path, "a.csv", f"question,answer\n{text},1".encode(encoding)) == [(text, "1")]
+        assert read(tmp_path, "a.csv", f"question,answer\n{text},1".encode(encoding), encoding) == [(text, "1")]
     with pytest.raises(SelfplayError, match=r"line 2: .*name its encoding"):
         read(tmp_path, "a.csv", "question,answer\n\u044f\u0431\u043b\u043e\u043a?,1".encode("cp1251"))
 
@@ -96,7 +100,11 @@ def test_missing_huge_and_tiny_files_are_refused(tmp_path):
     with (tmp_path / "huge.jsonl").open("wb") as file:
         file.truncate(MAX_BYTES + 1)
     (tmp_path / "one.jsonl").write_text(LINES[2])
-    for name, message in {"none.csv": "is not a file", "huge.jsonl": "limit of 64 MiB", "one.jsonl": "too few"}.items():
+    for name, message in {
+        "none.csv": "is not a file",
+        "huge.jsonl": "limit of 1,024 MiB",
+        "one.jsonl": "too few",
+    }.items():
         with pytest.raises(SelfplayError, match=message):
             make_game("mutation", tasks=tmp_path / name)
 

@@ -1,0 +1,103 @@
+"""Reads rows from CSV and TSV, as spreadsheets save them."""
+
+import csv
+import re
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from selfplay.core.errors import SelfplayError
+from selfplay.data.fields import USUAL, fold
+
+MAX_ROWS_ABOVE_HEADER = 20
+MAX_CELL = 2**24
+
+_LINE = re.compile(r".*\n|.+")
+_INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,17})")
+_DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
+_TRUTH = re.compile("true|false", re.IGNORECASE)
+
+
+def csv_rows(path: Path, text: str, fields: Collection[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Yield each row with the line on which it starts. Every cell is text."""
+    above, delimiter = _find_header(path, text, fields)
+    quote = None if delimiter == "\t" and _has_bare_quotes(_lines(text, above)) else '"'
+    csv.field_size_limit(max(MAX_CELL, csv.field_size_limit()))
+    reader = csv.reader(_lines(text, above), delimiter=delimiter, quotechar=quote, strict=True, skipinitialspace=True)
+    line = above + 1
+    try:
+        header = [name.strip() for name in next(reader)]
+        while header and not header[-1] and not fields:
+            header.pop()
+        folded = [name.casefold() for name in header]
+        for name in {*map(fold, fields)} or {*folded} - {""}:
+            if folded.count(name) > 1:
+                raise SelfplayError(f"{path}, line {line}: the field '{name:.60}' appears twice")
+        line = above + reader.line_num + 1
+        for row in reader:
+            if "".join(row[len(header) :]).strip():
+                raise SelfplayError(
+                    f"{path}, line {line}: more cells than the header has; quote a cell that holds {delimiter!r}"
+                )
+            row += [""] * (len(header) - len(row))
+            is_header = all(cell.strip("\ufeff ").casefold() == name for cell, name in zip(row, folded, strict=False))
+            if any(map(str.strip, row)) and not is_header:
+                yield line, dict(zip(header, row, strict=False))
+            line = above + reader.line_num + 1
+    except csv.Error as error:
+        raise SelfplayError(f"{path}, line {line}: {error}; check its quotation marks") from None
+
+
+def type_columns(rows: Sequence[dict[str, Any]]) -> None:
+    """Turn empty cells into None, and a column into numbers or truth values if every cell of it plainly is one.
+
+    "007", "NA" and a number too long to be held exactly leave their column as text.
+    """
+    kinds = ((_INTEGER, int), (_DECIMAL, float), (_TRUTH, lambda cell: cell.strip().lower() == "true"))
+    for name in rows[0] if rows else ():
+        cells = [cell for row in rows if (cell := row[name].strip())]
+        convert = next((kind for pattern, kind in kinds if all(map(pattern.fullmatch, cells))), str)
+        for row in rows:
+            row[name] = convert(row[name]) if row[name].strip() else None
+
+
+def _lines(text: str, start: int = 0) -> Iterator[str]:
+    return (line[0] for line in islice(_LINE.finditer(text), start, None))
+
+
+def _has_bare_quotes(lines: Iterator[str]) -> bool:
+    """Many programs write tabs with no quoting at all. Then every line is a whole row, whatever its quotation marks."""
+    widths, unclosed = set(), False
+    for cells in (line.rstrip("\n").split("\t") for line in lines if line.strip()):
+        widths.add(len(cells))
+        unclosed = unclosed or any(cell[:1] == '"' and not cell[1:].endswith('"') for cell in cells)
+    return len(widths) == 1 and unclosed
+
+
+def _find_header(path: Path, text: str, fields: Collection[str]) -> tuple[int, str]:
+    """Return the number of lines above the header, and the delimiter.
+
+    The header is the first line that has all of `fields`. If none are asked for, it is the first line that has a usual
+    name and is wider than all above it, or else the first that is not empty.
+    """
+    first, widest = None, 0
+    for number, line in enumerate(islice(_lines(text), MAX_ROWS_ABOVE_HEADER + 1)):
+        readings = {
+            delimiter: {*map(fold, next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), []))}
+            for delimiter in ",;\t|"
+        }
+        if fields:
+            for delimiter, names in readings.items():
+                if names >= {*map(fold, fields)}:
+                    return number, delimiter
+        elif line.strip(" ,;\t|\n") and not line.startswith("sep="):
+            delimiter = max(readings, key=lambda mark: (len(readings[mark] & USUAL), len(readings[mark])))
+            names = readings[delimiter] - {""}
+            if names & USUAL and len(names) > widest:
+                return number, delimiter
+            first, widest = first or (number, delimiter), max(widest, len(names) * (not line.startswith("#")))
+    if first:
+        return first
+    wanted = f" with {' and '.join(fields)}" if fields else ""
+    raise SelfplayError(f"{path}, line 1 to {MAX_ROWS_ABOVE_HEADER + 1}: no header{wanted} was found")
