@@ -1,0 +1,131 @@
+"""Where rows come from: files, folders of splits, Hugging Face datasets, functions and reasoning-gym."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from selfplay.core.errors import SelfplayError
+from selfplay.core.plugins import blaming, load_callable
+from selfplay.core.seeds import Split
+from selfplay.data.files import FORMATS, Table, arrow_table, check_rows, format_of, read_table
+from selfplay.data.gym import GYM, gym_rows, score_reasoning_gym
+from selfplay.data.text import check_size
+
+__all__ = ["GYM", "read_tables", "row_maker", "score_reasoning_gym"]
+
+_SPLIT_NAMES: dict[str, Split] = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "valid", "val", "dev", "eval"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+
+Tables = dict[Split, list[Table]]
+"""The rows of a source that gives no splits are all under "train"."""
+
+
+def row_maker(source: str, options: Mapping[str, Any]) -> Callable[[int], Any]:
+    """Return the function that makes a row from a seed."""
+    if source.startswith(GYM):
+        make = gym_rows(source.removeprefix(GYM), options)
+    else:
+        make = load_callable({}, {**options, "name": source}, "data")
+
+    def make_row(seed: int) -> Any:
+        with blaming(source):
+            return make(seed)
+
+    return make_row
+
+
+def read_tables(
+    source: str,
+    encoding: str | None = None,
+    options: Mapping[str, Any] = {},
+    fields: Collection[str] = (),
+    *,
+    as_written: bool = False,
+    option: str | None = "env.encoding",
+) -> Tables:
+    """Read a file, a folder or a Hugging Face dataset. `options` are keywords of `datasets.load_dataset`."""
+    path = Path(source).expanduser()
+    is_saved = (path / "dataset_dict.json").is_file() or (path / "state.json").is_file()
+    is_hub_id = _HUB_ID.fullmatch(source) and not (path.parent.exists() or format_of(path))
+    if source.startswith("hf:") or is_hub_id or is_saved:
+        return _from_datasets(source, options, is_saved)
+    if options:
+        raise SelfplayError(f"{source} takes no options, but was given {', '.join(options)}")
+    files = _split_files(path) if path.is_dir() else {"train": [path]}
+    check_size(path, sum(file.stat().st_size for group in files.values() for file in group if file.is_file()))
+    tables: Tables = {}
+    for split, group in files.items():
+        for file in group:
+            table = read_table(file, encoding, fields, as_written=as_written, option=option)
+            tables.setdefault(_SPLIT_NAMES[split], []).append(table)
+            check_rows(path, sum(len(table.rows) for read in tables.values() for table in read))
+    return tables
+
+
+def _split_named(name: str) -> Split | None:
+    """Return the split in a name such as "dev.csv", "gsm_test.jsonl" or "train-00000-of-00002.parquet"."""
+    named = {_SPLIT_NAMES[word] for word in re.findall("[a-z]+", name.lower()) if word in _SPLIT_NAMES}
+    return named.pop() if len(named) == 1 else None
+
+
+def _split_files(folder: Path) -> dict[str, list[Path]]:
+    found = sorted(file.relative_to(folder) for pattern in ("*", "*/*") for file in folder.glob(pattern))
+    files = [file for file in found if format_of(file) and not any(part[0] in ".~" for part in file.parts)]
+    files = [file for file in files if file.name not in ("dataset_infos.json", "dataset_info.json")]
+    if not files:
+        raise SelfplayError(f"{folder} holds no file that ends in {', '.join(FORMATS)}")
+    splits = {file: _split_named(file.name) or _split_named(file.parent.name) for file in files}
+    if any(splits.values()) and (stray := [str(file) for file in files if not splits[file]]):
+        raise SelfplayError(
+            f"{folder}: it is unclear which split {', '.join(stray):.200} belongs to; "
+            "put train, validation or test in its name, or move it away"
+        )
+    groups: dict[str, list[Path]] = {}
+    for file in files:
+        groups.setdefault(splits[file] or "train", []).append(folder / file)
+    return groups
+
+
+def _from_datasets(source: str, options: Mapping[str, Any], is_saved: bool) -> Tables:
+    import datasets
+
+    if unknown := options.keys() - ({"split"} if is_saved else {"name", "split", "revision", "data_dir"}):
+        raise SelfplayError(
+            f"{source} has no option {', '.join(sorted(unknown))}; "
+            "a dataset takes split, and one on the hub also name, revision and data_dir"
+        )
+    name = str(Path(source.removeprefix("hf:")).expanduser())
+    if not Path(name).is_dir() and not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name):
+        raise SelfplayError(f"{source} is neither a dataset's id, such as hf:openai/gsm8k, nor a folder")
+    try:
+        if is_saved:
+            loaded = datasets.load_from_disk(name)
+            loaded = loaded[options["split"]] if "split" in options else loaded
+        else:
+            builder = datasets.load_dataset_builder(name, **{key: options[key] for key in options.keys() - {"split"}})
+            if "split" not in options:  # before anything is downloaded
+                check_size(Path(source), builder.info.dataset_size or 0)
+            loaded = datasets.load_dataset(name, **options)
+    except SelfplayError:
+        raise
+    except Exception as error:  # datasets has no common class for its errors
+        cause = error.__cause__ or error
+        raise SelfplayError(
+            f"{source} is no file here, and cannot be loaded as a Hugging Face dataset: {cause!s:.600}"
+        ) from None
+    parts = dict(loaded) if isinstance(loaded, Mapping) else {"train": loaded}
+    splits = {name: "train" if len(parts) == 1 else _split_named(name) for name in parts}
+    chosen = {name: split for name, split in splits.items() if split and (name == split or split not in parts)}
+    if "train" not in chosen.values() or len(set(chosen.values())) < len(chosen):
+        raise SelfplayError(f"{source} has the splits {', '.join(parts)}; choose one with the option split")
+    check_rows(source, sum(len(parts[name]) for name in chosen))
+    check_size(Path(source), sum(parts[name].data.nbytes for name in chosen))
+    return {
+        _SPLIT_NAMES[split]: [arrow_table(f"{source} ({name})", parts[name].with_format("arrow")[:])]
+        for name, split in chosen.items()
+    }
