@@ -8,26 +8,42 @@ from selfplay.core.conformance import check_game
 from selfplay.core.decision import Decision, chat
 from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Choice, Schema, Text
-from selfplay.core.game import Ending, Game, State
+from selfplay.core.game import Ending, Game, Lesson, Outcome, State
 from selfplay.core.options import Options
+from selfplay.core.plugins import Plugin
 from selfplay.games import make_game
+from selfplay.league.schedule import Phase, Schedule
+from selfplay.learn.algorithm import Algorithm, Credit, Tokens
+from selfplay.learn.credit import Context, Play, centred, group_relative
 from selfplay.runs.comparison import load_runs
 
 __all__ = [
+    "Algorithm",
     "Choice",
+    "Context",
+    "Credit",
     "Decision",
     "Ending",
     "Game",
+    "Lesson",
     "Options",
+    "Outcome",
+    "Phase",
+    "Play",
+    "Plugin",
+    "Schedule",
     "Schema",
     "SelfplayError",
     "State",
     "Text",
+    "Tokens",
+    "centred",
     "chat",
     "check_game",
     "cross_play",
     "estimate",
     "evaluate",
+    "group_relative",
     "load_runs",
     "make_game",
     "train",

@@ -332,6 +332,7 @@ OPERATIONAL_KEYS = (
     "remote",
     "sampler",
     "env.url",
+    "env.encoding",
     "env.timeout_seconds",
     "model.device",
     "model.attention",

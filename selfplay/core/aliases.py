@@ -52,6 +52,7 @@ ALIASES = {
     "training.evaluator:Examiner": "training.evaluator:RoundEvaluator",
     "training.evaluator:RoundEvaluator.examine": "training.evaluator:RoundEvaluator.evaluate",
     "training.evaluator:RoundEvaluator.examine_in_passing": "training.evaluator:RoundEvaluator.evaluate_skipped",
+    "training.orchestrator:log": "training.progress:log",
 }
 """Each old path maps to the present one. Both are relative to `selfplay`."""
 

@@ -5,6 +5,7 @@ A plug-in is named by a built-in name, `file.py:name`, `package.module:name`, or
 """
 
 import inspect
+import json
 import pkgutil
 import re
 import sys
@@ -127,8 +128,14 @@ def blaming(name: str) -> Iterator[None]:
 
 def states_of(plugins: Mapping[str, object]) -> dict[str, Any]:
     """Collect the state of each plug-in that has `state_dict`, which must return JSON."""
-    states = {key: plugin.state_dict() for key, plugin in plugins.items() if hasattr(plugin, "state_dict")}
-    return {key: state for key, state in states.items() if state != {}}
+    states = {}
+    for key, plugin in plugins.items():
+        try:
+            if hasattr(plugin, "state_dict") and (state := plugin.state_dict()) != {}:
+                states[key] = json.loads(json.dumps(state))
+        except TypeError as error:
+            raise SelfplayError(f"the state of the {key}{_defined_at(type(plugin))} must be JSON: {error}") from None
+    return states
 
 
 def load_states(plugins: Mapping[str, Any], states: Mapping[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""Which level and scenario each group plays."""
+"""The curriculum says which level and scenario each group plays."""
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -13,7 +13,7 @@ from selfplay.core.seeds import derive
 
 
 def _metric_names(game: Game) -> set[str]:
-    """Seen in a few random matches, so that a misspelt one is refused before the warm start."""
+    """Collect the names from a few random matches, so that a misspelt one is refused before the warm start."""
     names = {"return"}
     for seed in range(20):
         state = game.start(seed)
@@ -40,19 +40,27 @@ class Curriculum:
         self._window: list[float] = []
         self._groups_dealt = 0
 
-    def lessons(self, groups: int) -> list[Lesson]:
+    def next_lessons(self, groups: int) -> list[Lesson]:
         """The rotation goes on where the last step left it, so it is even however small a step is."""
         scenarios: Sequence[str | None] = self._game.scenarios or [None]
         numbers = range(self._groups_dealt, self._groups_dealt + groups)
-        self._groups_dealt += groups
         return [Lesson(self.level, scenarios[number % len(scenarios)]) for number in numbers]
+
+    def rotate(self, groups: int) -> None:
+        self._groups_dealt += groups
+
+    def lessons(self, groups: int) -> list[Lesson]:
+        """Return the next lessons, and move the rotation past them."""
+        lessons = self.next_lessons(groups)
+        self.rotate(groups)
+        return lessons
 
     def measure(self, episode: Episode) -> float | None:
         metric, seats = self._settings.metric, episode.seats_of(self._policy)
         if self.level is None or not seats:
             return None
         by_seat = [{"return": episode.returns[seat], **episode.metrics[seat]} for seat in seats]
-        values = [own[metric] for own in by_seat if metric in own]
+        values = [metrics[metric] for metrics in by_seat if metric in metrics]
         return fmean(values) if values else None
 
     def record(self, measured: Sequence[float]) -> None:

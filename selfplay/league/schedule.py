@@ -16,7 +16,7 @@ class Phase(NamedTuple):
     steps: int
     groups: int | None = None
     group_size: int | None = None
-    """Where these depart from the schedule's."""
+    """None stands for the schedule's own size."""
 
     @property
     def name(self) -> str:
@@ -24,14 +24,17 @@ class Phase(NamedTuple):
 
 
 class Schedule(ScheduleConfig, Plugin, ABC):
-    """A module in `selfplay.league.schedules` exports a subclass as `SCHEDULE`; its fields are its config keys."""
+    """A subclass lists a round's phases, and may adapt them to what it observes. Its fields are its config keys."""
 
     @abstractmethod
     def own_phases(self, policies: Sequence[str]) -> list[Phase]:
-        """One round, unless the user has listed the phases."""
+        """Return the next round's phases, unless `schedule.phases` lists them. This may read `state`, not change it."""
+
+    def observe(self, phase: Phase, metrics: Mapping[str, Mapping[str, float]]) -> None:
+        """Take in a step's training metrics for each learner. Rewards and losses are the same on all ranks."""
 
     def owners(self, trained: Sequence[str]) -> dict[str, str]:
-        """Who plays each of the game's policies that is not given to a frozen player."""
+        """Say who plays each of the game's policies that is not given to a frozen player."""
         return {policy: policy for policy in trained}
 
     def opponents(self, asked: LeagueConfig) -> LeagueConfig:
@@ -45,8 +48,8 @@ class Schedule(ScheduleConfig, Plugin, ABC):
                 if name not in policies:
                     raise SelfplayError(f"schedule.phases.{index}.learners: {unknown('policy', name, policies)}")
         return [
-            Phase(tuple(dict.fromkeys(own.learners)), own.steps or self.steps, own.groups, own.group_size)
-            for own in self.phases
+            Phase(tuple(dict.fromkeys(phase.learners)), phase.steps or self.steps, phase.groups, phase.group_size)
+            for phase in self.phases
         ]
 
 

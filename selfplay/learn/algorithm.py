@@ -1,8 +1,8 @@
-"""What an algorithm is: its settings, its credit and its loss."""
+"""An algorithm is its settings, its credit and its loss."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from selfplay.config import AlgorithmConfig
 from selfplay.core.plugins import Plugin, blaming, load_class, name_and_options
@@ -16,27 +16,51 @@ if TYPE_CHECKING:
 class Credit(NamedTuple):
     advantages: Advantages
     value_targets: Advantages | None = None
-    """What the value head should have expected, for an algorithm that has one."""
+    """These are what the value head should have expected, for an algorithm that has one."""
     value_weight: float = 0.0
 
 
+class Tokens(NamedTuple):
+    """A loss sees some of a minibatch's drawn tokens at a time. Every tensor has the shape [tokens]."""
+
+    logprobs: "Tensor"
+    """The gradient flows through these, which are renormalised over the tokens that the form allowed."""
+    old_logprobs: "Tensor"
+    ratios: "Tensor"
+    """Each is exp(logprobs - old_logprobs), which is 1 in a step's first update."""
+    advantages: "Tensor"
+    """A token has the advantage of its decision."""
+
+
 class Algorithm(AlgorithmConfig, Plugin, ABC):
-    """A module in `selfplay.learn.algorithms` exports a subclass as `ALGORITHM`; its fields are its config keys."""
+    """A subclass says how decisions are credited, and may replace the loss. Its fields are its config keys."""
+
+    has_value_head: ClassVar[bool] = False
 
     @abstractmethod
-    def credit(self, plays: Sequence[Play], context: Context) -> Credit: ...
+    def credit(self, plays: Sequence[Play], context: Context) -> Credit:
+        """Give an advantage to each trace of each of this rank's plays. A group is never split between ranks."""
 
     @property
     def smallest_group(self) -> int:
         """In smaller groups, no decision would ever get an advantage."""
         return 1
 
+    @property
+    def trains_every_decision(self) -> bool:
+        """Unless this is true, decisions whose advantage is 0 are left out of the update to save time."""
+        return bool(self.kl or self.entropy)
+
+    def loss(self, tokens: Tokens) -> tuple["Tensor", "Tensor"]:
+        """Return each token's loss, and whether it was clipped. The KL and entropy terms are added to it."""
+        return self.token_loss(tokens.ratios, tokens.advantages)
+
     def token_loss(self, ratios: "Tensor", advantages: "Tensor") -> tuple["Tensor", "Tensor"]:
-        """The loss of each drawn token, and whether it was clipped."""
+        """This is the default `loss`, PPO's clipped objective."""
         return clipped_objective(ratios, advantages, self.clip, self.clip_high or self.clip)
 
     def after(self, steps: int) -> Self:
-        """The settings once a policy has learnt for so many steps."""
+        """Return the settings that hold once a policy has learnt for so many steps."""
         progress = min(steps / self.anneal.steps, 1.0) if self.anneal.steps else 0.0
         ends = self.anneal.model_dump(exclude={"steps"})
         return self.model_copy(update={key: getattr(self, key) * end**progress for key, end in ends.items()})

@@ -1,4 +1,4 @@
-"""Turns episodes into an advantage for each decision, comparing like with like. Imports no torch."""
+"""Credit gives each decision an advantage, comparing like with like. It imports no torch."""
 
 import math
 from collections import defaultdict
@@ -14,7 +14,7 @@ from selfplay.core.seeds import derive
 
 
 class Play(NamedTuple):
-    """One seat in one match: the decisions in which it drew a token, and what it was paid from each on."""
+    """A play is one seat in one match: the decisions in which it drew a token, and what it was paid from each on."""
 
     group: int
     match: int
@@ -22,12 +22,13 @@ class Play(NamedTuple):
     role: str
     traces: list[Trace]
     to_go: list[float]
-    """Ends with its last value repeated, or with the return if the seat decided nothing."""
+    """This is the return from each decision on. It ends with its last value repeated,
+    or with the return if the seat decided nothing."""
     paid_per_turn: bool
     peers: Hashable = None
-    """What it is compared with, besides its role; None for the same seat."""
+    """It is compared with plays of its role that have the same peers; None stands for the same seat."""
     turns: Sequence[int] = ()
-    """Where in the episode each trace is."""
+    """These are the traces' places among the episode's turns."""
 
     @property
     def kind(self) -> Hashable:
@@ -38,36 +39,36 @@ class Play(NamedTuple):
 
 
 Advantages = list[list[float]]
-"""For each decision of each play."""
+"""Each decision of each play has one."""
 
 
 class Context(NamedTuple):
-    """What credit may draw on besides this rank's plays."""
+    """Credit may draw on this besides this rank's plays."""
 
     ranks: Ranks
     baselines: dict[str, float]
-    """The policy's running means, which the checkpoint keeps."""
+    """These are the policy's running means. Credit may change them, and the checkpoint keeps them."""
     values: Callable[[Sequence[Trace]], list[float]]
-    """What the policy's value head expects at each of these decisions."""
+    """It returns what the policy's value head expects at each of these decisions."""
 
 
 def plays_of(episodes: Sequence[Episode], policy: str) -> list[Play]:
     plays: list[Play] = []
     for match, episode in enumerate(episodes):
         peers = episode.peers or [None] * len(episode.roles)
-        own = {
+        by_seat = {
             seat: Play(episode.group, match, seat, episode.roles[seat], [], [], bool(episode.earned), peers[seat])
             for seat in episode.seats_of(policy)
         }
         turns = defaultdict(list)
         for index, (decision, reply) in enumerate(episode.turns):
-            if (play := own.get(decision.seat)) and reply.trace and reply.trace.draws:
+            if (play := by_seat.get(decision.seat)) and reply.trace and reply.trace.draws:
                 play.traces.append(reply.trace)
                 turns[play.seat].append(index)
                 play.to_go.append(episode.returns[play.seat] - (episode.earned[index] if episode.earned else 0.0))
-        for play in own.values():
+        for play in by_seat.values():
             play.to_go.append(play.to_go[-1] if play.to_go else episode.returns[play.seat])
-        plays += [play._replace(turns=turns[seat]) for seat, play in own.items()]
+        plays += [play._replace(turns=turns[seat]) for seat, play in by_seat.items()]
     return plays
 
 
@@ -79,7 +80,7 @@ def centred(returns: Sequence[float], scale: bool = False) -> list[float]:
 
 
 def left_out(returns: Sequence[float]) -> list[float]:
-    """Each return minus the mean of the others."""
+    """Return each return minus the mean of the others."""
     return [value * len(returns) / max(len(returns) - 1, 1) for value in centred(returns)]
 
 
@@ -101,13 +102,13 @@ def group_relative(plays: Sequence[Play], compare: Callable[[Sequence[float]], l
 
 
 def uneventful_groups(plays: Sequence[Play]) -> set[int]:
-    """Those of several matches, all of which paid each seat the same at each decision."""
+    """Return the groups of several matches, all of which paid each seat the same at each decision."""
     paid, matches = defaultdict(set), defaultdict(set)
     for play in plays:
         paid[play.group, play.kind].add(tuple(play.to_go) if play.paid_per_turn else play.to_go[0])
         matches[play.group].add(play.match)
-    varied = {group for (group, _), own in paid.items() if len(own) > 1}
-    return {group for group, own in matches.items() if len(own) > 1} - varied
+    varied = {group for (group, _), returns in paid.items() if len(returns) > 1}
+    return {group for group, members in matches.items() if len(members) > 1} - varied
 
 
 def role_relative(plays: Sequence[Play], context: Context, decay: float) -> Advantages:
@@ -124,11 +125,11 @@ def role_relative(plays: Sequence[Play], context: Context, decay: float) -> Adva
         for step in range(len(play.traces) if play.paid_per_turn else 1):
             paid[play.group, play.match][key(play, step)].append(play.to_go[step])
     means, read = context.baselines, {}
-    for match, by_key in context.ranks.in_order([(match, (match, dict(own))) for match, own in paid.items()]):
+    for match, by_key in context.ranks.in_order([(match, (match, dict(sums))) for match, sums in paid.items()]):
         read[match] = before = {name: means.get(name, 0.0) for name in by_key}
-        for name, own in by_key.items():
-            if math.isfinite(sum(own)):  # or one bad reward would spoil every later update
-                means[name] = decay * before[name] + (1 - decay) * fmean(own)
+        for name, returns in by_key.items():
+            if math.isfinite(sum(returns)):  # or one bad reward would spoil every later update
+                means[name] = decay * before[name] + (1 - decay) * fmean(returns)
     return [
         [play.to_go[step] - read[play.group, play.match][key(play, step)] for step in range(len(play.traces))]
         for play in plays
@@ -136,7 +137,7 @@ def role_relative(plays: Sequence[Play], context: Context, decay: float) -> Adva
 
 
 def generalised_advantages(play: Play, values: Sequence[float], discount: float, decay: float) -> list[float]:
-    """GAE over one seat's decisions. A decision's reward is all that the seat is paid until its next."""
+    """Compute GAE over one seat's decisions. A decision's reward is all that the seat is paid until its next."""
     advantages, later_to_go, later_value, later_advantage = [], 0.0, 0.0, 0.0
     for to_go, value in zip(reversed(play.to_go[:-1]), reversed(values), strict=True):
         later_advantage = to_go - later_to_go + discount * (later_value + decay * later_advantage) - value
@@ -146,18 +147,19 @@ def generalised_advantages(play: Play, values: Sequence[float], discount: float,
 
 
 def counted(episodes: Sequence[Episode], shuffled: bool, seed: int) -> list[Episode]:
-    """The episodes to learn from."""
+    """Return the episodes to learn from, in their order."""
     kept = [episode for episode in episodes if episode.counts]
     return shuffle_rewards(kept, derive(seed, "shuffle")) if shuffled else kept
 
 
 def shuffle_rewards(episodes: Sequence[Episode], seed: int) -> list[Episode]:
-    """A control: within each group, hand each match the returns of a random one, so that they say nothing."""
+    """This is a control: within each group, hand each match the returns of a random one, so that they say nothing."""
     groups = defaultdict(list)
     for episode in episodes:
         groups[episode.group].append(episode)
+    donors = {number: iter(Random(derive(seed, number)).sample(group, len(group))) for number, group in groups.items()}
     return [
         replace(episode, returns=donor.returns, metrics=donor.metrics, earned=())
-        for number, group in groups.items()
-        for episode, donor in zip(group, Random(derive(seed, number)).sample(group, len(group)), strict=True)
+        for episode in episodes
+        for donor in [next(donors[episode.group])]
     ]

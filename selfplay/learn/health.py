@@ -1,4 +1,4 @@
-"""Says in plain words when a step's metrics show that learning has gone wrong."""
+"""These checks say in plain words when a step's metrics show that learning has gone wrong."""
 
 from collections.abc import Iterator, Mapping
 
@@ -9,7 +9,7 @@ LOGPROB_GAP = 0.1
 
 
 def diagnose(step: Mapping[str, float], first_entropy: float) -> Iterator[tuple[str, str]]:
-    """Each trouble's name, and what to tell the user."""
+    """Yield each problem's name, and what to tell the user."""
     if step["no_signal_share"] >= NO_SIGNAL_SHARE:
         yield (
             "signal",

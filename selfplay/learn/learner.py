@@ -1,9 +1,10 @@
-"""One policy's reinforcement-learning update from a step's episodes."""
+"""A learner credits one policy's decisions, and updates its weights by gradient descent."""
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from random import Random
 from statistics import fmean
 from typing import Protocol
@@ -15,13 +16,14 @@ from selfplay.core.episode import Episode, Trace
 from selfplay.core.ranks import Ranks
 from selfplay.core.seeds import derive
 from selfplay.learn.algorithm import Algorithm, Credit
-from selfplay.learn.credit import Context, Play, counted, plays_of, uneventful_groups
+from selfplay.learn.credit import Context, Play, plays_of, uneventful_groups
 from selfplay.learn.losses import kl_estimate
 from selfplay.learn.objective import Correction, Credited, PolicyLoss, Size, weights_of
+from selfplay.learn.samples import Samples, assign_credit, write_advantages
 
 
 class Learnable(Protocol):
-    """The weights that a learner moves."""
+    """These are the weights that a learner moves."""
 
     @property
     def ranks(self) -> Ranks: ...
@@ -32,10 +34,10 @@ class Learnable(Protocol):
     def values(self, traces: Sequence[Trace]) -> list[float]: ...
 
     def reference_logprobs(self, traces: Sequence[Trace]) -> list[list[float]]:
-        """Under the policy from which the KL is measured."""
+        """Score the traces under the policy from which the KL is measured."""
 
     def correction(self, traces: Sequence[Trace], will_move: bool) -> Correction | None:
-        """None if the traces were drawn from these very weights."""
+        """Return None if the traces were drawn from these very weights."""
 
     def update(self, loss: PolicyLoss, settings: OptimizerConfig) -> float:
         """Take one step on all ranks' losses, and return the gradient's norm."""
@@ -50,25 +52,34 @@ class Learner:
     steps: int = 0
     baselines: dict[str, float] = field(default_factory=dict)
 
+    def credit(self, episodes: Sequence[Episode], seed: int) -> Samples:
+        context = Context(self.model.ranks, self.baselines, self.model.values)
+        find_plays = partial(plays_of, policy=self.name)
+        return assign_credit(self.algorithm.after(self.steps), episodes, find_plays, context, seed)
+
     def learn(self, episodes: Sequence[Episode], seed: int, measure_kl: bool = False) -> dict[str, float]:
+        """Run `credit` and `update` in one call, and note the advantages in `episodes`."""
+        samples = self.credit(episodes, seed)
+        write_advantages(episodes, samples)
+        return self.update(samples, seed, measure_kl)
+
+    def update(self, samples: Samples, seed: int, measure_kl: bool = False) -> dict[str, float]:
         """The KL costs a forward pass, so unless the loss needs it, it is logged only with `measure_kl`."""
         algorithm, model, ranks = self.algorithm.after(self.steps), self.model, self.model.ranks
-        self.steps += 1
-        episodes = counted(episodes, algorithm.shuffle_rewards, seed)
-        plays = plays_of(episodes, self.name)
-        credit = algorithm.credit(plays, Context(ranks, self.baselines, model.values))
-        for play, advantages in zip(plays, credit.advantages, strict=True):
-            episodes[play.match].advantages.update(zip(play.turns, advantages, strict=True))
+        plays, credit = samples.plays, samples.credit
+        self.steps, self.baselines = self.steps + 1, samples.baselines
         decisions = _credited(plays, credit)
         traces = list(dict.fromkeys(decision.trace for decision in decisions)) if algorithm.kl or measure_kl else []
         references = dict(zip(traces, model.reference_logprobs(traces), strict=True))
         metrics = _described(plays, decisions, references, ranks)
 
-        if not (algorithm.kl or algorithm.entropy or credit.value_targets):
+        if not (algorithm.trains_every_decision or credit.value_targets):
             decisions = [decision for decision in decisions if decision.advantage]
         sizes = _sizes(plays, ranks)
         trained = ranks.all_reduce(dict.fromkeys((decision.group for decision in decisions), 1))
-        correction = model.correction([own.trace for own in decisions], algorithm.epochs * algorithm.minibatches > 1)
+        correction = model.correction(
+            [decision.trace for decision in decisions], algorithm.epochs * algorithm.minibatches > 1
+        )
         norms, totals = [], []
         for groups in self._minibatches(sorted(sizes), seed):
             if groups & trained.keys():
@@ -84,7 +95,7 @@ class Learner:
             }
         finite = [norm for norm in norms if math.isfinite(norm)]
         return metrics | {
-            "clip_share": sum(own["clip_share"] for own in totals) / max(sum(own["tokens"] for own in totals), 1),
+            "clip_share": sum(t["clip_share"] for t in totals) / max(sum(t["tokens"] for t in totals), 1),
             "learning_rate": algorithm.learning_rate,
             "grad_norm": fmean(finite or [0.0]),
             "skipped_updates": len(norms) - len(finite),
@@ -114,13 +125,13 @@ def _credited(plays: Sequence[Play], credit: Credit) -> list[Credited]:
 
 
 def _sizes(plays: Sequence[Play], ranks: Ranks) -> dict[int, Size]:
-    """Of every rank's groups."""
+    """Count the matches, plays and drawn tokens of each group, on all ranks."""
     groups = defaultdict(list)
     for play in plays:
         groups[play.group].append(play)
     sizes = {
-        group: Size(len({play.match for play in own}), len(own), sum(map(_drawn_tokens, own)))
-        for group, own in groups.items()
+        group: Size(len({play.match for play in members}), len(members), sum(map(_drawn_tokens, members)))
+        for group, members in groups.items()
     }
     return {group: size for part in ranks.gather(sizes) for group, size in part.items()}
 
@@ -128,9 +139,9 @@ def _sizes(plays: Sequence[Play], ranks: Ranks) -> dict[int, Size]:
 def _described(
     plays: Sequence[Play], decisions: Sequence[Credited], references: dict[Trace, list[float]], ranks: Ranks
 ) -> dict[str, float]:
-    """From the draws themselves, so that these figures are there even when nothing is trained."""
+    """Take metrics from the draws themselves, so that these figures are there even when nothing is trained."""
     counts = Counter(decision.trace for decision in decisions)
-    own = torch.tensor([draw.logprob for trace in counts for draw in trace.draws], dtype=torch.float64)
+    logprobs = torch.tensor([draw.logprob for trace in counts for draw in trace.draws], dtype=torch.float64)
     times = torch.tensor([count for trace, count in counts.items() for _ in trace.draws], dtype=torch.float64)
     sums = {
         "groups": len({play.group for play in plays}),
@@ -138,11 +149,11 @@ def _described(
             {decision.group for decision in decisions if decision.advantage} - uneventful_groups(plays)
         ),
         "draws": float(times.sum()),
-        "entropy": -float(own @ times),
+        "entropy": -float(logprobs @ times),
     }
     if references:
         reference = torch.tensor([value for trace in counts for value in references[trace]])
-        sums["kl"] = float(kl_estimate(own, reference) @ times)
+        sums["kl"] = float(kl_estimate(logprobs, reference) @ times)
     if errors := [abs(decision.advantage) for decision in decisions if decision.value_target is not None]:
         sums |= {"value_errors": sum(errors), "values": len(errors)}
     total = ranks.all_reduce(sums)

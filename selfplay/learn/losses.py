@@ -1,4 +1,4 @@
-"""Losses on aligned tensors: one entry for each token that was drawn."""
+"""These losses take aligned tensors, with one entry for each token that was drawn."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ def ratio(logprobs: Tensor, old_logprobs: Tensor) -> Tensor:
 
 
 def clipped_objective(ratios: Tensor, advantages: Tensor, low: float, high: float) -> tuple[Tensor, Tensor]:
-    """PPO's pessimistic loss, and where clipping has stopped the gradient."""
+    """Return -min(r * A, clip(r, 1 - low, 1 + high) * A), and where clipping has stopped the gradient."""
     plain = ratios * advantages
     clipped = ratios.clamp(1 - low, 1 + high) * advantages
     return -plain.minimum(clipped), clipped < plain
 
 
 def kl_estimate(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
-    """An unbiased, non-negative estimate of KL(policy || reference) from the policy's own draws."""
+    """Estimate KL(policy || reference) from the policy's draws, as exp(d) - d - 1 with d = reference - logprobs."""
     log_ratio = (reference_logprobs - logprobs).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO)
     return log_ratio.exp() - log_ratio - 1

@@ -1,4 +1,4 @@
-"""The loss of one minibatch: what each decision weighs, and the terms of each drawn token."""
+"""The objective weighs each decision of a minibatch, and sums the terms of each drawn token."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from selfplay.core.episode import Trace
-from selfplay.learn.algorithm import Algorithm
+from selfplay.learn.algorithm import Algorithm, Tokens
 from selfplay.learn.losses import kl_estimate, ratio
 from selfplay.lm.scoring import Scores, TokenBatch
 
@@ -19,11 +19,11 @@ class Credited(NamedTuple):
     value_target: float | None
     group: int
     play_tokens: int
-    """The tokens that its seat drew in the whole match."""
+    """Its seat drew so many tokens in the whole match."""
 
 
 class Size(NamedTuple):
-    """A minibatch on all ranks together, with the decisions that have no advantage."""
+    """This counts a minibatch on all ranks together, including the decisions that have no advantage."""
 
     matches: int
     plays: int
@@ -31,15 +31,15 @@ class Size(NamedTuple):
 
 
 class Correction(NamedTuple):
-    """For tokens that a server drew, from probabilities that are not quite the trainer's."""
+    """This corrects for tokens that a server drew from probabilities that are not quite the trainer's."""
 
     cap: float
     before: Mapping[Trace, Sequence[float]] | None
-    """The trainer's log-probabilities when they were drawn. None if it has not moved since."""
+    """These are the trainer's log-probabilities when they were drawn, or None if it has not moved since."""
 
 
 def weights_of(decisions: Iterable[Credited], size: Size, normalisation: str, reply_limit: int) -> list[float]:
-    """What each token of each decision counts for in the loss."""
+    """Return what each token of each decision counts for in the loss."""
     if normalisation == "grpo":
         return [1 / (size.plays * decision.play_tokens) for decision in decisions]
     denominator = {"matches": size.matches, "dapo": size.tokens, "dr_grpo": size.plays * reply_limit}[normalisation]
@@ -47,7 +47,18 @@ def weights_of(decisions: Iterable[Credited], size: Size, normalisation: str, re
 
 
 class PolicyLoss:
-    """It also tallies what is logged."""
+    """The loss of a minibatch is a weighted sum over its drawn tokens.
+
+    With the ratio r = exp(logprob - old logprob) and the advantage A, a token adds
+
+        weight * ( -min(r * A, clip(r) * A)              the algorithm's `loss`
+                   - entropy_coefficient * entropy
+                   + kl_coefficient * r * KL estimate
+                   + value_weight * (value - target)^2 / 2 )   at a decision's first token
+
+    The weight comes from `weights_of`. If a server drew the token, it is also multiplied by the importance ratio
+    min(exp(old logprob - server's logprob), cap). `totals` tallies what is logged.
+    """
 
     def __init__(
         self,
@@ -83,7 +94,7 @@ class PolicyLoss:
         tokens, logprobs, entropy, values = scores
         old, weights = logprobs.detach() if self._old is None else self._old[tokens], self._weights[tokens]
         ratios = ratio(logprobs, old)
-        losses, clipped = self._algorithm.token_loss(ratios, self._advantages[tokens])
+        losses, clipped = self._algorithm.loss(Tokens(logprobs, old, ratios, self._advantages[tokens]))
         losses = losses - self._algorithm.entropy * entropy
         tallied = {"clip_share": clipped, "logprob_gap": (logprobs - self._sampled[tokens]).abs()}
         if self._cap:
@@ -95,5 +106,5 @@ class PolicyLoss:
         if self._targets is not None:
             errors = (values - self._targets[tokens]) * self._opens_decision[tokens]
             losses = losses + self._value_weight * errors.square() / 2
-        self.totals.update({name: float(own.detach().sum()) for name, own in tallied.items()}, tokens=len(tokens))
+        self.totals.update({name: float(part.detach().sum()) for name, part in tallied.items()}, tokens=len(tokens))
         return (losses * weights).sum()

@@ -1,8 +1,9 @@
-"""A training config, checked whole before any model loads."""
+"""An experiment is a training config that has been checked whole, before any model loads."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from selfplay.config import (
 )
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.game import Game
+from selfplay.core.plugins import blaming, name_and_options
 from selfplay.data.chats import Chats, read_chats
 from selfplay.league.curriculum import Curriculum
 from selfplay.league.schedule import Phase, Schedule, make_schedule
@@ -35,7 +37,7 @@ class PolicySettings(NamedTuple):
     league: LeagueConfig
     first_adapter: Path | None
     small_model: str | None
-    """None for an adapter on the language model."""
+    """This is None for an adapter on the language model."""
     chats: Chats | None
 
 
@@ -45,11 +47,11 @@ class Experiment:
     game: Game
     schedule: Schedule
     owners: Mapping[str, str]
-    """Which of `policies` plays each of the game's policies that is not frozen."""
+    """This says which of `policies` plays each of the game's policies that is not frozen."""
     policies: Mapping[str, PolicySettings]
-    """The policies that learn."""
+    """These are the policies that learn."""
     frozen: Mapping[str, Source]
-    """Policies, roles and seats that `players` gives to someone else."""
+    """`players` gives these policies, roles and seats to someone else."""
 
     @classmethod
     def read(cls, values: Mapping[str, Any]) -> "Experiment":
@@ -67,15 +69,36 @@ class Experiment:
                 raise SelfplayError(f"policies: {unknown('policy', name, set(owners.values()))}")
         policies = {name: _settings(config, game, schedule, name, policy) for policy, name in owners.items()}
         experiment = cls(config, game, schedule, owners, policies, frozen)
-        for phase in experiment.phases:
-            for name in phase.learners:
-                _check_sizes(policies[name].algorithm, name, experiment.groups(phase), experiment.group_size(phase))
+        experiment.phases  # noqa: B018 (checks them, and fixes them before the schedule has any state)
         experiment.new_curriculum()
         return experiment
 
-    @property
+    @cached_property
     def phases(self) -> list[Phase]:
-        return self.schedule.round(list(self.policies))
+        """These are the phases of the first round."""
+        return self.next_phases()
+
+    def next_phases(self) -> list[Phase]:
+        """Ask the schedule for a round's phases, and check them."""
+        with blaming(self.schedule.name):
+            planned = self.schedule.round(list(self.policies))
+            phases = [phase._replace(learners=tuple(phase.learners)) for phase in planned]
+        if not phases or not all(
+            phase.learners and isinstance(phase.steps, int) and phase.steps > 0 for phase in phases
+        ):
+            raise SelfplayError(f"{self.schedule.name}: a round needs phases, each with a learner and a step: {phases}")
+        for phase in phases:
+            for name in phase.learners:
+                if name not in self.policies:
+                    raise SelfplayError(f"{self.schedule.name}: {unknown('policy', name, self.policies)}")
+                _check_sizes(self.policies[name].algorithm, name, self.groups(phase), self.group_size(phase))
+        return phases
+
+    @property
+    def plugins(self) -> dict[str, Any]:
+        """Checkpoints keep the state of each of these that has a `state_dict`."""
+        algorithms = {f"algorithm of {name}": settings.algorithm for name, settings in self.policies.items()}
+        return {"game": self.game, "schedule": self.schedule, **algorithms, **self.game.plugins}
 
     def groups(self, phase: Phase) -> int:
         return phase.groups or self.schedule.groups
@@ -85,9 +108,9 @@ class Experiment:
 
     @property
     def side_owners(self) -> dict[str, str]:
-        """The learning policy of each side that has one."""
-        own = {side: policy_of(self.game, side) for side in sides(self.game) if side not in self.frozen}
-        return {side: self.owners[policy] for side, policy in own.items() if policy in self.owners}
+        """Name the learning policy of each side that has one."""
+        by_side = {side: policy_of(self.game, side) for side in sides(self.game) if side not in self.frozen}
+        return {side: self.owners[policy] for side, policy in by_side.items() if policy in self.owners}
 
     def new_curriculum(self) -> Curriculum:
         return Curriculum(self.game, self.config.curriculum, list(self.policies))
@@ -108,12 +131,12 @@ class Experiment:
 
     @property
     def models(self) -> list[ModelConfig]:
-        """All that the run loads."""
+        """List every model that the run loads."""
         trained = any(settings.small_model is None for settings in self.policies.values())
         return [self.config.model] * trained + models_of(self.frozen)
 
     def resolved(self) -> dict[str, Any]:
-        """Every setting, defaults included, as plain data."""
+        """Return every setting, defaults included, as plain data."""
         return self.config.model_dump(mode="json") | {
             "env": {
                 "name": self.config.env.name,
@@ -126,20 +149,30 @@ class Experiment:
 
 
 def _settings(config: TrainConfig, game: Game, schedule: Schedule, name: str, policy: str) -> PolicySettings:
-    own, section = config.policies.get(name, PolicyOverrides()), f"policies.{name}"
-    sampling = SamplingConfig.read({**config.sampling.model_dump(), **own.sampling}, f"{section}.sampling")
-    warm_start = WarmStartConfig.read({**config.warm_start.model_dump(), **own.warm_start}, f"{section}.warm_start")
-    league = LeagueConfig.read({**config.league.model_dump(), **own.league}, f"{section}.league")
+    overrides, section = config.policies.get(name, PolicyOverrides()), f"policies.{name}"
+
+    def overridden(key: str) -> Any:
+        common = getattr(config, key)
+        return type(common).read({**common.model_dump(), **getattr(overrides, key)}, f"{section}.{key}")
+
+    sampling, warm_start, league = map(overridden, ("sampling", "warm_start", "league"))
+    if truncation := sorted(overrides.sampling.keys() & {"top_p", "top_k"}):
+        raise SelfplayError(
+            f"{section}.sampling.{truncation[0]}: a policy learns from its whole distribution. "
+            f"Use evaluation.sampling.{truncation[0]}, or sampling.{truncation[0]} for frozen players too."
+        )
+    algorithm = make_algorithm(
+        _merged_algorithm(config.algorithm.model_dump(), overrides.algorithm), f"{section}.algorithm"
+    )
     _check_bots(game, "warm_start.bot", [warm_start.bot] if warm_start.bot else [])
     _check_bots(game, "league.bot_names", league.bot_names)
     if warm_start.data and not warm_start.max_steps:
         raise SelfplayError(f"warm_start.data is given, but warm_start.max_steps is 0 for {name}")
-    small_model = own.model or (config.model.name if config.model.name in SMALL_MODELS else None)
-    if small_model == TABULAR and (name not in game.tabular or config.algorithm.name == "ppo"):
-        reason = (
-            "has no value head for algo=ppo" if name in game.tabular else f"is not offered for {game.name}'s {name}"
-        )
-        raise SelfplayError(f"model=tabular {reason}")
+    small_model = overrides.model or (config.model.name if config.model.name in SMALL_MODELS else None)
+    if small_model == TABULAR and name not in game.tabular:
+        raise SelfplayError(f"model=tabular is not offered for {game.name}'s {name}")
+    if small_model == TABULAR and algorithm.has_value_head:
+        raise SelfplayError(f"model=tabular has no value head for algo={algorithm.name}")
     if small_model and warm_start.data:
         raise SelfplayError(f"warm_start.data is for a language model, and {name} is {small_model}")
     if config.sampler.name == "vllm" and not small_model and not 0.01 <= sampling.temperature <= 2:
@@ -147,8 +180,8 @@ def _settings(config: TrainConfig, game: Game, schedule: Schedule, name: str, po
     if small_model == MLP and type(game).features is Game.features:
         raise SelfplayError(f"model=mlp needs a game that gives its state as numbers, and {game.name} does not")
     return PolicySettings(
-        make_algorithm(_own_algorithm(config.algorithm.model_dump(), own.algorithm), f"{section}.algorithm"),
-        sampling,
+        algorithm,
+        sampling.model_copy(update={"top_p": 1.0, "top_k": 0}),
         SamplingConfig.read({**sampling.model_dump(), **config.evaluation.sampling}, "evaluation.sampling"),
         warm_start,
         schedule.opponents(league),
@@ -158,13 +191,13 @@ def _settings(config: TrainConfig, game: Game, schedule: Schedule, name: str, po
     )
 
 
-def _own_algorithm(common: dict[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
-    if own.get("name", common["name"]) != common["name"]:  # another algorithm inherits only what all have
+def _merged_algorithm(common: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    name, options = name_and_options({"name": common["name"], **overrides})
+    if name != common["name"]:  # another algorithm inherits only what all have
         common = {key: value for key, value in common.items() if key in Algorithm.model_fields}
-    merged = {**common, **own}
-    if isinstance(own.get("anneal"), Mapping):
-        merged["anneal"] = {**common.get("anneal", {}), **own["anneal"]}
-    return merged
+    if isinstance(options.get("anneal"), Mapping):
+        options["anneal"] = {**common.get("anneal", {}), **options["anneal"]}
+    return {**common, **options, "name": name}
 
 
 def _check_bots(game: Game, key: str, names: Sequence[str]) -> None:

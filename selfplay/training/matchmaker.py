@@ -1,14 +1,14 @@
-"""Seats each training group, as the league and the curriculum ask, and tells them and the game how it went."""
+"""The matchmaker seats each training group as the league and the curriculum ask, and keeps their books."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
-from selfplay.arena.arena import Match, play
+from selfplay.arena.arena import Match
 from selfplay.arena.seating import Lineup, deal_group, policy_of, training_deals
 from selfplay.core.episode import Episode, Player
-from selfplay.core.game import Lesson, Outcome
+from selfplay.core.game import Lesson
 from selfplay.core.ranks import Ranks
 from selfplay.league.league import League, Pairing, side_returns
 from selfplay.league.schedule import Phase
@@ -16,6 +16,14 @@ from selfplay.learn.policies.base import Policy
 from selfplay.players.bot import BotPlayer
 from selfplay.runs.folder import RunFolder
 from selfplay.training.experiment import Experiment
+from selfplay.training.rollouts import Rollouts, roll_out
+
+
+class Lineups(NamedTuple):
+    pairings: list[Pairing]
+    """Every rank's groups are here."""
+    matches: Iterator[Match]
+    """This rank's matches are dealt as they are taken, so that few are in memory at once."""
 
 
 class Matchmaker:
@@ -34,34 +42,35 @@ class Matchmaker:
         self.curriculum = experiment.new_curriculum()
         self._memory: dict[str, Any] = {"last_round": None, "now": None}
 
-    def play_step(self, phase: Phase, seed: int, in_flight: int) -> list[Episode]:
-        """This rank's groups. The game, the league and the curriculum see every rank's, in the same order on each."""
+    def draw(self, phase: Phase, seed: int) -> Lineups:
+        """Choose each group's opponents and deal, and change nothing."""
         pairings = self.league.draw(phase.learners, self._experiment.groups(phase), seed)
-        episodes = play(self._matches(pairings, self._experiment.group_size(phase), seed), in_flight)
-        counted = [episode for episode in episodes if episode.counts]
-        self._settle(counted)
+        return Lineups(pairings, self._matches(pairings, self._experiment.group_size(phase), seed))
+
+    def record(self, lineups: Lineups, rollouts: Rollouts) -> None:
+        """Tell the game, the league and the curriculum of all ranks' matches, in the same order on each rank."""
+        counted = [episode for episode in rollouts.episodes if episode.counts]
+        self._memory["now"] = self._game.remember(self._memory["now"], rollouts.outcomes)
         results = [(e.group, (e.group, side_returns(self._game, e))) for e in counted]
-        self.league.record(pairings, self._ranks.in_order(results))
+        self.league.record(lineups.pairings, self._ranks.in_order(results))
         measured = self._ranks.in_order([(episode.group, self.curriculum.measure(episode)) for episode in counted])
+        self.curriculum.rotate(len(lineups.pairings))
         self.curriculum.record([value for value in measured if value is not None])
-        return episodes
+
+    def play_step(self, phase: Phase, seed: int, in_flight: int) -> list[Episode]:
+        """Draw, play and record a step in which nobody learns, and return this rank's episodes."""
+        lineups = self.draw(phase, seed)
+        rollouts = roll_out(self._game, lineups.matches, in_flight, self._ranks)
+        self.record(lineups, rollouts)
+        return rollouts.episodes
 
     def end_round(self, round_number: int) -> None:
         self.league.add_snapshot(round_number)
         self._memory["last_round"] = self._memory["now"]
 
-    def _settle(self, episodes: Sequence[Episode]) -> None:
-        outcomes = self._ranks.in_order([(e.group, Outcome(e.group, e.returns, e.details)) for e in episodes])
-        self._memory["now"] = self._game.remember(self._memory["now"], outcomes)
-        if (returns := self._game.settle(outcomes)) is not None:
-            groups = {episode.group for episode in episodes}
-            own = (paid for outcome, paid in zip(outcomes, returns, strict=True) if outcome.group in groups)
-            for episode, paid in zip(episodes, own, strict=True):
-                episode.returns = paid
-
     def _lessons(self, pairings: Sequence[Pairing]) -> Iterator[Lesson]:
         dealt: Counter[str] = Counter()
-        for lesson, (side, _) in zip(self.curriculum.lessons(len(pairings)), pairings, strict=True):
+        for lesson, (side, _) in zip(self.curriculum.next_lessons(len(pairings)), pairings, strict=True):
             yield lesson._replace(
                 learner=policy_of(self._game, side), place=dealt[side], memory=self._memory["last_round"]
             )

@@ -1,10 +1,11 @@
-"""What a training run keeps on disk: checkpoints, snapshots and the latest adapters. Only the leader writes."""
+"""A training run keeps checkpoints, snapshots and the latest adapters on disk. Only the leader writes."""
 
 import json
 import shutil
 from pathlib import Path
 
 from selfplay.core.errors import SelfplayError
+from selfplay.core.plugins import load_states, states_of
 from selfplay.runs.checkpoints import Checkpoints
 from selfplay.runs.files import whole_folder, write_json
 from selfplay.runs.folder import Row
@@ -18,18 +19,23 @@ class Saver:
         self._run = run
         self._checkpoints = Checkpoints(run.path, self._config.keep_checkpoints)
 
-    def snapshot(self, round_number: int) -> None:
+    def save_snapshot(self, round_number: int) -> None:
         self._export(self._run.snapshot_folder(round_number))
+
+    def snapshot(self, round_number: int) -> None:
+        """Save the snapshot and end the league's round in one call, for a loop other than the orchestrator's."""
+        self.save_snapshot(round_number)
         self._trainer.matchmaker.end_round(round_number)
 
     def save(self, state: Row) -> None:
-        """`state` holds `position`, `rounds_done` and `best`."""
+        """Write a checkpoint. `state` holds `position`, `rounds_done` and `best`."""
         trainer = self._trainer
         writers = {name: policy.checkpoint() for name, policy in trainer.policies.items()}
         memos = self._ranks.gather(trainer.adapters.sampler.predictor.memo_json() if trainer.adapters else [])
+        plugins = self._ranks.gather(states_of(trainer.experiment.plugins))
         if not self._ranks.leads:
             return
-        state = state | trainer.matchmaker.to_json()
+        state = state | trainer.matchmaker.to_json() | {"plugins": plugins}
         state |= {"frozen": trainer.frozen_versions, "logs": self._run.log_sizes()}
         with self._checkpoints.new(state["position"]) as folder:
             for name, write in writers.items():
@@ -47,7 +53,8 @@ class Saver:
             return None
         folder = run.path / "checkpoints" / name
         state = json.loads((folder / "state.json").read_bytes())
-        if state["position"] > tasks:
+        # A schedule that adapts has rounds of other lengths than `tasks` assumes.
+        if state["rounds_begun"] > self._config.rounds if "rounds_begun" in state else state["position"] > tasks:
             raise SelfplayError(f"rounds={self._config.rounds}, but {run.path} is already past that round")
         for key, versions in trainer.frozen_versions.items():
             if versions != state["frozen"][key]:
@@ -55,6 +62,8 @@ class Saver:
         for name, policy in trainer.policies.items():
             policy.load(folder / "policies" / name)
         trainer.matchmaker.load(state)
+        plugins = state.get("plugins", [{}])
+        load_states(trainer.experiment.plugins, plugins[self._ranks.rank % len(plugins)])
         if trainer.adapters:
             memos = json.loads((folder / "memo.json").read_bytes())
             trainer.adapters.sampler.predictor.load_memo(memos[self._ranks.rank % len(memos)])

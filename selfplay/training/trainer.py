@@ -1,27 +1,29 @@
-"""The policies, and one step of self-play: matches, credit, update."""
+"""The trainer holds the policies, and takes one step of self-play: draw, play, credit, update, record."""
 
 import time
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from selfplay.config import MLP
-from selfplay.core.episode import NOBODY, Episode
+from selfplay.core.episode import Episode
 from selfplay.core.ranks import ALONE, Ranks
 from selfplay.core.seeds import derive
 from selfplay.league.schedule import Phase
 from selfplay.learn.policies.base import Policy
 from selfplay.learn.policies.tabular import TabularPolicy
+from selfplay.learn.samples import Samples, with_advantages
 from selfplay.players.roster import Roster
 from selfplay.runs.folder import RunFolder
 from selfplay.training.experiment import Experiment
-from selfplay.training.matchmaker import Matchmaker
+from selfplay.training.matchmaker import Lineups, Matchmaker
+from selfplay.training.rollouts import Rollouts, roll_out
+from selfplay.training.step_metrics import CostMeter, outcome_metrics
 
 if TYPE_CHECKING:
     from selfplay.training.adapter_training import AdapterTraining
 
 StepMetrics = dict[str, dict[str, float]]
-"""For each policy that learnt."""
+"""Each policy that learnt has its metrics here."""
 
 
 class Trainer:
@@ -64,68 +66,61 @@ class Trainer:
         return sum(sampler.predictor.model.tokens_computed for sampler in self._roster.samplers.values())
 
     def step(self, phase: Phase, seed: int, measure_kl: bool = False) -> tuple[list[Episode], StepMetrics]:
-        """The episodes are this rank's, and the metrics everyone's."""
-        started, computed = time.perf_counter(), self.tokens_computed
-        episodes = self.matchmaker.play_step(phase, seed, self.in_flight)
-        sampled, computed_sampling = time.perf_counter(), self.tokens_computed - computed
-        metrics = {
-            name: self._outcomes(episodes, name) | self.policies[name].learn(episodes, seed, measure_kl)
-            for name in phase.learners
-        }
+        """Take one step, and return this rank's episodes and all ranks' metrics.
+
+        Each stage hands values to the next. Only `_update` changes the policies, and only `_record` the rest.
+        """
+        meter = CostMeter(lambda: self.tokens_computed)
+        lineups = self.matchmaker.draw(phase, seed)
+        rollouts = self._play(lineups, meter)
+        samples = self._credit(phase, rollouts, seed)
+        stats = self._update(samples, seed, measure_kl)
+        return self._record(phase, lineups, rollouts, samples, stats, meter)
+
+    def _play(self, lineups: Lineups, meter: CostMeter) -> Rollouts:
+        rollouts = roll_out(self.experiment.game, lineups.matches, self.in_flight, self.ranks)
+        meter.end_sampling()
+        return rollouts
+
+    def _credit(self, phase: Phase, rollouts: Rollouts, seed: int) -> dict[str, Samples]:
+        return {name: self.policies[name].learner.credit(rollouts.episodes, seed) for name in phase.learners}
+
+    def _update(self, samples: Mapping[str, Samples], seed: int, measure_kl: bool) -> StepMetrics:
+        stats = {name: self.policies[name].learner.update(samples[name], seed, measure_kl) for name in samples}
         self.release_caches()
-        traces = [
-            reply.trace for episode in episodes for _, reply in episode.turns if reply.trace and reply.trace.version
-        ]
-        played = sum(len(trace.prompt) + len(trace.reply) for trace in traces)
-        own_tokens = {
-            "matches_played": len(episodes),
-            "tokens_played": played,
-            "tokens_saved": played - computed_sampling,
-            "tokens_computed": self.tokens_computed - computed,
-        }
-        tokens, seconds = self.ranks.all_reduce(own_tokens), time.perf_counter() - started
-        cost = {
-            **tokens,
-            "tokens_per_second": tokens["tokens_computed"] / seconds,
-            "sampling_seconds": sampled - started,
-            "seconds": seconds,
-        }
-        return episodes, {name: own | cost for name, own in metrics.items()}
+        return stats
+
+    def _record(
+        self,
+        phase: Phase,
+        lineups: Lineups,
+        rollouts: Rollouts,
+        samples: Mapping[str, Samples],
+        stats: StepMetrics,
+        meter: CostMeter,
+    ) -> tuple[list[Episode], StepMetrics]:
+        self.matchmaker.record(lineups, rollouts)
+        episodes = with_advantages(rollouts.episodes, samples.values())
+        outcomes = {name: outcome_metrics(episodes, name, self.policies, self.ranks) for name in stats}
+        cost = meter.metrics(episodes, self.ranks)
+        metrics = {name: outcomes[name] | stats[name] | cost for name in stats}
+        self.experiment.schedule.observe(phase, metrics)
+        return episodes, metrics
+
+    def warm_start_step(self, name: str, step: int) -> dict[str, float]:
+        """Take one step of imitation and return its metrics, or none once the policy has levelled off."""
+        policy = self.policies[name]
+        if policy.warm_start is None or policy.warm_start.levelled_off:
+            return {}
+        started, computed = time.perf_counter(), self.tokens_computed
+        metrics = policy.warm_start.step(step, policy.player())
+        metrics |= self.ranks.all_reduce({"tokens_computed": self.tokens_computed - computed})
+        metrics["seconds"] = time.perf_counter() - started
+        self.release_caches()
+        return metrics
 
     def release_caches(self) -> None:
         """Only the memoised choices of adapters that are still in play outlive a step."""
         current = set(self.adapters.versions if self.adapters else ()).union(*self.frozen_versions.values())
         for sampler in self._roster.samplers.values():
             sampler.forget(current if self.adapters and sampler is self.adapters.sampler else ())
-
-    def _outcomes(self, episodes: Sequence[Episode], policy: str) -> dict[str, float]:
-        episodes = [episode for episode in episodes if policy in episode.players]
-        counted = [episode for episode in episodes if episode.counts]
-        seats = [(episode, seat) for episode in counted for seat in episode.seats_of(policy)]
-        replies = [reply for e in counted for decision, reply in e.turns if e.players[decision.seat] == policy]
-        sums = {
-            "matches": len(counted),
-            "discarded": len(episodes) - len(counted),
-            "seats": len(seats),
-            "replies": len(replies),
-            "selfplay": sum({*self.policies, NOBODY} >= set(episode.players) for episode in counted),
-            "reward": sum(episode.returns[seat] for episode, seat in seats),
-            "unreadable": sum(episode.unreadable[seat] for episode, seat in seats),
-            "cut": sum(bool(reply.trace and reply.trace.cut) for reply in replies),
-        }
-        measured: Counter[tuple[str, str]] = Counter()
-        for episode, seat in seats:
-            for metric, value in episode.metrics[seat].items():
-                measured.update({("sum", metric): value, ("count", metric): 1})
-        total, measured = self.ranks.all_reduce(sums), self.ranks.all_reduce(measured)
-        outcomes: dict[str, float] = {"matches": total["matches"], "discarded": total["discarded"]}
-        if not total["replies"]:
-            return outcomes
-        return outcomes | {
-            "decisions": total["replies"],
-            "selfplay_share": total["selfplay"] / total["matches"],
-            "reward": total["reward"] / total["seats"],
-            "unreadable_share": total["unreadable"] / total["replies"],
-            "cut_share": total["cut"] / total["replies"],
-            **{f"game/{name}": measured["sum", name] / n for (kind, name), n in measured.items() if kind == "count"},
-        }

@@ -8,6 +8,8 @@ from selfplay.learn.credit import Context, Play, generalised_advantages
 
 
 class Ppo(Algorithm):
+    has_value_head = True
+
     discount: Share = 1.0
     gae_lambda: Share = 0.95
     value_weight: Positive = 0.1

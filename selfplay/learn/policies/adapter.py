@@ -1,4 +1,4 @@
-"""A policy that is a LoRA adapter on the language model."""
+"""This kind of policy is a LoRA adapter on the language model."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from pathlib import Path
 from safetensors.torch import load_file
 
 from selfplay.config import OptimizerConfig, SamplingConfig
-from selfplay.core.episode import Episode, Trace
+from selfplay.core.episode import Trace
 from selfplay.learn.engine import Engine, Trainable
 from selfplay.learn.learner import Learner
 from selfplay.learn.objective import Correction, PolicyLoss
@@ -29,7 +29,7 @@ class AdapterWeights:
     sampler: Sampler
     trainable: Trainable
     reference: Adapter
-    """The policy after its warm start."""
+    """The KL is measured from this, the policy after its warm start."""
 
     def __post_init__(self) -> None:
         self.ranks, self.device = self.engine.ranks, self.engine.device
@@ -80,9 +80,6 @@ class AdapterPolicy(Policy):
 
     def past_player(self, name: str, folder: Path) -> ModelPlayer:
         return replace(self.player(), name=name, adapter=self._snapshot(folder))
-
-    def learn(self, episodes: Sequence[Episode], seed: int, measure_kl: bool) -> dict[str, float]:
-        return self.learner.learn(episodes, seed, measure_kl)
 
     def end_warm_start(self) -> None:
         """Anchor the KL here. Imitation's optimizer moments are on another scale, so they are dropped."""

@@ -1,17 +1,29 @@
-"""What the orchestrator needs of a trainable player, whatever it is made of."""
+"""This is all that a run needs of a trainable player, whatever it is made of."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from selfplay.core.episode import Episode, Player
+from selfplay.learn.samples import Samples, write_advantages
 
 if TYPE_CHECKING:
     from selfplay.learn.warm_start import WarmStart
 
 
+class Learns(Protocol):
+    """These are the two stages of learning. All ranks must call both."""
+
+    def credit(self, episodes: Sequence[Episode], seed: int) -> Samples:
+        """Give the policy's decisions their advantages, and change nothing."""
+
+    def update(self, samples: Samples, seed: int, measure_kl: bool) -> dict[str, float]:
+        """Move the policy, and return the metrics of doing so."""
+
+
 class Policy(ABC):
+    learner: Learns
     warm_start: "WarmStart | None" = None
 
     @abstractmethod
@@ -22,11 +34,13 @@ class Policy(ABC):
 
     @abstractmethod
     def past_player(self, name: str, folder: Path) -> Player:
-        """As it was when `export` wrote `folder`."""
+        """Return the policy as it was when `export` wrote `folder`."""
 
-    @abstractmethod
     def learn(self, episodes: Sequence[Episode], seed: int, measure_kl: bool) -> dict[str, float]:
-        """One step from this rank's episodes. All ranks must call this."""
+        """Run both stages in one call, and note the advantages in `episodes`."""
+        samples = self.learner.credit(episodes, seed)
+        write_advantages(episodes, samples)
+        return self.learner.update(samples, seed, measure_kl)
 
     @abstractmethod
     def export(self, folder: Path) -> None:
@@ -40,4 +54,4 @@ class Policy(ABC):
     def load(self, folder: Path) -> None: ...
 
     def end_warm_start(self) -> None:  # noqa: B027 (most kinds have nothing to do)
-        """Called once, before the first round."""
+        """This is called once, before the first round."""

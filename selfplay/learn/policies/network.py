@@ -1,4 +1,4 @@
-"""A policy that is a small network. Its credit, loss and optimizer are those of an adapter."""
+"""This kind of policy is a small network. Its credit, loss and optimizer are those of an adapter."""
 
 import json
 import math
@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 from selfplay.config import OptimizerConfig
-from selfplay.core.episode import Episode, Trace
+from selfplay.core.episode import Trace
 from selfplay.core.game import Game
 from selfplay.core.ranks import Ranks
 from selfplay.learn.algorithm import Algorithm
@@ -24,6 +24,7 @@ from selfplay.players.sources import NETWORK_FILE
 
 
 class NetworkPolicy(Policy):
+    learner: Learner
     device = torch.device("cpu")
 
     def __init__(
@@ -33,7 +34,7 @@ class NetworkPolicy(Policy):
         self.weights = self._reference = self._network.read(start) if start else self._network.new_weights(seed)
         self._optimizer = Optimizer(self.weights, ranks)
         self._moments: Moments = {}
-        self._learner = Learner(name, algorithm, self, reply_limit=1)
+        self.learner = Learner(name, algorithm, self, reply_limit=1)
 
     def _player(self, name: str, weights: torch.Tensor, greedy: bool) -> NetworkPlayer:
         return NetworkPlayer(name, self._game, self._network.options, self._network.layers(weights), greedy)
@@ -42,13 +43,10 @@ class NetworkPolicy(Policy):
         return self.evaluation_player(greedy=False)
 
     def evaluation_player(self, greedy: bool) -> NetworkPlayer:
-        return self._player(self._learner.name, self.weights, greedy)
+        return self._player(self.learner.name, self.weights, greedy)
 
     def past_player(self, name: str, folder: Path) -> NetworkPlayer:
         return self._player(name, self._network.read(folder), greedy=False)
-
-    def learn(self, episodes: Sequence[Episode], seed: int, measure_kl: bool) -> dict[str, float]:
-        return self._learner.learn(episodes, seed, measure_kl)
 
     def _scores(self, weights: torch.Tensor, traces: Sequence[Trace]) -> Scores:
         layers = self._network.layers(weights)
@@ -87,7 +85,7 @@ class NetworkPolicy(Policy):
         self.export(folder)
         save_tensors({"reference": self._reference, **self._moments}, folder / "optimizer.safetensors")
         (folder / "learner.json").write_text(
-            json.dumps({"steps": self._learner.steps, "baselines": self._learner.baselines})
+            json.dumps({"steps": self.learner.steps, "baselines": self.learner.baselines})
         )
 
     def load(self, folder: Path) -> None:
@@ -97,4 +95,4 @@ class NetworkPolicy(Policy):
         )
         self._reference = self._moments.pop("reference")
         state = json.loads((folder / "learner.json").read_bytes())
-        self._learner.steps, self._learner.baselines = state["steps"], state["baselines"]
+        self.learner.steps, self.learner.baselines = state["steps"], state["baselines"]

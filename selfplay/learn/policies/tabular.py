@@ -1,4 +1,4 @@
-"""A policy of a few named numbers. The algorithm gives the credit, and the game's own rule the update."""
+"""This kind of policy is a few named numbers. The algorithm gives the credit, and the game's own rule the update."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -8,8 +8,9 @@ from selfplay.core.episode import Episode, Trace
 from selfplay.core.ranks import Ranks
 from selfplay.core.tabular import Tabular, Trial
 from selfplay.learn.algorithm import Algorithm
-from selfplay.learn.credit import Context, counted, plays_of, uneventful_groups
+from selfplay.learn.credit import Context, Play, plays_of, uneventful_groups
 from selfplay.learn.policies.base import Policy
+from selfplay.learn.samples import Samples, assign_credit
 from selfplay.players.tabular import PARAMETERS_FILE, TabularPlayer, read_parameters
 
 _WHOLE_MATCH = Trace((), (), (), 1.0)
@@ -21,6 +22,7 @@ class TabularPolicy(Policy):
         self._name, self._rule, self._algorithm, self._ranks = name, rule, algorithm, ranks
         self.parameters = read_parameters(rule, start) if start else rule.start
         self._baselines: dict[str, float] = {}
+        self.learner = self
 
     def player(self) -> TabularPlayer:
         return self.evaluation_player(greedy=False)
@@ -31,21 +33,31 @@ class TabularPolicy(Policy):
     def past_player(self, name: str, folder: Path) -> TabularPlayer:
         return TabularPlayer(name, self._rule, read_parameters(self._rule, folder))
 
-    def learn(self, episodes: Sequence[Episode], seed: int, measure_kl: bool) -> dict[str, float]:
-        episodes = counted(episodes, self._algorithm.shuffle_rewards, seed)
-        plays = [p._replace(traces=[_WHOLE_MATCH], to_go=p.to_go * 2) for p in plays_of(episodes, self._name)]
-        credit = self._algorithm.credit(plays, Context(self._ranks, self._baselines, lambda own: [0.0] * len(own)))
-        trials = []
-        for play, (advantage,) in zip(plays, credit.advantages, strict=True):
-            episode = episodes[play.match]
-            if turns := [index for index, turn in enumerate(episode.turns) if turn.decision.seat == play.seat]:
-                episode.advantages.update(dict.fromkeys(turns, advantage))
-                known = episode.turns[turns[0]].decision.knowledge
+    def credit(self, episodes: Sequence[Episode], seed: int) -> Samples:
+        context = Context(self._ranks, self._baselines, lambda traces: [0.0] * len(traces))
+        return assign_credit(self._algorithm, episodes, self._plays, context, seed)
+
+    def _plays(self, episodes: Sequence[Episode]) -> list[Play]:
+        return [
+            play._replace(
+                traces=[_WHOLE_MATCH],
+                to_go=play.to_go * 2,
+                turns=[n for n, turn in enumerate(episodes[play.match].turns) if turn.decision.seat == play.seat],
+            )
+            for play in plays_of(episodes, self._name)
+        ]
+
+    def update(self, samples: Samples, seed: int, measure_kl: bool) -> dict[str, float]:
+        plays, trials = samples.plays, []
+        for play, (advantage,) in zip(plays, samples.credit.advantages, strict=True):
+            if play.turns:
+                episode = samples.episodes[play.match]
+                known = episode.turns[play.turns[0]].decision.knowledge
                 trials.append((play.group, Trial(known, episode.metrics[play.seat], advantage)))
         self.parameters = self._rule.learn(self.parameters, self._ranks.in_order(trials))
-        groups = self._ranks.all_reduce(
-            {"all": len({play.group for play in plays}), "flat": len(uneventful_groups(plays))}
-        )
+        self._baselines = samples.baselines
+        counts = {"all": len({play.group for play in plays}), "flat": len(uneventful_groups(plays))}
+        groups = self._ranks.all_reduce(counts)
         parameters = {f"parameter/{name}": value for name, value in self.parameters.items()}
         return {"no_signal_share": groups["flat"] / max(groups["all"], 1), **parameters}
 

@@ -1,0 +1,64 @@
+"""The credit stage turns a step's episodes into what one policy learns from. It imports no torch."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from selfplay.core.episode import Episode
+from selfplay.core.errors import SelfplayError
+from selfplay.learn.algorithm import Algorithm, Credit
+from selfplay.learn.credit import Context, Play, counted
+
+TurnAdvantages = dict[int, dict[int, float]]
+"""An advantage for each turn, by the episode's index in the step and then by the turn's."""
+
+
+class Samples(NamedTuple):
+    """These are one policy's plays in this rank's matches, with their credit."""
+
+    episodes: list[Episode]
+    """Only those that count are here, and `Play.match` is an index into them."""
+    plays: list[Play]
+    credit: Credit
+    baselines: dict[str, float]
+    """The update makes these the policy's running means."""
+    advantages: TurnAdvantages
+
+
+def assign_credit(
+    algorithm: Algorithm,
+    episodes: Sequence[Episode],
+    find_plays: Callable[[Sequence[Episode]], list[Play]],
+    context: Context,
+    seed: int,
+) -> Samples:
+    """Ask `algorithm` for advantages, leaving `episodes` and `context` as they are."""
+    kept = counted(episodes, algorithm.shuffle_rewards, seed)
+    plays, context = find_plays(kept), context._replace(baselines=dict(context.baselines))
+    credit = algorithm.credit(plays, context)
+    if not isinstance(credit, Credit) or list(map(len, credit.advantages)) != [len(play.traces) for play in plays]:
+        raise SelfplayError(
+            f"{algorithm.name}: `credit` must return a Credit with an advantage for each trace of each play"
+        )
+    indices = [index for index, episode in enumerate(episodes) if episode.counts]
+    by_turn: TurnAdvantages = defaultdict(dict)
+    for play, advantages in zip(plays, credit.advantages, strict=True):
+        # A tabular policy has one advantage for all its turns.
+        spread = advantages * len(play.turns) if len(advantages) == 1 else advantages
+        by_turn[indices[play.match]].update(zip(play.turns, spread, strict=True))
+    return Samples(kept, plays, credit, context.baselines, dict(by_turn))
+
+
+def with_advantages(episodes: Sequence[Episode], samples: Iterable[Samples]) -> list[Episode]:
+    """Return copies of the episodes that show each turn's advantage, for the record."""
+    merged: TurnAdvantages = defaultdict(dict)
+    for part in samples:
+        for index, advantages in part.advantages.items():
+            merged[index] |= advantages
+    return [replace(episode, advantages=merged[index]) for index, episode in enumerate(episodes)]
+
+
+def write_advantages(episodes: Sequence[Episode], samples: Samples) -> None:
+    for index, advantages in samples.advantages.items():
+        episodes[index].advantages.update(advantages)

@@ -1,0 +1,33 @@
+"""The schedule is asked for each round's phases as that round begins, and its answers are kept here."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from selfplay.league.schedule import Phase
+from selfplay.training.experiment import Experiment
+
+
+class Plan:
+    def __init__(self, experiment: Experiment) -> None:
+        self._experiment = experiment
+        self._rounds_begun = 0
+        self._changed: dict[int, list[Phase]] = {}
+        """These rounds had other phases than the first."""
+
+    def phases_of(self, round_number: int) -> list[Phase]:
+        """Return the same answer for a round that has begun, whatever the schedule has learnt since."""
+        if round_number > self._rounds_begun:
+            self._rounds_begun = round_number
+            if (phases := self._experiment.next_phases()) != self._experiment.phases:
+                self._changed[round_number] = phases
+        return self._changed.get(round_number, self._experiment.phases)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"rounds_begun": self._rounds_begun, "changed_rounds": self._changed}
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        self._rounds_begun = state.get("rounds_begun", 0)
+        self._changed = {
+            int(number): [Phase(tuple(learners), *sizes) for learners, *sizes in phases]
+            for number, phases in state.get("changed_rounds", {}).items()
+        }

@@ -1,0 +1,113 @@
+"""Tells the run folder, the terminal and W&B what has happened. Nothing here steers the run."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from selfplay.core.episode import Episode
+from selfplay.league.schedule import Phase
+from selfplay.learn.health import diagnose
+from selfplay.runs.display import Display
+from selfplay.runs.files import write_json
+from selfplay.runs.folder import Row
+from selfplay.runs.replays import episodes_name
+from selfplay.runs.report import write_report
+from selfplay.runs.tracking import Recorder, round_summary
+from selfplay.runs.writer import RunWriter
+from selfplay.training.trainer import StepMetrics, Trainer
+
+log = logging.getLogger(__name__)
+
+
+class Progress:
+    """Every rank must make the same calls, because episodes are gathered from all of them."""
+
+    def __init__(self, trainer: Trainer, run: RunWriter, display: Display, record: Recorder) -> None:
+        self._trainer, self._config, self._ranks = trainer, trainer.experiment.config, trainer.ranks
+        self._run, self._display, self._record = run, display, record
+        self._first_entropy: dict[str, float] = {}
+        self._warned: set[tuple[int, str, str]] = set()
+
+    def continuing(self, rounds_done: int) -> None:
+        self._display.say(
+            f"Continuing from the last checkpoint, with {rounds_done} of {self._config.rounds} rounds done"
+        )
+
+    def imitated(self, name: str, step: int, metrics: Mapping[str, float]) -> None:
+        """Report one step of a policy's warm start."""
+        warm_start = self._trainer.policies[name].warm_start
+        assert warm_start is not None
+        self._run.log([{"kind": "train", "stage": "warm_start", "round": 0, "step": step, "policy": name, **metrics}])
+        limit = warm_start.settings.max_steps
+        self._display.status(f"warm start, {name}: step {step} of at most {limit}, loss {metrics['loss']:.3f}")
+        if warm_start.levelled_off or step == limit:
+            why = "levelled off" if warm_start.levelled_off else "stopped by warm_start.max_steps"
+            self._display.say(f"Warm start, {name}: {metrics['agreement']:.1%} agreement after {step} steps ({why})")
+
+    def stepped(
+        self,
+        round_number: int,
+        phases: Sequence[Phase],
+        index: int,
+        step: int,
+        level: str | None,
+        episodes: Sequence[Episode],
+        metrics: StepMetrics,
+    ) -> None:
+        """Report one step of the round's phase at `index`, which was played at `level`."""
+        phase = phases[index]
+        where: Row = {"stage": "round", "round": round_number, "phase": phase.name, "step": step}
+        where |= {"level": level} if level else {}
+        if (reached := self._trainer.matchmaker.curriculum.level) != level:
+            self._display.say(f"Round {round_number}: promoted from {level} to {reached}")
+        self._run.log({"kind": "train", **where, "policy": name, **figures} for name, figures in metrics.items())
+        detailed = [(e.group, where | {"rewards": e.returns} | e.details) for e in episodes if e.details]
+        self._run.log(self._ranks.in_order(detailed), "matches.jsonl")
+        if step == phase.steps and self._config.logged_episodes:
+            self._run.log_episodes(f"train-round-{round_number:04d}", self._sample(phase, episodes, where))
+        self._warn(round_number, metrics)
+        steps = [planned.steps for planned in phases]
+        self._display.progress(
+            f"round {round_number}/{self._config.rounds}, {phase.name}: step {step}/{phase.steps}",
+            done=(round_number - 1) * sum(steps) + sum(steps[:index]) + step,
+            total=self._config.rounds * sum(steps),
+        )
+
+    def _sample(self, phase: Phase, episodes: Sequence[Episode], where: Row) -> list[Row]:
+        """Take the first match of a few evenly spread groups."""
+        groups, count = self._trainer.experiment.groups(phase), self._config.logged_episodes
+        shown = range(0, groups, max(1, groups // count))[:count]
+        firsts = {episode.group: episode for episode in reversed(episodes) if episode.group in shown}
+        return self._ranks.in_order([(group, where | episode.to_json()) for group, episode in firsts.items()])
+
+    def _warn(self, round_number: int, metrics: StepMetrics) -> None:
+        """Name each problem once a round."""
+        for name, figures in metrics.items():
+            first = self._first_entropy.setdefault(name, figures["entropy"]) if "entropy" in figures else 0.0
+            for problem, words in diagnose(figures, first):
+                if self._ranks.leads and (round_number, name, problem) not in self._warned:
+                    self._warned.add((round_number, name, problem))
+                    log.warning("warning: round %d, %s: %s", round_number, name, words)
+
+    def evaluating(self, opponent: str) -> None:
+        self._display.status(f"evaluating against {opponent}")
+
+    def evaluated(self, stage: str, round_number: int, rows: list[Row], episodes: list[Row]) -> None:
+        where = {"stage": stage, "round": round_number}
+        self._run.log(rows)
+        self._run.log_episodes(episodes_name(stage, round_number), (where | episode for episode in episodes))
+        if self._ranks.leads:
+            metrics = self._run.metrics
+            self._display.stage(rows, round_summary(metrics, round_number))
+            write_json(self._run.path / "league.json", self._trainer.matchmaker.league.to_json())
+            write_report(self._run, metrics)
+
+    def round_ended(self, round_number: int) -> None:
+        if self._ranks.leads:
+            self._record({"round": round_number, **round_summary(self._run.metrics, round_number)})
+
+    def to_json(self) -> dict[str, Any]:
+        return {"first_entropy": self._first_entropy}
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        self._first_entropy = state["first_entropy"]

@@ -1,0 +1,28 @@
+"""The play stage runs a step's matches and pays them."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from selfplay.arena.arena import Match, play
+from selfplay.core.episode import Episode
+from selfplay.core.game import Game, Outcome
+from selfplay.core.ranks import Ranks
+
+
+class Rollouts(NamedTuple):
+    episodes: list[Episode]
+    """These are this rank's, with their final returns."""
+    outcomes: list[Outcome]
+    """These are all ranks' matches that count, with the returns that each had by itself."""
+
+
+def roll_out(game: Game, matches: Iterable[Match], in_flight: int, ranks: Ranks) -> Rollouts:
+    """Play the matches, then let the game settle the rewards that depend on other matches."""
+    episodes = play(matches, in_flight)
+    outcomes = ranks.in_order([(e.group, Outcome(e.group, e.returns, e.details)) for e in episodes if e.counts])
+    if (settled := game.settle(outcomes)) is not None:
+        groups = {episode.group for episode in episodes}
+        returns = (paid for outcome, paid in zip(outcomes, settled, strict=True) if outcome.group in groups)
+        episodes = [replace(episode, returns=next(returns)) if episode.counts else episode for episode in episodes]
+    return Rollouts(episodes, outcomes)

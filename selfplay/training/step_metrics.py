@@ -1,0 +1,73 @@
+"""These figures describe a step's matches. Each is summed over all ranks, so every rank must ask for it."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+
+from selfplay.core.episode import NOBODY, Episode
+from selfplay.core.ranks import Ranks
+
+
+def outcome_metrics(
+    episodes: Sequence[Episode], policy: str, learners: Collection[str], ranks: Ranks
+) -> dict[str, float]:
+    """Say how `policy` did. A match among `learners` alone counts as self-play."""
+    episodes = [episode for episode in episodes if policy in episode.players]
+    counted = [episode for episode in episodes if episode.counts]
+    seats = [(episode, seat) for episode in counted for seat in episode.seats_of(policy)]
+    replies = [reply for e in counted for decision, reply in e.turns if e.players[decision.seat] == policy]
+    sums = {
+        "matches": len(counted),
+        "discarded": len(episodes) - len(counted),
+        "seats": len(seats),
+        "replies": len(replies),
+        "selfplay": sum({*learners, NOBODY} >= set(episode.players) for episode in counted),
+        "reward": sum(episode.returns[seat] for episode, seat in seats),
+        "unreadable": sum(episode.unreadable[seat] for episode, seat in seats),
+        "cut": sum(bool(reply.trace and reply.trace.cut) for reply in replies),
+    }
+    measured: Counter[tuple[str, str]] = Counter()
+    for episode, seat in seats:
+        for metric, value in episode.metrics[seat].items():
+            measured.update({("sum", metric): value, ("count", metric): 1})
+    total, measured = ranks.all_reduce(sums), ranks.all_reduce(measured)
+    outcomes: dict[str, float] = {"matches": total["matches"], "discarded": total["discarded"]}
+    if not total["replies"]:
+        return outcomes
+    return outcomes | {
+        "decisions": total["replies"],
+        "selfplay_share": total["selfplay"] / total["matches"],
+        "reward": total["reward"] / total["seats"],
+        "unreadable_share": total["unreadable"] / total["replies"],
+        "cut_share": total["cut"] / total["replies"],
+        **{f"game/{name}": measured["sum", name] / n for (kind, name), n in measured.items() if kind == "count"},
+    }
+
+
+class CostMeter:
+    """It counts the seconds and the computed tokens of one step, from its creation on."""
+
+    def __init__(self, tokens_computed: Callable[[], int]) -> None:
+        self._tokens_computed = tokens_computed
+        self._started, self._tokens_before = time.perf_counter(), tokens_computed()
+        self._sampling = 0.0, 0
+
+    def _so_far(self) -> tuple[float, int]:
+        return time.perf_counter() - self._started, self._tokens_computed() - self._tokens_before
+
+    def end_sampling(self) -> None:
+        self._sampling = self._so_far()
+
+    def metrics(self, episodes: Sequence[Episode], ranks: Ranks) -> dict[str, float]:
+        traces = [reply.trace for e in episodes for _, reply in e.turns if reply.trace and reply.trace.version]
+        played = sum(len(trace.prompt) + len(trace.reply) for trace in traces)
+        sampling_seconds, sampling_tokens = self._sampling
+        counts = {
+            "matches_played": len(episodes),
+            "tokens_played": played,
+            "tokens_saved": played - sampling_tokens,
+            "tokens_computed": self._so_far()[1],
+        }
+        totals, seconds = ranks.all_reduce(counts), self._so_far()[0]
+        rate = totals["tokens_computed"] / seconds
+        return {**totals, "tokens_per_second": rate, "sampling_seconds": sampling_seconds, "seconds": seconds}
