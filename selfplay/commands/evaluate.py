@@ -8,10 +8,11 @@ from typing import Any
 from selfplay.arena.seating import seats_of_side
 from selfplay.commands.opening import already_finished, new_folder, opened, ranks_for
 from selfplay.config import EvaluateConfig
-from selfplay.evaluation.matches import Evaluator, eval_rows
+from selfplay.evaluation.matches import Evaluator, eval_rows, match_records
 from selfplay.players.roster import Roster
 from selfplay.players.sources import models_of, read_sources
 from selfplay.runs.folder import Row, RunFolder
+from selfplay.runs.records import records_file
 from selfplay.runs.replays import episodes_name
 from selfplay.runs.report import write_report
 
@@ -37,6 +38,7 @@ def run_evaluation(values: Mapping[str, Any], skip_finished: bool = False) -> Ru
             results = evaluator.both_ways(lambda greedy: [lineups[greedy]], subjects, config.games, config.both_ways)
             exact = evaluator.exact(lineups[False])
             rows: list[Row] = []
+            records: list[Row] = []
             for key, estimates in results.items():
                 others = [
                     spec
@@ -47,8 +49,10 @@ def run_evaluation(values: Mapping[str, Any], skip_finished: bool = False) -> Ru
                 estimates = exact | estimates if key in game.policy_names else estimates
                 measured = eval_rows(game, "evaluate", 0, key, opponent, estimates)
                 rows += [row | {"player": players[key]} for row in measured]
+                records += match_records("evaluate", 0, key, estimates)
             run.rewind({})
             run.log(rows)
+            run.log(records, records_file("evaluate", 0))
             run.log_episodes(episodes_name("evaluate", 0), evaluator.kept)
             if ranks.leads:
                 write_report(run, rows)

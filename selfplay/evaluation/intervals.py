@@ -1,7 +1,8 @@
-"""95% intervals over matches."""
+"""Means with 95% intervals, which count distinct cases rather than matches."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from statistics import NormalDist, fmean, stdev
 from typing import NamedTuple
 
@@ -13,7 +14,23 @@ class Estimate(NamedTuple):
     low: float
     high: float
     games: int
-    """0 for a value that was computed exactly."""
+    """This is 0 for a value that was computed exactly."""
+
+
+class Sample(NamedTuple):
+    """The value of one metric in one held-out match."""
+
+    split: str
+    match: int
+    case: str
+    """Matches on the same row of data, or from the same deal, have the same case."""
+    value: float
+
+
+class SampleEstimate(Estimate):
+    """An estimate that keeps the samples behind it, so that they can be recorded under whatever name it gets."""
+
+    samples: Sequence[Sample] = ()
 
 
 def exactly(value: float) -> Estimate:
@@ -21,7 +38,7 @@ def exactly(value: float) -> Estimate:
 
 
 def rate(values: Sequence[float]) -> Estimate:
-    """Wilson's interval: it keeps its width at 0 and 1, and is conservative for values in between."""
+    """Return Wilson's interval, which keeps its width at 0 and 1, and is conservative for values in between."""
     games, mean = len(values), fmean(values)
     centre = mean + _Z**2 / (2 * games)
     spread = _Z * math.sqrt(mean * (1 - mean) / games + (_Z / (2 * games)) ** 2)
@@ -30,16 +47,40 @@ def rate(values: Sequence[float]) -> Estimate:
 
 
 def average(values: Sequence[float], bounds: tuple[float, float] | None = None) -> Estimate:
-    """Student's interval, kept within what is possible. One match alone gives the whole range."""
+    """Return Student's interval, kept within `bounds`. One value alone gives the whole range."""
     games, mean = len(values), fmean(values)
     if games == 1:
         return Estimate(mean, *(bounds or (mean, mean)), games)
     lowest, highest = bounds or (-math.inf, math.inf)
-    spread = _student_quantile(games - 1) * stdev(values) / math.sqrt(games)
+    spread = student_quantile(games - 1) * stdev(values) / math.sqrt(games)
     return Estimate(mean, max(lowest, mean - spread), min(highest, mean + spread), games)
 
 
-def _student_quantile(freedom: int) -> float:
-    few = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}
-    series = _Z + (_Z**3 + _Z) / (4 * freedom) + (5 * _Z**5 + 16 * _Z**3 + 3 * _Z) / (96 * freedom**2)
-    return few.get(freedom, series)
+def student_quantile(degrees_of_freedom: float, alpha: float = 0.05) -> float:
+    """Return the multiple of a standard error that a two-sided interval reaches."""
+    from scipy.special import stdtrit  # scipy.stats takes several times as long to import
+
+    return float(stdtrit(degrees_of_freedom, 1 - alpha / 2))
+
+
+def case_means(values: Iterable[tuple[str, float]]) -> dict[str, float]:
+    by_case = defaultdict(list)
+    for case, value in values:
+        by_case[case].append(value)
+    return {case: fmean(repeats) for case, repeats in by_case.items()}
+
+
+def over_cases(samples: Sequence[Sample], bounds: tuple[float, float] | None = None) -> SampleEstimate:
+    """Estimate the mean over cases, each of which counts once however often it was played.
+
+    Without `bounds`, values that all lie between 0 and 1 are taken for shares.
+    """
+    values = {sample.value for sample in samples}
+    means = list(case_means((sample.case, sample.value) for sample in samples).values())
+    if bounds is None and min(values) >= 0 and max(values) <= 1:
+        interval = rate(means) if values <= {0, 1} or len(set(means)) == 1 else average(means, (0, 1))
+    else:
+        interval = average(means, bounds)
+    estimate = SampleEstimate(interval.mean, interval.low, interval.high, len(samples))
+    estimate.samples = samples
+    return estimate

@@ -14,11 +14,11 @@ from selfplay.core.game import Game
 from selfplay.core.ranks import ALONE, Ranks
 from selfplay.core.seeds import Split
 from selfplay.evaluation.exact import Table, solve_table, tabulate
-from selfplay.evaluation.intervals import Estimate, average, exactly, rate
+from selfplay.evaluation.intervals import Estimate, Sample, exactly, over_cases
 
 Estimates = dict[str, Estimate]
 Subjects = Mapping[str, Callable[[Episode], Sequence[int]]]
-"""Whom to measure: for each name, its seats in an episode."""
+"""Each name that is measured has a function that finds its seats in an episode."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Evaluator:
     seed: int
     in_flight: int
     keep: int = 0
-    """How many episodes of each contest to put into `kept`."""
+    """This many episodes of each contest are put into `kept`."""
     ranks: Ranks = ALONE
     kept: list[dict[str, Any]] = field(default_factory=list)
 
@@ -48,21 +48,25 @@ class Evaluator:
         for episode in play_lazily(matches, self.in_flight):
             if episode.group < self.keep and split == "test":
                 kept.append((episode.group, episode.to_json()))
+            # Listed deals are the same under every seed, so runs of different seeds can be paired on them.
+            deal = f"deal {self.seed}/{episode.group}" if listed is None else f"listed {episode.group}"
+            case = f"{split} {deal}" if episode.case is None else episode.case
             for name, seats_in in subjects.items():
                 if seats := seats_in(episode):
                     values = dict(self._measurements(episode, seats)) if episode.counts else {}
-                    measured.append((episode.group, (name, values | {"discarded_rate": not episode.counts})))
+                    values["discarded_rate"] = not episode.counts
+                    measured.append((episode.group, (name, episode.group, case, values)))
         self.kept.extend(self.ranks.in_order(kept))
-        samples: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in subjects}
-        for name, values in self.ranks.in_order(measured):
+        samples: dict[str, dict[str, list[Sample]]] = {name: defaultdict(list) for name in subjects}
+        for name, match, case, values in self.ranks.in_order(measured):
             for metric, value in values.items():
-                samples[name][metric].append(value)
+                samples[name][metric].append(Sample(split, match, case, float(value)))
         return {name: dict(self._estimates(by_metric)) for name, by_metric in samples.items()}
 
     def both_ways(
         self, lineups_for: Callable[[bool], Sequence[Lineup]], subjects: Subjects, games: int, both: bool = True
     ) -> dict[str, Estimates]:
-        """All metrics for the game's own way of playing and, with `both`, the main ones for the other way."""
+        """Measure everything in the game's own way of playing and, with `both`, the main metrics in the other way."""
         greedy = self.game.headline_play == "greedy"
         results = self.contest(lineups_for(greedy), subjects, games)
         if not both:
@@ -80,39 +84,36 @@ class Evaluator:
         return {} if table is None else exploitability(self.game, table)
 
     def table(self, lineup: Lineup) -> Table | None:
-        """For a game small enough, and players that can state their probabilities."""
+        """Tabulate the lineup's policy, if the game is small enough and its players can state their probabilities."""
 
         def probabilities(decisions: Sequence[Decision]) -> list[Sequence[float]] | None:
             by_player: dict[Any, list[Decision]] = defaultdict(list)
             for decision in decisions:
                 by_player[seated(self.game, lineup, decision.seat, decision.role)].append(decision)
             rows: dict[Decision, Sequence[float]] = {}
-            for player, own in by_player.items():
-                if not hasattr(player, "option_probabilities") or (chances := player.option_probabilities(own)) is None:
+            for player, asked in by_player.items():
+                stated = player.option_probabilities(asked) if hasattr(player, "option_probabilities") else None
+                if stated is None:
                     return None
-                rows.update(zip(own, chances, strict=True))
+                rows.update(zip(asked, stated, strict=True))
             return [rows[decision] for decision in decisions]
 
         return self.ranks.from_leader(tabulate(self.game, probabilities))
 
     def _measurements(self, episode: Episode, seats: Sequence[int]) -> Iterator[tuple[str, float]]:
-        """One value for a match, since the seats of a side are not independent."""
+        """Yield one value of each metric for a match, since the seats of a side are not independent."""
         yield "return", fmean([episode.returns[seat] for seat in seats])
         by_seat = [episode.metrics[seat] for seat in seats]
-        for metric in dict.fromkeys(metric for own in by_seat for metric in own):
-            yield metric, fmean([own[metric] for own in by_seat if metric in own])
+        for metric in dict.fromkeys(metric for metrics in by_seat for metric in metrics):
+            yield metric, fmean([metrics[metric] for metrics in by_seat if metric in metrics])
         for ending in self.game.endings:
             yield f"ending_{ending}", episode.ending.reason == ending
         yield "unreadable_rate", any(episode.unreadable[seat] for seat in seats)
 
-    def _estimates(self, samples: Mapping[str, list[float]]) -> Iterator[tuple[str, Estimate]]:
-        for metric, values in samples.items():
-            if metric == "return":
-                yield metric, average(values, self.game.return_range)
-            elif metric != "discarded_rate" or any(values):
-                share = min(values) >= 0 and max(values) <= 1
-                alike = share and (set(values) <= {0, 1} or len(set(values)) == 1)
-                yield metric, rate(values) if alike else average(values, (0, 1) if share else None)
+    def _estimates(self, by_metric: Mapping[str, list[Sample]]) -> Iterator[tuple[str, Estimate]]:
+        for metric, samples in by_metric.items():
+            if metric != "discarded_rate" or any(sample.value for sample in samples):
+                yield metric, over_cases(samples, self.game.return_range if metric == "return" else None)
 
 
 def exploitability(game: Game, table: Table) -> Estimates:
@@ -123,6 +124,7 @@ def exploitability(game: Game, table: Table) -> Estimates:
 def eval_rows(
     game: Game, stage: str, round_number: int, policy: str, opponent: str, estimates: Estimates
 ) -> list[dict[str, Any]]:
+    """Return a row of `metrics.jsonl` for each estimate."""
     return [
         {
             "kind": "eval",
@@ -132,7 +134,28 @@ def eval_rows(
             "opponent": opponent if estimate.games else "best_response",
             "metric": metric,
             **estimate._asdict(),
+            "cases": len({sample.case for sample in _samples_of(estimate)}) or estimate.games,
             "setting": game.setting,
         }
         for metric, estimate in estimates.items()
     ]
+
+
+def match_records(stage: str, round_number: int, policy: str, estimates: Estimates) -> list[dict[str, Any]]:
+    """Return a record for each held-out match, whose metrics are named as in the `eval` rows.
+
+    A deal that is also played the other way, or by the reference bot, has those results in the same record.
+    """
+    where = {"stage": stage, "round": round_number, "policy": policy}
+    by_match: dict[tuple[str, int, str], dict[str, float]] = defaultdict(dict)
+    for metric, estimate in estimates.items():
+        for split, match, case, value in _samples_of(estimate):
+            by_match[split, match, case][metric] = value
+    return [
+        where | {"split": split, "match": match, "case": case, "metrics": metrics}
+        for (split, match, case), metrics in sorted(by_match.items())
+    ]
+
+
+def _samples_of(estimate: Estimate) -> Sequence[Sample]:
+    return getattr(estimate, "samples", ())

@@ -15,7 +15,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from selfplay.runs.folder import Row, RunFolder
-from selfplay.runs.tables import Table, early_and_late, history_table, stage_name, stage_table
+from selfplay.runs.tables import Table, early_and_late, history_table, sample_size, stage_name, stage_table
 
 _SECONDS_BETWEEN_LINES = 15
 _TRAINING_METRICS = ("reward", "entropy", "kl", "clip_share", "no_signal_share", "tokens_per_second", "tokens_saved")
@@ -61,7 +61,7 @@ class Display:
         self.status(f"{text})")
 
     def stage(self, rows: Sequence[Row], summary: Mapping[str, float] | None = None) -> None:
-        """One stage's evaluation, with the round's training averages below it."""
+        """Show one stage's evaluation, with the round's training averages below it."""
         if not rows:
             return
         table = stage_table(rows)
@@ -69,10 +69,8 @@ class Display:
             values = [(summary or {}).get(f"train/{policy}/{metric}") for policy in table.header[1:]]
             if any(value if metric.startswith("tokens") else value is not None for value in values):
                 table.lines.append([f"training {metric}", *("" if v is None else _number(v) for v in values)])
-        games, opponents = max(row["games"] for row in rows), dict.fromkeys(row["opponent"] for row in rows)
-        self.table(
-            f"{stage_name(rows[0]).capitalize()}: {games:,} held-out matches against {', '.join(opponents)}", table
-        )
+        opponents = ", ".join(dict.fromkeys(row["opponent"] for row in rows))
+        self.table(f"{stage_name(rows[0]).capitalize()}: {sample_size(rows)} against {opponents}", table)
 
     def closing(self, run: RunFolder) -> None:
         info = run.info()
@@ -90,6 +88,7 @@ class Display:
             "report.html": "curves and replays",
             "metrics.jsonl": "every figure",
             "matches.jsonl": "a line for each training match",
+            "held_out": "a line for each held-out match, for `selfplay compare`",
             "episodes": "sampled matches",
             "checkpoints": "give this run_dir and more rounds to go on",
             "wandb": "the W&B run",
@@ -116,5 +115,5 @@ def _number(value: float) -> str:
 
 
 def printable(text: str) -> str:
-    """Without the control characters by which a model's text could steer a terminal."""
+    """Remove the control characters by which a model's text could steer a terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)

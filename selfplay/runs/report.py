@@ -11,7 +11,7 @@ from selfplay.core.errors import SelfplayError
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.page import write_page
 from selfplay.runs.replays import pack_replays
-from selfplay.runs.tables import early_and_late, headline_of, history_table, stage_name, stage_table
+from selfplay.runs.tables import early_and_late, headline_of, history_table, sample_size, stage_name, stage_table
 from selfplay.runs.tracking import POSITION
 
 MAX_POINTS = 300
@@ -30,12 +30,12 @@ def write_report(run: RunFolder, metrics: Sequence[Row]) -> None:
         "replays": pack_replays(run),
     }
     tables = [("Every stage", history_table(evaluated, info["headline"])), *early_and_late(metrics)]
-    tables += [(f"All metrics: {stage_name(latest[0])}", stage_table(latest))] if latest else []
+    tables += [(f"All metrics: {stage_name(latest[0])}, {sample_size(latest)}", stage_table(latest))] if latest else []
     write_page(run.path / "report.html", "report.html", data, title=run.path.resolve().name, info=info, tables=tables)
 
 
 def _evaluation_curves(rows: Sequence[Row]) -> dict[str, dict[str, list[Any]]]:
-    """By metric and policy."""
+    """Collect each stage's mean and interval, by metric and policy."""
     curves: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         curves[row["metric"]][row["policy"]].append(
@@ -45,7 +45,7 @@ def _evaluation_curves(rows: Sequence[Row]) -> dict[str, dict[str, list[Any]]]:
 
 
 def _training_curves(rows: Sequence[Row]) -> dict[str, dict[str, list[list[float]]]]:
-    """By metric and policy: the policy's step and the value, averaged in blocks if the run is long."""
+    """Collect each step's value by metric and policy, averaged in blocks if the run is long."""
     points: dict[str, dict[str, list[tuple[int, float]]]] = defaultdict(lambda: defaultdict(list))
     steps: dict[tuple[str, str], int] = defaultdict(int)
     for row in rows:
@@ -55,12 +55,12 @@ def _training_curves(rows: Sequence[Row]) -> dict[str, dict[str, list[list[float
                 name = key if row["stage"] == "round" else f"warm start/{key}"
                 points[name][row["policy"]].append((steps[row["stage"], row["policy"]], row[key]))
 
-    def thinned(own: list[tuple[int, float]]) -> list[list[float]]:
-        size = -(-len(own) // MAX_POINTS)
-        blocks = (own[start : start + size] for start in range(0, len(own), size))
+    def thinned(curve: list[tuple[int, float]]) -> list[list[float]]:
+        size = -(-len(curve) // MAX_POINTS)
+        blocks = (curve[start : start + size] for start in range(0, len(curve), size))
         return [[block[-1][0], float(f"{fmean(value for _, value in block):.5g}")] for block in blocks]
 
-    return {name: {policy: thinned(own) for policy, own in by_policy.items()} for name, by_policy in points.items()}
+    return {name: {policy: thinned(curve) for policy, curve in by_policy.items()} for name, by_policy in points.items()}
 
 
 def _crossplay(run: RunFolder) -> list[Row]:

@@ -34,37 +34,46 @@ def figure(row: Row) -> str:
     return f"{row['mean']:.3f} ({row['low']:.3f} to {row['high']:.3f})"
 
 
+def sample_size(rows: Sequence[Row]) -> str:
+    """Say how many matches stand behind a stage's figures, and on how many rows of data if those are fewer."""
+    largest = max(rows, key=lambda row: row["games"])
+    games, cases = largest["games"], largest.get("cases", largest["games"])
+    return f"{games:,} held-out matches" + f" on {cases:,} row{'s' * (cases != 1)}" * (cases < games)
+
+
 def _table(corner: str, cells: Iterable[tuple[str, str, str]]) -> Table:
-    values = {(line, column): text for line, column, text in cells}
-    lines, columns = (list(dict.fromkeys(key[axis] for key in values)) for axis in (0, 1))
-    return Table(
-        [corner, *columns], [[line, *(values.get((line, column), "") for column in columns)] for line in lines]
-    )
+    """Pivot (line, column, text) cells, keeping lines and columns in the order in which they first appear."""
+    from pandas import DataFrame
+
+    frame = DataFrame(cells, columns=["line", "column", "text"])
+    wide = frame.drop_duplicates(["line", "column"], keep="last").pivot(index="line", columns="column", values="text")
+    wide = wide.reindex(index=frame["line"].unique(), columns=frame["column"].unique()).fillna("")
+    return Table([corner, *wide.columns], [list(line) for line in wide.itertuples()])
 
 
 def stage_table(rows: Sequence[Row]) -> Table:
-    """One stage: a line for each metric and a column for each policy."""
+    """Arrange one stage with a line for each metric and a column for each policy."""
     return _table(
         "metric (95% interval)", ((r["metric"], r["policy"], figure(r)) for r in rows if "/" not in r["metric"])
     )
 
 
 def headline_of(rows: Sequence[Row], headline: str) -> str:
-    """An exact measure is not taken in a run against frozen players."""
+    """Fall back on the return, since an exact measure is not taken in a run against frozen players."""
     return headline if any(row.get("metric") == headline for row in rows) else "return"
 
 
 def history_table(rows: Sequence[Row], headline: str) -> Table:
-    """The headline metric of each stage, below the reference bot's."""
+    """List the headline metric of each stage, below the reference bot's."""
     evaluated = [row for row in rows if row["kind"] == "eval"]
     headline = headline_of(evaluated, headline)
     bot = [("reference bot", row["policy"], figure(row)) for row in evaluated if row["metric"] == f"bot_{headline}"]
-    own = [(stage_name(row), row["policy"], figure(row)) for row in evaluated if row["metric"] == headline]
-    return _table(f"{headline} (95% interval)", bot + own)
+    stages = [(stage_name(row), row["policy"], figure(row)) for row in evaluated if row["metric"] == headline]
+    return _table(f"{headline} (95% interval)", bot + stages)
 
 
 def _game_curves(rows: Iterable[Row]) -> dict[tuple[str, str], list[float]]:
-    """By policy and name, each step's value of the game's own metrics and of a tabular policy's parameters."""
+    """Collect each step's game metrics and tabular parameters, by policy and name."""
     curves = defaultdict(list)
     for row in rows:
         for key in row if row["kind"] == "train" else ():
@@ -74,7 +83,7 @@ def _game_curves(rows: Iterable[Row]) -> dict[tuple[str, str], list[float]]:
 
 
 def early_and_late(rows: Iterable[Row]) -> Iterator[tuple[str, Table]]:
-    """Means over the first and the last tenth of training. Metrics named `table/row/column` form a table each."""
+    """Average the first and the last tenth of training. Metrics named `table/row/column` form a table each."""
     cells = defaultdict(list)
     for (policy, name), values in _game_curves(rows).items():
         tenth = max(1, len(values) // 10)
@@ -84,4 +93,4 @@ def early_and_late(rows: Iterable[Row]) -> Iterator[tuple[str, Table]]:
             cells[f"{policy}: {title}, early and late in training"].append((line, column, f"{early} -> {late}"))
         else:
             cells[f"{policy} in training"] += [(name, "early", early), (name, "late", late)]
-    return ((title, _table("", own)) for title, own in cells.items())
+    return ((title, _table("", table_cells)) for title, table_cells in cells.items())

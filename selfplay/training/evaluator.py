@@ -9,7 +9,7 @@ from typing import Any
 from selfplay.arena.seating import Lineup, policy_of, seats_of_side, sides
 from selfplay.core.episode import Episode, Player
 from selfplay.evaluation.exact import RunningAverage
-from selfplay.evaluation.matches import Estimates, Evaluator, Subjects, eval_rows, exploitability
+from selfplay.evaluation.matches import Estimates, Evaluator, Subjects, eval_rows, exploitability, match_records
 from selfplay.players.bot import BotPlayer
 from selfplay.runs.folder import Row
 from selfplay.training.trainer import Trainer
@@ -30,47 +30,54 @@ class RoundEvaluator:
         self._bot = BotPlayer(self._game, self._game.reference_bot)
         self.opponent = ", ".join(dict.fromkeys(assigned.values())) or ("rivals" if self._rivals else self._bot.name)
         self.best: dict[str, Row] = {}
+        self.records: list[Row] = []
+        """These are the latest evaluation's records, one for each held-out match."""
         self._average = RunningAverage()
 
     def evaluate(self, stage: str, round_number: int, with_matches: bool) -> tuple[list[Row], list[Row]]:
-        """The stage's rows, and the episodes to keep."""
-        trainer, game, evaluator = self._trainer, self._game, self._evaluator()
+        """Return the stage's rows, and the episodes to keep."""
+        trainer, evaluator = self._trainer, self._evaluator()
         exact = self._exact(evaluator, stage)
-        rows: list[Row] = []
+        results = {}
         scores, played = defaultdict(list), self._played(evaluator) if with_matches else {}
         for policy, owner in trainer.experiment.owners.items():
-            estimates = exact | played.get(policy, {})
+            results[policy] = estimates = exact | played.get(policy, {})
             if stage == "start":
                 estimates |= self._baseline(evaluator, policy, owner)
             elif "exploitability" in estimates:  # exact, so it needs no validation matches
                 scores[owner].append(-estimates["exploitability"].mean)
             elif "validation_return" in estimates:
                 scores[owner].append(estimates["validation_return"].mean)
-            rows += eval_rows(game, stage, round_number, policy, self.opponent, estimates)
-        for owner, own in scores.items():
-            if owner not in self.best or fmean(own) >= self.best[owner]["score"]:
-                self.best[owner] = {"round": round_number, "score": fmean(own)}
+        for owner, by_policy in scores.items():
+            if owner not in self.best or fmean(by_policy) >= self.best[owner]["score"]:
+                self.best[owner] = {"round": round_number, "score": fmean(by_policy)}
         trainer.release_caches()
-        return rows, evaluator.kept
+        return self._rows(stage, round_number, results), evaluator.kept
 
     def evaluate_skipped(self, round_number: int) -> tuple[list[Row], list[Row]]:
-        """The matches of a round that the budget had passed over. They do not count towards the best round."""
+        """Play the matches of a round that the budget had passed over. They do not count towards the best round."""
         evaluator = self._evaluator()
+        return self._rows("round", round_number, self._played(evaluator)), evaluator.kept
+
+    def _rows(self, stage: str, round_number: int, results: Mapping[str, Estimates]) -> list[Row]:
         rows: list[Row] = []
-        for policy, estimates in self._played(evaluator).items():
-            rows += eval_rows(self._game, "round", round_number, policy, self.opponent, estimates)
-        return rows, evaluator.kept
+        self.records = []
+        for policy, estimates in results.items():
+            rows += eval_rows(self._game, stage, round_number, policy, self.opponent, estimates)
+            self.records += match_records(stage, round_number, policy, estimates)
+        return rows
 
     def _evaluator(self) -> Evaluator:
         trainer, config = self._trainer, self._config
         return Evaluator(self._game, config.seed, trainer.in_flight, config.logged_episodes, trainer.ranks)
 
     def _exact(self, evaluator: Evaluator, stage: str) -> Estimates:
-        """Of the trained policies together. Against frozen players, what counts is what is won from them."""
+        """Solve the trained policies together. Against frozen players, only what is won from them counts."""
         trainer, owners = self._trainer, self._trainer.experiment.owners
         if self._frozen or len(owners) < len(self._game.contestants):
             return {}
-        table = evaluator.table({key: trainer.policies[own].evaluation_player(False) for key, own in owners.items()})
+        lineup = {policy: trainer.policies[owner].evaluation_player(False) for policy, owner in owners.items()}
+        table = evaluator.table(lineup)
         if table is None:
             return {}
         estimates = exploitability(self._game, table)
@@ -80,7 +87,7 @@ class RoundEvaluator:
         return estimates
 
     def _lineups(self, policy: str, player: Player) -> list[Lineup]:
-        """`player` takes each of the policy's sides in turn."""
+        """Seat `player` on each of the policy's sides in turn."""
         game = self._game
         others = dict.fromkeys(game.policy_names, self._bot) | self._officials | self._frozen
         return [
@@ -93,8 +100,8 @@ class RoundEvaluator:
         policies, owners = self._trainer.policies, self._trainer.experiment.owners
 
         def together(greedy: bool) -> list[Lineup]:
-            own = {policy: policies[owner].evaluation_player(greedy) for policy, owner in owners.items()}
-            return [own | self._officials | self._frozen]
+            trained = {policy: policies[owner].evaluation_player(greedy) for policy, owner in owners.items()}
+            return [trained | self._officials | self._frozen]
 
         def alone(policy: str, greedy: bool) -> list[Lineup]:
             return self._lineups(policy, policies[owners[policy]].evaluation_player(greedy))
@@ -109,16 +116,18 @@ class RoundEvaluator:
     def _contest(
         self, evaluator: Evaluator, lineups: Callable[[bool], list[Lineup]], subjects: Subjects
     ) -> dict[str, Estimates]:
-        """Test figures, and the validation figure by which the best round is chosen."""
+        """Return the test figures, and the validation figures by which the best round is chosen."""
         game, settings = self._game, self._settings
         results = evaluator.both_ways(lineups, subjects, settings.games, settings.both_ways)
-        own_way = lineups(game.headline_play == "greedy")
-        for policy, own in evaluator.contest(own_way, subjects, settings.validation_games, "validation").items():
-            results[policy] |= {f"validation_{key}": own[key] for key in sorted(own.keys() & {game.headline, "return"})}
+        headline_way = lineups(game.headline_play == "greedy")
+        validation = evaluator.contest(headline_way, subjects, settings.validation_games, "validation")
+        for policy, estimates in validation.items():
+            main = sorted(estimates.keys() & {game.headline, "return"})
+            results[policy] |= {f"validation_{metric}": estimates[metric] for metric in main}
         return results
 
     def _baseline(self, evaluator: Evaluator, policy: str, owner: str) -> Estimates:
-        """The headline figure of the reference bot in the policy's place."""
+        """Measure the headline figure of the reference bot in the policy's place."""
         game, stand_in = self._game, BotPlayer(self._game, self._game.reference_bot)
         stand_in.name = owner
         unkept = Evaluator(game, evaluator.seed, evaluator.in_flight, 0, evaluator.ranks)

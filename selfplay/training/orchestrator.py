@@ -55,7 +55,8 @@ class Orchestrator:
                     raise Interrupted(self._run.path, time_is_up=bool(signals & TIME_IS_UP))
         if (last := self._config.rounds) % self._experiment.rounds_between_evaluations:
             # After the last checkpoint, so that a run which is given more rounds equals one that had them.
-            self._progress.evaluated("round", last, *self._evaluator.evaluate_skipped(last))
+            rows, episodes = self._evaluator.evaluate_skipped(last)
+            self._progress.evaluated("round", last, rows, episodes, self._evaluator.records)
             self._progress.round_ended(last)
 
     def _tasks(self) -> Iterator[Task]:
@@ -102,7 +103,8 @@ class Orchestrator:
 
     def _evaluate(self, stage: str, round_number: int, with_matches: bool = True) -> None:
         self._progress.evaluating(self._evaluator.opponent)
-        self._progress.evaluated(stage, round_number, *self._evaluator.evaluate(stage, round_number, with_matches))
+        rows, episodes = self._evaluator.evaluate(stage, round_number, with_matches)
+        self._progress.evaluated(stage, round_number, rows, episodes, self._evaluator.records)
 
     def _save(self, position: int) -> None:
         state = {"position": position, "rounds_done": self._rounds_done}

@@ -10,6 +10,7 @@ from selfplay.learn.health import diagnose
 from selfplay.runs.display import Display
 from selfplay.runs.files import write_json
 from selfplay.runs.folder import Row
+from selfplay.runs.records import records_file
 from selfplay.runs.replays import episodes_name
 from selfplay.runs.report import write_report
 from selfplay.runs.tracking import Recorder, round_summary
@@ -92,9 +93,12 @@ class Progress:
     def evaluating(self, opponent: str) -> None:
         self._display.status(f"evaluating against {opponent}")
 
-    def evaluated(self, stage: str, round_number: int, rows: list[Row], episodes: list[Row]) -> None:
+    def evaluated(
+        self, stage: str, round_number: int, rows: list[Row], episodes: list[Row], records: list[Row]
+    ) -> None:
         where = {"stage": stage, "round": round_number}
         self._run.log(rows)
+        self._run.log(records, records_file(stage, round_number))
         self._run.log_episodes(episodes_name(stage, round_number), (where | episode for episode in episodes))
         if self._ranks.leads:
             metrics = self._run.metrics
