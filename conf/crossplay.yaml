@@ -9,6 +9,9 @@ budget: 20000  # new matches in one call; cells that were played before cost not
 sampled: false  # sample even where the game's own figures are for greedy play
 seed: 0
 folder: null  # for the cells and the table: crossplay/ in the first run
+env: {}  # departures from the runs' game, officials and bots; code and addresses must be named here to be used
+players: {}
+bots: {}
 device: auto
 threads: null
 

@@ -1,11 +1,12 @@
-"""The command line. Hydra reads the arguments; a user's mistake ends in a few lines and no traceback."""
+"""This is the command line. Hydra reads the arguments; a user's mistake ends in a few lines and no traceback."""
 
 import os
 import sys
 from argparse import ArgumentParser
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, nullcontext
+from itertools import pairwise
 from pathlib import Path
 from pkgutil import resolve_name
 from tempfile import TemporaryDirectory
@@ -29,12 +30,16 @@ from selfplay.commands.composition import (
     CONFIG_DIR,
     compose_sweep,
     config_name,
+    expanded,
     explain,
+    explained,
     plain,
+    settings_for,
     unswept_operational_keys,
 )
 from selfplay.commands.listing import listing
-from selfplay.core.errors import Interrupted, SelfplayError, unknown
+from selfplay.commands.overrides import as_values
+from selfplay.core.errors import Interrupted, SelfplayError, describe_plugin_error, unknown
 from selfplay.runs.comparison import COSTS
 
 COMMANDS = {
@@ -46,9 +51,10 @@ COMMANDS = {
     "estimate": "selfplay.commands.estimate:run_estimate",
     "serve": "selfplay.bridges.openenv:run_server",
 }
-"""Those that Hydra configures. Each is imported only when it runs, so that help comes at once."""
+"""Hydra configures these. Each is imported only when it runs, so that help comes at once."""
 SWEEPABLE = ("train", "evaluate")
 SWEEP_FLAGS = ("-m", "--multirun")
+CONFIG_FLAGS = ("--config-dir", "--config-name", "--config-path", "-cd", "-cn", "-cp")
 USAGE = """usage: selfplay COMMAND ...
 
   train      train a game's policies by self-play:       selfplay train env=avalon algo=grpo rounds=5
@@ -80,6 +86,15 @@ def run(command: str) -> None:
     if "--cfg" in given and "job" in given:  # values, not the formulas for them
         sys.argv.append("--resolve")
     with _short_errors(), TemporaryDirectory() as scratch:
+        if places := _override_places():
+            sys.argv[places[0] : places[-1] + 1] = [
+                *(
+                    word
+                    for index, word in enumerate(sys.argv)
+                    if places[0] < index < places[-1] and index not in places
+                ),
+                *expanded([sys.argv[index] for index in places]),
+            ]
         if set(given) & set(SWEEP_FLAGS):
             sweeps.pass_signals_to_workers()
             _add_sweep_overrides(scratch)
@@ -88,7 +103,12 @@ def run(command: str) -> None:
 
 def _job(command: str, values: dict[str, Any], launch: HydraConf, given: list[str]) -> None:
     here = launch.launcher._target_.endswith("BasicLauncher")
-    function = resolve_name(COMMANDS[command])
+    has_own_configs = any(word.startswith(CONFIG_FLAGS) for word in given)
+
+    def function(composed: Mapping[str, Any], **options: bool) -> Any:
+        settings = settings_for(command, list(launch.overrides.task), composed, has_own_configs)
+        return resolve_name(COMMANDS[command])(settings, **options)
+
     try:
         if launch.mode == RunMode.MULTIRUN:
             if command not in SWEEPABLE:
@@ -107,8 +127,14 @@ def _job(command: str, values: dict[str, Any], launch: HydraConf, given: list[st
         raise
 
 
+def _override_places() -> list[int]:
+    """A flag's value, such as a folder after --config-dir, may also hold an equals sign."""
+    words = enumerate(pairwise(sys.argv), start=1)
+    return [index for index, (before, word) in words if "=" in word and word[0] != "-" and before not in CONFIG_FLAGS]
+
+
 def _add_sweep_overrides(scratch: str) -> None:
-    places = [index for index, word in enumerate(sys.argv) if index and "=" in word and not word.startswith("-")]
+    places = _override_places()
     # So that a sweep which is repeated with more rounds, or smaller chunks, finds its folders again.
     unnamed = ",".join(f"'{key}'" for key in unswept_operational_keys([sys.argv[index] for index in places]))
     added = [f"hydra.job.config.override_dirname.exclude_keys=[{unnamed}]"]
@@ -138,7 +164,11 @@ def _sync(arguments: list[str]) -> None:
 
     parser = ArgumentParser("selfplay sync")
     parser.add_argument("folder", type=_path, help="a run's or a sweep's")
-    sync(parser.parse_args(arguments).folder)
+    parser.add_argument("overrides", nargs="*", metavar="logger.KEY=VALUE", help="where to send it")
+    chosen = parser.parse_args(arguments)
+    with explained():
+        named = as_values(chosen.overrides)
+    sync(chosen.folder, named)
 
 
 def _report(arguments: list[str]) -> None:
@@ -200,6 +230,10 @@ def _short_errors() -> Iterator[None]:
         _exit(f"error: {error}", 1)
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         _exit(f"error: {explain(error)}", 1)
+    except Exception as error:
+        if (words := describe_plugin_error(error)) is None:
+            raise
+        _exit(f"error: {words}", 1)
 
 
 def _exit(message: str, status: int) -> NoReturn:

@@ -277,8 +277,10 @@ class CrossplayConfig(Options):
     sampled: bool = False
     seed: int = 0
     folder: Path | None = None
-    accept: Mapping[str, Any] = {}
-    """The code and addresses of the runs that may be used, under the keys that the runs have for them."""
+    env: Mapping[str, Any] = {}
+    players: Mapping[str, str] = {}
+    bots: Mapping[str, Spec] = {}
+    """These three depart from the runs' own. Code and addresses must be named here to be used."""
     device: str = "auto"
     threads: Count | None = None
 

@@ -17,6 +17,9 @@ SERVED = ["sampler.urls=[http://unused]"]
 NEEDS = {
     "sampler=vllm": SERVED,
     **{f"experiment={path.stem}": SERVED for path in CONFIG_DIR.glob("experiment/*_4b_*")},
+    "env=custom": ["env.name=kuhn"],
+    "algorithm=custom": ["algorithm.name=rloo"],
+    "schedule=custom": ["schedule.name=shared"],
     "model=tabular": ["env=recalltrace"],
     "model=mlp": ["env=alignment"],
     "env=openenv": ["env.url=http://unused"],

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 import torch.distributed as dist
 
-from selfplay.core.errors import Interrupted, SelfplayError
+from selfplay.core.errors import Interrupted, SelfplayError, describe_plugin_error
 from selfplay.core.ranks import Ranks
 
 T = TypeVar("T")
@@ -86,5 +86,7 @@ def joined(device: str, timeout_seconds: float) -> Iterator[Ranks]:
         raise
     except Exception as error:
         # The others may be inside a device collective, where only this process's end reaches them.
+        if words := describe_plugin_error(error):
+            raise SystemExit(f"error: on rank {ranks.rank}, {words}") from None
         traceback.print_exc()
         raise SystemExit(_lost(error) if "gloo" in str(error) or isinstance(error, dist.DistError) else 1) from None

@@ -1,7 +1,8 @@
-"""Hydra: from overrides to a plain config. Only the entry points import this."""
+"""Hydra turns overrides into a plain config here. Only the entry points import this."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,12 @@ from typing import Any
 import yaml
 from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from selfplay.commands.continuing import CommandLine
+from selfplay.commands.overrides import expand, parse
 from selfplay.commands.sweeps import job_folder
 from selfplay.config import is_operational
 from selfplay.core.errors import SelfplayError, unknown
@@ -27,7 +29,7 @@ def config_name(command: str) -> str:
 
 
 def _pick(key: object, table: Mapping[object, Any]) -> Any:
-    """`${pick:KEY,{a:1,b:2}}`. A wrong key gets the first value, so that validation can name it."""
+    """Resolve `${pick:KEY,{a:1,b:2}}`. A wrong key gets the first value, so that validation can name it."""
     return table.get(str(key), next(iter(table.values())))
 
 
@@ -36,43 +38,64 @@ OmegaConf.register_new_resolver("job_folder", job_folder, replace=True)
 
 
 def compose_config(command: str, overrides: Sequence[str]) -> dict[str, Any]:
+    """Return a command's settings, which for a stored run are its own wherever the overrides name no others."""
+    overrides = expanded(overrides)
+    return settings_for(command, overrides, _compose(command, overrides))
+
+
+def settings_for(
+    command: str, overrides: Sequence[str], values: Mapping[str, Any], has_own_configs: bool = False
+) -> dict[str, Any]:
+    """Complete `values`, which Hydra has composed from `overrides`, from the run that they name."""
+    command = "train" if command == "estimate" else command
+    if command not in ("train", "evaluate"):
+        return dict(values)
+    has_own_configs |= any("hydra.searchpath" in word for word in overrides)
+    return CommandLine(command, overrides, CONFIG_DIR, partial(_compose, command), has_own_configs).settings(values)
+
+
+def expanded(overrides: Sequence[str]) -> list[str]:
+    with explained():
+        return expand(overrides)
+
+
+def _compose(command: str, overrides: Sequence[str]) -> dict[str, Any]:
     outer = GlobalHydra.instance().hydra  # the caller may be a Hydra program itself
     GlobalHydra.instance().clear()
     try:
-        with _explained(), initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+        with explained(), initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
             return plain(compose(config_name(command), list(overrides)))
     finally:
         GlobalHydra.instance().hydra = outer
 
 
 def compose_sweep(command: str, overrides: Sequence[str]) -> list[dict[str, Any]]:
-    """The config of each job that `-m` would start."""
-    with _explained():
+    """Return the config of each job that `-m` would start."""
+    with explained():
         axes = [
-            [f"{own.get_key_element()}={value}" for value in own.sweep_string_iterator()]
-            if own.is_sweep_override()
-            else [own.input_line or ""]
-            for own in OverridesParser.create().parse_overrides(list(overrides))
+            [f"{override.get_key_element()}={value}" for value in override.sweep_string_iterator()]
+            if override.is_sweep_override()
+            else [override.input_line or ""]
+            for override in parse(overrides)
         ]
     return [compose_config(command, job) for job in product(*axes)]
 
 
 def unswept_operational_keys(overrides: Sequence[str]) -> list[str]:
-    with _explained():
-        parsed = OverridesParser.create().parse_overrides(list(overrides))
-    keys = [own.key_or_group for own in parsed if not own.is_sweep_override()]
-    return [key for key in keys if is_operational(key) or key == "model.revision"]
+    with explained():
+        keys = [override.key_or_group for override in parse(overrides) if not override.is_sweep_override()]
+    return [key for key in keys if (is_operational(key) and key != "experiment") or key == "model.revision"]
 
 
 def plain(config: DictConfig) -> dict[str, Any]:
-    with _explained():
+    with explained():
         values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
     assert isinstance(values, dict)
     return {str(key): value for key, value in values.items()}
 
 
 def explain(error: BaseException) -> str:
-    """Hydra's complaint, with the valid choices and without its search path."""
+    """Give Hydra's complaint, with the valid choices and without its search path."""
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
         group, _, name = error.missing_cfg_file.rpartition("/")
         return unknown(group, name, error.options)
@@ -98,7 +121,7 @@ def explain(error: BaseException) -> str:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
     try:
         yield
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:

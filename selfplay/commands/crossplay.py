@@ -1,6 +1,5 @@
-"""The `crossplay` command: plays the cells that are not cached yet, as far as the budget goes, and shows the table."""
+"""`selfplay crossplay` plays the cells that are not cached yet, as far as the budget goes, and shows the table."""
 
-import csv
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -10,13 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from pandas import DataFrame
 
 from selfplay.arena.seating import seats_of_side, sides
 from selfplay.cluster.process import tuned
 from selfplay.config import CrossplayConfig, ModelConfig, SamplingConfig
+from selfplay.core.ablation import Ablation
 from selfplay.core.episode import Player
 from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Game
+from selfplay.core.settings import defaults_of, merged
 from selfplay.evaluation.crossplay import Cells, Entry, cell_key, coarse_to_fine, setbacks, worst_against_earlier
 from selfplay.evaluation.exact import solve_table
 from selfplay.evaluation.intervals import Estimate, exactly
@@ -28,18 +30,19 @@ from selfplay.runs.display import Display
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.report import write_report
 from selfplay.runs.tables import Table, figure
+from selfplay.runs.trust import refuse_unnamed
 
 MAX_SHOWN = 12
 
 
 def run_crossplay(values: Mapping[str, Any]) -> list[Row]:
-    """Returns a row for each cell that is known."""
+    """Return a row for each cell that is known."""
     config = CrossplayConfig.read(values)
     runs = [RunFolder(path.expanduser()) for path in config.runs]
-    game, entries = _game_of(runs), [entry for index in range(len(runs)) for entry in _entries(runs, index)]
+    game, entries = _game_of(runs, config), [entry for index in range(len(runs)) for entry in _entries(runs, index)]
     play = _Referee(game, runs, config)
-    terms = {"env": runs[0].config()["env"], "version": game.version, "greedy": play.greedy}
-    terms |= {"games": config.games, "seed": config.seed}
+    terms = {"env": merged(runs[0].config()["env"], config.env), "version": game.version, "greedy": play.greedy}
+    terms |= {"games": config.games, "seed": config.seed} | ({"players": config.players} if config.players else {})
     folder = config.folder or runs[0].path / "crossplay"
     cells: Cells = {}
     with _cache(folder) as cached, Display() as display, tuned(config.threads):
@@ -60,10 +63,8 @@ def run_crossplay(values: Mapping[str, Any]) -> list[Row]:
             for column in entries
             if (row, column) in cells
         ]
-        with (folder / "table.csv").open("w", newline="", encoding="utf-8") as file:
-            writer = csv.DictWriter(file, ["side", "player", "opponent", "metric", *Estimate._fields])
-            writer.writeheader()
-            writer.writerows(rows)
+        columns = ["side", "player", "opponent", "metric", *Estimate._fields]
+        DataFrame(rows, columns=columns).to_csv(folder / "table.csv", index=False)
         if config.folder is None and runs[0].info()["status"] != "running":  # which writes its own
             write_report(runs[0], runs[0].metrics)
         _show(display, entries, cells, play)
@@ -73,17 +74,34 @@ def run_crossplay(values: Mapping[str, Any]) -> list[Row]:
     return rows
 
 
-def _game_of(runs: Sequence[RunFolder]) -> Game:
+def _game_of(runs: Sequence[RunFolder], config: CrossplayConfig) -> Game:
+    """Check each run's code and addresses before any of them is used."""
     for run in runs:
         if run.info()["command"] != "train" or not run.snapshot_rounds():
             raise SelfplayError(f"{run.path} has no snapshots to play")
-        if run.config()["env"] != runs[0].config()["env"]:
+        refuse_unnamed(run.path, {"env": merged(run.config()["env"], config.env)}, config.model_dump())
+    game = make_game(**merged(runs[0].config()["env"], config.env))
+    defaults = defaults_of(game.options_type) | defaults_of(Ablation)
+    for run in runs:
+        if merged(defaults, run.config()["env"]) != merged(defaults, runs[0].config()["env"]):
             settings = f"'{run.info()['setting']}', not '{runs[0].info()['setting']}'"
             raise SelfplayError(f"{run.path} was trained with other env options than {runs[0].path}: {settings}")
-    game = make_game(**runs[0].config()["env"])
+        officials = _officials(game, run, config)
+        defined = merged(run.config()["bots"], config.bots)
+        bots = {name: spec for name, spec in defined.items() if name in officials.values()}
+        # A game's own default for an official is as trusted as the game.
+        named = merged({"players": game.officials}, config.model_dump())
+        refuse_unnamed(run.path, {"players": officials, "bots": bots}, named)
+        for name, spec in bots.items():
+            game.add_bot(name, spec)
     if len(sides(game)) < 2:
         raise SelfplayError(f"{game.name} has one seat, so there is nobody to play against")
     return game
+
+
+def _officials(game: Game, run: RunFolder, config: CrossplayConfig) -> dict[str, str]:
+    players = {**run.config()["players"], **config.players}
+    return {key: players.get(key) or default for key, default in game.officials.items()}
 
 
 def _entries(runs: Sequence[RunFolder], index: int) -> Iterator[Entry]:
@@ -99,7 +117,7 @@ def _entries(runs: Sequence[RunFolder], index: int) -> Iterator[Entry]:
 
 
 class _Referee:
-    """Plays one cell: exactly if the game is small enough, and otherwise on the same test deals as every other."""
+    """It plays one cell: exactly if the game is small enough, and otherwise on the same test deals as every other."""
 
     def __init__(self, game: Game, runs: Sequence[RunFolder], config: CrossplayConfig) -> None:
         self._game, self._runs, self._config, self._roster = game, runs, config, Roster(game)
@@ -117,8 +135,7 @@ class _Referee:
             (source,) = read_sources(game, {side: spec}, model).values()
             sampling = SamplingConfig.read(getattr(source, "sampling", {}))
             lineup |= self._roster.lineup({side: source}, sampling, self.greedy)
-        assigned = {key: run.config()["players"].get(key) or default for key, default in game.officials.items()}
-        lineup |= self._roster.lineup(read_sources(game, assigned, model), sampling)
+        lineup |= self._roster.lineup(read_sources(game, _officials(game, run, self._config), model), sampling)
         evaluator = Evaluator(game, self._config.seed, self._roster.matches_that_fit(sampling))
         if not self.greedy and (table := evaluator.table(lineup)) is not None:
             return exactly(solve_table(game, table).value)

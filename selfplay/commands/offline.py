@@ -1,14 +1,16 @@
-"""Before and after a job on nodes without internet: cache its models, and send its metrics to W&B."""
+"""For a job on nodes without internet, `prepare` caches its models before and `sync` sends its metrics after."""
 
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from selfplay.config import EvaluateConfig, ModelConfig
+from selfplay.config import EvaluateConfig, LoggerConfig, ModelConfig
 from selfplay.core.errors import SelfplayError
+from selfplay.core.settings import merged
 from selfplay.players.sources import models_of, read_sources
 from selfplay.runs.comparison import find_runs
 from selfplay.runs.tracking import replay
+from selfplay.runs.trust import refuse_unnamed
 from selfplay.training.experiment import Experiment
 
 
@@ -30,10 +32,16 @@ def _models(command: str, values: Mapping[str, Any]) -> list[ModelConfig]:
     return models_of(read_sources(game, config.players_of(game), config.model))
 
 
-def sync(path: Path) -> None:
-    """Make one W&B run of a run folder, or of each training run in a sweep's folder."""
+def sync(path: Path, named: Mapping[str, Any] = {}) -> None:
+    """Make one W&B run of a run folder, or of each training run in a sweep's folder. `named` may set `logger.*`."""
+    if others := named.keys() - {"logger"}:
+        raise SelfplayError(f"sync takes only logger.KEY=VALUE, not {min(others)}")
     runs = [run for run in find_runs(path) if run.info()["command"] == "train" and run.metrics]
     if not runs:
         raise SelfplayError(f"{path} holds no training run with metrics, itself or in a folder of its own")
-    for run in runs:
-        print(f"{run.path}: {replay(run)}")
+    # Whether to go online is for the environment to say.
+    settings = [merged({"logger": run.config()["logger"] | {"mode": "auto"}}, named) for run in runs]
+    for run, values in zip(runs, settings, strict=True):
+        refuse_unnamed(run.path, values, named)
+    for run, values in zip(runs, settings, strict=True):
+        print(f"{run.path}: {replay(run, LoggerConfig.read(values['logger'], 'logger'))}")

@@ -10,9 +10,13 @@ from uuid import uuid4
 from selfplay.cluster.launcher import launched_ranks, share_of_cores
 from selfplay.cluster.process import tuned
 from selfplay.config import CommandConfig, ModelConfig
+from selfplay.core.ablation import Ablation
 from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Game
 from selfplay.core.ranks import Ranks
+from selfplay.core.settings import defaults_of
+from selfplay.league.schedule import make_schedule
+from selfplay.learn.algorithm import make_algorithm
 from selfplay.runs.display import Display
 from selfplay.runs.folder import RunFolder
 from selfplay.runs.writer import Onlooker, RunWriter, is_finished, open_run
@@ -32,7 +36,7 @@ def ranks_for(config: CommandConfig, models: Iterable[ModelConfig]) -> Iterator[
 
 
 def already_finished(ranks: Ranks, path: Path, command: str, resolved: Mapping[str, Any], game: Game) -> bool:
-    if finished := ranks.leads and is_finished(RunFolder(path), command, resolved, game):
+    if finished := ranks.leads and is_finished(RunFolder(path), command, resolved, game, _defaults(resolved, game)):
         print(f"Already finished: {path}")
     return ranks.from_leader(finished)
 
@@ -42,12 +46,23 @@ def opened(
     ranks: Ranks, path: Path, command: str, resolved: Mapping[str, Any], game: Game
 ) -> Iterator[tuple[RunWriter, Display]]:
     config = {**resolved, "run_dir": str(path)}
-    opening = open_run(path, command, config, game) if ranks.leads else nullcontext(Onlooker(path.expanduser()))
+    defaults = _defaults(resolved, game)
+    opening = (
+        open_run(path, command, config, game, defaults) if ranks.leads else nullcontext(Onlooker(path.expanduser()))
+    )
     with opening as run, Display(quiet=not ranks.leads) as display:
         ranks.gather(None)  # the leader has the folder, or has said why not
         if not all(ranks.gather((run.path / "run.json").exists())):
             raise SelfplayError(f"run_dir={path} must be on a file system that all nodes share")
         yield run, display
+
+
+def _defaults(resolved: Mapping[str, Any], game: Game) -> dict[str, Any]:
+    defaults = {"env": defaults_of(game.options_type) | defaults_of(Ablation)}
+    for section, make in (("algorithm", make_algorithm), ("schedule", make_schedule)):
+        if section in resolved:
+            defaults[section] = defaults_of(type(make(resolved[section])))
+    return defaults
 
 
 def new_folder(label: str) -> Path:

@@ -46,5 +46,8 @@ def raised_at(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}, at {frame.filename}, line {frame.lineno}, in {frame.name}"
 
 
-def came_through_a_plugin(error: BaseException) -> bool:
-    return any(frame.filename in USER_FILES for frame in traceback.extract_tb(error.__traceback__))
+def describe_plugin_error(error: BaseException) -> str | None:
+    """Describe an error that came through a plug-in's code, with its notes. Any other error is ours, and gets None."""
+    if not any(frame.filename in USER_FILES for frame in traceback.extract_tb(error.__traceback__)):
+        return None
+    return "\n".join([raised_at(error), *getattr(error, "__notes__", ())])

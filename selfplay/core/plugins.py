@@ -55,6 +55,12 @@ def is_code(name: object) -> bool:
     return isinstance(name, str) and bool(_FILE.fullmatch(name) or _MODULE.fullmatch(name))
 
 
+def file_of(name: object) -> Path | None:
+    """Return the file that `file.py:name` stands for, without running it."""
+    found = _FILE.fullmatch(name) if isinstance(name, str) else None
+    return Path(found["path"]).expanduser() if found else None
+
+
 def name_and_options(spec: Spec, section: str = "") -> tuple[str, dict[str, Any]]:
     """Split a spec. Hydra's `_target_: package.module.name` becomes `package.module:name`."""
     if isinstance(spec, str):

@@ -1,4 +1,4 @@
-"""A run folder, for reading."""
+"""A run folder is read through this module."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -8,8 +8,9 @@ from typing import Any
 
 import yaml
 
-from selfplay.config import SHARED
+from selfplay.config import SHARED, AlgorithmConfig, EvaluateConfig, ScheduleConfig, TrainConfig
 from selfplay.core.errors import SelfplayError, unknown
+from selfplay.core.settings import defaults_of, merged
 
 FORMAT_VERSION = 1
 
@@ -21,7 +22,7 @@ class RunFolder:
     path: Path
 
     def info(self) -> dict[str, Any]:
-        """The contents of `run.json`."""
+        """Return the contents of `run.json`."""
         info = self._read("run.json", json.loads)
         if not isinstance(version := info.get("format_version"), int):
             raise SelfplayError(f"{self.path / 'run.json'} has no format_version, so this is no selfplay run folder")
@@ -32,11 +33,25 @@ class RunFolder:
         return info
 
     def config(self) -> dict[str, Any]:
-        return self._read("config.yaml", yaml.safe_load)
+        """Return the stored config. A key that it lacks, being older than the key, has the typed config's default."""
+        # Through JSON, because YAML's bytes and sets would pass for strings and lists only after they were checked.
+        stored = self._read("config.yaml", lambda text: json.loads(json.dumps(yaml.safe_load(text))))
+        defaults = defaults_of(EvaluateConfig if self.info().get("command") == "evaluate" else TrainConfig)
+        if "algorithm" in defaults:
+            defaults |= {"algorithm": defaults_of(AlgorithmConfig), "schedule": defaults_of(ScheduleConfig)}
+        for key, default in defaults.items():
+            if isinstance(default, dict) and not isinstance(stored.get(key, {}), dict):
+                raise SelfplayError(f"cannot read {self.path / 'config.yaml'}: `{key}` is no mapping")
+        return merged(defaults, stored)
+
+    @property
+    def has_begun(self) -> bool:
+        """A run that failed before it recorded anything, say on a misspelt model, does not claim its folder."""
+        return any((self.path / name).exists() for name in ("metrics.jsonl", "checkpoints"))
 
     @property
     def metrics(self) -> list[Row]:
-        """Every row of `metrics.jsonl`."""
+        """Read every row of `metrics.jsonl`."""
         return list(_rows(self.path / "metrics.jsonl"))
 
     def episodes(self, name: str = "*") -> Iterator[Row]:
@@ -47,13 +62,13 @@ class RunFolder:
         return self.path / "snapshots" / ("warm_start" if snapshot == 0 else str(snapshot))
 
     def snapshot_rounds(self) -> list[int]:
-        """The rounds whose snapshots are kept, the warm start being 0."""
+        """List the rounds whose snapshots are kept, the warm start being 0."""
         return [
             number for number in range(self.info().get("rounds_done", -1) + 1) if self.snapshot_folder(number).is_dir()
         ]
 
     def adapter_folder(self, policy: str, snapshot: int | str | None = None) -> Path:
-        """A policy's latest adapter, or the one at `warm_start`, after a round, or `best` on validation."""
+        """Find a policy's latest adapter, or the one at `warm_start`, after a round, or `best` on validation."""
         best = self.info().get("best", {})
         folder = self.path / "adapters"
         policy = SHARED if (folder / SHARED).is_dir() else policy
@@ -70,7 +85,7 @@ class RunFolder:
     def _read(self, name: str, parse: Any) -> dict[str, Any]:
         try:
             value = parse((self.path / name).read_bytes())
-        except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
+        except (OSError, TypeError, ValueError, RecursionError, yaml.YAMLError) as error:
             raise SelfplayError(f"cannot read {self.path / name}: {error}") from None
         if not isinstance(value, dict):
             raise SelfplayError(f"cannot read {self.path / name}: it holds no mapping")
@@ -78,7 +93,7 @@ class RunFolder:
 
 
 def run_and_snapshot(spec: str) -> tuple[Path, str | None]:
-    """Of `DIR` or `DIR@snapshot`."""
+    """Split `DIR` or `DIR@snapshot`."""
     folder, at, snapshot = spec.rpartition("@")
     path = Path(spec).expanduser()
     return (Path(folder).expanduser(), snapshot) if at and not path.exists() else (path, None)

@@ -1,6 +1,7 @@
-"""A run folder, for the one process that writes it."""
+"""One process writes a run folder, and holds its lock while it does."""
 
 import json
+import logging
 import os
 import platform
 import subprocess
@@ -14,11 +15,13 @@ from uuid import uuid4
 import yaml
 from filelock import FileLock, Timeout
 
-from selfplay.config import is_operational
 from selfplay.core.errors import Interrupted, SelfplayError
 from selfplay.core.game import Game
 from selfplay.runs.files import flush_to_disk, write_json, write_text
-from selfplay.runs.folder import FORMAT_VERSION, Row, RunFolder, flat
+from selfplay.runs.folder import FORMAT_VERSION, Row, RunFolder
+from selfplay.runs.identity import check_same_experiment, code_digests, corrections
+
+log = logging.getLogger(__name__)
 
 _LIBRARIES = ("selfplay", "torch", "transformers", "peft", "accelerate", "hydra-core")
 
@@ -46,7 +49,7 @@ class RunWriter(RunFolder):
         self.note(model_revision=revision)
 
     def log_sizes(self) -> dict[str, int]:
-        """How far each log has come, made durable so that a checkpoint can rely on it."""
+        """Return how far each log has come, made durable so that a checkpoint can rely on it."""
         for file in self._logs():
             flush_to_disk(file)
         return {file.relative_to(self.path).as_posix(): file.stat().st_size for file in self._logs()}
@@ -68,7 +71,7 @@ class RunWriter(RunFolder):
 
 
 class Onlooker(RunWriter):
-    """The run folder for a rank that does not lead."""
+    """A rank that does not lead writes nothing."""
 
     def log(self, rows: Iterable[Row], name: str = "") -> None: ...
 
@@ -77,15 +80,17 @@ class Onlooker(RunWriter):
     def rewind(self, sizes: Mapping[str, int]) -> None: ...
 
 
-def is_finished(run: RunFolder, command: str, config: Mapping[str, Any], game: Game) -> bool:
+def is_finished(
+    run: RunFolder, command: str, config: Mapping[str, Any], game: Game, defaults: Mapping[str, Any] = {}
+) -> bool:
     if not (run.path / "run.json").exists() or run.info()["status"] != "finished":
         return False
-    _check_same_experiment(run, command, config, game)
+    check_same_experiment(run, command, config, game, defaults)
     return config.get("rounds", 0) == run.info().get("rounds_done", 0)
 
 
 def note_failure(path: Path, command: str, error: Exception) -> None:
-    """For a job that failed before it could open its folder."""
+    """Record a job that failed before it could open its folder."""
     if not any(path.glob("*")):
         with suppress(OSError):
             entries = {"format_version": FORMAT_VERSION, "command": command, "status": "failed", "error": str(error)}
@@ -93,7 +98,9 @@ def note_failure(path: Path, command: str, error: Exception) -> None:
 
 
 @contextmanager
-def open_run(path: Path, command: str, config: Mapping[str, Any], game: Game) -> Iterator[RunWriter]:
+def open_run(
+    path: Path, command: str, config: Mapping[str, Any], game: Game, defaults: Mapping[str, Any] = {}
+) -> Iterator[RunWriter]:
     """Lock the folder, refuse it if it holds something else, and record how the run ends."""
     run = RunWriter(path.expanduser())
     try:
@@ -101,7 +108,7 @@ def open_run(path: Path, command: str, config: Mapping[str, Any], game: Game) ->
             raise SelfplayError(f"run_dir={path} is neither empty nor a run folder; choose another")
         run.path.mkdir(parents=True, exist_ok=True)
         with FileLock(run.path / ".lock", timeout=0):
-            _begin(run, command, config, game)
+            _begin(run, command, config, game, defaults)
             try:
                 yield run
             except BaseException as error:
@@ -122,11 +129,13 @@ def _foreign(entry: Path) -> bool:
     return not entry.name.startswith(".")
 
 
-def _begin(run: RunWriter, command: str, config: Mapping[str, Any], game: Game) -> None:
+def _begin(run: RunWriter, command: str, config: Mapping[str, Any], game: Game, defaults: Mapping[str, Any]) -> None:
     info = run.info() if (run.path / "run.json").exists() else {}
-    # A run that failed before it recorded anything, say on a misspelt model, does not claim its folder.
-    if info and any((run.path / name).exists() for name in ("metrics.jsonl", "checkpoints")):
-        _check_same_experiment(run, command, config, game)
+    if info and run.has_begun:
+        check_same_experiment(run, command, config, game, defaults)
+        for warning in corrections(info, config, game):
+            log.warning("warning: %s", warning)
+            info["warnings"] = [*info.get("warnings", ()), warning]
     info.pop("error", None)
     info |= {
         "format_version": FORMAT_VERSION,
@@ -138,6 +147,7 @@ def _begin(run: RunWriter, command: str, config: Mapping[str, Any], game: Game) 
         "headline": game.headline,
         "policies": dict(game.policies),
         "reward_components": game.reward_components,
+        "code": code_digests(config),
         "commit": _commit(),
         "versions": {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},
     }
@@ -145,31 +155,8 @@ def _begin(run: RunWriter, command: str, config: Mapping[str, Any], game: Game) 
     write_text(run.path / "config.yaml", yaml.safe_dump(dict(config), sort_keys=False))
 
 
-def _check_same_experiment(run: RunFolder, command: str, config: Mapping[str, Any], game: Game) -> None:
-    info = run.info()
-    if info["command"] != command:
-        raise SelfplayError(f"run_dir={run.path} holds the results of `{info['command']}`; choose another folder")
-    old, new = dict(flat(run.config())), dict(flat(config))
-    if new["model.revision"] in (None, info.get("model_revision")):  # `hold_to_revision` checks what it stands for
-        new["model.revision"] = old["model.revision"]
-    changed = [
-        f"  {key}: was {old.get(key)}, now {new.get(key)}"
-        for key in sorted(old.keys() | new.keys())
-        if old.get(key) != new.get(key) and not is_operational(key)
-    ]
-    if not changed and info["game_version"] != game.version:
-        changed = [f"  the game's version: was {info['game_version']}, now {game.version}"]
-    if not changed and info["setting"] != game.setting:  # as when a file of tasks has been edited
-        changed = [f"  the game: was '{info['setting']}', now '{game.setting}'"]
-    if changed:
-        shown = changed if len(changed) <= 12 else [*changed[:12], f"  and {len(changed) - 12} more"]
-        raise SelfplayError("\n".join([f"run_dir={run.path} holds a different experiment:", *shown]))
-    if config.get("rounds", 0) < info.get("rounds_done", 0):
-        raise SelfplayError(f"rounds={config['rounds']}, but {run.path} has already finished {info['rounds_done']}")
-
-
 def _commit() -> str | None:
-    """The commit of this code, if it runs from a checkout."""
+    """Return the commit of this code, if it runs from a checkout."""
     root = Path(__file__).parents[2]
     if (root / ".git").exists():
         with suppress(OSError, subprocess.CalledProcessError):

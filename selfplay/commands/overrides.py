@@ -1,0 +1,88 @@
+"""These functions read a command line's overrides, and rewrite the short forms that Hydra alone would refuse."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+
+from selfplay.core.plugins import is_code
+from selfplay.core.settings import Key, leaves, merged
+
+PLUGIN_GROUPS = ("env", "algorithm", "schedule")
+CUSTOM = "custom"
+"""Each of those groups has a preset of this name, which holds only the keys that every plug-in has."""
+
+
+def parse(overrides: Sequence[str]) -> list[Override]:
+    return OverridesParser.create().parse_overrides(list(overrides))
+
+
+def key_of(override: Override) -> str:
+    return "algorithm" if override.key_or_group == "algo" else override.key_or_group
+
+
+def chooses_preset(override: Override) -> bool:
+    """`env=kuhn` picks a file, whereas `env={days:3}` sets keys."""
+    return "." not in override.key_or_group and not isinstance(override.value(), dict)
+
+
+def keys_set_by(override: Override) -> list[Key]:
+    key = tuple(override.key_or_group.split("."))
+    value = override.value()
+    keys = [inner for inner, _ in leaves(value, key)] if isinstance(value, dict) else []
+    return [(inner[0], "name") if inner[1:] == ("_target_",) else inner for inner in keys or [key]]
+
+
+def as_values(overrides: Sequence[str]) -> dict[str, Any]:
+    """Turn `a.b=1` into nested mappings, for a command that composes no config."""
+    values: dict[str, Any] = {}
+    for override in parse(overrides):
+        value: Any = override.value()
+        for name in reversed(override.key_or_group.split(".")):
+            value = {name: value}
+        values = merged(values, value)
+    return values
+
+
+def expand(overrides: Sequence[str]) -> list[str]:
+    """Let `algo=file.py:Name` stand for a plug-in, and let keys that no preset lists be set without a plus sign.
+
+    Those are a plug-in's options, and the keys of a stored run's game. The typed config checks them instead.
+    """
+    parsed = parse(overrides)
+    chosen = {key_of(override) for override in parsed}
+    continues = any(
+        key_of(o) == "run_dir" and (Path(str(o.value())).expanduser() / "run.json").is_file() for o in parsed
+    )
+    custom, words = set(), []
+    for override in parsed:
+        key, word = key_of(override), override.input_line or ""
+        group = key.partition(".")[0]
+        if key in PLUGIN_GROUPS and _names_code(override):
+            word = f"{key}.name={word.partition('=')[2]}"
+            custom.add(group)
+        elif group in {*PLUGIN_GROUPS} - chosen and _replaces_the_preset(override):
+            custom.add(group)
+            words += [f"{group}.name={CUSTOM}"] * key.endswith("_target_")  # which the target then replaces
+        words.append(word)
+    sections = (*(f"{group}." for group in custom), *(["players."] if "env" in custom else []))
+
+    def forced(word: str) -> str:
+        key = word.partition("=")[0]
+        is_plain_key = "." in key and key[0] not in "+~" and not key.startswith("hydra") and "@" not in key
+        return f"++{word}" if is_plain_key and (continues or key.startswith(sections)) else word
+
+    return [*(f"{group}={CUSTOM}" for group in sorted(custom)), *map(forced, words)]
+
+
+def _names_code(override: Override) -> bool:
+    values = override.sweep_iterator() if override.is_choice_sweep() else [override.value()]
+    return any(is_code(getattr(value, "text", value)) for value in values)
+
+
+def _replaces_the_preset(override: Override) -> bool:
+    """`env.name=file.py` keeps the default game's preset, for the sake of a subclass of that game."""
+    group, _, key = override.key_or_group.partition(".")
+    return key == "_target_" or (key == "name" and group != "env" and _names_code(override))

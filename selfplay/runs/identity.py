@@ -1,0 +1,65 @@
+"""These checks decide whether a stored run is the experiment that a command asks for."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from selfplay.config import is_operational
+from selfplay.core.errors import SelfplayError
+from selfplay.core.game import Game
+from selfplay.core.plugins import file_of
+from selfplay.core.seeds import fingerprint
+from selfplay.core.settings import merged
+from selfplay.runs.folder import RunFolder, flat
+
+_MAX_SHOWN = 12
+
+
+def check_same_experiment(
+    run: RunFolder, command: str, config: Mapping[str, Any], game: Game, defaults: Mapping[str, Any]
+) -> None:
+    """`defaults` are those of the game, algorithm and schedule, which stand for keys that the run lacks."""
+    info = run.info()
+    if info["command"] != command:
+        raise SelfplayError(f"run_dir={run.path} holds the results of `{info['command']}`; choose another folder")
+    stored, assumed, new = dict(flat(run.config())), dict(flat(merged(defaults, run.config()))), dict(flat(config))
+    if new["model.revision"] in (None, info.get("model_revision")):  # `hold_to_revision` checks what it stands for
+        new["model.revision"] = stored["model.revision"]
+    changed = [
+        f"  {key}: was {assumed.get(key)}, now {new.get(key)}"
+        for key in sorted(stored.keys() | new.keys())
+        if assumed.get(key) != new.get(key) and not is_operational(key)
+    ]
+    if not changed and info["game_version"] > game.version:
+        changed = [f"  the game's version: was {info['game_version']}, now {game.version}"]
+    if not changed and info["game_version"] == game.version and info["setting"] != game.setting:
+        changed = [f"  the game: was '{info['setting']}', now '{game.setting}'"]  # as when its data has been edited
+    if changed:
+        raise different_experiment(run, changed)
+    if config.get("rounds", 0) < info.get("rounds_done", 0):
+        raise SelfplayError(f"rounds={config['rounds']}, but {run.path} has already finished {info['rounds_done']}")
+
+
+def different_experiment(run: RunFolder, changed: Sequence[str]) -> SelfplayError:
+    more = [f"  and {len(changed) - _MAX_SHOWN} more"] * (len(changed) > _MAX_SHOWN)
+    return SelfplayError("\n".join([f"run_dir={run.path} holds a different experiment:", *changed[:_MAX_SHOWN], *more]))
+
+
+def code_digests(config: Any) -> dict[str, str]:
+    """Fingerprint each of the user's files that the config names as a plug-in."""
+    if isinstance(config, Mapping | list):
+        parts = config.values() if isinstance(config, Mapping) else config
+        return {name: digest for part in parts for name, digest in code_digests(part).items()}
+    path: Path | None = file_of(config)
+    return {str(path): fingerprint(path.read_bytes())} if path and path.is_file() else {}
+
+
+def corrections(info: Mapping[str, Any], config: Mapping[str, Any], game: Game) -> Iterator[str]:
+    """Yield a warning for each change of code under which the run goes on."""
+    since = f"after round {info.get('rounds_done', 0)}, so earlier and later figures may not be comparable"
+    if info["game_version"] != game.version:
+        setting = f" (its setting was '{info['setting']}')" * (info["setting"] != game.setting)
+        yield f"{game.name} went from version {info['game_version']} to {game.version}{setting} {since}"
+    for name, digest in code_digests(config).items():
+        if info.get("code", {}).get(name, digest) != digest:
+            yield f"{name} was changed {since}"

@@ -1,0 +1,74 @@
+"""A run folder is data, never a command: code and addresses are used only if the user names them too."""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from selfplay.config import LoggerConfig, RemoteConfig
+from selfplay.core.errors import SelfplayError
+from selfplay.core.plugins import is_code
+from selfplay.core.settings import Key, leaves
+from selfplay.runs.display import printable
+
+_HARMLESS_VALUES: dict[Key, tuple[Any, ...]] = {
+    ("evaluation", "hooks"): ([],),  # even a built-in one can load task files that hold code
+    ("logger", "entity"): (None,),
+    ("logger", "mode"): ("auto", "offline", "disabled"),
+    ("logger", "project"): (LoggerConfig().project,),
+    ("remote", "key_variable"): (RemoteConfig().key_variable,),
+    ("sampler", "adapter_dir"): (None,),
+}
+"""Any other value of these keys decides what runs, or where something is sent."""
+_LABELS = {("run_dir",), *(("logger", name) for name in ("group", "name", "notes", "tags"))}
+_ADDRESS = re.compile(r"openai:|\s*[\w+.:-]+://")
+
+
+def refuse_unnamed(folder: Path, settings: Mapping[str, Any], named: Mapping[str, Any]) -> None:
+    """Raise unless all code and addresses in `settings` also stand in `named`, which is the user's own config."""
+    known = dict(leaves(named))
+    unnamed = {key: value for key, value in _sensitive(settings) if key not in known or known[key] != value}
+    if unnamed:
+        words = " ".join(shlex.quote(f"++{'.'.join(key)}={_in_hydra_syntax(value)}") for key, value in unnamed.items())
+        local = " Or sample here, with sampler=local." * (("sampler", "urls") in unnamed)
+        raise SelfplayError(
+            printable(
+                f"{folder} names code or addresses that your command does not, and a run folder is never trusted with "
+                f"those.{local} If you trust them, add:\n  {words}"
+            )
+        )
+
+
+def _sensitive(settings: Mapping[str, Any]) -> Iterator[tuple[Key, Any]]:
+    for key, value in leaves(settings):
+        if key in _HARMLESS_VALUES:
+            if value not in _HARMLESS_VALUES[key]:
+                yield key, value
+        elif key not in _LABELS and _acts({key[-1]: value}):
+            yield key, value
+
+
+def _acts(value: Any) -> bool:
+    """Values are judged by their form, wherever they stand, so that a game's own options are covered too."""
+    if isinstance(value, Mapping):
+        return "_target_" in value or any(map(_acts, value.values()))
+    if isinstance(value, list):
+        return any(map(_acts, value))
+    return isinstance(value, str) and (is_code(value) or bool(_ADDRESS.match(value)))
+
+
+def _in_hydra_syntax(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{_in_hydra_syntax(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_in_hydra_syntax, value)) + "]"
+    if not isinstance(value, str):
+        return "null" if value is None else str(value).lower()
+    if re.fullmatch(r"[A-Za-z/.][A-Za-z0-9_/.:@-]*", value) and not re.fullmatch(
+        r"(?i)null|true|false|nan|inf|\.\d.*", value
+    ):
+        return value
+    # Backslashes are doubled where they would escape something. An interpolation could read a secret, so it stays text.
+    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
+    return '"' + re.sub(r'(\\*)("|\Z)', lambda found: 2 * found[1] + "\\" * len(found[2]) + found[2], text) + '"'
