@@ -128,6 +128,7 @@ def files_in(folder, pattern="*.safetensors"):
 def assert_same_run(first, second, weights="*.safetensors"):
     assert without_timings(first.metrics) == without_timings(second.metrics)
     assert list(first.episodes()) == list(second.episodes())
+    assert list(first.records()) == list(second.records())
     assert first.info()["best"] == second.info()["best"]
     for part in ("adapters", "snapshots"):
         assert files_in(first.path / part, weights) == files_in(second.path / part, weights)

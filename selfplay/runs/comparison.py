@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,19 +17,36 @@ if TYPE_CHECKING:
 COSTS = ("round", "matches", "tokens", "hours")
 
 
-class Runs(NamedTuple):
-    """Every table has the columns `run`, `group` and `seed`."""
-
+class _Tables(NamedTuple):
     runs: "DataFrame"
-    """A row for each run: its status, setting and headline metric, and each config key."""
+    """Each run has a row, with its status, setting, headline metric and config keys."""
     evaluations: "DataFrame"
-    """The `eval` rows, with the matches, tokens and hours of training up to each."""
+    """These are the `eval` rows, with the matches, tokens and hours of training up to each."""
     steps: "DataFrame"
-    """The `train` rows."""
+    """These are the `train` rows."""
+
+
+class Runs(_Tables):
+    """It unpacks as `runs, evaluations, steps`. Every table has the columns `run`, `group` and `seed`."""
+
+    @cached_property
+    def records(self) -> "DataFrame":
+        """Each held-out match has a row, and each metric a column. The files are read on first use."""
+        from pandas import DataFrame
+
+        keys = self.runs[["run", "group", "seed"]].to_dict("records")
+        rows = [
+            record["metrics"] | key | record | {"label": stage_name(record)}
+            for key in keys
+            for record in RunFolder(Path(key["run"])).records()
+        ]
+        leading = ["run", "group", "seed", "stage", "round", "label", "policy", "split", "match", "case"]
+        metrics = dict.fromkeys(name for row in rows for name in row["metrics"] if name not in leading)
+        return DataFrame(rows, columns=[*leading, *metrics])
 
 
 def find_runs(path: Path) -> list[RunFolder]:
-    """The run, or those of a sweep that got as far as a config."""
+    """Return the run, or those of a sweep that got as far as a config."""
     folders = [path] if (path / "run.json").exists() else sorted(file.parent for file in path.glob("*/run.json"))
     if not (runs := [RunFolder(folder) for folder in folders if (folder / "config.yaml").exists()]):
         raise SelfplayError(f"{path} is neither a run folder nor a folder of runs")
@@ -39,14 +57,14 @@ def _is_minor(key: str) -> bool:
     return key != "rounds" and is_operational(key)
 
 
-def _group_names(configs: Sequence[dict[str, Any]]) -> list[str]:
-    """By the fewest keys that tell them apart, so that `algorithm.name` stands for all that follows from it."""
-    keys = sorted({key for own in configs for key in own}, key=lambda key: (not key.endswith(".name"), key))
+def group_names(configs: Sequence[dict[str, Any]]) -> list[str]:
+    """Name runs by the fewest keys that tell them apart, so that `algorithm.name` stands for all that follows it."""
+    keys = sorted({key for config in configs for key in config}, key=lambda key: (not key.endswith(".name"), key))
     names = [""] * len(configs)
     for key in sorted(set(keys) - {"seed", "run_dir"}, key=lambda key: (_is_minor(key), keys.index(key))):
-        seeds = {(name, own["seed"]) for name, own in zip(names, configs, strict=True)}
+        seeds = {(name, config["seed"]) for name, config in zip(names, configs, strict=True)}
         if not _is_minor(key) or len(seeds) < len(configs):  # two runs of one seed must not pass for two seeds
-            finer = [f"{name} {key}={own.get(key)}".strip() for name, own in zip(names, configs, strict=True)]
+            finer = [f"{name} {key}={config.get(key)}".strip() for name, config in zip(names, configs, strict=True)]
             names = finer if len(set(finer)) > len(set(names)) else names
     return [name or "all" for name in names]
 
@@ -65,13 +83,13 @@ def _with_costs(rows: Sequence[Row]) -> Iterator[Row]:
 
 
 def load_runs(*paths: str | Path) -> Runs:
-    """Each path is a run's folder or a sweep's."""
+    """Load runs as tables. Each path is a run's folder or a sweep's."""
     from pandas import DataFrame
 
     folders = [run for path in paths for run in find_runs(Path(path).expanduser())]
     configs = [dict(flat(run.config())) for run in folders]
     runs, evaluations, steps = [], [], []
-    for run, config, group in zip(folders, configs, _group_names(configs), strict=True):
+    for run, config, group in zip(folders, configs, group_names(configs), strict=True):
         info, rows, key = run.info(), run.metrics, {"run": str(run.path), "group": group, "seed": config["seed"]}
         runs.append(key | {name: info.get(name) for name in ("status", "setting", "headline", "rounds_done")} | config)
         evaluations += [key | row for row in _with_costs(rows)]

@@ -58,6 +58,11 @@ class RunFolder:
         for file in sorted((self.path / "episodes").glob(f"{name}.jsonl")):
             yield from _rows(file)
 
+    def records(self, name: str = "*") -> Iterator[Row]:
+        """Yield the record of each held-out match, of all stages or of one such as `start` or `round-0003`."""
+        for file in sorted((self.path / "held_out").glob(f"{name}.jsonl")):
+            yield from _rows(file)
+
     def snapshot_folder(self, snapshot: int | str) -> Path:
         return self.path / "snapshots" / ("warm_start" if snapshot == 0 else str(snapshot))
 

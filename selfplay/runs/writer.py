@@ -67,6 +67,7 @@ class RunWriter(RunFolder):
             *self.path.glob("metrics.jsonl"),
             *self.path.glob("matches.jsonl"),
             *sorted(self.path.glob("episodes/*.jsonl")),
+            *sorted(self.path.glob("held_out/*.jsonl")),
         ]
 
 
@@ -145,6 +146,7 @@ def _begin(run: RunWriter, command: str, config: Mapping[str, Any], game: Game, 
         "setting": game.setting,
         "game_version": game.version,
         "headline": game.headline,
+        "lower_is_better": {policy: list(names) for policy, names in getattr(game, "lower_is_better", {}).items()},
         "policies": dict(game.policies),
         "reward_components": game.reward_components,
         "code": code_digests(config),
