@@ -1,7 +1,11 @@
 import ast
+import inspect
+import re
 
 import pytest
 from helpers import ROOT
+
+from selfplay.training.trainer import Trainer
 
 PACKAGE = ROOT / "selfplay"
 MODULES = sorted(PACKAGE.rglob("*.py"))
@@ -62,3 +66,15 @@ def test_imports_run_one_way(path):
 
 def test_only_the_entry_points_and_the_config_lie_at_the_top():
     assert {path.stem for path in PACKAGE.glob("*.py")} == {"__init__", "api", "cli", "config"}
+
+
+def test_the_architecture_page_agrees_with_the_step_and_the_folders():
+    page = (ROOT / "docs" / "architecture.md").read_text()
+    step, folders = page.split("## One step")[1].split("## Adding to it")[0].split("## The folders")
+    stages = re.findall(r"self\.(?:matchmaker\.|_)(\w+)\(", inspect.getsource(Trainer.step))
+    assert len(stages) == 5
+    assert re.findall(r"> \| (\w+) \|", step) == re.findall(r"(?m)^\| ([a-z]+) \|", step) == stages
+    assert all((PACKAGE / path).exists() for path in re.findall(r"`([\w/]+(?:/|\.py))`", step + folders))
+    listed = re.findall(r"(?m)^- `(\w+)", folders)
+    assert set(listed) == {path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in MODULES} - {"__init__"}
+    assert all(MAY_IMPORT[part] <= set(listed[:place]) for place, part in enumerate(listed))
