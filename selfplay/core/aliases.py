@@ -49,6 +49,7 @@ ALIASES = {
     "core.ranks:Ranks.turns": "core.ranks:Ranks.round_robin",
     "learn.health:troubles": "learn.health:diagnose",
     "learn.optimizer:Optimizer.own_part": "learn.optimizer:Optimizer.shard",
+    "runs.tracking:POSITION": "runs.wandb_entries:POSITION",
     "training.evaluator:Examiner": "training.evaluator:RoundEvaluator",
     "training.evaluator:RoundEvaluator.examine": "training.evaluator:RoundEvaluator.evaluate",
     "training.evaluator:RoundEvaluator.examine_in_passing": "training.evaluator:RoundEvaluator.evaluate_skipped",

@@ -1,44 +1,42 @@
-"""Round metrics in Weights & Biases. It never prompts, and its failures never stop a run."""
+"""Sends a run to Weights & Biases. It never prompts, and its failures never stop a run."""
 
 import logging
 import netrc
 import os
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from statistics import fmean
+from queue import Empty, SimpleQueue
+from threading import Thread
 from typing import Any
 from urllib.parse import urlsplit
 
 from selfplay.config import LoggerConfig
 from selfplay.core.errors import SelfplayError
-from selfplay.runs.folder import Row, RunFolder
+from selfplay.runs.folder import RunFolder
+from selfplay.runs.wandb_entries import (
+    MATCH_COLUMNS,
+    round_summary,
+    sample_matches,
+    step_entry,
+    training_steps,
+    warm_start_entry,
+)
 
 log = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 30
-POSITION = ("kind", "stage", "round", "phase", "step", "policy", "level")
+UPLOAD_SECONDS = 600
 
 Recorder = Callable[[Mapping[str, float]], None]
+"""It logs one entry, which has a `round`, a `train_step` or a `warm_start_step`."""
 
-
-def round_summary(rows: Iterable[Row], round_number: int) -> dict[str, float]:
-    """A round's evaluation, and the mean over its steps of each training metric."""
-    summary: dict[str, float] = {}
-    steps = defaultdict(list)
-    for row in rows:
-        if row["round"] == round_number and row["kind"] == "eval":  # at round 0, the warm start's rows come last
-            name = f"eval/{row['policy']}/{row['metric']}"
-            summary |= {name: row["mean"], f"{name}_low": row["low"], f"{name}_high": row["high"]}
-        elif row["round"] == round_number and row["stage"] == "round":
-            for key in sorted(row.keys() - POSITION):
-                steps[f"train/{row['policy']}/{key}"].append(row[key])
-    return summary | {name: fmean(values) for name, values in steps.items()}
+_AXES = {"eval/*": "round", "train/*": "round", "step/*": "train_step", "warm_start/*": "warm_start_step"}
 
 
 def resolve_mode(mode: str) -> str:
-    """Online only with a key, because W&B would otherwise ask for one."""
+    """Go online only with a key, because W&B would otherwise ask for one."""
     if mode == "auto":
         mode = os.environ.get("WANDB_MODE") or "online"
     elif mode == "online" and not _has_key():
@@ -54,39 +52,116 @@ def _has_key() -> bool:
     return bool(os.environ.get("WANDB_API_KEY"))
 
 
+class _WandbRun:
+    def __init__(self, mode: Any, settings: LoggerConfig, folder: RunFolder) -> None:
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        import wandb
+
+        self._folder, self._settings = folder, settings
+        self.patience = UPLOAD_SECONDS if settings.artifacts else PATIENCE_SECONDS
+        self.run: Any = wandb.init(
+            mode=mode,
+            project=settings.project,
+            entity=settings.entity,
+            group=settings.group,
+            dir=folder.path,
+            id=folder.info()["id"],
+            name=settings.name or folder.path.resolve().name,
+            tags=settings.tags or None,
+            notes=settings.notes,
+            config=folder.config(),
+            resume="allow" if mode == "online" else None,
+            settings=wandb.Settings(
+                silent=True, console="off", init_timeout=PATIENCE_SECONDS, finish_timeout=self.patience
+            ),
+        )
+        for pattern, axis in _AXES.items():
+            self.run.define_metric(pattern, step_metric=axis)
+        self.sent = {axis: self.run.summary.get(axis, -1) if self.run.resumed else -1 for axis in _AXES.values()}
+        """An earlier process had come this far on each axis."""
+
+    def log(self, values: Mapping[str, float]) -> None:
+        # A restart takes the steps after its checkpoint again.
+        if "train_step" not in values or values["train_step"] > self.sent["train_step"]:
+            self.run.log(dict(values))
+
+    def attach(self, round_number: int) -> None:
+        """Send a round's sample matches and adapters. Unlike numbers, these wait for the server."""
+        import wandb
+
+        with _never_fatal(f"W&B did not take the matches or adapters of round {round_number}"):
+            if matches := sample_matches(self._folder, round_number):
+                self.run.log({"matches": wandb.Table(columns=list(MATCH_COLUMNS), data=matches)})
+            if self._settings.artifacts:
+                self._log_adapters(round_number)
+
+    def _log_adapters(self, round_number: int) -> None:
+        import wandb
+
+        inside = self._folder.path.resolve()
+        for policy in sorted(self._folder.snapshot_folder(round_number).glob("*/")):
+            name = re.sub(r"[^A-Za-z0-9_.-]", "_", f"{self.run.id}-{policy.name}")
+            artifact = wandb.Artifact(name, type="model", metadata={"policy": policy.name, "round": round_number})
+            for file in sorted(policy.iterdir()):
+                if file.is_file() and file.resolve().is_relative_to(inside):  # a link must not upload other files
+                    artifact.add_file(str(file))
+            self.run.log_artifact(artifact, aliases=["latest", f"round-{round_number}"])
+
+
 @contextmanager
 def tracking(settings: LoggerConfig, folder: RunFolder) -> Iterator[Recorder]:
-    """Yield a function that logs one round. The W&B run ends as this block does, failed or finished."""
-    run = None
+    """Yield a function that logs one entry. The W&B run ends as this block does, failed or finished."""
+    tracked = None
     if (mode := resolve_mode(settings.mode)) != "disabled":
         with _never_fatal():
-            run = _start(mode, settings, folder)
+            tracked = _WandbRun(mode, settings, folder)
+
+    if tracked is None:
+        yield lambda values: None
+        return
+    rounds: SimpleQueue[int | None] = SimpleQueue()
+
+    def attach_each() -> None:
+        while (round_number := rounds.get()) is not None:
+            tracked.attach(round_number)
 
     def record(values: Mapping[str, float]) -> None:
-        if run:
-            with _never_fatal():
-                run.log(dict(values))
+        with _never_fatal():
+            tracked.log(values)
+        if "round" in values:
+            rounds.put(int(values["round"]))
 
-    exit_code = 1
+    attaching, exit_code = Thread(target=attach_each, daemon=True), 1
+    attaching.start()
     try:
         yield record
         exit_code = 0
     finally:
-        if run:  # without this, the next job of a sweep would get the same run
-            with _never_fatal():
-                run.finish(exit_code=exit_code)
+        rounds.put(None)
+        attaching.join(tracked.patience)
+        with suppress(Empty):
+            while rounds.get_nowait() is not None:  # what an outage has left waiting
+                pass
+        rounds.put(None)
+        with _never_fatal():  # without this, the next job of a sweep would get the same run
+            tracked.run.finish(exit_code=exit_code)
 
 
-def replay(folder: RunFolder) -> str:
-    """Log the finished rounds of `metrics.jsonl` as one W&B run, and say where that is."""
+def replay(folder: RunFolder, settings: LoggerConfig | None = None) -> str:
+    """Send the finished rounds as one W&B run, and say where that is. `settings` replace those of the folder."""
     info, rows = folder.info(), folder.metrics
-    settings = LoggerConfig.read(folder.config()["logger"], "logger")
+    settings = settings or LoggerConfig.read(folder.config()["logger"], "logger")
     mode = "online" if resolve_mode("auto") == "online" else "offline"
+    entries = [(0, warm_start_entry(row)) for row in rows if (row["kind"], row["stage"]) == ("train", "warm_start")]
+    entries += [(step[0]["round"], step_entry(step, n)) for n, step in enumerate(training_steps(rows), start=1)]
     try:
-        run = _start(mode, settings, folder)
-        sent = run.summary.get("round", -1) if run.resumed else -1
-        for number in range(sent + 1, info.get("rounds_done", -1) + 1):
-            run.log({"round": number, **round_summary(rows, number)})
+        tracked = _WandbRun(mode, settings, folder)
+        for number in range(tracked.sent["round"] + 1, info.get("rounds_done", -1) + 1):
+            for entry in (entry for round_number, entry in entries if round_number == number):
+                tracked.log(entry)
+            tracked.log({"round": number, **round_summary(rows, number)})
+            tracked.attach(number)
+        run = tracked.run
         where = run.url if mode == "online" else f"no W&B key, so it is offline in {Path(run.dir).parent}"
         run.finish(exit_code=int(info["status"] == "failed"))
     except Exception as error:  # W&B's errors have no common base
@@ -94,31 +169,9 @@ def replay(folder: RunFolder) -> str:
     return where
 
 
-def _start(mode: Any, settings: LoggerConfig, folder: RunFolder) -> Any:
-    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
-    import wandb
-
-    run = wandb.init(
-        mode=mode,
-        project=settings.project,
-        entity=settings.entity,
-        group=settings.group,
-        dir=folder.path,
-        id=folder.info()["id"],
-        name=folder.path.resolve().name,
-        config=folder.config(),
-        resume="allow" if mode == "online" else None,
-        settings=wandb.Settings(
-            silent=True, console="off", init_timeout=PATIENCE_SECONDS, finish_timeout=PATIENCE_SECONDS
-        ),
-    )
-    run.define_metric("*", step_metric="round")
-    return run
-
-
 @contextmanager
-def _never_fatal() -> Iterator[None]:
+def _never_fatal(what: str = "W&B failed, and the run goes on with its own metrics.jsonl") -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        log.warning("W&B failed, and the run goes on with its own metrics.jsonl: %s", error)
+        log.warning("%s: %s", what, error)

@@ -13,7 +13,8 @@ from selfplay.runs.folder import Row
 from selfplay.runs.records import records_file
 from selfplay.runs.replays import episodes_name
 from selfplay.runs.report import write_report
-from selfplay.runs.tracking import Recorder, round_summary
+from selfplay.runs.tracking import Recorder
+from selfplay.runs.wandb_entries import round_summary, step_entry, training_steps, warm_start_entry
 from selfplay.runs.writer import RunWriter
 from selfplay.training.trainer import StepMetrics, Trainer
 
@@ -27,9 +28,12 @@ class Progress:
         self._trainer, self._config, self._ranks = trainer, trainer.experiment.config, trainer.ranks
         self._run, self._display, self._record = run, display, record
         self._first_entropy: dict[str, float] = {}
+        self._steps_done = 0
         self._warned: set[tuple[int, str, str]] = set()
 
     def continuing(self, rounds_done: int) -> None:
+        if self._ranks.leads:
+            self._steps_done = len(training_steps(self._run.metrics))
         self._display.say(
             f"Continuing from the last checkpoint, with {rounds_done} of {self._config.rounds} rounds done"
         )
@@ -38,7 +42,9 @@ class Progress:
         """Report one step of a policy's warm start."""
         warm_start = self._trainer.policies[name].warm_start
         assert warm_start is not None
-        self._run.log([{"kind": "train", "stage": "warm_start", "round": 0, "step": step, "policy": name, **metrics}])
+        row = {"kind": "train", "stage": "warm_start", "round": 0, "step": step, "policy": name, **metrics}
+        self._run.log([row])
+        self._record(warm_start_entry(row))
         limit = warm_start.settings.max_steps
         self._display.status(f"warm start, {name}: step {step} of at most {limit}, loss {metrics['loss']:.3f}")
         if warm_start.levelled_off or step == limit:
@@ -61,7 +67,10 @@ class Progress:
         where |= {"level": level} if level else {}
         if (reached := self._trainer.matchmaker.curriculum.level) != level:
             self._display.say(f"Round {round_number}: promoted from {level} to {reached}")
-        self._run.log({"kind": "train", **where, "policy": name, **figures} for name, figures in metrics.items())
+        rows = [{"kind": "train", **where, "policy": name, **figures} for name, figures in metrics.items()]
+        self._run.log(rows)
+        self._steps_done += 1
+        self._record(step_entry(rows, self._steps_done))
         detailed = [(e.group, where | {"rewards": e.returns} | e.details) for e in episodes if e.details]
         self._run.log(self._ranks.in_order(detailed), "matches.jsonl")
         if step == phase.steps and self._config.logged_episodes:
