@@ -29,6 +29,7 @@ def wandb_server(monkeypatch, tmp_path_factory):
     with serving(server.answer) as url:
         home = str(tmp_path_factory.mktemp("wandb"))
         settings = {"BASE_URL": url, "API_KEY": "0" * 40, "MODE": "online", "CACHE_DIR": home, "CONFIG_DIR": home}
+        settings["DATA_DIR"] = home
         for key, value in settings.items():
             monkeypatch.setenv(f"WANDB_{key}", value)
         yield server
@@ -104,9 +105,13 @@ def test_sync_makes_one_wandb_run_of_a_run_that_was_restarted(tmp_path, wandb_se
             result = tool("sync", tmp_path)
             assert result.returncode == 0, result.stderr
     (sent,) = wandb_server.runs.values()
-    assert [row["round"] for row in sent["history"]] == [0, 1, 2, 3]
+    rounds = [row for row in sent["history"] if "eval/player/exploitability" in row]
+    assert [row["round"] for row in rounds] == [0, 1, 2, 3]
+    rewards = [row["reward"] for row in run.metrics if "reward" in row]
+    steps = [(row["train_step"], row["step/player/reward"]) for row in sent["history"] if "step/player/reward" in row]
+    assert steps == list(enumerate(rewards, start=1))
     logged = [row["mean"] for row in run.metrics if row.get("metric") == "exploitability"]
-    assert [row["eval/player/exploitability"] for row in sent["history"]] == logged[1:]
+    assert [row["eval/player/exploitability"] for row in rounds] == logged[1:]
     assert "neither a run folder" in tool("sync", tmp_path / "episodes").stderr
 
 
