@@ -2,14 +2,23 @@
 
 import re
 
+from selfplay.data.numbers import normalise
+
 MARKER = "####"
 MAX_REPLY = 20_000
 """Only so many characters at the end of a reply are read."""
+
+MATH_SPAN = re.compile(
+    r"\$\$([^$]+)\$\$|(?<!\\)\$(?! )([^$]+)(?<![ \\])\$(?!\d)"
+    r"|\\\(((?:(?!\\[()]).)+)\\\)|\\\[((?:(?!\\[][]).)+)\\\]"
+)
+TEXT_COMMAND = re.compile(r"\\(?:text\w*|math(?:rm|bf)|mbox|begin|end|operatorname)\s*\{([^{}]*)\}")
 
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*(?:\{|(?<= )([^\s$]+))")
 _BRACE = re.compile(r"\\.|[{}]")
 _TAG = re.compile(r"<answer>(.*?)(?:</answer>|\Z)", re.DOTALL | re.IGNORECASE)
 _PHRASE = re.compile(r"\b(final )?answer\**(?: is\b:?| ?[:=])[*\s]*", re.IGNORECASE)
+_LEAD_IN = re.compile(r"((so|thus|therefore),? )?(the|my|our)( correct)?|", re.IGNORECASE)
 _ALTERNATIVE = re.compile(r"[\s$,.(\\)\]]*(?:or|and/or|maybe|perhaps)\b(?: maybe| perhaps)? *(.+)", re.IGNORECASE)
 
 
@@ -39,15 +48,20 @@ def stated_answers(reply: str) -> list[str]:
     if tagged := _TAG.findall(text):
         return [answer for content in tagged for answer in _marked(content) or [content.strip()]]
     before, *sections = text.split(MARKER)
-    # Models also write #### before a heading, which has words in it and lines below it.
-    lines = [section.strip().partition("\n") for section in sections]
-    answers = [line for line, _, _ in lines[:-1] if line and not re.search(r"[^\W\d]{3}", line)]
-    answers += _boxed_answers(MARKER.join([before, *sections[:-1]])) if sections else []
-    last = sections[-1] if sections else before
-    if marked := _marked(last):
-        is_answer = sections and lines[-1][2] and not re.search(r"[^\W\d]{3}", lines[-1][0])
-        return [*answers, *marked, *([lines[-1][0]] if is_answer else [])]
-    return [*answers, last.strip()]
+    if not sections:
+        return _marked(before) or [before.strip()]
+    answers = _boxed_answers(MARKER.join([before, *sections[:-1]]))
+    answers += [line for section in sections[:-1] if (line := _unless_heading(section))]
+    if marked := _marked(sections[-1]):
+        line = _unless_heading(sections[-1])
+        return [*answers, *marked, *([line] if line and not _marked(line) and "\n" in sections[-1].strip() else [])]
+    return [*answers, sections[-1].strip()]
+
+
+def _unless_heading(section: str) -> str:
+    """Return the line after a ####, unless it is a Markdown heading: one with words in it and lines below it."""
+    line, _, below = section.strip().partition("\n")
+    return "" if below and re.search(r"[^\W\d]{3}", line) else line
 
 
 def _boxed_answers(text: str) -> list[str]:
@@ -65,6 +79,32 @@ def _marked(text: str) -> list[str]:
     boxes = _boxed_answers(text)
     chosen = final if boxes else final or phrases
     ends = [phrase.start() for phrase in chosen[1:]] + [len(text)]
-    said = [text[phrase.end() : end].strip() for phrase, end in zip(chosen, ends, strict=False)]
-    said = [answer.partition("\n\n")[0].partition(". I hope it is correct")[0] for answer in said if not boxed(answer)]
-    return [*boxes, *filter(None, said)]
+    said = [_after(phrase, text[phrase.end() : end]) for phrase, end in zip(chosen, ends, strict=False)]
+    return [*boxes, *(answer for answer in said if not (_LEAD_IN.fullmatch(answer) or boxed(answer)))]
+
+
+def _after(phrase: re.Match[str], rest: str) -> str:
+    """Return the rest of the phrase's line, or the paragraph below it if the answer starts or goes on there."""
+    line, _, below = rest.partition("\n")
+    goes_on = "\n" in phrase[0] or not re.search(r"\w", line) or _ALTERNATIVE.match(below) or below[:1].isdigit()
+    answer = rest.partition("\n\n")[0] if goes_on else line
+    return answer.partition(". I hope it is correct")[0].strip().removesuffix("!")
+
+
+def gold_answer(solution: object) -> str:
+    r"""Return the answer in a gold field, which may be a worked solution that has #### or \boxed{...}."""
+    text = str(solution).rpartition(MARKER)[2].strip()
+    return boxes[-1][0] if (boxes := boxed(text)) else text
+
+
+def bare(answer: str) -> str:
+    """Take off what surrounds an answer: emphasis, the delimiters of a formula, and a full stop."""
+    answer = normalise(answer).replace("{,}", ",").replace(r"\!", "").replace(r"\%", "%")
+    answer = answer.removesuffix(".").strip("*` ").removesuffix(".") or answer
+    span = MATH_SPAN.fullmatch(answer)
+    return (span[span.lastindex or 0] if span else answer).strip()
+
+
+def as_words(answer: str) -> str:
+    """Return the form in which answers are compared as text. Only a space between two digits counts."""
+    return re.sub(r"(?<!\d) | (?!\d)", "", TEXT_COMMAND.sub(r"\1", bare(answer)).casefold())

@@ -1,46 +1,73 @@
-"""A user's own chats, to imitate in the warm start. Imports no torch."""
+"""A user's own chats, to imitate in the warm start."""
 
+import logging
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from selfplay.core.decision import Messages
 from selfplay.core.errors import SelfplayError
-from selfplay.core.seeds import split_of
-from selfplay.data.files import read_records
+from selfplay.core.seeds import Split, derive, split_of
+from selfplay.data.messages import messages_of
+from selfplay.data.rows import rows_of
+from selfplay.data.sources import read_tables
 
-_ROLES = ("system", "user", "assistant")
+log = logging.getLogger(__name__)
 
 
 class Chats(NamedTuple):
     """Each distinct conversation up to a reply of the assistant's, which is its last message."""
 
-    train: list[Messages]
-    validation: list[Messages]
+    train: Sequence[Messages]
+    validation: Sequence[Messages]
 
 
-def read_chats(path: Path) -> Chats:
-    distinct: dict[str, Messages] = {}
-    for where, (messages,) in read_records(path.expanduser(), ["messages"]):
-        if not isinstance(messages, list):
-            raise SelfplayError(f"{where}: 'messages' must be a list")
-        for number, message in enumerate(messages, start=1):
-            if fault := _fault_of(message):
-                raise SelfplayError(f"{where}: message {number} {fault}")
-        chat = [{"role": message["role"], "content": message["content"]} for message in messages]
-        if not (replies := [index for index, own in enumerate(chat) if own["role"] == "assistant" and index]):
-            raise SelfplayError(f"{where}: the chat has no reply of the assistant's to learn")
-        distinct |= {repr(chat[: index + 1]): chat[: index + 1] for index in replies}
-    if not distinct:
-        raise SelfplayError(f"{path} holds no chats")
-    chats = Chats([], [])
-    for text, chat in distinct.items():
-        (chats.validation if split_of(text) == "validation" else chats.train).append(chat)
-    return Chats(chats.train or chats.validation, chats.validation or chats.train)
+class _Prefixes(Sequence[Messages]):
+    """Each is cut from its chat when it is asked for, so that a long chat is held once and not once for each reply."""
+
+    def __init__(self, cuts: Iterable[tuple[Messages, int]]) -> None:
+        self._cuts = list(cuts)
+
+    def __len__(self) -> int:
+        return len(self._cuts)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return _Prefixes(self._cuts[index])
+        chat, length = self._cuts[index]
+        return chat[:length]
+
+    def __add__(self, other: Iterable[Messages]) -> list[Messages]:
+        return [*self, *other]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and list(self) == list(other)
 
 
-def _fault_of(message: object) -> str | None:
-    if not isinstance(message, dict):
-        return "must be an object with a role and content"
-    if (role := message.get("role")) not in _ROLES:
-        return f"has the role {role!r:.60}, which must be one of {', '.join(_ROLES)}"
-    return None if isinstance(message.get("content"), str) else "has no text as its content"
+def read_chats(path: Path, encoding: str | None = None, *, option: str | None = None) -> Chats:
+    """Read a file, folder or dataset of chats. `option` is the config key that names their encoding.
+
+    A given test split is left alone. Without a given validation split, a tenth of the replies become one.
+    """
+    _, given = rows_of(read_tables(str(path), encoding, keep_text=["csv"], option=option))
+    if not given.get("train"):
+        raise SelfplayError(f"{path} holds no chats to train on")
+    cuts: dict[Split, dict[int, tuple[Messages, int]]] = {"train": {}, "validation": {}}
+    dropped: set[str] = set()
+    for split in reversed(cuts):
+        for row in given.get(split, ()):
+            messages, key = messages_of(row, dropped), 0
+            if not any(message.role == "assistant" for message in messages[1:]):
+                raise SelfplayError(f"{row.where}: the chat has no reply of the assistant's to learn")
+            chat = [{"role": role, "content": content} for role, content, _ in messages]
+            for length, (role, content, imitated) in enumerate(messages, start=1):
+                key = derive(key, role, content)
+                if imitated and length > 1 and content.strip() and key not in cuts["validation"]:
+                    carved = not given.get("validation") and split_of(str(key)) == "validation"
+                    cuts["validation" if carved else split][key] = chat, length
+    if dropped:
+        log.warning("%s: the warm start does not show these fields of the chats: %s", path, ", ".join(sorted(dropped)))
+    train, validation = (_Prefixes(found.values()) for found in cuts.values())
+    if not (train or validation):
+        raise SelfplayError(f"{path} has no reply to learn: each is empty or has the weight 0")
+    return Chats(train or validation, validation or train)

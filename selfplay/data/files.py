@@ -1,7 +1,8 @@
 """Reads one file of a user's rows: JSONL, JSON, CSV, TSV or Parquet, each also under gzip."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,17 +61,21 @@ def read_table(
     encoding: str | None = None,
     fields: Collection[str] = (),
     *,
-    as_written: bool = False,
+    keep_text: Collection[str] = (),
     option: str | None = "env.encoding",
 ) -> Table:
-    """Read every row. `fields` are those by which to know the header; `as_written` leaves numbers in text as text."""
+    """Read every row.
+
+    `fields` are those by which the header is known. In the formats in `keep_text`, numbers stay as they were written.
+    """
     kind = format_of(path)
     if kind == "parquet":
-        return arrow_table(str(path), _read_parquet(path))
+        return numbered_table(str(path), _read_parquet(path))
     text = read_text(path, encoding, option=option)
     kind = kind or ("json" if re.match(r"\s*[{\[]", text) else "csv")
-    if ".jsonl" in path.suffixes:
-        check_rows(path, text.count("}\n{"))  # at once, where that can be told without parsing
+    if kind == "json" or '"' not in text:  # the rows can then be counted without parsing them
+        check_rows(path, text.count("}\n{") if kind == "json" else text.count("\n") - MAX_ROWS_ABOVE_HEADER)
+    as_written = kind in keep_text
     places: list[int | str] = []
     rows = []
     for place, row in json_rows(path, text, fields, as_written) if kind == "json" else csv_rows(path, text, fields):
@@ -82,11 +87,11 @@ def read_table(
     return Table(str(path), places, rows)
 
 
-def arrow_table(source: str, table: Any) -> Table:
-    return Table(source, [f"row {number + 1}" for number in range(table.num_rows)], table.to_pylist())
+def numbered_table(source: str, rows: list[dict[str, Any]]) -> Table:
+    return Table(source, [f"row {number + 1}" for number in range(len(rows))], rows)
 
 
-def _read_parquet(path: Path) -> Any:
+def _read_parquet(path: Path) -> list[dict[str, Any]]:
     import pyarrow
     from pyarrow import parquet
 
@@ -97,25 +102,32 @@ def _read_parquet(path: Path) -> Any:
         for batch in file.iter_batches(batch_size=1024):
             check_size(path, size := size + batch.nbytes)
             batches.append(batch)
-        return pyarrow.Table.from_batches(batches, file.schema_arrow)
+        table = pyarrow.Table.from_batches(batches, file.schema_arrow)
     except (pyarrow.ArrowException, OSError) as error:
         raise SelfplayError(f"{path} is not a whole Parquet file: {error}") from None
+    if "arrow.json" in str(table.schema):  # datasets stores columns of mixed types as JSON, and decodes them
+        return import_module("datasets").Dataset(table).to_list()
+    return table.to_pylist()
 
 
-def missing_field(where: str, field: str, names: Iterable[str]) -> SelfplayError:
-    return SelfplayError(f"{where}: the field '{field}' is missing; there is {', '.join(names) or 'none':.200}")
+def missing_field(where: str, field: str, names: Iterable[str], hint: str = "") -> SelfplayError:
+    return SelfplayError(f"{where}: the field '{field}' is missing{hint}; there is {', '.join(names) or 'none':.200}")
+
+
+def pick_fields(row: Mapping[str, Any], fields: Sequence[str], where: str) -> Record:
+    """Return the named fields, whatever their letter case. Each must be there exactly once."""
+    values = []
+    for field in fields:
+        found = [row[name] for name in row if fold(name) == fold(field)]
+        if not found:
+            raise missing_field(where, field, row)
+        if len(found) > 1:
+            raise SelfplayError(f"{where}: the field '{field}' appears twice")
+        values += found
+    return Record(where, tuple(values))
 
 
 def read_records(path: Path, fields: Sequence[str], encoding: str | None = None) -> Iterator[Record]:
-    """Yield the named fields of each row, whatever their letter case. Other fields are passed over."""
-    table = read_table(path, encoding, fields, as_written=True)
-    for index, row in enumerate(table.rows):
-        values = []
-        for field in fields:
-            found = [value for name, value in row.items() if fold(name) == fold(field)]
-            if not found:
-                raise missing_field(table.where(index), field, row)
-            if len(found) > 1:
-                raise SelfplayError(f"{table.where(index)}: the field '{field}' appears twice")
-            values += found
-        yield Record(table.where(index), tuple(values))
+    """Yield the named fields of each row, and pass over the others."""
+    table = read_table(path, encoding, fields, keep_text=["csv", "json"])
+    return (pick_fields(row, fields, table.where(index)) for index, row in enumerate(table.rows))

@@ -1,53 +1,94 @@
 """Rows from reasoning-gym's generators, and their scores."""
 
+import ast
 import inspect
+import json
 import re
 from collections.abc import Callable, Mapping
 from functools import cache
+from importlib.metadata import version
 from typing import Any
 
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.extras import require
+from selfplay.core.seeds import fingerprint
 from selfplay.data.answers import stated_answers
+from selfplay.data.grading import is_right
+from selfplay.data.numbers import plain_value
 
 GYM = "reasoning-gym:"
 
 _EVALUATES = re.compile(r"(?<![\w.])(eval|exec)\(|parse_expr|sympify")
+_SUM = (ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div)
+_LITERAL = (ast.Expression, ast.Constant, ast.UnaryOp, ast.USub)
 
 
-@cache
-def _generator_types(name: str) -> tuple[Any, Any]:
+def _generator(name: str, options: Mapping[str, Any], seed: int = 0) -> Any:
     known = require("reasoning_gym.factory", "reasoning-gym").DATASETS
     if name not in known:
         raise SelfplayError(unknown("reasoning-gym dataset", name, known))
-    if _EVALUATES.search(inspect.getsource(known[name][0].score_answer)):
-        raise SelfplayError(f"{GYM}{name} cannot be used: its scorer would run the model's reply as code")
-    return known[name]
+    generator_type, config_type = known[name]
+    try:
+        return generator_type(config=config_type(**{**options, "seed": seed, "size": 1}))
+    except (TypeError, ValueError, AssertionError) as error:
+        raise SelfplayError(f"the options of {GYM}{name}: {error}") from None
 
 
 def gym_rows(name: str, options: Mapping[str, Any]) -> Callable[[int], dict[str, Any]]:
     """Return a function from a seed to a row with a `question`, an `answer` and `metadata`."""
-    generator_type, config_type = _generator_types(name)
-    try:
-        generator = generator_type(config=config_type(**{**options, "seed": 0, "size": 2**32}))
-    except (TypeError, ValueError, AssertionError) as error:
-        raise SelfplayError(f"the options of {GYM}{name}: {error}") from None
+    generator = _generator(name, options)
 
     def make(seed: int) -> dict[str, Any]:
-        entry = generator[seed]
-        entry["metadata"].pop("source_index", None)  # or equal tasks would differ in content
-        return entry
+        try:
+            entry = generator[seed]
+        except IndexError:  # a few generators prepare all their rows in advance
+            entry = _generator(name, options, seed)[0]
+        metadata = {key: value for key, value in entry["metadata"].items() if key != "source_index"}
+        return entry | {"metadata": metadata | ({"source_options": dict(options)} if options else {})}
 
     return make
 
 
+def gym_description(source: str, options: Mapping[str, Any]) -> str:
+    """Name the rows by what determines them, since some generators order their sets anew in each process."""
+    return f"{source} rows ({fingerprint((version('reasoning-gym'), sorted(options.items())))})"
+
+
 @cache
-def _scorer(name: str) -> Callable[..., float]:
-    generator_type, config_type = _generator_types(name)
-    return generator_type(config=config_type(seed=0)).score_answer
+def _scorer(name: str, options: str) -> tuple[Callable[..., float], bool]:
+    score = _generator(name, json.loads(options)).score_answer
+    return score, bool(_EVALUATES.search(inspect.getsource(score)))
+
+
+def _is_inert(answer: str) -> bool:
+    """Say whether the text is only a short sum of numbers, or a list of digits: no name, call or power."""
+    if len(answer) > 2000 or not re.fullmatch(r"[-+*/()\[\], 0-9]+", answer):
+        return False
+    try:
+        nodes = list(ast.walk(ast.parse(answer, mode="eval")))
+    except (SyntaxError, RecursionError, MemoryError):
+        return False
+    return any(all(isinstance(node, _LITERAL + more) for node in nodes) for more in (_SUM, (ast.List, ast.Load)))
 
 
 def score_reasoning_gym(row: Mapping[str, Any], reply: str) -> float:
-    """Score the reply's final answer from 0 to 1, by the rule of the generator that made the row."""
-    answers = set(stated_answers(reply))
-    return float(_scorer(row["metadata"]["source_dataset"])(answers.pop(), dict(row))) if len(answers) == 1 else 0.0
+    """Score the reply's final answer from 0 to 1, by the rule of the generator that made the row.
+
+    Some of those rules call `eval`. They are shown only inert text, and any other must equal the row's own answer.
+    """
+    metadata, gold, answers = row["metadata"], row["answer"], set(stated_answers(reply))
+    score, evaluates = _scorer(metadata["source_dataset"], json.dumps(metadata.get("source_options", {})))
+    is_number = plain_value(str(gold)) is not None
+    if is_number and is_right(reply, gold):
+        return 1.0
+    answer = answers.pop()
+    if answers or (is_number and plain_value(answer) is None):
+        return 0.0
+    if evaluates and not _is_inert(answer):
+        return float(is_right(reply, gold))
+    try:
+        paid = float(score(answer, dict(row)))
+    except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError):  # it could not read the answer
+        return 0.0
+    # The usual rule pays a part for any text that holds the answer, and so for a list of guesses.
+    return 0.0 if paid < 1 and gold and str(gold) in answer else paid

@@ -11,6 +11,7 @@ from typing import Any
 from selfplay.core.errors import SelfplayError
 from selfplay.data.fields import USUAL, fold
 
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 
 
@@ -19,7 +20,7 @@ def json_rows(
 ) -> Iterator[tuple[int | str, dict[str, Any]]]:
     """Yield each row with its line, or with its place inside the one value that holds all rows."""
     expected = {*map(fold, fields)} or USUAL
-    for line, value, alone in _values(path, text, as_written):
+    for line, value, alone in _values(path, text, fields, as_written):
         if isinstance(value, list) and value and all(isinstance(item, dict) and "role" in item for item in value):
             value = {"messages": value}
         if not isinstance(value, dict):
@@ -55,18 +56,19 @@ def _rows_inside(whole: dict[str, Any], expected: Collection[str]) -> list[Any] 
     return None
 
 
-def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found = {intern(name): value for name, value in pairs}  # a million rows then share their keys
-    if len(found) < len(pairs):
-        raise ValueError(f"the field '{Counter(name for name, _ in pairs).most_common(1)[0][0]:.60}' appears twice")
-    return found
-
-
-def _values(path: Path, text: str, as_written: bool) -> Iterator[tuple[int, Any, bool]]:
+def _values(path: Path, text: str, fields: Collection[str], as_written: bool) -> Iterator[tuple[int, Any, bool]]:
     """Yield the line of each value, at the top or in one array, the value, and whether it is the only one."""
-    number = str if as_written else None
+
+    def to_dict(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        found = {intern(name): value for name, value in pairs}  # a million rows then share their keys
+        for name, count in Counter(name for name, _ in pairs).items() if len(found) < len(pairs) else ():
+            if count > 1 and (not fields or fold(name) in map(fold, fields)):
+                raise ValueError(f"the field '{name:.60}' appears twice")
+        return found
+
+    number, has_surrogates = str if as_written else None, bool(_SURROGATE.search(text))
     decoder = json.JSONDecoder(
-        object_pairs_hook=_object, parse_float=number, parse_int=number, parse_constant=lambda _: None
+        object_pairs_hook=to_dict, parse_float=number, parse_int=number, parse_constant=lambda _: None
     )
 
     def skip(start: int) -> int:
@@ -83,6 +85,10 @@ def _values(path: Path, text: str, as_written: bool) -> Iterator[tuple[int, Any,
             return
         try:
             value, end = decoder.raw_decode(text, position)
+            if has_surrogates and _SURROGATE.search(text, position, end):
+                json.dumps(value, ensure_ascii=False).encode()
+        except UnicodeEncodeError:
+            raise SelfplayError(f"{path}, line {line}: this holds half of a character, such as \\ud83d alone") from None
         except json.JSONDecodeError as error:
             raise SelfplayError(
                 f"{path}, line {line}: this is not valid JSON ({error.msg}: line {error.lineno})"

@@ -4,10 +4,20 @@ math-verify's own time limit works on the main thread only, and cannot interrupt
 ends the process instead. It counts CPU time, so a busy machine changes no grade.
 """
 
+import cmath
 import json
 import logging
 import signal
 import sys
+from typing import Any
+
+
+def _differ_in_size(gold: Any, answer: Any) -> bool:
+    """math-verify rounds to six decimals, which would make all very small numbers equal."""
+    try:
+        return not cmath.isclose(complex(gold), complex(answer), rel_tol=1e-5, abs_tol=1e-100)
+    except (TypeError, ValueError, ArithmeticError, AttributeError):  # one of them is no single number
+        return False
 
 
 def main() -> None:
@@ -26,7 +36,9 @@ def main() -> None:
     for line in sys.stdin:
         answer, gold, seconds = json.loads(line)
         signal.setitimer(signal.ITIMER_PROF, seconds)
-        equal = verify(read(gold), read(answer), timeout_seconds=None)
+        golds, answers = read(gold), read(answer)
+        equal = verify(golds, answers, timeout_seconds=None)
+        equal = equal and ("%" in answer + gold or not _differ_in_size(golds[0], answers[0]))
         signal.setitimer(signal.ITIMER_PROF, 0)
         print(int(equal), flush=True)
 

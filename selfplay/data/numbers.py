@@ -15,21 +15,38 @@ NUMBER_WORDS = (
     "one hundred",
 )
 _SCALES = "hundred|thousand|million|billion"  # numbers without a value, so that "5 million" is not 5
-DIGITS = (
-    r"(?:(?<![\w.])-[$€£]?)?"
-    r"(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|(?:\d+ )?\d+/\d+|(?:\d*\.\d+|\d+)(?:e[-+]?\d{1,3}(?!\d))?)"
-)
-_NUMBER = re.compile(rf"{DIGITS}|\b(?:{'|'.join(sorted(NUMBER_WORDS, key=len, reverse=True))}|{_SCALES})\b", re.ASCII)
+_DIGITS = r"(?:(?<![\w.])-\$?)?(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+/\d+|\d*\.\d+|\d+)"
+_NUMBER = re.compile(rf"{_DIGITS}|\b(?:{'|'.join(sorted(NUMBER_WORDS, key=len, reverse=True))}|{_SCALES})\b", re.ASCII)
+_PLAIN = re.compile(rf"[$€£¥]? ?\+?{_DIGITS} ?[%€$£]?\.?", re.ASCII)
+_MIXED = re.compile(r"(?<![\d.,/])(\d{1,9}) (\d{1,9})/(\d{1,9})(?!\d)")
+_SCIENTIFIC = re.compile(r"(?<![\w.,])\d{1,30}(?:\.\d{1,30})?[eE][-+]?\d{1,2}\b")
+_GROUPED = re.compile(r"[-$€£ ]*[1-9]\d{0,2}(?:[ '\u2019]\d{3})+(?:\.\d+)? ?[%€]?")
 _MAX_DIGITS = 200
 _SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{FRACTION SLASH}": "/"})
 
 
+def _plain(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).translate(_SIGNS).split())
+
+
 def normalise(text: str) -> str:
-    """Write digits, signs and spaces in one way. 1½ becomes 1 1/2, and 5² becomes 5^{2}."""
-    if not text.isascii():
-        text = re.sub("(?<=[0-9])(?=[¼-¾⅐-⅞])", " ", text)
-        text = unicodedata.normalize("NFKC", re.sub("[⁰¹²³⁴-⁹⁻]+", r"^{\g<0>}", text)).translate(_SIGNS)
-    return " ".join(text.split())
+    """Write digits, signs and spaces in one way, such that 1½ becomes 1 1/2, and 5² becomes 5^{2}."""
+    text = re.sub("(?<=[0-9])(?=[¼-¾⅐-⅞])", " ", text)
+    return _plain(re.sub("[⁰¹²³⁴-⁹⁻]+", r"^{\g<0>}", text))
+
+
+def simplify_numbers(text: str) -> str:
+    """Rewrite 1 1/2, 1e-05, -€5 and 12 000 in the forms that `numbers_in` reads."""
+    if _GROUPED.fullmatch(text):
+        return re.sub(r"[ '\u2019]", "", text)
+    text = _MIXED.sub(lambda mixed: f"{int(mixed[1]) * int(mixed[3]) + int(mixed[2])}/{mixed[3]}", text)
+    return re.sub("-[€£¥]", "-", _SCIENTIFIC.sub(lambda number: str(Fraction(number[0])), text))
+
+
+def plain_value(text: str) -> Fraction | None:
+    """Return the value of a text that is one number in digits, perhaps with a currency or a percent sign."""
+    text = simplify_numbers(text)
+    return numbers_in(text)[0] if len(text) <= _MAX_DIGITS and _PLAIN.fullmatch(text) else None
 
 
 def _value(number: str) -> Fraction | None:
@@ -37,11 +54,18 @@ def _value(number: str) -> Fraction | None:
         return Fraction(NUMBER_WORDS.index(number))
     if number.isalpha() or len(number) > _MAX_DIGITS or re.search(r"/0+$", number):
         return None
-    size = sum(map(Fraction, re.sub("[,$€£]", "", number.removeprefix("-")).split()), Fraction())
-    return -size if number.startswith("-") else size
+    return Fraction(number.replace(",", "").replace("$", ""))
+
+
+def _words(text: str) -> str:
+    return re.sub(r"(?<=ty) (?=(one|two|three|four|five|six|seven|eight|nine)\b)", "-", _plain(text).casefold())
 
 
 def numbers_in(text: str) -> list[Fraction | None]:
-    """Return the value of each number in the text, with None for one that has none."""
-    text = re.sub(r"(?<=ty) (?=(one|two|three|four|five|six|seven|eight|nine)\b)", "-", normalise(text).casefold())
-    return [_value(number) for number in _NUMBER.findall(text)]
+    """Return the value of each number in digits or in words, with None for one that has none."""
+    return [_value(number) for number in _NUMBER.findall(_words(text))]
+
+
+def numbers_stated(answer: str) -> list[Fraction | None]:
+    """Return the numbers in an answer, where "each one" and the like are no numbers."""
+    return numbers_in(re.sub(r"\b(each|every|the|that|this|no) one\b", "", _words(answer)))

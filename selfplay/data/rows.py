@@ -3,7 +3,7 @@
 import json
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from hashlib import blake2b
 from heapq import nsmallest
 from random import Random
@@ -13,9 +13,11 @@ from selfplay.core.errors import SelfplayError
 from selfplay.core.plugins import is_code
 from selfplay.core.seeds import Split, derive, fingerprint, split_of
 from selfplay.data.fields import ROW_NUMBERS, fold
+from selfplay.data.gym import gym_description
 from selfplay.data.sources import GYM, Tables, read_tables, row_maker
 
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
+MAX_DEPTH = 64
 MAX_DRAWS = 1000
 """So many generated rows in a row may be repeats or of another split before the generator counts as exhausted."""
 
@@ -29,6 +31,14 @@ def _json_stand_in(value: Any) -> Any:
 
 
 _encode = json.JSONEncoder(default=_json_stand_in, skipkeys=True, check_circular=False).encode
+
+
+def _is_too_deep(values: Iterable[Any]) -> bool:
+    for _ in range(MAX_DEPTH):
+        if not (inner := [value for value in values if isinstance(value, (dict, list, tuple))]):
+            return False
+        values = [item for value in inner for item in (value.values() if isinstance(value, dict) else value)]
+    return True
 
 
 class Row(Mapping[str, Any]):
@@ -64,10 +74,9 @@ class Row(Mapping[str, Any]):
                 ((fold(name), value) for name, value in self._values.items() if value is not None),
                 key=lambda pair: pair[0],
             )
-            try:
-                content = _encode([pair for pair in filled if pair[0] not in ROW_NUMBERS] or filled)
-            except RecursionError:
-                raise SelfplayError(f"{self.where}: this is nested too deeply") from None
+            if _is_too_deep(self._values.values()):
+                raise SelfplayError(f"{self.where}: this is nested more than {MAX_DEPTH} levels deep")
+            content = _encode([pair for pair in filled if pair[0] not in ROW_NUMBERS] or filled)
             self._id = blake2b(content.encode(), digest_size=8).hexdigest()
         return self._id
 
@@ -98,7 +107,9 @@ def load_rows(source: str, *, encoding: str | None = None, options: Mapping[str,
     `options` go to the function, to reasoning-gym's generator or to `datasets.load_dataset`.
     """
     source = str(source)
-    if source.startswith(GYM) or is_code(source):
+    if source.startswith(GYM):
+        return GeneratedRows(source, row_maker(source, options), gym_description(source, options))
+    if is_code(source):
         return GeneratedRows(source, row_maker(source, options))
     return StoredRows(source, read_tables(source, encoding, options))
 
@@ -188,14 +199,13 @@ def _complete_splits(source: str, given: Mapping[Split, list[Row]]) -> dict[Spli
 class GeneratedRows(Dataset):
     """Rows that a function makes from seeds. Each belongs to the split of its content."""
 
-    def __init__(self, source: str, make: Callable[[int], Any]) -> None:
+    def __init__(self, source: str, make: Callable[[int], Any], description: str = "") -> None:
         self._source, self._make = source, make
         first = [self._row(seed) for seed in range(16)]
         if self._row(0).id != first[0].id:
             raise SelfplayError(f"{source} made two different rows from one seed; draw from random.Random(seed)")
         self.fields = tuple(dict.fromkeys(name for row in first for name in row))
-        kind = source if source.startswith(GYM) else "generated"
-        self.description = f"{kind} rows ({fingerprint([row.id for row in first])})"
+        self.description = description or f"generated rows ({fingerprint([row.id for row in first])})"
 
     def _row(self, seed: int) -> Row:
         values, where = self._make(seed), f"{self._source}, seed {seed}"

@@ -8,7 +8,7 @@ from typing import Any
 from selfplay.core.errors import SelfplayError
 from selfplay.core.plugins import blaming, load_callable
 from selfplay.core.seeds import Split
-from selfplay.data.files import FORMATS, Table, arrow_table, check_rows, format_of, read_table
+from selfplay.data.files import FORMATS, Table, check_rows, format_of, numbered_table, read_table
 from selfplay.data.gym import GYM, gym_rows, score_reasoning_gym
 from selfplay.data.text import check_size
 
@@ -19,7 +19,8 @@ _SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(("validation", "valid", "val", "dev", "eval"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_SAVED = ("dataset_dict.json", "state.json")
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?")
 
 Tables = dict[Split, list[Table]]
 """The rows of a source that gives no splits are all under "train"."""
@@ -45,13 +46,13 @@ def read_tables(
     options: Mapping[str, Any] = {},
     fields: Collection[str] = (),
     *,
-    as_written: bool = False,
+    keep_text: Collection[str] = (),
     option: str | None = "env.encoding",
 ) -> Tables:
     """Read a file, a folder or a Hugging Face dataset. `options` are keywords of `datasets.load_dataset`."""
     path = Path(source).expanduser()
-    is_saved = (path / "dataset_dict.json").is_file() or (path / "state.json").is_file()
-    is_hub_id = _HUB_ID.fullmatch(source) and not (path.parent.exists() or format_of(path))
+    is_saved = any((Path(source.removeprefix("hf:")).expanduser() / name).is_file() for name in _SAVED)
+    is_hub_id = _HUB_ID.fullmatch(source) and not (path.parent.exists() or format_of(path) or path.suffix == ".txt")
     if source.startswith("hf:") or is_hub_id or is_saved:
         return _from_datasets(source, options, is_saved)
     if options:
@@ -61,7 +62,7 @@ def read_tables(
     tables: Tables = {}
     for split, group in files.items():
         for file in group:
-            table = read_table(file, encoding, fields, as_written=as_written, option=option)
+            table = read_table(file, encoding, fields, keep_text=keep_text, option=option)
             tables.setdefault(_SPLIT_NAMES[split], []).append(table)
             check_rows(path, sum(len(table.rows) for read in tables.values() for table in read))
     return tables
@@ -100,6 +101,9 @@ def _from_datasets(source: str, options: Mapping[str, Any], is_saved: bool) -> T
             "a dataset takes split, and one on the hub also name, revision and data_dir"
         )
     name = str(Path(source.removeprefix("hf:")).expanduser())
+    if ":" in name and not Path(name).is_dir():
+        name, _, config = name.rpartition(":")
+        options = {**options, "name": config}
     if not Path(name).is_dir() and not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name):
         raise SelfplayError(f"{source} is neither a dataset's id, such as hf:openai/gsm8k, nor a folder")
     try:
@@ -126,6 +130,6 @@ def _from_datasets(source: str, options: Mapping[str, Any], is_saved: bool) -> T
     check_rows(source, sum(len(parts[name]) for name in chosen))
     check_size(Path(source), sum(parts[name].data.nbytes for name in chosen))
     return {
-        _SPLIT_NAMES[split]: [arrow_table(f"{source} ({name})", parts[name].with_format("arrow")[:])]
+        _SPLIT_NAMES[split]: [numbered_table(f"{source} ({name})", parts[name].to_list())]
         for name, split in chosen.items()
     }

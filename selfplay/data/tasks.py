@@ -10,7 +10,7 @@ from typing import Any
 from selfplay.core.errors import SelfplayError
 from selfplay.data.fields import CHOICES, CONTEXTS, INPUTS, fold
 
-_CHOICE_COLUMN = re.compile(r"(?:(?:option|choice|ending|answer|op|sol)[ _]?)([a-j]|\d)|([a-j])")
+_CHOICE_COLUMN = re.compile(r"(option|choice|ending|op|sol)[ _]?[a-j\d]|(answer[ _]?)?[a-j]")
 _LABEL = re.compile(r"\s*\(?([A-Za-z]) ?[).:]\s*")
 
 
@@ -63,7 +63,8 @@ def _listed(choices: Any) -> list[Any] | None:
     if isinstance(choices, str):
         choices = _list_in_cell(choices.strip())
     if isinstance(choices, Mapping):
-        choices = choices.get("text", [choice for choice in choices.values() if choice is not None])
+        labels = sorted(choices, key=str) if all(len(str(label)) == 1 for label in choices) else choices
+        choices = choices.get("text", [choices[label] for label in labels if choices[label] is not None])
     return list(choices) if isinstance(choices, list | tuple) else None
 
 

@@ -48,19 +48,19 @@ def read_text(
     `option` is the config key that sets the encoding, which an error offers as a remedy.
     """
     data, encoding = read_bytes(path, limit), encoding or "utf-8"
-    if kind := next((kind for start, kind in _NOT_TEXT.items() if data.startswith(start)), None):
-        raise SelfplayError(f"{path} is not text: it is {kind}")
-    remedy = "save it as UTF-8"
-    if option:
-        remedy += f", or name its encoding, such as {option}=utf-16, cp1252 (Western Windows) or cp1250"
     try:
         text = data.decode(encoding)
     except LookupError:
         raise SelfplayError(f"cannot read {path}: there is no text encoding '{encoding}'") from None
     except UnicodeError as error:
-        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise SelfplayError(f"{path}, line {line}: this is not {encoding} text; {remedy}") from None
+        raise _unreadable(path, data, data.count(b"\n", 0, getattr(error, "start", 0)), encoding, option) from None
     if (position := text.find("\x00")) >= 0:
-        line = text.count("\n", 0, position) + 1
-        raise SelfplayError(f"{path}, line {line}: this is not {encoding} text; {remedy}")
+        raise _unreadable(path, data, text.count("\n", 0, position), encoding, option)
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _unreadable(path: Path, data: bytes, lines_before: int, encoding: str, option: str | None) -> SelfplayError:
+    if kind := next((kind for start, kind in _NOT_TEXT.items() if data.startswith(start)), None):
+        return SelfplayError(f"{path} is not text: it is {kind}")
+    remedy = f", or name its encoding, such as {option}=utf-16, cp1252 (Western Windows) or cp1250" if option else ""
+    return SelfplayError(f"{path}, line {lines_before + 1}: this is not {encoding} text; save it as UTF-8{remedy}")
