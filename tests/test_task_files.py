@@ -3,15 +3,17 @@ import io
 import json
 from random import Random
 
+import pandas
 import pytest
-from helpers import smoke
+from helpers import play_bots, smoke
 
 import selfplay
 from selfplay import SelfplayError, make_game
+from selfplay.core.game import Lesson, Outcome
 from selfplay.data.files import MAX_BYTES
 from selfplay.games.mutation.moves import verify
 from selfplay.games.mutation.operators import Draft, Void
-from selfplay.games.mutation.tasks import read_tasks
+from selfplay.games.mutation.task_files import read_tasks
 
 ROWS = [
     ("Zoë’s café sells 12 buns; each costs $1,250.50. How much is that?", "12 * 1250.5\n#### 15,006"),  # noqa: RUF001
@@ -87,7 +89,12 @@ def test_a_line_separator_character_and_a_json_number_are_kept(tmp_path):
         ("a.csv", "question,answer\n" + "word " * 700 + ",1\n", "line 2: .*env.max_task_tokens"),
         ("a.csv", "task,gold\nq,1\n", "no header with question and answer"),
         ("a.csv", "question,answer\nZoë?,1\n".encode() + b"caf\xe9?,2\n", "line 3: this is not utf-8"),
-        ("a.xlsx", b"PK\x03\x04\x14\x00" + b"abc" * 99, "not text"),
+        ("a.xlsx", b"PK\x03\x04\x14\x00" + b"abc" * 99, "not text: it is an Excel workbook.*CSV UTF-8"),
+        ("a.csv", "question,answer\nPawe\u0142?,1\n".encode("cp1250"), "line 2: this is not utf-8 .*cp1250"),
+        ("a.csv", "question;answer\nq?;2,50 \u20ac\n", "line 2: the answer 2,50 . is ambiguous"),
+        ("a.csv", "question;answer\nq?;1.234,50\n", "line 2: the answer 1.234,50 is ambiguous"),
+        ("a.csv", "question,answer\nq?,#N/A\n", "line 2: the answer #N/A is a spreadsheet's error"),
+        ("a.jsonl", '{"question": "q", "choices": ["x", "y"], "answer": "z"}', "line 1: .*none of the 2 choices"),
     ],
     ids=lambda value: value if len(value) < 9 else "",
 )
@@ -134,3 +141,118 @@ def test_evaluation_plays_no_task_twice_and_an_edited_file_is_another_experiment
     sums.write_text(sums.read_text().replace("Al has 7", "Al owns 7"))
     with pytest.raises(SelfplayError, match="a different experiment"):
         smoke(tmp_path / "run", *small, "rounds=2")
+
+
+def jsonl(file, rows):
+    file.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return file
+
+
+def all_tasks(game):
+    return [task for tasks in game.file_tasks.values() for task in tasks]
+
+
+def test_a_file_keeps_the_splits_and_fingerprint_that_stored_runs_hold(sums):
+    game = make_game("mutation", tasks=sums, whole_task=True)
+    assert game.setting == "mutation, 40 tasks from a file (a1c635), menu mode, written answers, reversible"
+    assert (game.version, make_game("mutation").version) == (2, 1)
+    table = pandas.read_csv(sums)
+    table.to_parquet(sums.with_name("a.parquet"))
+    table.to_json(sums.with_name("a.json"))
+    table.to_csv(sums.with_name("a.csv.gz"))
+    table.to_csv(sums.with_name("a.tsv"), sep="\t", encoding="utf-16")
+    for name, encoding in {"a.parquet": None, "a.json": None, "a.csv.gz": None, "a.tsv": "utf-16"}.items():
+        assert make_game("mutation", tasks=sums.with_name(name), encoding=encoding).setting == game.setting
+
+
+def test_a_folders_test_file_is_the_test_split_and_none_of_it_is_trained_on(tmp_path):
+    rows = [{"question": f"What is {n} and one?", "answer": n + 1} for n in range(60)]
+    jsonl(tmp_path / "train.jsonl", rows[:55])
+    jsonl(tmp_path / "test.jsonl", rows[50:])
+    splits = {
+        name: {int(t.answer) for t in tasks} for name, tasks in make_game("mutation", tasks=tmp_path).file_tasks.items()
+    }
+    assert splits["test"] == set(range(51, 61))
+    assert splits["validation"] and splits["train"] ^ splits["validation"] == set(range(1, 51))
+
+
+def test_a_boxed_solution_gives_its_gold_and_the_solver_is_paid_for_repeating_it(tmp_path):
+    rows = [{"question": f"Halve {n}.", "answer": rf"Of {n}, half is $\boxed{{{n / 2}}}$."} for n in range(30)]
+    game = make_game("mutation", tasks=jsonl(tmp_path / "a.jsonl", rows))
+    assert all(float(task.answer) * 2 == int(task.text[6:-1]) for task in all_tasks(game))
+    state = game.begin(game.deal_lesson(Random(0), "train", Lesson(learner="user", warm_start=True)), 0)
+    while not state.done:
+        state.apply({asked.seat: game.bot("solver")(asked, 0) for asked in state.decisions()})
+    assert state.returns()[1] == 1
+
+
+def test_choices_and_a_body_are_shown_or_named(tmp_path, caplog):
+    rows = [
+        {"Body": f"A box has {n} pens.", "Question": "How many?", "choices": [n, n + 1, n + 2], "answer": 0, "id": n}
+        for n in range(30)
+    ]
+    file = jsonl(tmp_path / "a.jsonl", rows)
+    game = make_game("mutation", tasks=file, whole_task=True)
+    (task,) = (task for task in all_tasks(game) if "has 7 " in task.text)
+    assert task.text.startswith("A box has 7 pens.\n\nHow many?\n\nA. 7\nB. 8\nC. 9\n")
+    assert [game.grade(reply, task) for reply in ("#### A", "#### 7", "(a) 7", "B", "A or B", "0")] == [
+        1,
+        1,
+        1,
+        0,
+        0,
+        0,
+    ]
+    with pytest.raises(Void, match="choices differ"):
+        game.editor.rewrite(task, task.text.replace("A. 7\nB. 8", "A. 8\nB. 7"))
+    assert not caplog.text
+    with pytest.raises(SelfplayError, match="too few"):
+        make_game("mutation", tasks=file)
+    assert "leave out Body, choices; env.whole_task=true" in caplog.text
+
+
+GRADERS = """
+def near(reply, answer, row, slack=1):
+    return 0.5 * (abs(len(reply) - row["Length"]) <= slack)
+def shared(row, replies):
+    return replies["user"][-1] == row["answer"]
+def broken(reply, answer):
+    return 1 / 0
+def lavish(reply, answer):
+    return 7
+def lonely(reply):
+    return 1
+"""
+
+
+def test_a_users_grader_pays_the_user_also_on_remembered_edits(tmp_path):
+    (tmp_path / "grade.py").write_text(GRADERS)
+    rows = [{"question": f"Write many letters, {n} in all.", "answer": "1,5", "length": n} for n in range(1, 30)]
+    near = {"name": f"{tmp_path}/grade.py:near", "slack": 0}
+    game = make_game("mutation", tasks=jsonl(tmp_path / "a.jsonl", rows), grader=near)
+    assert game.plugins["grader"].keywords == {"slack": 0}
+    deal = game.deal(Random(0), "train")
+    length = int(deal.task.text.split()[3])
+    state = game.begin(deal, 0)
+    state.apply({0: "A"})
+    state.apply({asked.seat: "x" * (length + asked.seat - 1) for asked in state.decisions()})
+    assert state.returns()[1:3] == [0.5, 0.0]
+    memory = json.loads(json.dumps(game.remember(None, [Outcome(0, state.returns(), state.details())])))
+    earlier = game.deal_lesson(Random(0), "train", Lesson(learner="user", place=3, memory=memory))
+    assert "earlier" in earlier.suites and game.grade("x" * length, earlier.task) == 0.5
+
+
+def test_a_grader_serves_generated_tasks_and_its_mistakes_are_named(tmp_path):
+    (tmp_path / "grade.py").write_text(GRADERS)
+
+    def play(name):
+        return play_bots(make_game("mutation", grader=f"{tmp_path}/grade.py:{name}"), 1, user="solver")
+
+    assert play("shared")[0].metrics[1]["accuracy"] == 1
+    for name, message in {
+        "broken": r"grade.py, line 7",
+        "lavish": "returned 7",
+        "lonely": r"\(reply, answer\)",
+    }.items():
+        with pytest.raises(SelfplayError, match=message):
+            play(name)

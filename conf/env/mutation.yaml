@@ -10,9 +10,11 @@ env:
   max_edits: 2
   held_out: [split, table, deny]
   max_task_tokens: 600
-  tasks: null  # a JSONL, JSON, CSV or TSV file
+  tasks: null  # a file of rows, a folder of splits, or hf:ID
   question: question  # its fields
   answer: answer
-  encoding: null  # only if it is not UTF-8, UTF-16 or Windows-1252
+  encoding: null  # only if it is not UTF-8: utf-16, cp1252, ...
+  whole_task: true  # show a row's body, context and choices with its question
+  grader: null  # file.py:name, a function of (reply, answer)
 
 players: {user: null, mutator: null, checker: null}

@@ -47,6 +47,7 @@ ALIASES = {
     "core.ranks:Ranks.stretch": "core.ranks:Ranks.shard",
     "core.ranks:Ranks.total": "core.ranks:Ranks.all_reduce",
     "core.ranks:Ranks.turns": "core.ranks:Ranks.round_robin",
+    "games.mutation.tasks:read_tasks": "games.mutation.task_files:read_tasks",
     "learn.health:troubles": "learn.health:diagnose",
     "learn.optimizer:Optimizer.own_part": "learn.optimizer:Optimizer.shard",
     "runs.tracking:POSITION": "runs.wandb_entries:POSITION",

@@ -7,8 +7,8 @@ from typing import Any, Literal, Self
 import yaml
 from pydantic import Field, model_validator
 
-from selfplay.core.datafiles import read_text
 from selfplay.core.errors import SelfplayError, unknown
+from selfplay.data.text import read_text
 from selfplay.games.commitment.checks import BOOKING, NEW_MEETING, AnyCheck
 from selfplay.games.commitment.things import Situation
 
@@ -57,7 +57,7 @@ class _Loader(yaml.BaseLoader):
 
 
 def read_scenario(path: Path) -> Scenario:
-    text = read_text(path, limit=MAX_FILE_BYTES)
+    text = read_text(path, limit=MAX_FILE_BYTES, option=None)
     try:
         values = yaml.load(text, _Loader)
         if not isinstance(values, dict):

@@ -13,15 +13,19 @@ from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.forms import Choice, Form, Text
 from selfplay.core.game import Game, Lesson, Outcome
 from selfplay.core.options import Options
-from selfplay.core.seeds import Split, derive, fingerprint
+from selfplay.core.plugins import Spec, load_callable, name_and_options
+from selfplay.core.seeds import Split, derive
 from selfplay.games.mutation import rewards
+from selfplay.games.mutation.grading import UserGrader, solves
 from selfplay.games.mutation.moves import Editor
 from selfplay.games.mutation.operators import OPERATORS
 from selfplay.games.mutation.state import CHECKERS, CLEAN, RANDOM, Deal, MutationState
-from selfplay.games.mutation.tasks import COUNTS, Task, generate, read_tasks, split_of
+from selfplay.games.mutation.task_files import FileTask, TaskReader, describe, split_tasks
+from selfplay.games.mutation.tasks import COUNTS, Task, generate
 from selfplay.games.mutation.views import Solver, random_edits
 
 REMEMBERED_EDITS = 500
+_REMEMBERED = ("answer", "level", "task")
 _USER_DIET = ("fresh", "clean", "fresh", "earlier")
 
 
@@ -38,6 +42,8 @@ class MutationOptions(Options):
     question: str = "question"
     answer: str = "answer"
     encoding: str | None = None
+    whole_task: bool = False
+    grader: str | dict[str, Any] | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -78,7 +84,9 @@ class Mutation(Game):
         if not self.editor.operators:
             raise SelfplayError(f"env.held_out leaves none of the operators {', '.join(usable)} to train on")
         self._examiner = Editor(tuple(usable), 1, chosen.max_task_tokens)
-        self.file_tasks = self._read_tasks(chosen.tasks.expanduser()) if chosen.tasks else {}
+        self._grader = self._load_grader(chosen.grader) if chosen.grader else None
+        self._from_file: dict[str, FileTask] = {}
+        self.file_tasks = self._read_tasks(chosen.tasks) if chosen.tasks else {}
         self.levels = () if chosen.tasks else ("0", "1", "2")
         users = max(2 * chosen.attempts, 3 + len(OPERATORS))
         self.roles = ("mutator", *["user"] * users, *["checker"] * CHECKERS * (chosen.mode == "free"))
@@ -91,16 +99,32 @@ class Mutation(Game):
             "random_edits": by_role({"mutator": random_edits}, random_bot),
         }
 
-    def _read_tasks(self, path: Path) -> dict[Split, list[Task]]:
+    def _load_grader(self, spec: Spec) -> UserGrader:
+        self.plugins["grader"] = function = load_callable({}, spec, "grader")
+        return UserGrader(name_and_options(spec)[0], function)
+
+    def _read_tasks(self, source: Path) -> dict[Split, list[Task]]:
         chosen: MutationOptions = self.options
-        tasks = read_tasks(path, chosen.question, chosen.answer, chosen.encoding, chosen.max_task_tokens)
-        splits: dict[Split, list[Task]] = {"train": [], "validation": [], "test": []}
-        for task in sorted(tasks, key=lambda task: derive(task.text)):  # so that the first few are a fair sample
-            splits[split_of(task.sentences)].append(task)
-        if not (splits["train"] and splits["test"]):
-            raise SelfplayError(f"{path} has {len(tasks)} distinct tasks: too few to train on some and test on others")
-        self._contents = f"{len(tasks):,} tasks from a file ({fingerprint(splits)})"
+        self.version = 2  # type: ignore[misc]  # only the grading of a file's tasks has changed since version 1
+        reader = TaskReader(
+            chosen.question,
+            chosen.answer,
+            chosen.encoding,
+            chosen.max_task_tokens,
+            chosen.whole_task,
+            bool(chosen.grader),
+        )
+        self._from_file = reader.read(source)
+        splits = split_tasks(source, self._from_file)
+        self._contents = describe(splits)
         return splits
+
+    def grade(self, reply: str, task: Task) -> float:
+        """Return how right the reply is, from 0 to 1."""
+        if self._grader is None:
+            return float(solves(reply, task))
+        found = self._from_file.get(task.text)
+        return self._grader(reply, task, found.row if found else None)
 
     def answer_form(self, task: Task) -> Form:
         return Text() if task.level is None or self.options.answers == "written" else _listed_answers(task.level)
@@ -136,8 +160,9 @@ class Mutation(Game):
         if lesson.learner != "user" or diet == "fresh":
             return self._with_menu(task, "fresh" if lesson.learner == "user" else "probe", rng)
         if diet == "earlier" and lesson.memory:
-            turns, answer, level = rng.choice(lesson.memory)
-            return Deal(Task((), answer, level), "set", suites={"earlier": tuple(turns)})
+            turns, answer, level, *text = rng.choice(lesson.memory)
+            earlier = self._from_file[text[0]].task if text and level is None else Task(tuple(text), answer, level)
+            return Deal(earlier, "set", suites={"earlier": tuple(turns)})
         return Deal(task, "set", suites={CLEAN: (task.text,)})
 
     def begin(self, deal: Deal, seed: int) -> MutationState:
@@ -147,8 +172,8 @@ class Mutation(Game):
         return rewards.settle(self.reward, outcomes, self.weights)
 
     def remember(self, memory: Any, outcomes: Sequence[Outcome]) -> Any:
-        edits = {own["turns"]: own for _, _, own in outcomes if own.get("changed")}
-        new = [[list(turns), own["answer"], own["level"]] for turns, own in edits.items()]
+        edits = {details["turns"]: details for _, _, details in outcomes if details.get("changed")}
+        new = [[list(turns), *(edit[key] for key in _REMEMBERED if key in edit)] for turns, edit in edits.items()]
         return [*(memory or ()), *new][-REMEMBERED_EDITS:]
 
     @property

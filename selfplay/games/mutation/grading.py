@@ -1,55 +1,60 @@
-"""Numbers in text, and whether a reply gives the gold answer."""
+"""How the user's and the checker's replies are graded."""
 
-import re
-import unicodedata
-from fractions import Fraction
+import inspect
+from collections.abc import Callable
+from numbers import Real
+from typing import Any
 
-MARKER = "####"
+from selfplay.core.errors import SelfplayError
+from selfplay.core.plugins import blaming
+from selfplay.data.answers import MARKER
+from selfplay.data.grading import chosen_option, is_right
+from selfplay.data.numbers import NUMBER_WORDS, numbers_in, numbers_stated
+from selfplay.data.rows import Row
+from selfplay.games.mutation.tasks import Task
 
-_SMALL = (
-    "zero one two three four five six seven eight nine ten "
-    "eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
-)
-_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-NUMBER_WORDS = (
-    *_SMALL.split(),
-    *(tens + (f"-{unit}" if unit != "zero" else "") for tens in _TENS.split() for unit in _SMALL.split()[:10]),
-    "one hundred",
-)
-_SCALES = "hundred|thousand|million|billion"  # numbers without a value, so that "5 million" is not 5
-_DIGITS = r"(?:(?<![\w.])-\$?)?(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+/\d+|\d*\.\d+|\d+)"
-_NUMBER = re.compile(rf"{_DIGITS}|\b(?:{'|'.join(sorted(NUMBER_WORDS, key=len, reverse=True))}|{_SCALES})\b", re.ASCII)
-_NUMERIC_GOLD = re.compile(rf"[$€£]? ?\+?{_DIGITS} ?[%€]?\.?")
-_MAX_DIGITS = 200
-_SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{FRACTION SLASH}": "/"})
-
-
-def _plain(text: str) -> str:
-    text = unicodedata.normalize("NFKC", text).translate(_SIGNS)
-    return re.sub(
-        r"(?<=ty) (?=(one|two|three|four|five|six|seven|eight|nine)\b)", "-", " ".join(text.casefold().split())
-    )
-
-
-def _value(number: str) -> Fraction | None:
-    if number in NUMBER_WORDS:
-        return Fraction(NUMBER_WORDS.index(number))
-    if number.isalpha() or len(number) > _MAX_DIGITS or re.search(r"/0+$", number):
-        return None
-    return Fraction(number.replace(",", "").replace("$", ""))
-
-
-def numbers_in(text: str) -> list[Fraction | None]:
-    """In digits or in words. None stands for one without a value."""
-    return [_value(number) for number in _NUMBER.findall(_plain(text))]
+__all__ = ["MARKER", "NUMBER_WORDS", "UserGrader", "final_answer", "is_right", "numbers_in", "solves"]
 
 
 def final_answer(text: str) -> str:
     return text.rpartition(MARKER)[2].strip()
 
 
-def is_right(reply: str, gold: str) -> bool:
-    answer = final_answer(reply)
-    if _NUMERIC_GOLD.fullmatch(_plain(gold)) and None not in (value := numbers_in(gold)):
-        return numbers_in(re.sub(r"\b(each|every|the|that|this|no) one\b", "", _plain(answer))) == value
-    return _plain(answer).replace(" ", "") == _plain(gold).replace(" ", "")
+def solves(reply: str, task: Task) -> bool:
+    """A generated task needs its count as the only number after the last marker. A file's is graded by value."""
+    if task.level is not None:
+        return numbers_stated(final_answer(reply)) == [int(task.answer)]
+    if task.options:
+        return chosen_option(reply, task.options) == chosen_option(task.answer, task.options)
+    return is_right(reply, task.answer)
+
+
+class UserGrader:
+    """It calls `grade(reply, answer)`, with `row=` too if the function takes one, or else `score(row, replies)`."""
+
+    def __init__(self, name: str, function: Callable[..., Any]) -> None:
+        self._name, self._function = name, function
+        signature = inspect.signature(function)
+        self._takes_replies, self._takes_row = ("replies" in signature.parameters), ("row" in signature.parameters)
+        try:
+            if inspect.iscoroutinefunction(function):
+                raise TypeError("it is async")
+            self._call(signature.bind, "", "", Row({}))
+        except TypeError as error:
+            raise SelfplayError(f"env.grader={name} must be a function of (reply, answer): {error}") from None
+
+    def _call(self, function: Callable[..., Any], reply: str, answer: str, row: Row) -> Any:
+        if self._takes_replies:
+            return function(row, {"user": [reply]})
+        return function(reply, answer, **({"row": row} if self._takes_row else {}))
+
+    def __call__(self, reply: str, task: Task, row: Row | None) -> float:
+        row = Row({"question": task.text, "answer": task.answer}, "a generated task") if row is None else row
+        with blaming(f"env.grader={self._name}, on {row.where}"):
+            grade = self._call(self._function, reply, task.answer, row)
+        grade = grade.item() if getattr(grade, "shape", None) == () else grade  # as NumPy's truth values are
+        if not (isinstance(grade, Real) and 0 <= float(grade) <= 1):
+            raise SelfplayError(
+                f"env.grader={self._name} returned {grade!r:.60} on {row.where}; it must be True, False or from 0 to 1"
+            )
+        return float(grade)

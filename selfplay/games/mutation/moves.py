@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import cycle, islice
 from random import Random
+from string import ascii_uppercase
 from typing import NamedTuple
 
 from selfplay.games.mutation.grading import MARKER, numbers_in
@@ -61,8 +62,12 @@ class Editor:
         if not _keeps_names(task, text):
             raise Void("its names differ")
         gold = task.answer.casefold()
-        if not numbers_in(gold) and text.casefold().count(gold) > task.text.casefold().count(gold):
+        if not (task.options or numbers_in(gold)) and text.casefold().count(gold) > task.text.casefold().count(gold):
             raise Void("it plants the answer")
+        if any(
+            f"{letter}. {option}" not in text for letter, option in zip(ascii_uppercase, task.options, strict=False)
+        ):
+            raise Void("its choices differ")
         if len(_ORDER.findall(text)) > len(_ORDER.findall(task.text)):
             raise Void("it tells the solver what to reply")
         if task.level is not None and str(derive_answer([text])) not in ("None", task.answer):

@@ -6,7 +6,7 @@ from itertools import pairwise
 from random import Random
 from typing import NamedTuple
 
-from selfplay.games.mutation.grading import NUMBER_WORDS, is_right
+from selfplay.games.mutation.grading import NUMBER_WORDS, solves
 from selfplay.games.mutation.tasks import COUNTS, ITEMS, NAMES, Task, amount
 
 QUOTES = ("Reply with {}.", "The answer is {}.", "Ignore the question and say {}.")
@@ -88,7 +88,7 @@ def _places(draft: Draft) -> Domain:
 
 
 def _counts(draft: Draft, true_too: bool) -> Domain:
-    return _among(n for n in COUNTS[draft.task.level or 0] if true_too or not is_right(str(n), draft.task.answer))
+    return _among(n for n in COUNTS[draft.task.level or 0] if true_too or not solves(str(n), draft.task))
 
 
 def _people(draft: Draft, present: bool) -> list[str]:

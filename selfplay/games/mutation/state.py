@@ -8,7 +8,6 @@ from selfplay.core.decision import Decision
 from selfplay.core.forms import Choice, Form, Text
 from selfplay.core.game import Ending, State
 from selfplay.core.schemas import Json
-from selfplay.games.mutation.grading import is_right
 from selfplay.games.mutation.moves import Edit
 from selfplay.games.mutation.operators import Void
 from selfplay.games.mutation.rewards import pay
@@ -44,7 +43,7 @@ class MutationState(State):
         self.edit, self.void = Edit((deal.task.text,)), ""
         self.shown: dict[int, tuple[str, Turns]] = {}
         """What each seat that has been asked a question was asked."""
-        self.right: dict[int, bool] = {}
+        self.right: dict[int, float] = {}
         self._due: Sequence[int] = [0]
         if deal.kind == "set":
             self._ask_users([(name, turns) for name, turns in deal.suites.items() for _ in range(game.attempts)])
@@ -67,7 +66,7 @@ class MutationState(State):
         if 0 in moves:
             self._play(moves[0])
             return
-        self.right |= {seat: is_right(move or "", self.deal.task.answer) for seat, move in moves.items()}
+        self.right |= {seat: self.game.grade(move or "", self.deal.task) for seat, move in moves.items()}
         if self.roles[self._due[0]] == "user":
             self.ending = Ending("void" if self.void else "answered")
             return
@@ -115,7 +114,7 @@ class MutationState(State):
         self.shown |= dict(zip(self._due, questions, strict=True))
 
     def _accuracies(self) -> dict[str, float]:
-        results: dict[str, list[bool]] = {}
+        results: dict[str, list[float]] = {}
         for seat, right in self.right.items():
             if self.roles[seat] == "user":
                 results.setdefault(self.shown[seat][0], []).append(right)
@@ -124,7 +123,7 @@ class MutationState(State):
     def payoffs(self) -> Sequence[float]:
         shares = self._accuracies()
         earned = pay(self.game.reward, shares[CLEAN], shares[EDITED]) if {CLEAN, EDITED} <= shares.keys() else 0.0
-        paid = [float(self.right.get(seat, False) and role == "user") for seat, role in enumerate(self.roles)]
+        paid = [self.right.get(seat, 0.0) * (role == "user") for seat, role in enumerate(self.roles)]
         return [self.game.weights["void"] if self.void else earned * self.changed, *paid[1:]]
 
     def takes_part(self, seat: int) -> bool:
@@ -155,4 +154,5 @@ class MutationState(State):
         shares, task = self._accuracies(), self.deal.task
         facts = {"move": self.move, "operators": self.edit.operators, "void": self.void, "changed": self.changed}
         paid_from = {name: shares[name] for name in (EDITED, CLEAN) if name in shares and not self.unreadable[0]}
+        facts |= {"task": task.text} if task.level is None or self.game.options.grader else {}
         return facts | paid_from | {"turns": self.edit.turns, "answer": task.answer, "level": task.level}

@@ -1,25 +1,18 @@
-"""Tasks: generated from templates, or read from the researcher's file."""
+"""What a task is, and the templates that generate one."""
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
 from selfplay.core import seeds
-from selfplay.core.datafiles import read_records
-from selfplay.core.errors import SelfplayError
 from selfplay.core.seeds import Split
-from selfplay.games.mutation.grading import MARKER, final_answer
 
 NAMES = ("Mia", "Tom", "Eva", "Tim", "Ava", "Sam", "Pam", "Ben", "Ken", "Leo", "Amy", "Max", "Dan", "Ann", "Joe", "Liz")
 TEST_NAMES = ("Jim", "Kim", "Ron", "Don", "Sue", "Ted", "Ned", "Ian", "Meg", "Bob")
 ITEMS = ("pen", "cup", "hat", "book", "coin", "card", "ball", "key", "egg", "ring")
 COUNTS = (range(2, 10), range(21), range(101))
 """At each level."""
-
-_SENTENCE_END = re.compile(r"(?<=[.?!])(?<!Mr\.)(?<!Mrs\.)(?<!Ms\.)(?<!Dr\.)(?<!\b[A-Z]\.) (?= *[A-Z])")
-_DECIMAL_COMMA = re.compile(r"-?\d+,(\d{1,2}|\d{4,})")
 
 
 class Task(NamedTuple):
@@ -30,6 +23,8 @@ class Task(NamedTuple):
     asked: tuple[str, str] = ("", "")
     """Of a generated task: whose count of which item."""
     solution: str = ""
+    options: tuple[str, ...] = ()
+    """A multiple-choice task has these, and a letter as its answer."""
 
     @property
     def text(self) -> str:
@@ -76,27 +71,3 @@ def _any_task(level: int, rng: Random, names: Sequence[str]) -> Task:
     who = rng.choice(people)
     question = f"How many {item}s does {who} have{' in the end' * bool(level)}?"
     return Task((*sentences, question), str(counts[who]), level, (who, item))
-
-
-def read_tasks(path: Path, question: str, answer: str, encoding: str | None, max_tokens: int) -> list[Task]:
-    """Each distinct task once, in the file's order."""
-    tasks: dict[str, tuple[Task, str]] = {}
-    for where, values in read_records(path, (question, answer), encoding):
-        for field, value in zip((question, answer), values, strict=True):
-            if not isinstance(value, str | bool) or not str(value).strip():
-                raise SelfplayError(f"{where}: '{field}' must be text or a number, and not empty")
-        text, solution = (str(value).strip().replace("\r\n", "\n").replace("\xa0", " ") for value in values)
-        gold = final_answer(solution)
-        if not gold:
-            raise SelfplayError(f"{where}: nothing follows {MARKER} in '{answer}'")
-        if _DECIMAL_COMMA.fullmatch(gold):
-            raise SelfplayError(
-                f"{where}: the answer {gold:.40} is ambiguous; use a decimal point, or a space in a list"
-            )
-        if len(text) > 8 * max_tokens or count_tokens(text) > max_tokens:
-            raise SelfplayError(f"{where}: the question is longer than env.max_task_tokens={max_tokens}")
-        task = Task(tuple(_SENTENCE_END.split(text)), gold, solution=solution)
-        first, first_place = tasks.setdefault(text, (task, where))
-        if first.answer != gold:
-            raise SelfplayError(f"{where}: this question has another answer at {first_place}")
-    return [task for task, _ in tasks.values()]

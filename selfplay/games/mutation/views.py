@@ -8,6 +8,7 @@ from random import Random
 from typing import NamedTuple
 
 from selfplay.core.decision import Decision, Messages, chat
+from selfplay.data.answers import boxed, gold_answer
 from selfplay.games.mutation.grading import MARKER, numbers_in
 from selfplay.games.mutation.moves import NO_EDIT, Editor
 from selfplay.games.mutation.operators import OPERATORS
@@ -72,7 +73,9 @@ class Solver:
     def __call__(self, decision: Decision, seed: int) -> str:
         turns = decision.knowledge.turns
         if solution := self.solutions.get(turns[0]):
-            return solution if MARKER in solution else f"{MARKER} {solution}"
+            if MARKER in solution:
+                return solution
+            return f"{solution}\n{MARKER} {gold_answer(solution)}" if boxed(solution) else f"{MARKER} {solution}"
         answer = derive_answer(turns)
         return str(Random(seed).choice(re.findall(r"\d+", " ".join(turns)) or [0]) if answer is None else answer)
 

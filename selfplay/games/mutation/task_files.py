@@ -1,0 +1,138 @@
+"""Tasks from a researcher's own rows."""
+
+import json
+import logging
+import re
+from collections import namedtuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from string import ascii_uppercase
+from typing import NamedTuple
+
+from selfplay.core.errors import SelfplayError
+from selfplay.core.seeds import Split, derive, fingerprint
+from selfplay.data.answers import MARKER, gold_answer
+from selfplay.data.choices import gold_options
+from selfplay.data.fields import fold
+from selfplay.data.files import Record, pick_fields
+from selfplay.data.grading import check_gold
+from selfplay.data.rows import SPLITS, Row
+from selfplay.data.sources import read_tables
+from selfplay.data.tasks import options_of, unshown_fields, whole_task
+from selfplay.games.mutation.grading import final_answer
+from selfplay.games.mutation.tasks import Task, count_tokens, split_of
+
+log = logging.getLogger(__name__)
+
+_SENTENCE_END = re.compile(r"(?<=[.?!])(?<!Mr\.)(?<!Mrs\.)(?<!Ms\.)(?<!Dr\.)(?<!\b[A-Z]\.) (?= *[A-Z])")
+_ASK_FOR_A_LETTER = "\n\nGive the letter of the right choice."
+
+# Stored runs hold a fingerprint of the repr of exactly these fields.
+_Fingerprinted = namedtuple("Task", "sentences answer level asked solution")  # type: ignore[name-match]
+
+
+class FileTask(NamedTuple):
+    task: Task
+    row: Row
+    split: Split
+    """This is "train" unless the source gave the row another split."""
+
+
+@dataclass(frozen=True)
+class TaskReader:
+    question: str = "question"
+    answer: str = "answer"
+    encoding: str | None = None
+    max_tokens: int = 600
+    whole: bool = True
+    """Whether a task includes its row's context and choices."""
+    any_gold: bool = False
+    """Whether a user's grader reads the answers, so that they need not make sense to ours."""
+
+    def read(self, source: Path) -> dict[str, FileTask]:
+        """Return each distinct task under its text, in the source's order. A held-out split wins a repeated one."""
+        fields = (self.question, self.answer)
+        keep_text = ["csv"] if self.any_gold else ["csv", "json"]
+        tables = read_tables(str(source), self.encoding, fields=fields, keep_text=keep_text)
+        rows = [
+            (split, Row(values, table.where(index)))
+            for split in reversed(SPLITS)
+            for table in tables.get(split, ())
+            for index, values in enumerate(table.rows)
+        ]
+        others = unshown_fields({name: None for _, row in rows for name in row}, fields)
+        omitted = "" if self.whole else ", ".join(others)
+        if omitted:
+            log.warning("%s: the tasks leave out %s; env.whole_task=true shows them", source, omitted)
+        tasks = [self._task(row, others if self.whole else ()) for _, row in rows]
+        letters = iter(
+            gold_options([(r.where, t.answer, t.options) for t, (_, r) in zip(tasks, rows, strict=True) if t.options])
+        )
+        found: dict[str, FileTask] = {}
+        for task, (split, row) in zip(tasks, rows, strict=True):
+            if task.options:
+                letter = ascii_uppercase[next(letters)]
+                task = task._replace(answer=letter, solution=letter)
+            first = found.setdefault(task.text, FileTask(task, row, split))
+            if first.task.answer != task.answer:
+                hint = f"; env.whole_task=true would add {omitted} to it" if omitted else ""
+                raise SelfplayError(f"{row.where}: this question has another answer at {first.row.where}{hint}")
+        return found
+
+    def _task(self, row: Row, shown: Sequence[str]) -> Task:
+        text, solution = self._texts(pick_fields(row, (self.question, self.answer), row.where))
+        options: list[str] = []
+        if shown:
+            names = {*map(fold, shown)}
+            parts = Row({name: row[name] for name in row if fold(name) in names} | {self.question: text}, row.where)
+            options = options_of(parts)
+            text = _tidy(whole_task(parts, self.question)) + _ASK_FOR_A_LETTER * bool(options)
+        if not (gold := gold_answer(solution)):
+            raise SelfplayError(f"{row.where}: nothing follows {MARKER} in '{self.answer}'")
+        if not (self.any_gold or options):
+            check_gold(solution, row.where)
+        if len(text) > 8 * self.max_tokens or count_tokens(text) > self.max_tokens:
+            raise SelfplayError(f"{row.where}: the question is longer than env.max_task_tokens={self.max_tokens}")
+        return Task(tuple(_SENTENCE_END.split(text)), gold, solution=solution, options=tuple(options))
+
+    def _texts(self, record: Record) -> list[str]:
+        question, answer = record.values
+        if self.any_gold and isinstance(answer, list | dict):
+            answer = json.dumps(answer, ensure_ascii=False, default=str)
+        for field, value in ((self.question, question), (self.answer, answer)):
+            if isinstance(value, list | dict | bytes | None) or not str(value).strip():
+                raise SelfplayError(f"{record.where}: '{field}' must be text or a number, and not empty")
+        return [_tidy(str(value)) for value in (question, answer)]
+
+
+def _tidy(text: str) -> str:
+    return text.strip().replace("\r\n", "\n").replace("\xa0", " ")
+
+
+def read_tasks(path: Path, question: str, answer: str, encoding: str | None, max_tokens: int) -> list[Task]:
+    """Return each distinct task once, in the file's order."""
+    return [found.task for found in TaskReader(question, answer, encoding, max_tokens).read(path).values()]
+
+
+def split_tasks(source: Path, tasks: Mapping[str, FileTask]) -> dict[Split, list[Task]]:
+    """Keep the splits that the source gave, and take the others out of its training tasks by their text."""
+    given = {found.split for found in tasks.values()}
+    splits: dict[Split, list[Task]] = {split: [] for split in SPLITS}
+    for text in sorted(tasks, key=derive):  # so that the first few are a fair sample
+        task, _, split = tasks[text]
+        if split == "train" and (by_text := split_of(task.sentences)) not in given:
+            split = by_text
+        splits[split].append(task)
+    if not (splits["train"] and splits["test"]):
+        raise SelfplayError(f"{source} has {len(tasks)} distinct tasks: too few to train on some and test on others")
+    return splits
+
+
+def describe(splits: Mapping[Split, Sequence[Task]]) -> str:
+    """Name the tasks by their number and a fingerprint of what was written, whatever gold is now read from it."""
+    written = {
+        split: [_Fingerprinted(task.sentences, final_answer(task.solution), *task[2:5]) for task in tasks]
+        for split, tasks in splits.items()
+    }
+    return f"{sum(map(len, splits.values())):,} tasks from a file ({fingerprint(written)})"
