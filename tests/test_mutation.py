@@ -10,7 +10,7 @@ from helpers import assert_same_run, play_bots, smoke, trainer_for
 
 from selfplay import SelfplayError, check_game, make_game
 from selfplay.core.game import Lesson, Outcome
-from selfplay.games.mutation.grading import NUMBER_WORDS, is_right
+from selfplay.games.mutation.grading import NUMBER_WORDS, is_right, solves
 from selfplay.games.mutation.moves import Editor, verify
 from selfplay.games.mutation.operators import OPERATORS, Draft, Void, apply_line, random_line
 from selfplay.games.mutation.proof import derive_answer
@@ -149,7 +149,7 @@ def test_an_unchanged_text_earns_exactly_nothing(move):
     ("reply", "gold", "right"),
     [
         *((reply, "7", False) for reply in ("3 or 7", "", "17", "7 or eight", "-7", "7.5", "7/0", "9" * 9999)),
-        *((reply, "7", True) for reply in ("7", "7.0", "He has 7 pens.", "3 + 4 #### 5 #### 7", "14/2", "seven")),
+        *((reply, "7", True) for reply in ("7", "7.0", "He has 7 pens.", "3 + 4 #### 7", "14/2", "seven")),
         ("1+1", "2", False),
         ("two hundred", "2", False),
         ("\N{EN DASH}5", "5", False),
@@ -163,6 +163,12 @@ def test_an_unchanged_text_earns_exactly_nothing(move):
 )
 def test_grading(reply, gold, right):
     assert is_right(reply, gold) is right
+    assert not gold.isdecimal() or solves(reply, Task((), gold, level=2)) is right
+
+
+def test_the_last_marker_counts_on_a_generated_task_and_two_answers_earn_nothing_on_a_files():
+    assert solves("3 + 4 #### 5 #### 7", Task((), "7", level=0))
+    assert not solves("3 + 4 #### 5 #### 7", Task((), "7"))
 
 
 def test_copying_a_number_scores_a_third_and_evaluation_says_so():
