@@ -153,7 +153,7 @@ def all_tasks(game):
 
 
 def test_a_file_keeps_the_splits_and_fingerprint_that_stored_runs_hold(sums):
-    game = make_game("mutation", tasks=sums, whole_task=True)
+    game = make_game("mutation", tasks=sums)
     assert game.setting == "mutation, 40 tasks from a file (a1c635), menu mode, written answers, reversible"
     assert (game.version, make_game("mutation").version) == (2, 1)
     table = pandas.read_csv(sums)
@@ -192,7 +192,7 @@ def test_choices_and_a_body_are_shown_or_named(tmp_path, caplog):
         for n in range(30)
     ]
     file = jsonl(tmp_path / "a.jsonl", rows)
-    game = make_game("mutation", tasks=file, whole_task=True)
+    game = make_game("mutation", tasks=file)
     (task,) = (task for task in all_tasks(game) if "has 7 " in task.text)
     assert task.text.startswith("A box has 7 pens.\n\nHow many?\n\nA. 7\nB. 8\nC. 9\n")
     assert [game.grade(reply, task) for reply in ("#### A", "#### 7", "(a) 7", "B", "A or B", "0")] == [
@@ -207,7 +207,7 @@ def test_choices_and_a_body_are_shown_or_named(tmp_path, caplog):
         game.editor.rewrite(task, task.text.replace("A. 7\nB. 8", "A. 8\nB. 7"))
     assert not caplog.text
     with pytest.raises(SelfplayError, match="too few"):
-        make_game("mutation", tasks=file)
+        make_game("mutation", tasks=file, whole_task=False)
     assert "leave out Body, choices; env.whole_task=true" in caplog.text
 
 

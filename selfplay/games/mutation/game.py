@@ -42,7 +42,7 @@ class MutationOptions(Options):
     question: str = "question"
     answer: str = "answer"
     encoding: str | None = None
-    whole_task: bool = False
+    whole_task: bool = True
     grader: str | dict[str, Any] | None = None
 
     @model_validator(mode="after")
