@@ -1,4 +1,4 @@
-"""The commands, from Python."""
+"""These functions run the commands from Python."""
 
 from selfplay.runs.folder import Row, RunFolder
 

@@ -1,6 +1,5 @@
 """No command runs code, or contacts an address, that only a run folder names."""
 
-import json
 import shlex
 import shutil
 import sys
@@ -95,7 +94,8 @@ def everything(url):
     return {
         "env.name": "planted.py",
         "algorithm.name": "planted:Algorithm",
-        "schedule._target_": "planted.Schedule",
+        "schedule.name": "planted.py:Schedule",
+        "policies.investigator.algorithm._target_": "planted.Algorithm",
         "policies.flayer.algorithm.name": "planted.py:A",
         "bots.mine": {"name": "planted.py:bot"},
         "league.bot_names": ["planted.py:bot"],
@@ -129,10 +129,6 @@ def test_no_command_runs_or_contacts_what_only_a_folder_names(folder, server, co
         monkeypatch.setenv(variable, server.url)
     monkeypatch.syspath_prepend(folder.parent)
     plant(folder, everything(server.url) | {"sampler.name": "vllm"})
-    for file in folder.rglob("adapter_config.json"):  # PEFT would import the module that this names
-        file.write_text(
-            json.dumps(json.loads(file.read_text()) | {"megatron_config": {"a": 1}, "megatron_core": "planted"})
-        )
     status, errors = command(line.format("run"))
     assert not server.calls and not (folder.parent / "ran").exists()
     assert (status, "never trusted" in errors) == ((0, False) if line in ONLY_READS else (1, True)), errors

@@ -1,4 +1,4 @@
-"""Settings of the process itself: signals, threads and memory."""
+"""These set up the process itself: its signals, threads and memory."""
 
 import ctypes
 import gc
@@ -16,7 +16,7 @@ _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 _HEAP_BYTES = 4 * 2**30
 
 TIME_IS_UP = {signal.SIGUSR2} if hasattr(signal, "SIGUSR2") else set()
-"""What the SLURM presets ask to be sent before a time-out."""
+"""The SLURM presets ask for this to be sent before a time-out."""
 
 
 _received: set[int] = set()

@@ -1,4 +1,4 @@
-"""`selfplay check`: the conformance check, on the game that the config names."""
+"""`selfplay check` runs the conformance check on the game that the config names."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -33,6 +33,7 @@ from selfplay.runs.tables import Table, figure
 from selfplay.runs.trust import refuse_unnamed
 
 MAX_SHOWN = 12
+_FIRST_SAMPLING_KEYS = ("temperature", "max_tokens", "reasoning_tokens", "constrained")
 
 
 def run_crossplay(values: Mapping[str, Any]) -> list[Row]:
@@ -107,7 +108,10 @@ def _officials(game: Game, run: RunFolder, config: CrossplayConfig) -> dict[str,
 def _entries(runs: Sequence[RunFolder], index: int) -> Iterator[Entry]:
     run, config = runs[index], runs[index].config()
     model = [config["model"]["name"], config["model"]["dtype"], run.info().get("model_revision")]
-    playing = json.dumps([model, config["sampling"], config["policies"], config["evaluation"]["sampling"]])
+    # A newer key counts only once it is used, so that cells which an earlier release cached are found again.
+    unused = {key: value for key, value in defaults_of(SamplingConfig).items() if key not in _FIRST_SAMPLING_KEYS}
+    sampling = {key: value for key, value in config["sampling"].items() if (key, value) not in unused.items()}
+    playing = json.dumps([model, sampling, config["policies"], config["evaluation"]["sampling"]])
     for number in run.snapshot_rounds():
         digest = blake2b(playing.encode())
         for file in sorted(run.snapshot_folder(number).glob("*/[!.]*")):

@@ -1,4 +1,4 @@
-"""`selfplay estimate`: a few real steps, and what the whole run would cost."""
+"""`selfplay estimate` takes a few real steps, and says what the whole run would cost."""
 
 import resource
 import sys
@@ -31,7 +31,7 @@ def _measure(trainer: Trainer) -> dict[str, float]:
     for index, phase in enumerate(experiment.phases, start=1):
         (_, metrics), seconds = _timed(partial(trainer.step, phase, index))
         training += seconds * phase.steps * config.rounds
-        gaps += [own["logprob_gap"] for own in metrics.values() if "logprob_gap" in own]
+        gaps += [stats["logprob_gap"] for stats in metrics.values() if "logprob_gap" in stats]
         matches = experiment.groups(phase) * experiment.group_size(phase)
         per_match = max(per_match, metrics[phase.learners[0]]["sampling_seconds"] / matches)
     for policy in trainer.policies.values():
@@ -62,7 +62,7 @@ def run_estimate(values: Mapping[str, Any]) -> dict[str, float]:
     with ranks_for(config, experiment.models) as ranks, closing(Roster(experiment.game, config)) as roster:
         figures = _measure(Trainer(experiment, ranks, roster=roster))
         peaks = ranks.gather(_peak_memory())
-        figures |= {name: max(own[name] for own in peaks) for name in peaks[0]}
+        figures |= {name: max(peak[name] for peak in peaks) for name in peaks[0]}
         figures |= {} if roster.server_gap is None else {"server_gap_at_start": roster.server_gap}
         display = Display(quiet=not ranks.leads)
         lines = [[name.replace("_", " "), f"{value:.3g}"] for name, value in figures.items()]

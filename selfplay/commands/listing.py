@@ -1,4 +1,4 @@
-"""`selfplay list`: every preset, with the line that opens its file."""
+"""`selfplay list` shows every preset, with the line that opens its file."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""`selfplay play`: a person takes one seat, at the terminal."""
+"""`selfplay play` gives one seat to a person at the terminal."""
 
 import secrets
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ def run_play(values: Mapping[str, Any]) -> None:
     config = PlayConfig.read(values)
     game, deal = config.make_game(), secrets.randbelow(10**6) if config.deal is None else config.deal
     key = check_seat(
-        game, config.seat or next((own for own in game.contestants if own not in config.assigned_players), None)
+        game, config.seat or next((name for name in game.contestants if name not in config.assigned_players), None)
     )
     with closing(Roster(game, config)) as roster:
         sources = read_sources(game, config.players_of(game), config.model)

@@ -1,4 +1,4 @@
-"""The jobs of a sweep: their folders, their failures, and stopping them all."""
+"""Each job of a sweep gets its folder here, has its failure recorded, and is stopped with the others."""
 
 import multiprocessing
 import os
@@ -23,7 +23,7 @@ _stopped = threading.Event()
 
 
 def job_folder(overrides: str) -> str:
-    """The overrides as one file name. If they had to be changed for that, a digest keeps jobs apart."""
+    """Turn the overrides into one file name. If they had to be changed for that, a digest keeps jobs apart."""
     name = re.sub(r"[^A-Za-z0-9_.,=+@~-]", "_", overrides)
     if name == overrides and len(name) <= MAX_FOLDER_NAME:
         return name or "defaults"

@@ -1,4 +1,4 @@
-"""Errors that a user can fix, which the command line prints without a traceback."""
+"""A user can fix these errors, and the command line prints them without a traceback."""
 
 import sysconfig
 import traceback
@@ -11,7 +11,7 @@ USER_FILES: set[str] = set()
 
 
 class SelfplayError(Exception):
-    """A mistake in the config, an input or the surroundings. The message names the cause."""
+    """There is a mistake in the config, an input or the surroundings. The message names the cause."""
 
 
 class Interrupted(SelfplayError):
@@ -21,7 +21,7 @@ class Interrupted(SelfplayError):
         super().__init__(path, key, time_is_up)
         self.path, self.key = path, key
         self.time_is_up = time_is_up
-        """Whether the signal was SLURM's warning of a time-out."""
+        """This says whether the signal was SLURM's warning of a time-out."""
 
     def __str__(self) -> str:
         return f"stopped, and saved in {self.path}. To go on, repeat the command with {self.key}={self.path}"

@@ -27,14 +27,14 @@ from selfplay.core.seeds import fingerprint
 T = TypeVar("T")
 
 Spec = str | Mapping[str, Any]
-"""A plug-in as a config names it."""
+"""A config names a plug-in by a string, or by a mapping with its options."""
 
 _FILE = re.compile(r"(?P<path>.+\.py)(:(?P<name>[\w.]+))?", re.DOTALL)
 _MODULE = re.compile(r"(?!hf:|openai:)(?P<module>[^\W\d][\w.]*):(?P<name>[^\W\d][\w.]*)")
 
 
 class Plugin(Options):
-    """A plug-in whose fields are its config keys, and whose `state` is kept in checkpoints."""
+    """A subclass's fields are its config keys, and its `state` is kept in checkpoints."""
 
     _state: dict[str, Any] = PrivateAttr(default_factory=dict)
 
@@ -163,7 +163,7 @@ def _from_user_code(name: str, kind: str) -> Any:
         if not hasattr(value, part):
             if not found["name"]:
                 raise SelfplayError(f"{name} must set {kind.upper()}, or be named as {name}:name")
-            defined = [key for key, own in vars(module).items() if getattr(own, "__module__", "") == module.__name__]
+            defined = [key for key, item in vars(module).items() if getattr(item, "__module__", "") == module.__name__]
             raise SelfplayError(f"{name}: {unknown('name', part, defined)}")
         value = getattr(value, part)
     return value

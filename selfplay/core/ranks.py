@@ -1,4 +1,4 @@
-"""The processes that share a run. Every one of them must make the same calls, in the same order."""
+"""Ranks are the processes that share a run. Every one of them must make the same calls, in the same order."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 class Ranks:
-    """A process on its own. A subclass that can `gather` makes it one of several."""
+    """This is a process on its own. A subclass that can `gather` makes it one of several."""
 
     rank = 0
     size = 1

@@ -1,4 +1,4 @@
-"""Adam under accelerate, on one scratch parameter into which each policy is swapped.
+"""Adam runs under accelerate, on one scratch parameter into which each policy is swapped.
 
 An optimizer over several adapters would move the idle ones. Each rank first adds up its own chunks, so the ranks
 exchange one gradient for an update however unequal their work is, and it stays float32 whatever the base model is.
@@ -25,12 +25,12 @@ class _Scratch(nn.Module):
         self.weights = nn.Parameter(torch.zeros_like(like))
 
     def forward(self, gradient: torch.Tensor) -> torch.Tensor:
-        """A loss that has this gradient."""
+        """Return a loss that has this gradient."""
         return self.weights.dot(gradient)
 
 
 class Optimizer:
-    """For one process, or for DDP, where every rank holds the whole state."""
+    """This serves one process, or DDP, where every rank holds the whole state."""
 
     def __init__(self, like: torch.Tensor, ranks: Ranks) -> None:
         self._ranks = ranks
@@ -70,9 +70,9 @@ class Optimizer:
         return float(norm), self._weights.detach().clone()
 
     def whole(self, moments: Moments) -> Moments:
-        """The moments as a checkpoint holds them, which is the same under every engine. All ranks must call this."""
+        """Return the moments as a checkpoint holds them, the same under every engine. All ranks must call this."""
         return moments
 
     def shard(self, moments: Moments) -> Moments:
-        """The reverse of `whole`. The step count stays on the CPU."""
+        """Take this rank's part of `whole` moments. The step count stays on the CPU."""
         return {name: t.to(self._weights.device, copy=True) if t.dim() else t.clone() for name, t in moments.items()}
