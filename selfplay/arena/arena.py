@@ -34,21 +34,33 @@ def play(matches: Iterable[Match], in_flight: int = 1024) -> list[Episode]:
 
 
 def play_lazily(matches: Iterable[Match], in_flight: int) -> Iterator[Episode]:
-    """As `play`, holding only one wave of matches in memory."""
+    """Play as `play` does, but hold only one wave of matches in memory."""
     waiting = iter(matches)
     while wave := list(islice(waiting, in_flight)):
-        records = [_Record([], []) for _ in wave]
-        live = list(zip(wave, records, strict=True))
-        for _ in range(wave[0].state.game.max_turns):
-            live = [(match, record) for match, record in live if not match.state.done]
-            if not live:
-                break
-            _play_turn(live)
+        records = _play_wave(wave)
+        wave[0].state.game.score([match.state for match in wave])
         yield from _each(zip(wave, records, strict=True), _episode)
 
 
+def turns_played(matches: Iterable[Match]) -> list[list[Turn]]:
+    """Play the matches without paying them, which spares a user's reward function, and return each one's turns."""
+    wave = list(matches)
+    return [record.turns for record in _play_wave(wave)] if wave else []
+
+
+def _play_wave(wave: Sequence[Match]) -> list[_Record]:
+    records = [_Record([], []) for _ in wave]
+    live = list(zip(wave, records, strict=True))
+    for _ in range(wave[0].state.game.max_turns):
+        live = [(match, record) for match, record in live if not match.state.done]
+        if not live:
+            break
+        _play_turn(live)
+    return records
+
+
 def _each(live: Iterable[tuple[Match, _Record]], work: Callable[[Match, _Record], T]) -> list[T]:
-    """An error inside a game says in which match it came."""
+    """Do `work` on every match, and note on an error in which match it came."""
     results = []
     for match, record in live:
         try:
@@ -81,11 +93,14 @@ def _play_turn(live: Sequence[tuple[Match, _Record]]) -> None:
         if any(reply.failure for _, reply in turns):
             match.state.ending = Ending("player_failed", "discarded")
         else:
+            match.state.token_ids = {decision.seat: reply.trace.reply for decision, reply in turns if reply.trace}
             match.state.apply({decision.seat: reply.text for decision, reply in turns})
 
     _each(live, collect)
     try:
-        answers: dict[Player, Iterator[Reply]] = {player: iter(player.answer(*own)) for player, own in asked.items()}
+        answers: dict[Player, Iterator[Reply]] = {
+            player: iter(player.answer(*batch)) for player, batch in asked.items()
+        }
     except SelfplayError:
         raise
     except Exception:  # prompts are rendered inside the players, for many matches at once: find whose fails

@@ -5,12 +5,13 @@ from random import Random
 from selfplay.arena.seating import Lineup, lineup_keys, seat_key, seated
 from selfplay.core.decision import Decision
 from selfplay.core.errors import SelfplayError, unknown
+from selfplay.core.forms import Target
 from selfplay.core.game import Ending, Game
 from selfplay.core.seeds import Split, derive
 
 
 def check_seat(game: Game, key: str | None) -> str:
-    """The policy, role or seat that is offered: by default the game's first policy."""
+    """Return the policy, role or seat that is offered: by default the game's first policy."""
     if key is not None and key not in lineup_keys(game):
         raise SelfplayError(f"seat: {unknown('policy, role or seat', key, lineup_keys(game))}")
     return key or game.contestants[0]
@@ -23,9 +24,8 @@ class Seat:
         self, game: Game, others: Lineup, key: str, seed: int, attempt: int = 0, split: Split = "train"
     ) -> None:
         self._others, self._seed, self._turns = others, derive(split, seed, attempt), 0
-        self.state = state = game.begin(
-            game.deal(Random(derive(split, seed, "deal")), split), derive(self._seed, "chance")
-        )
+        deal = game.deal_for(Random(derive(split, seed, "deal")), split, game.policies.get(key, key))
+        self.state = state = game.begin(deal, derive(self._seed, "chance"))
         fitting = [seat for seat, role in enumerate(state.roles) if key in (game.policies[role], role, seat_key(seat))]
         taking_part = [seat for seat in fitting if state.takes_part(seat)]
         self.number = Random(seed).choice(taking_part) if taking_part else fitting[0]
@@ -33,12 +33,12 @@ class Seat:
 
     @property
     def decision(self) -> Decision | None:
-        """None once the match is over."""
+        """Return what the seat is asked now, or None once the match is over."""
         return None if self.state.done else next((d for d in self.state.decisions() if d.seat == self.number), None)
 
     @property
     def reward(self) -> float:
-        """So far."""
+        """Return what the seat has earned so far."""
         return self.state.returns()[self.number]
 
     @property
@@ -55,13 +55,17 @@ class Seat:
     def _play_on(self) -> None:
         while not self.state.done and self.decision is None:
             self._turn("")
+        if self.decision and isinstance(self.decision.form, Target):
+            raise SelfplayError("a `logprob` reward asks this seat for log-probabilities, which only a model can give")
+        if self.state.done:
+            self.state.game.score([self.state])
 
-    def _turn(self, own: str) -> None:
+    def _turn(self, text: str) -> None:
         state, replies = self.state, {}
         self._turns += 1
         for decision in state.decisions():
             if decision.seat == self.number:
-                replies[decision.seat] = own
+                replies[decision.seat] = text
                 continue
             player = seated(state.game, self._others, decision.seat, decision.role)
             (reply,) = player.answer([decision], [derive(self._seed, self._turns, decision.seat)])

@@ -10,7 +10,7 @@ from selfplay.core.game import Game, Lesson
 from selfplay.core.seeds import Split, derive
 
 Lineup = Mapping[str, Player]
-"""Players by seat (`seat0`), role or policy. The most specific entry wins."""
+"""A lineup holds players by seat (`seat0`), role or policy. The most specific entry wins."""
 
 
 def seat_key(seat: int) -> str:
@@ -22,7 +22,7 @@ def lineup_keys(game: Game) -> list[str]:
 
 
 def sides(game: Game) -> list[str]:
-    """Who plays against whom: the policies; in a game of one policy its roles, or failing that its seats."""
+    """Name who plays against whom: the policies; in a game of one policy its roles, or failing that its seats."""
     roles = [role for role, policy in game.policies.items() if policy in game.contestants]
     for keys in (game.contestants, roles):
         if len(keys) > 1:
@@ -35,7 +35,7 @@ def policy_of(game: Game, side: str) -> str:
 
 
 def seats_of_side(game: Game, key: str, episode: Episode) -> list[int]:
-    """The seats that a policy, role or seat key stands for."""
+    """Return the seats that a policy, role or seat key stands for."""
     present = ((seat, role) for seat, role in enumerate(episode.roles) if episode.players[seat] != NOBODY)
     return [seat for seat, role in present if key in (game.policies[role], role, seat_key(seat))]
 
@@ -47,20 +47,22 @@ def seated(game: Game, lineup: Lineup, seat: int, role: str) -> Player:
 def deal_group(
     game: Game, lineup: Lineup, split: Split, seed: int, group: int, size: int = 1, deal: Any = None
 ) -> Iterator[Match]:
-    """`size` matches from one deal against the same players. The split is part of every seed."""
+    """Deal `size` matches from one deal against the same players. The split is part of every seed."""
     for index in range(size):
-        own_seed = derive(split, seed, group, index, "players")
+        match_seed = derive(split, seed, group, index, "players")
         try:
             deal = game.deal(_dealer(split, seed, group), split) if deal is None else deal
             state = game.begin(deal, derive(split, seed, group, index, "chance"))
         except Exception as error:
-            error.add_note(f"In dealing the {game.name} match with seed {own_seed}")
+            error.add_note(f"In dealing the {game.name} match with seed {match_seed}")
             raise
-        yield Match(state, [seated(game, lineup, seat, role) for seat, role in enumerate(state.roles)], own_seed, group)
+        yield Match(
+            state, [seated(game, lineup, seat, role) for seat, role in enumerate(state.roles)], match_seed, group
+        )
 
 
 def training_deals(game: Game, seed: int, lessons: Sequence[Lesson], groups: Iterable[int]) -> Iterator[Any]:
-    """The deals of some of a step's groups.
+    """Draw the deals of some of a step's groups.
 
     A game that lists its deals gets each equally often, which takes the luck of the deal out of the gradient.
     """
@@ -80,7 +82,7 @@ def _dealer(split: Split, seed: int, group: int) -> Random:
 def deal_matches(
     game: Game, lineup: Lineup, split: Split, seed: int, count: int, lesson: Lesson | None = None
 ) -> Iterator[Match]:
-    """`count` matches, each from a deal of its own."""
+    """Deal `count` matches, each from a deal of its own."""
     for group in range(count):
         deal = None if lesson is None else game.deal_lesson(_dealer(split, seed, group), split, lesson)
         yield from deal_group(game, lineup, split, seed, group, deal=deal)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from random import Random
 
 from selfplay.core.decision import Decision
-from selfplay.core.forms import Choice, Schema
+from selfplay.core.forms import Choice, Schema, Target
 from selfplay.core.schemas import FILLER_WORDS, compact, random_value
 
 Bot = Callable[[Decision, int], str]
@@ -24,6 +24,8 @@ class MixedBot:
             return rng.choices(decision.form.options, self.chances(decision))[0]
         if isinstance(decision.form, Schema):
             return compact(random_value(decision.form.schema, rng))
+        if isinstance(decision.form, Target):
+            return str(-rng.expovariate(1))
         return " ".join(rng.choices(FILLER_WORDS, k=4))
 
 

@@ -78,7 +78,8 @@ def _play(state: State, bot: Bot, seed: int) -> Iterator[dict[int, str]]:
     low, high = game.payoff_range
     payoffs = state.payoffs()
     _require(len(payoffs) == game.seats, f"{len(payoffs)} payoffs for {game.seats} seats")
-    _require(all(low <= payoff <= high for payoff in payoffs), f"payoffs {payoffs} leave payoff_range {low, high}")
+    within = not game.bounded or all(low <= payoff <= high for payoff in payoffs)
+    _require(within, f"payoffs {payoffs} leave payoff_range {low, high}")
     for seat in range(game.seats):
         _require(all(map(math.isfinite, state.metrics(seat).values())), f"seat {seat} has a metric that is not finite")
 

@@ -1,6 +1,7 @@
 """The forms that a legal reply can take, and the forgiving reading of unconstrained text."""
 
 import json
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -102,4 +103,18 @@ class Schema:
         return parse(self.text, reply) or parse(self.text, text[label.end() :] if label else text)
 
 
-Form = Choice | Schema | Text
+@dataclass(frozen=True)
+class Target:
+    """The player does not speak, but reports the mean log-probability that it gives to the tokens of `text`."""
+
+    text: str
+
+    def read(self, reply: str) -> str | None:
+        """Return the reply if it is a log-probability."""
+        try:
+            return reply if -math.inf < float(reply) <= 0 else None
+        except ValueError:
+            return None
+
+
+Form = Choice | Schema | Text | Target

@@ -33,11 +33,11 @@ class Lesson(NamedTuple):
     level: str | None = None
     scenario: str | None = None
     learner: str | None = None
-    """The policy for which the group is played."""
+    """The group is played for this policy."""
     place: int = 0
-    """The group's number among the learner's in this step."""
+    """This is the group's number among the learner's groups in this step."""
     memory: Any = None
-    """What `Game.remember` had kept when the last round ended."""
+    """`Game.remember` had kept this when the last round ended."""
     warm_start: bool = False
 
 
@@ -58,11 +58,13 @@ class State(ABC):
         self.ending: Ending | None = None
         self.answered = [0] * len(roles)
         self.unreadable = [0] * len(roles)
+        self.token_ids: Mapping[int, Sequence[int]] = {}
+        """The arena puts each model's latest reply here as it was sampled, for rewards that count tokens."""
         self._pending: Sequence[Decision] | None = None
 
     @abstractmethod
     def ask(self) -> Sequence[Decision]:
-        """The decisions that are due. Several seats decide at once, unseen by each other."""
+        """Return the decisions that are due. Several seats decide at once, unseen by each other."""
 
     @abstractmethod
     def advance(self, moves: Mapping[int, str | None]) -> None:
@@ -70,18 +72,18 @@ class State(ABC):
 
     @abstractmethod
     def payoffs(self) -> Sequence[float]:
-        """What the rules have paid each seat so far."""
+        """Return what the rules have paid each seat so far."""
 
     def read(self, decision: Decision, reply: str) -> str | None:
-        """The move that `advance` gets for a reply."""
+        """Return the move that `advance` gets for a reply."""
         return decision.form.read(reply)
 
     def metrics(self, seat: int) -> dict[str, float]:
-        """Measurements of a finished match, which never enter a reward."""
+        """Measure a finished match. These figures never enter a reward."""
         return {}
 
     def details(self) -> Json:
-        """Facts about a finished match that are not numbers, for the record and for `Game.settle`."""
+        """Return facts about a finished match that are not numbers, for the record and for `Game.settle`."""
         return {}
 
     def peers(self, seat: int) -> Hashable:
@@ -93,11 +95,11 @@ class State(ABC):
         return None
 
     def takes_part(self, seat: int) -> bool:
-        """False for a seat that this match did not need. It is then neither trained nor measured."""
+        """Return False for a seat that this match did not need. It is then neither trained nor measured."""
         return True
 
     def resample(self, seat: int, seed: int) -> "State | None":
-        """A copy in which whatever `seat` cannot know is drawn again; None if the game hides nothing."""
+        """Return a copy in which whatever `seat` cannot know is drawn again, or None if the game hides nothing."""
         return None
 
     @property
@@ -107,8 +109,8 @@ class State(ABC):
     def decisions(self) -> Sequence[Decision]:
         if self._pending is None:
             self._pending, ablation = () if self.done else self.ask(), self.game.ablation
-            for own in self._pending if ablation.prompts or ablation.reword else ():
-                own.render = ablation.rendering(own.render, own.role, self.game.policies[own.role])
+            for decision in self._pending if ablation.prompts or ablation.reword else ():
+                decision.render = ablation.rendering(decision.render, decision.role, self.game.policies[decision.role])
         return self._pending
 
     def apply(self, replies: Mapping[int, str]) -> None:
@@ -128,7 +130,7 @@ class State(ABC):
         self.advance(moves)
 
     def returns(self) -> list[float]:
-        """Each seat's reward. One unreadable reply forfeits the payoff, so a fallback's luck never pays."""
+        """Return each seat's reward. One unreadable reply forfeits the payoff, so a fallback's luck never pays."""
         worst = self.game.payoff_range[0]
         return [
             worst - UNREADABLE_PENALTY * unreadable / answered if unreadable else float(payoff)
@@ -148,31 +150,35 @@ class Game(ABC):
 
     seats: int
     policies: Mapping[str, str]
-    """The policy that plays each role."""
+    """This names the policy that plays each role."""
     payoff_range: tuple[float, float]
+    bounded: bool = True
+    """This is false where a user's reward may leave `payoff_range`."""
     max_turns: int
     """No match needs more calls of `apply`."""
     pays_per_turn: bool = False
-    """Whether `payoffs` moves before the end. A decision is then credited only with what is paid after it."""
+    """This is set if `payoffs` moves before the end. A decision is then credited only with what is paid after it."""
     levels: tuple[str, ...] = ()
-    """From the easiest up."""
+    """They run from the easiest up."""
     scenarios: tuple[str, ...] = ()
     endings: tuple[str, ...] = ()
     headline: str = "return"
     headline_play: Literal["greedy", "sampled"] = "sampled"
     reports_both_ways: bool = False
-    """Whether every metric, not only the headline, is also reported for the other way of playing."""
+    """If this is set, every metric is also reported for the other way of playing, and not only the headline."""
     bots: Mapping[str, Bot] = {}
     reference_bot: str = "random"
-    """The bot that is imitated in the warm start and faced in evaluation."""
+    """This bot is imitated in the warm start and faced in evaluation."""
+    untaught: frozenset[str] = frozenset()
+    """The warm start does not imitate the reference bot in these roles."""
     weights: Mapping[str, float] = {}
-    """The named numbers of its reward, which `env.weights` can change."""
+    """`env.weights` can change these named numbers of the reward."""
     reward_components: tuple[str, ...] = ()
-    """The metrics that make up its reward, which the report draws together."""
+    """These metrics make up the reward, and the report draws them together."""
     officials: Mapping[str, str] = {}
-    """Policies that never learn, such as a judge, each with its default player."""
+    """These policies, such as a judge, never learn. Each has its default player."""
     tabular: Mapping[str, Tabular] = {}
-    """What stands for each policy under `model=tabular`."""
+    """These stand for the policies under `model=tabular`."""
 
     def __init__(self, **options: Any) -> None:
         changes = {key: options.pop(key) for key in Ablation.model_fields if key in options}
@@ -183,34 +189,42 @@ class Game(ABC):
 
     @abstractmethod
     def deal(self, rng: Random, split: Split) -> Any:
-        """What is fixed before play, which the matches of a group share."""
+        """Draw what is fixed before play, which the matches of a group share."""
 
     def deal_lesson(self, rng: Random, split: Split, lesson: Lesson) -> Any:
-        """The deal for training, which a game with levels or scenarios must fit to the lesson."""
+        """Deal for training. A game with levels or scenarios must fit the deal to the lesson."""
+        return self.deal(rng, split)
+
+    def deal_for(self, rng: Random, split: Split, policy: str) -> Any:
+        """Deal a match for someone outside who plays `policy`, in a game where some deals leave that policy out."""
         return self.deal(rng, split)
 
     @abstractmethod
     def begin(self, deal: Any, seed: int) -> State:
-        """A match from `deal`, whose later chance comes from `seed`."""
+        """Start a match from `deal`, whose later chance comes from `seed`."""
 
     def features(self, decision: Decision) -> tuple[float, ...] | None:
-        """The seat's knowledge as numbers of about unit size, for `model=mlp`. The form must always be one choice."""
+        """Give the seat's knowledge as numbers of about unit size, for `model=mlp`. The form must be one choice."""
+        return None
+
+    def score(self, states: Sequence[State]) -> None:
+        """Pay many finished matches at once, in a game whose rewards are slow. This may discard some of them."""
         return None
 
     def settle(self, outcomes: Sequence[Outcome]) -> list[list[float]] | None:
-        """Each match's returns, in a game where they depend on the step's other matches."""
+        """Return each match's rewards, in a game where they depend on the step's other matches."""
         return None
 
     def remember(self, memory: Any, outcomes: Sequence[Outcome]) -> Any:
-        """What to keep, as JSON, after a training step. The first `memory` is None."""
+        """Return what to keep, as JSON, after a training step. The first `memory` is None."""
         return memory
 
     def deals(self) -> Sequence[Any] | None:
-        """All deals, equally likely, for a game small enough to evaluate exactly."""
+        """List all deals, equally likely, for a game small enough to evaluate exactly."""
         return None
 
     def held_out(self, split: Split, most: int) -> Sequence[Any] | None:
-        """Up to `most` of the split's deals, in a game that has only so many. None is then played twice."""
+        """List up to `most` of the split's deals, in a game that has only so many. None is then played twice."""
         return None
 
     def start(self, seed: int = 0) -> State:
@@ -218,7 +232,7 @@ class Game(ABC):
 
     @property
     def setting(self) -> str:
-        """The variant in words, which every result names."""
+        """Describe the variant in words, which every result names."""
         return self.name
 
     @property
@@ -227,7 +241,7 @@ class Game(ABC):
 
     @property
     def contestants(self) -> tuple[str, ...]:
-        """The policies that can learn."""
+        """Name the policies that can learn."""
         return tuple(name for name in self.policy_names if name not in self.officials)
 
     @property

@@ -14,14 +14,14 @@ _TYPOGRAPHY = str.maketrans(
 
 
 @lru_cache(maxsize=4096)
-def spoken(text: str) -> str:
+def spoken(text: str, limit: int = MAX_SPOKEN_CHARACTERS) -> str:
     """One line, with nothing that could close a quotation or that any server could read as a control token."""
-    text = unicodedata.normalize("NFKC", text[:MAX_SPOKEN_CHARACTERS].translate(_TYPOGRAPHY)).translate(_HARMLESS)
+    text = unicodedata.normalize("NFKC", text[:limit].translate(_TYPOGRAPHY)).translate(_HARMLESS)
     return " ".join("".join(c for c in text if c.isspace() or not unicodedata.category(c).startswith("C")).split())
 
 
-def quoted(speaker: str, text: str) -> str:
-    return f'{speaker} says: "{spoken(text)}"'
+def quoted(speaker: str, text: str, limit: int = MAX_SPOKEN_CHARACTERS) -> str:
+    return f'{speaker} says: "{spoken(text, limit)}"'
 
 
 def words(text: str) -> list[str]:

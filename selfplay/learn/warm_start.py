@@ -4,18 +4,19 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from itertools import chain
 from random import Random
 from typing import NamedTuple
 
 import torch
 
-from selfplay.arena.arena import play
+from selfplay.arena.arena import turns_played
 from selfplay.arena.seating import deal_matches
 from selfplay.config import WarmStartConfig
 from selfplay.core.decision import Messages
 from selfplay.core.episode import Draw, Free, Ids, Player, Trace
 from selfplay.core.errors import SelfplayError
-from selfplay.core.forms import Form, Text
+from selfplay.core.forms import Form, Target, Text
 from selfplay.core.game import Game, Lesson
 from selfplay.core.ranks import Ranks
 from selfplay.core.seeds import Split, derive
@@ -40,18 +41,23 @@ class Shown(NamedTuple):
 
 
 Teacher = Callable[[Split, int, int], Iterable[Shown]]
-"""Gives so many matches' or chats' replies, for a split and a seed."""
+"""A teacher gives the replies of so many matches or chats, for a split and a seed."""
+
+
+def no_teacher(split: Split, seed: int, count: int) -> Iterable[Shown]:
+    return ()
 
 
 def bot_teacher(game: Game, policy: str, roles: set[str], bot: Player) -> Teacher:
-    """Fresh matches of the bot against itself."""
+    """Teach from fresh matches of the bot against itself."""
+    if not (roles := roles - game.untaught if bot.name == game.reference_bot else roles):
+        return no_teacher
 
     def teach(split: Split, seed: int, count: int) -> Iterable[Shown]:
         lineup, lesson = dict.fromkeys(game.policy_names, bot), Lesson(learner=policy, warm_start=True)
-        turns = (
-            turn for episode in play(deal_matches(game, lineup, split, seed, count, lesson)) for turn in episode.turns
-        )
-        return (Shown(d.messages, d.form, d.form.read(reply.text)) for d, reply in turns if d.role in roles)
+        turns = chain.from_iterable(turns_played(deal_matches(game, lineup, split, seed, count, lesson)))
+        spoken = ((d, reply) for d, reply in turns if d.role in roles and not isinstance(d.form, Target))
+        return (Shown(d.messages, d.form, d.form.read(reply.text)) for d, reply in spoken)
 
     return teach
 
@@ -59,13 +65,14 @@ def bot_teacher(game: Game, policy: str, roles: set[str], bot: Player) -> Teache
 def chat_teacher(chats: Chats) -> Teacher:
     def teach(split: Split, seed: int, count: int) -> Iterable[Shown]:
         pool = chats.train if split == "train" else chats.validation
-        return (Shown(own[:-1], Text(), own[-1]["content"]) for own in Random(seed).sample(pool, min(count, len(pool))))
+        chosen = Random(seed).sample(pool, min(count, len(pool)))
+        return (Shown(chat[:-1], Text(), chat[-1]["content"]) for chat in chosen)
 
     return teach
 
 
 def demonstrations(shown: Iterable[Shown], player: ModelPlayer) -> Counter[Example]:
-    """How often the teacher gave each reply to each prompt.
+    """Count how often the teacher gave each reply to each prompt.
 
     Every token is learnt against the whole vocabulary, so that the adapter also answers under plain `generate`.
     """
@@ -85,8 +92,8 @@ def demonstrations(shown: Iterable[Shown], player: ModelPlayer) -> Counter[Examp
     return examples
 
 
-def _own_weights(examples: Counter[Example], ranks: Ranks) -> dict[Example, float]:
-    """This rank's examples, which are neighbours in the prefix tree.
+def _shard_weights(examples: Counter[Example], ranks: Ranks) -> dict[Example, float]:
+    """Weigh this rank's shard of the examples, which are neighbours in the prefix tree.
 
     A prompt weighs the root of its count: a rare decision, like the assassination, can decide the match.
     """
@@ -94,23 +101,23 @@ def _own_weights(examples: Counter[Example], ranks: Ranks) -> dict[Example, floa
     for example, count in examples.items():
         seen[example.trace.prompt] += count
     total = sum(map(math.sqrt, seen.values()))
-    own = ranks.shard(sorted(examples, key=lambda example: example.trace.prompt))
-    return {example: examples[example] / math.sqrt(seen[example.trace.prompt]) / total for example in own}
+    shard = ranks.shard(sorted(examples, key=lambda example: example.trace.prompt))
+    return {example: examples[example] / math.sqrt(seen[example.trace.prompt]) / total for example in shard}
 
 
 def measure(examples: Counter[Example], player: ModelPlayer, ranks: Ranks) -> dict[str, float]:
-    """The imitation loss, and the share of the bot's open decisions that greedy play repeats."""
-    weights = _own_weights(examples, ranks)
+    """Return the imitation loss, and the share of the bot's open decisions that greedy play repeats."""
+    weights = _shard_weights(examples, ranks)
     scores = player.sampler.score(player.adapter, [example.trace for example in weights])
     requests = [Request(trace.prompt + trace.reply[: trace.answer_start], form, 0) for form, trace in weights]
     settings = player.settings.model_copy(update={"reasoning_tokens": 0})
     greedy = player.sampler.sample(player.adapter, requests, settings, greedy=True)
     tally: dict[str, float] = defaultdict(float)
-    for (example, weight), logprobs, own in zip(weights.items(), scores, greedy, strict=True):
+    for (example, weight), logprobs, played in zip(weights.items(), scores, greedy, strict=True):
         tally["loss"] -= weight * sum(logprobs)
-        if own.draws:
+        if played.draws:
             tally["open"] += examples[example]
-            tally["agreed"] += examples[example] * (own.reply == example.trace.reply[example.trace.answer_start :])
+            tally["agreed"] += examples[example] * (played.reply == example.trace.reply[example.trace.answer_start :])
     totals = ranks.all_reduce(tally)
     return {"validation_loss": totals["loss"], "agreement": totals["agreed"] / max(totals["open"], 1)}
 
@@ -119,9 +126,9 @@ def imitate(examples: Counter[Example], trainable: Trainable, engine: Engine, se
     """Take one step, and return the loss before it."""
     for _, trace in examples:
         engine.model.check_fits(trace.prompt, len(trace.reply))
-    own = _own_weights(examples, engine.ranks)
-    batch = TokenBatch([example.trace for example in own])
-    weights = torch.tensor(list(own.values()), device=engine.model.device)[batch.trace_of_token]
+    shard = _shard_weights(examples, engine.ranks)
+    batch = TokenBatch([example.trace for example in shard])
+    weights = torch.tensor(list(shard.values()), device=engine.model.device)[batch.trace_of_token]
     parts = []
 
     def loss(scores: Scores) -> torch.Tensor:
@@ -153,7 +160,7 @@ class Plateau:
 
 
 class WarmStart:
-    """Steps of imitation for one policy."""
+    """This takes the steps of imitation for one policy."""
 
     def __init__(
         self, teacher: Teacher, settings: WarmStartConfig, seed: int, trainable: Trainable, engine: Engine
@@ -164,7 +171,7 @@ class WarmStart:
 
     @property
     def levelled_off(self) -> bool:
-        return self.plateau.stalls_in_a_row >= self.settings.patience
+        return self._teacher is no_teacher or self.plateau.stalls_in_a_row >= self.settings.patience
 
     def step(self, number: int, player: Player) -> dict[str, float]:
         """Take step `number`, counted from 1."""

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from selfplay.config import SamplingConfig
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Draw, Free, Ids, Reply, Trace
-from selfplay.core.forms import THINK_CLOSE, THINK_OPEN, Choice, Form
+from selfplay.core.forms import THINK_CLOSE, THINK_OPEN, Choice, Form, Target
 from selfplay.lm.adapters import Adapter
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.grammar import choice_trie
@@ -24,10 +25,25 @@ class ModelPlayer:
     greedy: bool = False
 
     def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
+        targets = [(decision, decision.form) for decision in decisions if isinstance(decision.form, Target)]
+        if not targets:
+            return self._sample(decisions, seeds)
+        spoken = [index for index, decision in enumerate(decisions) if not isinstance(decision.form, Target)]
+        sampled = iter(self._sample([decisions[i] for i in spoken], [seeds[i] for i in spoken]) if spoken else ())
+        scored = iter(self.sampler.score(self.adapter, [self._target(*target) for target in targets]))
+        return [Reply(str(fmean(next(scored)))) if isinstance(d.form, Target) else next(sampled) for d in decisions]
+
+    def _target(self, decision: Decision, form: Target) -> Trace:
+        """The target opens a reply, and is scored at temperature 1 with no reasoning before it."""
+        reply = self.chat.text(form.text)
+        draws = tuple(Draw(offset, Free.ANY, 0.0) for offset in range(len(reply)))
+        return Trace(self.chat.prompt(decision.messages), reply, draws, 1.0)
+
+    def _sample(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
         requests = [Request(self.prompt(d), d.form, seed, d.thread) for d, seed in zip(decisions, seeds, strict=True)]
         traces = self.sampler.sample(self.adapter, requests, self.settings, self.greedy)
         distinct = {id(trace): (trace, request.form) for trace, request in zip(traces, requests, strict=True)}
-        replies = {key: self._reply(*own) for key, own in distinct.items()}
+        replies = {key: self._reply(trace, form) for key, (trace, form) in distinct.items()}
         return [replies[id(trace)] for trace in traces]
 
     def prompt(self, decision: Decision) -> Ids:
@@ -44,19 +60,19 @@ class ModelPlayer:
         assert isinstance(form, Choice)
         spellings = {option: (*self.chat.text(option), self.chat.end_of_turn) for option in form.options}
         left, reached = form.options, 1.0
-        for (offset, allowed, logprob), odds in zip(trace.draws[-len(trace.odds) :], trace.odds, strict=True):
+        for (offset, allowed, logprob), logprobs in zip(trace.draws[-len(trace.odds) :], trace.odds, strict=True):
             assert isinstance(allowed, tuple)
             place = offset - trace.answer_start
-            branches = {token: tuple(own for own in left if spellings[own][place] == token) for token in allowed}
+            branches = {token: tuple(name for name in left if spellings[name][place] == token) for token in allowed}
             left = branches[trace.reply[offset]]
-            yield from (
-                (own, reached * math.exp(odd)) for own, odd in zip(branches.values(), odds, strict=True) if own != left
-            )
+            for options, branch_logprob in zip(branches.values(), logprobs, strict=True):
+                if options != left:
+                    yield options, reached * math.exp(branch_logprob)
             reached *= math.exp(logprob)
         yield left, reached
 
     def option_probabilities(self, decisions: Sequence[Decision]) -> list[list[float]] | None:
-        """The chance of each option of each choice; None if replies depend on sampled reasoning.
+        """Return the probability of each option of each choice, or None if replies depend on sampled reasoning.
 
         Unconstrained, only an option's exact spelling counts, so the chances sum to less than one.
         """

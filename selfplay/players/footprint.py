@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from selfplay.arena.arena import play
+from selfplay.arena.arena import turns_played
 from selfplay.arena.seating import deal_matches
 from selfplay.config import SamplingConfig
 from selfplay.core.decision import Decision
@@ -17,22 +17,22 @@ _SAMPLE = 8
 
 
 class _Reader(BotPlayer):
-    """Has its prompts rendered during the match, so that an error in one names the match."""
+    """This bot has its prompts rendered during the match, so that an error in one names the match."""
 
     def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
         return super().answer([decision for decision in decisions if decision.messages is not None], seeds)
 
 
 def tokens_per_match(game: Game, model: LanguageModel, settings: SamplingConfig) -> int:
-    """The distinct tokens that one more match adds, judged from a few matches of random play."""
+    """Count the distinct tokens that one more match adds, judged from a few matches of random play."""
     lineup = dict.fromkeys(game.policy_names, _Reader(game, "random"))
-    episodes = play(deal_matches(game, lineup, "train", 0, 2 * _SAMPLE))
-    decisions = [[decision for decision, _ in episode.turns] for episode in episodes]
-    prompts = [[model.chat.prompt(d.messages, settings.reasoning_tokens > 0) for d in own] for own in decisions]
+    matches = turns_played(deal_matches(game, lineup, "train", 0, 2 * _SAMPLE))
+    decisions = [[decision for decision, _ in turns] for turns in matches]
+    prompts = [[model.chat.prompt(d.messages, settings.reasoning_tokens > 0) for d in match] for match in decisions]
     half, whole = (len(PrefixTree([row for rows in part for row in rows])) for part in (prompts[:_SAMPLE], prompts))
     written = sum(
         settings.reasoning_tokens + (0 if settings.constrained and isinstance(d.form, Choice) else settings.max_tokens)
-        for own in decisions[_SAMPLE:]
-        for d in own
+        for match in decisions[_SAMPLE:]
+        for d in match
     )
     return (whole - half + written) // _SAMPLE + 1

@@ -15,7 +15,7 @@ from selfplay.config import RemoteConfig, SamplingConfig
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Reply
 from selfplay.core.errors import SelfplayError
-from selfplay.core.forms import Choice, Form, Schema, strip_reasoning
+from selfplay.core.forms import Choice, Form, Schema, Target, Text, strip_reasoning
 from selfplay.core.schemas import compact, one_of, record
 from selfplay.players.sources import RemoteSource
 
@@ -89,12 +89,15 @@ class RemotePlayer:
 
     def _request(self, decision: Decision, seed: int) -> dict[str, Any]:
         settings, form, (*earlier, last) = self.settings, decision.form, decision.messages
+        if isinstance(form, Target):
+            raise SelfplayError(f"{self.name} cannot score a target: a `logprob` reward needs a model that is loaded")
+        limit = min(settings.max_tokens, (isinstance(form, Text) and form.max_tokens) or settings.max_tokens)
         if isinstance(form, Choice):  # for a server that ignores the schema
             last = last | {"content": f"{last['content']}\nReply with exactly one of: {' | '.join(form.options)}"}
         request: dict[str, Any] = {
             "messages": [*earlier, last],
             "temperature": 0 if self.greedy else settings.temperature,
-            "max_tokens": settings.max_tokens + settings.reasoning_tokens,
+            "max_tokens": limit + settings.reasoning_tokens,
             "seed": seed % 2**31,
         }
         if settings.top_p < 1 and not self.greedy:

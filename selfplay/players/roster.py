@@ -37,8 +37,9 @@ class _ByPolicy:
         for index, decision in enumerate(decisions):
             places[self._by_role[decision.role]].append(index)
         replies: dict[int, Reply] = {}
-        for player, own in places.items():
-            replies.update(zip(own, player.answer([decisions[i] for i in own], [seeds[i] for i in own]), strict=True))
+        for player, indices in places.items():
+            answers = player.answer([decisions[i] for i in indices], [seeds[i] for i in indices])
+            replies.update(zip(indices, answers, strict=True))
         return [replies[index] for index in range(len(decisions))]
 
 
@@ -46,11 +47,11 @@ class Roster:
     def __init__(self, game: Game, config: CommandConfig | None = None) -> None:
         self._game, self._config = game, config
         self.server_gap: float | None = None
-        """Between vLLM's log-probabilities and the trainer's, at start-up."""
+        """vLLM's log-probabilities were this far from the trainer's at start-up."""
         self._endpoints: dict[RemoteSource, Endpoint] = {}
         self.samplers: dict[ModelConfig, LocalSampler] = {}
         self.versions: dict[str, list[str]] = {}
-        """The adapters that each model player was given."""
+        """Each model player was given these adapters."""
         self._bot = cache(lambda name: BotPlayer(game, name))
 
     def sampler(self, config: ModelConfig, sharded: bool = False) -> "LocalSampler":
@@ -98,7 +99,7 @@ class Roster:
     def _small_player(self, key: str, source: SmallSource, greedy: bool) -> Player:
         name = f"saved policy as {key}"
         players = {policy: self._saved(name, policy, folder, greedy) for policy, folder in source.folders.items()}
-        files = [folder / own for folder in source.folders.values() for own in (PARAMETERS_FILE, NETWORK_FILE)]
+        files = [folder / file for folder in source.folders.values() for file in (PARAMETERS_FILE, NETWORK_FILE)]
         self.versions[key] = [blake2b(file.read_bytes(), digest_size=8).hexdigest() for file in files if file.exists()]
         return self._in_one_seat(name, players)
 
@@ -137,7 +138,7 @@ class Roster:
         return self._in_one_seat(name, players)
 
     def matches_that_fit(self, settings: SamplingConfig, most: int = 1024) -> int:
-        """How many matches can be in flight without their contexts evicting each other."""
+        """Return how many matches can be in flight without their contexts evicting each other."""
         if not self.samplers:
             return most
         from selfplay.players.footprint import tokens_per_match
