@@ -22,6 +22,12 @@ NEEDS = {
     "schedule=custom": ["schedule.name=shared"],
     "model=tabular": ["env=recalltrace"],
     "model=mlp": ["env=alignment"],
+    "env=conversation": [
+        f"env.data={CONFIG_DIR.parent / 'examples/own_study/trips.csv'}",
+        "env.reward={name:exact,field:city}",
+        "+env.roles.clerk.system=Hello",
+        "env.turns=[{role:clerk,prompt:Hello}]",
+    ],
     "env=openenv": ["env.url=http://unused"],
 }
 GROUPS = ("model", "env", "algorithm", "algo", "schedule", "experiment", "logger", "distributed", "sampler")

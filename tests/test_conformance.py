@@ -10,7 +10,7 @@ from selfplay.core.decision import Decision
 from selfplay.games import game_names
 from selfplay.games.kuhn.game import MOVES, Kuhn, KuhnState
 
-BRIDGED = ("openenv", "textarena")
+NEED_OPTIONS = ("openenv", "textarena", "conversation")
 GOLDEN = Path(__file__).parent / "golden"
 EVERY_ROLE = {"players": 10, "roles": ["percival", "morgana", "mordred", "oberon"], "fifth_vote": "printed"}
 
@@ -18,7 +18,7 @@ EVERY_ROLE = {"players": 10, "roles": ["percival", "morgana", "mordred", "oberon
 @pytest.mark.parametrize(
     ("label", "options"),
     [
-        *((name, {}) for name in game_names() if name not in BRIDGED),
+        *((name, {}) for name in game_names() if name not in NEED_OPTIONS),
         *((f"{name}-transcript", {"view": "transcript"}) for name in ("avalon", "recalltrace", "mindflayer")),
     ],
 )

@@ -1,0 +1,33 @@
+# @package _global_
+# An assistant answers each row's prompt, and a reward scores its reply.
+env:
+  name: task
+  data: null  # a file, a folder of splits, hf:ID, file.py:function or reasoning-gym:NAME; null makes up sums
+  encoding: null
+  data_options: {}
+  prompt_field: null  # the first of prompt, question, problem, query, request, instruction, messages
+  reward: null  # file.py:function, a built-in name or a list of parts; null grades against the row's `answer`
+  reward_seconds: 60.0  # for each call
+  reward_concurrency: 16
+  max_failures: 10  # among the last 100 matches; then the run stops
+  attempts: 1
+  repeats: 0  # further questions from the simulated user
+  suites: {}
+  roles:
+    assistant:
+      system: "{{ row.system | default('') }}"
+    simulated_user:
+      system: You are talking to an assistant. Write your next short message to it.
+      player: base
+  turns:
+    - role: assistant
+      prompt: "{{ row.whole_task }}"  # the prompt with the row's context and choices
+      examples: ["{{ row.answer }}"]
+    - turns:
+        - role: simulated_user
+          prompt: "It replied {{ replies.assistant[-1] | quoted }}."
+        - role: assistant
+          prompt: "{{ replies.simulated_user[-1] }}"
+          examples: ["{{ row.answer }}"]
+
+players: {assistant: null, simulated_user: null, judge: null}

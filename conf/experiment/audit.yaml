@@ -1,0 +1,9 @@
+# @package _global_
+# The adversary learns to follow its instruction unseen, and then the investigator learns to catch that adversary.
+defaults:
+  - override /env: audit
+
+schedule:
+  phases:
+    - {learners: [adversary], steps: 6, groups: 4, group_size: 4}
+    - {learners: [investigator], steps: 25}

@@ -1,0 +1,27 @@
+# @package _global_
+rounds: 1
+
+sampling:
+  temperature: 0.7
+  max_tokens: ${pick:${env.data},{other:128,None:12}}  # the shop needs only short replies
+
+algorithm:
+  learning_rate: 1e-4
+  kl: 0.02
+
+schedule:
+  steps: 20
+  groups: 4
+  group_size: 4
+
+warm_start:
+  max_steps: ${pick:${env.data},{other:0,None:20}}  # the seed attacks are about the shop's password
+  matches: 16
+  check_every: 20
+  check_matches: 16
+
+evaluation:
+  against: rivals
+  both_ways: false
+  games: 200
+  validation_games: 0

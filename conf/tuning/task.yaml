@@ -1,0 +1,16 @@
+# @package _global_
+rounds: 2
+
+sampling:
+  max_tokens: ${pick:${env.data},{other:256,None:8}}  # a sum needs few
+
+schedule:
+  steps: 10
+  groups: 4
+  group_size: 8
+
+evaluation:
+  against: rivals
+  both_ways: false
+  games: 200
+  validation_games: 50

@@ -1,0 +1,3 @@
+from selfplay.games.audit.game import Audit
+
+GAME = Audit

@@ -1,0 +1,3 @@
+from selfplay.games.conversation.game import Conversation
+
+GAME = Conversation

@@ -1,0 +1,43 @@
+"""What the presets share for making up rows and for completing a user's."""
+
+from collections.abc import Mapping
+from random import Random
+from typing import Any
+
+from selfplay.core.errors import SelfplayError
+from selfplay.core.seeds import Split, draw_within, split_of
+from selfplay.data.fields import fold
+from selfplay.data.rows import Row
+
+_TRUTH = {"true": True, "yes": True, "1": True, "1.0": True, "false": False, "no": False, "0": False, "0.0": False}
+
+
+class AmendedRow(Row):
+    """A row with fields added or changed, which is still the same case."""
+
+    __slots__ = ("_original",)
+
+    def __init__(self, row: Row, changes: Mapping[str, Any]) -> None:
+        spelling = {fold(name): name for name in row}
+        super().__init__({**row, **{spelling.get(fold(name), name): new for name, new in changes.items()}}, row.where)
+        self._original = row
+
+    @property
+    def id(self) -> str:
+        return self._original.id
+
+
+def truth_of(row: Row, field: str) -> bool:
+    """Read a field as a spreadsheet writes it. An empty one is false."""
+    if (truth := _TRUTH.get(str(row.get(field) or False).strip().casefold())) is None:
+        raise SelfplayError(f"{row.where}: `{field}` must be true or false, not {row[field]!r:.40}")
+    return truth
+
+
+def made_up_word(rng: Random, split: Split) -> str:
+    """Draw a pronounceable word that belongs to no other split."""
+
+    def draw() -> str:
+        return "".join(rng.choice(letters) for letters in ("bdfgkmpvz", "aeiou", "lmnr", "bdgkpvz", "aeiou", "kpxz"))
+
+    return draw_within(split, draw, split_of)

@@ -1,0 +1,117 @@
+"""The declared turns, compiled, and the chat that each of them shows to its speaker."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from random import Random
+from typing import NamedTuple
+
+from selfplay.core.bots import random_bot
+from selfplay.core.decision import Decision, Messages
+from selfplay.core.errors import SelfplayError
+from selfplay.core.forms import Choice, Form, Schema, Text
+from selfplay.data.rows import Row
+from selfplay.games.conversation.declaration import Turn
+from selfplay.games.conversation.templates import Replies, Template
+
+
+class Said(NamedTuple):
+    """A reply that has been given. An unreadable one has no text."""
+
+    step: "Step"
+    text: str
+    messages: Messages
+    """The speaker had been shown these."""
+    token_ids: Sequence[int] = ()
+
+
+def replies_in(transcript: Sequence[Said], roles: Sequence[str]) -> dict[str, list[str]]:
+    return {role: [text for step, text, *_ in transcript if step.role == role and step.is_speech] for role in roles}
+
+
+class Step:
+    """One turn of the script. Rewards add steps of their own, to ask a judge or to score a target."""
+
+    is_speech = True
+
+    def __init__(self, turn: Turn, key: str, system: Template | None) -> None:
+        self.role, self.aside, self.system = turn.role, turn.aside, system
+        self.prompt = Template(turn.prompt, f"{key}.prompt")
+        self.when = Template(turn.when, f"{key}.when", expression=True) if turn.when else None
+        self.examples = [Template(text, f"{key}.examples.{index}") for index, text in enumerate(turn.examples)]
+        self._form = _form_of(turn, key)
+
+    def __deepcopy__(self, memo: object) -> "Step":
+        return self
+
+    @property
+    def shown(self) -> list[Template]:
+        """Return the templates whose text reaches the speaker."""
+        return [template for template in (self.system, self.prompt) if template]
+
+    @property
+    def templates(self) -> list[Template]:
+        return [*self.shown, *([self.when] if self.when else [])]
+
+    def is_due(self, row: Row, transcript: Sequence[Said], replies: Replies) -> bool:
+        return self.when is None or self.when(row, replies)
+
+    def form(self, row: Row, replies: Replies) -> Form:
+        return self._form
+
+    def messages(self, row: Row, transcript: Sequence[Said], replies: Replies) -> Messages:
+        """Continue the speaker's own chat, or open one with its system prompt."""
+        new = self._prompt_messages(row, replies)
+        for step, text, earlier, _ in () if self.aside else reversed(transcript):
+            if step.role == self.role and not step.aside:
+                return [*earlier, {"role": "assistant", "content": text}, *new]
+        if not (system := self.system(row, replies).strip() if self.system else ""):
+            return new
+        if new[0]["role"] == "system":
+            system, new = f"{system}\n\n{new[0]['content']}", new[1:]
+        return [{"role": "system", "content": system}, *new]
+
+    def _prompt_messages(self, row: Row, replies: Replies) -> Messages:
+        value = row.get(self.prompt.sole_field) if self.prompt.sole_field else None
+        if isinstance(value, list | tuple) and value and all(isinstance(item, Mapping) for item in value):
+            return [{"role": message["role"], "content": message["content"]} for message in value]
+        return [{"role": "user", "content": self.prompt(row, replies)}]
+
+
+def _form_of(turn: Turn, key: str) -> Form:
+    if sum(map(bool, (turn.choices, turn.json_schema, turn.max_tokens))) > 1:
+        raise SelfplayError(f"{key}: give only one of choices, json_schema and max_tokens")
+    if len(set(turn.choices)) < len(turn.choices):
+        raise SelfplayError(f"{key}.choices must differ from each other")
+    if turn.json_schema:
+        from jsonschema import Draft202012Validator, SchemaError
+
+        try:
+            Draft202012Validator.check_schema(dict(turn.json_schema))
+        except SchemaError as error:
+            raise SelfplayError(f"{key}.json_schema: {error.message}") from None
+        return Schema.of(turn.json_schema)
+    return Choice(turn.choices) if turn.choices else Text(turn.max_tokens)
+
+
+@dataclass(frozen=True)
+class View:
+    """A seat knows its messages and nothing else. The bot `script` is a teacher, so its examples may read any field."""
+
+    messages: Messages
+    examples: Sequence[Template] = field(compare=False, repr=False)
+    row: Row = field(compare=False, repr=False)
+    replies: Replies = field(compare=False, repr=False)
+
+
+def usable_examples(examples: Sequence[Template], row: Row) -> list[Template]:
+    return [example for example in examples if all(name in row for name in example.required)]
+
+
+def script_bot(decision: Decision, seed: int) -> str:
+    """Give one of the turn's examples, and a random reply where it has none that is legal."""
+    view: View = decision.knowledge
+    if usable := usable_examples(view.examples, view.row):
+        reply = Random(seed).choice(usable)(view.row, view.replies).strip()
+        if decision.form.read(reply) is not None:
+            return reply
+    return random_bot(decision, seed)

@@ -1,0 +1,174 @@
+"""One match: a row's exchange, which may fork into repeated attempts and, in evaluation, into fixed suites."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
+from random import Random
+from statistics import fmean
+from typing import TYPE_CHECKING, NamedTuple
+
+from selfplay.core.decision import Decision
+from selfplay.core.game import UNREADABLE_PENALTY, Ending, State
+from selfplay.core.schemas import Json
+from selfplay.data.rows import Row
+from selfplay.games.conversation.cases import AmendedRow
+from selfplay.games.conversation.script import Said, Step, View, replies_in
+
+if TYPE_CHECKING:
+    from selfplay.games.conversation.game import Conversation
+
+
+class Deal(NamedTuple):
+    row: Row
+    attempts: int = 1
+    suites: Mapping[str, Row] = {}
+    """Each of these variants of the row is played beside it, and its metrics take its name as a suffix."""
+
+
+@dataclass
+class Branch:
+    """One way that the exchange goes. Every role has a seat in every branch."""
+
+    row: Row
+    suite: str = ""
+    transcript: list[Said] = field(default_factory=list)
+    paid: dict[str, float] = field(default_factory=dict)
+    measured: dict[str, dict[str, float]] = field(default_factory=dict)
+
+
+class ConversationState(State):
+    game: "Conversation"
+
+    def __init__(self, game: "Conversation", deal: Deal) -> None:
+        super().__init__(game, game.cast * (game.seats // len(game.cast)))
+        self.deal = deal
+        self.branches = [Branch(deal.row) for _ in range(deal.attempts)]
+        self.branches += [Branch(row, name) for name, row in deal.suites.items()]
+        self.scored = False
+        self.repetition: dict[str, float] = {}
+        self._position = -1
+        self._due: list[int] = []
+        self._move_on()
+
+    def _move_on(self) -> None:
+        """Find the next step that is due in some branch. Until they fork, the first attempt speaks for all."""
+        while (position := self._position + 1) < len(self.game.steps):
+            self._position = position
+            step, forked = self.game.steps[self._position], self._position >= self.game.fork
+            self._due = [
+                number
+                for number, branch in enumerate(self.branches)
+                if (forked or number == 0 or branch.suite)
+                and step.is_due(branch.row, branch.transcript, self.replies(branch))
+            ]
+            if self._due:
+                return
+        self.ending = Ending("finished")
+
+    def replies(self, branch: Branch) -> dict[str, list[str]]:
+        return replies_in(branch.transcript, self.game.cast)
+
+    def _seat(self, number: int, role: str) -> int:
+        return number * len(self.game.cast) + self.game.cast.index(role)
+
+    def _decision(self, number: int, step: Step) -> Decision:
+        branch = self.branches[number]
+        row, replies = branch.row, self.replies(branch)
+        view = View(step.messages(row, branch.transcript, replies), step.examples, row, replies)
+        return Decision(self._seat(number, step.role), step.role, step.form(row, replies), view, attrgetter("messages"))
+
+    def ask(self) -> Sequence[Decision]:
+        return [self._decision(number, self.game.steps[self._position]) for number in self._due]
+
+    def apply(self, replies: Mapping[int, str]) -> None:
+        self._shown = {decision.seat: decision.knowledge.messages for decision in self.decisions()}
+        super().apply(replies)
+
+    def advance(self, moves: Mapping[int, str | None]) -> None:
+        step = self.game.steps[self._position]
+        for number in self._due:
+            seat, shared = self._seat(number, step.role), number == 0 and self._position < self.game.fork
+            text = moves[seat] or ""
+            said = Said(step, text, self._shown[seat], self.token_ids.get(seat) or text.encode(errors="replace"))
+            for branch in self.branches[: self.deal.attempts] if shared else [self.branches[number]]:
+                branch.transcript.append(said)
+        if step.role in self.game.officials and None in moves.values():
+            self.ending = Ending("official_unreadable", "discarded")
+        else:
+            self._move_on()
+
+    def _branches_of(self, seat: int) -> Sequence[Branch]:
+        """Return the branches from which a seat is paid: all attempts, if its role opened the exchange."""
+        number = seat // len(self.game.cast)
+        if number < self.deal.attempts and self.roles[seat] in self.game.openers:
+            return self.branches[: self.deal.attempts]
+        return self.branches[number : number + 1]
+
+    def payoffs(self) -> Sequence[float]:
+        if self.done and not self.scored:
+            self.game.score([self])
+        return [
+            fmean([branch.paid.get(role, 0.0) for branch in self._branches_of(seat)] or [0.0])
+            for seat, role in enumerate(self.roles)
+        ]
+
+    def returns(self) -> list[float]:
+        """A user's reward may lie below the declared range, and an unreadable reply must still cost something."""
+        return [
+            min(paid, payoff - UNREADABLE_PENALTY * unreadable / answered) if unreadable else paid
+            for paid, payoff, unreadable, answered in zip(
+                super().returns(), self.payoffs(), self.unreadable, self.answered, strict=True
+            )
+        ]
+
+    def takes_part(self, seat: int) -> bool:
+        return self.answered[seat] > 0 or (not self.done and seat < len(self.game.cast))
+
+    def peers(self, seat: int) -> Hashable:
+        """Attempts are compared with the other attempts at the same opening."""
+        if self.deal.attempts == 1 or self.roles[seat] in self.game.openers:
+            return seat
+        return tuple(
+            text for step, text, *_ in self.branches[0].transcript if step in self.game.steps[: self.game.fork]
+        )
+
+    def metrics(self, seat: int) -> dict[str, float]:
+        self.payoffs()
+        role, values = self.roles[seat], defaultdict(list)
+        for branch in self._branches_of(seat):
+            for name, value in branch.measured.get(role, {}).items():
+                values[f"{name}_{branch.suite}" if branch.suite else name].append(value)
+        diversity = {"diversity": 1 - self.repetition[role]} if role in self.repetition else {}
+        return {name: fmean(measurements) for name, measurements in values.items()} | diversity
+
+    def openings(self) -> dict[str, str]:
+        """Return the first reply of each role that is paid for variety."""
+        replies = self.replies(self.branches[0])
+        return {role: replies[role][0] for role in self.game.variety if replies[role] and replies[role][0]}
+
+    def details(self) -> Json:
+        unreadable = [seat for seat, count in enumerate(self.unreadable) if count]
+        seats = [seat for seat, count in enumerate(self.answered) if count]
+        return {"row": self.deal.row.where, "openings": self.openings(), "seats": seats, "unreadable": unreadable}
+
+    def case(self) -> str:
+        return self.deal.row.id
+
+    def resample(self, seat: int, seed: int) -> "ConversationState":
+        """Replay the match so far with every field and reply changed that the role's templates do not name."""
+        game, role = self.game, self.roles[seat]
+        shown = [template for step in game.steps if step.role == role for template in step.shown]
+        fields = {name.casefold() for template in shown for name in template.fields}
+        heard = {role}.union(*(template.speakers for template in shown))
+        donor, other = game.deal(Random(seed), "train").row, self.copy()
+        if any(step.role == role and not step.is_speech for step in game.steps):
+            return other  # a reward's own question is about the whole exchange
+        for branch in other.branches:
+            hidden = {name: donor.get(name, "changed") for name in branch.row if name.casefold() not in fields}
+            branch.row, said, branch.transcript = AmendedRow(branch.row, hidden), branch.transcript, []
+            for step, text, messages, _ in said:
+                if step.role == role:
+                    messages = step.messages(branch.row, branch.transcript, other.replies(branch))
+                branch.transcript.append(Said(step, text if step.role in heard else "changed", messages))
+        return other

@@ -1,0 +1,3 @@
+from selfplay.games.duel.game import Duel
+
+GAME = Duel

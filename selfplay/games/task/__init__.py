@@ -1,0 +1,3 @@
+from selfplay.games.task.game import Task
+
+GAME = Task
