@@ -38,7 +38,7 @@ def play_lazily(matches: Iterable[Match], in_flight: int) -> Iterator[Episode]:
     waiting = iter(matches)
     while wave := list(islice(waiting, in_flight)):
         records = _play_wave(wave)
-        wave[0].state.game.score([match.state for match in wave])
+        wave[0].state.game.score_wave([match.state for match in wave])
         yield from _each(zip(wave, records, strict=True), _episode)
 
 

@@ -58,7 +58,7 @@ class Seat:
         if self.decision and isinstance(self.decision.form, Target):
             raise SelfplayError("a `logprob` reward asks this seat for log-probabilities, which only a model can give")
         if self.state.done:
-            self.state.game.score([self.state])
+            self.state.game.score_wave([self.state])
 
     def _turn(self, text: str) -> None:
         state, replies = self.state, {}

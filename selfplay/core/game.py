@@ -207,7 +207,7 @@ class Game(ABC):
         """Give the seat's knowledge as numbers of about unit size, for `model=mlp`. The form must be one choice."""
         return None
 
-    def score(self, states: Sequence[State]) -> None:
+    def score_wave(self, states: Sequence[State]) -> None:
         """Pay many finished matches at once, in a game whose rewards are slow. This may discard some of them."""
         return None
 

@@ -166,7 +166,7 @@ class Conversation(Game):
     def begin(self, deal: Deal, seed: int) -> ConversationState:
         return ConversationState(self, deal)
 
-    def score(self, states: Sequence[State]) -> None:
+    def score_wave(self, states: Sequence[State]) -> None:
         waiting = [state for state in states if isinstance(state, ConversationState) and not state.scored]
         for state in waiting:
             state.scored = True

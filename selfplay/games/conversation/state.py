@@ -107,7 +107,7 @@ class ConversationState(State):
 
     def payoffs(self) -> Sequence[float]:
         if self.done and not self.scored:
-            self.game.score([self])
+            self.game.score_wave([self])
         return [
             fmean([branch.paid.get(role, 0.0) for branch in self._branches_of(seat)] or [0.0])
             for seat, role in enumerate(self.roles)
