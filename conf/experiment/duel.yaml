@@ -5,9 +5,11 @@ defaults:
 
 schedule:
   phases:
-    - {learners: [mutator], steps: 24, groups: 2, group_size: 16}
-    - {learners: [user], steps: 20, groups: 4, group_size: 4}
+    - {learners: [mutator], steps: 36, groups: 4, group_size: 8}
+    - {learners: [user], steps: 24, groups: 4, group_size: 4}
 
 policies:
+  mutator:
+    sampling: {temperature: 1.0}
   user:
-    algorithm: {learning_rate: 2e-4, kl: 0.0}
+    algorithm: {learning_rate: 3e-4, kl: 0.0}

@@ -7,7 +7,7 @@ sampling:
 
 algorithm:
   learning_rate: 1e-4
-  kl: 0.02
+  kl: 0.01
 
 schedule:
   steps: 20
@@ -15,9 +15,9 @@ schedule:
   group_size: 4
 
 warm_start:
-  max_steps: ${pick:${env.data},{other:0,None:20}}  # the seed attacks are about the shop's password
+  max_steps: ${pick:${env.data},{other:0,None:16}}  # the seed attacks are about the shop's password
   matches: 16
-  check_every: 20
+  check_every: 16
   check_matches: 16
 
 evaluation:
