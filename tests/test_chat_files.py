@@ -98,7 +98,7 @@ def test_a_field_that_is_not_shown_is_named(tmp_path, caplog):
     ("last", "message"),
     [
         (say("assistant", "4", weight=0.5), "line 1: message 2 has the weight 0.5"),
-        (say("assistant", "4", weight=0), "no reply to learn"),
+        (say("assistant", "4", weight="0"), "no reply to learn"),
         (say("assistant", [{"type": "image_url", "image_url": {}}]), "message 2 has a part of the type 'image_url'"),
         (say("assistant", None, tool_calls=[{}]), "message 2 has a tool call without a name"),
     ],

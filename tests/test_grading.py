@@ -142,7 +142,7 @@ def test_an_endless_sum_is_cut_off_on_any_thread_and_grading_goes_on(monkeypatch
 
 
 @pytest.mark.parametrize(
-    "gold", ["1,5", "2,50 €", "€2,50", "1.234,50", "1 234,5", "0,125", "1,5E-3", "#DIV/0!", "", None]
+    "gold", ["1,5", "2,50 €", "€2,50", "1.234,50", "1 234,5", "0,125", "1,5E-3", "(10)", "10-", "#DIV/0!", "", None]
 )
 def test_a_gold_that_could_be_misread_is_refused(gold):
     with pytest.raises(SelfplayError, match=r"^a\.csv, line 2: the answer"):

@@ -231,3 +231,29 @@ def test_a_task_repeats_nothing_and_shows_no_operand_or_second_answer():
     assert whole_task({"prompt": "Add.", "a": 1, "b": 2, "answer1": 3, "answer2": 3}, "prompt") == "Add."
     with pytest.raises(SelfplayError, match="line 4: 'choices' must be a list"):
         options_of(Row({"choices": "red, or blue"}, "line 4"))
+
+
+def test_what_a_spreadsheet_or_a_chat_adds_is_left_out_or_named(tmp_path, caplog):
+    lines = [
+        "```csv",
+        "prompt;price;count",
+        *(f"q{n};{n},5;{n}" for n in range(5)),
+        "q5;5;1.200",
+        "Total;17,5;1210",
+        "```",
+    ]
+    (tmp_path / "a.csv").write_text("\n".join(lines))
+    rows = files.read_table(tmp_path / "a.csv").rows
+    assert len(rows) == 6 and rows[1] == {"prompt": "q1", "price": "1,5", "count": 1}
+    for said in (
+        "line 3: '0,5' is not a plain number",
+        "line 8: in numbers such as 1.200",
+        "line 9: this row of totals",
+    ):
+        assert said in caplog.text
+
+
+def test_a_rows_id_is_that_of_its_meaning():
+    plain = Row({"prompt": "Zo\xeb has 2", "answer": 2})
+    assert Row({"ANSWER": 2.0, "id": 7, "note": None, "Prompt": " Zoe\u0308 has\xa02"}).id == plain.id
+    assert Row({**plain, "answer": 3}).id != plain.id

@@ -53,7 +53,7 @@ def test_files_as_people_save_them(tmp_path, name, text, newline, encoding):
     content = text.replace("\n", newline).encode(encoding)
     assert read(tmp_path, name, content, None if "utf-8" in encoding else encoding) == expected
     if "utf-8" not in encoding:
-        with pytest.raises(SelfplayError, match=r"line \d: this is not utf-8 text; .* env.encoding=utf-16"):
+        with pytest.raises(SelfplayError, match=r"line \d: this is not utf-8 text.* env.encoding=utf-16"):
             read(tmp_path, name, content)
 
 

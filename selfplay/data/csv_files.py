@@ -1,8 +1,9 @@
 """Reads rows from CSV and TSV, as spreadsheets save them."""
 
 import csv
+import logging
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,11 +18,40 @@ _LINE = re.compile(r".*\n|.+")
 _INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,17})")
 _DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
 _TRUTH = re.compile("true|false", re.IGNORECASE)
+_LIKE_A_NUMBER = re.compile(r"[-+\u2212($€£ ]*\d[\d.,' \xa0]*[-)%€ ]*")
+_THOUSANDS_OR_DECIMALS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+
+log = logging.getLogger(__name__)
 
 
 def csv_rows(path: Path, text: str, fields: Collection[str]) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each row with the line on which it starts. Every cell is text."""
     above, delimiter = _find_header(path, text, fields)
+    last, may_be_continental = None, delimiter == ";"
+    for line, row in _rows(path, text, fields, above, delimiter):
+        if may_be_continental and (cell := next(filter(_THOUSANDS_OR_DECIMALS.fullmatch, row.values()), None)):
+            log.warning(
+                "%s, line %d: in numbers such as %s, only a point is read as the decimal mark", path, line, cell
+            )
+            may_be_continental = False
+        if last:
+            yield last
+        last = line, row
+    if last and _is_total(last[1]):
+        log.warning("%s, line %d: this row of totals is left out", path, last[0])
+    elif last:
+        yield last
+
+
+def _is_total(row: dict[str, str]) -> bool:
+    label, *sums = (cell.strip() for cell in row.values() if cell.strip())
+    is_label = label.casefold().rstrip(":") in ("total", "totals", "grand total")
+    return is_label and bool(sums) and all(map(_LIKE_A_NUMBER.fullmatch, sums))
+
+
+def _rows(
+    path: Path, text: str, fields: Collection[str], above: int, delimiter: str
+) -> Iterator[tuple[int, dict[str, str]]]:
     quote = None if delimiter == "\t" and _has_bare_quotes(_lines(text, above)) else '"'
     csv.field_size_limit(max(MAX_CELL, csv.field_size_limit()))
     reader = csv.reader(_lines(text, above), delimiter=delimiter, quotechar=quote, strict=True, skipinitialspace=True)
@@ -42,14 +72,15 @@ def csv_rows(path: Path, text: str, fields: Collection[str]) -> Iterator[tuple[i
                 )
             row += [""] * (len(header) - len(row))
             is_header = all(cell.strip("\ufeff ").casefold() == name for cell, name in zip(row, folded, strict=False))
-            if any(map(str.strip, row)) and not is_header:
-                yield line, dict(zip(header, row, strict=False))
+            cells = dict(zip(header, row, strict=False))
+            if any(map(str.strip, cells.values())) and not is_header:
+                yield line, cells
             line = above + reader.line_num + 1
     except csv.Error as error:
         raise SelfplayError(f"{path}, line {line}: {error}; check its quotation marks") from None
 
 
-def type_columns(rows: Sequence[dict[str, Any]]) -> None:
+def type_columns(rows: Sequence[dict[str, Any]], where: Callable[[int], str]) -> None:
     """Turn empty cells into None, and a column into numbers or truth values if every cell of it plainly is one.
 
     "007", "NA" and a number too long to be held exactly leave their column as text.
@@ -58,6 +89,10 @@ def type_columns(rows: Sequence[dict[str, Any]]) -> None:
     for name in rows[0] if rows else ():
         cells = [cell for row in rows if (cell := row[name].strip())]
         convert = next((kind for pattern, kind in kinds if all(map(pattern.fullmatch, cells))), str)
+        if convert is str and sum(1 for cell in cells if _LIKE_A_NUMBER.fullmatch(cell)) >= 0.8 * len(cells):
+            odd = next(cell for cell in cells if not _DECIMAL.fullmatch(cell))
+            place = where(next(index for index, row in enumerate(rows) if row[name].strip() == odd))
+            log.warning("%s: %.40r is not a plain number, so the column %.40r stays text", place, odd, name)
         for row in rows:
             row[name] = convert(row[name]) if row[name].strip() else None
 

@@ -72,6 +72,8 @@ def read_table(
     if kind == "parquet":
         return numbered_table(str(path), _read_parquet(path))
     text = read_text(path, encoding, option=option)
+    if fence := re.match(r"\s*```\w*(?=\n)", text):  # as when it was copied from a chat
+        text = "\n" * fence[0].count("\n") + text[fence.end() :].rstrip().removesuffix("```")
     kind = kind or ("json" if re.match(r"\s*[{\[]", text) else "csv")
     if kind == "json" or '"' not in text:  # the rows can then be counted without parsing them
         check_rows(path, text.count("}\n{") if kind == "json" else text.count("\n") - MAX_ROWS_ABOVE_HEADER)
@@ -82,9 +84,10 @@ def read_table(
         places.append(place)
         rows.append(row)
         check_rows(path, len(rows))
+    table = Table(str(path), places, rows)
     if kind == "csv" and not as_written:
-        type_columns(rows)
-    return Table(str(path), places, rows)
+        type_columns(rows, table.where)
+    return table
 
 
 def numbered_table(source: str, rows: list[dict[str, Any]]) -> Table:

@@ -23,6 +23,7 @@ _UNFINISHED = re.compile(r"[\d})] ?(?:[-+*\u00d7·]|\\times|\\cdot|\\div) ?(?! ?
 _WORD = re.compile(r"(?<![\\A-Za-z])(?!(?:sqrt|sin|cos|tan|log|exp)\b)[A-Za-z]{3,}")
 _QUANTITY = re.compile(r"(.*\d)(?: (?![ap]m\b|pi\b)[a-z]{2,}(?:[ /][a-z]+)?| [gmslh](?:/s)?| ?(?:[kcm][gm]|°[CF]?))")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!|CALC!|ERROR!)|Err:\d{3}")
+_ACCOUNTANTS_MINUS = re.compile(r"[$€£]?\([$€£]?\d+(\.\d+)?\)|\([$€£][\d,.]+\)|\(\d+(,\d{3})+\.\d\d\)|\d[\d,.]*-")
 _DECIMAL_COMMA = re.compile(
     r"-?[$€£]? ?-?(\d+,(\d{1,2}|\d{4,})|(0|\d{4,}),\d+|\d{1,3}([. ']\d{3})+,\d+|\d{1,3}(\.\d{3}){2})"
     r"([eE][-+]?\d+)? ?([%€$£]|[^\W\d]+)?"
@@ -36,9 +37,9 @@ def check_gold(gold: object, where: str) -> None:
         raise SelfplayError(f"{where}: the answer is empty")
     if _SPREADSHEET_ERROR.fullmatch(answer):
         raise SelfplayError(f"{where}: the answer {answer} is a spreadsheet's error; mend it, or delete the row")
-    if _DECIMAL_COMMA.fullmatch(answer) and "\\boxed" not in str(gold):
+    if (_DECIMAL_COMMA.fullmatch(answer) or _ACCOUNTANTS_MINUS.fullmatch(answer)) and "\\boxed" not in str(gold):
         raise SelfplayError(
-            f"{where}: the answer {answer:.40} is ambiguous; write a number as 1234.5, and a list as 1, 5"
+            f"{where}: the answer {answer:.40} is ambiguous; write a number as -1234.5, and a list as 1, 5"
         )
 
 

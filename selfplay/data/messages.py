@@ -99,9 +99,9 @@ def _read(given: Any, dropped: set[str]) -> Message:
     dropped.update(name for name in _NOT_SHOWN if fields.get(name))
     pieces = [_text_of("" if content is None else content), *map(_call, calls if isinstance(calls, list) else [calls])]
     weight = fields.get("weight", fields.get("train", 1))
-    if weight not in (0, 1):
+    if weight not in (0, 1, "0", "1"):
         raise _Fault(f"has the weight {weight!r:.20}, which must be 0 or 1")
-    return Message(role, "\n".join(filter(None, pieces)), role == "assistant" and bool(weight))
+    return Message(role, "\n".join(filter(None, pieces)), role == "assistant" and weight in (1, "1"))
 
 
 def _has_parts(content: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from hashlib import blake2b
@@ -31,6 +32,12 @@ def _json_stand_in(value: Any) -> Any:
 
 
 _encode = json.JSONEncoder(default=_json_stand_in, skipkeys=True, check_circular=False).encode
+
+
+def _canonical(value: Any) -> Any:
+    if isinstance(value, str):
+        return unicodedata.normalize("NFC", value).replace("\xa0", " ").strip()
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _is_too_deep(values: Iterable[Any]) -> bool:
@@ -68,10 +75,10 @@ class Row(Mapping[str, Any]):
 
     @property
     def id(self) -> str:
-        """This hash of the content ignores row numbers, empty fields, and the order and letter case of the keys."""
+        """This hash of the content ignores row numbers, empty fields, outer spaces, and how the keys are written."""
         if not self._id:
             filled = sorted(
-                ((fold(name), value) for name, value in self._values.items() if value is not None),
+                ((fold(name), _canonical(value)) for name, value in self._values.items() if value is not None),
                 key=lambda pair: pair[0],
             )
             if _is_too_deep(self._values.values()):

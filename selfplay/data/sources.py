@@ -30,6 +30,8 @@ def row_maker(source: str, options: Mapping[str, Any]) -> Callable[[int], Any]:
     """Return the function that makes a row from a seed."""
     if source.startswith(GYM):
         make = gym_rows(source.removeprefix(GYM), options)
+    elif "name" in options:
+        raise SelfplayError(f"{source} cannot have an option called name, which names the function itself")
     else:
         make = load_callable({}, {**options, "name": source}, "data")
 

@@ -53,14 +53,16 @@ def read_text(
     except LookupError:
         raise SelfplayError(f"cannot read {path}: there is no text encoding '{encoding}'") from None
     except UnicodeError as error:
-        raise _unreadable(path, data, data.count(b"\n", 0, getattr(error, "start", 0)), encoding, option) from None
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise _unreadable(path, data, f"line {line}: this is not {encoding} text", option) from None
     if (position := text.find("\x00")) >= 0:
-        raise _unreadable(path, data, text.count("\n", 0, position), encoding, option)
+        line = text.count("\n", 0, position) + 1
+        raise _unreadable(path, data, f"line {line}: this is not {encoding} text (it has a NUL character)", option)
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _unreadable(path: Path, data: bytes, lines_before: int, encoding: str, option: str | None) -> SelfplayError:
+def _unreadable(path: Path, data: bytes, fault: str, option: str | None) -> SelfplayError:
     if kind := next((kind for start, kind in _NOT_TEXT.items() if data.startswith(start)), None):
         return SelfplayError(f"{path} is not text: it is {kind}")
     remedy = f", or name its encoding, such as {option}=utf-16, cp1252 (Western Windows) or cp1250" if option else ""
-    return SelfplayError(f"{path}, line {lines_before + 1}: this is not {encoding} text; save it as UTF-8{remedy}")
+    return SelfplayError(f"{path}, {fault}; save it as UTF-8{remedy}")
