@@ -1,6 +1,5 @@
-"""`selfplay report`: a run's page again, or a sweep compared over its seeds, and curves for a paper."""
+"""`selfplay report` writes a run's page again, summarises a sweep over its seeds, and draws curves for a paper."""
 
-import csv
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -29,21 +28,22 @@ def report(path: Path, metric: str | None = None, curves: Path | None = None, ax
             runs = load_runs(path)
             points = over_seeds(runs, metric)
         if not is_run:
-            _compare(path, runs, points)
+            _summarise_sweep(path, runs, points)
         if curves:
             _draw(points, axis, curves)
     except OSError as error:
         raise SelfplayError(f"cannot write the report: {error}") from None
-    print("Written:", *(own for own in (path / "report.html", None if is_run else path / "summary.csv", curves) if own))
+    print("Written:", *filter(None, (path / "report.html", None if is_run else path / "summary.csv", curves)))
 
 
 def over_seeds(runs: Runs, metric: str | None) -> list[Row]:
-    """Each group's mean at each stage. The interval is over its seeds, or for a single seed over its matches."""
+    """Average each group at each stage. The interval is over its seeds, or for a single seed over its matches."""
     rows = runs.evaluations.to_dict("records")
     by_run = defaultdict(list)
     for row in rows:
         by_run[row["run"]].append(row)
-    wanted = {run: metric or headline_of(by_run[run], own) for run, own in runs.runs[["run", "headline"]].to_numpy()}
+    headlines = runs.runs[["run", "headline"]].to_numpy()
+    wanted = {run: metric or headline_of(by_run[run], headline) for run, headline in headlines}
     alike = defaultdict(list)
     for row in rows:
         if row["metric"] == wanted[row["run"]]:
@@ -53,20 +53,28 @@ def over_seeds(runs: Runs, metric: str | None) -> list[Row]:
             unknown("metric", metric, {row["metric"] for row in rows}) if rows else "no run has been evaluated yet"
         )
     points = []
-    for own in alike.values():
-        means = [row["mean"] for row in own]
-        is_share = is_percentage(own[0]["metric"]) and all(0 <= mean <= 1 for mean in means)
-        spread = average(means, (0, 1) if is_share else None)._asdict() if len(own) > 1 else own[0]
-        costs = {name: fmean(row[name] for row in own) for name in COSTS}
+    for by_seed in alike.values():
+        means = [row["mean"] for row in by_seed]
+        is_share = is_percentage(by_seed[0]["metric"]) and all(0 <= mean <= 1 for mean in means)
+        spread = average(means, (0, 1) if is_share else None)._asdict() if len(by_seed) > 1 else by_seed[0]
+        costs = {name: fmean(row[name] for row in by_seed) for name in COSTS}
         points.append(
-            own[0] | costs | {key: spread[key] for key in ("mean", "low", "high", "games")} | {"seeds": len(own)}
+            by_seed[0]
+            | costs
+            | {key: spread[key] for key in ("mean", "low", "high", "games")}
+            | {"seeds": len(by_seed)}
         )
     return points
 
 
-def _compare(path: Path, runs: Runs, points: Sequence[Row]) -> None:
-    last = {(own["group"], own["policy"]): own for own in points}.values()
-    lines = [[own["group"], own["policy"], own["metric"], own["label"], figure(own), str(own["seeds"])] for own in last]
+def _summarise_sweep(path: Path, runs: Runs, points: Sequence[Row]) -> None:
+    from pandas import DataFrame
+
+    last = {(point["group"], point["policy"]): point for point in points}.values()
+    lines = [
+        [point["group"], point["policy"], point["metric"], point["label"], figure(point), str(point["seeds"])]
+        for point in last
+    ]
     table = Table(["group", "policy", "metric", "stage", "mean (95% interval)", "seeds"], lines)
     title = "The last stage of each group. With one seed, the interval is over matches only"
     unfinished = Table(
@@ -75,14 +83,14 @@ def _compare(path: Path, runs: Runs, points: Sequence[Row]) -> None:
     tables = [(title, table), ("Runs that have not finished", unfinished)]
     for name, shown in tables:
         Display().table(name, shown)
-    with (path / "summary.csv").open("w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([_COLUMNS, *([_no_formula(own[key]) for key in _COLUMNS] for own in points)])
+    summary = DataFrame([[_no_formula(point[key]) for key in _COLUMNS] for point in points], columns=_COLUMNS)
+    summary.to_csv(path / "summary.csv", index=False, lineterminator="\r\n")
     curves: dict[str, dict[str, list[list[object]]]] = defaultdict(lambda: defaultdict(list))
-    for own in points:
-        curves[own["policy"]][own["group"]].append(
-            [own["label"], *(round(own[key], 5) for key in ("mean", "low", "high"))]
+    for point in points:
+        curves[point["policy"]][point["group"]].append(
+            [point["label"], *(round(point[key], 5) for key in ("mean", "low", "high"))]
         )
-    data = {"curves": curves, "metric": ", ".join(dict.fromkeys(own["metric"] for own in points))}
+    data = {"curves": curves, "metric": ", ".join(dict.fromkeys(point["metric"] for point in points))}
     write_page(path / "report.html", "sweep.html", data, title=path.resolve().name, tables=tables)
 
 
@@ -94,19 +102,19 @@ def _draw(points: Sequence[Row], axis: str, file: Path) -> None:
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    policies = list(dict.fromkeys(own["policy"] for own in points))
-    colours = {name: f"C{index % 10}" for index, name in enumerate(dict.fromkeys(own["group"] for own in points))}
+    policies = list(dict.fromkeys(point["policy"] for point in points))
+    colours = {name: f"C{index % 10}" for index, name in enumerate(dict.fromkeys(point["group"] for point in points))}
     with rc_context(
         {"text.parse_math": False, "pdf.fonttype": 42, "axes.spines.top": False, "axes.spines.right": False}
     ):
         picture = Figure(figsize=(4.2 * len(policies), 3.2), layout="constrained")
         for plot, policy in zip(picture.subplots(1, len(policies), squeeze=False)[0], policies, strict=True):
             for group, colour in colours.items():
-                if own := [point for point in points if (point["group"], point["policy"]) == (group, policy)]:
-                    x, mean, low, high = ([point[key] for point in own] for key in (axis, "mean", "low", "high"))
+                if curve := [point for point in points if (point["group"], point["policy"]) == (group, policy)]:
+                    x, mean, low, high = ([point[key] for point in curve] for key in (axis, "mean", "low", "high"))
                     plot.plot(x, mean, marker="o", markersize=3, color=colour, label=group)
                     plot.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
-                    plot.set(title=policy, xlabel=axis, ylabel=own[0]["metric"])
+                    plot.set(title=policy, xlabel=axis, ylabel=curve[0]["metric"])
             plot.xaxis.get_major_locator().set_params(integer=axis == "round")
         if len(colours) > 1:
             picture.axes[0].legend(fontsize=7, frameon=False)
