@@ -1,5 +1,12 @@
 """Each evaluation keeps a record of every held-out match, in a file of its own."""
 
+import re
+from collections.abc import Mapping
+from typing import Any
+
+_ALWAYS_LOW = ("exploitability", "average_exploitability", "nash_conv", "unreadable_rate", "discarded_rate")
+_VARIANT = re.compile("^(validation|sampled|greedy|bot)_")
+
 
 def records_name(stage: str, round_number: int) -> str:
     """Return the name by which `RunFolder.records` finds a stage."""
@@ -8,3 +15,10 @@ def records_name(stage: str, round_number: int) -> str:
 
 def records_file(stage: str, round_number: int) -> str:
     return f"held_out/{records_name(stage, round_number)}.jsonl"
+
+
+def lower_is_better(info: Mapping[str, Any], row: Mapping[str, Any]) -> bool:
+    """Say whether the policy of an `eval` row wants its metric low. `info` is the run's `run.json`."""
+    policy = info["policies"].get(row["policy"], row["policy"])
+    low = {*_ALWAYS_LOW, *info.get("lower_is_better", {}).get(policy, ())}
+    return row.get("lower_is_better") or bool({row["metric"], _VARIANT.sub("", row["metric"])} & low)
