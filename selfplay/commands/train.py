@@ -10,11 +10,13 @@ from selfplay.players.roster import Roster
 from selfplay.runs.folder import RunFolder
 from selfplay.runs.tracking import tracking
 from selfplay.training.experiment import Experiment
+from selfplay.training.hooks import hooks_of
 
 
 def run_training(values: Mapping[str, Any], skip_finished: bool = False) -> RunFolder:
     experiment = Experiment.read(values)
     config, game, resolved = experiment.config, experiment.game, experiment.resolved()
+    hooks = hooks_of(experiment)
     with ranks_for(config, experiment.models) as ranks:
         path = ranks.from_leader(config.run_dir or new_folder(f"{game.name}-{config.algorithm.name}"))
         if skip_finished and already_finished(ranks, path, "train", resolved, game):
@@ -31,7 +33,7 @@ def run_training(values: Mapping[str, Any], skip_finished: bool = False) -> RunF
             run.hold_to_revision(trainer.adapters.model.revision if trainer.adapters else None)
             logger = config.logger if ranks.leads else LoggerConfig(mode="disabled")
             with tracking(logger, run) as record:
-                Orchestrator(trainer, run, display, record).train()
+                Orchestrator(trainer, run, display, record, hooks).train()
             if ranks.leads:
                 display.closing(run)
     return RunFolder(run.path)

@@ -15,7 +15,7 @@ from rich.table import Table as RichTable
 from rich.text import Text
 
 from selfplay.runs.folder import Row, RunFolder
-from selfplay.runs.tables import Table, early_and_late, history_table, sample_size, stage_name, stage_table
+from selfplay.runs.tables import Table, early_and_late, history_table, hook_tables, sample_size, stage_name, stage_table
 
 _SECONDS_BETWEEN_LINES = 15
 _TRAINING_METRICS = ("reward", "entropy", "kl", "clip_share", "no_signal_share", "tokens_per_second", "tokens_saved")
@@ -62,8 +62,13 @@ class Display:
 
     def stage(self, rows: Sequence[Row], summary: Mapping[str, float] | None = None) -> None:
         """Show one stage's evaluation, with the round's training averages below it."""
-        if not rows:
-            return
+        hooked, rows = [row for row in rows if "hook" in row], [row for row in rows if "hook" not in row]
+        if rows:
+            self._game_stage(rows, summary)
+        if hooked:
+            self.table(f"{stage_name(hooked[0]).capitalize()}: hooks", stage_table(hooked))
+
+    def _game_stage(self, rows: Sequence[Row], summary: Mapping[str, float] | None) -> None:
         table = stage_table(rows)
         for metric in _TRAINING_METRICS:
             values = [(summary or {}).get(f"train/{policy}/{metric}") for policy in table.header[1:]]
@@ -76,7 +81,7 @@ class Display:
         info = run.info()
         if info["command"] == "train":
             metrics = run.metrics
-            for title, table in early_and_late(metrics):
+            for title, table in (*early_and_late(metrics), *hook_tables(metrics)):
                 self.table(title, table)
             self.table(info["setting"], history_table(metrics, info["headline"]))
             for policy, best in info.get("best", {}).items():

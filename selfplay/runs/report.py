@@ -11,15 +11,24 @@ from selfplay.core.errors import SelfplayError
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.page import write_page
 from selfplay.runs.replays import pack_replays
-from selfplay.runs.tables import early_and_late, headline_of, history_table, sample_size, stage_name, stage_table
-from selfplay.runs.tracking import POSITION
+from selfplay.runs.tables import (
+    early_and_late,
+    headline_of,
+    history_table,
+    hook_tables,
+    sample_size,
+    stage_name,
+    stage_table,
+)
+from selfplay.runs.wandb_entries import POSITION
 
 MAX_POINTS = 300
 
 
 def write_report(run: RunFolder, metrics: Sequence[Row]) -> None:
     info, evaluated = run.info(), [row for row in metrics if row["kind"] == "eval"]
-    latest = [row for row in evaluated if stage_name(row) == stage_name(evaluated[-1])]
+    played = [row for row in evaluated if "hook" not in row]
+    latest = [row for row in played if stage_name(row) == stage_name(played[-1])]
     data = {
         "headline": headline_of(evaluated, info["headline"]),
         "evaluation": _evaluation_curves(evaluated),
@@ -29,7 +38,11 @@ def write_report(run: RunFolder, metrics: Sequence[Row]) -> None:
         "ratings": _ratings(run),
         "replays": pack_replays(run),
     }
-    tables = [("Every stage", history_table(evaluated, info["headline"])), *early_and_late(metrics)]
+    tables = [
+        ("Every stage", history_table(evaluated, info["headline"])),
+        *hook_tables(evaluated),
+        *early_and_late(metrics),
+    ]
     tables += [(f"All metrics: {stage_name(latest[0])}, {sample_size(latest)}", stage_table(latest))] if latest else []
     write_page(run.path / "report.html", "report.html", data, title=run.path.resolve().name, info=info, tables=tables)
 

@@ -28,7 +28,7 @@ def percentage(mean: float, low: float, high: float) -> str:
 
 def figure(row: Row) -> str:
     if not row["games"]:
-        return f"{row['mean']:.4f} (exact)"
+        return f"{row['mean']:.4f}" + " (exact)" * ("hook" not in row)
     if is_percentage(row["metric"]):
         return percentage(row["mean"], row["low"], row["high"])
     return f"{row['mean']:.3f} ({row['low']:.3f} to {row['high']:.3f})"
@@ -70,6 +70,16 @@ def history_table(rows: Sequence[Row], headline: str) -> Table:
     bot = [("reference bot", row["policy"], figure(row)) for row in evaluated if row["metric"] == f"bot_{headline}"]
     stages = [(stage_name(row), row["policy"], figure(row)) for row in evaluated if row["metric"] == headline]
     return _table(f"{headline} (95% interval)", bot + stages)
+
+
+def hook_tables(rows: Sequence[Row]) -> Iterator[tuple[str, Table]]:
+    """Arrange each hook's figures for each policy, with a line for each stage."""
+    cells = defaultdict(list)
+    for row in rows:
+        if "hook" in row:
+            metric = row["metric"].removeprefix(f"{row['hook']}.")
+            cells[f"{row['policy']}: {row['hook']}"].append((stage_name(row), metric, figure(row)))
+    return ((title, _table("stage (95% interval)", table_cells)) for title, table_cells in cells.items())
 
 
 def _game_curves(rows: Iterable[Row]) -> dict[tuple[str, str], list[float]]:

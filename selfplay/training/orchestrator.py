@@ -1,7 +1,7 @@
 """The order of a training run: evaluate, warm up, then rounds of phases, with checkpoints in between."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -9,11 +9,14 @@ from typing import NamedTuple
 from selfplay.cluster.process import TIME_IS_UP, stop_requests
 from selfplay.core.errors import Interrupted
 from selfplay.core.seeds import derive
+from selfplay.evaluation.hooks.hook import Hook
 from selfplay.league.schedule import Phase
 from selfplay.runs.display import Display
+from selfplay.runs.folder import Row
 from selfplay.runs.tracking import Recorder
 from selfplay.runs.writer import RunWriter
 from selfplay.training.evaluator import RoundEvaluator
+from selfplay.training.hooks import HookError, HookRunner
 from selfplay.training.plan import Plan
 from selfplay.training.progress import Progress
 from selfplay.training.saving import Saver
@@ -27,12 +30,15 @@ class Task(NamedTuple):
 
 
 class Orchestrator:
-    def __init__(self, trainer: Trainer, run: RunWriter, display: Display, record: Recorder) -> None:
+    def __init__(
+        self, trainer: Trainer, run: RunWriter, display: Display, record: Recorder, hooks: Sequence[Hook] = ()
+    ) -> None:
         self._trainer, self._run = trainer, run
         self._experiment, self._config, self._ranks = trainer.experiment, trainer.experiment.config, trainer.ranks
         self._plan = Plan(trainer.experiment)
         self._saver = Saver(trainer, run)
         self._evaluator = RoundEvaluator(trainer)
+        self._hooks = HookRunner(trainer, hooks)
         self._progress = Progress(trainer, run, display, record)
         self._warm_start_steps = {
             name: policy.warm_start.settings.max_steps for name, policy in trainer.policies.items() if policy.warm_start
@@ -44,7 +50,13 @@ class Orchestrator:
         done, saved_at = self._restore(), time.monotonic()
         with stop_requests() as received:
             for position, task in islice(enumerate(self._tasks(), start=1), done, None):
-                task.run()
+                try:
+                    task.run()
+                except HookError as error:
+                    if position > 1:  # hooks come first in their task, so this is the state that the last one left
+                        self._save(position - 1)
+                    advice = f"No training is lost. Mend the hook and repeat the command with run_dir={self._run.path}"
+                    raise HookError(f"{error}\n{advice}") from error
                 overdue = time.monotonic() - saved_at >= self._config.checkpoint_seconds
                 signals, overdue = set().union(*self._ranks.gather(received)), self._ranks.from_leader(overdue)
                 if task.then_save or signals or overdue:
@@ -62,7 +74,7 @@ class Orchestrator:
     def _tasks(self) -> Iterator[Task]:
         """Yield the whole run. A checkpoint is a position in this sequence, which more rounds only lengthen."""
         rounds = self._config.rounds
-        yield Task(partial(self._evaluate, "start", 0))
+        yield Task(self._start)
         for name, steps in self._warm_start_steps.items():
             for step in range(1, steps + 1):
                 yield Task(partial(self._warm_start_step, name, step))
@@ -74,17 +86,22 @@ class Orchestrator:
                     yield Task(partial(self._step, round_number, phases, index, step))
             yield Task(partial(self._end_round, round_number), then_save=True, is_last=round_number == rounds)
 
+    def _start(self) -> None:
+        self._evaluate("start", 0, self._hooks.run("start", 0))
+
     def _warm_start_step(self, name: str, step: int) -> None:
         if metrics := self._trainer.warm_start_step(name, step):
             self._progress.imitated(name, step, metrics)
 
     def _end_warm_start(self) -> None:
+        imitated = any(self._warm_start_steps.values())
+        hooked = self._hooks.run("warm_start", 0) if imitated else ([], [])
         for policy in self._trainer.policies.values():
             policy.end_warm_start()
         self._saver.save_snapshot(0)
         self._trainer.matchmaker.end_round(0)
-        if any(self._warm_start_steps.values()):
-            self._evaluate("warm_start", 0)
+        if imitated:
+            self._evaluate("warm_start", 0, hooked)
         self._progress.round_ended(0)
 
     def _step(self, round_number: int, phases: list[Phase], index: int, step: int) -> None:
@@ -94,17 +111,21 @@ class Orchestrator:
         self._progress.stepped(round_number, phases, index, step, level, episodes, metrics)
 
     def _end_round(self, round_number: int) -> None:
+        hooked = self._hooks.run("round", round_number)
         self._saver.save_snapshot(round_number)
         self._trainer.matchmaker.end_round(round_number)
         due = round_number % self._experiment.rounds_between_evaluations == 0
-        self._evaluate("round", round_number, with_matches=due)
+        self._evaluate("round", round_number, hooked, with_matches=due)
         self._progress.round_ended(round_number)
         self._rounds_done = round_number
 
-    def _evaluate(self, stage: str, round_number: int, with_matches: bool = True) -> None:
+    def _evaluate(
+        self, stage: str, round_number: int, hooked: tuple[list[Row], list[Row]], with_matches: bool = True
+    ) -> None:
+        """Evaluate in the game, and report that together with the hooks' rows and records."""
         self._progress.evaluating(self._evaluator.opponent)
         rows, episodes = self._evaluator.evaluate(stage, round_number, with_matches)
-        self._progress.evaluated(stage, round_number, rows, episodes, self._evaluator.records)
+        self._progress.evaluated(stage, round_number, rows + hooked[0], episodes, self._evaluator.records + hooked[1])
 
     def _save(self, position: int) -> None:
         state = {"position": position, "rounds_done": self._rounds_done}

@@ -1,0 +1,152 @@
+"""A hook generates and scores text through a `LivePolicy`."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from selfplay.config import SamplingConfig
+from selfplay.core.decision import Messages
+from selfplay.core.episode import Free, Ids
+from selfplay.core.forms import Text
+from selfplay.core.seeds import derive
+
+if TYPE_CHECKING:
+    from selfplay.lm.adapters import Adapter
+    from selfplay.lm.model import LanguageModel
+    from selfplay.lm.sampler import LocalSampler
+
+Prompt = str | Messages
+
+_TOKENS_BETWEEN_STOP_CHECKS = 16
+_TOKENS_SCORED_AT_ONCE = 1024
+
+
+class Writing(NamedTuple):
+    prompt: Ids
+    seed: int
+    max_tokens: int
+    temperature: float
+    stop: tuple[str, ...] = ()
+
+
+class Scoring(NamedTuple):
+    prompt: Ids
+    continuation: Ids
+
+
+class Score(NamedTuple):
+    logprob: float
+    is_greedy: bool
+
+
+class LivePolicy:
+    """One policy's adapter as it is now. It is valid only during the hook's call.
+
+    `name` is the policy's, `stage` is `start`, `warm_start` or `round`, and `round` counts from 1 (0 before).
+    A prompt is a list of chat messages, or a string that stands for one user message. Pass many at once.
+    """
+
+    def __init__(
+        self, name: str, stage: str, round_number: int, model: "LanguageModel", run: Callable[[list[Any]], list[Any]]
+    ) -> None:
+        self.name, self.stage, self.round = name, stage, round_number
+        self.tokenizer, self.context_length = model.chat.tokenizer, model.context_length
+        self._chat, self._run = model.chat, run
+
+    def generate(
+        self,
+        prompts: Sequence[Prompt],
+        max_tokens: int = 64,
+        temperature: float = 0.0,
+        stop: str | Sequence[str] = (),
+        seed: int = 0,
+    ) -> list[str]:
+        """Return a reply to each prompt, cut before any of `stop`. A temperature of 0 takes the likeliest tokens."""
+        return self.generate_tokens(self._encode(prompts), max_tokens, temperature, stop, seed)
+
+    def score(self, prompts: Sequence[Prompt], replies: Sequence[str]) -> list[float]:
+        """Return the log-probability that the answer to each prompt begins with its reply."""
+        if isinstance(replies, str) or len(replies) != len(prompts):
+            raise ValueError("score needs a list of prompts and a list of as many replies")
+        pairs = list(zip(self._encode(prompts), map(self._chat.text, replies), strict=True))
+        return [score.logprob for score in self.score_tokens(pairs)]
+
+    def generate_tokens(
+        self,
+        prompts: Sequence[Sequence[int]],
+        max_tokens: int = 64,
+        temperature: float = 0.0,
+        stop: str | Sequence[str] = (),
+        seed: int = 0,
+    ) -> list[str]:
+        """Continue token ids, without a chat template."""
+        if max_tokens < 1 or not 0 <= temperature < math.inf:
+            raise ValueError(f"max_tokens={max_tokens} must be 1 or more, and temperature={temperature} 0 or more")
+        stops = tuple(filter(None, [stop] if isinstance(stop, str) else stop))
+        seeds = (derive("hook", seed, index) for index in range(len(prompts)))
+        return self._run([Writing(_ids(prompt), next(seeds), max_tokens, temperature, stops) for prompt in prompts])
+
+    def score_tokens(self, pairs: Sequence[tuple[Sequence[int], Sequence[int]]]) -> list[Score]:
+        """Score (prompt, continuation) pairs of token ids, without a chat template."""
+        return self._run([Scoring(_ids(prompt), tuple(continuation)) for prompt, continuation in pairs])
+
+    def _encode(self, prompts: Sequence[Prompt]) -> list[Ids]:
+        if isinstance(prompts, str):
+            raise TypeError("pass a list of prompts, not one string")
+        chats = ([{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt for prompt in prompts)
+        return [self._chat.prompt(messages) for messages in chats]
+
+
+def _ids(prompt: Sequence[int]) -> Ids:
+    if not len(prompt):
+        raise ValueError("a prompt needs at least one token")
+    return tuple(prompt)
+
+
+def answer(sampler: "LocalSampler", adapter: "Adapter", jobs: Sequence[Any], in_flight: int) -> list[Any]:
+    """Do this rank's share of one call, whose jobs are all of one kind and have the same settings."""
+    if jobs and isinstance(jobs[0], Scoring):
+        return _score(sampler, adapter, jobs)
+    batches = (jobs[start : start + in_flight] for start in range(0, len(jobs), in_flight))
+    return [text for batch in batches for text in _write(sampler, adapter, batch)]
+
+
+def _write(sampler: "LocalSampler", adapter: "Adapter", jobs: Sequence[Writing]) -> list[str]:
+    """The sampler knows no stop strings, so with those the replies are written a few tokens at a time."""
+    from selfplay.lm.sampler import Request
+
+    chat, (_, _, max_tokens, temperature, stop) = sampler.predictor.model.chat, jobs[0]
+    stride = _TOKENS_BETWEEN_STOP_CHECKS if stop else max_tokens
+    replies: list[Ids] = [()] * len(jobs)
+    unfinished = list(range(len(jobs)))
+    for written in range(0, max_tokens, stride):
+        settings = SamplingConfig(temperature=temperature or 1.0, max_tokens=min(stride, max_tokens - written))
+        requests = [Request(jobs[i].prompt + replies[i], Text(), derive(jobs[i].seed, written), i) for i in unfinished]
+        traces = dict(zip(unfinished, sampler.sample(adapter, requests, settings, not temperature), strict=True))
+        for index, trace in traces.items():
+            replies[index] += trace.reply[:-1]
+        unfinished = [i for i in unfinished if traces[i].cut and not any(s in chat.decode(replies[i]) for s in stop)]
+        if not unfinished:
+            break
+    texts = map(chat.decode, replies)
+    return [min((text.partition(mark)[0] for mark in stop), key=len, default=text) for text in texts]
+
+
+def _score(sampler: "LocalSampler", adapter: "Adapter", jobs: Sequence[Scoring]) -> list[Score]:
+    from selfplay.lm.predictor import Query
+
+    for prompt, continuation in jobs:
+        sampler.predictor.model.check_fits(prompt, len(continuation) - 1)
+    sites = [(index, offset) for index, job in enumerate(jobs) for offset in range(len(job.continuation))]
+    logprobs: list[list[float]] = [[] for _ in jobs]
+    greedy = [True] * len(jobs)
+    for start in range(0, len(sites), _TOKENS_SCORED_AT_ONCE):
+        batch = sites[start : start + _TOKENS_SCORED_AT_ONCE]
+        queries = [Query(jobs[i].prompt + jobs[i].continuation[:offset], Free.ANY, 1.0) for i, offset in batch]
+        for place, distribution in sampler.predictor.predict(adapter, queries):
+            assert not isinstance(distribution, list)
+            index, offset = batch[place]
+            token = jobs[index].continuation[offset]
+            logprobs[index].append(float(distribution[token]))
+            greedy[index] &= int(distribution.argmax()) == token
+    return [Score(math.fsum(values), is_greedy) for values, is_greedy in zip(logprobs, greedy, strict=True)]
