@@ -53,6 +53,12 @@ evaluation:
   against: bot  # players: the frozen ones, where there are any; rivals: also the other policies as they are now
   both_ways: true  # greedy and sampled play; false plays only the game's own way
   sampling: {}  # departures from `sampling`, as in +evaluation.sampling.temperature=0.5
+  hooks: []  # other tests of the adapters at each stage, as in 'evaluation.hooks=[{name:lm-eval,tasks:arc_easy}]'
+
+objective:  # the validation figure that a job hands to a sweeper such as hydra/sweeper=tpe
+  metric: return
+  policy: null  # the mean over all that learn
+  round: last  # or best
 
 policies: {}  # departures for one policy, as in +policies.good.algorithm.kl=0.1
 

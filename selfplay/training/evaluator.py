@@ -122,7 +122,9 @@ class RoundEvaluator:
         headline_way = lineups(game.headline_play == "greedy")
         validation = evaluator.contest(headline_way, subjects, settings.validation_games, "validation")
         for policy, estimates in validation.items():
-            main = sorted(estimates.keys() & {game.headline, "return"})
+            main = sorted(
+                estimates.keys() & {game.headline, "return", self._config.objective.metric.removeprefix("validation_")}
+            )
             results[policy] |= {f"validation_{metric}": estimates[metric] for metric in main}
         return results
 
