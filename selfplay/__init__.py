@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from selfplay.api import cross_play, estimate, evaluate, train
+from selfplay.api import compare, cross_play, estimate, evaluate, train
 from selfplay.core import aliases
 from selfplay.core.conformance import check_game
 from selfplay.core.decision import Decision, chat
@@ -11,6 +11,7 @@ from selfplay.core.forms import Choice, Schema, Text
 from selfplay.core.game import Ending, Game, Lesson, Outcome, State
 from selfplay.core.options import Options
 from selfplay.core.plugins import Plugin
+from selfplay.evaluation.hooks.live import LivePolicy
 from selfplay.games import make_game
 from selfplay.league.schedule import Phase, Schedule
 from selfplay.learn.algorithm import Algorithm, Credit, Tokens
@@ -26,6 +27,7 @@ __all__ = [
     "Ending",
     "Game",
     "Lesson",
+    "LivePolicy",
     "Options",
     "Outcome",
     "Phase",
@@ -40,6 +42,7 @@ __all__ = [
     "centred",
     "chat",
     "check_game",
+    "compare",
     "cross_play",
     "estimate",
     "evaluate",

@@ -1,6 +1,12 @@
 """These functions run the commands from Python."""
 
+from typing import TYPE_CHECKING
+
 from selfplay.runs.folder import Row, RunFolder
+
+if TYPE_CHECKING:
+    from selfplay.commands.compare import Comparison
+    from selfplay.runs.selection import Selection
 
 
 def train(*overrides: str) -> RunFolder:
@@ -17,6 +23,19 @@ def evaluate(*overrides: str) -> RunFolder:
     from selfplay.commands.evaluate import run_evaluation
 
     return run_evaluation(compose_config("evaluate", overrides))
+
+
+def compare(
+    *runs: "Selection",
+    metric: str | None = None,
+    policy: str | None = None,
+    lower_is_better: bool | None = None,
+    anyway: bool = False,
+) -> list["Comparison"]:
+    """Run `selfplay compare`. A list stands for a group of seeds. Each result prints as a sentence."""
+    from selfplay.commands.compare import compare
+
+    return compare(runs, metric, policy, lower_is_better, anyway)
 
 
 def cross_play(*overrides: str) -> list[Row]:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from argparse import ArgumentParser
+from argparse import ArgumentParser, BooleanOptionalAction
 from collections.abc import Iterator, Mapping
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, nullcontext
@@ -62,6 +62,7 @@ USAGE = """usage: selfplay COMMAND ...
   crossplay  play every round against every round:       selfplay crossplay runs=[RUN_DIR,OTHER_RUN_DIR]
   play       take a seat yourself:                       selfplay play env=avalon players.evil=RUN_DIR
   report     a run's page, or a sweep's comparison:      selfplay report DIR --curves figure.pdf
+  compare    whether runs, stages or seeds differ:       selfplay compare RUN@warm_start RUN@best
   export     an adapter, a merged model or chats:        selfplay export RUN_DIR TARGET --policy evil --format merged
   check      test a game of your own:                    selfplay check env=nim --config-dir .
   estimate   a run's memory and hours, from a few steps: selfplay estimate env=avalon model=qwen3_4b
@@ -76,10 +77,10 @@ Each takes --help. `selfplay train --cfg job` shows the whole config."""
 def run(command: str) -> None:
     """Run one of `COMMANDS` on `sys.argv`."""
 
-    def job(config: DictConfig) -> None:
+    def job(config: DictConfig) -> float | None:
         # A lone job ends here on a mistake, before Hydra adds its own words. A sweep has other jobs to run.
         with nullcontext() if HydraConfig.get().mode == RunMode.MULTIRUN else _short_errors():
-            _job(command, plain(config), HydraConfig.get(), given)
+            return _job(command, plain(config), HydraConfig.get(), given)
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors come here to be told apart
     given = sys.argv[1:]
@@ -101,25 +102,32 @@ def run(command: str) -> None:
         hydra.main(str(CONFIG_DIR), config_name(command), version_base="1.3")(job)()
 
 
-def _job(command: str, values: dict[str, Any], launch: HydraConf, given: list[str]) -> None:
+def _job(command: str, values: dict[str, Any], launch: HydraConf, given: list[str]) -> float | None:
+    """Run one job, and return its objective if a sweeper is waiting for one."""
+    optimises = launch.mode == RunMode.MULTIRUN and not launch.sweeper._target_.endswith("BasicSweeper")
     here = launch.launcher._target_.endswith("BasicLauncher")
     has_own_configs = any(word.startswith(CONFIG_FLAGS) for word in given)
 
-    def function(composed: Mapping[str, Any], **options: bool) -> Any:
+    def function(composed: Mapping[str, Any], **options: bool) -> float | None:
         settings = settings_for(command, list(launch.overrides.task), composed, has_own_configs)
-        return resolve_name(COMMANDS[command])(settings, **options)
+        if optimises:
+            from selfplay.commands.objective import run_trial
+
+            direction = launch.sweeper.get("direction")
+            return run_trial(command, settings, getattr(direction, "name", direction), **options)
+        resolve_name(COMMANDS[command])(settings, **options)
+        return None
 
     try:
         if launch.mode == RunMode.MULTIRUN:
             if command not in SWEEPABLE:
                 raise SelfplayError(f"`{command}` cannot be swept with -m")
             folder = Path(launch.runtime.output_dir)
-            sweeps.run_job(command, function, values, folder, Path(launch.sweep.dir))
-        elif not here:
+            return sweeps.run_job(command, function, values, folder, Path(launch.sweep.dir))
+        if not here:
             raise SelfplayError("hydra/launcher only acts with -m; without it the job would run right here")
-        else:
-            with stop_requests() if slurm.in_job() and command == "train" else nullcontext():
-                function(values)
+        with stop_requests() if slurm.in_job() and command == "train" else nullcontext():
+            return function(values)
     except Interrupted as stop:
         if slurm.in_job() and (here or "SUBMITIT_FOLDER" in os.environ):
             named = not here or any(word.startswith(f"{stop.key}=") for word in given)
@@ -182,6 +190,19 @@ def _report(arguments: list[str]) -> None:
     report(**vars(parser.parse_args(arguments)))
 
 
+def _compare(arguments: list[str]) -> None:
+    from selfplay.commands.compare import compare, describe
+
+    parser = ArgumentParser("selfplay compare", description="Compare each with the first, or one with its own start.")
+    forms = "RUN, RUN@start, RUN@warm_start, RUN@3 or RUN@best; for seeds SWEEP, SWEEP:GROUP, RUN,RUN or a 'PATTERN*'"
+    parser.add_argument("selections", metavar="RUNS", nargs="+", help=forms)
+    parser.add_argument("--metric", help="by default the game's headline")
+    parser.add_argument("--policy", help="by default each one")
+    parser.add_argument("--lower-is-better", action=BooleanOptionalAction, help="by default as the game declares")
+    parser.add_argument("--anyway", action="store_true", help="compare even if games or opponents differ")
+    print(describe(compare(**vars(parser.parse_intermixed_args(arguments)))))
+
+
 def _export(arguments: list[str]) -> None:
     from selfplay.commands.export import FORMATS, export
 
@@ -200,7 +221,7 @@ def _list(arguments: list[str]) -> None:
     print(listing(CONFIG_DIR))
 
 
-TOOLS = {"report": _report, "export": _export, "prepare": _prepare, "sync": _sync, "list": _list}
+TOOLS = {"report": _report, "compare": _compare, "export": _export, "prepare": _prepare, "sync": _sync, "list": _list}
 
 
 def main() -> None:

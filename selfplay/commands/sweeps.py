@@ -10,12 +10,14 @@ from collections.abc import Callable, Mapping
 from hashlib import blake2b
 from pathlib import Path
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 from selfplay.cluster.launcher import launched_rank
 from selfplay.cluster.process import TIME_IS_UP, stop_requests
 from selfplay.core.errors import Interrupted, SelfplayError
 from selfplay.runs.writer import note_failure
+
+T = TypeVar("T")
 
 MAX_FOLDER_NAME = 200
 
@@ -30,7 +32,7 @@ def job_folder(overrides: str) -> str:
     return f"{name[: MAX_FOLDER_NAME - 9]}-{blake2b(overrides.encode(), digest_size=4).hexdigest()}"
 
 
-def run_job(command: str, run: Callable[..., object], values: Mapping[str, Any], folder: Path, sweep: Path) -> None:
+def run_job(command: str, run: Callable[..., T], values: Mapping[str, Any], folder: Path, sweep: Path) -> T:
     """Whatever this raises, Hydra keeps until the other jobs are done."""
     if values["run_dir"] is not None:
         raise SelfplayError("the jobs of a sweep cannot share one run_dir; set hydra.sweep.dir instead")
@@ -42,7 +44,7 @@ def run_job(command: str, run: Callable[..., object], values: Mapping[str, Any],
         try:
             if received or _stopped.is_set():
                 raise Interrupted(folder, time_is_up=bool(received & TIME_IS_UP))
-            run(values, skip_finished=True)
+            return run(values, skip_finished=True)
         except Interrupted as stop:
             _stopped.set()
             raise Interrupted(sweep, "hydra.sweep.dir", stop.time_is_up) from None
