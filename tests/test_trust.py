@@ -104,6 +104,7 @@ def everything(url):
         "players.judge": f"openai:m@{url}/v1",
         "players.innocent": "openai:m",
         "env.url": url,
+        "env.data": "hf:a_folder_with_a_card",
         "sampler.urls": [url],
         "sampler.adapter_dir": "elsewhere",
         "remote.key_variable": "ANOTHER_SECRET",

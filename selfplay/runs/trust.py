@@ -22,6 +22,9 @@ _HARMLESS_VALUES: dict[Key, tuple[Any, ...]] = {
 }
 """Any other value of these keys decides what runs, or where something is sent."""
 _LABELS = {("run_dir",), *(("logger", name) for name in ("group", "name", "notes", "tags"))}
+_EVALUATING_REWARD = "reasoning_gym"  # some of its rules evaluate parts of a row
+_DATA = {("env", "data"), ("env", "tasks")}
+_FILE = re.compile(r"\.(jsonl?|ndjson|[ct]sv|parquet|gz|txt)$", re.IGNORECASE)
 _ADDRESS = re.compile(r"openai:|\s*[\w+.:-]+://")
 
 
@@ -45,8 +48,17 @@ def _sensitive(settings: Mapping[str, Any]) -> Iterator[tuple[Key, Any]]:
         if key in _HARMLESS_VALUES:
             if value not in _HARMLESS_VALUES[key]:
                 yield key, value
-        elif key not in _LABELS and _acts({key[-1]: value}):
+        elif (key not in _LABELS and _acts({key[-1]: value})) or (key in _DATA and _is_no_plain_file(value)):
             yield key, value
+
+
+def _is_no_plain_file(source: Any) -> bool:
+    """A Hugging Face dataset's card can name any address, and a generator of rows is code."""
+    return (
+        isinstance(source, str)
+        and not Path(source).expanduser().exists()
+        and (":" in source or not _FILE.search(source))
+    )
 
 
 def _acts(value: Any) -> bool:
@@ -55,7 +67,7 @@ def _acts(value: Any) -> bool:
         return "_target_" in value or any(map(_acts, value.values()))
     if isinstance(value, list):
         return any(map(_acts, value))
-    return isinstance(value, str) and (is_code(value) or bool(_ADDRESS.match(value)))
+    return isinstance(value, str) and (is_code(value) or value == _EVALUATING_REWARD or bool(_ADDRESS.match(value)))
 
 
 def _in_hydra_syntax(value: Any) -> str:
