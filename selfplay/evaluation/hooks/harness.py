@@ -30,7 +30,7 @@ class Harness(Options):
     def model_post_init(self, context: Any) -> None:
         """Load the tasks and their data now, so that a mistake shows before any model loads."""
         files = [task for task in self.tasks if task.endswith((".yaml", ".yml"))]
-        for path in [*files, *filter(None, [self.include_path])]:
+        for path in [*files, str(self.include_path or ".")]:
             if not Path(path).exists():
                 raise SelfplayError(f"lm-eval: there is no {path}, seen from {Path.cwd()}")
         # Indexing the harness's own thousands of tasks takes seconds.

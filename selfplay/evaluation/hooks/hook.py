@@ -84,7 +84,7 @@ def _name(metric: object) -> str:
 
 
 def _number(metric: str, value: Any) -> float:
-    if not hasattr(value, "__float__") or getattr(value, "ndim", 0) or not math.isfinite(value):
+    if not hasattr(value, "__float__") or getattr(value, "ndim", False) or not math.isfinite(value):
         raise ValueError(f"its metric {metric} must be a finite number, or a list or dict of them, not {value!r:.80}")
     return float(value)
 
