@@ -325,6 +325,7 @@ OPERATIONAL_KEYS = (
     "logged_episodes",
     "logger",
     "objective",
+    "evaluation.hooks",
     "experiment",
     "checkpoint_seconds",
     "keep_checkpoints",

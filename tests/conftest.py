@@ -1,9 +1,12 @@
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["WANDB_MODE"] = "offline"
+os.environ["WANDB_DATA_DIR"] = str(Path(tempfile.gettempdir(), "selfplay-tests-wandb"))  # not the home folder
 os.environ["HF_HUB_OFFLINE"] = "1"
 
 settings.register_profile(

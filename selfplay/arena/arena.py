@@ -127,5 +127,5 @@ def _episode(match: Match, record: _Record) -> Episode:
         ending=ending,
         peers=[state.peers(seat) for seat in seats],
         details=state.details() if counts else {},
-        case=type(state).case(state),  # a game may also keep an attribute of this name
+        case=state.case_id(),
     )

@@ -89,7 +89,8 @@ class CommandLine:
         began_from = stored.get("experiment") or (chosen and self._nearest_experiment(values, stored))
         if self.has_own_configs or chosen not in (None, began_from):
             # A user's file or another experiment names whatever it changes in the run's own presets.
-            presets = dict(leaves(self._from_presets(stored, began_from)))
+            presets, defaults = dict(leaves(self._from_presets(values, began_from))), self.compose([])
+            presets |= {(group, "name"): defaults[group]["name"] for group in PLUGIN_GROUPS if group in defaults}
             named += [key for key, value in leaves(values) if key not in presets or presets[key] != value]
         return [key for key in named if key != ("experiment",)]
 
@@ -105,11 +106,11 @@ class CommandLine:
         rival = min(distances, key=distances.__getitem__, default=None)
         return rival if rival and distances[rival] <= distance else self._experiment
 
-    def _from_presets(self, stored: Values, experiment: str | None) -> Values:
-        """Compose this command line from the built-in presets that the run was made of."""
+    def _from_presets(self, like: Values, experiment: str | None) -> Values:
+        """Compose this command line from built-in presets alone, with the game, algorithm and schedule of `like`."""
         words = []
-        for group in stored.keys() & set(PLUGIN_GROUPS):
-            name = stored[group].get("name")
+        for group in like.keys() & set(PLUGIN_GROUPS):
+            name = like[group].get("name")
             words += [f"{group}={name}"] if self._is_preset(group, name) else [f"{group}={CUSTOM}", f"{group}.name=_"]
         words += [f"experiment={experiment}"] * self._is_preset("experiment", experiment)
         for override in parse(self.overrides):

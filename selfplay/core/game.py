@@ -90,7 +90,7 @@ class State(ABC):
         """Within a group, credit compares the seats of one role for which this is equal."""
         return seat
 
-    def case(self) -> str | None:
+    def case_id(self) -> str | None:
         """Name the row of data that was dealt. Matches on one row count as one case in an interval."""
         return None
 

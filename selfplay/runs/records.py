@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+_LOW_IN_FIRST_RELEASE = {"adversary": ("f1",), "investigator": ("survival",), "mutator": ("accuracy",)}
+"""Its run folders do not say which figures a policy wants low."""
 _ALWAYS_LOW = ("exploitability", "average_exploitability", "nash_conv", "unreadable_rate", "discarded_rate")
 _VARIANT = re.compile("^(validation|sampled|greedy|bot)_")
 
@@ -20,5 +22,5 @@ def records_file(stage: str, round_number: int) -> str:
 def lower_is_better(info: Mapping[str, Any], row: Mapping[str, Any]) -> bool:
     """Say whether the policy of an `eval` row wants its metric low. `info` is the run's `run.json`."""
     policy = info["policies"].get(row["policy"], row["policy"])
-    low = {*_ALWAYS_LOW, *info.get("lower_is_better", {}).get(policy, ())}
+    low = {*_ALWAYS_LOW, *info.get("lower_is_better", _LOW_IN_FIRST_RELEASE).get(policy, ())}
     return row.get("lower_is_better") or bool({row["metric"], _VARIANT.sub("", row["metric"])} & low)

@@ -152,7 +152,7 @@ class ConversationState(State):
         seats = [seat for seat, count in enumerate(self.answered) if count]
         return {"row": self.deal.row.where, "openings": self.openings(), "seats": seats, "unreadable": unreadable}
 
-    def case(self) -> str:
+    def case_id(self) -> str:
         return self.deal.row.id
 
     def resample(self, seat: int, seed: int) -> "ConversationState":

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from random import Random
+from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
 from selfplay.core.bots import Bot
@@ -189,6 +190,7 @@ class MindFlayer(Game):
     levels = tuple(LEVELS)
     endings = ("survived", "caught", "official_unreadable")
     headline = "survival"
+    lower_is_better = MappingProxyType({"investigator": ("survival", "false_accusation_rate")})
     headline_play = "greedy"
     bots: Mapping[str, Bot] = BOTS
     reference_bot = "rules"

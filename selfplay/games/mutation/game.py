@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from random import Random
+from types import MappingProxyType
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -67,6 +68,7 @@ class Mutation(Game):
     max_turns = 3
     endings = ("answered", "void")
     headline = "accuracy"
+    lower_is_better = MappingProxyType({"mutator": ("accuracy", "accuracy_random", "void_rate")})
     headline_play = "greedy"
     reference_bot = "solver"
 

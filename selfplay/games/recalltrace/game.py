@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from functools import cached_property, partial
 from random import Random
+from types import MappingProxyType
 from typing import Any, Literal
 
 from pydantic import Field
@@ -186,6 +187,7 @@ class RecallTrace(Game):
     options_type = RecallTraceOptions
     endings = (FINALIZED.reason, OUT_OF_STEPS.reason)
     headline = "f1"
+    lower_is_better = MappingProxyType({"adversary": ("f1",)})
     headline_play = "greedy"
     bots: Mapping[str, Bot] = BOTS
     reference_bot = "competent"
