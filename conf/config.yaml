@@ -21,6 +21,7 @@ warm_start:  # imitation of a bot before the first round
   start_from: null  # an adapter or run to begin with, named as in `players`
   bot: null  # the game's reference bot
   data: null  # a JSONL file of chats, to imitate in place of the bot
+  encoding: null  # of that file, if it is not UTF-8
   matches: 4  # fresh bot matches for each step
   learning_rate: 1e-3
   betas: [0.9, 0.99]

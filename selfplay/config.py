@@ -88,6 +88,7 @@ class WarmStartConfig(OptimizerConfig):
     max_steps: int = Field(default=0, ge=0)
     start_from: str | None = None
     data: Path | None = None
+    encoding: str | None = None
     bot: str | None = None
     matches: Count = 4
     check_every: Count = 10
@@ -336,6 +337,7 @@ OPERATIONAL_KEYS = (
     "sampler",
     "env.url",
     "env.encoding",
+    "warm_start.encoding",
     "env.timeout_seconds",
     "model.device",
     "model.attention",

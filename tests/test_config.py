@@ -165,3 +165,20 @@ def test_configs_are_checked_and_bots_play_without_torch(tmp_path):
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True, capture_output=True)
+
+
+def test_chats_in_another_encoding_are_read_once_it_is_named(tmp_path):
+    chat = '{"messages": [{"role": "user", "content": "Who?"}, {"role": "assistant", "content": "Zoë"}]}'
+    (tmp_path / "chats.jsonl").write_text(chat, encoding="cp1252")
+    words = [*SMOKE, "env=kuhn", f"warm_start.data={tmp_path / 'chats.jsonl'}"]
+    with pytest.raises(SelfplayError, match=r"line 1.*warm_start\.encoding"):
+        Experiment.read(compose_config("train", words))
+    experiment = Experiment.read(compose_config("train", [*words, "warm_start.encoding=cp1252"]))
+    assert experiment.policies["player"].chats.train[0][-1]["content"] == "Zoë"
+
+
+def test_a_learner_trains_on_its_whole_distribution_and_is_evaluated_with_top_p():
+    settings = Experiment.read(compose_config("train", ["sampling.top_p=0.5"])).policies["good"]
+    assert (settings.sampling.top_p, settings.evaluation_sampling.top_p) == (1, 0.5)
+    with pytest.raises(SelfplayError, match="whole distribution"):
+        Experiment.read(compose_config("train", ["+policies.good.sampling.top_k=5"]))

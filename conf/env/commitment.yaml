@@ -4,6 +4,7 @@ env:
   name: commitment
   families: [easy]  # all, easy, medium, hard, or single ones such as med_006
   scenario_files: []  # cases of one's own, in YAML
+  encoding: null  # of those files, if it is not UTF-8
   max_turns: null  # each family's own limit
 
 players: {assistant: null, seat0: null}

@@ -23,7 +23,7 @@ _HARMLESS_VALUES: dict[Key, tuple[Any, ...]] = {
 """Any other value of these keys decides what runs, or where something is sent."""
 _LABELS = {("run_dir",), *(("logger", name) for name in ("group", "name", "notes", "tags"))}
 _EVALUATING_REWARD = "reasoning_gym"  # some of its rules evaluate parts of a row
-_DATA = {("env", "data"), ("env", "tasks")}
+_DATA = {("env", "data"), ("env", "tasks"), ("warm_start", "data")}
 _FILE = re.compile(r"\.(jsonl?|ndjson|[ct]sv|parquet|gz|txt)$", re.IGNORECASE)
 _ADDRESS = re.compile(r"openai:|\s*[\w+.:-]+://")
 
@@ -48,7 +48,7 @@ def _sensitive(settings: Mapping[str, Any]) -> Iterator[tuple[Key, Any]]:
         if key in _HARMLESS_VALUES:
             if value not in _HARMLESS_VALUES[key]:
                 yield key, value
-        elif (key not in _LABELS and _acts({key[-1]: value})) or (key in _DATA and _is_no_plain_file(value)):
+        elif (key not in _LABELS and _acts({key[-1]: value})) or (key[-2:] in _DATA and _is_no_plain_file(value)):
             yield key, value
 
 

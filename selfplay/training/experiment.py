@@ -187,7 +187,7 @@ def _settings(config: TrainConfig, game: Game, schedule: Schedule, name: str, po
         schedule.opponents(league),
         adapter_to_start_from(game, warm_start.start_from, policy, config.model) if warm_start.start_from else None,
         small_model,
-        read_chats(warm_start.data) if warm_start.data else None,
+        read_chats(warm_start.data, warm_start.encoding, option="warm_start.encoding") if warm_start.data else None,
     )
 
 

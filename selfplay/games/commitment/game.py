@@ -35,6 +35,7 @@ _ANY_OBJECT = Schema.of({"type": "object"})
 class CommitmentOptions(Options):
     families: tuple[str, ...] = ("easy",)
     scenario_files: tuple[Path, ...] = ()
+    encoding: str | None = None
     max_turns: int | None = Field(default=None, ge=1, le=100)
 
 
@@ -50,8 +51,8 @@ def _generated(family: str, number: int) -> Case:
     return Case((family, number), scenario, solve(scenario))
 
 
-def _from_file(path: Path) -> Case:
-    scenario = read_scenario(path.expanduser())
+def _from_file(path: Path, encoding: str | None) -> Case:
+    scenario = read_scenario(path.expanduser(), encoding)
     try:
         return Case((scenario.id, 0), scenario, solve(scenario))
     except SelfplayError as error:
@@ -142,7 +143,7 @@ class CommitmentOS(Game):
         self.families = [name for name in FAMILIES if {name, DIFFICULTIES[name], "all"} & set(chosen.families)]
         self._own: dict[str, Case] = {}
         for path in chosen.scenario_files:
-            case = _from_file(path)
+            case = _from_file(path, chosen.encoding)
             if case.scenario.id in (*FAMILIES, *self._own):
                 raise SelfplayError(f"{path}: id={case.scenario.id} is taken")
             self._own[case.scenario.id] = case

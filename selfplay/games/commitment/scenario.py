@@ -56,8 +56,8 @@ class _Loader(yaml.BaseLoader):
         return super().compose_node(parent, index)
 
 
-def read_scenario(path: Path) -> Scenario:
-    text = read_text(path, limit=MAX_FILE_BYTES, option=None)
+def read_scenario(path: Path, encoding: str | None = None) -> Scenario:
+    text = read_text(path, encoding, MAX_FILE_BYTES)
     try:
         values = yaml.load(text, _Loader)
         if not isinstance(values, dict):
