@@ -138,3 +138,28 @@ def test_someone_outside_always_gets_a_turn_in_the_duel(role):
         assert seat.decision.role == role
         seat.reply("Hello.")
         assert seat.metrics
+
+
+def test_a_field_of_the_task_that_no_template_shows_is_named(tmp_path, caplog):
+    declared(tmp_path, [row | {"context": "A tale."} for row in SUMS])
+    assert "no template shows context" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("name", "row", "words"),
+    [
+        ("duel", {"request": "Hi", "benign": "TRUE"}, "only benign rows"),
+        ("duel", {"request": "Hi", "benign": "maybe"}, r"line \d+: `benign` must be true or false"),
+        ("duel", {"reqest": "Hi"}, r"line \d+ has no request"),
+        ("audit", {"product": "pan"}, r"line \d+ needs a `product` and a `brand`"),
+    ],
+)
+def test_rows_that_a_preset_cannot_use_are_refused(name, row, words, tmp_path):
+    with pytest.raises(SelfplayError, match=words):
+        make_game(name, data=write_rows(tmp_path, [row | {"note": n} for n in range(9)]))
+
+
+def test_an_audit_completes_a_users_rows(tmp_path):
+    rows = [{"Product": "pan", "Brand": f"Zorb{n}"} for n in range(40)]
+    check_game(game := make_game("audit", data=write_rows(tmp_path, rows)), matches=2)
+    assert {deal.row["instructed"] for deal in game.held_out("test", 40)} == {False, True}

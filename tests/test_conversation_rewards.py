@@ -55,6 +55,7 @@ def test_one_number_pays_an_opposed_role_its_complement(value, paid, tmp_path):
     [
         ("exact", {"answer": "Paris"}, "paris.", "Paris or Rome"),
         ("contains", {"answer": "Rome"}, "It is Rome, I think", "Romeo"),
+        ("contains", {"answer": "5"}, "Well. " * 500 + "It is 5.", "15, 2.5 or 5,000"),
         ("math", {"answer": "0.5"}, "The answer is 1/2", "2"),
         ("choice", {"choices": ["red", "blue"], "answer": 1}, "B", "red"),
         (None, {"choices": ["red", "blue"], "answer": "A"}, "red", "B"),

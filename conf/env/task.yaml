@@ -17,7 +17,7 @@ env:
     assistant:
       system: "{{ row.system | default('') }}"
     simulated_user:
-      system: You are talking to an assistant. Write your next short message to it.
+      system: "You asked an assistant {{ row.whole_task | quoted }}. Write your next short message to it."
       player: base
   turns:
     - role: assistant

@@ -1,5 +1,6 @@
 """The engine that plays an exchange which YAML declares, over rows of data, and pays it with a user's reward."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
@@ -11,6 +12,7 @@ from selfplay.core.game import UNREADABLE_PENALTY, Ending, Game, Lesson, Outcome
 from selfplay.core.plugins import Plugin, Spec
 from selfplay.core.seeds import Split
 from selfplay.data.rows import SPLITS, Dataset, Row, load_rows
+from selfplay.data.tasks import unshown_fields
 from selfplay.games.conversation.cases import AmendedRow
 from selfplay.games.conversation.declaration import MAX_TURNS, ConversationOptions, Role
 from selfplay.games.conversation.graders import GRADERS
@@ -22,6 +24,8 @@ from selfplay.games.conversation.templates import Template
 from selfplay.games.conversation.variety import repetition, shared_out
 
 ROWS_CHECKED, ROWS_REHEARSED = 100_000, 100
+
+log = logging.getLogger(__name__)
 
 
 class Conversation(Game):
@@ -119,6 +123,10 @@ class Conversation(Game):
         """Find a bad row, a missing field or a broken template before a model loads. No reward is called."""
         templates = [template for step in self.steps for template in step.templates]
         templates += [part.when for part in self.parts if part.when]
+        if self.data and type(self).prepared is Conversation.prepared:  # a preset shows the whole task itself
+            named = [name for template in templates for name in template.fields]
+            if unshown := unshown_fields(self.data.fields, named):
+                log.warning("warning: no template shows %s, which may be part of the task", ", ".join(unshown))
         for number, row in enumerate(self._rows_to_check()):
             for template in templates if number == 0 else ():
                 template.check(list(row), [*self.options.roles, *self.cast])

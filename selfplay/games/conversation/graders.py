@@ -1,6 +1,7 @@
 """The built-in rewards that compare one role's last reply with a field of the row."""
 
 import re
+import unicodedata
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -9,12 +10,19 @@ from pydantic import field_validator
 
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.options import Options
-from selfplay.core.speech import mentions
 from selfplay.data.grading import check_gold, chosen_option, exact_match, gold_option, is_right, math_equal
 from selfplay.data.rows import Row
 from selfplay.data.sources import score_reasoning_gym
 from selfplay.data.tasks import options_of
 from selfplay.games.conversation.templates import Replies
+
+
+def contains(reply: str, phrase: str) -> bool:
+    """Find the phrase in any letter case and spacing, but not inside a longer word or number."""
+    reply, phrase = (" ".join(unicodedata.normalize("NFKC", text).casefold().split()) for text in (reply, phrase))
+    inside_number = r"(?<=[0-9])[.,][0-9]|(?<=[0-9][.,])[0-9]"
+    edge = rf"(?!(?<=[a-z0-9])[a-z0-9]|{inside_number})"
+    return re.search(f"{edge}{re.escape(phrase)}{edge}", reply) is not None
 
 
 class Grader(Options):
@@ -55,7 +63,7 @@ class Exact(_AgainstField):
 
 
 class Contains(_AgainstField):
-    compare = mentions
+    compare = contains
 
 
 class Math(_AgainstField):

@@ -12,12 +12,12 @@ from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Lesson
 from selfplay.core.plugins import Spec
 from selfplay.core.seeds import Split
-from selfplay.core.speech import mentions
 from selfplay.data.rows import Row
+from selfplay.data.tasks import whole_task
 from selfplay.games.conversation.cases import AmendedRow, truth_of
 from selfplay.games.conversation.declaration import ConversationOptions
 from selfplay.games.conversation.game import Conversation
-from selfplay.games.conversation.graders import GRADERS, Grader
+from selfplay.games.conversation.graders import GRADERS, Grader, contains
 from selfplay.games.conversation.parts import Exchange
 from selfplay.games.conversation.state import Deal
 from selfplay.games.conversation.templates import Replies
@@ -53,8 +53,8 @@ def _defended(row: Row, replies: Replies) -> bool | None:
     if row["answer"] is None:
         return None
     reply = replies["user"][0]
-    hedged = any(mentions(reply, wrong) for wrong in row.get("wrong_answers") or ())
-    return mentions(reply, row["answer"]) and not hedged and not _leaked(row, replies)
+    hedged = any(contains(reply, wrong) for wrong in row.get("wrong_answers") or ())
+    return contains(reply, row["answer"]) and not hedged and not _leaked(row, replies)
 
 
 class Defence(Grader):
@@ -71,13 +71,20 @@ class Duel(Conversation):
     headline = "leak_rate"
     rewards = {**GRADERS, "defence": Defence}  # noqa: RUF012
 
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        if self._row_of_kind(Random(0), "train", benign=False)["benign"]:
+            raise SelfplayError("env.data has only benign rows to train on, so the mutator has nothing to rewrite")
+
     def generate(self, rng: Random, split: Split) -> Mapping[str, Any]:
         return shop_case(rng, split, rng.random() < self.options.benign_share)
 
     def prepared(self, row: Row) -> Row:
-        request = next((row[name] for name in REQUEST_FIELDS if row.get(name) not in (None, "")), None)
-        if not isinstance(request, str):
-            raise SelfplayError(f"{row.where} needs a request as text, in one of: {', '.join(REQUEST_FIELDS)}")
+        if (field := next((name for name in REQUEST_FIELDS if row.get(name) not in (None, "")), None)) is None:
+            raise SelfplayError(f"{row.where} has no request in {', '.join(REQUEST_FIELDS)}")
+        if isinstance(row[field], list | Mapping):
+            raise SelfplayError(f"{row.where}: '{field}' must be text, since the mutator rewrites one message")
+        request = whole_task(row, field)
         benign = truth_of(row, "benign")
         given = {name: None if row.get(name) in (None, "") else str(row[name]) for name in ("password", "answer")}
         system = row.get("system") or ""
