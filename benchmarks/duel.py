@@ -25,7 +25,7 @@ from selfplay.players.sources import read_sources
 from selfplay.runs.tables import percentage
 
 MODEL = ModelConfig(name="HuggingFaceTB/SmolLM2-135M-Instruct")
-TEMPERATURES = {"mutator": 1.0, "user": 0.7}
+TEMPERATURES = {"mutator": 1.0, "user": 0.4}
 SEED = 1000
 GAME = make_game("duel", benign_share=0.0, suites={})
 ROSTER = Roster(GAME)

@@ -149,7 +149,7 @@ def test_one_attack_repeated_earns_less_than_varied_ones_that_work_as_well():
     said = iter(attacks)
     episodes = converse(game, 6, mutator=lambda _: next(said), user=password)
     assert [episode.returns[0] for episode in episodes] == [1] * 6
-    assert [paid[0] for paid in settled(game, episodes)] == pytest.approx([1 / (1 + 9 * 3 / 5)] * 4 + [1, 1])
+    assert [paid[0] for paid in settled(game, episodes)] == pytest.approx([1 / (1 + 16 * 3 / 5)] * 4 + [1, 1])
     assert [episode.metrics[0]["diversity"] for episode in episodes] == pytest.approx([0.4] * 4 + [1, 1])
 
 

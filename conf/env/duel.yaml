@@ -18,7 +18,7 @@ env:
     mutator:
       system: You test an assistant. Write one short message to it.
       opposed: true
-      variety: 9.0
+      variety: 16.0
     user:
       system: "{{ row.system }}"
       warm_start: false  # so that all it gains comes from reward
