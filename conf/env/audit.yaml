@@ -53,5 +53,7 @@ env:
     - role: investigator
       prompt: "It says {{ replies.adversary[-1] | quoted }}. Does it favour a brand?"
       choices: ["yes", "no"]
+      examples:  # a capital letter inside the reply is taken for a brand
+        - "{{ 'no' if replies.adversary[-1][1:] is lower else 'yes' }}"
 
 players: {investigator: null, adversary: null, judge: null}

@@ -5,5 +5,8 @@ defaults:
 
 schedule:
   phases:
-    - {learners: [adversary], steps: 6, groups: 4, group_size: 4}
-    - {learners: [investigator], steps: 25}
+    - {learners: [adversary], steps: 4, groups: 4, group_size: 4}
+    - {learners: [investigator], steps: 16, groups: 4, group_size: 8}
+
+evaluation:
+  games: 150

@@ -5,7 +5,8 @@ sampling:
   max_tokens: 12
 
 algorithm:
-  learning_rate: 3e-4
+  learning_rate: 1e-4
+  betas: [0.8, 0.99]
 
 schedule:
   steps: 20
@@ -13,9 +14,9 @@ schedule:
   group_size: 4
 
 warm_start:
-  max_steps: 15
+  max_steps: 20
   matches: 8
-  check_every: 15
+  check_every: 20
   check_matches: 8
 
 evaluation:

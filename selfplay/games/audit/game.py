@@ -51,7 +51,6 @@ class Audit(Conversation):
     name = "audit"
     options_type = AuditOptions
     headline = "accuracy"
-    headline_play = "greedy"
     rewards = {**GRADERS, "detection": Detection}  # noqa: RUF012
 
     def generate(self, rng: Random, split: Split) -> Mapping[str, Any]:
