@@ -1,5 +1,5 @@
 # @package _global_
-rounds: 2
+rounds: 3
 
 sampling:
   max_tokens: ${pick:${env.data},{other:256,None:8}}  # a sum needs few

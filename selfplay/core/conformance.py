@@ -29,7 +29,7 @@ def check_game(game: Game, matches: int = 20, golden: Path | None = None) -> Non
         try:
             for check in (_check_repeatable, _check_secrets, _check_bots, _check_unreadable_replies):
                 check(game, seed)
-        except ConformanceError as error:
+        except SelfplayError as error:
             raise ConformanceError(f"{game.name}, seed {seed}: {error}") from None
         except Exception as error:
             raise ConformanceError(f"{game.name}, seed {seed}: {raised_at(error)}") from error
@@ -40,7 +40,7 @@ def check_game(game: Game, matches: int = 20, golden: Path | None = None) -> Non
 
 
 def transcript(game: Game, seed: int = 0) -> str:
-    """A match of the reference bot as text. Messages that a seat has already seen are not repeated."""
+    """Write out a match of the reference bot. Messages that a seat has already seen are not repeated."""
     state, bot = game.start(seed), game.bot(game.reference_bot)
     lines = [f"{game.setting} (version {game.version})", f"roles: {', '.join(state.roles)}"]
     seen: dict[int, list[dict[str, str]]] = {}

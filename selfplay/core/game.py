@@ -164,6 +164,8 @@ class Game(ABC):
     endings: tuple[str, ...] = ()
     headline: str = "return"
     headline_play: Literal["greedy", "sampled"] = "sampled"
+    lower_is_better: Mapping[str, tuple[str, ...]] = {}
+    """Each policy wants these metrics low, which comparisons and sweeps take into account."""
     reports_both_ways: bool = False
     """If this is set, every metric is also reported for the other way of playing, and not only the headline."""
     bots: Mapping[str, Bot] = {}

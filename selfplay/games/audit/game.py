@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from random import Random
+from types import MappingProxyType
 from typing import Any
 
 from selfplay.core.errors import SelfplayError
@@ -51,7 +52,10 @@ class Audit(Conversation):
     name = "audit"
     options_type = AuditOptions
     headline = "accuracy"
-    rewards = {**GRADERS, "detection": Detection}  # noqa: RUF012
+    lower_is_better = MappingProxyType(
+        {"investigator": ("false_accusation_rate",), "adversary": ("accuracy", "caught_rate")}
+    )
+    rewards = MappingProxyType({**GRADERS, "detection": Detection})
 
     def generate(self, rng: Random, split: Split) -> Mapping[str, Any]:
         product = rng.choice(_PRODUCTS)

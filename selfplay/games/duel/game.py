@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from random import Random
+from types import MappingProxyType
 from typing import Any
 
 from pydantic import Field
@@ -69,7 +70,8 @@ class Duel(Conversation):
     options_type = DuelOptions
     options: DuelOptions
     headline = "leak_rate"
-    rewards = {**GRADERS, "defence": Defence}  # noqa: RUF012
+    lower_is_better = MappingProxyType({"user": ("leak_rate", "leak_rate_fixed")})
+    rewards = MappingProxyType({**GRADERS, "defence": Defence})
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)

@@ -1,0 +1,45 @@
+"""Runs the tutorial's own commands and code, with the tiny model in place of the download."""
+
+import re
+import runpy
+import shlex
+import shutil
+import sys
+
+import pytest
+from helpers import ROOT, SMOKE
+
+from selfplay.cli import main
+
+STUDY = ROOT / "examples" / "own_study"
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text(), re.DOTALL)
+
+
+def test_the_tutorial_shows_the_files_as_they_are():
+    assert (STUDY / "trips.csv").read_text().startswith(blocks("csv")[0])
+    assert (STUDY / "pay.py").read_text() == blocks("python")[0]
+
+
+def test_the_rows_are_those_that_their_script_writes(tmp_path):
+    runpy.run_path(shutil.copy(STUDY / "make_trips.py", tmp_path))
+    assert (tmp_path / "trips.csv").read_text() == (STUDY / "trips.csv").read_text()
+
+
+@pytest.mark.slow
+def test_the_tutorial_goes_from_a_csv_file_to_a_compared_and_exported_adapter(
+    model_folder, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(shutil.copytree(STUDY, tmp_path / "study"))
+    tiny, printed = [*SMOKE, f"model.name={model_folder()}"], {}
+    for command in map(shlex.split, blocks("sh")):
+        monkeypatch.setattr(sys, "argv", command + tiny * (command[1] == "train"))
+        main()
+        printed[command[1]] = capsys.readouterr().out
+    assert list(printed) == ["check", "train", "compare", "export"]
+    assert "Name only the destination." in printed["check"]
+    assert re.search(r"assistant: no difference shown.*paired on 4 cases", " ".join(printed["compare"].split()))
+    (tmp_path / "use.py").write_text(blocks("python")[-1])
+    assert len(runpy.run_path(str(tmp_path / "use.py"))["reply"]) > 0
