@@ -18,11 +18,12 @@ class _ErrandState(State):
         self.wishes, self.paid = list(wishes), 0
 
     def ask(self):
-        return [
-            Decision(
-                0, "runner", Choice(("a", "b")), self.wishes[0], lambda wish: [{"role": "user", "content": wish * 9}]
-            )
-        ]
+        left = len(self.wishes)  # without it, no value head could know what is still to be paid
+
+        def render(wish):
+            return [{"role": "user", "content": wish * 9 + "-=#"[left - 1] * 9}]
+
+        return [Decision(0, "runner", Choice(("a", "b")), self.wishes[0], render)]
 
     def advance(self, moves):
         self.paid += moves[0] != self.wishes.pop(0)

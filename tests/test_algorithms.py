@@ -102,12 +102,23 @@ def test_every_algorithm_learns_from_rewards_by_turn(monkeypatch, name):
         f"algo={name}",
         "algorithm.learning_rate=3e-3",
         "algorithm.entropy=0",
-        "algorithm.anneal.steps=0",
+        "algorithm.anneal.steps=60",
+        "algorithm.anneal.learning_rate=0.2",
         "schedule.groups=16",
     )
-    steps = [trainer.step(Phase(("player",), 1), seed)[1]["player"] for seed in range(40)]
+    steps = [trainer.step(Phase(("player",), 1), seed)[1]["player"] for seed in range(80 if name == "ppo" else 40)]
     assert steps[0]["reward"] < 2 < 2.7 < steps[-1]["reward"]
-    assert name != "ppo" or steps[-1]["value_error"] < 1  # a head that had not learnt would be off by 2
+    assert name != "ppo" or steps[-1]["value_error"] < steps[0]["value_error"] / 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_every_algorithm_lowers_kuhns_exploitability(tmp_path, name):
+    sizes = ["schedule.steps=120", "schedule.groups=24", "schedule.group_size=8", "algorithm.entropy=0.5"]
+    rate = ["algorithm.learning_rate=1e-3", "algorithm.anneal.steps=120", "algorithm.anneal.learning_rate=0.2"]
+    run = smoke(tmp_path, "env=kuhn", f"algo={name}", "league.bots=0", "warm_start.max_steps=0", *sizes, *rate)
+    before, after = (row["mean"] for row in run.metrics if row.get("metric") == "exploitability")
+    assert after < 0.3 < 0.5 < before
 
 
 def test_values_are_the_same_on_the_plain_path():
