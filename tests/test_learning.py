@@ -231,18 +231,19 @@ def test_reward_really_rises(tmp_path):
     assert trained["mean"] > 0.4
 
 
+@pytest.mark.slow
 def test_a_warm_started_adapter_answers_under_plain_generate(tmp_path, model_folder):
     base = model_folder()
     warm = [
         "warm_start.max_steps=240",
         "warm_start.check_every=40",
-        "warm_start.matches=64",
+        "warm_start.matches=256",
         "warm_start.learning_rate=3e-3",
-        "warm_start.check_matches=200",
+        "warm_start.check_matches=2000",
     ]
     run = smoke(tmp_path, "env=kuhn", f"model.name={base}", "rounds=0", "warm_start.bot=equilibrium", *warm)
     agreement = [row["agreement"] for row in run.metrics if "agreement" in row]
-    assert agreement[-1] > 0.7  # the bot mixes its moves, so nobody can agree with it always
+    assert agreement[-1] > 0.75  # the bot mixes its moves, so nobody can agree with it always
     tokenizer = AutoTokenizer.from_pretrained(base)
     model = PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base), run.adapter_folder("player"))
     messages = selfplay.make_game("kuhn").begin((1, 0), 0).decisions()[0].messages
