@@ -106,12 +106,13 @@ def test_exported_episodes_feed_trl_and_another_games_warm_start(smoke_run, mode
         "env=kuhn",
         start,
         f"warm_start.data={file}",
-        "warm_start.max_steps=20",
+        "warm_start.max_steps=40",
+        "warm_start.learning_rate=3e-3",
         "warm_start.matches=8",
         "rounds=0",
     )
     losses = [row["loss"] for row in run.metrics if "loss" in row]
-    assert max(losses[-3:]) < min(losses[:3])
+    assert max(losses[-3:]) < 0.8 * losses[0]
 
 
 @pytest.mark.parametrize(
