@@ -155,13 +155,13 @@ def assert_close_runs(first, second):
     for ours, theirs in zip(without_timings(first.metrics), without_timings(second.metrics), strict=True):
         assert ours.keys() == theirs.keys()
         for key in ours.keys() - {"tokens_saved", "tokens_computed"}:  # ranks share no prefixes with each other
-            close = pytest.approx(theirs[key], rel=1e-2, abs=1e-3) if isinstance(theirs[key], float) else theirs[key]
+            close = pytest.approx(theirs[key], rel=1e-3, abs=1e-4) if isinstance(theirs[key], float) else theirs[key]
             assert ours[key] == close, key
     for policy in (first.path / "adapters").iterdir():
         ours, theirs = (Adapter.load(run.adapter_folder(policy.name)).flat() for run in (first, second))
         start = Adapter.load(first.adapter_folder(policy.name, "warm_start")).flat()
         assert (ours - theirs).abs().max() < 1e-4
-        assert (ours - theirs).norm() <= 0.05 * (ours - start).norm()  # the rounds move the weights by little more
+        assert (ours - theirs).norm() <= 0.01 * (ours - start).norm()  # the rounds move the weights by little more
 
 
 def branching_traces(seed, count=10, longest=40):
