@@ -177,3 +177,15 @@ def test_gpu_presets_ask_for_a_task_on_each_gpu(tmp_path, preset, nodes, gpus):
     (script,) = tmp_path.glob(".submitit/.submission_file_*")
     wanted = [f"nodes={nodes}", f"gpus-per-node={gpus}", f"ntasks-per-node={gpus}", "account=lab", "signal=USR2@300"]
     assert {f"#SBATCH --{option}" for option in wanted} <= set(script.read_text().splitlines())
+
+
+def test_plugins_run_on_two_tasks_as_in_one_process(tmp_path):
+    examples = ROOT / "examples"
+    plugins = [f"algo={examples}/weighted_reinforce.py:WeightedReinforce", f"schedule={examples}/underdog.py:Underdog"]
+    words = ["env=kuhn", "rounds=2", "schedule.groups=4", "algorithm.positive_weight=0.3", *plugins]
+    result = launch("train", *submitted(tmp_path / "sweep", *words, "hydra.launcher.tasks_per_node=2"))
+    assert result.returncode == 0, result.stderr + logs_in(tmp_path)
+    (run,) = runs_in(tmp_path / "sweep")
+    assert "on 2 ranks" in logs_in(tmp_path)
+    assert [row["step"] for row in run.metrics if "grad_norm" in row] == [1, 2, 1, 2, 3, 4]
+    assert_close_runs(run, smoke(tmp_path / "alone", *words))
