@@ -1,5 +1,6 @@
 """One step of the trainer that `launch/train.py` uses."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from statistics import median
@@ -42,12 +43,12 @@ def run_ours(workload: Workload, setup: Setup, overrides: Sequence[str] = ()) ->
         bots = dict.fromkeys(map(seat_key, range(game.seats - workload.bots, game.seats)), game.reference_bot)
         trainer = Trainer(replace(experiment, game=game, frozen=bots))
         model = _model_of(trainer)
-        model.masks[Free.TEXT][model.chat.end_of_turn] = BANNED  # as TRL's min_new_tokens: no reply ends early
+        model.masks[Free.TEXT][list(model.chat.stop_tokens)] = BANNED  # as TRL's min_new_tokens: no reply ends early
         steps = [_timed_step(trainer, setup, workload, seed) for seed in range(workload.steps)]
     figures, script = sorted(steps, key=lambda step: step[0]["s"])[len(steps) // 2]
-    every_step = [{key: own[key] for key in ("s", "floor_s")} for own, _ in steps]
+    every_step = [{key: step[key] for key in ("s", "cpu_s", "floor_s")} for step, _ in steps]
     # The rate is as noisy as the step, so the floor is a median too, not that of one step.
-    floor = {key: median(own[key] for own, _ in steps) for key in ("floor_s", "gflops")}
+    floor = {key: median(step[key] for step, _ in steps) for key in ("floor_s", "gflops")}
     return figures | floor | setup.memory() | {"steps": every_step}, script
 
 
@@ -59,11 +60,11 @@ def _model_of(trainer: Trainer) -> LanguageModel:
 def _timed_step(trainer: Trainer, setup: Setup, workload: Workload, seed: int) -> tuple[dict[str, Any], Script]:
     """Nothing cached outlives a step, because each one changes the adapter."""
     model = _model_of(trainer)
-    shape = model.network.config.hidden_size, max(layer.out_features for layer in model.lora.layers.values())
+    shape = model.width, max(layer.out_features for layer in model.lora.layers.values())
     rate_before = setup.matrix_rate(*shape)
-    started = setup.clock()
+    started, cpu_started = setup.clock(), time.process_time()
     episodes, metrics = trainer.step(Phase((POLICY,), 1), seed)
-    seconds = setup.clock() - started
+    seconds, cpu_seconds = setup.clock() - started, time.process_time() - cpu_started
     rate = (rate_before + setup.matrix_rate(*shape)) / 2
     step = metrics[POLICY]
     if step["no_signal_share"] or not step["grad_norm"]:
@@ -72,6 +73,7 @@ def _timed_step(trainer: Trainer, setup: Setup, workload: Workload, seed: int) -
     distinct, flops = _arithmetic(script, model, free_text=workload.view is None)
     return {
         "s": seconds,
+        "cpu_s": cpu_seconds,
         "sampling_s": step["sampling_seconds"],
         "update_s": seconds - step["sampling_seconds"],
         "tokens_computed": step["tokens_computed"],

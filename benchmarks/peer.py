@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import time
 from collections.abc import Callable, Sequence
 from random import Random
 from typing import Any
@@ -167,10 +168,11 @@ def run_trl(script: Script, setup: Setup, rollout: str, micro_batch: int) -> dic
 
     class Stopwatch(TrainerCallback):
         def on_step_begin(self, *arguments: Any, **options: Any) -> None:
-            times["s"] = -setup.clock()
+            times["s"], times["cpu_s"] = -setup.clock(), -time.process_time()
 
         def on_step_end(self, *arguments: Any, **options: Any) -> None:
             times["s"] += setup.clock()
+            times["cpu_s"] += time.process_time()
 
     with tuned(setup.threads), tempfile.TemporaryDirectory() as folder:  # TRL gets our allocator settings too
         trainer = GRPOTrainer(

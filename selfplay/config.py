@@ -1,10 +1,11 @@
 """The typed settings of a run. Entry points compose them with Hydra and validate them here, once."""
 
 from collections.abc import Mapping
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import ConfigDict, Field, JsonValue, field_validator, model_validator
 
 from selfplay.core.game import Game
 from selfplay.core.options import Options
@@ -24,6 +25,8 @@ TABULAR, MLP = SMALL_MODELS = ("tabular", "mlp")
 SHARED = "shared"
 """The name of the one policy that plays all roles under `schedule=shared`."""
 
+MAX_TEMPLATE_BYTES = 2**20
+
 
 class ModelConfig(Options):
     name: str = Field(min_length=1)
@@ -32,11 +35,44 @@ class ModelConfig(Options):
     lora_alpha: Positive = 16
     device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    attention: Literal["auto", "tiled", "varlen", "flash", "plain"] = "auto"
+    attention: Literal["auto", "tiled", "varlen", "flash", "rows", "plain"] = "auto"
     chunk_tokens: Count | None = None
     cache_mb: Positive = 2048
     gradient_checkpointing: bool = False
     four_bit: bool = False
+    lora_targets: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
+    """The ends of layers' names, in which * stands for anything. None is every linear layer of the text decoder."""
+    chat_template: str | None = Field(default=None, max_length=MAX_TEMPLATE_BYTES)
+    chat_template_kwargs: Mapping[Annotated[str, Field(pattern=r"^[A-Za-z]\w*$")], JsonValue] = {}
+    chat_template_date: date = date(2026, 1, 1)
+    """Today, as far as a template knows. It is not read off the clock, so that a prompt is the same on every day."""
+
+    def __hash__(self) -> int:
+        return hash((self.name, self.revision))
+
+    @field_validator("lora_targets", mode="before")
+    @classmethod
+    def _one_or_several(cls, targets: Any) -> Any:
+        return None if targets == "all-linear" else [targets] if isinstance(targets, str) else targets
+
+    @field_validator("chat_template")
+    @classmethod
+    def _text_of_template(cls, template: str | None) -> str | None:
+        """A file is read at once, so that a run keeps the template itself."""
+        if template is None or "{{" in template or "{%" in template:
+            return template
+        file = Path(template).expanduser()
+        try:
+            if file.suffix not in (".jinja", ".jinja2", ".j2") or not file.is_file():
+                raise ValueError("it is neither a Jinja template nor a .jinja file")
+            if file.stat().st_size > MAX_TEMPLATE_BYTES:
+                raise ValueError(f"the file is larger than {MAX_TEMPLATE_BYTES:,} bytes")
+            text = file.read_text(encoding="utf-8-sig")
+        except OSError as error:
+            raise ValueError(error.strerror) from None
+        if "{{" not in text and "{%" not in text:
+            raise ValueError("the file holds no Jinja template")
+        return text
 
 
 class SamplingConfig(Options):

@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(),
 needs_flash = pytest.mark.skipif(not is_flash_attn_2_available(), reason="needs flash-attn")
 
 
-@pytest.mark.parametrize("architecture", ["llama", "qwen3", "gpt2"])
+@pytest.mark.parametrize("architecture", ["llama", "qwen3", "gpt2", "mistral", "gemma2"])
 @pytest.mark.parametrize(
     ("attention", "dtype", "tolerance"),
     [
@@ -29,7 +29,7 @@ needs_flash = pytest.mark.skipif(not is_flash_attn_2_available(), reason="needs 
     ],
 )
 def test_the_tree_agrees_with_the_plain_path(model_folder, architecture, attention, dtype, tolerance):
-    folder = model_folder(architecture)
+    folder = model_folder(architecture, sliding_window=100)
     tree = load(folder, device="cuda", dtype=dtype, attention=attention, chunk_tokens=300)
     plain = load(folder, device="cuda", dtype="float32", attention="plain")
     adapter, traces = random_adapter(tree), branching_traces(0, longest=300)

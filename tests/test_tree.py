@@ -19,7 +19,6 @@ from helpers import (
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from peft import PeftModel
-from torch.nn.functional import scaled_dot_product_attention
 from transformers import AutoModelForCausalLM
 
 from selfplay.config import SamplingConfig
@@ -161,22 +160,39 @@ def test_reuse_survives_eviction(seed):
     assert relative_error(reused, gradient(model, adapter, traces)) < 1e-5
 
 
-def test_flash_attention_is_given_the_right_segments(monkeypatch):
+@pytest.mark.parametrize("architecture", ["llama", "gemma2"])
+def test_flash_attention_is_given_the_right_segments(monkeypatch, model_folder, architecture):
     """flash-attn needs a GPU, so its documented behaviour is spelt out here in its place."""
 
-    def varlen(q, k, v, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, softmax_scale, causal):
+    def varlen(
+        q,
+        k,
+        v,
+        cu_seqlens_q,
+        cu_seqlens_k,
+        max_seqlen_q,
+        max_seqlen_k,
+        softmax_scale,
+        causal,
+        window_size=(-1, -1),
+        softcap=0,
+    ):
         assert causal
         assert cu_seqlens_q.dtype == cu_seqlens_k.dtype == torch.int32
         assert (max_seqlen_q, max_seqlen_k) == (cu_seqlens_q.diff().max(), cu_seqlens_k.diff().max())
         outputs = []
         for (q0, q1), (k0, k1) in zip(pairwise(cu_seqlens_q.tolist()), pairwise(cu_seqlens_k.tolist()), strict=True):
             visible = torch.ones(q1 - q0, k1 - k0, dtype=torch.bool).tril((k1 - k0) - (q1 - q0))
-            heads_first = (tensor.transpose(0, 1) for tensor in (q[q0:q1], k[k0:k1], v[k0:k1]))
-            output = scaled_dot_product_attention(*heads_first, visible, scale=softmax_scale, enable_gqa=True)
-            outputs.append(output.transpose(0, 1))
+            if window_size != (-1, -1):
+                visible = visible.triu((k1 - k0) - (q1 - q0) - window_size[0])
+            keys, values = (tensor[k0:k1].repeat_interleave(q.shape[1] // k.shape[1], dim=1) for tensor in (k, v))
+            logits = softmax_scale * torch.einsum("qhw,khw->hqk", q[q0:q1], keys)
+            logits = softcap * (logits / softcap).tanh() if softcap else logits
+            outputs.append(torch.einsum("hqk,khw->qhw", logits.masked_fill(~visible, -torch.inf).softmax(-1), values))
         return torch.cat(outputs)
 
-    tree, plain = load(chunk_tokens=40), load(attention="plain")
+    folder = model_folder(architecture, sliding_window=9, attn_logit_softcapping=0.05)
+    tree, plain = load(folder, chunk_tokens=40), load(folder, attention="plain")
     adapter, traces = random_adapter(tree), branching_traces(0)
     expected = gradient(plain, adapter, traces)
     monkeypatch.setitem(sys.modules, "flash_attn", SimpleNamespace(flash_attn_varlen_func=varlen))
@@ -204,20 +220,24 @@ def test_packed_weights_change_only_rounding(folder, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("architecture", "overrides", "reason"),
+    ("architecture", "overrides"),
     [
-        ("mistral", {"sliding_window": 4096}, "sliding"),
-        ("gemma2", {}, "sliding"),
-        ("granite", {"logits_scaling": 8.0}, "logits differ"),
-        ("bloom", {}, "attention interface"),
+        ("mistral", {"sliding_window": 1}),
+        ("gpt_oss", {"sliding_window": 150, "num_local_experts": 2, "num_experts_per_tok": 2}),
+        ("gemma2", {"sliding_window": 9, "attn_logit_softcapping": 0.05}),
+        ("llama4_text", {"attention_chunk_size": 50, "num_local_experts": 1, "intermediate_size_mlp": 32}),
     ],
 )
-def test_a_model_that_the_tree_does_not_reproduce_falls_back(model_folder, caplog, architecture, overrides, reason):
-    model = load(model_folder(architecture, **overrides))
-    assert model.kernel is None
-    (line,) = [message for message in caplog.messages if "plain path" in message]
-    assert reason in line
-    adapter = random_adapter(model)
-    traces = sampler_for(model).sample(adapter, [Request((1, 2, 3), Text(3), 0)], SamplingConfig())
-    torch.testing.assert_close(sampled_logprobs(traces), training_logprobs(model, adapter, traces), atol=2e-5, rtol=0)
-    assert gradient(model, adapter, traces).norm() > 0
+def test_both_kernels_follow_windows_chunks_caps_and_sinks_across_tiles(model_folder, architecture, overrides):
+    model = load(model_folder(architecture, **overrides), chunk_tokens=200, gradient_checkpointing=True)
+    adapter, traces = random_adapter(model), branching_traces(0, count=3, longest=200)
+    assert model.kernel == "tiled" and max(len(trace.prompt) for trace in traces) > 150
+    gradients = {}
+    for model.kernel in ("tiled", "varlen", None):
+        gradients[model.kernel] = gradient(model, adapter, traces)
+    assert max(relative_error(gradients[kernel], gradients[None]) for kernel in ("tiled", "varlen")) < 1e-4
+
+
+def test_longrope_ends_the_context_where_it_would_turn_old_keys(model_folder):
+    rope = {"rope_type": "longrope", "rope_theta": 1e4, "short_factor": [1.0] * 8, "long_factor": [4.0] * 8}
+    assert load(model_folder("phi3", rope_parameters=rope, original_max_position_embeddings=99)).context_length == 99

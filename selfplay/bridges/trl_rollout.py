@@ -16,7 +16,7 @@ from selfplay.core.episode import Ids
 from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Game
 from selfplay.core.seeds import derive
-from selfplay.lm.chat import ChatEncoder
+from selfplay.lm.chat import ChatEncoder, stop_tokens_of
 from selfplay.players.bot import bots_in_all_seats
 
 _PROBES = 20
@@ -85,17 +85,18 @@ class SeatRollout:
         """Reward functions also get `game_metrics`, `game_ending` and `game_unreadable`."""
         if not all(isinstance(prompt, str) and prompt.isdecimal() for prompt in prompts):
             raise SelfplayError("the prompts must be those of SeatRollout.dataset")
-        chat = self._chat = self._chat or ChatEncoder(trainer.processing_class)
+        stops = stop_tokens_of(trainer.model.generation_config)
+        chat = self._chat = self._chat or ChatEncoder(trainer.processing_class, stop_tokens=stops)
         attempts = (derive(trainer.accelerator.process_index, next(self._attempts)) for _ in prompts)
-        rows = live = [_Row(Seat(self._game, self._others, self._key, int(own), next(attempts))) for own in prompts]
+        rows = live = [_Row(Seat(self._game, self._others, self._key, int(deal), next(attempts))) for deal in prompts]
         with torch.no_grad(), unwrap_model_for_generation(trainer.model_wrapped, trainer.accelerator) as model:
             while live := [row for row in live if self._ask(row, chat, trainer.max_completion_length)]:
                 for row, (ids, logprobs) in zip(
                     live, self._sample(model, live, chat, trainer.temperature), strict=True
                 ):
                     row.add(ids, logprobs)
-                    row.add([chat.end_of_turn] * (ids[-1] != chat.end_of_turn))
-                    row.seat.reply(chat.decode([token for token in ids if token != chat.end_of_turn]))
+                    row.add([chat.end_of_turn] * (ids[-1] not in chat.stop_tokens))
+                    row.seat.reply(chat.decode([token for token in ids if token not in chat.stop_tokens]))
         for row in rows:
             if not row.completion:  # the seat was never asked, and TRL needs a token
                 row.prompt = row.prompt or (chat.end_of_turn,)
@@ -115,7 +116,7 @@ class SeatRollout:
     def _ask(self, row: _Row, chat: ChatEncoder, limit: int | None) -> bool:
         if (decision := row.seat.decision) is None:
             return False
-        news = row.news(chat.prompt(decision.messages), chat.end_of_turn)
+        news = row.news(chat.prompt(decision.messages), chat.end_of_past_turn)
         if not row.prompt:
             row.prompt = news
         elif limit and len(row.completion) + len(news) + self._reply_tokens >= limit:
@@ -129,8 +130,8 @@ class SeatRollout:
     ) -> list[tuple[list[int], list[float]]]:
         contexts, end = [[*row.prompt, *row.completion] for row in rows], chat.end_of_turn
         width = max(map(len, contexts))
-        ids = torch.tensor([[end] * (width - len(own)) + own for own in contexts], device=model.device)
-        mask = torch.tensor([[0] * (width - len(own)) + [1] * len(own) for own in contexts], device=model.device)
+        ids = torch.tensor([[end] * (width - len(row)) + row for row in contexts], device=model.device)
+        mask = torch.tensor([[0] * (width - len(row)) + [1] * len(row) for row in contexts], device=model.device)
         settings = GenerationConfig(
             do_sample=True,
             temperature=temperature,
@@ -138,7 +139,7 @@ class SeatRollout:
             top_p=1.0,
             repetition_penalty=1.0,
             max_new_tokens=self._reply_tokens,
-            eos_token_id=end,
+            eos_token_id=sorted(chat.stop_tokens),
             pad_token_id=end,
             return_dict_in_generate=True,
             output_logits=True,
@@ -148,11 +149,11 @@ class SeatRollout:
         model.train(training)
         drawn = output.sequences[:, width:]
         scores = [
-            (own.float() / temperature).log_softmax(-1).gather(1, drawn[:, [step]])
-            for step, own in enumerate(output.logits)
+            (logits.float() / temperature).log_softmax(-1).gather(1, drawn[:, [step]])
+            for step, logits in enumerate(output.logits)
         ]
         replies = []
         for tokens, logprobs in zip(drawn.tolist(), torch.cat(scores, 1).tolist(), strict=True):
-            length = tokens.index(end) + 1 if end in tokens else len(tokens)
+            length = next((n + 1 for n, token in enumerate(tokens) if token in chat.stop_tokens), len(tokens))
             replies.append((tokens[:length], logprobs[:length]))
         return replies

@@ -32,6 +32,8 @@ def run_evaluation(values: Mapping[str, Any], skip_finished: bool = False) -> Ru
         ):
             display.status(f"playing {config.games:,} matches of {game.setting}")
             lineups = {greedy: roster.lineup(sources, config.sampling, greedy) for greedy in (False, True)}
+            for sampler in roster.samplers.values():
+                display.say(sampler.predictor.model.summary)
             in_flight = config.matches_in_flight or roster.matches_that_fit(config.sampling)
             evaluator = Evaluator(game, config.seed, in_flight, config.logged_episodes, ranks)
             subjects = {key: partial(seats_of_side, game, key) for key in players if key not in game.officials}

@@ -1,14 +1,17 @@
 """`selfplay export`: a policy as an adapter or a merged model, or a run's episodes as chats."""
 
 import json
+import logging
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from selfplay.config import ModelConfig
+from selfplay.config import ModelConfig, SamplingConfig
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.runs.files import whole_folder, write_text
 from selfplay.runs.folder import Row, RunFolder, run_and_snapshot
+
+log = logging.getLogger(__name__)
 
 FORMATS = ("adapter", "merged", "episodes")
 
@@ -17,7 +20,7 @@ def export(source: str, target: Path, form: str, policy: str | None = None, min_
     """Returns what was written, in words."""
     path, snapshot = run_and_snapshot(source)
     run = RunFolder(path)
-    config = run.config()
+    run.config()  # says so if this is no run
     if snapshot is not None and form == "episodes":
         raise SelfplayError(f"episodes are those of the whole run; leave out @{snapshot}")
     if min_reward is not None and form != "episodes":
@@ -36,10 +39,10 @@ def export(source: str, target: Path, form: str, policy: str | None = None, min_
         if form == "merged" and not (adapter / "adapter_config.json").exists():
             raise SelfplayError(f"{adapter} is no LoRA adapter, so there is nothing to merge it into")
         with whole_folder(target.resolve()) as folder:
-            if form == "merged":
-                _merge(config["model"]["name"], run.info().get("model_revision"), adapter, folder)
-            else:
+            if form == "adapter":
                 shutil.copytree(adapter, folder, dirs_exist_ok=True)
+            if (adapter / "adapter_config.json").exists():
+                _write_model(run, adapter, folder, merged=form == "merged")
     except OSError as error:
         raise SelfplayError(f"cannot write {target}: {error}") from None
     return f"{adapter}, merged into its base model," if form == "merged" else str(adapter)
@@ -55,17 +58,24 @@ def _only_policy(run: RunFolder) -> str:
     return names[0]
 
 
-def _merge(base: str, revision: str | None, adapter: Path, folder: Path) -> None:
-    """In float32, because bfloat16 would round most of a small update away."""
-    import torch
-    from peft import PeftModel
+def _write_model(run: RunFolder, adapter: Path, folder: Path, merged: bool) -> None:
+    from selfplay.lm.handover import write_chat_settings, write_merged
 
-    from selfplay.lm.chat import ChatEncoder
-    from selfplay.lm.loading import stock_model
-
-    network, tokenizer = stock_model(ModelConfig(name=base, revision=revision), torch.float32, torch.device("cpu"))
-    PeftModel.from_pretrained(network, adapter).merge_and_unload().save_pretrained(folder)
-    ChatEncoder(tokenizer).tokenizer.save_pretrained(folder)  # with the chat template that it was trained under
+    config = run.config()
+    stored = ModelConfig.read(config["model"], "model")
+    model = stored.model_copy(
+        update={"revision": run.info().get("model_revision") or stored.revision, "four_bit": False}
+    )
+    overrides = config["policies"].get(adapter.name, {}).get("sampling", {})
+    sampling = SamplingConfig.read(config["sampling"] | overrides | config["evaluation"]["sampling"])
+    if merged:
+        write_merged(model, adapter, folder)
+    try:
+        write_chat_settings(model, sampling, folder)
+    except SelfplayError as error:
+        if merged:
+            raise
+        log.warning("The adapter goes without its tokenizer and generation config: %s", error)
 
 
 def _chats(run: RunFolder, policy: str | None, min_reward: float | None) -> Iterator[Row]:

@@ -30,6 +30,8 @@ def run_training(values: Mapping[str, Any], skip_finished: bool = False) -> RunF
             from selfplay.training.trainer import Trainer
 
             trainer = Trainer(experiment, ranks, run, roster)
+            for sampler in roster.samplers.values():
+                display.say(sampler.predictor.model.summary)
             run.hold_to_revision(trainer.adapters.model.revision if trainer.adapters else None)
             logger = config.logger if ranks.leads else LoggerConfig(mode="disabled")
             with tracking(logger, run) as record:

@@ -37,22 +37,37 @@ class Trainable:
 
 class Engine:
     def __init__(
-        self, model: LanguageModel, cache: PrefixCache | None = None, ranks: Ranks = ALONE, zero_stage: int = 0
+        self,
+        model: LanguageModel,
+        cache: PrefixCache | None = None,
+        ranks: Ranks = ALONE,
+        zero_stage: int = 0,
+        layout: Adapter | None = None,
     ) -> None:
+        """All adapters that it updates have the shape of `layout`, which by default is that of a new one."""
         self.model, self.ranks, self.device = model, ranks, model.device
         self._cache = cache
         self._new_head = torch.zeros(1 + model.width, device=model.device)
-        layout = model.lora.new_adapter(model.config.lora_rank, model.config.lora_alpha, seed=0)
-        like = torch.cat([layout.flat(), self._new_head])
-        self._sharded = None
+        self._zero_stage, self._size, self._sharded = zero_stage, 0, None
         os.environ.setdefault("DS_ACCELERATOR", model.device.type)  # accelerate imports DeepSpeed if it is there
-        if zero_stage:
-            from selfplay.learn.zero import ShardedLayers, ZeroOptimizer
+        self.reshape(layout or model.lora.new_adapter(model.config.lora_rank, model.config.lora_alpha, seed=0))
+        if zero_stage == 3:
+            from selfplay.learn.zero import ShardedLayers
 
-            self.optimizer: Optimizer = ZeroOptimizer(like, ranks, zero_stage)
-            self._sharded = ShardedLayers(model, ranks) if zero_stage == 3 else None
+            self._sharded = ShardedLayers(model, ranks)
+
+    def reshape(self, layout: Adapter) -> None:
+        """Update adapters of this shape from now on. All ranks must call this."""
+        like = torch.cat([layout.flat(), self._new_head])
+        if len(like) == self._size:
+            return
+        self._size = len(like)
+        if self._zero_stage:
+            from selfplay.learn.zero import ZeroOptimizer
+
+            self.optimizer: Optimizer = ZeroOptimizer(like, self.ranks, self._zero_stage)
         else:
-            self.optimizer = Optimizer(like, ranks)
+            self.optimizer = Optimizer(like, self.ranks)
 
     @torch.no_grad()
     def values(self, trainable: Trainable, traces: Sequence[Trace]) -> list[float]:
@@ -85,8 +100,7 @@ class Engine:
                 logits.sum().backward()
 
         model.lora.activate(adapter)  # for ancestors, which are computed between chunks
-        # Stock gradient checkpointing only acts in training mode; all dropout was zeroed at load.
-        model.network.train(model.config.gradient_checkpointing)
+        model.checkpoint_layers(True)
         try:
             with self._sharded.spread(idle) if self._sharded else nullcontext():
                 for chunk in chunks_of(model, batch, self._recall(adapter), None if value_head is None else head):
@@ -94,7 +108,7 @@ class Engine:
                     scores, carried = chunk()
                     (loss(scores) + carried).backward()
         finally:
-            model.network.eval()
+            model.checkpoint_layers(False)
         return torch.cat([weights.grad, head.grad])
 
     def update(self, trainable: Trainable, batch: TokenBatch, loss: Loss, settings: OptimizerConfig) -> float:

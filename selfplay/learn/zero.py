@@ -62,7 +62,7 @@ class ZeroOptimizer(Optimizer):
         }
 
     def shard(self, moments: Moments) -> Moments:
-        return super().shard({name: self._cut(own) if own.dim() else own for name, own in moments.items()})
+        return super().shard({name: self._cut(whole) if whole.dim() else whole for name, whole in moments.items()})
 
     def _cut(self, whole: torch.Tensor) -> torch.Tensor:
         size = self._part.numel()

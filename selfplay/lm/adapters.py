@@ -2,23 +2,43 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import blake2b
 from pathlib import Path
+from typing import Any
 
 import torch
 from peft import LoraConfig
+from peft.utils.other import get_pattern_key
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
+from torch.nn.functional import pad
 
 from selfplay.core.errors import SelfplayError
 
 CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
 _PICKLED_FILE = "adapter_model.bin"
 _PREFIX = "base_model.model."
-_UNSUPPORTED = ("use_dora", "rank_pattern", "alpha_pattern", "modules_to_save", "lora_bias", "alora_invocation_tokens")
+_FACTOR = re.compile(r"(?P<layer>.+)\.lora_(?P<letter>[AB])(\.\w+)?\.weight")
+_NOT_APPLIED = (
+    "use_dora",
+    "modules_to_save",
+    "lora_bias",
+    "alora_invocation_tokens",
+    "layer_replication",
+    "target_parameters",
+    "trainable_token_indices",
+    "use_qalora",
+    "use_bdlora",
+    "arrow_config",
+    "kasa_config",
+    "monteclora_config",
+)
+_LEAVE_THE_BASE = (None, True, False, "gaussian", "eva", "orthogonal", "mica", "nora")
+"""The other ways to initialise an adapter, such as PiSSA, take its first value out of the base's weights."""
 
 Factors = tuple[torch.Tensor, torch.Tensor]
 
@@ -71,6 +91,15 @@ class Adapter:
         views = (part.view_as(old) for part, old in zip(flat.split([t.numel() for t in like]), like, strict=True))
         return Adapter({name: (next(views), next(views)) for name in self.factors}, self.alpha)
 
+    def within(self, layout: "Adapter") -> "Adapter":
+        """The same change to the model in the shape of a new adapter, whose other ranks and layers stay new."""
+        factors, scale = dict(layout.factors), (self.alpha / self.rank) / (layout.alpha / layout.rank)
+        for name, (a, b) in self.factors.items():
+            a, b = _padded(a, b * scale, layout.rank)
+            used = a.any(dim=1)
+            factors[name] = torch.where(used[:, None], a, factors[name][0]), b * used
+        return Adapter(factors, layout.alpha)
+
     def to(self, device: torch.device) -> "Adapter":
         return Adapter({name: (a.to(device), b.to(device)) for name, (a, b) in self.factors.items()}, self.alpha)
 
@@ -85,7 +114,7 @@ class Adapter:
         LoraConfig(
             r=self.rank,
             lora_alpha=self.alpha,
-            target_modules=sorted({name.rpartition(".")[2] for name in self.factors}),
+            target_modules=list(self.factors),  # a bare name such as up_proj may also be an expert's or a tower's
             task_type="CAUSAL_LM",
             base_model_name_or_path=base_model,
             revision=revision,
@@ -96,21 +125,56 @@ class Adapter:
         try:
             config = json.loads((folder / CONFIG_FILE).read_text(encoding="utf-8-sig"))
             tensors = _read_tensors(folder)
-            extras = [key for key in _UNSUPPORTED if config.get(key)]
-            extras += [key for key in tensors if not key.endswith((".lora_A.weight", ".lora_B.weight"))][:1]
-            if config["peft_type"] != "LORA" or extras:
-                raise SelfplayError(f"{folder} is not a plain LoRA adapter: {', '.join(extras) or config['peft_type']}")
-            names = [key.removesuffix(".lora_A.weight") for key in tensors if key.endswith(".lora_A.weight")]
-            factors = {
-                name.removeprefix(_PREFIX): (
-                    tensors[f"{name}.lora_A.weight"].float(),
-                    tensors[f"{name}.lora_B.weight"].float(),
-                )
-                for name in names
-            }
-            return cls(factors, config["lora_alpha"] * (math.sqrt(config["r"]) if config.get("use_rslora") else 1))
-        except (OSError, ValueError, KeyError, AttributeError, SafetensorError) as error:
+            if extras := _beyond_plain_lora(config, tensors):
+                raise SelfplayError(f"{folder} is not a plain LoRA adapter: {', '.join(extras)}. Merge it with PEFT")
+            return _from_peft(config, tensors)
+        except (
+            OSError,
+            ValueError,
+            LookupError,
+            AttributeError,
+            TypeError,
+            ArithmeticError,
+            RecursionError,
+            re.error,
+            SafetensorError,
+        ) as error:
             raise SelfplayError(f"cannot read the adapter in {folder}: {error!r}") from None
+
+
+def _beyond_plain_lora(config: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -> list[str]:
+    if config["peft_type"] != "LORA":
+        return [str(config["peft_type"])]
+    extras = [key for key in _NOT_APPLIED if config.get(key)]
+    if (start := config.get("init_lora_weights")) not in _LEAVE_THE_BASE:
+        extras.append(f"init_lora_weights={start}, which changes the base model")
+    return extras or [f"it holds {key}" for key in tensors if not _FACTOR.fullmatch(key)][:1]
+
+
+def _from_peft(config: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -> Adapter:
+    """Layers of lower rank are padded with zeros, and each one's own scale goes into its B."""
+    matrices = {
+        (found["layer"].removeprefix(_PREFIX), found["letter"]): tensor.float()
+        for key, tensor in tensors.items()
+        if (found := _FACTOR.fullmatch(key))
+    }
+    if not matrices or len(matrices) < len(tensors):
+        raise ValueError("it holds no weights, or those of several adapters")
+    pairs = {name: (matrices[name, "A"], matrices[name, "B"]) for name, _ in matrices}
+    rank, alphas = max(len(a) for a, _ in pairs.values()), config.get("alpha_pattern") or {}
+    alpha = config["lora_alpha"] * (math.sqrt(rank) if config.get("use_rslora") else 1)
+    factors = {}
+    for name, (a, b) in pairs.items():
+        if (a.dim(), b.dim()) != (2, 2) or len(a) != b.shape[1]:
+            raise ValueError(f"{name} is no linear layer with two factors of one rank")
+        scale = alphas.get(get_pattern_key(alphas.keys(), name), config["lora_alpha"]) / config["lora_alpha"]
+        scale *= (rank / len(a)) ** (0.5 if config.get("use_rslora") else 1)
+        factors[name] = _padded(a, b * scale, rank)
+    return Adapter(factors, alpha)
+
+
+def _padded(a: torch.Tensor, b: torch.Tensor, rank: int) -> Factors:
+    return pad(a, (0, 0, 0, rank - len(a))), pad(b, (0, rank - len(a)))
 
 
 NO_ADAPTER = Adapter({}, 1.0)

@@ -152,8 +152,8 @@ class PrefixCache:
     def _compute_queue(self) -> None:
         if not self._tokens:
             return
-        own = np.concatenate([path[-length:] for length, path in self._segments])
-        slots = torch.from_numpy(own).to(self._model.device)
+        written = np.concatenate([path[-length:] for length, path in self._segments])
+        slots = torch.from_numpy(written).to(self._model.device)
 
         def store(layer: int, keys: torch.Tensor, values: torch.Tensor) -> KeysValues:
             all_keys, all_values = self._pool((layer, "keys")), self._pool((layer, "values"))

@@ -1,37 +1,36 @@
 """Turns chat messages into token ids, such that message content can never yield a control token."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from itertools import chain, count
 from typing import Any
 
-from jinja2 import TemplateError
-
+from selfplay.config import TINY, ModelConfig
 from selfplay.core.decision import Messages
 from selfplay.core.episode import Ids
 from selfplay.core.errors import SelfplayError
-from selfplay.core.forms import THINK_CLOSE, THINK_OPEN
+from selfplay.lm.template import PLAIN_TEMPLATE as PLAIN_TEMPLATE
+from selfplay.lm.template import Template
 
-# For models without a chat template. Turns end with a control token, which content cannot forge.
-PLAIN_TEMPLATE = (
-    "{{ bos_token or '' }}{% for message in messages %}"
-    "{{ message['role'] + ':\\n' + message['content'] + eos_token }}"
-    "{% endfor %}{% if add_generation_prompt %}{{ 'assistant:\\n' }}{% endif %}"
-)
 _PRIVATE_USE = 0xF0000
 
 Chat = tuple[tuple[str, str], ...]
 
 
+def stop_tokens_of(generation_config: Any) -> list[int]:
+    stops = getattr(generation_config, "eos_token_id", None)
+    return [stops] if isinstance(stops, int) else list(stops or ())
+
+
 class ChatEncoder:
     """Gives the ids of `apply_chat_template`, except that control strings inside content are spelt out."""
 
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: Any, config: ModelConfig | None = None, stop_tokens: Collection[int] = ()) -> None:
         if tokenizer.eos_token_id is None:
             raise SelfplayError("the model's tokenizer has no end-of-sequence token, so a reply could never end")
-        tokenizer.chat_template = tokenizer.chat_template or PLAIN_TEMPLATE
         self.tokenizer = tokenizer
+        self.template = template = Template(tokenizer, config or ModelConfig(name=TINY))
         self._control = {
             token.content: index
             for index, token in tokenizer.added_tokens_decoder.items()
@@ -42,10 +41,16 @@ class ChatEncoder:
         # A chat repeats its history each turn, so the pieces between control tokens are tokenised once.
         self._piece = lru_cache(maxsize=16384)(self._encode_piece)
         self._prompt = lru_cache(maxsize=2048)(self._encode_chat)
-        self._takes_system = self._accepts_system_message()
-        self.end_of_turn = self._find_end_of_turn()
-        self.think_open, self.think_close = (self._tokenize(text) for text in (THINK_OPEN, THINK_CLOSE))
-        self.after_reasoning = self._find_space_after_reasoning()
+        after_past = self._first_control(template.after_past_reply)
+        # Where the template ends a reply with nothing, the model may stop at the marker of the next role.
+        fallback = after_past if after_past in stop_tokens else tokenizer.eos_token_id
+        self.end_of_turn: int = fallback if (after := self._first_control(template.after_reply)) is None else after
+        """The token that the template puts after a reply, which need not be the tokenizer's EOS."""
+        self.end_of_past_turn = self.end_of_turn if after_past is None else after_past
+        self.stop_tokens = frozenset({self.end_of_turn, *stop_tokens})
+        """Each of these ends free text."""
+        self.think_open, self.think_close, self.after_reasoning = map(self._markup, template.reasoning)
+        self._before_reply = self._find_text_before_reply()
 
     def prompt(self, messages: Messages, reasoning: bool = False) -> Ids:
         return self._prompt(tuple([(message["role"], message["content"]) for message in messages]), reasoning)
@@ -53,11 +58,24 @@ class ChatEncoder:
     def text(self, text: str) -> Ids:
         """The one tokenisation of a reply."""
         mark = self._unused_character([text])
-        return self._piece("", self._escape(text, mark), "", mark)
+        escaped = self._escape(text, mark)
+        if self._before_reply and text:
+            control, before = self._before_reply
+            known = self._piece(control, before, "", mark)
+            ids = self._piece(control, before + self.template.space + escaped, "", mark)
+            if ids[: len(known)] == known:
+                return ids[len(known) :]
+        return self._piece("", escaped, "", mark)
 
     def reasoning_opener(self, prompt: Ids) -> Ids:
         """The tokens that open a reasoning block, unless the template has already done so."""
-        return () if self.decode(prompt[-8:]).rstrip().endswith(THINK_OPEN) else self.think_open
+        opener = self.template.reasoning.opener
+        return () if self.decode(prompt[-len(opener) - 2 :]).rstrip().endswith(opener) else self.think_open
+
+    def reasoning_in(self, ids: Sequence[int]) -> str:
+        """The text of a reasoning block, without its markup."""
+        opener, closer, after = self.template.reasoning
+        return self.decode(ids).removeprefix(opener).removesuffix(after).rstrip().removesuffix(closer)
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
@@ -65,12 +83,12 @@ class ChatEncoder:
     def _encode_chat(self, chat: Chat, reasoning: bool) -> Ids:
         mark = self._unused_character([content for _, content in chat])
         messages = [{"role": role, "content": self._escape(content, mark)} for role, content in chat]
-        if not self._takes_system and len(messages) > 1 and messages[0]["role"] == "system":
-            messages[:2] = [{"role": "user", "content": f"{messages[0]['content']}\n\n{messages[1]['content']}"}]
-        try:
-            rendered = self._render(messages, add_generation_prompt=True, enable_thinking=reasoning)
-        except TemplateError as error:
-            raise SelfplayError(f"the model's chat template refuses this game's messages: {error}") from None
+        return self._encode(self.template.prompt(messages, reasoning), mark)
+
+    def _markup(self, text: str) -> Ids:
+        return self._encode(text, self._unused_character([text]))
+
+    def _encode(self, rendered: str, mark: str) -> Ids:
         parts = ["", *self._control_pattern.split(rendered), ""]  # control tokens at the even places
         ids: list[int] = []
         for before, text, after in zip(parts[0::2], parts[1::2], parts[2::2], strict=False):
@@ -102,23 +120,13 @@ class ChatEncoder:
     def _unused_character(texts: Sequence[str]) -> str:
         return next(mark for mark in map(chr, count(_PRIVATE_USE)) if not any(mark in text for text in texts))
 
-    def _render(self, messages: Messages, **options: bool) -> str:
-        return self.tokenizer.apply_chat_template(messages, tokenize=False, **options)
+    def _first_control(self, text: str) -> int | None:
+        found = self._control_pattern.search(text)
+        return self._control[found[0]] if found else None
 
-    def _accepts_system_message(self) -> bool:
-        try:
-            return "\x01" in self._render([{"role": "system", "content": "\x01"}, {"role": "user", "content": "."}])
-        except TemplateError:
-            return False
-
-    def _find_end_of_turn(self) -> int:
-        """The control token that the template puts after a reply, which need not be the tokenizer's EOS."""
-        rendered = self._render([{"role": "user", "content": "."}, {"role": "assistant", "content": "\x01"}])
-        found = self._control_pattern.search(rendered.partition("\x01")[2])
-        return self._control[found[0]] if found else self.tokenizer.eos_token_id
-
-    def _find_space_after_reasoning(self) -> Ids:
-        """What the template puts between reasoning and answer, seen in the empty block that turns reasoning off."""
-        rendered = self._render([{"role": "user", "content": "."}], add_generation_prompt=True, enable_thinking=False)
-        _, closed, space = rendered.rpartition(THINK_CLOSE)
-        return self._tokenize(space) if closed and space.isspace() else ()
+    def _find_text_before_reply(self) -> tuple[str, str] | None:
+        """A prompt's last control token and the text after it, if a reply is tokenised otherwise there than alone."""
+        rendered = self.template.prompt([{"role": "user", "content": "."}], reasoning=False)
+        *_, control, before = "", *self._control_pattern.split(rendered)
+        in_place = self._tokenize(f"{control}{before}{self.template.space}a")
+        return None if in_place == self._tokenize(control + before) + self._tokenize("a") else (control, before)

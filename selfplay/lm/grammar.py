@@ -7,7 +7,7 @@ from typing import NamedTuple
 from selfplay.config import SamplingConfig
 from selfplay.core.episode import Allowed, Free, Ids
 from selfplay.core.errors import SelfplayError
-from selfplay.core.forms import THINK_CLOSE, Choice, Form, Schema, Text
+from selfplay.core.forms import Choice, Form, Schema, Text
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.schema import SchemaTrie
 
@@ -40,8 +40,8 @@ class Grammar:
     def __init__(self, chat: ChatEncoder, form: Form, settings: SamplingConfig) -> None:
         self._chat, self.form = chat, form
         self._budget = settings.reasoning_tokens
-        own_limit = form.max_tokens if isinstance(form, Text) else None
-        self._limit = min(settings.max_tokens, own_limit or settings.max_tokens)
+        form_limit = form.max_tokens if isinstance(form, Text) else None
+        self._limit = min(settings.max_tokens, form_limit or settings.max_tokens)
         self._trie: Mapping[Ids, Ids] | SchemaTrie | None = None
         answer = self._limit + 1
         if settings.constrained and isinstance(form, Choice):
@@ -72,7 +72,8 @@ class Grammar:
         reply = (*cursor.reply, token)
         if cursor.allowed is not Free.REASONING:
             return self._answer(cursor._replace(reply=reply))
-        closed = THINK_CLOSE in self._chat.decode(reply[-len(THINK_CLOSE) :])
+        closer = self._chat.template.reasoning.closer
+        closed = closer in self._chat.decode(reply[-len(closer) :])
         if not closed and len(reply) < cursor.answer_start:
             return cursor._replace(reply=reply)
         reply += (() if closed else self._chat.think_close) + self._chat.after_reasoning
@@ -81,7 +82,8 @@ class Grammar:
     def _answer(self, cursor: Cursor) -> Cursor:
         reply, _, start, cut = cursor
         end = (self._chat.end_of_turn,)
-        while reply[start:][-1:] != end:
+        stops = end if self._trie else self._chat.stop_tokens
+        while len(reply) == start or reply[-1] not in stops:
             allowed = self._trie[reply[start:]] if self._trie else Free.TEXT
             if len(reply) - start >= self._limit:
                 return Cursor(reply + end, (), start, cut or allowed != end)

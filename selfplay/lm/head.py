@@ -34,7 +34,7 @@ def free_masks(chat: ChatEncoder, vocabulary: int, device: torch.device) -> dict
     speech[len(chat.tokenizer) :] = BANNED  # many heads have spare rows that no token stands for
     speech[[token for token in chat.control_ids if token < vocabulary]] = BANNED
     masks = {Free.TEXT: speech.clone(), Free.REASONING: speech.clone(), Free.ANY: torch.zeros_like(speech)}
-    masks[Free.TEXT][chat.end_of_turn] = 0
+    masks[Free.TEXT][[token for token in chat.stop_tokens if token < vocabulary]] = 0
     masks[Free.REASONING][list(chat.think_close)] = 0
     return masks
 

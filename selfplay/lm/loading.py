@@ -1,23 +1,33 @@
-"""Loads a model, picks device, dtype and attention, and checks that the tree reproduces it."""
+"""Loads a model, picks device, dtype and attention, and the path that it takes."""
 
+import json
 import logging
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING
-from transformers.utils import is_flash_attn_2_available
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+    BitsAndBytesConfig,
+    GenerationConfig,
+)
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+from transformers.utils import cached_file, is_flash_attn_2_available
 from transformers.utils import logging as transformers_logging
 
 from selfplay.config import TINY, ModelConfig
 from selfplay.core.errors import SelfplayError
 from selfplay.core.extras import require
-from selfplay.lm.attention import Kernel, KeysValues, NotATree
+from selfplay.lm.attention import Kernel
+from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.hub import explained
 from selfplay.lm.model import LanguageModel
+from selfplay.lm.probes import choose_path
 from selfplay.lm.tiny import tiny_model, tiny_tokenizer
-from selfplay.lm.tree import PrefixTree, segments_of
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +40,8 @@ def load_model(config: ModelConfig, sharded: bool = False) -> LanguageModel:
         raise SelfplayError("distributed=zero3 cannot spread the layers of model.four_bit=true; use zero2")
     network, tokenizer = stock_model(config, dtype, device)
     model = LanguageModel(network.to(device), tokenizer, config, kernel, sharded)
-    if kernel and (reason := _why_tree_differs(model)):
-        log.warning("%s runs on the slow plain path, without prefix sharing: %s", config.name, reason)
-        model.kernel = None
+    choose_path(model, sharded)
+    log.debug(model.summary)
     if config.gradient_checkpointing:
         network.activation_checkpointing_enable({"use_reentrant": False})
     return model
@@ -74,7 +83,7 @@ def _kernel(name: Any, device: torch.device, dtype: torch.dtype) -> Kernel | Non
         )
     if name == "auto":
         return "flash" if flash_runs else "varlen" if device.type == "cuda" else "tiled"
-    return None if name == "plain" else name
+    return None if name in ("rows", "plain") else name
 
 
 def _from_pretrained(config: ModelConfig, dtype: torch.dtype, device: torch.device) -> tuple[Any, Any]:
@@ -85,44 +94,56 @@ def _from_pretrained(config: ModelConfig, dtype: torch.dtype, device: torch.devi
         nf4 = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype)
         placing = {"quantization_config": nf4, "device_map": {"": device}}
     with explained(config.name):
-        architecture = AutoConfig.from_pretrained(config.name, **source)
-        if type(architecture) not in MODEL_FOR_CAUSAL_LM_MAPPING or getattr(architecture, "is_encoder_decoder", False):
-            raise SelfplayError(f"'{config.name}' is a {architecture.model_type} model, not a causal language model")
+        architecture = stock_architecture(config)
+        auto = _auto_class(config.name, architecture)
         # With any dropout, training would not see the probabilities that were sampled from.
         text = architecture.get_text_config()
         for key, value in text.to_dict().items():
             if ("dropout" in key or key.endswith(("pdrop", "layerdrop"))) and isinstance(value, float):
                 setattr(text, key, 0.0)
-        tokenizer = AutoTokenizer.from_pretrained(config.name, **source)
-        return AutoModelForCausalLM.from_pretrained(
-            config.name, config=architecture, dtype=dtype, **source, **placing
-        ), tokenizer
+        tokenizer = stock_tokenizer(config)
+        ChatEncoder(tokenizer, config)  # a template is refused before the weights are read
+        return auto.from_pretrained(config.name, config=architecture, dtype=dtype, **source, **placing), tokenizer
 
 
-@torch.no_grad()
-def _why_tree_differs(model: LanguageModel) -> str | None:
-    """Compare the tree with the plain path on the second of two branches."""
-    layer_types = set(getattr(model.network.config.get_text_config(), "layer_types", None) or ()) - {"full_attention"}
-    if layer_types:  # a window or a chunk is wider than any short probe
-        return f"it has {', '.join(sorted(layer_types))} layers"
-    rows = sorted(model.chat.text(f"The tree {rest}") for rest in ("has one branch here.", "grows 2 more, over there"))
-    tree, positions = PrefixTree(rows), range(len(rows[1]))
-    layers: list[int] = []
+def _auto_class(name: str, architecture: Any) -> Any:
+    """A model that is published only with a vision tower is loaded whole, so that its layers keep their names."""
+    if not getattr(architecture, "is_encoder_decoder", False):
+        if type(architecture) in MODEL_FOR_CAUSAL_LM_MAPPING:
+            return AutoModelForCausalLM
+        if type(architecture) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+            return AutoModelForImageTextToText
+    raise SelfplayError(f"'{name}' is a {architecture.model_type} model, not a causal language model")
 
-    def store(layer: int, keys: torch.Tensor, values: torch.Tensor) -> KeysValues:
-        layers.append(layer)
-        return keys, values
 
-    try:
-        hidden = model.hidden(tree.tokens, segments_of(tree.depths), store)
-        ours = model.logits_from(hidden)(tree.paths[rows[1]].tolist(), None).float()
-    except NotATree as error:
-        return str(error)
-    except (TypeError, ValueError, KeyError, AttributeError, RuntimeError) as error:
-        return f"it does not use the attention interface as expected ({error!r:.120})"
-    if not layers or len(set(layers)) < len(layers):
-        return "its layers do not each call the attention interface once"
-    stock = model.plain_logits(rows[1], positions)(positions, None).float()
-    tolerance = 1e-4 if model.network.dtype == torch.float32 and not model.config.four_bit else 0.05
-    gap = float((ours - stock).norm() / stock.norm())
-    return None if gap <= tolerance else f"its logits differ by {gap:.2%} on a probe"
+def stock_tokenizer(config: ModelConfig) -> Any:
+    if config.name == TINY:
+        return tiny_tokenizer()
+    with explained(config.name):
+        tokenizer = AutoTokenizer.from_pretrained(config.name, revision=config.revision, trust_remote_code=False)
+        # Beside a vision tower, the template may be the processor's.
+        if not tokenizer.chat_template and (file := stock_file(config, "chat_template.json")):
+            tokenizer.chat_template = json.loads(file.read_bytes())["chat_template"]
+        return tokenizer
+
+
+def stock_generation_config(config: ModelConfig) -> GenerationConfig:
+    """What `generate` would use, read without the weights."""
+    with explained(config.name):
+        if stock_file(config, "generation_config.json"):
+            return GenerationConfig.from_pretrained(config.name, revision=config.revision)
+        return GenerationConfig.from_model_config(stock_architecture(config))
+
+
+def stock_architecture(config: ModelConfig) -> Any:
+    if config.name == TINY:
+        return tiny_model().config
+    with explained(config.name):
+        return AutoConfig.from_pretrained(config.name, revision=config.revision, trust_remote_code=False)
+
+
+def stock_file(config: ModelConfig, name: str) -> Path | None:
+    """One of the model's files, if it has it."""
+    lenient = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}
+    file = None if config.name == TINY else cached_file(config.name, name, revision=config.revision, **lenient)
+    return Path(file) if file else None

@@ -1,15 +1,18 @@
 """Runs any adapter on the one frozen base, without copying it in."""
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
+from fnmatch import fnmatchcase
 from typing import Any
 
 import torch
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from selfplay.core.errors import SelfplayError
+from selfplay.core.errors import SelfplayError, unknown
 from selfplay.lm.adapters import Adapter, Factors
+from selfplay.lm.layers import is_in_tower, peft_adapts, plain_name, text_layers
 from selfplay.lm.linear import Product
 
 _SIBLINGS = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
@@ -108,28 +111,35 @@ def _stacked(layers: Sequence[LoraLinear]) -> nn.Module:
 
 
 class LoraLayers:
-    """Every linear layer of a model's body. Head and embeddings are left alone.
+    """The linear layers that text passes through. Head and embeddings are left alone.
 
     With `sharded`, each layer reads only its own weight and keeps no copy, so that ZeRO-3 can spread them over ranks.
     """
 
-    def __init__(self, model: Any, pack: bool, sharded: bool = False) -> None:
-        head = model.get_output_embeddings()
+    def __init__(self, model: Any, pack: bool, sharded: bool = False, targets: Sequence[str] | None = None) -> None:
         self._active: Adapter | None = None
         self.layers: dict[str, LoraLinear | QuantisedLinear] = {}
-        for name, module in list(model.named_modules()):
-            if type(module) in (nn.Linear, Conv1D) and module is not head:
-                self.layers[name] = LoraLinear(module)
-            elif type(module).__name__ == "Linear4bit":
-                self.layers[name] = QuantisedLinear(name, module)
-            if name in self.layers:
-                model.set_submodule(name, self.layers[name])
+        for name, module in text_layers(model).items():
+            self.layers[name] = (
+                QuantisedLinear(name, module) if type(module).__name__ == "Linear4bit" else LoraLinear(module)
+            )
+            model.set_submodule(name, self.layers[name])
+        self.trainable = [name for name in self.layers if peft_adapts(model, name)]
+        """The layers on which PEFT would load what we train."""
+        self.targets = _matching(self.trainable, targets) if targets else self.trainable
+        if not self.targets:
+            raise SelfplayError("the model has no linear layer that LoRA can adapt")
+        self._linear = [
+            name
+            for name, module in model.named_modules()
+            if name in self.layers or isinstance(module, nn.Linear | Conv1D)
+        ]
         bundles: dict[object, dict[str, LoraLinear]] = {}
         for name, layer in self.layers.items():
             if isinstance(layer, QuantisedLinear):
                 continue
-            parent, _, own = name.rpartition(".")
-            siblings = next((names for names in _SIBLINGS if own in names and not sharded), own)
+            parent, _, leaf = name.rpartition(".")
+            siblings = next((names for names in _SIBLINGS if leaf in names and not sharded), leaf)
             bundles.setdefault((parent, siblings, layer.in_features, layer.bias is None), {})[name] = layer
         self._bundles: list[_Bundle | QuantisedLinear] = [_Bundle(members, pack) for members in bundles.values()]
         self._bundles += [layer for layer in self.layers.values() if isinstance(layer, QuantisedLinear)]
@@ -140,21 +150,56 @@ class LoraLayers:
             for bundle in self._bundles:
                 bundle.activate(adapter)
 
-    def new_adapter(self, rank: int, alpha: float, seed: int) -> Adapter:
-        """An adapter that changes nothing yet, initialised as PEFT does."""
+    def new_adapter(self, rank: int, alpha: float, seed: int, also: Collection[str] = ()) -> Adapter:
+        """An adapter on the targets, and `also` on those layers, that changes nothing yet. It is drawn as PEFT's is."""
         generator = torch.Generator().manual_seed(seed)
         factors: dict[str, Factors] = {}
+        chosen = {*self.targets, *also}
         for name, layer in self.layers.items():
+            if name not in chosen:
+                continue
             bound = 1 / math.sqrt(layer.in_features)
             a = torch.empty(rank, layer.in_features).uniform_(-bound, bound, generator=generator)
             factors[name] = (a, torch.zeros(layer.out_features, rank))
         return self.fit(Adapter(factors, alpha))
 
     def fit(self, adapter: Adapter, source: object = "the adapter") -> Adapter:
-        """`adapter` on the model's device and in its order of layers, if it was made for this model."""
-        for name, (a, b) in adapter.factors.items():
-            layer = self.layers.get(name)
-            if layer is None or (b.shape[0], a.shape[1]) != (layer.out_features, layer.in_features):
-                raise SelfplayError(f"{source} was made for another model: its layer {name} does not fit")
-        ordered = {name: adapter.factors[name] for name in self.layers if name in adapter.factors}
+        """`adapter` on the model's device, under its names and in its order, if it was made for this model."""
+        names = {plain_name(name): name for name in self.layers}
+        found: dict[str, Factors] = {}
+        for given, (a, b) in adapter.factors.items():
+            name = given if given in self.layers else names.get(plain_name(given))
+            if name is None and (is_in_tower(given) or (given in self._linear and not b.any())):
+                continue  # it does nothing to text
+            if name is None:
+                raise SelfplayError(
+                    f"{source} adapts {given}, which is no linear layer of this model's decoder. It was made for "
+                    "another model, or adapts the head or routed experts; merge such an adapter with PEFT"
+                )
+            if name in found or (b.shape[0], a.shape[1]) != (
+                self.layers[name].out_features,
+                self.layers[name].in_features,
+            ):
+                raise SelfplayError(f"{source} was made for another model: its layer {given} does not fit")
+            found[name] = a, b
+        if adapter.factors and not found:
+            raise SelfplayError(f"{source} adapts no layer of this model's text decoder")
+        ordered = {name: found[name] for name in self.layers if name in found}
         return Adapter(ordered, adapter.alpha).to(next(iter(self.layers.values())).weight.device)
+
+    def restore(self, adapter: Adapter, source: object) -> Adapter:
+        """A checkpoint's adapter, with any factors that do nothing to text, since its optimizer state covers them."""
+        device = self.fit(adapter, source).tensors[0].device
+        return Adapter(
+            {name: adapter.factors[name] for name in self._linear if name in adapter.factors}, adapter.alpha
+        ).to(device)
+
+
+def _matching(names: Sequence[str], targets: Sequence[str]) -> list[str]:
+    chosen: set[str] = set()
+    for target in targets:
+        if not (matches := [name for name in names if fnmatchcase(f".{name}", f"*.{target}")]):
+            kinds = sorted({re.split(r"\.\d+\.", name)[-1] for name in names})
+            raise SelfplayError(f"model.lora_targets: {unknown('layer', target, kinds)}")
+        chosen.update(matches)
+    return [name for name in names if name in chosen]

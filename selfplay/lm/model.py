@@ -1,20 +1,33 @@
-"""One frozen stock model, run either over a piece of a prefix tree or one plain row at a time."""
+"""One frozen stock model, run over a piece of a prefix tree, a batch of rows, or one plain row."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from inspect import signature
+from typing import Any, NamedTuple
 
 import torch
 
 from selfplay.config import ModelConfig
 from selfplay.core.episode import Ids
 from selfplay.core.errors import SelfplayError
-from selfplay.lm.attention import TREE_ATTENTION, Kernel, Store, make_plan
-from selfplay.lm.chat import ChatEncoder
+from selfplay.lm.attention import TREE_ATTENTION, Kernel, Store
+from selfplay.lm.chat import ChatEncoder, stop_tokens_of
 from selfplay.lm.head import Logits, free_masks
 from selfplay.lm.hub import cached_revision
+from selfplay.lm.interface import Piece
 from selfplay.lm.linear import Product, packing_pays
 from selfplay.lm.lora import LoraLayers
 from selfplay.lm.tree import Segment
+
+
+class Rows(NamedTuple):
+    """How far batched rows can go on from a state in the model's stock cache. Each needs those before it."""
+
+    steps: bool = False
+    """By one token at a time."""
+    forks: bool = False
+    """By many tokens in one pass."""
+    gradients: bool = False
+    """In training too."""
 
 
 class LanguageModel:
@@ -25,21 +38,28 @@ class LanguageModel:
         self.config = config
         self.revision = cached_revision(config)
         self.kernel = kernel
-        """None means the plain path."""
-        self.chat = ChatEncoder(tokenizer)
+        """None for a model that is off the tree."""
+        self.rows: Rows | None = None
+        """Set for a model that runs batched rows. With neither this nor a kernel, it is on the plain path."""
+        self.summary = ""
+        """Which path it takes and why, in one line."""
+        self.chat = ChatEncoder(tokenizer, config, stop_tokens_of(network.generation_config))
         pack = packing_pays(network)
-        self.lora = LoraLayers(network, pack and not sharded, sharded)
+        self.lora = LoraLayers(network, pack and not sharded, sharded, config.lora_targets)
         self.device: torch.device = network.device
         self.chunk_tokens = config.chunk_tokens or (768 if self.device.type == "cpu" else 2048)
-        self.context_length: int | None = getattr(network.config.get_text_config(), "max_position_embeddings", None)
+        self.context_length: int | None = _context_length(network.config.get_text_config())
         self._head = network.get_output_embeddings()
         self.width: int = self._head.weight.shape[1]
         self._whole_head = Product(self._head, pack)
+        self.logit_scale: float = 1.0
+        self.logit_cap: float | None = None
         self.masks = free_masks(self.chat, self._head.weight.shape[0], self.device)
         self.tokens_computed = 0
         self.run_pass: Callable[[Callable[[], torch.Tensor]], torch.Tensor] = lambda run: run()
         """Every pass through the layers goes through this, so that ZeRO-3 can keep ranks in step."""
         self._stock_attention = network.config._attn_implementation
+        self._arguments = signature(network.forward).parameters
 
     def check_fits(self, prompt: Ids, reply_tokens: int) -> None:
         if self.context_length and len(prompt) + reply_tokens > self.context_length:
@@ -49,23 +69,50 @@ class LanguageModel:
             )
 
     def hidden(self, tokens: Sequence[int], segments: Sequence[Segment], store: Store) -> torch.Tensor:
-        """The last hidden state of each token of a piece of a tree, under the active adapter."""
+        """What the head reads for each token of a piece of a tree, under the active adapter."""
+        return self.tree_pass(tokens, segments, store)[0]
+
+    def tree_pass(self, tokens: Sequence[int], segments: Sequence[Segment], store: Store) -> tuple[torch.Tensor, Piece]:
         assert self.kernel is not None
         positions = [position for length, path in segments for position in range(len(path) - length, len(path))]
         ids, position_ids = torch.tensor([tokens, positions], device=self.device).split(1)
-        tree = make_plan(segments, self.kernel, self.device, self.network.dtype), store
-        inputs = {"input_ids": ids, "position_ids": position_ids, "tree": tree}
-        return self._run(self.network.base_model, TREE_ATTENTION, inputs)
+        # Without a padding mask, a model takes every jump in position for the start of another sequence.
+        inputs = {
+            "input_ids": ids,
+            "position_ids": position_ids,
+            "attention_mask": torch.ones_like(ids, dtype=torch.bool),
+        }
+        piece = Piece(segments, position_ids[0], self.kernel, store)
+
+        def run() -> torch.Tensor:
+            with piece.running():
+                return self._up_to_head(TREE_ATTENTION, inputs)
+
+        return self.run_pass(run)[0], piece
+
+    def row_pass(self, ids: torch.Tensor, cache: Any = None, **inputs: torch.Tensor) -> torch.Tensor:
+        """What the head reads for a batch of rows, shaped (rows, tokens, width). `cache` is moved on to their ends."""
+        given: dict[str, Any] = {name: value for name, value in inputs.items() if name in self._arguments}
+        if cache is not None:
+            name = next((name for name in ("cache", "cache_params") if name in self._arguments), "past_key_values")
+            given |= {name: cache, "use_cache": True}
+        return self.run_pass(lambda: self._up_to_head(self._stock_attention, given | {"input_ids": ids}))
 
     def logits_from(self, hidden: torch.Tensor) -> Logits:
         """Only the rows and the tokens that are asked for are ever multiplied out."""
 
-        def logits(rows: Sequence[int], tokens: torch.Tensor | None) -> torch.Tensor:
+        def products(rows: Sequence[int], tokens: torch.Tensor | None) -> torch.Tensor:
             if tokens is None:
                 return self._whole_head(hidden[list(rows)])
             # In bfloat16 a large logit is rounded by up to a sixteenth, which would show in every ratio.
             bias = None if self._head.bias is None else self._head.bias[tokens].float()
             return torch.nn.functional.linear(hidden[list(rows)].float(), self._head.weight[tokens].float(), bias)
+
+        def logits(rows: Sequence[int], tokens: torch.Tensor | None) -> torch.Tensor:
+            values, scale, cap = products(rows, tokens), self.logit_scale, self.logit_cap
+            if cap:
+                return (values.float() * (scale / cap)).tanh() * cap
+            return values if scale == 1 else values.float() * scale
 
         return logits
 
@@ -73,22 +120,45 @@ class LanguageModel:
         return self.plain_pass(row, positions)[1]
 
     def plain_pass(self, row: Ids, positions: Sequence[int]) -> tuple[torch.Tensor, Logits]:
-        """The model's own forward pass over one row: the oracle, and the fallback. Also the last hidden states."""
+        """The model's own forward pass over one row: the oracle. Also the last hidden states."""
         kept = torch.tensor(positions, device=self.device)
         inputs = {"input_ids": torch.tensor([row], device=self.device), "logits_to_keep": kept}
         seen: list[torch.Tensor] = []
         with self._head.register_forward_pre_hook(lambda _, arguments: seen.append(arguments[0][0])):
-            values = self._run(self.network, self._stock_attention, inputs)
+            values = self.run_pass(lambda: self._forward(self._stock_attention, inputs)[0][0])
         hidden = seen[-1]
         if len(values) != len(kept):  # a model that ignores `logits_to_keep`
             hidden, values = hidden[kept], values[kept]
         return hidden, lambda rows, tokens: values[list(rows)] if tokens is None else values[list(rows)][:, tokens]
 
-    def _run(self, module: Any, attention: str, inputs: dict[str, Any]) -> torch.Tensor:
-        def run() -> torch.Tensor:
-            if self.network.config._attn_implementation != attention:
-                self.network.config._attn_implementation = attention
-            self.tokens_computed += inputs["input_ids"].numel()
-            return module(**inputs, use_cache=False)[0][0]
+    def _up_to_head(self, attention: str, inputs: dict[str, Any]) -> torch.Tensor:
+        """The whole model runs, since some act between their body and their head, but the head is given no token."""
+        seen: list[torch.Tensor] = []
 
-        return self.run_pass(run)
+        def withhold(_: Any, arguments: tuple[torch.Tensor, ...]) -> torch.Tensor:
+            seen.append(arguments[0])
+            return arguments[0][:, :0]
+
+        with self._head.register_forward_pre_hook(withhold):
+            self._forward(attention, inputs)
+        return seen[-1]
+
+    def _forward(self, attention: str, inputs: dict[str, Any]) -> Any:
+        if self.network.config._attn_implementation != attention:
+            self.network.config._attn_implementation = attention
+        self.tokens_computed += inputs["input_ids"].numel()
+        return self.network(**{"use_cache": False} | inputs)
+
+    def checkpoint_layers(self, on: bool) -> None:
+        """Stock checkpointing acts only in training mode, which below a layer would add noise or bypass adapters."""
+        for module in self.network.modules() if self.config.gradient_checkpointing else ():
+            if getattr(module, "gradient_checkpointing", False):
+                module.training = on
+
+
+def _context_length(config: Any) -> int | None:
+    """Past its original length, LongRoPE turns every earlier key another way, so no cache or prefix would hold."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    if rope.get("rope_type") == "longrope" and rope["short_factor"] != rope["long_factor"]:
+        return rope["original_max_position_embeddings"]
+    return getattr(config, "max_position_embeddings", None)

@@ -8,7 +8,7 @@ from statistics import fmean
 from selfplay.config import SamplingConfig
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Draw, Free, Ids, Reply, Trace
-from selfplay.core.forms import THINK_CLOSE, THINK_OPEN, Choice, Form, Target
+from selfplay.core.forms import Choice, Form, Target
 from selfplay.lm.adapters import Adapter
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.grammar import choice_trie
@@ -52,8 +52,7 @@ class ModelPlayer:
     def _reply(self, trace: Trace, form: Form) -> Reply:
         """Reasoning is split off by position, so the game never receives it."""
         text = self.chat.decode(trace.reply[trace.answer_start : -1])
-        reasoning = self.chat.decode(trace.reply[: trace.answer_start]) if trace.answer_start else ""
-        reasoning = reasoning.removeprefix(THINK_OPEN).rstrip().removesuffix(THINK_CLOSE)
+        reasoning = self.chat.reasoning_in(trace.reply[: trace.answer_start]) if trace.answer_start else ""
         return Reply(text, trace, reasoning, chances=tuple(self._chances(trace, form)) if trace.odds else ())
 
     def _chances(self, trace: Trace, form: Form) -> Iterator[tuple[tuple[str, ...], float]]:

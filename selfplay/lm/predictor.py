@@ -10,6 +10,7 @@ from selfplay.lm.adapters import Adapter
 from selfplay.lm.cache import PrefixCache
 from selfplay.lm.head import Site, log_distributions
 from selfplay.lm.model import LanguageModel
+from selfplay.lm.row_cache import RowCache
 
 MEMO_TOKENS = 200_000
 
@@ -27,6 +28,7 @@ class Predictor:
     def __init__(self, model: LanguageModel) -> None:
         self.model = model
         self.cache = PrefixCache(model) if model.kernel else None
+        self.row_cache = RowCache(model) if model.rows else None
         self._memo: dict[tuple[str, Query], list[float]] = {}
         self._memo_tokens = 0
 
@@ -51,8 +53,8 @@ class Predictor:
     @torch.no_grad()
     def _compute(self, adapter: Adapter, queries: Sequence[Query]) -> Iterator[tuple[list[int], torch.Tensor]]:
         model = self.model
-        if self.cache and queries:
-            logits = model.logits_from(self.cache.hidden(adapter, [query.context for query in queries]))
+        if (cache := self.cache or self.row_cache) and queries:
+            logits = model.logits_from(cache.hidden(adapter, [query.context for query in queries]))
             sites = [Site(row, allowed, temperature) for row, (_, allowed, temperature) in enumerate(queries)]
             yield from log_distributions(logits, sites, model.masks)
             return
@@ -69,8 +71,8 @@ class Predictor:
 
     def forget(self, keep: Collection[str] = ()) -> None:
         """Drop all keys and values, and the memo of every adapter version but those in `keep`."""
-        if self.cache:
-            self.cache.clear()
+        if cache := self.cache or self.row_cache:
+            cache.clear()
         self._memo = {key: logprobs for key, logprobs in self._memo.items() if key[0] in keep}
         self._memo_tokens = sum(len(query.context) for _, query in self._memo)
 

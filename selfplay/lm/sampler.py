@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple, Protocol
 
@@ -66,15 +66,40 @@ class LocalSampler:
         self, adapter: Adapter, requests: Sequence[Request], settings: SamplingConfig, greedy: bool = False
     ) -> list[Trace]:
         traces: dict[int, Trace] = {}
-        cohorts = self._first_cohorts(requests, settings)
-        while cohorts:
-            for prompt, _, (reply, allowed, start, cut), draws, members, logprobs in cohorts:
-                if not allowed:
-                    trace = Trace(prompt, reply, draws, settings.temperature, adapter.version, cut, start, logprobs)
-                    traces.update(dict.fromkeys(members, trace))
-            writing = [cohort for cohort in cohorts if cohort.cursor.allowed]
-            cohorts = self._extended(adapter, writing, requests, settings, greedy)
+        for cohorts in self._waves(self._first_cohorts(requests, settings)):
+            while cohorts:
+                for prompt, _, (reply, allowed, start, cut), draws, members, logprobs in cohorts:
+                    if not allowed:
+                        trace = Trace(prompt, reply, draws, settings.temperature, adapter.version, cut, start, logprobs)
+                        traces.update(dict.fromkeys(members, trace))
+                writing = [cohort for cohort in cohorts if cohort.cursor.allowed]
+                cohorts = self._extended(adapter, writing, requests, settings, greedy)
         return [traces[index] for index in range(len(requests))]
+
+    def _waves(self, cohorts: list[Cohort]) -> Iterator[list[Cohort]]:
+        """Batched rows each hold a whole state, so only as many replies as fit are written at once."""
+        cache = self.predictor.row_cache
+        if not cache or not cohorts or self.importance_cap:
+            yield cohorts
+            return
+        most = cache.rows_that_fit(max(len(cohort.prompt) + cohort.grammar.longest for cohort in cohorts))
+        wave: list[Cohort] = []
+        rows = 0
+        for cohort in sorted(cohorts, key=lambda cohort: cohort.prompt):
+            # The members of a choice hardly ever part for longer than a token.
+            size = (
+                len(cohort.members)
+                if isinstance(cohort.cursor.allowed, tuple) and not cohort.grammar.follows_schema
+                else 1
+            )
+            for start in range(0, len(cohort.members), size * most):
+                members = cohort.members[start : start + size * most]
+                if rows + len(members) // size > most:
+                    yield wave
+                    wave, rows = [], 0
+                wave.append(cohort._replace(members=members))
+                rows += len(members) // size
+        yield wave
 
     def _extended(
         self,

@@ -1,5 +1,6 @@
 """Log-probabilities of recorded tokens with gradients, a chunk of the prefix tree at a time."""
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -14,6 +15,7 @@ from selfplay.lm.attention import KeysValues
 from selfplay.lm.cache import PrefixCache
 from selfplay.lm.head import Logits, Site, column_of, log_distributions
 from selfplay.lm.model import LanguageModel
+from selfplay.lm.rows import Walk, batches, branching_chunks, longest_rows, whole_rows
 from selfplay.lm.tree import PrefixTree, segments_of
 
 
@@ -74,7 +76,25 @@ def chunks_of(
 ) -> Iterator[Chunk]:
     """Cover the batch under the active adapter. Run each chunk's backward pass before taking the next."""
     score = partial(_score, model, batch, value_head)
-    return _tree_chunks(model, batch, recall, score) if model.kernel else _plain_chunks(model, batch, score)
+    if model.kernel:
+        return _tree_chunks(model, batch, recall, score)
+    return _row_chunks(model, batch, score, model.rows.gradients) if model.rows else _plain_chunks(model, batch, score)
+
+
+def _row_chunks(
+    model: LanguageModel, batch: TokenBatch, score: Callable[..., Scores], branching: bool
+) -> Iterator[Chunk]:
+    def forward(rows: list[Ids]) -> tuple[Scores, float]:
+        picks = [index for row in rows for index in by_row[row]]
+        contexts = [pick.row[: pick.site.row + 1] for pick in map(batch.picks.__getitem__, picks)]
+        hidden = Walk(model, contexts).run(len(rows))[0] if branching else whole_rows(model, contexts)
+        return score(hidden, model.logits_from(hidden), picks, range(len(picks))), 0.0
+
+    rows = longest_rows(pick.row for pick in batch.picks)
+    by_row = defaultdict(list)
+    for index, pick in enumerate(batch.picks):
+        by_row[rows[bisect_left(rows, pick.row)]].append(index)
+    return (partial(forward, chunk) for chunk in (branching_chunks if branching else batches)(rows, model.chunk_tokens))
 
 
 def _plain_chunks(model: LanguageModel, batch: TokenBatch, score: Callable[..., Scores]) -> Iterator[Chunk]:
@@ -97,10 +117,10 @@ def _tree_chunks(
     path = _AncestorPath(model, tree, recall)
 
     def forward(chunk: range, exports: list[int], grads: dict[int, KeysValues]) -> tuple[Scores, torch.Tensor | float]:
-        hidden, own = path.run(chunk)
+        hidden, computed = path.run(chunk)
         picks = np.flatnonzero((chunk.start <= nodes) & (nodes < chunk.stop))
         scores = score(hidden, model.logits_from(hidden), picks.tolist(), nodes[picks] - chunk.start)
-        pairs = (pair for layer in grads for pair in zip(own[layer], grads[layer], strict=True))
+        pairs = (pair for layer in grads for pair in zip(computed[layer], grads[layer], strict=True))
         # The empty sum takes the backward pass through every layer, as ZeRO-3 needs, even if nothing is scored here.
         return scores, sum(((tensor[exports] * grad).sum() for tensor, grad in pairs), hidden[:0].sum())
 
@@ -157,15 +177,15 @@ class _AncestorPath:
 
     def run(self, nodes: Sequence[int]) -> tuple[torch.Tensor, dict[int, KeysValues]]:
         """The hidden states of `nodes`, which hang below the path, and their keys and values."""
-        own: dict[int, KeysValues] = {}
+        computed: dict[int, KeysValues] = {}
 
         def store(layer: int, keys: torch.Tensor, values: torch.Tensor) -> KeysValues:
-            own.setdefault(layer, (keys, values))  # gradient checkpointing comes by twice
+            computed.setdefault(layer, (keys, values))  # gradient checkpointing comes by twice
             return self._joined(layer, keys, values)
 
         tokens, depths = [self._tree.tokens[n] for n in nodes], [self._tree.depths[n] for n in nodes]
         hidden = self._model.hidden(tokens, segments_of(depths), store)
-        return hidden, dict(own)
+        return hidden, dict(computed)
 
     def _joined(self, layer: int, keys: torch.Tensor, values: torch.Tensor) -> KeysValues:
         if layer not in self._leaves:
@@ -213,4 +233,6 @@ def _score(
         states = hidden[[row_of[index] for index in scored]].float()
         # Normalised, so that one learning rate suits every model's head.
         values = torch.nn.functional.rms_norm(states, states.shape[1:]) @ value_head[1:] + value_head[0]
-    return Scores(tokens, *(own[place_of_token[tokens]] for own in (torch.cat(logprobs), torch.cat(entropies), values)))
+    return Scores(
+        tokens, *(part[place_of_token[tokens]] for part in (torch.cat(logprobs), torch.cat(entropies), values))
+    )

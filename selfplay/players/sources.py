@@ -103,9 +103,10 @@ def _read(game: Game, spec: str, policies: list[str], model: ModelConfig) -> Sou
         if all(map(_is_small, adapters.values())):
             return SmallSource(adapters)
         config = run.config()
-        own = config["policies"].get(adapters[policies[0]].name, {}).get("sampling", {})
+        overrides = config["policies"].get(adapters[policies[0]].name, {}).get("sampling", {})
         base = _other(model, config["model"]["name"], run.info().get("model_revision"))
-        sampling = config["sampling"] | own | config["evaluation"]["sampling"]
+        base = _with_template_of(ModelConfig.read(config["model"], "model"), base)
+        sampling = config["sampling"] | overrides | config["evaluation"]["sampling"]
         return ModelSource(base, adapters, run.info()["setting"], sampling)
     if (path / "adapter_config.json").is_file() and snapshot is None:
         return ModelSource(_base_of(path, model), dict.fromkeys(policies, path))
@@ -130,7 +131,14 @@ def _is_small(folder: Path) -> bool:
 def _other(model: ModelConfig, name: str, revision: str | None = None) -> ModelConfig:
     if name == model.name and revision is None:
         return model
-    return model.model_copy(update={"name": name, "revision": revision})
+    other = model.model_copy(update={"name": name, "revision": revision})
+    if name == model.name:
+        return other
+    return _with_template_of(ModelConfig.model_construct(name=name), other).model_copy(update={"lora_targets": None})
+
+
+def _with_template_of(source: ModelConfig, model: ModelConfig) -> ModelConfig:
+    return model.model_copy(update={key: value for key, value in source if key.startswith("chat_template")})
 
 
 def _base_of(adapter: Path, model: ModelConfig) -> ModelConfig:

@@ -1,5 +1,6 @@
 """What the policies on the language model share: the model, its sampler and the training engine."""
 
+import logging
 from collections.abc import Collection
 from importlib.util import find_spec
 
@@ -15,6 +16,8 @@ from selfplay.players.bot import BotPlayer
 from selfplay.players.roster import Roster
 from selfplay.training.experiment import Experiment
 
+log = logging.getLogger(__name__)
+
 
 class AdapterTraining:
     def __init__(self, experiment: Experiment, roster: Roster, ranks: Ranks) -> None:
@@ -25,30 +28,37 @@ class AdapterTraining:
             raise SelfplayError(f"distributed={config.distributed.name} needs DeepSpeed: pip install '.[deepspeed]'")
         self.sampler = roster.sampler(config.model, sharded=self._zero_stage == 3)
         self.model = self.sampler.predictor.model
-        self._first = {n: self._first_adapter(n) for n, own in experiment.policies.items() if not own.small_model}
+        self._first = self._first_adapters()
         self.policies: dict[str, AdapterPolicy] = {}
 
     def start(self) -> None:
         """Build the engine. Every rank must have loaded its models by now."""
-        engine = Engine(self.model, self.sampler.predictor.cache, self._ranks, self._zero_stage)
+        layout = next(iter(self._first.values()), None)
+        engine = Engine(self.model, self.sampler.predictor.cache, self._ranks, self._zero_stage, layout)
         self.policies = {name: self._policy(name, adapter, engine) for name, adapter in self._first.items()}
 
     @property
     def versions(self) -> Collection[str]:
         return {adapter.version for own in self.policies.values() for adapter in (own.adapter, own.weights.reference)}
 
-    def _first_adapter(self, name: str) -> Adapter:
+    def _first_adapters(self) -> dict[str, Adapter]:
+        """All have one shape, for the one engine: the config's, widened to hold every adapter to start from."""
         config, lora = self._experiment.config, self.model.lora
-        new = lora.new_adapter(config.model.lora_rank, config.model.lora_alpha, derive(config.seed, "adapter", name))
-        if not (path := self._experiment.policies[name].first_adapter):
-            return new
-        adapter = lora.fit(Adapter.load(path), path)
-        if (adapter.rank, adapter.alpha, adapter.factors.keys()) != (new.rank, new.alpha, new.factors.keys()):
-            raise SelfplayError(
-                f"warm_start.start_from: {path} must adapt every linear layer, at model.lora_rank={new.rank} and "
-                f"model.lora_alpha={new.alpha:g}; it has rank {adapter.rank} and alpha {adapter.alpha:g}"
+        paths = {
+            name: policy.first_adapter for name, policy in self._experiment.policies.items() if not policy.small_model
+        }
+        starts = {name: lora.fit(Adapter.load(path), path) for name, path in paths.items() if path}
+        rank = max([config.model.lora_rank, *(start.rank for start in starts.values())])
+        more = {layer for start in starts.values() for layer in start.factors} - set(lora.targets)
+        if refused := sorted(more - set(lora.trainable)):
+            raise SelfplayError(f"warm_start.start_from adapts {refused[0]}, on which PEFT would not load the result")
+        if (more or rank > config.model.lora_rank) and self._ranks.leads:
+            log.warning(
+                "To hold warm_start.start_from, adapters have rank %d on %d layers", rank, len(lora.targets) + len(more)
             )
-        return adapter
+        alpha = config.model.lora_alpha * (rank / config.model.lora_rank)
+        new = {name: lora.new_adapter(rank, alpha, derive(config.seed, "adapter", name), more) for name in paths}
+        return new | {name: start.within(new[name]) for name, start in starts.items()}
 
     def _policy(self, name: str, adapter: Adapter, engine: Engine) -> AdapterPolicy:
         experiment, trainable = self._experiment, Trainable(adapter)

@@ -104,7 +104,9 @@ class AdapterPolicy(Policy):
 
     def load(self, folder: Path) -> None:
         trainable = self.weights.trainable
-        trainable.adapter, self.weights.reference = self._read(folder), self._read(folder / "reference")
+        trainable.adapter = self.model.lora.restore(Adapter.load(folder), folder)
+        self.weights.reference = self.model.lora.restore(Adapter.load(folder / "reference"), folder)
+        self.weights.engine.reshape(trainable.adapter)  # the run may be from when other layers were adapted
         trainable.moments = self.weights.engine.optimizer.shard(load_file(folder / "optimizer.safetensors"))
         if (file := folder / "value_head.safetensors").exists():
             trainable.value_head = load_file(file)["value_head"].to(self.model.device, copy=True)

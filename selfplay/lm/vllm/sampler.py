@@ -96,7 +96,7 @@ class VllmSampler(LocalSampler):
         kind = Free.REASONING if cursor.allowed is Free.REASONING else Free.TEXT
         body = drawing | {"logprobs": 0, "return_token_ids": True}
         body["logit_bias"] = {str(token): -100 for token in self._banned[kind][:MAX_BIASED_TOKENS]}
-        body["stop_token_ids"] = [chat.think_close[-1] if kind is Free.REASONING else chat.end_of_turn]
+        body["stop_token_ids"] = [chat.think_close[-1]] if kind is Free.REASONING else sorted(chat.stop_tokens)
         start = len(cursor.reply)
         if kind is Free.TEXT and grammar.follows_schema and isinstance(grammar.form, Schema):
             start, body["structured_outputs"] = cursor.answer_start, {"json": grammar.form.text}

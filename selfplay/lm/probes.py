@@ -1,0 +1,171 @@
+"""Finds the fastest path that reproduces a model, by trying each against the model's own forward pass."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from selfplay.core.episode import Ids
+from selfplay.core.errors import SelfplayError
+from selfplay.lm.adapters import NO_ADAPTER
+from selfplay.lm.attention import NotATree
+from selfplay.lm.model import LanguageModel, Rows
+from selfplay.lm.rows import whole_rows
+from selfplay.lm.states import continued, padded
+from selfplay.lm.tree import PrefixTree, segments_of
+
+_TREE_LAYERS = {"full_attention", "sliding_attention", "chunked_attention", "moe", "mlp"}
+_SMALL, _HUGE = 2.0**-10, 2.0**40
+_SCAN_TOKENS = 32
+_CACHE_USE = (
+    "slowly, since its cache cannot be shared out among them",
+    "with its own cache within a reply",
+    "sharing prefixes in sampling",
+    "sharing prefixes in sampling and training",
+)
+
+
+def choose_path(model: LanguageModel, sharded: bool) -> None:
+    """Set the model's path and its summary, or refuse it with the cause."""
+    name, wanted = model.config.name, model.config.attention
+    if wanted == "plain":
+        model.summary = f"{name} runs on the slow plain path: model.attention=plain"
+        return
+    probe = _Probe(model)
+    reason = "model.attention=rows" if wanted == "rows" else _declared_obstacle(model.network) or _failure(probe.tree)
+    if not reason:
+        model.summary = f"{name} runs on the prefix tree ({model.kernel}): only attention joins its tokens"
+        return
+    model.kernel = None
+    _shorten_scans(model)
+    if cause := _failure(probe.rows):
+        raise SelfplayError(
+            f"'{name}' can run neither on the prefix tree ({reason}) nor in batched rows ({cause}). "
+            "If it is a causal language model, model.attention=plain runs it slowly."
+        )
+    steps = not _failure(lambda: probe.states(1))
+    forks = steps and not _failure(lambda: probe.states(3))
+    # Checkpointing drops the cache, and ZeRO-3 needs each forward pass to have a backward pass of its own.
+    gradients = forks and not (sharded or model.config.gradient_checkpointing or _failure(probe.gradients))
+    model.rows = Rows(steps, forks, gradients)
+    model.summary = f"{name} runs in batched rows, {_CACHE_USE[sum(model.rows)]}: {reason}"
+
+
+def _declared_obstacle(network: Any) -> str | None:
+    """What a short probe could miss: sparse attention, or a state whose effect is within rounding."""
+    if others := set(getattr(network.config.get_text_config(), "layer_types", None) or ()) - _TREE_LAYERS:
+        return f"it has {' and '.join(sorted(others))} layers"
+    if any(isinstance(module, nn.Conv1d) for module in network.get_decoder().modules()):
+        return "it has convolutions over its tokens"
+    return None
+
+
+def _shorten_scans(model: LanguageModel) -> None:
+    """Mamba-2 pads each pass to whole blocks, at a cost of their size squared. The size changes only rounding."""
+    for module in model.network.modules():
+        if hasattr(module, "A_log") and isinstance(getattr(module, "chunk_size", None), int):
+            module.chunk_size = min(module.chunk_size, _SCAN_TOKENS * (1 if model.device.type == "cpu" else 2))
+
+
+def _failure(trial: Callable[[], None]) -> str | None:
+    try:
+        trial()
+    except (SelfplayError, torch.OutOfMemoryError):
+        raise
+    except NotATree as error:
+        return str(error)
+    except Exception as error:  # a model's code fails in any way on what it was not written for
+        return f"its code does not take the call ({error!r:.120})"
+    return None
+
+
+class _Probe:
+    """Two rows that share their start. Each method raises if its path differs from the stock forward pass."""
+
+    def __init__(self, model: LanguageModel) -> None:
+        self._model = model
+        stem, *ends = map(
+            model.chat.text, ("1, 2, 3, 4, 5: the tree", " has one branch here.", " grows 2 more, over there")
+        )
+        self._stem, self._rows = stem, sorted(stem + end for end in ends)
+        self._exact = model.network.dtype == torch.float32 and not model.config.four_bit
+        if cause := _failure(self._read_head):
+            raise SelfplayError(f"'{model.config.name}' does not run as a causal language model: {cause}")
+
+    @torch.no_grad()
+    def _read_head(self) -> None:
+        """Put known values in the head's place, and see how the model scales and caps them."""
+        model = self._model
+
+        def known(_: Any, __: Any, logits: torch.Tensor) -> torch.Tensor:
+            values = torch.zeros_like(logits, dtype=torch.float32)
+            values[..., :3] = values.new_tensor([_SMALL, _HUGE, 2 * _HUGE])
+            return values
+
+        with model.network.get_output_embeddings().register_forward_hook(known):
+            small, huge, twice = model.plain_logits(self._stem, [0])([0], None)[0, :3].tolist()
+        model.logit_scale, model.logit_cap = small / _SMALL, huge if huge == twice else None
+        self._stock = {row: self._plain(row) for row in self._rows}
+
+    def _plain(self, row: Ids) -> torch.Tensor:
+        return self._model.plain_logits(row, range(len(row)))(range(len(row)), None).float()
+
+    def _compare(self, row: Ids, hidden: torch.Tensor, start: int = 0) -> None:
+        stock = self._stock[row][start : start + len(hidden)]
+        ours = self._model.logits_from(hidden)(range(len(hidden)), None).float()[:, : stock.shape[1]]
+        gaps = (ours - stock).norm(dim=1) / stock.norm(dim=1).clamp(min=1e-9)
+        # In 16 bits, rounding can send the odd token to another expert.
+        gap, tolerance = (gaps.mean(), 2e-4) if self._exact else (gaps.median(), 0.05)
+        if not gap <= tolerance:
+            raise NotATree(f"its logits differ by {gap:.2%} on a probe")
+
+    @torch.no_grad()
+    def tree(self) -> None:
+        model, tree, row = self._model, PrefixTree(self._rows), self._rows[1]
+        if not model.network.get_decoder()._can_set_attn_implementation():
+            raise NotATree("it does not use the attention interface")
+        hidden, piece = model.tree_pass(tree.tokens, segments_of(tree.depths), lambda _, keys, values: (keys, values))
+        if not piece.calls:
+            raise NotATree("it does not use the attention interface")
+        if model.config.gradient_checkpointing and max(piece.calls.values()) > 1:
+            raise NotATree("its layers attend several times, which gradient checkpointing would mix up")
+        self._compare(row, hidden[tree.paths[row].tolist()])
+
+    @torch.no_grad()
+    def rows(self) -> None:
+        """A cut row gives what the whole one does only if no token reads those after it."""
+        first, second = self._rows
+        cut = first[: len(self._stem) + 1]
+        self._compare(first, self._model.row_pass(padded([cut, second], self._model.device))[0, : len(cut)])
+
+    @torch.no_grad()
+    def states(self, tokens: int) -> None:
+        """Join rows of different lengths, continue them by so many tokens, and then by one."""
+        model, done = self._model, [len(self._stem) - 1, len(self._stem) + 1]
+        places = [(continued(model, [], [row[:start]])[1], 0) for row, start in zip(self._rows, done, strict=True)]
+        for more in (tokens, 1):
+            contexts = [row[: start + more] for row, start in zip(self._rows, done, strict=True)]
+            hidden, states = continued(model, places, contexts)
+            for row, start, part in zip(self._rows, done, hidden, strict=True):
+                self._compare(row, part, start)
+            places, done = [(states, 0), (states, 1)], [start + more for start in done]
+
+    @torch.enable_grad()
+    def gradients(self) -> None:
+        """The gradient must flow back through a state, which some kernels do not let it."""
+        model, row = self._model, self._rows[0][: len(self._stem) + 2]
+        adapter = model.lora.new_adapter(1, 1, seed=0)
+
+        def gradient(hidden_state: Callable[[], torch.Tensor]) -> torch.Tensor:
+            weights = adapter.flat().requires_grad_()
+            model.lora.activate(adapter.with_weights(weights))
+            try:
+                return torch.autograd.grad(hidden_state()[::2].float().sum(), weights)[0]
+            finally:
+                model.lora.activate(NO_ADAPTER)
+
+        whole = gradient(lambda: whole_rows(model, [row])[0])
+        forked = gradient(lambda: continued(model, [(continued(model, [], [self._stem])[1], 0)], [row])[0][0, -1])
+        if not (forked - whole).norm() <= (1e-3 if self._exact else 0.1) * whole.norm():
+            raise NotATree("its cache loses gradients")
