@@ -44,7 +44,7 @@ class _Tools:
 
     def _call(self, name: str, **fields: Any) -> str:
         return self._reply(
-            compact({self._TYPE_FIELD: name, **{key: own for key, own in fields.items() if own is not None}})
+            compact({self._TYPE_FIELD: name, **{key: value for key, value in fields.items() if value is not None}})
         )
 
 

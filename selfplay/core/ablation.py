@@ -28,8 +28,8 @@ class Ablation(Options):
         def edited(knowledge: Any) -> Messages:
             messages = [dict(message) for message in render(knowledge)]
             if (prompt := self.prompts.get(role, self.prompts.get(policy))) is not None:
-                own = messages.pop(0)["content"] if messages[0]["role"] == "system" else ""
-                messages.insert(0, {"role": "system", "content": prompt.replace(ORIGINAL, own)})
+                original = messages.pop(0)["content"] if messages[0]["role"] == "system" else ""
+                messages.insert(0, {"role": "system", "content": prompt.replace(ORIGINAL, original)})
             for message in messages:
                 for old, new in self.reword if message["role"] != "assistant" else ():
                     message["content"] = message["content"].replace(old, new)

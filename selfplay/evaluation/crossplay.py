@@ -30,9 +30,9 @@ def coarse_to_fine(entries: Sequence[Entry]) -> list[tuple[Entry, Entry]]:
     """All pairs, so ordered that whatever a budget buys is spread over the whole table: the corners come first."""
     coarseness: dict[Entry, int] = {}
     for run in {entry.run for entry in entries}:
-        own = [entry for entry in entries if entry.run == run]
-        coarseness |= {entry: index & -index for index, entry in enumerate(own)}
-        coarseness[own[0]] = coarseness[own[-1]] = len(entries)
+        of_run = [entry for entry in entries if entry.run == run]
+        coarseness |= {entry: index & -index for index, entry in enumerate(of_run)}
+        coarseness[of_run[0]] = coarseness[of_run[-1]] = len(entries)
     pairs = [(row, column) for row in entries for column in entries]
     return sorted(pairs, key=lambda pair: -min(coarseness[pair[0]], coarseness[pair[1]]))
 
@@ -42,8 +42,8 @@ def worst_against_earlier(cells: Cells, entry: Entry, as_row: bool) -> tuple[Ent
     results = [
         (other, estimate)
         for pair, estimate in cells.items()
-        for own, other in [pair if as_row else pair[::-1]]
-        if own == entry and other.run == entry.run and other.round <= entry.round
+        for player, other in [pair if as_row else pair[::-1]]
+        if player == entry and other.run == entry.run and other.round <= entry.round
     ]
     pick: Callable[..., Any] = min if as_row else max
     return pick(results, key=lambda result: result[1].mean) if results else None
@@ -55,14 +55,14 @@ def setbacks(cells: Cells) -> list[tuple[Entry, Entry, Entry]]:
     entries = list(dict.fromkeys(entry for pair in cells for entry in pair))
     for opponent in entries:
         for as_row in (True, False):
-            pairs = {own: (own, opponent) if as_row else (opponent, own) for own in entries}
+            pairs = {entry: (entry, opponent) if as_row else (opponent, entry) for entry in entries}
             spans = {
-                own: (cells[pair].low, cells[pair].high) if as_row else (-cells[pair].high, -cells[pair].low)
-                for own, pair in pairs.items()
+                entry: (cells[pair].low, cells[pair].high) if as_row else (-cells[pair].high, -cells[pair].low)
+                for entry, pair in pairs.items()
                 if pair in cells
             }
             for later, (_, high) in spans.items():
-                before = [own for own in spans if own.run == later.run and own.round < later.round]
-                if before and spans[best := max(before, key=lambda own: spans[own][0])][0] > high:
+                before = [entry for entry in spans if entry.run == later.run and entry.round < later.round]
+                if before and spans[best := max(before, key=lambda entry: spans[entry][0])][0] > high:
                     found.append((best, later, opponent))
     return found

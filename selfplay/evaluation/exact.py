@@ -102,12 +102,14 @@ class RunningAverage:
             if node.children:
                 moves, chance = so_far.get(node.seat, ((), 1.0))
                 ways[node.view][moves] = chance
-                for move, (child, own) in enumerate(zip(node.children, table[node.view], strict=True)):
-                    waiting.append((child, so_far | {node.seat: ((*moves, node.view, move), chance * own)}))
+                for move, (child, probability) in enumerate(zip(node.children, table[node.view], strict=True)):
+                    waiting.append((child, so_far | {node.seat: ((*moves, node.view, move), chance * probability)}))
         for view, row in table.items():
             reach, old = sum(ways[view].values()), self.sums.get(view, [0.0] * len(row))
             self.sums[view] = [total + reach * chance for total, chance in zip(old, row, strict=True)]
-        return {view: [own / sum(row) for own in row] if any(row) else table[view] for view, row in self.sums.items()}
+        return {
+            view: [weight / sum(row) for weight in row] if any(row) else table[view] for view, row in self.sums.items()
+        }
 
 
 def _value(reached: Sequence[tuple[_Node, float]], policy: Table, seat: int, responder: int | None) -> float:

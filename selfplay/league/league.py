@@ -36,7 +36,7 @@ def _name(opponent: Opponent) -> str:
 
 def side_returns(game: Game, episode: Episode) -> dict[str, float]:
     seats = {side: seats_of_side(game, side, episode) for side in sides(game)}
-    return {side: sum(episode.returns[seat] for seat in own) / len(own) for side, own in seats.items() if own}
+    return {side: sum(episode.returns[seat] for seat in held) / len(held) for side, held in seats.items() if held}
 
 
 class League:
@@ -50,7 +50,7 @@ class League:
 
     def add_snapshot(self, round_number: int) -> None:
         """The oldest leaves a full pool. If nobody draws from the pool, it stays empty."""
-        if sizes := [own.pool_size for own in self._settings.values() if own.uniform or own.prioritised]:
+        if sizes := [mix.pool_size for mix in self._settings.values() if mix.uniform or mix.prioritised]:
             self.pool = [*self.pool, round_number][-max(sizes) :]
         for by_player in self.ratings.values():
             if LATEST in by_player:
@@ -58,13 +58,17 @@ class League:
 
     def draw(self, learners: Sequence[str], groups: int, seed: int) -> list[Pairing]:
         """The learners' sides take the groups in turn."""
-        own = [side for side, policy in self._owners.items() if policy in learners]
-        Random(derive(seed, "sides")).shuffle(own)
+        learning = [side for side, policy in self._owners.items() if policy in learners]
+        Random(derive(seed, "sides")).shuffle(learning)
         drawn = {
-            side: iter(self._opponents(side, len(range(index, groups, len(own))), Random(derive(seed, "league", side))))
-            for index, side in enumerate(own)
+            side: iter(
+                self._opponents(side, len(range(index, groups, len(learning))), Random(derive(seed, "league", side)))
+            )
+            for index, side in enumerate(learning)
         }
-        return [Pairing(side, next(drawn[side])) for side in (own[group % len(own)] for group in range(groups))]
+        return [
+            Pairing(side, next(drawn[side])) for side in (learning[group % len(learning)] for group in range(groups))
+        ]
 
     def _opponents(self, side: str, count: int, rng: Random) -> list[Opponent]:
         """Each kind gets its share of `count` but for rounding. Few snapshots play, since each needs its own cache."""
@@ -90,18 +94,20 @@ class League:
         low, high = self._game.payoff_range
         for group, matches in groups.items():
             side, opponent = pairings[group]
-            if isinstance(opponent, int) and (own := [returns[side] for returns in matches if side in returns]):
+            if isinstance(opponent, int) and (earned := [returns[side] for returns in matches if side in returns]):
                 old = self._scores[side].get(_name(opponent), 0.5)
-                new = max(0.0, (fmean(own) - low) / (high - low))
+                new = max(0.0, (fmean(earned) - low) / (high - low))
                 self._scores[side][_name(opponent)] = SCORE_DECAY * old + (1 - SCORE_DECAY) * new
             if len(matches[0]) > 1:  # one match for each group, because the others repeat its deal
                 players = dict.fromkeys(sides(self._game), ASSIGNED) | dict.fromkeys(self._owners, _name(opponent))
                 rate(self.ratings, players | {side: LATEST}, matches[0])
 
     def to_json(self) -> dict[str, Any]:
-        ratings = {side: {name: r._asdict() for name, r in own.items()} for side, own in self.ratings.items()}
+        ratings = {side: {name: r._asdict() for name, r in rated.items()} for side, rated in self.ratings.items()}
         return {"pool": self.pool, "ratings": ratings, "scores": self._scores}
 
     def load(self, state: Mapping[str, Any]) -> None:
         self.pool, self._scores = state["pool"], state["scores"]
-        self.ratings = {side: {name: Rating(**r) for name, r in own.items()} for side, own in state["ratings"].items()}
+        self.ratings = {
+            side: {name: Rating(**r) for name, r in rated.items()} for side, rated in state["ratings"].items()
+        }

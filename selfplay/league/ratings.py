@@ -22,6 +22,6 @@ def rate(ratings: Ratings, players: Mapping[str, str], returns: Mapping[str, flo
     """Take in one match, in which each side had this player and this return."""
     before = {side: ratings.setdefault(side, {}).get(players[side], Rating()) for side in returns}
     teams = [[_MODEL.rating(rating.mu, rating.sigma)] for rating in before.values()]
-    ranks = [float(sum(other > own for other in returns.values())) for own in returns.values()]
+    ranks = [float(sum(other > earned for other in returns.values())) for earned in returns.values()]
     for (side, old), (new,) in zip(before.items(), _MODEL.rate(teams, ranks=ranks), strict=True):
         ratings[side][players[side]] = Rating(new.mu, new.sigma, old.matches + 1)

@@ -89,8 +89,8 @@ class NetworkPlayer:
         chances = torch.tensor([[uniform(seed)] for seed in seeds])
         picks = logprobs.argmax(-1) if self.greedy else (logprobs.exp().cumsum(-1)[:, :-1] <= chances).sum(-1)
         replies = []
-        for own, pick, row in zip(features, picks.tolist(), logprobs.tolist(), strict=True):
-            trace = Trace(cast(Ids, own), (pick,), (Draw(0, every, row[pick]),), 1.0)
+        for inputs, pick, row in zip(features, picks.tolist(), logprobs.tolist(), strict=True):
+            trace = Trace(cast(Ids, inputs), (pick,), (Draw(0, every, row[pick]),), 1.0)
             shown = tuple([((option,), math.exp(logprob)) for option, logprob in zip(self.options, row, strict=True)])
             replies.append(Reply(self.options[pick], trace, chances=shown))
         return replies

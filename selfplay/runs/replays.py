@@ -44,15 +44,18 @@ def pack_replays(run: RunFolder) -> dict[str, Any]:
             episodes.append(_packed(episode, name, place, texts))
             size += sum(map(len, islice(texts, known, None)))
             size += sum(_TURN_BYTES + 10 * len(turn["messages"]) for turn in episode["turns"])
-    episodes.sort(key=lambda own: (own["round"], own["stage"] != "start", own["held_out"]))
+    episodes.sort(key=lambda episode: (episode["round"], episode["stage"] != "start", episode["held_out"]))
     return {"episodes": episodes, "texts": list(texts), "thinned": thinned or size > MAX_BYTES}
 
 
 def _packed(episode: Row, name: str, place: int, texts: dict[str, int]) -> Row:
     def turn_of(turn: Row) -> Row:
         kept = {key: turn[key] for key in ("seat", "reply", "reasoning", "failure", "advantage") if key in turn}
-        messages = [[own["role"], texts.setdefault(own["content"], len(texts))] for own in turn["messages"]]
-        return kept | {"messages": messages, "chances": [[own, round(p, 4)] for own, p in turn.get("chances", ())]}
+        messages = [[message["role"], texts.setdefault(message["content"], len(texts))] for message in turn["messages"]]
+        return kept | {
+            "messages": messages,
+            "chances": [[options, round(p, 4)] for options, p in turn.get("chances", ())],
+        }
 
     held_out = name.startswith("eval")
     return {

@@ -39,7 +39,11 @@ class AdapterTraining:
 
     @property
     def versions(self) -> Collection[str]:
-        return {adapter.version for own in self.policies.values() for adapter in (own.adapter, own.weights.reference)}
+        return {
+            adapter.version
+            for policy in self.policies.values()
+            for adapter in (policy.adapter, policy.weights.reference)
+        }
 
     def _first_adapters(self) -> dict[str, Adapter]:
         """All have one shape, for the one engine: the config's, widened to hold every adapter to start from."""
