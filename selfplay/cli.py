@@ -40,6 +40,7 @@ from selfplay.commands.composition import (
 from selfplay.commands.listing import listing
 from selfplay.commands.overrides import as_values
 from selfplay.core.errors import Interrupted, SelfplayError, describe_plugin_error, unknown
+from selfplay.core.terminal import guard_warnings, say
 from selfplay.runs.comparison import COSTS
 
 COMMANDS = {
@@ -156,7 +157,7 @@ def _prepare(arguments: list[str]) -> None:
     from selfplay.commands.offline import prepare
 
     if {"-h", "--help"} & set(arguments):
-        print("usage: selfplay prepare [the overrides of train, or of evaluate with games=]")
+        say("usage: selfplay prepare [the overrides of train, or of evaluate with games=]")
         return
     overrides = [word for word in arguments if word not in SWEEP_FLAGS]
     command = "evaluate" if any(word.startswith("games=") for word in overrides) else "train"
@@ -200,7 +201,7 @@ def _compare(arguments: list[str]) -> None:
     parser.add_argument("--policy", help="by default each one")
     parser.add_argument("--lower-is-better", action=BooleanOptionalAction, help="by default as the game declares")
     parser.add_argument("--anyway", action="store_true", help="compare even if games or opponents differ")
-    print(describe(compare(**vars(parser.parse_intermixed_args(arguments)))))
+    say(describe(compare(**vars(parser.parse_intermixed_args(arguments)))))
 
 
 def _export(arguments: list[str]) -> None:
@@ -213,12 +214,12 @@ def _export(arguments: list[str]) -> None:
     parser.add_argument("--policy", help="needed if the run has several; for episodes, also a role")
     parser.add_argument("--min-reward", type=float, help="for episodes: only seats that were paid this much")
     chosen = parser.parse_args(arguments)
-    print(f"Wrote {export(**vars(chosen))} to {chosen.target}")
+    say(f"Wrote {export(**vars(chosen))} to {chosen.target}")
 
 
 def _list(arguments: list[str]) -> None:
     ArgumentParser("selfplay list").parse_args(arguments)
-    print(listing(CONFIG_DIR))
+    say(listing(CONFIG_DIR))
 
 
 TOOLS = {"report": _report, "compare": _compare, "export": _export, "prepare": _prepare, "sync": _sync, "list": _list}
@@ -232,13 +233,14 @@ def main() -> None:
         with _short_errors():
             TOOLS[command](sys.argv[1:])
     elif command in ("-h", "--help"):
-        print(USAGE)
+        say(USAGE)
     else:
         _exit(f"error: {unknown('command', command, [*COMMANDS, *TOOLS])}", 2)
 
 
 @contextmanager
 def _short_errors() -> Iterator[None]:
+    guard_warnings()
     try:
         yield
     except KeyboardInterrupt:
@@ -258,5 +260,5 @@ def _short_errors() -> Iterator[None]:
 
 
 def _exit(message: str, status: int) -> NoReturn:
-    print(message, file=sys.stderr)
+    say(message, file=sys.stderr)
     sys.exit(status)

@@ -13,6 +13,13 @@ from selfplay.core.plugins import Spec, name_and_options
 from selfplay.games import make_game
 
 Count = Annotated[int, Field(ge=1)]
+MAX_MATCHES_AT_ONCE = 1_000_000
+"""A step holds all its matches in memory."""
+Batch = Annotated[int, Field(ge=1, le=MAX_MATCHES_AT_ONCE)]
+MAX_GAMES = 10_000_000
+"""An evaluation holds every match's figures in memory."""
+Games = Annotated[int, Field(ge=1, le=MAX_GAMES)]
+Threads = Annotated[int, Field(ge=1, le=4096)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
@@ -31,13 +38,13 @@ MAX_TEMPLATE_BYTES = 2**20
 class ModelConfig(Options):
     name: str = Field(min_length=1)
     revision: str | None = None
-    lora_rank: Count = 8
+    lora_rank: int = Field(default=8, ge=1, le=4096)
     lora_alpha: Positive = 16
     device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
     attention: Literal["auto", "tiled", "varlen", "flash", "rows", "plain"] = "auto"
     chunk_tokens: Count | None = None
-    cache_mb: Positive = 2048
+    cache_mb: float = Field(default=2048, gt=0, le=2**20)
     gradient_checkpointing: bool = False
     four_bit: bool = False
     lora_targets: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
@@ -126,9 +133,9 @@ class WarmStartConfig(OptimizerConfig):
     data: Path | None = None
     encoding: str | None = None
     bot: str | None = None
-    matches: Count = 4
+    matches: Batch = 4
     check_every: Count = 10
-    check_matches: Count = 200
+    check_matches: Batch = 200
     patience: Count = 2
     tolerance: Share = 0.01
 
@@ -136,8 +143,8 @@ class WarmStartConfig(OptimizerConfig):
 class PhaseConfig(Options):
     learners: tuple[str, ...] = Field(min_length=1)
     steps: Count | None = None
-    groups: Count | None = None
-    group_size: Count | None = None
+    groups: Batch | None = None
+    group_size: Batch | None = None
 
 
 class ScheduleConfig(Options):
@@ -145,8 +152,8 @@ class ScheduleConfig(Options):
 
     name: str
     steps: Count = 8
-    groups: Count = 32
-    group_size: Count = 8
+    groups: Batch = 32
+    group_size: Batch = 8
     phases: Annotated[tuple[PhaseConfig, ...], Field(min_length=1)] | None = None
 
 
@@ -174,8 +181,8 @@ class CurriculumConfig(Options):
 
 
 class EvaluationConfig(Options):
-    games: int = Field(default=1000, ge=0)
-    validation_games: int = Field(default=250, ge=0)
+    games: int = Field(default=1000, ge=0, le=MAX_GAMES)
+    validation_games: int = Field(default=250, ge=0, le=MAX_GAMES)
     budget: Positive | None = None
     against: Literal["bot", "players", "rivals"] = "bot"
     both_ways: bool = True
@@ -265,7 +272,7 @@ class CommandConfig(Options):
     sampling: SamplingConfig = SamplingConfig()
     remote: RemoteConfig = RemoteConfig()
     sampler: SamplerConfig = SamplerConfig()
-    threads: Count | None = None
+    threads: Threads | None = None
     matches_in_flight: Count | None = None
     logged_episodes: int = Field(default=2, ge=0)
 
@@ -284,9 +291,16 @@ class CommandConfig(Options):
         return {**dict.fromkeys(game.policy_names, game.reference_bot), **game.officials, **self.assigned_players}
 
 
+class CheatsConfig(Options):
+    matches: int = Field(default=200, ge=0, le=100_000)
+    search: int = Field(default=40, ge=0)
+    strict: bool = False
+
+
 class CheckConfig(CommandConfig):
     matches: Count = 20
     show: bool = False
+    cheats: CheatsConfig = CheatsConfig()
 
 
 class PlayConfig(CommandConfig):
@@ -303,13 +317,13 @@ class ServeConfig(CommandConfig):
 
 
 class EvaluateConfig(CommandConfig):
-    games: Count = 1000
+    games: Games = 1000
     both_ways: bool = True
 
 
 class CrossplayConfig(Options):
     runs: tuple[Path, ...] = Field(min_length=1)
-    games: Count = 200
+    games: Games = 200
     budget: int = Field(default=20_000, ge=0)
     sampled: bool = False
     seed: int = 0
@@ -319,7 +333,7 @@ class CrossplayConfig(Options):
     bots: Mapping[str, Spec] = {}
     """These three depart from the runs' own. Code and addresses must be named here to be used."""
     device: str = "auto"
-    threads: Count | None = None
+    threads: Threads | None = None
 
     @field_validator("runs", mode="before")
     @classmethod

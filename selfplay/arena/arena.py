@@ -90,8 +90,8 @@ def _play_turn(live: Sequence[tuple[Match, _Record]]) -> None:
         if match.state.game.pays_per_turn:
             paid = match.state.payoffs()
             record.earned.extend(paid[decision.seat] for decision, _ in turns)
-        if any(reply.failure for _, reply in turns):
-            match.state.ending = Ending("player_failed", "discarded")
+        if failed := next((reply for _, reply in turns if reply.failure), None):
+            match.state.ending = failed.ending
         else:
             match.state.token_ids = {decision.seat: reply.trace.reply for decision, reply in turns if reply.trace}
             match.state.apply({decision.seat: reply.text for decision, reply in turns})
@@ -112,7 +112,7 @@ def _play_turn(live: Sequence[tuple[Match, _Record]]) -> None:
 def _episode(match: Match, record: _Record) -> Episode:
     state, seats = match.state, range(len(match.state.roles))
     ending = state.ending or Ending("turn_limit", "truncated")
-    counts = ending.kind != "discarded"
+    counts = ending.counts
     present = [not counts or state.takes_part(seat) for seat in seats]
     return Episode(
         seed=match.seed,

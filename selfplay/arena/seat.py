@@ -44,7 +44,7 @@ class Seat:
     @property
     def metrics(self) -> dict[str, float]:
         ending = self.state.ending
-        return self.state.metrics(self.number) if ending and ending.kind != "discarded" else {}
+        return self.state.metrics(self.number) if ending and ending.counts else {}
 
     def reply(self, text: str) -> None:
         if self.state.done:
@@ -70,7 +70,7 @@ class Seat:
             player = seated(state.game, self._others, decision.seat, decision.role)
             (reply,) = player.answer([decision], [derive(self._seed, self._turns, decision.seat)])
             if reply.failure:
-                state.ending = Ending("player_failed", "discarded")
+                state.ending = reply.ending
                 return
             replies[decision.seat] = reply.text
         state.apply(replies)

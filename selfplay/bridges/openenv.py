@@ -68,7 +68,7 @@ def make_app(config: ServeConfig) -> Any:
                 ending=ending._asdict() if ending else None,
                 metrics=seat.metrics,
                 done=ending is not None,
-                reward=seat.reward - paid if pays and (not ending or ending.kind != "discarded") else 0.0,
+                reward=seat.reward - paid if pays and (not ending or ending.counts) else 0.0,
             )
 
         @property

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from selfplay.config import is_operational
 from selfplay.core.errors import SelfplayError, unknown
+from selfplay.core.terminal import printable
 from selfplay.evaluation.differences import Result, difference
 from selfplay.evaluation.intervals import Estimate, case_means
 from selfplay.runs.comparison import group_names
-from selfplay.runs.display import printable
 from selfplay.runs.folder import Row
 from selfplay.runs.records import lower_is_better as wanted_low
 from selfplay.runs.selection import Group, Selection, Stage, select

@@ -6,14 +6,20 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from safetensors import SafetensorError, safe_open
+
 from selfplay.config import ModelConfig, SamplingConfig
 from selfplay.core.errors import SelfplayError, unknown
+from selfplay.core.game import Ending
+from selfplay.players.sources import NETWORK_FILE
+from selfplay.players.tabular import PARAMETERS_FILE
 from selfplay.runs.files import whole_folder, write_text
 from selfplay.runs.folder import Row, RunFolder, run_and_snapshot
 
 log = logging.getLogger(__name__)
 
 FORMATS = ("adapter", "merged", "episodes")
+_POLICY_FILES = ({"adapter_config.json", "adapter_model.safetensors"}, {NETWORK_FILE}, {PARAMETERS_FILE})
 
 
 def export(source: str, target: Path, form: str, policy: str | None = None, min_reward: float | None = None) -> str:
@@ -36,6 +42,7 @@ def export(source: str, target: Path, form: str, policy: str | None = None, min_
             write_text(target, "".join(lines))
             return f"{len(lines):,} decisions"
         adapter = run.adapter_folder(policy or _only_policy(run), snapshot)
+        _check_whole(adapter)
         if form == "merged" and not (adapter / "adapter_config.json").exists():
             raise SelfplayError(f"{adapter} is no LoRA adapter, so there is nothing to merge it into")
         with whole_folder(target.resolve()) as folder:
@@ -46,6 +53,22 @@ def export(source: str, target: Path, form: str, policy: str | None = None, min_
     except OSError as error:
         raise SelfplayError(f"cannot write {target}: {error}") from None
     return f"{adapter}, merged into its base model," if form == "merged" else str(adapter)
+
+
+def _check_whole(adapter: Path) -> None:
+    """A safetensors file declares its own length, so opening it shows whether it was cut."""
+    present = {file.name for file in adapter.iterdir()}
+    if not any(names <= present for names in _POLICY_FILES):
+        lacking = [name for names in _POLICY_FILES if names & present for name in names - present]
+        raise SelfplayError(f"{adapter} is damaged: {lacking[0] if lacking else 'the file of its weights'} is missing")
+    for file in sorted(adapter.iterdir()):
+        try:
+            if file.suffix == ".json":
+                json.loads(file.read_bytes())
+            elif file.suffix == ".safetensors":
+                safe_open(file, "numpy")
+        except (ValueError, SafetensorError) as error:
+            raise SelfplayError(f"{file} is damaged: {error}. Export another round, such as RUN@best.") from None
 
 
 def _learners(run: RunFolder) -> list[str]:
@@ -85,7 +108,7 @@ def _chats(run: RunFolder, policy: str | None, min_reward: float | None) -> Iter
     if policy not in (None, *policies, *policies.values()):
         raise SelfplayError(f"--policy: {unknown('policy or role', policy, {*policies, *policies.values()})}")
     for episode in run.episodes("train-*" if is_training else "*"):
-        for turn in episode["turns"] if episode["ending"]["kind"] != "discarded" else ():
+        for turn in episode["turns"] if Ending(**episode["ending"]).counts else ():
             seat, role = turn["seat"], turn["role"]
             paid_enough = min_reward is None or episode["rewards"][seat] >= min_reward
             is_own = not is_training or episode["players"][seat] in learners

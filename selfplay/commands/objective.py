@@ -8,6 +8,7 @@ from selfplay.cluster.launcher import launched_rank
 from selfplay.commands.train import run_training
 from selfplay.config import ObjectiveConfig
 from selfplay.core.errors import SelfplayError, unknown
+from selfplay.core.terminal import say
 from selfplay.runs.folder import RunFolder
 from selfplay.runs.records import lower_is_better
 from selfplay.runs.selection import Stage
@@ -25,7 +26,7 @@ def run_trial(command: str, values: Mapping[str, Any], direction: str | None, sk
     settings = ObjectiveConfig.read(values.get("objective", {}), "objective")
     objective = objective_of(run, settings)
     if launched_rank()[0] == 0:
-        print(f"Objective of {run.path}: {settings.metric} = {objective:.6g}")
+        say(f"Objective of {run.path}: {settings.metric} = {objective:.6g}")
     return objective
 
 
@@ -38,7 +39,7 @@ def check_objective(values: Mapping[str, Any], direction: str | None) -> None:
         raise SelfplayError(f"objective.policy: {unknown('policy', policy, experiment.owners)}")
     if not config.evaluation.validation_games and not game.deals():
         raise SelfplayError("objective.metric is measured on validation, so evaluation.validation_games must not be 0")
-    info = {"policies": game.policies, "lower_is_better": getattr(game, "lower_is_better", {})}
+    info = {"policies": game.policies, "lower_is_better": game.lower_is_better}
     names = [policy] if policy else experiment.owners
     low = {name: lower_is_better(info, {"policy": name, "metric": metric}) for name in names}
     if len(set(low.values())) > 1:

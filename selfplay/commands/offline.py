@@ -7,6 +7,7 @@ from typing import Any
 from selfplay.config import EvaluateConfig, LoggerConfig, ModelConfig
 from selfplay.core.errors import SelfplayError
 from selfplay.core.settings import merged
+from selfplay.core.terminal import say
 from selfplay.players.sources import models_of, read_sources
 from selfplay.runs.comparison import find_runs
 from selfplay.runs.tracking import replay
@@ -20,7 +21,7 @@ def prepare(command: str, jobs: Iterable[Mapping[str, Any]]) -> None:
 
     models = {(model.name, model.revision): model for job in jobs for model in _models(command, job)}
     for model in models.values():
-        print(f"{model.name}: " + (f"cached in {fetch(model)}" if on_hub(model) else "needs no download"))
+        say(f"{model.name}: " + (f"cached in {fetch(model)}" if on_hub(model) else "needs no download"))
 
 
 def _models(command: str, values: Mapping[str, Any]) -> list[ModelConfig]:
@@ -44,4 +45,4 @@ def sync(path: Path, named: Mapping[str, Any] = {}) -> None:
     for run, values in zip(runs, settings, strict=True):
         refuse_unnamed(run.path, values, named)
     for run, values in zip(runs, settings, strict=True):
-        print(f"{run.path}: {replay(run, LoggerConfig.read(values['logger'], 'logger'))}")
+        say(f"{run.path}: {replay(run, LoggerConfig.read(values['logger'], 'logger'))}")

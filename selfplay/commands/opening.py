@@ -15,6 +15,7 @@ from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Game
 from selfplay.core.ranks import Ranks
 from selfplay.core.settings import defaults_of
+from selfplay.core.terminal import say
 from selfplay.league.schedule import make_schedule
 from selfplay.learn.algorithm import make_algorithm
 from selfplay.runs.display import Display
@@ -37,7 +38,7 @@ def ranks_for(config: CommandConfig, models: Iterable[ModelConfig]) -> Iterator[
 
 def already_finished(ranks: Ranks, path: Path, command: str, resolved: Mapping[str, Any], game: Game) -> bool:
     if finished := ranks.leads and is_finished(RunFolder(path), command, resolved, game, _defaults(resolved, game)):
-        print(f"Already finished: {path}")
+        say(f"Already finished: {path}")
     return ranks.from_leader(finished)
 
 

@@ -1,5 +1,6 @@
 """These functions read a command line's overrides, and rewrite the short forms that Hydra alone would refuse."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,10 +14,31 @@ from selfplay.core.settings import Key, leaves, merged
 PLUGIN_GROUPS = ("env", "algorithm", "schedule")
 CUSTOM = "custom"
 """Each of those groups has a preset of this name, which holds only the keys that every plug-in has."""
+_NAMES = re.compile(
+    r"env|algo|algorithm|schedule|model|experiment|distributed|sampler|logger|tuning|run_dir|runs|folder|players\.\w+"
+    r"|model\.(name|revision)|env\.(data|tasks)|warm_start\.(data|start_from)|logger\.(name|group|project|notes|tags)"
+)
+"""The values of these keys are names of presets, files or runs."""
+_NUMBER_OR_TRUTH = re.compile(r"[-+]?(\.?\d[\d_.]*(e[-+]?\d+)?|inf|nan)|true|false", re.IGNORECASE)
 
 
 def parse(overrides: Sequence[str]) -> list[Override]:
-    return OverridesParser.create().parse_overrides(list(overrides))
+    return OverridesParser.create().parse_overrides([_quoted(word) for word in overrides])
+
+
+def _quoted(word: str) -> str:
+    """Quote what Hydra would refuse or misread: letters beyond ASCII, and a name that looks like a number."""
+    key, equals, value = word.partition("=")
+    if not equals or re.search(r"""['"\\]|\$\{""", value):
+        return word
+    is_name = _NAMES.fullmatch(key.lstrip("+")) is not None
+
+    def quote(piece: re.Match[str]) -> str:
+        needed = not piece[0].isascii() or (is_name and _NUMBER_OR_TRUTH.fullmatch(piece[0].strip()))
+        return f"'{piece[0].strip()}'" if needed else piece[0]
+
+    pieces = r"[^,:{}[\]()]+" if "{" in value else r"[^,[\]()]+"
+    return f"{key}={re.sub(pieces, quote, value)}"
 
 
 def key_of(override: Override) -> str:

@@ -11,9 +11,9 @@ from selfplay.core.decision import Decision, Messages
 from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Choice, Schema
 from selfplay.core.game import State
+from selfplay.core.terminal import printable, say
 from selfplay.players.roster import Roster
 from selfplay.players.sources import read_sources
-from selfplay.runs.display import printable
 
 MAX_OPTIONS_SHOWN = 40
 
@@ -28,22 +28,20 @@ def run_play(values: Mapping[str, Any]) -> None:
         sources = read_sources(game, config.players_of(game), config.model)
         others = roster.lineup(sources, config.sampling, greedy=game.headline_play == "greedy")
         seat = Seat(game, others, key, deal)
-        print(f"{game.setting}, deal={deal}. You are {seat.state.roles[seat.number]}, in seat {seat.number}.")
+        say(f"{game.setting}, deal={deal}. You are {seat.state.roles[seat.number]}, in seat {seat.number}.")
         shown: Messages = []
         while decision := seat.decision:
             for index, message in enumerate(decision.messages):
                 is_old = index + 1 < len(decision.messages) and shown[: index + 1] == decision.messages[: index + 1]
                 if not is_old and message["role"] != "assistant":
-                    print(f"\n{printable(message['content'])}")
+                    say(f"\n{message['content']}")
             shown = decision.messages
             seat.reply(_ask(seat.state, decision))
     state = seat.state
     roles = ", ".join(f"{number} {role}" for number, role in enumerate(state.roles) if state.takes_part(number))
-    print(
-        f"\nThe match is over: {state.ending and state.ending.reason}. Your reward: {seat.reward:.3g}. Seats: {roles}."
-    )
+    say(f"\nThe match is over: {state.ending and state.ending.reason}. Your reward: {seat.reward:.3g}. Seats: {roles}.")
     if game.headline in seat.metrics:
-        print(f"{game.headline}: {seat.metrics[game.headline]:.3g}")
+        say(f"{game.headline}: {seat.metrics[game.headline]:.3g}")
 
 
 def _ask(state: State, decision: Decision) -> str:
@@ -58,4 +56,4 @@ def _ask(state: State, decision: Decision) -> str:
             raise SelfplayError("the input ended before the match did") from None
         if state.read(decision, reply) is not None:
             return reply
-        print("That is no legal reply. Try again.")
+        say("That is no legal reply. Try again.")

@@ -6,6 +6,7 @@ from pathlib import Path
 from statistics import fmean
 
 from selfplay.core.errors import SelfplayError, unknown
+from selfplay.core.terminal import say
 from selfplay.evaluation.intervals import average
 from selfplay.runs.comparison import COSTS, Runs, load_runs
 from selfplay.runs.display import Display
@@ -21,7 +22,7 @@ def report(path: Path, metric: str | None = None, curves: Path | None = None, ax
     if curves and curves.suffix.lower() not in (".svg", ".pdf", ".png"):
         raise SelfplayError(f"--curves {curves}: the name must end in .svg, .pdf or .png")
     try:
-        is_run = (path / "run.json").exists()
+        is_run = (path / "run.json").exists() or RunFolder(path).has_begun
         if is_run:
             write_report(RunFolder(path), RunFolder(path).metrics)
         if curves or not is_run:
@@ -33,7 +34,8 @@ def report(path: Path, metric: str | None = None, curves: Path | None = None, ax
             _draw(points, axis, curves)
     except OSError as error:
         raise SelfplayError(f"cannot write the report: {error}") from None
-    print("Written:", *filter(None, (path / "report.html", None if is_run else path / "summary.csv", curves)))
+    written = filter(None, (path / "report.html", None if is_run else path / "summary.csv", curves))
+    say(f"Written: {' '.join(map(str, written))}")
 
 
 def over_seeds(runs: Runs, metric: str | None) -> list[Row]:

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from selfplay.cluster.launcher import launched_rank
 from selfplay.cluster.process import TIME_IS_UP, stop_requests
 from selfplay.core.errors import Interrupted, SelfplayError
+from selfplay.core.terminal import say
 from selfplay.runs.writer import note_failure
 
 T = TypeVar("T")
@@ -51,7 +52,7 @@ def run_job(command: str, run: Callable[..., T], values: Mapping[str, Any], fold
         except Exception as error:
             if launched_rank()[0] == 0:
                 note_failure(folder, command, error)
-                print(f"{folder.name} failed, and the sweep goes on: {error}", file=sys.stderr)
+                say(f"{folder.name} failed, and the sweep goes on: {error}", file=sys.stderr)
             raise
 
 

@@ -6,7 +6,7 @@ from enum import Enum
 from typing import Any, NamedTuple, Protocol
 
 from selfplay.core.decision import Decision
-from selfplay.core.game import Ending
+from selfplay.core.game import CONTEXT_LIMIT, Ending
 
 Ids = tuple[int, ...]
 
@@ -58,6 +58,13 @@ class Reply(NamedTuple):
     """Why the player could not answer at all. The match is then discarded."""
     chances: tuple[tuple[tuple[str, ...], float], ...] = ()
     """Of a choice's options. Those that only part ways off the path that was drawn share one figure."""
+    overlong: bool = False
+    """The failure is that the match has outgrown the model's context, so it ends as truncated instead."""
+
+    @property
+    def ending(self) -> Ending | None:
+        """Return how the match ends, if this reply is a failure."""
+        return (CONTEXT_LIMIT if self.overlong else Ending("player_failed", "discarded")) if self.failure else None
 
 
 class Player(Protocol):
@@ -98,7 +105,7 @@ class Episode:
 
     @property
     def counts(self) -> bool:
-        return self.ending.kind != "discarded"
+        return self.ending.counts
 
     def seats_of(self, player: str) -> list[int]:
         return [seat for seat, name in enumerate(self.players) if name == player]

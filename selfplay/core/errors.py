@@ -2,7 +2,7 @@
 
 import sysconfig
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -12,6 +12,17 @@ USER_FILES: set[str] = set()
 
 class SelfplayError(Exception):
     """There is a mistake in the config, an input or the surroundings. The message names the cause."""
+
+
+class ContextOverflow(SelfplayError):
+    """Some prompts of a batch do not fit a model's context. `problems` has a message for the index of each."""
+
+    def __init__(self, problems: Mapping[int, str]) -> None:
+        super().__init__(problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return next(iter(self.problems.values()))
 
 
 class Interrupted(SelfplayError):

@@ -21,10 +21,18 @@ UNREADABLE_PENALTY = 0.5
 
 
 class Ending(NamedTuple):
-    """Why a match is over. A discarded match is neither trained on nor scored."""
+    """Why a match is over."""
 
     reason: str
     kind: Literal["terminated", "truncated", "discarded"] = "terminated"
+
+    @property
+    def counts(self) -> bool:
+        """A match that was discarded, or cut off by a model's context, is neither trained on nor scored."""
+        return self.kind != "discarded" and self != CONTEXT_LIMIT
+
+
+CONTEXT_LIMIT = Ending("context_limit", "truncated")
 
 
 class Lesson(NamedTuple):

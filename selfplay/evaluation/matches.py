@@ -7,10 +7,11 @@ from statistics import fmean
 from typing import Any
 
 from selfplay.arena.arena import play_lazily
+from selfplay.arena.overlong import OverlongTally
 from selfplay.arena.seating import Lineup, deal_group, seated
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Episode
-from selfplay.core.game import Game
+from selfplay.core.game import CONTEXT_LIMIT, Game
 from selfplay.core.ranks import ALONE, Ranks
 from selfplay.core.seeds import Split
 from selfplay.evaluation.exact import Table, solve_table, tabulate
@@ -44,8 +45,9 @@ class Evaluator:
                 self.game, lineups[index % len(lineups)], split, self.seed, index, deal=deals[index]
             )
         )
-        kept, measured = [], []
+        kept, measured, overlong = [], [], OverlongTally()
         for episode in play_lazily(matches, self.in_flight):
+            overlong.add(episode)
             if episode.group < self.keep and split == "test":
                 kept.append((episode.group, episode.to_json()))
             # Listed deals are the same under every seed, so runs of different seeds can be paired on them.
@@ -54,8 +56,10 @@ class Evaluator:
             for name, seats_in in subjects.items():
                 if seats := seats_in(episode):
                     values = dict(self._measurements(episode, seats)) if episode.counts else {}
-                    values["discarded_rate"] = not episode.counts
+                    values["discarded_rate"] = episode.ending.kind == "discarded"
+                    values["truncated_rate"] = episode.ending == CONTEXT_LIMIT
                     measured.append((episode.group, (name, episode.group, case, values)))
+        overlong.check(self.ranks)
         self.kept.extend(self.ranks.in_order(kept))
         samples: dict[str, dict[str, list[Sample]]] = {name: defaultdict(list) for name in subjects}
         for name, match, case, values in self.ranks.in_order(measured):
@@ -112,7 +116,7 @@ class Evaluator:
 
     def _estimates(self, by_metric: Mapping[str, list[Sample]]) -> Iterator[tuple[str, Estimate]]:
         for metric, samples in by_metric.items():
-            if metric != "discarded_rate" or any(sample.value for sample in samples):
+            if metric not in ("discarded_rate", "truncated_rate") or any(sample.value for sample in samples):
                 yield metric, over_cases(samples, self.game.return_range if metric == "return" else None)
 
 

@@ -45,5 +45,7 @@ def diagnose(step: Mapping[str, float], first_entropy: float) -> Iterator[tuple[
         )
     if step.get("discarded"):
         yield "discarded", f"{step['discarded']:.0f} matches of a step were discarded because a player or judge failed."
+    if step.get("truncated"):
+        yield "truncated", f"{step['truncated']:.0f} matches of a step outgrew the model's context, and were left out."
     if step.get("skipped_updates"):
         yield "gradient", f"{step['skipped_updates']:.0f} updates were skipped because their gradient was not finite."

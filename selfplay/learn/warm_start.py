@@ -179,13 +179,25 @@ class WarmStart:
         settings, trainable, engine = self.settings, self._trainable, self._engine
         rate = settings.learning_rate * RATE_DECAY**self.plateau.stalls
         examples = demonstrations(self._teacher("train", derive(self._seed, number), settings.matches), player)
-        loss = imitate(examples, trainable, engine, settings.model_copy(update={"learning_rate": rate}))
+        fitting = self._fitting(examples, 0)
+        loss = imitate(fitting, trainable, engine, settings.model_copy(update={"learning_rate": rate}))
         metrics = {"loss": loss, "learning_rate": rate}
+        if left_out := examples.total() - fitting.total():
+            metrics["truncated"] = left_out
         if number % settings.check_every == 0 or number == settings.max_steps:
             if self._validation is None:
-                self._validation = demonstrations(
-                    self._teacher("validation", self._seed, settings.check_matches), player
-                )
+                shown = self._teacher("validation", self._seed, settings.check_matches)
+                self._validation = self._fitting(demonstrations(shown, player), player.settings.max_tokens + 1)
             metrics |= measure(self._validation, replace(player, adapter=trainable.adapter), engine.ranks)
             self.plateau = self.plateau.after(metrics, settings)
         return metrics
+
+    def _fitting(self, examples: Counter[Example], reply_tokens: int) -> Counter[Example]:
+        """Leave out what does not fit the context with a reply of at least that length, unless that is most of it."""
+        overflow = self._engine.model.overflow
+        problems = {e: overflow(e.trace.prompt, max(reply_tokens, len(e.trace.reply))) for e in examples}
+        fitting = Counter({example: count for example, count in examples.items() if not problems[example]})
+        if fitting.total() < examples.total() / 2:
+            problem = next(filter(None, problems.values()))
+            raise SelfplayError(f"most of the warm start's examples are too long. In one, {problem}")
+        return fitting

@@ -16,6 +16,8 @@ from selfplay.lm.attention import KeysValues
 from selfplay.lm.model import LanguageModel
 from selfplay.lm.tree import Segment, common_length
 
+MAX_SLOTS = 2**25
+
 _Key = tuple[str, Ids]
 
 
@@ -89,7 +91,7 @@ class PrefixCache:
         self._layers: list[int] = []
         self._shapes = self._measure()
         token_bytes = sum(shape.numel() for shape in self._shapes.values()) * model.network.dtype.itemsize
-        self.capacity = int(model.config.cache_mb * 2**20 / token_bytes)
+        self.capacity = min(int(model.config.cache_mb * 2**20 / token_bytes), MAX_SLOTS)
         self._pools: dict[object, torch.Tensor] = {}
         self.clear()
 

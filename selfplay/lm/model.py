@@ -1,6 +1,6 @@
 """One frozen stock model, run over a piece of a prefix tree, a batch of rows, or one plain row."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from inspect import signature
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ import torch
 
 from selfplay.config import ModelConfig
 from selfplay.core.episode import Ids
-from selfplay.core.errors import SelfplayError
+from selfplay.core.errors import ContextOverflow
 from selfplay.lm.attention import TREE_ATTENTION, Kernel, Store
 from selfplay.lm.chat import ChatEncoder, stop_tokens_of
 from selfplay.lm.head import Logits, free_masks
@@ -61,12 +61,21 @@ class LanguageModel:
         self._stock_attention = network.config._attn_implementation
         self._arguments = signature(network.forward).parameters
 
+    def overflow(self, prompt: Ids, reply_tokens: int) -> str | None:
+        """Say why a prompt and its reply do not fit the context, or return None if they do."""
+        if not self.context_length or len(prompt) + reply_tokens <= self.context_length:
+            return None
+        return (
+            f"a prompt of {len(prompt):,} tokens and a reply of up to {reply_tokens:,} exceed the context of "
+            f"{self.config.name} ({self.context_length:,} tokens). Use a shorter view or another model."
+        )
+
     def check_fits(self, prompt: Ids, reply_tokens: int) -> None:
-        if self.context_length and len(prompt) + reply_tokens > self.context_length:
-            raise SelfplayError(
-                f"a prompt of {len(prompt):,} tokens and a reply of up to {reply_tokens:,} exceed the context of "
-                f"{self.config.name} ({self.context_length:,} tokens). Use a shorter view or another model."
-            )
+        self.check_all_fit([(prompt, reply_tokens)])
+
+    def check_all_fit(self, requests: Iterable[tuple[Ids, int]]) -> None:
+        if problems := {index: why for index, request in enumerate(requests) if (why := self.overflow(*request))}:
+            raise ContextOverflow(problems)
 
     def hidden(self, tokens: Sequence[int], segments: Sequence[Segment], store: Store) -> torch.Tensor:
         """What the head reads for each token of a piece of a tree, under the active adapter."""

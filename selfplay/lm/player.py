@@ -1,18 +1,32 @@
 """An adapter on the base model, as a player."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import TypeVar
 
 from selfplay.config import SamplingConfig
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Draw, Free, Ids, Reply, Trace
+from selfplay.core.errors import ContextOverflow
 from selfplay.core.forms import Choice, Form, Target
 from selfplay.lm.adapters import Adapter
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.grammar import choice_trie
 from selfplay.lm.sampler import Request, Sampler
+
+T = TypeVar("T")
+
+
+def _fitting(answer: Callable[[Sequence[T]], list[Reply]], questions: Sequence[T]) -> list[Reply]:
+    """Answer the questions that fit the context, and fail the others."""
+    try:
+        return answer(questions) if questions else []
+    except ContextOverflow as overflow:
+        failed = {index: Reply("", failure=why, overlong=True) for index, why in overflow.problems.items()}
+    answered = iter(_fitting(answer, [question for index, question in enumerate(questions) if index not in failed]))
+    return [failed.get(index) or next(answered) for index in range(len(questions))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,13 +39,14 @@ class ModelPlayer:
     greedy: bool = False
 
     def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
-        targets = [(decision, decision.form) for decision in decisions if isinstance(decision.form, Target)]
-        if not targets:
-            return self._sample(decisions, seeds)
-        spoken = [index for index, decision in enumerate(decisions) if not isinstance(decision.form, Target)]
-        sampled = iter(self._sample([decisions[i] for i in spoken], [seeds[i] for i in spoken]) if spoken else ())
-        scored = iter(self.sampler.score(self.adapter, [self._target(*target) for target in targets]))
-        return [Reply(str(fmean(next(scored)))) if isinstance(d.form, Target) else next(sampled) for d in decisions]
+        asked = list(zip(decisions, seeds, strict=True))
+        spoken = iter(_fitting(self._sample, [pair for pair in asked if not isinstance(pair[0].form, Target)]))
+        targets = [self._target(d, d.form) for d in decisions if isinstance(d.form, Target)]
+        scored = iter(_fitting(self._score, targets))
+        return [next(scored if isinstance(decision.form, Target) else spoken) for decision in decisions]
+
+    def _score(self, targets: Sequence[Trace]) -> list[Reply]:
+        return [Reply(str(fmean(logprobs))) for logprobs in self.sampler.score(self.adapter, targets)]
 
     def _target(self, decision: Decision, form: Target) -> Trace:
         """The target opens a reply, and is scored at temperature 1 with no reasoning before it."""
@@ -39,8 +54,8 @@ class ModelPlayer:
         draws = tuple(Draw(offset, Free.ANY, 0.0) for offset in range(len(reply)))
         return Trace(self.chat.prompt(decision.messages), reply, draws, 1.0)
 
-    def _sample(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
-        requests = [Request(self.prompt(d), d.form, seed, d.thread) for d, seed in zip(decisions, seeds, strict=True)]
+    def _sample(self, asked: Sequence[tuple[Decision, int]]) -> list[Reply]:
+        requests = [Request(self.prompt(decision), decision.form, seed, decision.thread) for decision, seed in asked]
         traces = self.sampler.sample(self.adapter, requests, self.settings, self.greedy)
         distinct = {id(trace): (trace, request.form) for trace, request in zip(traces, requests, strict=True)}
         replies = {key: self._reply(trace, form) for key, (trace, form) in distinct.items()}

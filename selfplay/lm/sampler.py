@@ -131,8 +131,8 @@ class LocalSampler:
         for index, request in enumerate(requests):
             alike[request.prompt, request.form].append(index)
         grammars = {form: Grammar(model.chat, form, settings) for form in {form for _, form in alike}}
-        for prompt, form in alike:
-            model.check_fits(prompt, grammars[form].longest)
+        if any(model.overflow(prompt, grammars[form].longest) for prompt, form in alike):
+            model.check_all_fit((request.prompt, grammars[request.form].longest) for request in requests)
         return [
             Cohort(prompt, grammars[form], grammars[form].begin(prompt), (), members)
             for (prompt, form), members in alike.items()
@@ -142,8 +142,7 @@ class LocalSampler:
         self, adapter: Adapter, traces: Sequence[Trace], settings: SamplingConfig | None = None
     ) -> list[list[float]]:
         scores = {trace: [0.0] * len(trace.draws) for trace in traces}
-        for trace in scores:
-            self.predictor.model.check_fits(trace.prompt, len(trace.reply))
+        self.predictor.model.check_all_fit((trace.prompt, len(trace.reply)) for trace in traces)
         places = [(trace, number, draw) for trace in scores for number, draw in enumerate(trace.draws)]
         queries = [Query(t.prompt + t.reply[: draw.offset], draw.allowed, t.temperature) for t, _, draw in places]
         for index, distribution in self.predictor.predict(adapter, queries):

@@ -6,11 +6,13 @@ import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 from selfplay.core.errors import SelfplayError
 from selfplay.runs.files import whole_folder
+from selfplay.runs.logs import place_for_damaged
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +41,8 @@ class Checkpoints:
         for checkpoint in reversed(self._all()):
             if _is_whole(checkpoint):
                 for later in damaged:  # or it would count among those that are kept
-                    shutil.rmtree(later, ignore_errors=True)
+                    later.rename(place := place_for_damaged(self._root.parent, later))
+                    log.warning("the damaged checkpoint is kept as %s", place)
                 return checkpoint
             log.warning("the checkpoint %s is damaged; trying the one before", checkpoint)
             damaged.append(checkpoint)
@@ -51,7 +54,8 @@ class Checkpoints:
         """The `state.json` of each checkpoint that the run could fall back on."""
         for checkpoint in self._all():
             with suppress(OSError, ValueError):
-                yield json.loads((checkpoint / "state.json").read_bytes())
+                if isinstance(state := json.loads((checkpoint / "state.json").read_bytes()), dict) and state:
+                    yield state
 
     def _all(self) -> list[Path]:
         return sorted(self._root.glob("[0-9]" * 8))
@@ -61,7 +65,12 @@ def _digests(folder: Path) -> dict[str, str]:
     digests = {}
     for path in sorted(folder.rglob("*")):
         if path.suffix in (".json", ".safetensors") and path.name != _MANIFEST and not path.name.startswith("."):
-            with path.open("rb") as file:
+            # A transfer that converts line endings does JSON no harm.
+            with (
+                BytesIO(path.read_bytes().replace(b"\r\n", b"\n"))
+                if path.suffix == ".json"
+                else path.open("rb") as file
+            ):
                 digests[path.relative_to(folder).as_posix()] = hashlib.file_digest(file, "sha256").hexdigest()
     return digests
 

@@ -1,5 +1,6 @@
 """Several runs as tidy tables, grouped by what differs between them."""
 
+import logging
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cached_property
@@ -13,6 +14,8 @@ from selfplay.runs.tables import stage_name
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+log = logging.getLogger(__name__)
 
 COSTS = ("round", "matches", "tokens", "hours")
 
@@ -46,11 +49,27 @@ class Runs(_Tables):
 
 
 def find_runs(path: Path) -> list[RunFolder]:
-    """Return the run, or those of a sweep that got as far as a config."""
-    folders = [path] if (path / "run.json").exists() else sorted(file.parent for file in path.glob("*/run.json"))
-    if not (runs := [RunFolder(folder) for folder in folders if (folder / "config.yaml").exists()]):
+    """Return the run, or those of a sweep that got as far as a config. One that is damaged is named and left out."""
+    if _looks_begun(path):
+        return [_readable(path)]
+    runs = []
+    for folder in sorted(filter(_looks_begun, path.glob("*"))):
+        try:
+            runs.append(_readable(folder))
+        except SelfplayError as error:
+            log.warning("warning: a run is left out: %s", error)
+    if not runs:
         raise SelfplayError(f"{path} is neither a run folder nor a folder of runs")
     return runs
+
+
+def _looks_begun(folder: Path) -> bool:
+    return RunFolder(folder).has_begun or all((folder / name).exists() for name in ("run.json", "config.yaml"))
+
+
+def _readable(folder: Path) -> RunFolder:
+    (run := RunFolder(folder)).config()
+    return run
 
 
 def _is_minor(key: str) -> bool:

@@ -1,6 +1,5 @@
 """What a person sees in the terminal: a live line on a screen, and plain lines in a log file."""
 
-import re
 import time
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -14,6 +13,7 @@ from rich.spinner import Spinner
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from selfplay.core.terminal import printable
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.tables import Table, early_and_late, history_table, hook_tables, sample_size, stage_name, stage_table
 
@@ -41,13 +41,13 @@ class Display:
         self._live.stop()
 
     def say(self, text: str) -> None:
-        self._console.print(text, soft_wrap=True)
+        self._console.print(printable(text), soft_wrap=True)
 
     def status(self, text: str) -> None:
         now = time.monotonic()
         text = f"[{_clock(now - self._started)}] {text}"
         if self._console.is_terminal:
-            self._spinner.update(text=Text(text))
+            self._spinner.update(text=Text(printable(text)))
         elif now - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = now
             self.say(text)
@@ -104,21 +104,16 @@ class Display:
 
     def table(self, title: str, table: Table) -> None:
         if table.lines:
-            shown = RichTable(*table.header, box=box.SIMPLE_HEAD)
+            shown = RichTable(*map(printable, table.header), box=box.SIMPLE_HEAD)
             for line in table.lines:
-                shown.add_row(*line)
+                shown.add_row(*map(printable, line))
             self.say(f"\n{title}")
             self._console.print(shown)
 
 
 def _clock(seconds: float) -> str:
-    return str(timedelta(seconds=round(seconds)))
+    return str(timedelta(seconds=round(min(seconds, 1e13))))
 
 
 def _number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3f}"
-
-
-def printable(text: str) -> str:
-    """Remove the control characters by which a model's text could steer a terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", text)

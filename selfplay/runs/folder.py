@@ -1,20 +1,56 @@
 """A run folder is read through this module."""
 
 import json
+import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import ConfigDict
 
 from selfplay.config import SHARED, AlgorithmConfig, EvaluateConfig, ScheduleConfig, TrainConfig
 from selfplay.core.errors import SelfplayError, unknown
+from selfplay.core.options import Options
 from selfplay.core.settings import defaults_of, merged
+from selfplay.runs.logs import Row as Row
+from selfplay.runs.logs import read_rows
+
+log = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
+_LAST_KEYS = {"keep_checkpoints", "keep_snapshots", "keep_episode_rounds"}
+"""Every release writes these near the end of a training run's config, with only operational keys after them."""
 
-Row = dict[str, Any]
+
+class _Info(Options):
+    """Every `run.json` has these, even that of a job which failed at once."""
+
+    model_config = ConfigDict(extra="ignore")
+
+    command: str
+    status: str
+
+
+class _Best(Options):
+    model_config = ConfigDict(extra="ignore")
+
+    round: int
+
+
+class _BegunInfo(_Info):
+    id: str
+    setting: str
+    game_version: int
+    headline: str
+    policies: dict[str, str]
+    reward_components: list[str]
+    rounds_done: int = 0
+    best: dict[str, _Best] = {}
+    lower_is_better: dict[str, list[str]] = {}
+    code: dict[str, str] = {}
+    warnings: list[str] = []
 
 
 @dataclass(frozen=True)
@@ -30,6 +66,12 @@ class RunFolder:
             raise SelfplayError(
                 f"{self.path} has run-folder format {version}; this selfplay reads up to {FORMAT_VERSION}. Upgrade it."
             )
+        try:
+            (_BegunInfo if self.has_begun or (self.path / "config.yaml").exists() else _Info).read(info)
+        except SelfplayError as error:
+            raise SelfplayError(
+                f"{self.path / 'run.json'} is damaged: {str(error).replace(chr(10), '; '):.300}"
+            ) from None
         return info
 
     def config(self) -> dict[str, Any]:
@@ -38,6 +80,8 @@ class RunFolder:
         stored = self._read("config.yaml", lambda text: json.loads(json.dumps(yaml.safe_load(text))))
         defaults = defaults_of(EvaluateConfig if self.info().get("command") == "evaluate" else TrainConfig)
         if "algorithm" in defaults:
+            if not stored.keys() & _LAST_KEYS:  # what is gone would silently take its default
+                raise SelfplayError(f"{self.path / 'config.yaml'} is cut short: its last keys are missing")
             defaults |= {"algorithm": defaults_of(AlgorithmConfig), "schedule": defaults_of(ScheduleConfig)}
         for key, default in defaults.items():
             if isinstance(default, dict) and not isinstance(stored.get(key, {}), dict):
@@ -52,25 +96,27 @@ class RunFolder:
     @property
     def metrics(self) -> list[Row]:
         """Read every row of `metrics.jsonl`."""
-        return list(_rows(self.path / "metrics.jsonl"))
+        if not (file := self.path / "metrics.jsonl").exists() and any(self.path.glob("episodes/eval-*")):
+            log.warning("warning: %s is missing", file)
+        return list(read_rows(file))
 
     def episodes(self, name: str = "*") -> Iterator[Row]:
         for file in sorted((self.path / "episodes").glob(f"{name}.jsonl")):
-            yield from _rows(file)
+            yield from read_rows(file)
 
     def records(self, name: str = "*") -> Iterator[Row]:
         """Yield the record of each held-out match, of all stages or of one such as `start` or `round-0003`."""
         for file in sorted((self.path / "held_out").glob(f"{name}.jsonl")):
-            yield from _rows(file)
+            yield from read_rows(file)
 
     def snapshot_folder(self, snapshot: int | str) -> Path:
         return self.path / "snapshots" / ("warm_start" if snapshot == 0 else str(snapshot))
 
     def snapshot_rounds(self) -> list[int]:
         """List the rounds whose snapshots are kept, the warm start being 0."""
-        return [
-            number for number in range(self.info().get("rounds_done", -1) + 1) if self.snapshot_folder(number).is_dir()
-        ]
+        names = [path.name.replace("warm_start", "0") for path in self.path.glob("snapshots/*") if path.is_dir()]
+        done = self.info().get("rounds_done", -1)
+        return sorted(int(name) for name in names if name.isdecimal() and int(name) <= done)
 
     def adapter_folder(self, policy: str, snapshot: int | str | None = None) -> Path:
         """Find a policy's latest adapter, or the one at `warm_start`, after a round, or `best` on validation."""
@@ -110,16 +156,3 @@ def flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any
             yield from flat(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
-
-
-def _rows(file: Path) -> Iterator[Row]:
-    if not file.exists():
-        return
-    with file.open("rb") as lines:
-        for number, line in enumerate(lines, start=1):
-            try:
-                if line.strip():
-                    yield json.loads(line)
-            except (ValueError, RecursionError) as error:
-                if line.endswith(b"\n"):  # otherwise it is still being written
-                    raise SelfplayError(f"{file}, line {number}: {error}") from None

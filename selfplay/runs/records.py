@@ -6,7 +6,14 @@ from typing import Any
 
 _LOW_IN_FIRST_RELEASE = {"adversary": ("f1",), "investigator": ("survival",), "mutator": ("accuracy",)}
 """Its run folders do not say which figures a policy wants low."""
-_ALWAYS_LOW = ("exploitability", "average_exploitability", "nash_conv", "unreadable_rate", "discarded_rate")
+_ALWAYS_LOW = (
+    "exploitability",
+    "average_exploitability",
+    "nash_conv",
+    "unreadable_rate",
+    "discarded_rate",
+    "truncated_rate",
+)
 _VARIANT = re.compile("^(validation|sampled|greedy|bot)_")
 
 

@@ -2,13 +2,14 @@
 
 import csv
 import json
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from selfplay.core.errors import SelfplayError
 from selfplay.runs.folder import Row, RunFolder
+from selfplay.runs.logs import POSITION
 from selfplay.runs.page import write_page
 from selfplay.runs.replays import pack_replays
 from selfplay.runs.tables import (
@@ -20,7 +21,8 @@ from selfplay.runs.tables import (
     stage_name,
     stage_table,
 )
-from selfplay.runs.wandb_entries import POSITION
+
+log = logging.getLogger(__name__)
 
 MAX_POINTS = 300
 
@@ -80,7 +82,7 @@ def _crossplay(run: RunFolder) -> list[Row]:
     if not (file := run.path / "crossplay" / "table.csv").exists():
         return []
     with file.open(newline="", encoding="utf-8", errors="replace") as lines:
-        return list(csv.DictReader(lines))
+        return [row for row in csv.DictReader(lines) if None not in row.values() and row.get("games")]
 
 
 def _ratings(run: RunFolder) -> Row:
@@ -88,4 +90,5 @@ def _ratings(run: RunFolder) -> Row:
     try:
         return json.loads(file.read_bytes())["ratings"] if file.exists() else {}
     except (ValueError, KeyError, TypeError) as error:
-        raise SelfplayError(f"cannot read {file}: {error!r}") from None
+        log.warning("warning: %s is damaged, so the report has no ratings: %r", file, error)
+        return {}

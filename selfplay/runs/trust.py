@@ -10,7 +10,7 @@ from selfplay.config import LoggerConfig, RemoteConfig
 from selfplay.core.errors import SelfplayError
 from selfplay.core.plugins import is_code
 from selfplay.core.settings import Key, leaves
-from selfplay.runs.display import printable
+from selfplay.core.terminal import printable
 
 _HARMLESS_VALUES: dict[Key, tuple[Any, ...]] = {
     ("evaluation", "hooks"): ([],),  # even a built-in one can load task files that hold code

@@ -6,9 +6,9 @@ from itertools import islice
 from statistics import fmean
 
 from selfplay.runs.folder import Row, RunFolder
+from selfplay.runs.logs import POSITION
 from selfplay.runs.replays import episodes_name
 
-POSITION = ("kind", "stage", "round", "phase", "step", "policy", "level")
 MATCH_COLUMNS = ("round", "source", "case", "players", "rewards", "ending", "transcript")
 MAX_MATCHES_A_SOURCE, MAX_TRANSCRIPT_CHARACTERS = 16, 20_000
 

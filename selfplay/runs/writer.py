@@ -2,11 +2,11 @@
 
 import json
 import logging
-import os
 import platform
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatch
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from selfplay.core.game import Game
 from selfplay.runs.files import flush_to_disk, write_json, write_text
 from selfplay.runs.folder import FORMAT_VERSION, Row, RunFolder
 from selfplay.runs.identity import check_same_experiment, code_digests, corrections
+from selfplay.runs.logs import rewind_log
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,7 @@ class RunWriter(RunFolder):
     def log(self, rows: Iterable[Row], name: str = "metrics.jsonl") -> None:
         if lines := "".join(json.dumps(row) + "\n" for row in rows):
             (self.path / name).parent.mkdir(exist_ok=True)
-            with (self.path / name).open("a", encoding="utf-8") as file:
+            with (self.path / name).open("a", encoding="utf-8", newline="\n") as file:
                 file.write(lines)
 
     def log_episodes(self, name: str, rows: Iterable[Row]) -> None:
@@ -54,13 +55,22 @@ class RunWriter(RunFolder):
             flush_to_disk(file)
         return {file.relative_to(self.path).as_posix(): file.stat().st_size for file in self._logs()}
 
-    def rewind(self, sizes: Mapping[str, int]) -> None:
-        """Cut off what was logged after a checkpoint, because it is about to be logged again."""
-        for file in self._logs():
-            if size := sizes.get(file.relative_to(self.path).as_posix()):
-                os.truncate(file, min(size, file.stat().st_size))
+    def rewind(self, sizes: Mapping[str, int]) -> bool:
+        """Cut off what was logged after a checkpoint, since it is about to be logged again.
+
+        Return whether a log was damaged or missing, in which case the checkpoint's `sizes` no longer hold.
+        """
+        present = [file.relative_to(self.path).as_posix() for file in self._logs()]
+        missing = [name for name in sizes if name not in present and not fnmatch(name, "episodes/*-round-*")]
+        for name in missing:  # old episodes are pruned after the checkpoint that lists them
+            log.warning("warning: %s is missing; the run goes on without what it held", self.path / name)
+        repaired = bool(missing)
+        for name in present:
+            if sizes.get(name):
+                repaired |= rewind_log(self.path, name, sizes[name])
             else:
-                file.unlink()
+                (self.path / name).unlink()
+        return repaired
 
     def _logs(self) -> list[Path]:
         return [
@@ -78,7 +88,8 @@ class Onlooker(RunWriter):
 
     def note(self, **entries: Any) -> None: ...
 
-    def rewind(self, sizes: Mapping[str, int]) -> None: ...
+    def rewind(self, sizes: Mapping[str, int]) -> bool:
+        return False
 
 
 def is_finished(
@@ -146,7 +157,7 @@ def _begin(run: RunWriter, command: str, config: Mapping[str, Any], game: Game, 
         "setting": game.setting,
         "game_version": game.version,
         "headline": game.headline,
-        "lower_is_better": {policy: list(names) for policy, names in getattr(game, "lower_is_better", {}).items()},
+        "lower_is_better": {policy: list(names) for policy, names in game.lower_is_better.items()},
         "policies": dict(game.policies),
         "reward_components": game.reward_components,
         "code": code_digests(config),

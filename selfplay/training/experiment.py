@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from selfplay.arena.seating import policy_of, sides
 from selfplay.config import (
+    MAX_MATCHES_AT_ONCE,
     MLP,
     SMALL_MODELS,
     TABULAR,
@@ -209,6 +210,11 @@ def _check_bots(game: Game, key: str, names: Sequence[str]) -> None:
 
 
 def _check_sizes(algorithm: Algorithm, policy: str, groups: int, group_size: int) -> None:
+    if groups * group_size > MAX_MATCHES_AT_ONCE:
+        raise SelfplayError(
+            f"schedule.groups={groups} times schedule.group_size={group_size} for {policy} is more than the "
+            f"{MAX_MATCHES_AT_ONCE:,} matches that a step can hold. Raise schedule.steps instead."
+        )
     if algorithm.minibatches > groups:
         raise SelfplayError(
             f"algorithm.minibatches={algorithm.minibatches} for {policy} exceeds schedule.groups={groups}"

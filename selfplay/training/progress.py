@@ -45,6 +45,9 @@ class Progress:
         row = {"kind": "train", "stage": "warm_start", "round": 0, "step": step, "policy": name, **metrics}
         self._run.log([row])
         self._record(warm_start_entry(row))
+        if metrics.get("truncated") and self._ranks.leads and (0, name, "truncated") not in self._warned:
+            self._warned.add((0, name, "truncated"))
+            log.warning("warning: warm start, %s: examples that exceed the model's context are left out", name)
         limit = warm_start.settings.max_steps
         self._display.status(f"warm start, {name}: step {step} of at most {limit}, loss {metrics['loss']:.3f}")
         if warm_start.levelled_off or step == limit:

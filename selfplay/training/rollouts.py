@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from selfplay.arena.arena import Match, play
+from selfplay.arena.overlong import OverlongTally
 from selfplay.core.episode import Episode
 from selfplay.core.game import Game, Outcome
 from selfplay.core.ranks import Ranks
@@ -19,7 +20,10 @@ class Rollouts(NamedTuple):
 
 def roll_out(game: Game, matches: Iterable[Match], in_flight: int, ranks: Ranks) -> Rollouts:
     """Play the matches, then let the game settle the rewards that depend on other matches."""
-    episodes = play(matches, in_flight)
+    episodes, overlong = play(matches, in_flight), OverlongTally()
+    for episode in episodes:
+        overlong.add(episode)
+    overlong.check(ranks)
     outcomes = ranks.in_order([(e.group, Outcome(e.group, e.returns, e.details)) for e in episodes if e.counts])
     if (settled := game.settle(outcomes)) is not None:
         groups = {episode.group for episode in episodes}

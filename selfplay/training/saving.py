@@ -68,8 +68,9 @@ class Saver:
             memos = json.loads((folder / "memo.json").read_bytes())
             trainer.adapters.sampler.predictor.load_memo(memos[self._ranks.rank % len(memos)])
         self._ranks.gather(None)  # all have read it before anything is removed
-        if self._ranks.leads:
-            run.rewind(state["logs"])
+        if self._ranks.from_leader(run.rewind(state["logs"])):
+            self.save(state)  # with the logs' new sizes
+        elif self._ranks.leads:
             self._publish(state)
         return state
 

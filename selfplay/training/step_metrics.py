@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 
 from selfplay.core.episode import NOBODY, Episode
+from selfplay.core.game import CONTEXT_LIMIT
 from selfplay.core.ranks import Ranks
 
 
@@ -18,7 +19,8 @@ def outcome_metrics(
     replies = [reply for e in counted for decision, reply in e.turns if e.players[decision.seat] == policy]
     sums = {
         "matches": len(counted),
-        "discarded": len(episodes) - len(counted),
+        "discarded": sum(episode.ending.kind == "discarded" for episode in episodes),
+        "truncated": sum(episode.ending == CONTEXT_LIMIT for episode in episodes),
         "seats": len(seats),
         "replies": len(replies),
         "selfplay": sum({*learners, NOBODY} >= set(episode.players) for episode in counted),
@@ -32,6 +34,7 @@ def outcome_metrics(
             measured.update({("sum", metric): value, ("count", metric): 1})
     total, measured = ranks.all_reduce(sums), ranks.all_reduce(measured)
     outcomes: dict[str, float] = {"matches": total["matches"], "discarded": total["discarded"]}
+    outcomes |= {"truncated": total["truncated"]} if total["truncated"] else {}
     if not total["replies"]:
         return outcomes
     return outcomes | {

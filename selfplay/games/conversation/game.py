@@ -178,7 +178,7 @@ class Conversation(Game):
         waiting = [state for state in states if isinstance(state, ConversationState) and not state.scored]
         for state in waiting:
             state.scored = True
-        waiting = [state for state in waiting if state.ending and state.ending.kind != "discarded"]
+        waiting = [state for state in waiting if state.ending and state.ending.counts]
         branches: list[tuple[ConversationState, Branch]] = [(s, branch) for s in waiting for branch in s.branches]
         exchanges = [Exchange(b.row, state.replies(b), b.transcript, self.training_steps) for state, b in branches]
         failures: dict[ConversationState, str] = {}
