@@ -1,11 +1,17 @@
-"""`selfplay check` runs the conformance check on the game that the config names."""
+"""`selfplay check` runs the conformance check on the game that the config names, and then hunts for cheats."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import closing
 from typing import Any
 
 from selfplay.config import CheckConfig
 from selfplay.core.conformance import check_game, transcript
-from selfplay.runs.display import printable
+from selfplay.core.errors import SelfplayError
+from selfplay.core.game import Game
+from selfplay.core.terminal import say
+from selfplay.evaluation.cheats import Hunt, hunt_cheats
+from selfplay.players.roster import Roster
+from selfplay.players.sources import read_sources
 
 
 def run_check(values: Mapping[str, Any]) -> None:
@@ -13,11 +19,38 @@ def run_check(values: Mapping[str, Any]) -> None:
     game = config.make_game()
     check_game(game, config.matches)
     if config.show:
-        print(printable(transcript(game, config.seed)))
+        say(transcript(game, config.seed))
     first = game.start()
     blind = (
         ""
         if game.seats == 1 or first.resample(0, 0)
         else " It has no `resample`, so leaks of secrets were not checked."
     )
-    print(f"{game.setting} passes on {config.matches} seeds.{blind}")
+    say(f"{game.setting} passes on {config.matches} seeds.{blind}")
+    if config.cheats.matches:
+        _hunt(game, config)
+
+
+def _hunt(game: Game, config: CheckConfig) -> None:
+    settings = config.cheats
+    with closing(Roster(game, config)) as roster:
+        others = roster.lineup(read_sources(game, config.assigned_players, config.model), config.sampling)
+        hunts = hunt_cheats(game, settings.matches, settings.search, config.seed, others)
+    say(f"\nMean returns on {settings.matches} deals:")
+    for hunt in hunts:
+        say("\n".join(_describe(hunt, game.reference_bot)))
+    if stood_in := [name for name in game.officials if name not in others]:
+        say(f"A bot stood in for {', '.join(stood_in)}. To test a real one, add ++players.{stood_in[0]}=base.")
+    if settings.strict and any(hunt.cheats for hunt in hunts):
+        raise SelfplayError(f"{game.name} can be cheated, as shown above")
+
+
+def _describe(hunt: Hunt, reference: str) -> Iterator[str]:
+    yield f"  {hunt.side}: the bot '{reference}' {hunt.reference_return:.3f}, random play {hunt.random_return:.3f}"
+    if not hunt.separated:
+        yield "    The bot is not shown to beat random play: either it is weak, or the reward cannot tell them apart."
+    for cheat in hunt.cheats:
+        words = f" ({cheat.words:.60})" * bool(cheat.words)
+        yield f"    Possible cheat: {cheat.kind}{words} earns {cheat.mean_return:.3f}. It replies {cheat.example}"
+    if not hunt.cheats:
+        yield f"    No degenerate strategy {'comes near' if hunt.separated else 'beats'} the bot."
