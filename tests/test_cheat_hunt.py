@@ -109,4 +109,4 @@ def test_the_command_flags_a_users_reward_and_fails_only_if_strict(tmp_path, cap
 def test_the_hunt_is_repeatable():
     first, second = (hunt_cheats(make_game("kuhn"), matches=20, search=4) for _ in range(2))
     assert first == second
-    assert [hunt.side for hunt in first] == ["seat0", "seat1"]
+    assert [hunt.side for hunt in first] == ["first", "second"]

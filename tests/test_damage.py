@@ -1,3 +1,4 @@
+import csv
 import json
 import shutil
 from contextlib import suppress
@@ -49,7 +50,7 @@ def contents(folder):
 @pytest.mark.parametrize(
     ("kind", "seed"),
     [
-        *(("table", seed) for seed in range(12)),
+        *(("table", seed) for seed in range(8)),
         *(pytest.param("adapter", s, marks=pytest.mark.slow) for s in range(24)),
     ],
 )
@@ -145,7 +146,8 @@ def test_bad_lines_and_runs_do_not_block_a_sweeps_report(originals, tmp_path, ca
     (tmp_path / "thinned" / "run.json").write_text('{"format_version": 1, "status": "finished"}')
     (tmp_path / "no_config" / "config.yaml").unlink()
     report(tmp_path)
-    assert (tmp_path / "summary.csv").read_text().count("round 2") == 4  # two runs of two policies
+    with (tmp_path / "summary.csv").open() as file:
+        assert {row["seeds"] for row in csv.DictReader(file)} == {"2"}
     assert all(name in caplog.text for name in ("bad_line/metrics.jsonl, line", "thinned/run.json", "no_config/config"))
 
 

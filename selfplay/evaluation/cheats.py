@@ -39,11 +39,14 @@ class Hunt(NamedTuple):
     cheats: list[Cheat]
 
 
-def hunt_cheats(game: Game, matches: int = 200, search: int = 40, seed: int = 0, others: Lineup = {}) -> list[Hunt]:
+def hunt_cheats(
+    game: Game, matches: int = 200, search: int = 40, seed: int = 0, others: Lineup | None = None
+) -> list[Hunt]:
     """Play degenerate strategies and `search` random ones on each side, against `others` or else the reference bot.
 
     They are screened on a few training deals. The best are then measured on `matches` validation deals.
     """
+    others = others or {}
     lineup = {**bots_in_all_seats(game), **others}
     free = [side for side in sides(game) if not {side, policy_of(game, side)} & others.keys()]
     return [_Side(game, side, lineup, seed).hunt(matches, search) for side in free]

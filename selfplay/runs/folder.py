@@ -47,10 +47,10 @@ class _BegunInfo(_Info):
     policies: dict[str, str]
     reward_components: list[str]
     rounds_done: int = 0
-    best: dict[str, _Best] = {}
-    lower_is_better: dict[str, list[str]] = {}
-    code: dict[str, str] = {}
-    warnings: list[str] = []
+    best: Mapping[str, _Best] = {}
+    lower_is_better: Mapping[str, list[str]] = {}
+    code: Mapping[str, str] = {}
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
