@@ -24,7 +24,7 @@ from submitit.core.utils import FailedJobError, FailedSubmissionError, Uncomplet
 
 from selfplay.cluster import slurm
 from selfplay.cluster.launcher import launched_rank
-from selfplay.cluster.process import stop_requests
+from selfplay.cluster.process import out_of_memory, stop_requests
 from selfplay.commands import sweeps
 from selfplay.commands.composition import (
     CONFIG_DIR,
@@ -50,6 +50,7 @@ COMMANDS = {
     "play": "selfplay.commands.play:run_play",
     "check": "selfplay.commands.check:run_check",
     "estimate": "selfplay.commands.estimate:run_estimate",
+    "doctor": "selfplay.commands.doctor:run_doctor",
     "serve": "selfplay.bridges.openenv:run_server",
 }
 """Hydra configures these. Each is imported only when it runs, so that help comes at once."""
@@ -66,6 +67,7 @@ USAGE = """usage: selfplay COMMAND ...
   compare    whether runs, stages or seeds differ:       selfplay compare RUN@warm_start RUN@best
   export     an adapter, a merged model or chats:        selfplay export RUN_DIR TARGET --policy evil --format merged
   check      test a game of your own:                    selfplay check env=nim --config-dir .
+  doctor     what works here, before a long job:         selfplay doctor model=qwen3_4b distributed=zero3
   estimate   a run's memory and hours, from a few steps: selfplay estimate env=avalon model=qwen3_4b
   serve      offer a seat to OpenEnv clients:            selfplay serve env=commitment port=8000
   prepare    cache the models that a job loads:          selfplay prepare model=qwen3_4b
@@ -254,7 +256,7 @@ def _short_errors() -> Iterator[None]:
     except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
         _exit(f"error: {explain(error)}", 1)
     except Exception as error:
-        if (words := describe_plugin_error(error)) is None:
+        if (words := out_of_memory(error) or describe_plugin_error(error)) is None:
             raise
         _exit(f"error: {words}", 1)
 

@@ -33,6 +33,7 @@ SHARED = "shared"
 """The name of the one policy that plays all roles under `schedule=shared`."""
 
 MAX_TEMPLATE_BYTES = 2**20
+CPU_CACHE_MB = 2048
 
 
 class ModelConfig(Options):
@@ -42,9 +43,10 @@ class ModelConfig(Options):
     lora_alpha: Positive = 16
     device: str = Field(default="auto", pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
-    attention: Literal["auto", "tiled", "varlen", "flash", "rows", "plain"] = "auto"
+    attention: Literal["auto", "tiled", "varlen", "native", "flash", "rows", "plain"] = "auto"
     chunk_tokens: Count | None = None
-    cache_mb: float = Field(default=2048, gt=0, le=2**20)
+    cache_mb: float | None = Field(default=CPU_CACHE_MB, gt=0, le=2**20)
+    """None sizes it from a CUDA device's free memory."""
     gradient_checkpointing: bool = False
     four_bit: bool = False
     lora_targets: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
@@ -228,11 +230,14 @@ class SamplerConfig(Options):
     retries: int = Field(default=8, ge=0, le=100)
     importance_cap: float = Field(default=2.0, ge=1)
     tolerance: Positive = 0.1
+    overlap: bool = False
 
     @model_validator(mode="after")
     def _has_servers(self) -> Self:
         if self.name == "vllm" and not self.urls:
             raise ValueError("urls must name the servers, as in sampler.urls=[http://127.0.0.1:8000]")
+        if self.overlap and self.name != "vllm":
+            raise ValueError("overlap needs sampler=vllm, since a local sampler shares the model with the update")
         return self
 
 

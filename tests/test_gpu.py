@@ -25,6 +25,7 @@ needs_flash = pytest.mark.skipif(not is_flash_attn_2_available(), reason="needs 
         ("varlen", "float32", 1e-3),
         ("tiled", "float32", 1e-3),
         ("varlen", "bfloat16", 0.1),
+        ("native", "bfloat16", 0.1),
         pytest.param("flash", "bfloat16", 0.1, marks=needs_flash),
     ],
 )

@@ -12,7 +12,9 @@ from helpers import real_server, smoke
 from stand_ins import serving
 
 import selfplay
-from selfplay import SelfplayError
+from selfplay import Schema, SelfplayError
+from selfplay.core.schemas import one_of, record
+from selfplay.players.strict_schemas import strict, without_nulls
 
 KEY = "sk-made-up-0123456789"
 
@@ -38,7 +40,8 @@ def test_requests_run_concurrently_and_carry_the_form(tmp_path):
     with serving(answer) as url:
         assert evaluate(url, tmp_path, "remote.concurrency=4")["unreadable_rate"]["mean"] == 0
     assert len({request["seed"] for request in requests}) == len(requests) == 8
-    assert requests[0]["response_format"]["json_schema"]["schema"]["properties"]["answer"] == {"enum": ["p", "b"]}
+    form = requests[0]["response_format"]["json_schema"]
+    assert (form["strict"], form["schema"]["properties"]["answer"]) == (True, {"enum": ["p", "b"], "type": "string"})
 
 
 @pytest.mark.parametrize(
@@ -102,3 +105,32 @@ def test_training_against_a_real_server(tmp_path, model_folder):
     heard = [turn["reply"] for episode in run.episodes("train*") for turn in episode["turns"] if turn["seat"] == 1]
     assert len(set(heard)) > 1
     assert sum(row.get("matches", 0) for row in run.metrics) > 8
+
+
+def test_a_reasoning_model_gets_the_parameters_that_it_takes(tmp_path, caplog):
+    taken = []
+
+    def answer(path, body):
+        request = json.loads(body)
+        for name in {"max_tokens", "temperature"} & request.keys():
+            return 400, {"error": {"message": f"Unsupported parameter: '{name}'", "param": name}}, {}
+        taken.append(request)
+        return completion('{"answer": "b"}')
+
+    with serving(answer) as url:
+        rows = evaluate(url, tmp_path, "sampling.max_tokens=50", "sampling.reasoning_tokens=1000")
+    assert "discarded_rate" not in rows
+    assert [request["max_completion_tokens"] for request in taken] == [1050] * 8
+    assert "refuses `temperature`" in caplog.text
+
+
+def test_a_strict_schema_takes_the_same_values_with_null_for_what_is_left_out():
+    schema = record(
+        {"tool": {"const": "mail"}, "to": one_of(["a", 1]), "cc": {"type": "array", "items": record({})}}, ["cc"]
+    )
+    enforced = strict(schema)
+    assert enforced["required"] == ["tool", "to", "cc"]
+    assert [enforced["properties"][name]["type"] for name in ("tool", "to")] == ["string", ["integer", "string"]]
+    reply = {"tool": "mail", "to": 1, "cc": None}
+    assert Schema.of(enforced).read(json.dumps(reply))
+    assert Schema.of(schema).read(json.dumps(without_nulls(reply))) == '{"tool":"mail","to":1}'

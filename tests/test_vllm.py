@@ -4,6 +4,7 @@ With SELFPLAY_VLLM_URLS (separated by commas) and SELFPLAY_VLLM_MODEL, the tests
 """
 
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -14,9 +15,20 @@ from types import SimpleNamespace
 import pytest
 import requests
 import torch
-from helpers import ROOT, SMOKE, load, random_adapter, real_server, sampled_logprobs, smoke, training_logprobs
+from helpers import (
+    ROOT,
+    SMOKE,
+    load,
+    random_adapter,
+    real_server,
+    sampled_logprobs,
+    smoke,
+    trainer_for,
+    training_logprobs,
+)
 from made_up_games import Errand, install
 from stand_ins import serving
+from transformers import AutoModelForCausalLM
 from vllm_stand_in import Vllm
 
 import selfplay
@@ -24,17 +36,21 @@ from selfplay import SelfplayError
 from selfplay.commands.composition import CONFIG_DIR
 from selfplay.config import SamplerConfig, SamplingConfig
 from selfplay.core.episode import Draw, Trace
+from selfplay.core.errors import Interrupted
 from selfplay.core.forms import Choice, Schema, Text
 from selfplay.core.schemas import one_of, record
 from selfplay.learn.algorithm import make_algorithm
 from selfplay.learn.objective import Correction, Credited, PolicyLoss
+from selfplay.learn.policies.adapter import AdapterWeights
 from selfplay.lm.adapters import NO_ADAPTER
-from selfplay.lm.predictor import Predictor
+from selfplay.lm.predictor import Predictor, Query
 from selfplay.lm.sampler import Request
 from selfplay.lm.scoring import Scores
 from selfplay.lm.vllm.check import check_agreement
 from selfplay.lm.vllm.sampler import VllmSampler
 from selfplay.lm.vllm.servers import Servers
+from selfplay.runs.folder import RunFolder
+from selfplay.training.progress import Progress
 
 REAL = os.environ.get("SELFPLAY_VLLM_URLS")
 STAND_IN = [sys.executable, str(ROOT / "tests" / "vllm_stand_in.py")]
@@ -157,6 +173,75 @@ def test_a_server_that_disagrees_is_caught_at_start_up(folder, model_folder, ser
         check_agreement(sampler)
 
 
+def test_a_correct_bfloat16_server_passes_however_unlikely_some_tokens_are(model_folder):
+    sharp = model_folder(tie_word_embeddings=False)
+    network = AutoModelForCausalLM.from_pretrained(sharp)
+    network.lm_head.weight.data *= 16
+    network.save_pretrained(sharp)
+    servers = Vllm(sharp, dtype="bfloat16"), Vllm(sharp, "stale", dtype="bfloat16")
+    with running(*servers) as urls, sampler_on(sharp, urls[:1]) as correct, sampler_on(sharp, urls[1:]) as stale:
+        assert 0 < check_agreement(correct) < 0.1
+        query = Query(
+            correct.predictor.model.chat.prompt([{"role": "user", "content": "Name a number."}]), tuple(range(50)), 0.8
+        )
+        ((_, ours),) = correct.predictor.predict(NO_ADAPTER, [query])
+        theirs = correct.listed(NO_ADAPTER, *query, 0)
+        assert (
+            fmean(abs(a - b) for a, b in zip(ours, theirs, strict=True)) > 0.1
+        )  # so an unweighted gap would refuse it
+        with pytest.raises(SelfplayError, match="a stale adapter"):
+            check_agreement(stale)
+
+
+def test_no_cache_is_reserved_beside_servers(served, monkeypatch):
+    monkeypatch.setattr("selfplay.lm.cache._reserve", None)
+    trainer = trainer_for("env=kuhn", *through(*served), "algorithm.kl=0.1", "algorithm.epochs=2")
+    assert trainer.step(trainer.experiment.phases[0], seed=0)[1]["player"]["kl"] < 0.01
+    trainer.adapters.sampler.close()
+
+
+def test_with_overlap_matches_are_one_version_behind_and_the_reward_still_rises(served, tmp_path, monkeypatch):
+    install(monkeypatch, Errand)
+    update, versions = AdapterWeights.update, []
+
+    def noting_update(weights, loss, settings):
+        versions.append((weights.trainable.adapter.version, {trace.version for trace in loss.batch.traces}))
+        return update(weights, loss, settings)
+
+    monkeypatch.setattr(AdapterWeights, "update", noting_update)
+    sizes = ("schedule.steps=25", "schedule.groups=8", "algorithm.learning_rate=2e-3", "algorithm.entropy=0")
+    run = smoke(tmp_path, "env=kuhn", *through(*served), *sizes, "warm_start.max_steps=0", "sampler.overlap=true")
+    steps = [row for row in run.metrics if "phase" in row]
+    assert [row["staleness"] for row in steps] == [0] + [1] * 24
+    assert [drawn_by for _, drawn_by in versions[:5]] == [{versions[max(n - 1, 0)][0]} for n in range(5)]
+    assert fmean(row["reward"] for row in steps[-3:]) > max(steps[0]["reward"] + 0.5, 2.6)
+
+
+def test_with_overlap_a_stopped_run_loses_no_finished_step(folder, tmp_path, monkeypatch):
+    stepped = Progress.stepped
+
+    def stop_after_the_second(progress, *arguments):
+        stepped(progress, *arguments)
+        if arguments[3] == 2:
+            signal.raise_signal(signal.SIGTERM)
+
+    with running(Vllm(folder)) as urls:
+        words = (
+            "env=kuhn",
+            *through(folder, urls),
+            "schedule.steps=4",
+            "warm_start.max_steps=0",
+            "sampler.overlap=true",
+        )
+        with monkeypatch.context() as patch, pytest.raises(Interrupted):
+            patch.setattr(Progress, "stepped", stop_after_the_second)
+            smoke(tmp_path, *words)
+        before = RunFolder(tmp_path).metrics
+        after = smoke(tmp_path, *words).metrics
+    assert after[: len(before)] == before
+    assert [(row["step"], row["staleness"]) for row in after if "phase" in row] == [(1, 0), (2, 1), (3, 0), (4, 1)]
+
+
 def test_another_json_grammar_is_named(folder):
     with (
         running(Vllm(folder, "any_whitespace")) as urls,
@@ -257,6 +342,7 @@ def test_the_batch_script_starts_its_servers_trains_and_stops_them(folder, tmp_p
     environment = os.environ | {
         "VLLM": str(tmp_path / "vllm"),
         "MODEL": folder,
+        "MAX_LORA_RANK": "12",
         "CUDA_VISIBLE_DEVICES": "90,91",
         "PATH": path,
     }

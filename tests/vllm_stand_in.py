@@ -26,10 +26,10 @@ def refusal(status, message):
 class Vllm:
     """`fault` is raw_logprobs, no_runtime_lora, ignores_adapters, stale, any_whitespace or noisy."""
 
-    def __init__(self, folder, fault=None, max_rank=16, max_logprobs=1024):
+    def __init__(self, folder, fault=None, max_rank=16, max_logprobs=1024, dtype="auto"):
         self.name, self.fault, self.max_rank, self.max_logprobs = str(folder), fault, max_rank, max_logprobs
         self.model = get_peft_model(
-            AutoModelForCausalLM.from_pretrained(folder), LoraConfig(target_modules=["q_proj"])
+            AutoModelForCausalLM.from_pretrained(folder, dtype=dtype), LoraConfig(target_modules=["q_proj"])
         ).eval()
         self.vocabulary = from_tokenizer(AutoTokenizer.from_pretrained(folder))
         self.adapters, self.lock, self.prompts, self.loads = [], threading.Lock(), [], 0
@@ -102,7 +102,7 @@ class Vllm:
         stops, tokens, rows, cache = {self.model.config.eos_token_id, *request.get("stop_token_ids", ())}, [], [], None
         while len(tokens) < request["max_tokens"] and not stops.intersection(tokens[-1:]):
             output = self.model(torch.tensor([tokens[-1:] or request["prompt"]]), cache=cache, use_cache=True)
-            cache, raw = output.cache, output.logits[0, -1]
+            cache, raw = output.cache, output.logits[0, -1].float()
             processed = self._processed(raw, request, matcher, generator).log_softmax(0)
             drawn = (
                 processed.exp().multinomial(1, generator=generator) if request["temperature"] else processed.argmax()
@@ -141,6 +141,8 @@ def main():
     for name, default in {"--port": 0, "--max-lora-rank": 16, "--max-logprobs": 20}.items():
         parser.add_argument(name, type=int, default=default)
     own, _ = parser.parse_known_args()
+    if own.max_lora_rank not in (1, 8, 16, 32, 64, 128, 256, 320, 512):
+        parser.error(f"--max-lora-rank: invalid choice: {own.max_lora_rank}")
     fault = None if own.logprobs_mode == "processed_logprobs" else "raw_logprobs"
     fault = fault if os.environ.get("VLLM_ALLOW_RUNTIME_LORA_UPDATING") else "no_runtime_lora"
     with serving(Vllm(own.model, fault, own.max_lora_rank, own.max_logprobs).answer, own.port):

@@ -5,9 +5,9 @@ lora_alpha: 16
 lora_targets: null  # every linear layer of the text decoder, or names such as [q_proj,v_proj]
 device: auto  # cuda, mps or cpu
 dtype: auto  # bfloat16 on CUDA, else float32
-attention: auto  # tiled, varlen, flash, rows or plain
+attention: auto  # tiled, varlen, native, flash, rows or plain
 chunk_tokens: null  # tokens in one forward pass: 768 on a CPU, otherwise 2048
-cache_mb: 2048  # keys and values kept while sampling
+cache_mb: null  # keys and values kept while sampling: sized from a GPU's free memory, and otherwise 2048
 gradient_checkpointing: false
 four_bit: false  # the frozen base in NF4, which needs the `bitsandbytes` extra
 chat_template: null  # a .jinja file or its text, in place of the model's own

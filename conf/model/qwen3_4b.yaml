@@ -6,4 +6,3 @@ defaults:
 name: Qwen/Qwen3-4B
 lora_rank: 16
 lora_alpha: 32
-cache_mb: 8192

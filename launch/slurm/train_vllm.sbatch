@@ -14,6 +14,9 @@
 set -euo pipefail
 
 : "${VLLM:=vllm}" "${MODEL:=Qwen/Qwen3-4B}" "${MAX_LORA_RANK:=16}" "${MAX_MODEL_LEN:=16384}" "${START_SECONDS:=900}"
+for rank in 1 8 16 32 64 128 256 320 512; do  # vLLM takes no other
+    if ((rank >= MAX_LORA_RANK)); then MAX_LORA_RANK=$rank && break; fi
+done
 export HF_HUB_OFFLINE=1 WANDB_MODE=offline
 IFS=, read -ra gpus <<<"${CUDA_VISIBLE_DEVICES:?the job has no GPU}"
 if ((${#gpus[@]} == 1)); then
@@ -32,6 +35,7 @@ for gpu in "${serving[@]}"; do
         --host 127.0.0.1 --port "$port" --gpu-memory-utilization "$memory" --max-model-len "$MAX_MODEL_LEN" \
         --enable-lora --max-lora-rank "$MAX_LORA_RANK" --max-loras 4 --max-cpu-loras 16 \
         --logprobs-mode processed_logprobs --max-logprobs 1024 --generation-config vllm \
+        --hf-overrides '{"head_dtype":"float32"}' \
         --structured-outputs-config '{"backend":"guidance","disable_any_whitespace":true}' &
     servers+=($!) urls+=("http://127.0.0.1:$port")
 done

@@ -12,8 +12,10 @@ from typing import Any, NamedTuple, TypeVar
 import torch
 import torch.distributed as dist
 
+from selfplay.cluster.process import out_of_memory
+from selfplay.cluster.watchdog import LOST, Watchdog, leave_at_exit
 from selfplay.core.errors import Interrupted, SelfplayError, describe_plugin_error
-from selfplay.core.ranks import Ranks
+from selfplay.core.ranks import Ranks, Summons
 
 T = TypeVar("T")
 
@@ -31,8 +33,18 @@ class _Group(Ranks):
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
         # Gloo even beside NCCL: it needs no device memory, and notices a dead peer at once.
         self._group = dist.new_group(backend="gloo", timeout=timeout)
+        self.watchdog = Watchdog()
 
     def gather(self, value: T) -> list[T]:
+        while True:
+            values = self._exchange(value)
+            summons = max((other for other in values if isinstance(other, Summons)), default=None)
+            if summons is None or (isinstance(value, Summons) and value == summons):
+                return values
+            assert self.on_summons is not None
+            self.on_summons(summons.kind)
+
+    def _exchange(self, value: T) -> list[T]:
         values: list[Any] = [None] * self.size
         try:
             dist.all_gather_object(values, value, self._group)
@@ -46,10 +58,7 @@ class _Group(Ranks):
 
 def _lost(error: Exception) -> str:
     cause = str(error).partition("\n")[0][-200:]
-    return (
-        "error: another rank died, or did not answer within distributed.timeout_seconds. "
-        f"Repeat the command to go on from the last checkpoint.\n{cause}"
-    )
+    return f"{LOST}\n{cause}"
 
 
 @cache
@@ -76,17 +85,33 @@ def joined(device: str, timeout_seconds: float) -> Iterator[Ranks]:
         raise SelfplayError(f"model.device={device}: several ranks need auto, cpu or cuda, and pick a GPU each")
     ranks = _connect(device != "cpu" and torch.cuda.is_available(), timeout_seconds)
     try:
-        yield ranks
+        with ranks.watchdog.watching(), _failing_together(ranks):
+            yield ranks
+    except (SystemExit, KeyboardInterrupt) as stop:
+        leave_at_exit(130 if isinstance(stop, KeyboardInterrupt) else 1)
+        raise
+    finally:
+        ranks.on_summons = None
+
+
+@contextmanager
+def _failing_together(ranks: Ranks) -> Iterator[None]:
+    """Pass a user's mistake on to all ranks. Any other failure ends this process, which the others then notice."""
+    try:
+        yield
         ranks.gather(None)  # the leader may yet fail while it writes
     except (Interrupted, _OtherRankFailed):
         raise
     except SelfplayError as error:
-        with suppress(_OtherRankFailed, SystemExit):
-            ranks.gather(_Failure(str(error)))
+        with suppress(_OtherRankFailed):
+            try:
+                ranks.gather(_Failure(str(error)))
+            except SystemExit:
+                raise SystemExit(f"error: {error}") from None
         raise
     except Exception as error:
         # The others may be inside a device collective, where only this process's end reaches them.
-        if words := describe_plugin_error(error):
+        if words := out_of_memory(error) or describe_plugin_error(error):
             raise SystemExit(f"error: on rank {ranks.rank}, {words}") from None
         traceback.print_exc()
         raise SystemExit(_lost(error) if "gloo" in str(error) or isinstance(error, dist.DistError) else 1) from None

@@ -5,6 +5,7 @@ import gc
 import mmap
 import platform
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -64,6 +65,20 @@ def tuned(threads: int | None) -> Iterator[None]:
         gc.set_threshold(*thresholds)
         if threads:
             torch.set_num_threads(threads_before)
+
+
+def out_of_memory(error: BaseException) -> str | None:
+    """Say what to lower if a device has run out of memory, and return None for any other error."""
+    torch = sys.modules.get("torch")
+    if not (torch and isinstance(error, torch.OutOfMemoryError)):
+        return None
+    cause = ". ".join(str(error).split(". ")[:3])[:300]
+    return (
+        f"the device ran out of memory ({cause}).\n"
+        "Lower model.chunk_tokens, model.cache_mb or matches_in_flight, or set model.gradient_checkpointing=true. "
+        "A run goes on from its last checkpoint with any of them changed. "
+        "For a model that does not fit, try model.four_bit=true, or distributed=zero3 with sampler=vllm."
+    )
 
 
 @cache

@@ -25,7 +25,7 @@ CONFIG_DIR = _PACKAGED if _PACKAGED.is_dir() else _PACKAGED.parents[1] / "conf"
 
 
 def config_name(command: str) -> str:
-    return "config" if command in ("train", "estimate") else command
+    return "config" if command in ("train", "estimate", "doctor") else command
 
 
 def _pick(key: object, table: Mapping[object, Any]) -> Any:
@@ -47,7 +47,7 @@ def settings_for(
     command: str, overrides: Sequence[str], values: Mapping[str, Any], has_own_configs: bool = False
 ) -> dict[str, Any]:
     """Complete `values`, which Hydra has composed from `overrides`, from the run that they name."""
-    command = "train" if command == "estimate" else command
+    command = "train" if command in ("estimate", "doctor") else command
     if command not in ("train", "evaluate"):
         return dict(values)
     has_own_configs |= any("hydra.searchpath" in word for word in overrides)

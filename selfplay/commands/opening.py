@@ -8,7 +8,7 @@ from typing import Any
 from uuid import uuid4
 
 from selfplay.cluster.launcher import launched_ranks, share_of_cores
-from selfplay.cluster.process import tuned
+from selfplay.cluster.process import out_of_memory, tuned
 from selfplay.config import CommandConfig, ModelConfig
 from selfplay.core.ablation import Ablation
 from selfplay.core.errors import SelfplayError
@@ -26,6 +26,7 @@ from selfplay.runs.writer import Onlooker, RunWriter, is_finished, open_run
 @contextmanager
 def ranks_for(config: CommandConfig, models: Iterable[ModelConfig]) -> Iterator[Ranks]:
     with (
+        _memory_explained(),
         tuned(config.threads or share_of_cores()),
         launched_ranks(config.model.device, config.distributed.timeout_seconds) as ranks,
     ):
@@ -34,6 +35,16 @@ def ranks_for(config: CommandConfig, models: Iterable[ModelConfig]) -> Iterator[
 
             check_available(model)
         yield ranks
+
+
+@contextmanager
+def _memory_explained() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        if words := out_of_memory(error):
+            raise SelfplayError(words) from None
+        raise
 
 
 def already_finished(ranks: Ranks, path: Path, command: str, resolved: Mapping[str, Any], game: Game) -> bool:

@@ -27,9 +27,10 @@ def run_training(values: Mapping[str, Any], skip_finished: bool = False) -> RunF
             if ranks.size == 1 and config.distributed.zero_stage:
                 display.say(f"distributed={config.distributed.name} has no effect on a single process")
             from selfplay.training.orchestrator import Orchestrator
+            from selfplay.training.overlap import OverlappingTrainer
             from selfplay.training.trainer import Trainer
 
-            trainer = Trainer(experiment, ranks, run, roster)
+            trainer = (OverlappingTrainer if config.sampler.overlap else Trainer)(experiment, ranks, run, roster)
             for sampler in roster.samplers.values():
                 display.say(sampler.predictor.model.summary)
             run.hold_to_revision(trainer.adapters.model.revision if trainer.adapters else None)

@@ -1,10 +1,16 @@
 """Ranks are the processes that share a run. Every one of them must make the same calls, in the same order."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
+
+
+class Summons(NamedTuple):
+    """A rank passes this to `gather` when it needs all others for a piece of work. The highest kind goes first."""
+
+    kind: int
 
 
 class Ranks:
@@ -12,6 +18,8 @@ class Ranks:
 
     rank = 0
     size = 1
+    on_summons: Callable[[int], None] | None = None
+    """A rank calls this for each summons that is not its own, in whichever `gather` it waits, and then waits on."""
 
     def gather(self, value: T) -> list[T]:
         """Return what each rank passed, in the order of ranks."""

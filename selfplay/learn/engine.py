@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -16,7 +17,10 @@ from selfplay.learn.optimizer import Moments, Optimizer
 from selfplay.lm.adapters import Adapter
 from selfplay.lm.cache import PrefixCache
 from selfplay.lm.model import LanguageModel
-from selfplay.lm.scoring import Recall, Scores, TokenBatch, chunks_of
+from selfplay.lm.scoring import Recall, Scores, TokenBatch, chunks_of, logprobs_of
+
+if TYPE_CHECKING:
+    from selfplay.learn.zero import ShardedLayers
 
 MAX_SKIPPED_IN_A_ROW = 5
 
@@ -43,15 +47,19 @@ class Engine:
         ranks: Ranks = ALONE,
         zero_stage: int = 0,
         layout: Adapter | None = None,
+        sharded: "ShardedLayers | None" = None,
     ) -> None:
-        """All adapters that it updates have the shape of `layout`, which by default is that of a new one."""
+        """All adapters that it updates have the shape of `layout`, which by default is that of a new one.
+
+        `sharded` is given if the model's layers were spread as it loaded.
+        """
         self.model, self.ranks, self.device = model, ranks, model.device
         self._cache = cache
         self._new_head = torch.zeros(1 + model.width, device=model.device)
-        self._zero_stage, self._size, self._sharded = zero_stage, 0, None
+        self._zero_stage, self._size, self._sharded = zero_stage, 0, sharded
         os.environ.setdefault("DS_ACCELERATOR", model.device.type)  # accelerate imports DeepSpeed if it is there
         self.reshape(layout or model.lora.new_adapter(model.config.lora_rank, model.config.lora_alpha, seed=0))
-        if zero_stage == 3:
+        if zero_stage == 3 and not sharded:
             from selfplay.learn.zero import ShardedLayers
 
             self._sharded = ShardedLayers(model, ranks)
@@ -81,6 +89,9 @@ class Engine:
             scores, _ = chunk()
             values[scores.tokens] = scores.values
         return values.tolist()
+
+    def logprobs(self, adapter: Adapter, traces: Sequence[Trace]) -> list[list[float]]:
+        return logprobs_of(self.model, adapter, traces, self._recall(adapter))
 
     def _recall(self, adapter: Adapter) -> Recall | None:
         return Recall(self._cache, adapter) if self._cache else None

@@ -35,7 +35,7 @@ def diagnose(step: Mapping[str, float], first_entropy: float) -> Iterator[tuple[
                 "Try sampling.constrained=true, a warm start or a higher sampling.max_tokens."
             ),
         )
-    if step.get("logprob_gap", 0) > LOGPROB_GAP:
+    if step.get("logprob_gap", 0) > LOGPROB_GAP and not step.get("staleness"):
         yield (
             "gap",
             (

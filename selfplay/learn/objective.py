@@ -31,9 +31,10 @@ class Size(NamedTuple):
 
 
 class Correction(NamedTuple):
-    """This corrects for tokens that a server drew from probabilities that are not quite the trainer's."""
+    """This corrects for tokens that were drawn from probabilities that are not quite the trainer's."""
 
-    cap: float
+    cap: float | None
+    """This limits the importance weight. With None there is none, since the two differ only by rounding."""
     before: Mapping[Trace, Sequence[float]] | None
     """These are the trainer's log-probabilities when they were drawn, or None if it has not moved since."""
 

@@ -16,7 +16,7 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from trl.models.utils import add_hooks, remove_hooks
 
 from selfplay.core.errors import SelfplayError
-from selfplay.core.ranks import Ranks
+from selfplay.core.ranks import Ranks, Summons
 from selfplay.learn.optimizer import Moments, Optimizer
 from selfplay.lm.model import LanguageModel
 
@@ -70,7 +70,6 @@ class ZeroOptimizer(Optimizer):
 
 
 class _Pass(IntEnum):
-    NONE = 0
     TRAINING = 1
     FORWARD = 2
 
@@ -81,13 +80,14 @@ class _Layers(nn.ModuleList):
 
 
 class ShardedLayers:
-    """The model's decoder layers under ZeRO-3: spread over the ranks during an update, and whole in between.
+    """The model's decoder layers under ZeRO-3, spread over the ranks during an update.
 
+    In between they are whole, for sampling, unless they are `resident`: then they are never whole on any rank.
     They have an engine of their own, without an optimizer, so that they can be bfloat16 beside float32 adapters.
     """
 
-    def __init__(self, model: LanguageModel, ranks: Ranks) -> None:
-        self._model, self._ranks = model, ranks
+    def __init__(self, model: LanguageModel, ranks: Ranks, resident: bool = False) -> None:
+        self._model, self._ranks, self._resident = model, ranks, resident
         names = model.network._no_split_modules or ()
         self._layers = _Layers(module for module in model.network.modules() if type(module).__name__ in names)
         if not self._layers:
@@ -97,35 +97,50 @@ class ShardedLayers:
         largest = max(sum(weight.numel() for weight in layer.parameters()) for layer in self._layers)
         config = _config(3, largest) | {"bf16": {"enabled": model.network.dtype == torch.bfloat16}}
         config["zero_optimization"] |= {"stage3_max_reuse_distance": 0, "stage3_prefetch_bucket_size": largest}
+        if resident:  # each weight goes to the device and is cut there, one after the other
+            ranks.gather(None)  # a rank that could not load says so here
+            deepspeed.zero.Init(self._layers, config_dict_or_path=config, dtype=model.network.dtype)
         self._engine = deepspeed.initialize(model=self._layers, config=config)[0]
-        self._gathered = ExitStack()
-        self._gather()
+        self._gathered, self._alone = ExitStack(), model.run_pass
+        self._idle: Callable[[], object] = lambda: model.plain_logits((0,), [0])
+        if resident:
+            self._keep_in_step()
+        else:
+            self._gather()
 
     def _gather(self) -> None:
         self._engine.optimizer.partition_all_parameters()
         remove_hooks(self._engine)
         for layer in self._layers:
             self._gathered.enter_context(deepspeed.zero.GatheredParameters(list(layer.parameters())))
+        self._model.run_pass, self._ranks.on_summons = self._alone, None
+
+    def _keep_in_step(self) -> None:
+        """From now on every pass needs all ranks. One that has none of that kind due runs an idle one."""
+        self._model.run_pass, self._ranks.on_summons = self._in_step, self._join_in
+
+    def _in_step(self, run: Callable[[], torch.Tensor]) -> torch.Tensor:
+        self._ranks.gather(Summons(_Pass.TRAINING if torch.is_grad_enabled() else _Pass.FORWARD))
+        return self._layers(run)
+
+    def _join_in(self, kind: int) -> None:
+        self._model.run_pass = self._layers
+        with torch.set_grad_enabled(kind == _Pass.TRAINING):
+            self._idle()
+        self._model.run_pass = self._in_step
 
     @contextmanager
     def spread(self, idle: Callable[[], None]) -> Iterator[None]:
-        """Every pass now needs all ranks. One that has none of that kind due runs `idle`, which must be a pass."""
-        self._gathered.close()
-        add_hooks(self._engine)
-
-        def wait_for(wanted: _Pass) -> None:
-            self._model.run_pass = self._layers
-            while (agreed := max(self._ranks.gather(wanted))) != wanted:
-                with torch.set_grad_enabled(agreed == _Pass.TRAINING):
-                    idle()
-            self._model.run_pass = in_step
-
-        def in_step(run: Callable[[], torch.Tensor]) -> torch.Tensor:
-            wait_for(_Pass.TRAINING if torch.is_grad_enabled() else _Pass.FORWARD)
-            return self._layers(run)
-
-        alone, self._model.run_pass = self._model.run_pass, in_step
+        """Train inside this. `idle` must be a pass, and with gradients on it must reach the layers that others do."""
+        if not self._resident:
+            self._gathered.close()
+            add_hooks(self._engine)
+            self._keep_in_step()
+        forward_only, self._idle = self._idle, idle
         yield
-        wait_for(_Pass.NONE)
-        self._model.run_pass = alone
-        self._gather()
+        self._ranks.gather(None)
+        self._idle = forward_only
+        if self._resident:
+            self._engine.optimizer.partition_all_parameters()
+        else:
+            self._gather()

@@ -77,9 +77,8 @@ class Adapter:
     def version(self) -> str:
         """A digest of the weights, so that nothing cached under it can be stale."""
         digest = blake2b(repr(float(self.alpha)).encode(), digest_size=8)
-        for name in sorted(self.factors):
-            for tensor in self.factors[name]:
-                digest.update(tensor.cpu().numpy().data)
+        if tensors := [tensor.flatten() for name in sorted(self.factors) for tensor in self.factors[name]]:
+            digest.update(torch.cat(tensors).cpu().numpy().data)
         return digest.hexdigest()
 
     def flat(self) -> torch.Tensor:

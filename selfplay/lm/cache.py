@@ -91,7 +91,7 @@ class PrefixCache:
         self._layers: list[int] = []
         self._shapes = self._measure()
         token_bytes = sum(shape.numel() for shape in self._shapes.values()) * model.network.dtype.itemsize
-        self.capacity = min(int(model.config.cache_mb * 2**20 / token_bytes), MAX_SLOTS)
+        self.capacity = min(int(model.cache_mb * 2**20 / token_bytes), MAX_SLOTS)
         self._pools: dict[object, torch.Tensor] = {}
         self.clear()
 
@@ -105,7 +105,7 @@ class PrefixCache:
         """The last hidden state of each context. Only tokens that are not cached are computed."""
         if (longest := max(map(len, contexts))) > self.capacity:
             raise SelfplayError(
-                f"model.cache_mb={self._model.config.cache_mb:g} holds {self.capacity:,} tokens, "
+                f"model.cache_mb={self._model.cache_mb:g} holds {self.capacity:,} tokens, "
                 f"fewer than one context of {longest:,}"
             )
         self._model.lora.activate(adapter)

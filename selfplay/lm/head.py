@@ -58,9 +58,10 @@ def log_distributions(
             rows, allowed, temperatures = zip(*(sites[index] for index in indices), strict=True)
             if kind is None:
                 width = max(map(len, allowed))
-                listed = torch.tensor([ids + (-1,) * (width - len(ids)) for ids in allowed], device=device)
-                tokens, columns = listed.clamp(min=0).unique(return_inverse=True)
-                values, mask = logits(rows, tokens).gather(1, columns), (listed < 0) * BANNED
+                listed = np.array([ids + (-1,) * (width - len(ids)) for ids in allowed])
+                arrays = *np.unique(listed.clip(min=0), return_inverse=True), listed < 0
+                tokens, columns, padding = (torch.from_numpy(array).to(device) for array in arrays)
+                values, mask = logits(rows, tokens).gather(1, columns.view(listed.shape)), padding * BANNED
             else:
                 values, mask = (
                     logits(rows, None),

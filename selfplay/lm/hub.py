@@ -1,5 +1,6 @@
 """Models in the Hugging Face cache, for machines that cannot reach the hub. Imports no torch."""
 
+import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +23,18 @@ def cached_revision(model: ModelConfig) -> str | None:
     with explained(model.name):
         file = try_to_load_from_cache(model.name, "config.json", revision=model.revision) if on_hub(model) else None
     return Path(file).parent.name if isinstance(file, str) else None
+
+
+def cached_weights(model: ModelConfig) -> Path | None:
+    """Return the model's folder in the cache, if that holds weights and lacks none of their shards."""
+    file = try_to_load_from_cache(model.name, "config.json", revision=model.revision)
+    if not isinstance(file, str):
+        return None
+    folder = Path(file).parent
+    index = next(folder.glob("*.index.json"), None)
+    shards = json.loads(index.read_bytes())["weight_map"].values() if index else ()
+    has_weights = any(folder.glob("*.safetensors")) or any(folder.glob("pytorch_model*.bin"))
+    return folder if has_weights and all((folder / shard).exists() for shard in shards) else None
 
 
 def check_available(model: ModelConfig) -> None:

@@ -14,8 +14,9 @@ from typing import Any
 import torch
 from transformers import AttentionInterface, AttentionMaskInterface
 
-from selfplay.lm.attention import TREE_ATTENTION, Kernel, NotATree, Plan, Store, Weighting, flash_takes, make_plan
+from selfplay.lm.attention import TREE_ATTENTION, Kernel, NotATree, Plan, Store, Weighting
 from selfplay.lm.tree import Segment
+from selfplay.lm.varlen import kernel_for, make_plan
 
 
 class Piece:
@@ -106,7 +107,7 @@ def _tree_attention(
     if getattr(module, "attn_temperature_tuning", False) and not module.use_rope:
         queries = _tuned_by_position(module, queries, piece.positions)
     weighting = Weighting(scaling or query.shape[-1] ** -0.5, options.get("softcap"), options.get("s_aux"))
-    kernel = "varlen" if piece.kernel == "flash" and not flash_takes(keys, values, weighting) else piece.kernel
+    kernel = kernel_for(piece.kernel, keys, values, weighting)
     plan = piece.plan(kernel, attention_mask.window, attention_mask.span, query)
     return plan(queries, *piece.store(piece.layer(module), keys, values), weighting)[None], None
 

@@ -7,6 +7,7 @@ from torch.nn.functional import linear
 
 MAX_PACKED_PARAMETERS = 2_000_000_000
 MAX_PACKED_ROWS = 128  # beyond this the arithmetic dominates, and BLAS is as fast
+_HEAD_SLICE = 16_384
 _HALF_STEP = 2.0**-25  # float16 holds a bfloat16 value exactly, or within this if it is below 0.00001
 
 
@@ -71,3 +72,29 @@ class _Differentiable(torch.autograd.Function):
         if grad_rows is not None:
             grad_rows.addmm_(grad_low, down)
         return grad_rows, grad_low.T.mm(rows), linear(down, rows).mm(grad), None
+
+
+class Float32Head:
+    """Logits in float32 from a 16-bit head, since bfloat16 rounds a large one by up to a sixteenth.
+
+    The weight is converted a slice at a time, so no second copy of it is held.
+    """
+
+    def __init__(self, layer: Any) -> None:
+        self.layer = layer
+
+    def __call__(self, rows: torch.Tensor) -> torch.Tensor:
+        logits = _BySlices.apply(rows.float(), self.layer.weight)
+        return logits if self.layer.bias is None else logits + self.layer.bias
+
+
+class _BySlices(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        ctx.save_for_backward(weight)
+        return torch.cat([linear(rows, part.float()) for part in weight.split(_HEAD_SLICE)], dim=1)
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor, None]:
+        pairs = zip(grad.split(_HEAD_SLICE, dim=1), ctx.saved_tensors[0].split(_HEAD_SLICE), strict=True)
+        return torch.stack([part.mm(weight.float()) for part, weight in pairs]).sum(0), None

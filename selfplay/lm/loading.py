@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -32,18 +33,28 @@ from selfplay.lm.tiny import tiny_model, tiny_tokenizer
 log = logging.getLogger(__name__)
 
 
-def load_model(config: ModelConfig, sharded: bool = False) -> LanguageModel:
-    device = _device(config.device)
+def load_model(
+    config: ModelConfig, sharded: bool = False, spread: Callable[[LanguageModel], None] | None = None
+) -> LanguageModel:
+    """`spread` shares the layers out among ranks before they reach the device, which then never holds them all."""
+    device = device_named(config.device)
     dtype = _dtype(config.dtype, device)
-    kernel = _kernel(config.attention, device, dtype)
+    kernels = _kernels(config.attention, device, dtype)
     if config.four_bit and sharded:
         raise SelfplayError("distributed=zero3 cannot spread the layers of model.four_bit=true; use zero2")
+    if device.type == "cuda":  # cuDNN plans each new shape anew, for up to half a second
+        torch.backends.cuda.enable_cudnn_sdp(False)
     network, tokenizer = stock_model(config, dtype, device)
-    model = LanguageModel(network.to(device), tokenizer, config, kernel, sharded)
-    choose_path(model, sharded)
+    model = LanguageModel(network if spread else network.to(device), tokenizer, config, None, sharded, device)
+    if spread:
+        spread(model)
+        network.to(device)
+    choose_path(model, sharded, kernels)
     log.debug(model.summary)
     if config.gradient_checkpointing:
-        network.activation_checkpointing_enable({"use_reentrant": False})
+        # transformers 5.17 has only the older name.
+        enable = getattr(network, "activation_checkpointing_enable", network.gradient_checkpointing_enable)
+        enable({"use_reentrant": False})
     return model
 
 
@@ -59,12 +70,12 @@ def stock_model(config: ModelConfig, dtype: torch.dtype, device: torch.device) -
         return _from_pretrained(config.model_copy(update={"name": folder}), dtype, device)
 
 
-def _device(name: str) -> torch.device:
+def device_named(name: str) -> torch.device:
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     device = torch.device(next(kind for kind, there in available.items() if there) if name == "auto" else name)
     if not available[device.type] or (device.index or 0) >= max(torch.cuda.device_count(), 1):
         raise SelfplayError(f"model.device={name}: this machine, or this build of torch, has no such device")
-    return device
+    return torch.device("cuda", torch.cuda.current_device()) if device == torch.device("cuda") else device
 
 
 def _dtype(name: str, device: torch.device) -> torch.dtype:
@@ -74,16 +85,20 @@ def _dtype(name: str, device: torch.device) -> torch.dtype:
     return getattr(torch, name)
 
 
-def _kernel(name: Any, device: torch.device, dtype: torch.dtype) -> Kernel | None:
-    flash_runs = device.type == "cuda" and dtype == torch.bfloat16 and is_flash_attn_2_available()
-    if name == "flash" and not flash_runs:
+def _kernels(name: Any, device: torch.device, dtype: torch.dtype) -> list[Kernel]:
+    """List the kernels to try, the fastest first."""
+    ampere = (
+        device.type == "cuda" and dtype == torch.bfloat16 and torch.cuda.is_bf16_supported(including_emulation=False)
+    )
+    usable: dict[Kernel, bool] = {"flash": ampere and is_flash_attn_2_available(), "native": ampere, "varlen": True}
+    if not usable.get(name, True):
+        more = " and flash-attn (pip install --no-build-isolation '.[flash-attn]')" * (name == "flash")
         raise SelfplayError(
-            "model.attention=flash needs a CUDA device, bfloat16 and flash-attn "
-            "(pip install --no-build-isolation '.[flash-attn]'); model.attention=auto runs without them"
+            f"model.attention={name} needs a CUDA device, bfloat16{more}; model.attention=auto runs without them"
         )
     if name == "auto":
-        return "flash" if flash_runs else "varlen" if device.type == "cuda" else "tiled"
-    return None if name in ("rows", "plain") else name
+        return [kernel for kernel in usable if usable[kernel]] if device.type == "cuda" else ["tiled"]
+    return [] if name in ("rows", "plain") else [name]
 
 
 def _from_pretrained(config: ModelConfig, dtype: torch.dtype, device: torch.device) -> tuple[Any, Any]:

@@ -1,12 +1,14 @@
 """One frozen stock model, run over a piece of a prefix tree, a batch of rows, or one plain row."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from inspect import signature
+from threading import RLock
 from typing import Any, NamedTuple
 
 import torch
 
-from selfplay.config import ModelConfig
+from selfplay.config import CPU_CACHE_MB, ModelConfig
 from selfplay.core.episode import Ids
 from selfplay.core.errors import ContextOverflow
 from selfplay.lm.attention import TREE_ATTENTION, Kernel, Store
@@ -14,9 +16,12 @@ from selfplay.lm.chat import ChatEncoder, stop_tokens_of
 from selfplay.lm.head import Logits, free_masks
 from selfplay.lm.hub import cached_revision
 from selfplay.lm.interface import Piece
-from selfplay.lm.linear import Product, packing_pays
+from selfplay.lm.linear import Float32Head, Product, packing_pays
 from selfplay.lm.lora import LoraLayers
 from selfplay.lm.tree import Segment
+
+_ACTIVATIONS_A_WIDTH = 28  # a layer keeps so many times its width for a token's backward pass
+_CACHE_SHARE, _LEAST_CACHE_MB = 0.4, 256  # the rest is for adapters, optimizer states and a second model
 
 
 class Rows(NamedTuple):
@@ -32,8 +37,15 @@ class Rows(NamedTuple):
 
 class LanguageModel:
     def __init__(
-        self, network: Any, tokenizer: Any, config: ModelConfig, kernel: Kernel | None, sharded: bool = False
+        self,
+        network: Any,
+        tokenizer: Any,
+        config: ModelConfig,
+        kernel: Kernel | None,
+        sharded: bool = False,
+        device: torch.device | None = None,
     ) -> None:
+        """`device` is where the network will run, if it is not there yet."""
         self.network = network.requires_grad_(False).eval()
         self.config = config
         self.revision = cached_revision(config)
@@ -44,22 +56,36 @@ class LanguageModel:
         self.summary = ""
         """Which path it takes and why, in one line."""
         self.chat = ChatEncoder(tokenizer, config, stop_tokens_of(network.generation_config))
-        pack = packing_pays(network)
+        self.device: torch.device = device or network.device
+        pack = self.device.type == "cpu" and packing_pays(network)
         self.lora = LoraLayers(network, pack and not sharded, sharded, config.lora_targets)
-        self.device: torch.device = network.device
         self.chunk_tokens = config.chunk_tokens or (768 if self.device.type == "cpu" else 2048)
         self.context_length: int | None = _context_length(network.config.get_text_config())
         self._head = network.get_output_embeddings()
         self.width: int = self._head.weight.shape[1]
-        self._whole_head = Product(self._head, pack)
+        self._whole_head = Product(self._head, pack) if network.dtype == torch.float32 else Float32Head(self._head)
         self.logit_scale: float = 1.0
         self.logit_cap: float | None = None
         self.masks = free_masks(self.chat, self._head.weight.shape[0], self.device)
         self.tokens_computed = 0
         self.run_pass: Callable[[Callable[[], torch.Tensor]], torch.Tensor] = lambda run: run()
         """Every pass through the layers goes through this, so that ZeRO-3 can keep ranks in step."""
+        self.in_use = RLock()
+        """Whoever activates an adapter holds this, in a run whose sampling and update overlap."""
         self._stock_attention = network.config._attn_implementation
         self._arguments = signature(network.forward).parameters
+
+    @cached_property
+    def cache_mb(self) -> float:
+        """By default on CUDA, a share of the memory that a training chunk leaves free."""
+        if self.config.cache_mb is not None or self.device.type != "cuda":
+            return self.config.cache_mb or CPU_CACHE_MB
+        torch.cuda.empty_cache()
+        layers = self.network.config.get_text_config().num_hidden_layers
+        activations = _ACTIVATIONS_A_WIDTH * layers * self.width * self.network.dtype.itemsize
+        logits = 2 * torch.float32.itemsize * self._head.weight.shape[0]
+        spare = torch.cuda.mem_get_info(self.device)[0] - self.chunk_tokens * (activations + logits)
+        return max(_LEAST_CACHE_MB, _CACHE_SHARE * spare / 2**20)
 
     def overflow(self, prompt: Ids, reply_tokens: int) -> str | None:
         """Say why a prompt and its reply do not fit the context, or return None if they do."""

@@ -16,6 +16,16 @@ MEMO_TOKENS = 200_000
 
 Distribution = list[float] | torch.Tensor
 """Log-probabilities: of the listed tokens in their order, or of the whole vocabulary."""
+Block = list[list[float]] | torch.Tensor
+"""Several distributions of one kind, with a row each."""
+
+
+def to_host(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Copy tensors of one dtype to the host at once, since each copy waits for the device."""
+    if not tensors:
+        return []
+    parts = torch.cat([tensor.flatten() for tensor in tensors]).cpu().split([tensor.numel() for tensor in tensors])
+    return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
 
 
 class Query(NamedTuple):
@@ -34,21 +44,32 @@ class Predictor:
 
     def predict(self, adapter: Adapter, queries: Sequence[Query]) -> Iterator[tuple[int, Distribution]]:
         """Yield each query's index with its distribution, holding only a few whole vocabularies at a time."""
+        for indices, block in self.blocks(adapter, queries):
+            yield from zip(indices, block, strict=True)
+
+    def blocks(self, adapter: Adapter, queries: Sequence[Query]) -> Iterator[tuple[list[int], Block]]:
+        """Yield the distributions in blocks. Those of listed tokens come to the host together, at the end."""
         missing = []
         for index, query in enumerate(queries):
             if (known := self._memo.get((adapter.version, query))) is None:
                 missing.append(index)
             else:
-                yield index, known
+                yield [index], [known]
+        listed = []
         for places, values in self._compute(adapter, [queries[index] for index in missing]):
-            for place, row in zip(places, values, strict=True):
-                query = queries[missing[place]]
-                if not isinstance(query.allowed, tuple):
-                    yield missing[place], row
-                else:
-                    listed = row[: len(query.allowed)].tolist()
-                    self._remember(adapter.version, query, listed)
-                    yield missing[place], listed
+            indices = [missing[place] for place in places]
+            if isinstance(queries[indices[0]].allowed, tuple):
+                listed.append((indices, values))
+            else:
+                yield indices, values
+        for (indices, _), rows in zip(listed, to_host([values for _, values in listed]), strict=True):
+            block = []
+            for index, row in zip(indices, rows, strict=True):
+                allowed = queries[index].allowed
+                assert isinstance(allowed, tuple)
+                block.append(row[: len(allowed)].tolist())
+                self._remember(adapter.version, queries[index], block[-1])
+            yield indices, block
 
     @torch.no_grad()
     def _compute(self, adapter: Adapter, queries: Sequence[Query]) -> Iterator[tuple[list[int], torch.Tensor]]:

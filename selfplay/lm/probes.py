@@ -1,6 +1,7 @@
 """Finds the fastest path that reproduces a model, by trying each against the model's own forward pass."""
 
-from collections.abc import Callable
+import logging
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -9,12 +10,15 @@ from torch import nn
 from selfplay.core.episode import Ids
 from selfplay.core.errors import SelfplayError
 from selfplay.lm.adapters import NO_ADAPTER
-from selfplay.lm.attention import NotATree
+from selfplay.lm.attention import Kernel, NotATree
 from selfplay.lm.model import LanguageModel, Rows
 from selfplay.lm.rows import whole_rows
 from selfplay.lm.states import continued, padded
 from selfplay.lm.tree import PrefixTree, segments_of
 
+log = logging.getLogger(__name__)
+
+_FUSED = {"flash": "flash-attn", "native": "torch's variable-length attention"}
 _TREE_LAYERS = {"full_attention", "sliding_attention", "chunked_attention", "moe", "mlp"}
 _SMALL, _HUGE = 2.0**-10, 2.0**40
 _SCAN_TOKENS = 32
@@ -26,14 +30,15 @@ _CACHE_USE = (
 )
 
 
-def choose_path(model: LanguageModel, sharded: bool) -> None:
+def choose_path(model: LanguageModel, sharded: bool, kernels: Sequence[Kernel]) -> None:
     """Set the model's path and its summary, or refuse it with the cause."""
     name, wanted = model.config.name, model.config.attention
     if wanted == "plain":
         model.summary = f"{name} runs on the slow plain path: model.attention=plain"
         return
     probe = _Probe(model)
-    reason = "model.attention=rows" if wanted == "rows" else _declared_obstacle(model.network) or _failure(probe.tree)
+    reason = "model.attention=rows" if wanted == "rows" else _declared_obstacle(model.network)
+    reason = reason or _choose_kernel(model, probe, kernels)
     if not reason:
         model.summary = f"{name} runs on the prefix tree ({model.kernel}): only attention joins its tokens"
         return
@@ -50,6 +55,26 @@ def choose_path(model: LanguageModel, sharded: bool) -> None:
     gradients = forks and not (sharded or model.config.gradient_checkpointing or _failure(probe.gradients))
     model.rows = Rows(steps, forks, gradients)
     model.summary = f"{name} runs in batched rows, {_CACHE_USE[sum(model.rows)]}: {reason}"
+
+
+def _choose_kernel(model: LanguageModel, probe: "_Probe", kernels: Sequence[Kernel]) -> str | None:
+    """Set the first kernel that reproduces the model, or return why none does.
+
+    Where a fused kernel fails and the portable one does not, it is the installation that is at fault.
+    """
+    broken: dict[Kernel, str] = {}
+    for kernel in dict.fromkeys([*kernels, *(["varlen"] if kernels[-1] in _FUSED else [])]):
+        model.kernel = kernel
+        if cause := _failure(probe.tree):
+            broken[kernel] = cause
+            continue
+        for name, cause in broken.items():
+            problem = f"{_FUSED[name]} does not work here: {cause}"
+            if kernel not in kernels:
+                raise SelfplayError(f"model.attention={name}: {problem}. model.attention=auto runs without it")
+            log.warning("warning: %s. Attention uses the %s kernel instead", problem, kernel)
+        return None
+    return cause
 
 
 def _declared_obstacle(network: Any) -> str | None:
@@ -75,6 +100,8 @@ def _failure(trial: Callable[[], None]) -> str | None:
         raise
     except NotATree as error:
         return str(error)
+    except (ImportError, OSError) as error:
+        return f"it cannot be loaded ({error!r:.200})"
     except Exception as error:  # a model's code fails in any way on what it was not written for
         return f"its code does not take the call ({error!r:.120})"
     return None

@@ -19,7 +19,7 @@ class RowCache:
     def __init__(self, model: LanguageModel) -> None:
         assert model.rows is not None
         self._model, self._has_states = model, model.rows.steps
-        self._budget = model.config.cache_mb * 2**20
+        self._budget = model.cache_mb * 2**20
         self._row_bytes, self._token_bytes = self._measure() if self._has_states else (1, 0)
         self.clear()
 

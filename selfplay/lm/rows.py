@@ -19,6 +19,9 @@ _PASSES_A_CHUNK = 24  # a pass of its own is worth a stretch of this share of `c
 _MOST_STEPS = 8
 _BRANCH_TOKENS = 16  # a branch's copy of the state takes about the memory of so many tokens' activations
 
+Positions = Sequence[Sequence[int]]
+"""Each context has a list of the places in it that are read."""
+
 
 def extends(row: Ids, prefix: Ids) -> bool:
     return row[: len(prefix)] == prefix
@@ -76,11 +79,18 @@ def _worth_a_pass(budget: int) -> int:
     return max(budget // _PASSES_A_CHUNK, 2)
 
 
-def whole_rows(model: LanguageModel, contexts: Sequence[Ids]) -> torch.Tensor:
-    """The last hidden state of each context, from one pass without a cache."""
+def whole_rows(model: LanguageModel, contexts: Sequence[Ids], positions: Positions | None = None) -> torch.Tensor:
+    """Return the hidden states at `positions`, or else at each context's end, from one pass without a cache."""
     rows = longest_rows(contexts)
     hidden = model.row_pass(padded(rows, model.device))
-    return hidden[[bisect_left(rows, context) for context in contexts], [len(context) - 1 for context in contexts]]
+    reads = list(_reads(rows, contexts, positions))
+    return hidden[[row for row, _ in reads], [position for _, position in reads]]
+
+
+def _reads(rows: Sequence[Ids], contexts: Sequence[Ids], positions: Positions | None) -> Iterator[tuple[int, int]]:
+    for index, context in enumerate(contexts):
+        row = bisect_left(rows, context)
+        yield from ((row, position) for position in (positions[index] if positions else [len(context) - 1]))
 
 
 class Walk:
@@ -123,14 +133,18 @@ class Walk:
                 parents |= {row[: length + 1]: row[:length] for length in range(done, len(row))}
         return parents
 
-    def run(self, most_rows: int) -> tuple[torch.Tensor, list[States]]:
-        """The last hidden state of each context, and the new states."""
-        wanted = defaultdict(list)
-        for index, context in enumerate(self._contexts):
-            end = self._rows[bisect_left(self._rows, context)]
-            while len(self.parents[end]) >= len(context):
-                end = self.parents[end]
-            wanted[end].append((index, len(context) - 1 - len(self.parents[end])))
+    def run(self, most_rows: int, positions: Positions | None = None) -> tuple[torch.Tensor, list[States]]:
+        """Return the hidden states at `positions`, or else at each context's end, and the new states."""
+        by_row = defaultdict(list)
+        for index, (row, position) in enumerate(_reads(self._rows, self._contexts, positions)):
+            by_row[row].append((index, position))
+        wanted: dict[Ids, list[tuple[int, int]]] = defaultdict(list)
+        for row, left in by_row.items():
+            end = self._rows[row]
+            while left:
+                start = len(self.parents[end])
+                wanted[end] += [(index, position - start) for index, position in left if position >= start]
+                end, left = self.parents[end], [read for read in left if read[1] < start]
         order: list[int] = []
         found, made = [], []
         for batch in self._batches(most_rows):

@@ -1,10 +1,8 @@
 """Constrained sampling: ids, an adapter, a form and a seed in; ids and log-probabilities out."""
 
 import math
-from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
-from itertools import accumulate
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 import torch
@@ -15,9 +13,13 @@ from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Choice, Form
 from selfplay.core.seeds import uniform
 from selfplay.lm.adapters import Adapter
+from selfplay.lm.drawing import draw_listed, draw_rows, truncated
 from selfplay.lm.grammar import Cursor, Grammar
-from selfplay.lm.head import BANNED, column_of
-from selfplay.lm.predictor import Distribution, Predictor, Query
+from selfplay.lm.head import column_of
+from selfplay.lm.predictor import Distribution, Predictor, Query, to_host
+from selfplay.lm.scoring import logprobs_of
+
+_MOST_QUERIES = 8
 
 
 class Request(NamedTuple):
@@ -112,11 +114,23 @@ class LocalSampler:
         queries = [
             Query(prompt + cursor.reply, cursor.allowed, settings.temperature) for prompt, _, cursor, *_ in cohorts
         ]
-        return [
-            part
-            for index, logprobs in self.predictor.predict(adapter, queries)
-            for part in split(cohorts[index], logprobs if greedy else truncated(logprobs, settings), requests, greedy)
-        ]
+        extended: list[Cohort] = []
+        writing: list[Cohort] = []
+        drawn = []
+        for indices, block in self.predictor.blocks(adapter, queries):
+            chosen = [cohorts[index] for index in indices]
+            if isinstance(block, list):
+                for cohort, row in zip(chosen, block, strict=True):
+                    extended += split(cohort, row if greedy else truncated(row, settings), requests, greedy)
+            else:
+                writing += chosen
+                uniforms = None if greedy else [_uniforms(cohort, requests) for cohort in chosen]
+                drawn.append(draw_rows(block if greedy else truncated(block, settings), uniforms))
+        rows = (row for part in to_host(drawn) for row in part.tolist())
+        for cohort, (tokens, logprobs) in zip(writing, rows, strict=True):
+            copies = len(cohort.members) if greedy else 1
+            extended += _regrouped(cohort, zip(map(int, tokens * copies), logprobs * copies, strict=True))
+        return extended
 
     def forget(self, keep: Collection[str] = ()) -> None:
         """Release what is held for every adapter version but those in `keep`."""
@@ -141,56 +155,64 @@ class LocalSampler:
     def score(
         self, adapter: Adapter, traces: Sequence[Trace], settings: SamplingConfig | None = None
     ) -> list[list[float]]:
-        scores = {trace: [0.0] * len(trace.draws) for trace in traces}
-        self.predictor.model.check_all_fit((trace.prompt, len(trace.reply)) for trace in traces)
-        places = [(trace, number, draw) for trace in scores for number, draw in enumerate(trace.draws)]
-        queries = [Query(t.prompt + t.reply[: draw.offset], draw.allowed, t.temperature) for t, _, draw in places]
-        for index, distribution in self.predictor.predict(adapter, queries):
-            trace, number, draw = places[index]
-            logprobs = truncated(distribution, settings) if settings else distribution
-            scores[trace][number] = float(logprobs[column_of(draw.allowed, trace.reply[draw.offset])])
+        model, distinct = self.predictor.model, list(dict.fromkeys(traces))
+        model.check_all_fit((trace.prompt, len(trace.reply)) for trace in traces)
+        if settings and settings.truncates:
+            long = []
+        else:  # a query for each token would hold its whole context
+            cached = self.predictor.cache or self.predictor.row_cache
+            long = [trace for trace in distinct if len(trace.draws) > (_MOST_QUERIES if cached else 0)]
+        with model.in_use:
+            scores = dict(zip(long, logprobs_of(model, adapter, long), strict=True))
+            scores |= self._score_by_queries(adapter, [trace for trace in distinct if trace not in scores], settings)
         return [scores[trace] for trace in traces]
 
-
-def truncated(distribution: Distribution, settings: SamplingConfig) -> Distribution:
-    """Keep the `top_k` likeliest tokens, then the fewest of them that hold `top_p` of their mass, and renormalise."""
-    if not settings.truncates:
-        return distribution
-    logprobs = torch.tensor(distribution, dtype=torch.float64) if isinstance(distribution, list) else distribution
-    ranked, tokens = logprobs.topk(min(settings.top_k or len(logprobs), len(logprobs)))
-    if settings.top_p < 1:
-        mass = ranked.softmax(0)
-        ranked = ranked.masked_fill(mass.cumsum(0) - mass >= settings.top_p, BANNED)
-    kept = torch.full_like(logprobs, BANNED).scatter(0, tokens, ranked).log_softmax(0)
-    return kept.tolist() if isinstance(distribution, list) else kept
+    def _score_by_queries(
+        self, adapter: Adapter, traces: Sequence[Trace], settings: SamplingConfig | None
+    ) -> dict[Trace, list[float]]:
+        """Short replies go through the memo and the cache, which the choices of a game keep hitting."""
+        places = [(trace, draw) for trace in traces for draw in trace.draws]
+        queries = [Query(t.prompt + t.reply[: draw.offset], draw.allowed, t.temperature) for t, draw in places]
+        columns = [column_of(draw.allowed, trace.reply[draw.offset]) for trace, draw in places]
+        found: dict[int, float] = {}
+        waiting, picked = [], []
+        for indices, block in self.predictor.blocks(adapter, queries):
+            if isinstance(block, list):
+                for index, row in zip(indices, block, strict=True):
+                    found[index] = (truncated(row, settings) if settings else row)[columns[index]]
+            else:
+                rows = truncated(block, settings) if settings else block
+                waiting += indices
+                picked.append(rows[list(range(len(indices))), [columns[index] for index in indices]])
+        found |= zip(waiting, torch.cat(picked).tolist() if picked else (), strict=True)
+        in_order = (found[index] for index in range(len(places)))
+        return {trace: [next(in_order) for _ in trace.draws] for trace in traces}
 
 
 def split(cohort: Cohort, distribution: Distribution, requests: Sequence[Request], greedy: bool) -> list[Cohort]:
     """Draw each member's next token, and regroup by token."""
-    prompt, grammar, cursor, draws, members, logprobs = cohort
-    uniforms = None if greedy else [uniform(requests[member].seed, len(draws)) for member in members]
-    if isinstance(distribution, list) and isinstance(grammar.form, Choice):
-        logprobs += (tuple(distribution),)
-    by_column = defaultdict(list)
-    for member, column in zip(members, _columns(distribution, uniforms, len(members)), strict=True):
-        by_column[column].append(member)
+    row = distribution if isinstance(distribution, list) else distribution.tolist()
+    if isinstance(distribution, list) and isinstance(cohort.grammar.form, Choice):
+        cohort = cohort._replace(odds=(*cohort.odds, tuple(row)))
+    columns = draw_listed(row, None if greedy else _uniforms(cohort, requests), len(cohort.members))
+    return _regrouped(cohort, ((column, row[column]) for column in columns))
+
+
+def _uniforms(cohort: Cohort, requests: Sequence[Request]) -> list[float]:
+    return [uniform(requests[member].seed, len(cohort.draws)) for member in cohort.members]
+
+
+def _regrouped(cohort: Cohort, drawn: Iterable[tuple[int, float]]) -> list[Cohort]:
+    """`drawn` has a column and its log-probability for each member, and may go on with padding."""
+    prompt, grammar, cursor, draws, members, odds = cohort
+    alike = defaultdict(list)
+    for member, pair in zip(members, drawn, strict=False):
+        alike[pair].append(member)
     cohorts = []
-    for column, alike in by_column.items():
+    for (column, logprob), sharers in alike.items():
+        if not math.isfinite(logprob):  # one bad logit spoils the whole normalised row
+            raise SelfplayError("the model's probabilities are not finite; lower the learning rate or use float32")
         token = cursor.allowed[column] if isinstance(cursor.allowed, tuple) else column
-        draw = Draw(len(cursor.reply), cursor.allowed, float(distribution[column]))
-        cohorts.append(Cohort(prompt, grammar, grammar.advance(cursor, token), (*draws, draw), alike, logprobs))
+        draw = Draw(len(cursor.reply), cursor.allowed, logprob)
+        cohorts.append(Cohort(prompt, grammar, grammar.advance(cursor, token), (*draws, draw), sharers, odds))
     return cohorts
-
-
-def _columns(distribution: Distribution, uniforms: list[float] | None, count: int) -> list[int]:
-    if not math.isfinite(distribution[0]):  # one bad logit spoils the whole normalised row
-        raise SelfplayError("the model's probabilities are not finite; lower the learning rate or use float32")
-    if isinstance(distribution, list):
-        if uniforms is None:
-            return [distribution.index(max(distribution))] * count
-        bounds = list(accumulate(map(math.exp, distribution)))
-        return [bisect_right(bounds, point * bounds[-1]) for point in uniforms]
-    if uniforms is None:
-        return [int(distribution.argmax())] * count
-    mass = (distribution.cpu() if distribution.is_mps else distribution).exp().cumsum(0, dtype=torch.float64)
-    return torch.searchsorted(mass, mass.new_tensor(uniforms) * mass[-1], right=True).tolist()

@@ -40,12 +40,16 @@ class TokenBatch:
     def __init__(self, traces: Sequence[Trace], with_entropy: bool = False) -> None:
         self.traces, self.with_entropy = traces, with_entropy
         self.picks: list[_Pick] = []
+        self.rows: dict[Ids, list[int]] = defaultdict(list)
+        """Each row has the indices of its picks here, since looking a row up costs its length."""
         first_pick: dict[Trace, int] = dict.fromkeys(traces, 0)
         logprobs: list[float] = []
         for trace in first_pick:
             first_pick[trace] = len(self.picks)
             # Nothing after the last draw is needed, and neither is that token itself.
             row = trace.prompt + trace.reply[: trace.draws[-1].offset] if trace.draws else ()
+            if trace.draws:
+                self.rows[row] += range(len(self.picks), len(self.picks) + len(trace.draws))
             for offset, allowed, logprob in trace.draws:
                 site = Site(len(trace.prompt) + offset - 1, allowed, trace.temperature)
                 self.picks.append(_Pick(row, site, column_of(allowed, trace.reply[offset])))
@@ -81,19 +85,35 @@ def chunks_of(
     return _row_chunks(model, batch, score, model.rows.gradients) if model.rows else _plain_chunks(model, batch, score)
 
 
+@torch.no_grad()
+def logprobs_of(
+    model: LanguageModel, adapter: Adapter, traces: Sequence[Trace], recall: Recall | None = None
+) -> list[list[float]]:
+    """Score each draw of each trace as training does, with every token computed about once."""
+    if not traces:
+        return []
+    batch = TokenBatch(traces)
+    logprobs = torch.zeros(len(batch.pick_of_token), device=model.device)
+    model.lora.activate(adapter)
+    for chunk in chunks_of(model, batch, recall):
+        scores, _ = chunk()
+        logprobs[scores.tokens] = scores.logprobs
+    return [part.tolist() for part in logprobs.cpu().split([len(trace.draws) for trace in traces])]
+
+
 def _row_chunks(
     model: LanguageModel, batch: TokenBatch, score: Callable[..., Scores], branching: bool
 ) -> Iterator[Chunk]:
     def forward(rows: list[Ids]) -> tuple[Scores, float]:
         picks = [index for row in rows for index in by_row[row]]
-        contexts = [pick.row[: pick.site.row + 1] for pick in map(batch.picks.__getitem__, picks)]
-        hidden = Walk(model, contexts).run(len(rows))[0] if branching else whole_rows(model, contexts)
+        positions = [[batch.picks[index].site.row for index in by_row[row]] for row in rows]
+        hidden = Walk(model, rows).run(len(rows), positions)[0] if branching else whole_rows(model, rows, positions)
         return score(hidden, model.logits_from(hidden), picks, range(len(picks))), 0.0
 
-    rows = longest_rows(pick.row for pick in batch.picks)
-    by_row = defaultdict(list)
-    for index, pick in enumerate(batch.picks):
-        by_row[rows[bisect_left(rows, pick.row)]].append(index)
+    rows = longest_rows(batch.rows)
+    by_row: dict[Ids, list[int]] = defaultdict(list)
+    for row, picks in batch.rows.items():
+        by_row[rows[bisect_left(rows, row)]] += picks
     return (partial(forward, chunk) for chunk in (branching_chunks if branching else batches)(rows, model.chunk_tokens))
 
 
@@ -102,18 +122,16 @@ def _plain_chunks(model: LanguageModel, batch: TokenBatch, score: Callable[..., 
         hidden, logits = model.plain_pass(row, [batch.picks[index].site.row for index in picks])
         return score(hidden, logits, picks, range(len(picks))), 0.0
 
-    by_row = defaultdict(list)
-    for index, pick in enumerate(batch.picks):
-        by_row[pick.row].append(index)
-    return (partial(forward, row, picks) for row, picks in by_row.items())
+    return (partial(forward, row, picks) for row, picks in batch.rows.items())
 
 
 def _tree_chunks(
     model: LanguageModel, batch: TokenBatch, recall: Recall | None, score: Callable[..., Scores]
 ) -> Iterator[Chunk]:
     """Chunks run last to first, so that each has its descendants' gradients when its turn comes."""
-    tree = PrefixTree([pick.row for pick in batch.picks])
-    nodes = np.array([tree.paths[pick.row][pick.site.row] for pick in batch.picks])
+    tree, nodes = PrefixTree(list(batch.rows)), np.zeros(len(batch.picks), dtype=np.int64)
+    for row, indices in batch.rows.items():
+        nodes[indices] = tree.paths[row][[batch.picks[index].site.row for index in indices]]
     path = _AncestorPath(model, tree, recall)
 
     def forward(chunk: range, exports: list[int], grads: dict[int, KeysValues]) -> tuple[Scores, torch.Tensor | float]:
@@ -188,6 +206,7 @@ class _AncestorPath:
         return hidden, dict(computed)
 
     def _joined(self, layer: int, keys: torch.Tensor, values: torch.Tensor) -> KeysValues:
+        keys, values = keys.float(), values.float()  # so that the gradients of many branches are summed in float32
         if layer not in self._leaves:
             return keys, values
         above_keys, above_values = self._leaves[layer]
@@ -225,14 +244,13 @@ def _score(
         )
     place_of_pick = np.full(len(batch.picks), -1)
     place_of_pick[scored] = np.arange(len(scored))
-    place_of_token = torch.from_numpy(place_of_pick[batch.pick_of_token]).to(model.device)
-    tokens = (place_of_token >= 0).nonzero()[:, 0]
+    place_of_token = place_of_pick[batch.pick_of_token]
+    here = np.flatnonzero(place_of_token >= 0)
+    tokens, order = (torch.from_numpy(array).to(model.device) for array in (here, place_of_token[here]))
     values = torch.zeros(len(scored), device=model.device)
     if value_head is not None:
         row_of = dict(zip(picks, map(int, rows), strict=True))
         states = hidden[[row_of[index] for index in scored]].float()
         # Normalised, so that one learning rate suits every model's head.
         values = torch.nn.functional.rms_norm(states, states.shape[1:]) @ value_head[1:] + value_head[0]
-    return Scores(
-        tokens, *(part[place_of_token[tokens]] for part in (torch.cat(logprobs), torch.cat(entropies), values))
-    )
+    return Scores(tokens, *(part[order] for part in (torch.cat(logprobs), torch.cat(entropies), values)))

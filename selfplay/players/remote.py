@@ -1,6 +1,7 @@
 """An OpenAI-compatible endpoint as a player."""
 
 import json
+import logging
 import os
 from collections import deque
 from collections.abc import Sequence
@@ -18,9 +19,29 @@ from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Choice, Form, Schema, Target, Text, strip_reasoning
 from selfplay.core.schemas import compact, one_of, record
 from selfplay.players.sources import RemoteSource
+from selfplay.players.strict_schemas import strict, without_nulls
+
+log = logging.getLogger(__name__)
 
 CALLS_REMEMBERED = 100
 _WRAPPER = "answer"  # hosted servers enforce only schemas whose root is an object
+_INSTEAD = {
+    "max_tokens": "it gets `max_completion_tokens`, which also counts its reasoning (sampling.reasoning_tokens)",
+    "temperature": "it samples at its own",
+    "top_p": "it samples with its own",
+    "response_format": "the schema is sent without `strict`, and may not be enforced",
+}
+
+
+def _adapted(request: dict[str, Any], refused: frozenset[str]) -> dict[str, Any]:
+    adapted = {name: value for name, value in request.items() if name not in refused}
+    if "max_tokens" in refused:
+        adapted["max_completion_tokens"] = request["max_tokens"]
+    if form := request.get("response_format"):
+        plain = form["json_schema"]
+        enforced = plain | {"strict": True, "schema": strict(plain["schema"])}
+        adapted["response_format"] = form | {"json_schema": plain if "response_format" in refused else enforced}
+    return adapted
 
 
 class Endpoint:
@@ -36,11 +57,12 @@ class Endpoint:
             max_retries=settings.retries,
         )
         self._failures: deque[str] = deque(maxlen=CALLS_REMEMBERED)
+        self._refused: set[str] = set()
 
     def complete(self, request: dict[str, Any]) -> Reply:
         self.check()
         try:
-            choice = self._client.chat.completions.create(model=self.source.model, **request).choices[0]
+            choice = self._create(request).choices[0]
             text, cut = choice.message.content, choice.finish_reason == "length" and "response_format" in request
             failure = "" if strip_reasoning(text or "") else "the reply was empty"
             failure = "the reply reached sampling.max_tokens" if cut else failure
@@ -51,6 +73,20 @@ class Endpoint:
         failure = self._without_key(failure)[:300]
         self._failures.append(failure)
         return Reply("" if failure else self._without_key(text or ""), failure=failure)
+
+    def _create(self, request: dict[str, Any]) -> Any:
+        """Servers differ in what they take, so a parameter that one refuses by name is replaced from then on."""
+        while True:
+            refused = frozenset(self._refused)
+            try:
+                return self._client.chat.completions.create(model=self.source.model, **_adapted(request, refused))
+            except openai.BadRequestError as error:
+                name = "max_tokens" if "max_completion_tokens" in error.message else error.param
+                if name not in _INSTEAD or name in refused or name not in request:
+                    raise
+                if name not in self._refused:
+                    log.warning("warning: %s refuses `%s`, so %s", self.source, name, _INSTEAD[name])
+                self._refused.add(name)
 
     def check(self) -> None:
         recent = self._failures.copy()
@@ -114,5 +150,7 @@ def _unwrapped(text: str, form: Form) -> str:
     with suppress(ValueError, RecursionError):
         value = json.loads(strip_reasoning(text)) if isinstance(form, Choice | Schema) else None
         if isinstance(value, dict) and value.keys() == {_WRAPPER}:
-            return str(value[_WRAPPER]) if isinstance(form, Choice) else compact(value[_WRAPPER])
+            if isinstance(form, Choice):
+                return str(value[_WRAPPER])
+            return form.read(compact(value[_WRAPPER])) or compact(without_nulls(value[_WRAPPER]))
     return text

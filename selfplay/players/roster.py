@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from hashlib import blake2b
 from pathlib import Path
@@ -19,6 +19,7 @@ from selfplay.players.sources import NETWORK_FILE, ModelSource, RemoteSource, Sm
 from selfplay.players.tabular import PARAMETERS_FILE, TabularPlayer, read_parameters
 
 if TYPE_CHECKING:
+    from selfplay.lm.model import LanguageModel
     from selfplay.lm.sampler import LocalSampler
     from selfplay.players.remote import Endpoint
 
@@ -54,7 +55,9 @@ class Roster:
         """Each model player was given these adapters."""
         self._bot = cache(lambda name: BotPlayer(game, name))
 
-    def sampler(self, config: ModelConfig, sharded: bool = False) -> "LocalSampler":
+    def sampler(
+        self, config: ModelConfig, sharded: bool = False, spread: Callable[["LanguageModel"], None] | None = None
+    ) -> "LocalSampler":
         # Imported here so that matches between bots start without torch.
         from selfplay.lm.loading import load_model
         from selfplay.lm.predictor import Predictor
@@ -64,7 +67,7 @@ class Roster:
             if config == loaded.model_copy(update={"revision": sampler.predictor.model.revision}):
                 return sampler
         if config not in self.samplers:
-            predictor, command = Predictor(load_model(config, sharded)), self._config
+            predictor, command = Predictor(load_model(config, sharded, spread)), self._config
             if command and command.sampler.name == "vllm" and config.name == command.model.name:
                 from selfplay.lm.vllm.check import check_agreement
                 from selfplay.lm.vllm.sampler import VllmSampler

@@ -1,8 +1,10 @@
 """What the policies on the language model share: the model, its sampler and the training engine."""
 
 import logging
+import os
 from collections.abc import Collection
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from selfplay.core.errors import SelfplayError
 from selfplay.core.ranks import Ranks
@@ -12,9 +14,13 @@ from selfplay.learn.learner import Learner
 from selfplay.learn.policies.adapter import AdapterPolicy, AdapterWeights
 from selfplay.learn.warm_start import WarmStart, bot_teacher, chat_teacher
 from selfplay.lm.adapters import Adapter
+from selfplay.lm.model import LanguageModel
 from selfplay.players.bot import BotPlayer
 from selfplay.players.roster import Roster
 from selfplay.training.experiment import Experiment
+
+if TYPE_CHECKING:
+    from selfplay.learn.zero import ShardedLayers
 
 log = logging.getLogger(__name__)
 
@@ -26,15 +32,23 @@ class AdapterTraining:
         self._zero_stage = config.distributed.zero_stage if ranks.size > 1 else 0
         if self._zero_stage and not find_spec("deepspeed"):
             raise SelfplayError(f"distributed={config.distributed.name} needs DeepSpeed: pip install '.[deepspeed]'")
-        self.sampler = roster.sampler(config.model, sharded=self._zero_stage == 3)
+        self._sharded: ShardedLayers | None = None
+        stays_sharded = self._zero_stage == 3 and config.sampler.name == "vllm"
+        self.sampler = roster.sampler(config.model, self._zero_stage == 3, self._spread if stays_sharded else None)
         self.model = self.sampler.predictor.model
         self._first = self._first_adapters()
         self.policies: dict[str, AdapterPolicy] = {}
 
+    def _spread(self, model: LanguageModel) -> None:
+        os.environ.setdefault("DS_ACCELERATOR", model.device.type)
+        from selfplay.learn.zero import ShardedLayers
+
+        self._sharded = ShardedLayers(model, self._ranks, resident=True)
+
     def start(self) -> None:
         """Build the engine. Every rank must have loaded its models by now."""
         layout = next(iter(self._first.values()), None)
-        engine = Engine(self.model, self.sampler.predictor.cache, self._ranks, self._zero_stage, layout)
+        engine = Engine(self.model, self.sampler.predictor.cache, self._ranks, self._zero_stage, layout, self._sharded)
         self.policies = {name: self._policy(name, adapter, engine) for name, adapter in self._first.items()}
 
     @property

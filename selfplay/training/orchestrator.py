@@ -106,8 +106,10 @@ class Orchestrator:
 
     def _step(self, round_number: int, phases: list[Phase], index: int, step: int) -> None:
         phase, level = phases[index], self._trainer.matchmaker.curriculum.level
-        seed = derive(self._config.seed, round_number, index, step)
-        episodes, metrics = self._trainer.step(phase, seed, measure_kl=step == phase.steps)
+        seed, next_seed = (derive(self._config.seed, round_number, index, number) for number in (step, step + 1))
+        is_last = step == phase.steps
+        ahead = {"next_seed": next_seed} if self._config.sampler.overlap and not is_last else {}
+        episodes, metrics = self._trainer.step(phase, seed, measure_kl=is_last, **ahead)
         self._progress.stepped(round_number, phases, index, step, level, episodes, metrics)
 
     def _end_round(self, round_number: int) -> None:

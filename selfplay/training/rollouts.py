@@ -20,13 +20,17 @@ class Rollouts(NamedTuple):
 
 def roll_out(game: Game, matches: Iterable[Match], in_flight: int, ranks: Ranks) -> Rollouts:
     """Play the matches, then let the game settle the rewards that depend on other matches."""
-    episodes, overlong = play(matches, in_flight), OverlongTally()
+    return settled(game, play(matches, in_flight), ranks)
+
+
+def settled(game: Game, episodes: list[Episode], ranks: Ranks) -> Rollouts:
+    overlong = OverlongTally()
     for episode in episodes:
         overlong.add(episode)
     overlong.check(ranks)
     outcomes = ranks.in_order([(e.group, Outcome(e.group, e.returns, e.details)) for e in episodes if e.counts])
-    if (settled := game.settle(outcomes)) is not None:
+    if (payments := game.settle(outcomes)) is not None:
         groups = {episode.group for episode in episodes}
-        returns = (paid for outcome, paid in zip(outcomes, settled, strict=True) if outcome.group in groups)
+        returns = (paid for outcome, paid in zip(outcomes, payments, strict=True) if outcome.group in groups)
         episodes = [replace(episode, returns=next(returns)) if episode.counts else episode for episode in episodes]
     return Rollouts(episodes, outcomes)

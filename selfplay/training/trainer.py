@@ -65,10 +65,13 @@ class Trainer:
     def tokens_computed(self) -> int:
         return sum(sampler.predictor.model.tokens_computed for sampler in self._roster.samplers.values())
 
-    def step(self, phase: Phase, seed: int, measure_kl: bool = False) -> tuple[list[Episode], StepMetrics]:
+    def step(
+        self, phase: Phase, seed: int, measure_kl: bool = False, next_seed: int | None = None
+    ) -> tuple[list[Episode], StepMetrics]:
         """Take one step, and return this rank's episodes and all ranks' metrics.
 
         Each stage hands values to the next. Only `_update` changes the policies, and only `_record` the rest.
+        `next_seed` is that of the phase's next step, for a trainer that plays ahead.
         """
         meter = CostMeter(lambda: self.tokens_computed)
         lineups = self.matchmaker.draw(phase, seed)
@@ -100,6 +103,11 @@ class Trainer:
         meter: CostMeter,
     ) -> tuple[list[Episode], StepMetrics]:
         self.matchmaker.record(lineups, rollouts)
+        return self._summarise(phase, rollouts, samples, stats, meter)
+
+    def _summarise(
+        self, phase: Phase, rollouts: Rollouts, samples: Mapping[str, Samples], stats: StepMetrics, meter: CostMeter
+    ) -> tuple[list[Episode], StepMetrics]:
         episodes = with_advantages(rollouts.episodes, samples.values())
         outcomes = {name: outcome_metrics(episodes, name, self.policies, self.ranks) for name in stats}
         cost = meter.metrics(episodes, self.ranks)

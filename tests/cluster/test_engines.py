@@ -1,3 +1,4 @@
+import json
 import math
 import shutil
 import subprocess
@@ -9,7 +10,9 @@ from gradients import MODELS, SPLITS, engine_for, odd_updates, update
 from helpers import ROOT, SMOKE, TRAIN, assert_close_runs, assert_same_run, files_in, relative_error, runs_in, smoke
 from peft import PeftModel
 from safetensors.torch import load_file
+from stand_ins import serving
 from transformers import AutoModelForCausalLM
+from vllm_stand_in import Vllm
 
 from selfplay.runs.folder import RunFolder
 
@@ -133,3 +136,37 @@ def test_two_nodes_resume_to_the_very_bits_of_an_unbroken_run(runs, tmp_path):
         finish(*TORCHRUN, "--nnodes=2", "--node-rank=0", *arguments)
     assert second.returncode == 0
     assert_same_run(RunFolder(folder), runs["zero3", 2])
+
+
+def test_the_doctor_tries_the_collectives():
+    output = finish(*TWO_RANKS, "--no-python", "selfplay", "doctor", *SMOKE, "distributed=zero3")
+    assert output.count("ok      collectives: an all-reduce over 2 ranks with gloo") == 1
+
+
+@pytest.mark.parametrize("overlap", [False, True])
+def test_beside_vllm_zero3_never_holds_the_whole_model(model_folder, tmp_path, overlap):
+    folder = model_folder(num_hidden_layers=8)
+    rewards = "env.reward=[{name:regex,pattern:'[a-m]'},{name:logprob,role:judge,prompt:Hi,target:Hello,weight:0.1}]"
+    with serving(Vllm(folder).answer) as url:
+        words = [
+            "env=task",
+            f"model.name={folder}",
+            "sampler=vllm",
+            f"sampler.urls=[{url}]",
+            f"sampler.overlap={overlap}",
+        ]
+        words += ["schedule.groups=3", "algorithm.kl=0.1", "sampling.max_tokens=3", rewards]
+        script = ROOT / "tests/cluster/resident.py"
+        finish(*TWO_RANKS, script, tmp_path, *SMOKE, *words, "distributed=zero3", f"run_dir={tmp_path / 'two'}")
+        alone = smoke(tmp_path / "one", *words)
+    whole = sum(weight.numel() for weight in AutoModelForCausalLM.from_pretrained(folder).model.layers.parameters())
+    for rank in range(2):
+        held = json.loads((tmp_path / f"{rank}.json").read_text())
+        assert held["shard"] == whole / 2
+        assert 0 < held["most_gathered"] <= whole / 4  # two layers of eight
+    two = RunFolder(tmp_path / "two")
+    ours, expected = (load_file(run.adapter_folder("assistant") / "adapter_model.safetensors") for run in (two, alone))
+    assert max((ours[name] - expected[name]).abs().max() for name in ours) < 1e-4
+    for key in ("reward", "grad_norm"):
+        ours, expected = ([row[key] for row in run.metrics if key in row] for run in (two, alone))
+        assert ours == pytest.approx(expected, rel=1e-3) and all(expected)

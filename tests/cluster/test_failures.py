@@ -98,3 +98,26 @@ def test_a_full_disk_is_named_and_leaves_the_checkpoints_whole(smoke_run, tmp_pa
         assert_same_run(smoke(run.path, "rounds=2"), smoke_run)
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+STUCK = """
+import os, time, torch, selfplay
+from selfplay.learn.algorithms.reinforce import Reinforce
+
+class Stuck(Reinforce):
+    def loss(self, tokens):
+        if os.environ["RANK"] == os.environ["VICTIM"]:
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 9.00 GiB")
+        time.sleep(600)  # as in an NCCL collective, which does not notice a dead peer
+"""
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_rank_out_of_memory_takes_down_one_that_is_stuck_on_the_device(start_ranks, tmp_path, monkeypatch, victim):
+    (tmp_path / "stuck.py").write_text(STUCK)
+    monkeypatch.setenv("VICTIM", str(victim))
+    ranks = start_ranks("env=kuhn", "algo=stuck.py:Stuck", "warm_start.max_steps=0", "run_dir=run")
+    errors = ranks[victim].communicate(timeout=120)[1]
+    assert f"on rank {victim}, the device ran out of memory" in errors and "model.chunk_tokens" in errors
+    assert "another rank died" in ranks[1 - victim].communicate(timeout=60)[1]
+    assert [rank.returncode for rank in ranks] == [1, 1]

@@ -133,8 +133,10 @@ def _write(sampler: "LocalSampler", adapter: "Adapter", jobs: Sequence[Writing])
 
 
 def _score(sampler: "LocalSampler", adapter: "Adapter", jobs: Sequence[Scoring]) -> list[Score]:
-    from selfplay.lm.predictor import Query
+    from selfplay.lm.predictor import Predictor, Query
 
+    # Beside vLLM the sampler holds no cache, without which every token would run its whole context.
+    predictor = Predictor(sampler.predictor.model) if sampler.importance_cap else sampler.predictor
     for prompt, continuation in jobs:
         sampler.predictor.model.check_fits(prompt, len(continuation) - 1)
     sites = [(index, offset) for index, job in enumerate(jobs) for offset in range(len(job.continuation))]
@@ -143,10 +145,12 @@ def _score(sampler: "LocalSampler", adapter: "Adapter", jobs: Sequence[Scoring])
     for start in range(0, len(sites), _TOKENS_SCORED_AT_ONCE):
         batch = sites[start : start + _TOKENS_SCORED_AT_ONCE]
         queries = [Query(jobs[i].prompt + jobs[i].continuation[:offset], Free.ANY, 1.0) for i, offset in batch]
-        for place, distribution in sampler.predictor.predict(adapter, queries):
-            assert not isinstance(distribution, list)
-            index, offset = batch[place]
-            token = jobs[index].continuation[offset]
-            logprobs[index].append(float(distribution[token]))
-            greedy[index] &= int(distribution.argmax()) == token
+        for places, block in predictor.blocks(adapter, queries):
+            assert not isinstance(block, list)
+            owners = [batch[place][0] for place in places]
+            tokens = [jobs[index].continuation[offset] for index, offset in map(batch.__getitem__, places)]
+            values, likeliest = block[list(range(len(places))), tokens].tolist(), block.argmax(1).tolist()
+            for index, token, value, best in zip(owners, tokens, values, likeliest, strict=True):
+                logprobs[index].append(value)
+                greedy[index] &= best == token
     return [Score(math.fsum(values), is_greedy) for values, is_greedy in zip(logprobs, greedy, strict=True)]

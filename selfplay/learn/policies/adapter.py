@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 
+import torch
 from safetensors.torch import load_file
 
 from selfplay.config import OptimizerConfig, SamplingConfig
@@ -41,12 +42,13 @@ class AdapterWeights:
         return self.sampler.score(self.reference, traces)
 
     def correction(self, traces: Sequence[Trace], will_move: bool) -> Correction | None:
-        if not (cap := self.sampler.importance_cap):
+        """In 16 bits, sampling rounds otherwise than training does, which must not enter the ratio."""
+        cap = self.sampler.importance_cap
+        if not cap and self.engine.model.network.dtype == torch.float32:
             return None
-        before = (
-            dict(zip(traces, self.sampler.score(self.trainable.adapter, traces), strict=True)) if will_move else None
-        )
-        return Correction(cap, before)
+        distinct = list(dict.fromkeys(traces)) if will_move else []
+        before = dict(zip(distinct, self.engine.logprobs(self.trainable.adapter, distinct), strict=True))
+        return Correction(cap, before if will_move else None)
 
     def update(self, loss: PolicyLoss, settings: OptimizerConfig) -> float:
         return self.engine.update(self.trainable, loss.batch, loss, settings)

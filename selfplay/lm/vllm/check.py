@@ -1,5 +1,6 @@
 """Before a run: does each server give the probabilities that the trainer does, with and without an adapter?"""
 
+from math import exp
 from statistics import fmean
 
 import torch
@@ -14,8 +15,13 @@ _TEMPERATURE = 0.8  # not 1, which a server that ignores it would get right
 _CLEARLY = 4  # times the tolerance, by which a probe adapter must move the probabilities
 
 
-def _gap(ours: list[float], theirs: list[float]) -> float:
-    return fmean(abs(a - b) for a, b in zip(ours, theirs, strict=True))
+Rows = list[list[float]]
+
+
+def _gap(ours: Rows, theirs: Rows) -> float:
+    """Weigh each token by its probability, since 16 bits get the logarithm of a very unlikely one quite wrong."""
+    rows = zip(ours, theirs, strict=True)
+    return fmean(sum((exp(a) + exp(b)) / 2 * abs(a - b) for a, b in zip(*pair, strict=True)) for pair in rows)
 
 
 def check_agreement(sampler: VllmSampler) -> float:
@@ -25,10 +31,11 @@ def check_agreement(sampler: VllmSampler) -> float:
     prompts = [model.chat.prompt([{"role": "user", "content": question}]) for question in _QUESTIONS]
     queries = [Query(prompt, tokens, _TEMPERATURE) for prompt in prompts]
 
-    def local(adapter: Adapter) -> list[float]:
-        return [float(value) for _, row in sorted(sampler.predictor.predict(adapter, queries)) for value in row]
+    def local(adapter: Adapter) -> Rows:
+        return [list(map(float, row)) for _, row in sorted(sampler.predictor.predict(adapter, queries))]
 
-    def probe(seed: int) -> Adapter:
+    def probe(seed: int, others: list[Rows]) -> Adapter:
+        """Make about the weakest random adapter that is clearly unlike the others."""
         new, generator = (
             model.lora.new_adapter(model.config.lora_rank, model.config.lora_alpha, seed),
             torch.Generator(),
@@ -39,19 +46,18 @@ def check_agreement(sampler: VllmSampler) -> float:
         }
         for doubling in range(12):
             adapter = Adapter({name: (a, b * 2.0 ** (doubling - 10)) for name, (a, b) in noise.items()}, new.alpha)
-            if _gap(local(adapter), local(NO_ADAPTER)) > _CLEARLY * tolerance:
+            rows = local(adapter)
+            if all(_gap(rows, other) > _CLEARLY * tolerance for other in others):
                 break
         return adapter
 
-    adapters, gaps = [NO_ADAPTER, probe(1), probe(2)], []
-    expected = list(map(local, adapters))
+    adapters, expected, gaps = [NO_ADAPTER], [local(NO_ADAPTER)], []
+    for seed in (1, 2):
+        adapters.append(probe(seed, expected))
+        expected.append(local(adapters[-1]))
     for url in sampler.servers.urls:
         for index, adapter in enumerate(adapters):
-            served = [
-                value
-                for query in queries
-                for value in sampler.listed(adapter, query.context, tokens, _TEMPERATURE, 0, url)
-            ]
+            served = [sampler.listed(adapter, query.context, tokens, _TEMPERATURE, 0, url) for query in queries]
             gaps.append(_gap(expected[index], served))
             if gaps[-1] > tolerance:
                 like = next((other for other in range(index) if _gap(expected[other], served) <= tolerance), None)

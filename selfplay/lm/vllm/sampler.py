@@ -13,8 +13,9 @@ from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Schema
 from selfplay.core.seeds import nth
 from selfplay.lm.adapters import Adapter
+from selfplay.lm.drawing import truncated
 from selfplay.lm.predictor import Predictor
-from selfplay.lm.sampler import Cohort, LocalSampler, Request, split, truncated
+from selfplay.lm.sampler import Cohort, LocalSampler, Request, split
 from selfplay.lm.vllm.servers import Servers
 
 MAX_BIASED_TOKENS = 1024  # vLLM's limit
@@ -45,6 +46,7 @@ class VllmSampler(LocalSampler):
     def __init__(self, predictor: Predictor, settings: SamplerConfig) -> None:
         super().__init__(predictor)
         model = predictor.model
+        predictor.cache = predictor.row_cache = None  # the servers keep the keys and values
         self.servers, self.importance_cap = Servers(settings, model.config.name), settings.importance_cap
         self._pool = ThreadPoolExecutor(settings.concurrency)
         self._used: set[str] = set()

@@ -18,6 +18,8 @@ from selfplay.core.errors import SelfplayError
 from selfplay.lm.adapters import Adapter
 
 LONGEST_WAIT, SHUNNED_SECONDS, CONNECT_SECONDS = 60, 30, 10
+LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
+"""vLLM takes no other value for --max-lora-rank."""
 
 
 class _Unavailable(Exception):
@@ -89,6 +91,16 @@ class Servers:
                 self._load(url, name, adapter)
         return name
 
+    def served_models(self) -> dict[str, str]:
+        """Ask each server once for the name of its base model."""
+        names = {}
+        for url in self.urls:
+            try:
+                names[url] = self._base_name(url)
+            except _Unavailable as problem:
+                raise SelfplayError(f"{url} does not answer ({problem})") from None
+        return names
+
     def _base_name(self, url: str) -> str:
         try:
             cards = self._checked(url, self._send(url, "models")).json()["data"]
@@ -106,7 +118,7 @@ class Servers:
         if not response.ok and "has already been loaded" not in response.text:
             raise (_Unavailable if response.status_code >= 500 else SelfplayError)(  # as when its engine has died
                 f"{url} cannot load an adapter: {response.status_code} {response.text:.300}\n"
-                f"It needs --enable-lora, a --max-lora-rank of at least {adapter.rank}, "
+                f"It needs --enable-lora, --max-lora-rank {next((r for r in LORA_RANKS if r >= adapter.rank), 512)}, "
                 "VLLM_ALLOW_RUNTIME_LORA_UPDATING=1, and to be able to read "
                 f"{self._folder} (sampler.adapter_dir)."
             )
