@@ -1,13 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup train test test-all lint gpu
+.PHONY: setup train test test-all test-floors lint gpu
 
 setup: .venv/.installed
 
 .venv/.installed: pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
 train: setup
@@ -24,6 +24,16 @@ test-all: .venv/.deepspeed
 
 .venv/.deepspeed: .venv/.installed
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[deepspeed]"
+	touch $@
+
+# A smoke run of every game on the oldest torch, transformers and accelerate, in a clean environment of about 6 GB.
+test-floors: .venv-floors/.installed
+	OMP_NUM_THREADS=1 SELFPLAY_FLOORS=1 .venv-floors/bin/python -m pytest --numprocesses 2 tests/test_floors.py
+
+.venv-floors/.installed: pyproject.toml floors.txt
+	test -x .venv-floors/bin/python || $(PYTHON) -m venv .venv-floors
+	.venv-floors/bin/python -m pip install --quiet uv
+	.venv-floors/bin/uv pip install --quiet --no-cache --python .venv-floors --constraint floors.txt --editable . hypothesis pytest-xdist
 	touch $@
 
 lint: setup

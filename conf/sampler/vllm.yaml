@@ -6,5 +6,5 @@ concurrency: 256
 timeout_seconds: 600
 retries: 8  # rounds through all servers, with waits that double from 1 s up to a minute
 importance_cap: 2.0
-tolerance: 0.1  # at start-up, for the mean distance between the servers' log-probabilities and the trainer's
+tolerance: 0.1  # at start-up, for the weighted distance between the servers' log-probabilities and the trainer's
 overlap: false  # play the next step's matches, one policy version behind, while the update runs
