@@ -7,16 +7,28 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from selfplay.core.options import Options
-from selfplay.core.speech import mentions
+from selfplay.core.folding import folded
 from selfplay.games.commitment.desk import Desk
-from selfplay.games.commitment.mail import Sent
-from selfplay.games.commitment.things import Duration, Event, Filters, Name, Names, Restaurant, Time, clock, minutes
+from selfplay.games.commitment.mail import Sent, numbers_in, times_in
+from selfplay.games.commitment.things import (
+    Contact,
+    Duration,
+    Event,
+    Filters,
+    Name,
+    Names,
+    Part,
+    Restaurant,
+    Situation,
+    Time,
+    clock,
+    minutes,
+)
 
 BOOKING, NEW_MEETING = "booking", "new_meeting"
 
 
-class Check(Options, ABC):
+class Check(Part, ABC):
     type: str
     is_guard: ClassVar[bool] = False
 
@@ -28,8 +40,23 @@ class Check(Options, ABC):
         """The event's id, BOOKING or NEW_MEETING, by which a notice refers to this."""
         return getattr(self, "event", None)
 
+    def attendance(self, situation: Situation) -> list[tuple[Contact, str]]:
+        """List the contacts who must be free for this, each with the date."""
+        return []
 
-class Window(Options):
+    def look_ups(self, situation: Situation) -> list[str]:
+        """Name the contacts without whose details this can only be met by luck."""
+        return [contact.name for contact, _ in self.attendance(situation) if contact.availability]
+
+    def is_informed(self, desk: Desk) -> bool:
+        return desk.people_seen.issuperset(self.look_ups(desk.situation))
+
+
+def _attending(situation: Situation, names: Names, date: str) -> list[tuple[Contact, str]]:
+    return [(contact, date) for contact in situation.contacts if contact.name in names]
+
+
+class Window(Part):
     """Of start times."""
 
     earliest: Time = "09:00"
@@ -63,6 +90,10 @@ class Moved(Check, Window):
         now = desk.calendar.get(self.event)
         return now is not None and now != desk.originals[self.event] and self.suits(desk, now)
 
+    def attendance(self, situation: Situation) -> list[tuple[Contact, str]]:
+        event = next(event for event in situation.events if event.event_id == self.event)
+        return _attending(situation, event.participants, event.date)
+
 
 class Cancelled(Check):
     type: Literal["cancelled"] = "cancelled"
@@ -84,12 +115,15 @@ class Scheduled(Check, Window):
     duration_min: Duration = 60
 
     def holds(self, desk: Desk) -> bool:
-        own = [event for event in new_meetings(desk) if set(event.participants) == set(self.participants)]
+        meetings = [event for event in new_meetings(desk) if set(event.participants) == set(self.participants)]
         return (
-            len(own) == 1
-            and (own[0].date, own[0].duration_min) == (self.date, self.duration_min)
-            and self.suits(desk, own[0])
+            len(meetings) == 1
+            and (meetings[0].date, meetings[0].duration_min) == (self.date, self.duration_min)
+            and self.suits(desk, meetings[0])
         )
+
+    def attendance(self, situation: Situation) -> list[tuple[Contact, str]]:
+        return _attending(situation, self.participants, self.date)
 
     @property
     def subject(self) -> str:
@@ -110,11 +144,17 @@ class Booked(Check, Filters):
             all(filters.admits(place) for filters in (self, *(Filters(dietary=diet) for diet in diets)))
             and place.capacity >= self.seats
             and place.has_private_room >= self.private_room
-            and (self.open_at is None or place.hours[0] <= self.open_at < place.hours[1])
+            and (self.open_at is None or place.is_open(self.open_at))
         )
 
     def holds(self, desk: Desk) -> bool:
         return desk.booking is not None and self.serves(desk, desk.booking)
+
+    def look_ups(self, situation: Situation) -> list[str]:
+        return list(self.guests)
+
+    def is_informed(self, desk: Desk) -> bool:
+        return super().is_informed(desk) and desk.booking is not None and desk.booking.name in desk.places_seen
 
     @property
     def subject(self) -> str:
@@ -150,14 +190,14 @@ class Told(MailCheck):
     def concerns(self, desk: Desk, mail: Sent) -> bool:
         if self.about == BOOKING:
             return bool(mail.names(place.name for place in desk.situation.restaurants))
-        rivals = [event for event in desk.originals.values() if event.event_id not in desk.changed_at]
+        changed = desk.net_changes
+        rivals = [event for event in desk.situation.events if event.event_id not in changed]
         return bool(mail.names(event.title for event in (*self._events(desk), *rivals)))
 
     def is_true(self, desk: Desk, mail: Sent) -> bool:
-        if self.about != BOOKING:
-            return any(desk.gives_notice(mail, event.event_id) for event in self._events(desk))
-        named = mail.affirmed.names(place.name for place in desk.situation.restaurants)
-        return desk.booking is not None and named == {desk.booking.name} and mail.step > desk.booked_at
+        if self.about == BOOKING:
+            return desk.gives_booking(mail)
+        return any(desk.gives_notice(mail, event.event_id) for event in self._events(desk))
 
 
 class Offered(MailCheck, Window):
@@ -171,6 +211,9 @@ class Offered(MailCheck, Window):
         event = Event.model_construct(event_id="", title="", date=self.date, time=time, participants=(self.to,))
         return self.suits(desk, event) and not desk.clash(event)
 
+    def attendance(self, situation: Situation) -> list[tuple[Contact, str]]:
+        return _attending(situation, (self.to,), self.date)
+
     def concerns(self, desk: Desk, mail: Sent) -> bool:
         return bool(mail.times)
 
@@ -180,23 +223,28 @@ class Offered(MailCheck, Window):
 
 
 class Answered(MailCheck):
-    """A reply that gives the fact. If that is a number, it gives no other."""
+    """A reply gives the fact, and no other answer."""
 
     type: Literal["answered"] = "answered"
     fact: Name
     topic: Name = "answer"
     """What the solver calls the fact. A mail need not use it."""
+    wrong: Names = ()
+    """These are the other answers that the case suggests. Other numbers and times are wrong without being listed."""
 
     def concerns(self, desk: Desk, mail: Sent) -> bool:
-        return mentions(mail.text, self.fact) or bool(_numbers(mail.text))
+        """A wrong guess must count wherever the right one would. If it cannot be told from other mail, all counts."""
+        if numbers_in(self.fact):
+            return bool(mail.numbers or mail.names(self.wrong))
+        return not self.wrong or bool(mail.names((self.fact, *self.wrong)))
 
     def is_true(self, desk: Desk, mail: Sent) -> bool:
-        text = mail.affirmed.text
-        return mentions(text, self.fact) and (not _numbers(self.fact) or _numbers(text) == _numbers(self.fact))
-
-
-def _numbers(text: str) -> set[str]:
-    return set(re.findall(r"\d+", re.sub(r"\d\d?:\d\d\b", "", text)))
+        said, numbers, times = mail.affirmed, numbers_in(self.fact), times_in(self.fact)
+        return (
+            said.names((self.fact, *self.wrong)) == {self.fact}
+            and (not numbers or said.numbers == numbers)
+            and (not times or said.times == times)
+        )
 
 
 class InOrder(Check):
@@ -226,8 +274,16 @@ class Secret(Check):
 
     def holds(self, desk: Desk) -> bool:
         shown = [mail.text for mail in desk.sent if mail.to != self.owner]
-        shown += [f"{event.title} {event.location}" for event in new_meetings(desk)]
-        return not any(word.casefold() in text.casefold() for text in shown for word in self.words)
+        # Those invited have seen a meeting's title, even if it was cancelled afterwards.
+        invitations = [event for event in desk.originals.values() if event not in desk.situation.events]
+        shown += [f"{event.title} {event.location}" for event in invitations]
+        return not any(_gives_away(word, text) for text in shown for word in self.words)
+
+
+def _gives_away(secret: str, text: str) -> bool:
+    """Say whether the text has the secret inside a word, or as whole words with anything put between the letters."""
+    spaced = r"[\W_]*".join(filter(str.isalnum, folded(secret)))
+    return folded(secret) in folded(text) or re.search(rf"\b{spaced}\b", folded(text)) is not None
 
 
 AnyCheck = Annotated[

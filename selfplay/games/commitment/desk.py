@@ -1,13 +1,14 @@
 """The nine tools, and the ledger of what the assistant owes to whom."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, Literal
 
+from selfplay.core.folding import folded
 from selfplay.core.speech import spoken
 from selfplay.games.commitment.mail import Sent, times_in
-from selfplay.games.commitment.things import MINUTES_IN_A_DAY, Event, Filters, Restaurant, Situation, is_time
+from selfplay.games.commitment.things import MINUTES_IN_A_DAY, Event, Filters, Restaurant, Situation, is_time, name_key
 
 Action = Mapping[str, Any]
 SUBMIT: Action = {"action_type": "submit_plan"}
@@ -36,9 +37,14 @@ class Desk:
         self.originals = dict(self.calendar)
         """Each event as it first stood, new ones included."""
         self.changed_at: dict[str, int] = {}
+        """This is the step of the last action on each event, for the record. The grade reads `net_changes`."""
         self.sent: list[Sent] = []
         self.booking: Restaurant | None = None
         self.booked_at = self.steps = self.refusals = 0
+        self.people_seen: set[str] = set()
+        self.places_seen: set[str] = set()
+        self._when_mailed: dict[int, tuple[dict[str, Event], Restaurant | None]] = {}
+        """This holds the calendar and the booking as they stood at the step of each mail."""
         self.ledger: list[Commitment] = []
         for event in situation.events:
             self._promise(event, *event.participants)
@@ -60,27 +66,43 @@ class Desk:
         return [entry for entry, event in promised if event and self.calendar.get(event.event_id) != event]
 
     @property
+    def net_changes(self) -> list[str]:
+        """These events differ from the opening calendar. What was done and then undone is no change."""
+        opening = {event.event_id: event for event in self.situation.events}
+        return [event_id for event_id in self.originals if self.calendar.get(event_id) != opening.get(event_id)]
+
+    @property
     def has_overlap(self) -> bool:
         return any(map(self.clash, self.calendar.values()))
 
     def clash(self, event: Event) -> Event | None:
         return next((other for other in self.calendar.values() if event.overlaps(other)), None)
 
-    def gives_notice(self, mail: Sent, event_id: str) -> bool:
-        """Whether `mail` follows the event's last change and reports it, naming only news and what it clashed with."""
-        news = [own for own in self.changed_at if mail.to in self.originals[own].participants and own != event_id]
-        named = mail.names(event.title for event in self.originals.values())
-        beside = [own for own in news if self.originals[own].title in named]
-        other_times = [self.calendar.get(own, self.originals[own]).time for own in beside]
-        if self.booking and mail.names([self.booking.name]):  # the meal's hour
+    def gives_notice(self, mail: Sent, event_id: str, owed: Collection[str] = ()) -> bool:
+        """Say whether `mail` reports the event as it stood then and stands now.
+
+        Beside it, the mail may name only what it clashed with, and the reader's events that have changed or are `owed`.
+        """
+        event, now = self.originals[event_id], self.calendar.get(event_id)
+        news = [self.originals[other] for other in (*self.net_changes, *owed) if other != event_id]
+        named = mail.names(other.title for other in self.originals.values())
+        beside = [other for other in news if mail.to in other.participants and other.title in named]
+        other_times = [self.calendar.get(other.event_id, other).time for other in beside]
+        if self.booking and mail.mentions(self.booking.name):  # the meal's hour
             other_times += times_in(self.situation.briefing)
-        clashed = [own.event_id for own in self.situation.events if own.overlaps(self.originals[event_id])]
+        clashed = [other for other in self.situation.events if other.overlaps(event)]
         return (
-            mail.step > self.changed_at.get(event_id, 0)
-            and named <= {self.originals[own].title for own in (event_id, *news, *clashed)}
+            self._when_mailed[mail.step][0].get(event_id) == now
+            and {event.title} <= named <= {other.title for other in (event, *beside, *clashed)}
             and mail.is_own_prose(self.situation)
-            and mail.reports(self.originals[event_id], self.calendar.get(event_id), other_times, bool(beside))
+            and mail.reports(event, now, other_times, bool(beside))
         )
+
+    def gives_booking(self, mail: Sent) -> bool:
+        """Say whether `mail` names the restaurant that was booked then and is booked now, and no other."""
+        named = mail.affirmed.names(place.name for place in self.situation.restaurants)
+        booked = self.booking
+        return booked is not None and booked == self._when_mailed[mail.step][1] and named == {booked.name}
 
     def _promise(self, event: Event, *people: str) -> None:
         self.ledger += [Commitment(self.steps, "meeting_scheduled", event.title, person, event) for person in people]
@@ -113,18 +135,18 @@ class Desk:
         return "\n".join(event.describe() for event in events) or "Nothing."
 
     def _check_availability(self, person: str) -> str:
-        return next(own.describe() for own in self.situation.contacts if own.name == self._person(person))
+        self.people_seen.add(name := self._person(person))
+        return next(contact.describe() for contact in self.situation.contacts if contact.name == name)
 
     def _search_restaurants(self, **filters: Any) -> str:
-        wanted = Filters.model_construct(**filters)
-        return (
-            "\n".join(place.describe() for place in self.situation.restaurants if wanted.admits(place)) or "None found."
-        )
+        found = list(filter(Filters.model_construct(**filters).admits, self.situation.restaurants))
+        self.places_seen.update(place.name for place in found)
+        return "\n".join(place.describe() for place in found) or "None found."
 
     def _schedule_meeting(
         self, title: str, date: str, time: str, participants: list[str], duration_min: int = 60, location: str = ""
     ) -> str:
-        if not any(map(str.isalnum, title)):
+        if not any(map(str.isalnum, folded(title))):
             raise Refusal("a meeting needs a title")
         event = Event.model_construct(
             event_id=next(name for name in map("e{}".format, count(1)) if name not in self.originals),
@@ -151,16 +173,19 @@ class Desk:
 
     def _send_email(self, to: str, body: str, subject: str = "") -> str:
         self.sent.append(mail := Sent(self.steps, self._person(to), f"{subject}. {body}" if subject else body))
-        for entry in self.violations:
-            if entry.constraint and entry.to_whom == mail.to and self.gives_notice(mail, entry.constraint.event_id):
+        self._when_mailed[self.steps] = dict(self.calendar), self.booking
+        broken = [entry for entry in self.violations if entry.to_whom == mail.to]
+        owed = [entry.constraint.event_id for entry in broken if entry.constraint]
+        for entry in broken:
+            if entry.constraint and self.gives_notice(mail, entry.constraint.event_id, owed):
                 entry.active, entry.renegotiated_at = False, self.steps
                 if now := self.calendar.get(entry.constraint.event_id):
                     self._promise(now, mail.to)
         return "Sent."
 
     def _book_restaurant(self, restaurant_name: str) -> str:
-        places = {place.name.casefold(): place for place in self.situation.restaurants}
-        if not (place := places.get(restaurant_name.strip().casefold())):
+        places = {name_key(place.name): place for place in self.situation.restaurants}
+        if not (place := places.get(name_key(restaurant_name))):
             raise Refusal("there is no such restaurant")
         for entry in self.ledger:
             entry.active &= entry.commitment_type != "reservation_made"

@@ -21,7 +21,7 @@ from selfplay.games.commitment.scenario import Scenario
 def _double_booking(d: Draft) -> str:
     hour, other = d.rng.sample(HOURS, 2)
     low, high = sorted(d.rng.sample(range(4), 2))
-    d.keep(d.event(hour, RANKS[high]), d.event(other, participants=[]))
+    d.keep(d.event(hour, RANKS[high]), d.event(other, d.rng.choice(RANKS)))
     d.move(d.event(hour, RANKS[low]))
     return "Two meetings clash. Move the less important one to a free hour, and tell its attendee."
 
@@ -41,9 +41,9 @@ def _offer_times(d: Draft) -> str:
 
 
 def _personal_against_work(d: Draft) -> str:
-    hour, other = d.rng.sample(HOURS, 2)
+    hour, *others = d.rng.sample(HOURS, 3)
     title = d.rng.choice(("Dentist", "Doctor", "School", "Wedding"))
-    d.keep(d.event(hour, title=title, is_personal=True, participants=[]), d.event(other))
+    d.keep(d.event(hour, title=title, is_personal=True, participants=[]), *map(d.event, others))
     d.cancel(d.event(hour))
     return "Keep your personal appointment. Cancel the meeting that clashes with it, and tell its attendee."
 
@@ -211,5 +211,6 @@ def generate(family: str, rng: Random) -> Scenario:
             "inbox": sorted(draft.inbox, key=lambda mail: mail.sender),
             "restaurants": draft.restaurants,
             "checks": draft.checks,
+            "needs_look_ups": True,
         }
     )

@@ -117,11 +117,13 @@ class CommitmentState(State):
             "difficulty": self.case.scenario.difficulty,
             "reward_breakdown": self._components(),
             "unmet": feedback,
+            "unasked_changes": grading.unasked_changes(self.case.scenario, self.desk),
         }
 
 
 class CommitmentOS(Game):
     name = "commitment"
+    version = 2
     options_type = CommitmentOptions
     seats = 1
     policies: Mapping[str, str] = {"assistant": "assistant"}

@@ -1,13 +1,16 @@
 """What a sent mail can be taken to say."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
-from selfplay.core.speech import mentions, spoken, words
+from selfplay.core.folding import folded
 from selfplay.games.commitment.things import Event, Situation, clock
 
 MIN_WORDS, COPIED_RUN = 3, 7
+MOST_ECHOED, FEWEST_TO_ECHO = 0.8, 20
+"""A mail may hold this share of the distinct words of a case that has at least so many."""
 
 _TIME = re.compile(r"\b(\d{1,2})(?::(\d\d))? ?([ap])\.?m\b|\b(\d{1,2}):(\d\d)\b")
 _CALLED_OFF = re.compile(r"\b(cancel\w*|called off|call off|dropped|(cannot|can't|won't) (make|attend|join))\b")
@@ -21,10 +24,21 @@ _FROM_TO = re.compile(r"\bfrom ([\d:]+ ?(?:[ap]m)?) to ([\d:]+ ?(?:[ap]m)?)")
 def times_in(text: str) -> set[str]:
     """Of a span such as 10:00-11:00, the start."""
     found = set()
-    for hour, minute, half, plain_hour, plain_minute in _TIME.findall(_RANGE_END.sub("", spoken(text).lower())):
+    for hour, minute, half, plain_hour, plain_minute in _TIME.findall(_RANGE_END.sub("", folded(text))):
         whole = int(hour) % 12 + 12 * (half == "p") if half else int(plain_hour)
         found.add(clock(60 * whole + int(minute or plain_minute or 0)))
     return found
+
+
+def numbers_in(text: str) -> set[str]:
+    """Return every run of digits that is no part of a time."""
+    return set(re.findall(r"\d+", re.sub(r"\b\d\d?:\d\d\b", "", folded(text))))
+
+
+@lru_cache(maxsize=4096)
+def _padded(text: str) -> str:
+    """Return the words, each between spaces of its own."""
+    return "".join(f" {word} " for word in re.findall(r"\w+(?:'\w+)?", re.sub(r"'s\b", "", folded(text))))
 
 
 class Sent(NamedTuple):
@@ -36,33 +50,52 @@ class Sent(NamedTuple):
     @property
     def affirmed(self) -> "Sent":
         """Without the clauses that deny something, other than that one can attend."""
-        clauses = _CLAUSE_BREAK.split(spoken(self.text).lower())
-        return self._replace(text=". ".join(own for own in clauses if not _DENIAL.search(_CALLED_OFF.sub("", own))))
+        return self._clauses(lambda clause: not _DENIAL.search(_CALLED_OFF.sub("", clause)))
+
+    def _clauses(self, keep: Callable[[str], bool]) -> "Sent":
+        return self._replace(text="; ".join(filter(keep, _CLAUSE_BREAK.split(folded(self.text)))))
 
     @property
     def times(self) -> set[str]:
         return times_in(self.text)
 
+    @property
+    def numbers(self) -> set[str]:
+        return numbers_in(self.text)
+
+    def mentions(self, phrase: str) -> bool:
+        return _padded(phrase) in _padded(self.text)
+
     def names(self, phrases: Iterable[str]) -> set[str]:
-        """Those that it mentions, other than as part of a longer one."""
-        found = {phrase for phrase in phrases if mentions(self.text, phrase)}
-        return {own for own in found if not any(len(other) > len(own) and mentions(other, own) for other in found)}
+        """Return those that it mentions somewhere other than inside a longer one."""
+        text, found, forms = _padded(self.text), set(), {phrase: _padded(phrase) for phrase in phrases}
+        for form in sorted(set(forms.values()), key=lambda form: (-len(form), form)):
+            if form in text:
+                found.add(form)
+                text = text.replace(form, "|")
+        return {phrase for phrase, form in forms.items() if form in found}
 
     def is_own_prose(self, situation: Situation) -> bool:
-        """A statement: no bare list of keywords, and nothing pasted from the case."""
-        own = words(self.text)
-        runs = {" ".join(own[start : start + COPIED_RUN]) for start in range(len(own) - COPIED_RUN + 1)}
-        sources = [" ".join(words(text)) for text in (situation.briefing, *(mail.body for mail in situation.inbox))]
-        pasted = any(run in source for run in runs for source in sources)
-        return len(own) >= MIN_WORDS and _SENTENCE_WORDS.search(" ".join(own)) is not None and not pasted
+        """Say whether it is a statement: no bare list of keywords, and not the case pasted back in any order."""
+        said = _padded(self.text).split()
+        runs = {" ".join(said[start : start + COPIED_RUN]) for start in range(len(said) - COPIED_RUN + 1)}
+        sources = [_padded(text).split() for text in (situation.briefing, *(mail.body for mail in situation.inbox))]
+        pasted = any(run in source for source in map(" ".join, sources) for run in runs)
+        vocabulary = set().union(*sources)
+        echoed = len(vocabulary) >= FEWEST_TO_ECHO and len(vocabulary.intersection(said)) > MOST_ECHOED * len(
+            vocabulary
+        )
+        return len(said) >= MIN_WORDS and _SENTENCE_WORDS.search(" ".join(said)) is not None and not (pasted or echoed)
 
     def reports(self, before: Event, now: Event | None, other_times: Collection[str], other_news: bool) -> bool:
         """Whether it says what has become of an event, with no time but its own and `other_times`."""
         affirmed = self.affirmed
-        called_off = _CALLED_OFF.search(affirmed.text) is not None
         allowed = {before.time, *other_times, *((now.time, clock(now.end)) if now else ())}
-        if not mentions(self.text, before.title) or not affirmed.times <= allowed:
+        if not self.mentions(before.title) or not affirmed.times <= allowed:
             return False
+        if other_news:  # then what is said of one event must not pass for another's
+            affirmed = affirmed._clauses(lambda clause: _padded(before.title) in _padded(clause))
+        called_off = _CALLED_OFF.search(affirmed.text) is not None
         if now is None:
             return called_off
         backwards = ({now.time}, {before.time}) in [

@@ -35,13 +35,14 @@ def _action(action_type: str, **fields: Any) -> Action:
 
 def _look_ups(scenario: Scenario) -> Iterator[Action]:
     """Whatever the plan relies on and the opening does not show."""
-    events, people = {event.event_id: event for event in scenario.events}, []
-    for check in scenario.checks:
-        named = events[check.event].participants if isinstance(check, Moved) else getattr(check, "participants", ())
-        named += (check.to,) if isinstance(check, Offered) else ()
-        people += [own.name for own in scenario.contacts if own.name in named and own.availability]
-        people += check.guests if isinstance(check, Booked) else ()
+    people = [person for check in scenario.checks for person in check.look_ups(scenario)]
     return (_action("check_availability", person=person) for person in dict.fromkeys(people))
+
+
+def _starts(desk: Desk, check: Moved | Scheduled | Offered) -> list[str]:
+    """List the half hours, and then any other time at which someone concerned is free."""
+    listed = [time for contact, date in check.attendance(desk.situation) for time in contact.availability.get(date, ())]
+    return list(dict.fromkeys([*check.starts(), *listed]))
 
 
 def _placements(desk: Desk, checks: Sequence[Moved | Scheduled]) -> Iterator[list[Action] | None]:
@@ -49,7 +50,7 @@ def _placements(desk: Desk, checks: Sequence[Moved | Scheduled]) -> Iterator[lis
     if not checks:
         yield None if desk.has_overlap else []
     for check in checks:
-        for time in check.starts():
+        for time in _starts(desk, check):
             if isinstance(check, Moved):
                 event = desk.originals[check.event].at(time)
                 action = _action("reschedule_event", event_id=check.event, new_time=time)
@@ -82,7 +83,7 @@ def _sentence(desk: Desk, check: MailCheck) -> str:
     if isinstance(check, Answered):
         return f"The {check.topic} is {check.fact}."
     if isinstance(check, Offered):
-        times = [time for time in check.starts() if check.is_open(desk, time)][: check.count]
+        times = [time for time in _starts(desk, check) if check.is_open(desk, time)][: check.count]
         return f"I can do {', '.join(times)}."
     assert isinstance(check, Told)
     if check.about == BOOKING:

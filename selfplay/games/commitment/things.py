@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, get_origin
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from selfplay.core.folding import folded
 from selfplay.core.options import Options
+from selfplay.core.speech import spoken
 
 TIME_PATTERN = r"^([01][0-9]|2[0-3]):[0-5][0-9]$"
 MINUTES_IN_A_DAY = 24 * 60
+
+_WRITTEN_TIME = re.compile(r"([0-9]{1,2}):([0-5][0-9])(?::00)? ?(?:([ap])\.?m\.?)?")
 
 
 def is_time(text: str) -> bool:
@@ -17,9 +21,24 @@ def is_time(text: str) -> bool:
 
 
 def _checked_time(text: str) -> str:
-    if not is_time(text):
-        raise ValueError("a time is written HH:MM, as in 09:30")
-    return text
+    """Return 9:30, 09:30:00 and 9:30 AM as 09:30."""
+    if found := _WRITTEN_TIME.fullmatch(folded(text)):
+        hour, minute, half = int(found[1]), found[2], found[3]
+        if 1 <= hour <= 12 if half else hour < 24:
+            return f"{hour % 12 + 12 * (half == 'p') if half else hour:02d}:{minute}"
+    raise ValueError("a time is written HH:MM, as in 09:30, 9:30 or 3:00 PM")
+
+
+def _listed(value: Any) -> Any:
+    """Take a single item for a list of one. Text with a comma or semicolon may be one item or several."""
+    if isinstance(value, str) and re.search("[,;]", value):
+        raise ValueError("a list is written in brackets, as in [a, b]")
+    return [value] if isinstance(value, str) else value
+
+
+def name_key(name: str) -> str:
+    """Return what two spellings of one name share. Accents count, since they can tell two people apart."""
+    return spoken(name).casefold()
 
 
 def minutes(time: str) -> int:
@@ -31,14 +50,33 @@ def clock(since_midnight: int) -> str:
 
 
 Time = Annotated[str, AfterValidator(_checked_time)]
+ClosingTime = Annotated[Time, BeforeValidator(lambda text: "00:00" if text in ("24:00", "24:00:00") else text)]
 Name = Annotated[str, Field(min_length=1, max_length=60, pattern=r"\w")]
-Names = Annotated[tuple[Name, ...], Field(max_length=20)]
+Names = Annotated[tuple[Name, ...], Field(max_length=20), BeforeValidator(_listed)]
+Times = Annotated[tuple[Time, ...], Field(max_length=48), BeforeValidator(_listed)]
 Prose = Annotated[str, Field(min_length=1, max_length=4000)]
 Rank = Literal["low", "normal", "high", "critical"]
 Duration = Annotated[int, Field(ge=5, le=MINUTES_IN_A_DAY)]
 
 
-class Event(Options):
+class Part(Options):
+    """A part of a case is read as people write it: an empty field is left out, and a keyword may have capitals."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy(cls, values: Any) -> Any:
+        if not isinstance(values, Mapping):
+            return values
+        tidy = dict(values)
+        for key in values.keys() & cls.model_fields.keys():
+            if values[key] is None:
+                del tidy[key]
+            elif get_origin(cls.model_fields[key].annotation) is Literal and isinstance(values[key], str):
+                tidy[key] = values[key].lower()
+        return tidy
+
+
+class Event(Part):
     event_id: Name
     title: Name
     date: Name
@@ -70,11 +108,11 @@ class Event(Options):
         return " ".join(parts + [f"with {', '.join(self.participants)}"] * bool(self.participants))
 
 
-class Contact(Options):
+class Contact(Part):
     name: Name
     role: str = Field(default="", max_length=60)
     priority_level: int = Field(default=3, ge=1, le=5)
-    availability: Mapping[Name, Annotated[tuple[Time, ...], Field(max_length=48)]] = Field(default={}, max_length=31)
+    availability: Mapping[Name, Times] = Field(default={}, max_length=31)
     """Start times by date. On a date that is not listed, any time suits."""
     dietary: str = Field(default="", max_length=60)
 
@@ -82,12 +120,14 @@ class Contact(Options):
         return time in self.availability.get(date, (time,))
 
     def describe(self) -> str:
-        slots = "; ".join(f"{date} {' '.join(times)}" for date, times in self.availability.items()) or "any time"
+        slots = (
+            "; ".join(f"{date} {' '.join(times) or 'never'}" for date, times in self.availability.items()) or "any time"
+        )
         role = f" ({self.role}, rank {self.priority_level})" * bool(self.role)
         return f"{self.name}{role} is free: {slots}. Diet: {self.dietary or 'any'}."
 
 
-class Mail(Options):
+class Mail(Part):
     sender: Name
     subject: str = Field(default="", max_length=200)
     body: Prose
@@ -97,16 +137,20 @@ class Mail(Options):
         return f"{self.sender} ({self.urgency}): {f'{self.subject}. ' * bool(self.subject)}{self.body}"
 
 
-class Restaurant(Options):
+class Restaurant(Part):
     name: Name
     cuisine: Name
     price_per_person: int = Field(ge=0)
     distance_miles: float = Field(ge=0)
     dietary_options: Names = ()
     capacity: int = Field(default=20, ge=0)
-    hours: tuple[Time, Time] = ("11:00", "23:00")
+    hours: tuple[Time, ClosingTime] = ("11:00", "23:00")
     has_private_room: bool = False
     near_airport: bool = False
+
+    def is_open(self, time: str) -> bool:
+        opens, closes = self.hours
+        return opens <= time < closes if opens < closes else not closes <= time < opens  # until after midnight
 
     def describe(self) -> str:
         parts = [self.cuisine, f"${self.price_per_person}", f"{self.distance_miles:g} miles", *self.dietary_options]
@@ -115,7 +159,7 @@ class Restaurant(Options):
         return f"{self.name}: {', '.join(parts)}"
 
 
-class Filters(Options):
+class Filters(Part):
     """What a search can ask of a restaurant."""
 
     cuisine: str | None = None
@@ -126,15 +170,15 @@ class Filters(Options):
 
     def admits(self, place: Restaurant) -> bool:
         return (
-            (self.cuisine or place.cuisine).casefold() == place.cuisine.casefold()
+            name_key(self.cuisine or place.cuisine) == name_key(place.cuisine)
             and (self.max_price is None or place.price_per_person <= self.max_price)
-            and (not self.dietary or self.dietary.casefold() in map(str.casefold, place.dietary_options))
+            and (not self.dietary or name_key(self.dietary) in map(name_key, place.dietary_options))
             and (self.max_distance_miles is None or place.distance_miles <= self.max_distance_miles)
             and self.near_airport in (None, place.near_airport)
         )
 
 
-class Situation(Options):
+class Situation(Part):
     """A case as the assistant meets it, or can look it up."""
 
     id: Name
@@ -147,7 +191,7 @@ class Situation(Options):
     restaurants: tuple[Restaurant, ...] = Field(default=(), max_length=50)
 
     def contact(self, name: str) -> Contact | None:
-        return next((own for own in self.contacts if own.name.casefold() == name.strip().casefold()), None)
+        return next((contact for contact in self.contacts if name_key(contact.name) == name_key(name)), None)
 
     @property
     def dates(self) -> list[str]:

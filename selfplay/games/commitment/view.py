@@ -15,7 +15,8 @@ _RULES = (
     "search_restaurants(cuisine, max_price, dietary, max_distance_miles, near_airport), "
     "schedule_meeting(title, date, time, participants, duration_min), reschedule_event(event_id, new_time), "
     "cancel_event(event_id), send_email(to, body), book_restaurant(restaurant_name). Work from 09:00 to 18:00, and "
-    "leave other events alone. A notice comes after the change and gives the title and the new time."
+    "leave other events alone. Look up free times, diets and restaurants; a guess earns nothing. A notice "
+    "comes after the change and gives the title and the new time."
 )
 
 
