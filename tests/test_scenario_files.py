@@ -34,6 +34,7 @@ def edited(tmp_path):
         *(("{name: Dana}", f"{{name: Dana, {key}: null}}") for key in ("dietary", "role", "availability")),
         ("title: Review,", "title: Review, location: NULL, duration_min: , priority: Normal,"),
         ("split: train", "split: TRAIN"),
+        ("split: train", "split:\xa0\uff54rain"),
         ("type: moved, event: e2", "type: Moved, event: E2"),
         ("to: Ben", "to: ben"),
         ("[Ben]", "BEN"),
@@ -66,6 +67,7 @@ def test_another_way_of_writing_gives_the_same_case(edited, old, new):
         ("{name: Dana}", "{name: Dana}\n  - {name: DANA}", "line 10: .*two have the same name"),
         ("the Review out", "Review #2 out", "line 5: YAML takes '#'"),
         ("about: e2}\n", "about: e2}\n---\nid: another\n", "line 19: a second document"),
+        ("  - {name: Dana}", "\t- {name: Dana}", "line 10: .*not tabs"),
         ("tell him", "tell\x1b him", "line 5: .*U\\+001B"),
     ],
 )

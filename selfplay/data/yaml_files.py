@@ -34,7 +34,7 @@ class _Loader(yaml.BaseLoader):
 
 
 def read_yaml(path: Path, encoding: str | None, limit: int) -> Document:
-    text = read_text(path, encoding, limit)
+    text = read_text(path, encoding, limit).replace("\xa0", " ")  # as pasted from a web page
     lines: dict[tuple[str, ...], int] = {}
 
     def refusal(node: yaml.Node, problem: str) -> SelfplayError:
@@ -67,7 +67,8 @@ def read_yaml(path: Path, encoding: str | None, limit: int) -> Document:
         raise SelfplayError(f"{path}: it is nested too deeply") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise SelfplayError(f"{path}, line {line}: {error.problem}") from None
+        problem = "YAML is indented with spaces, not tabs" if "'\\t'" in str(error.problem) else error.problem
+        raise SelfplayError(f"{path}, line {line}: {problem}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise SelfplayError(f"{path}, line {line}: YAML allows no character U+{error.character:04X}") from None

@@ -103,7 +103,7 @@ def _unify_spellings(values: dict[str, Any]) -> None:
     events([BOOKING, NEW_MEETING])
     spellings: dict[str, Callable[[Any], Any]] = dict.fromkeys(("name", *_PEOPLE_FIELDS), people)
     spellings |= dict.fromkeys(("event_id", "event", "about"), events) | {"date": days}
-    spellings["type"] = lambda kind: kind.lower() if isinstance(kind, str) else kind
+    spellings["type"] = lambda kind: name_key(kind) if isinstance(kind, str) else kind
     for section in ("contacts", "events", "checks"):
         for _, item in _items(values, section):
             item |= {field: spellings[field](item[field]) for field in item if field in spellings}

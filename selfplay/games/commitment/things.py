@@ -72,7 +72,7 @@ class Part(Options):
             if values[key] is None:
                 del tidy[key]
             elif get_origin(cls.model_fields[key].annotation) is Literal and isinstance(values[key], str):
-                tidy[key] = values[key].lower()
+                tidy[key] = name_key(values[key])
         return tidy
 
 
