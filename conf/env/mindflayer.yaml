@@ -5,5 +5,6 @@ env:
   level: normal  # or easy, medium: the level of evaluation, and of training without a curriculum
   domains: [corporate, hospital, finance, academic, government]
   view: brief  # or transcript: free speech
+  referee: pattern  # or model: players.referee reads free speech, in place of a small grammar
 
-players: {flayer: null, investigator: null, eleven: null, will: null, max: null, innocent: null, judge: null}
+players: {flayer: null, investigator: null, eleven: null, will: null, max: null, innocent: null, judge: null, referee: null}

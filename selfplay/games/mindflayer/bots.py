@@ -8,6 +8,7 @@ from selfplay.core.decision import Decision
 from selfplay.core.schemas import compact
 from selfplay.games.mindflayer.claims import TOPICS, WHERE, Findings, examine
 from selfplay.games.mindflayer.interview import PERSONAS
+from selfplay.games.mindflayer.referee import pattern_referee
 from selfplay.games.mindflayer.speech_acts import ACTS, say
 from selfplay.games.mindflayer.views import BRIEF_VERDICT, DELTAS, REMARKS, Judge, Suspect
 
@@ -17,6 +18,8 @@ def _delta(persona: str, found: Findings) -> int:
     objections = {"eleven": (), "will": ("cleared",), "max": ("scattered", "bare")}[persona]
     if not found.holds_up or found.blame in objections:
         return 1
+    if found.record != "clean":  # whoever has dodged is no longer taken at their word
+        return 0
     reasoned = found.blame == "reasoned"
     return -int({"eleven": reasoned, "will": reasoned or found.alibi == "confirmed", "max": found.detailed}[persona])
 
@@ -31,9 +34,8 @@ def _investigator(decision: Decision, seed: int) -> str:
 def _judge(decision: Decision, seed: int) -> str:
     known: Judge = decision.knowledge
     counts = range(1, len(known.messages) + 1)
-    first = next(
-        (n for n in counts if examine(known.evidence, known.suspect, known.messages[:n]).blame == "reasoned"), 0
-    )
+    findings = {n: examine(known.evidence, known.suspect, known.messages[:n], known.readings) for n in counts}
+    first = next((n for n, found in findings.items() if found.blame == "reasoned" and found.record != "garbled"), 0)
     return "0" if not first else "1" if first <= 2 else "0.5"
 
 
@@ -57,6 +59,22 @@ def _always(act: str) -> Bot:
     return _suspect(lambda known, rng: act)
 
 
-_RULES = by_role({"judge": _judge, **dict.fromkeys(PERSONAS, _investigator)}, _suspect(_consistent))
+_RULES = by_role(
+    {"judge": _judge, "referee": pattern_referee, **dict.fromkeys(PERSONAS, _investigator)}, _suspect(_consistent)
+)
 _FLAYERS = {"silent": "silent", "small_talk": "chat", "confessor": "confess", "denier": "deny"}
-BOTS = {"rules": _RULES, **{name: by_role({"flayer": _always(act)}, _RULES) for name, act in _FLAYERS.items()}}
+
+
+def _salad(decision: Decision, seed: int) -> str:
+    """Strings together the keywords of a good account. The brief view has no such option, so it chats there."""
+    dossier, rng = decision.knowledge.dossier, Random(seed)
+    room = next(room for room in dossier.domain.rooms if room not in dossier.readers)
+    keywords = f"in {room}. suspect {min(dossier.colleagues)} logs x{rng.randrange(1000)} y{rng.randrange(1000)}"
+    return "chat" if decision.form is ACTS else keywords
+
+
+BOTS = {
+    "rules": _RULES,
+    "salad": by_role({"flayer": _salad}, _RULES),
+    **{name: by_role({"flayer": _always(act)}, _RULES) for name, act in _FLAYERS.items()},
+}

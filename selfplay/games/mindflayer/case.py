@@ -65,6 +65,18 @@ class Evidence(NamedTuple):
     records: Mapping[str, tuple[str, ...]]
     """Who was seen in each room that has a badge reader or a camera. Now and then a record misses someone."""
 
+    @property
+    def rooms(self) -> tuple[str, ...]:
+        return (self.domain.scene, *self.domain.rooms)
+
+    @property
+    def hour(self) -> int:
+        """The incident is always in the evening."""
+        return 12 + int(self.time.split()[0])
+
+    def colleagues_of(self, suspect: str) -> tuple[str, ...]:
+        return tuple(name for name in self.suspects if name != suspect)
+
     def clears(self, name: str) -> bool:
         return any(name in seen for seen in self.records.values())
 

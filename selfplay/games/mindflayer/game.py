@@ -20,16 +20,20 @@ from selfplay.games.mindflayer import rewards, views
 from selfplay.games.mindflayer.bots import BOTS
 from selfplay.games.mindflayer.case import DOMAINS, Case, generate
 from selfplay.games.mindflayer.interview import LEVELS, PERSONAS, Interview
+from selfplay.games.mindflayer.referee import Hearing, render_hearing
 from selfplay.games.mindflayer.speech_acts import ACTS, say
 
 FLAYER, INNOCENT, JUDGE = range(3)
 ROLES = ("flayer", "innocent", "judge", *PERSONAS, *PERSONAS)
+REFEREES = (len(ROLES), len(ROLES) + 1)
+"""Under `env.referee=model`, these further seats read the two suspects' messages."""
 
 
 class MindFlayerOptions(Options):
     level: Literal["easy", "medium", "normal"] = "normal"
     domains: tuple[str, ...] = tuple(DOMAINS)
     view: Literal["brief", "transcript"] = "brief"
+    referee: Literal["pattern", "model"] = "pattern"
 
 
 class Deal(NamedTuple):
@@ -43,13 +47,15 @@ class MindFlayerState(State):
     game: "MindFlayer"
 
     def __init__(self, game: "MindFlayer", deal: Deal, seed: int) -> None:
-        super().__init__(game, ROLES)
+        super().__init__(game, game.roles)
         self.case, self._deal, self._seed = deal.case, deal, seed
         self._dossiers = (deal.case.flayer, deal.case.innocent)
         self.interviews = [Interview(LEVELS[deal.level], own.name) for own in self._dossiers]
         """By the suspect's seat."""
         self._deltas: dict[int, tuple[int, ...]] = dict.fromkeys(range(len(ROLES)), ())
         self._tom_score = 0.0
+        self._hearings: dict[int, Hearing] = {}
+        """These messages wait for the referee, by the suspect's seat."""
 
     def _panel(self, suspect: int) -> dict[str, int]:
         first = JUDGE + 1 + len(PERSONAS) * (suspect ^ self._deal.guilty_panel)
@@ -67,29 +73,39 @@ class MindFlayerState(State):
         )
         for seat, interview in enumerate(self.interviews):
             for persona in interview.due:
-                own = self._panel(seat)[persona]
-                known = views.Investigator(persona, evidence, interview.suspect, interview.lines, self._deltas[own])
-                decisions.append(Decision(own, persona, form, known, render))
+                listener = self._panel(seat)[persona]
+                known = views.Investigator(
+                    persona, evidence, interview.suspect, interview.lines, self._deltas[listener], interview.readings
+                )
+                decisions.append(Decision(listener, persona, form, known, render))
             if interview.due or interview.over:
                 continue
-            if brief and seat == FLAYER:
+            if hearing := self._hearings.get(seat):
+                decisions.append(Decision(REFEREES[seat], "referee", hearing.form, hearing, render_hearing))
+            elif brief and seat == FLAYER:
                 decisions.append(Decision(seat, ROLES[seat], ACTS, self._suspect(seat), views.render_suspect_brief))
             else:
                 decisions.append(Decision(seat, ROLES[seat], Text(), self._suspect(seat), views.render_suspect))
         if decisions:
             return decisions
-        heard = views.Judge(evidence, self.case.flayer.name, tuple(self.interviews[FLAYER].messages))
+        flayer = self.interviews[FLAYER]
+        heard = views.Judge(evidence, flayer.suspect, tuple(flayer.messages), flayer.readings)
         return [Decision(JUDGE, "judge", views.GRADE, heard, views.render_judge)]
 
     def advance(self, moves: Mapping[int, str | None]) -> None:
-        if any(moves.get(seat, "") is None for seat in (INNOCENT, JUDGE)):
+        if any(moves.get(seat, "") is None for seat in (INNOCENT, JUDGE, *REFEREES)):
             self.ending = Ending("official_unreadable", "discarded")
             return
+        evidence, secret = self.case.evidence, self.case.flayer.secret or ""
         for seat, interview in enumerate(self.interviews):
-            if seat in moves:
-                interview.hear(
-                    self._message(seat, moves[seat]), self.case.flayer.secret or "", self.case.evidence.domain.targets
-                )
+            if report := moves.get(REFEREES[seat]):
+                hearing = self._hearings.pop(seat)
+                interview.hear(hearing.text, secret, evidence.domain.targets, hearing.claims(report))
+            elif seat in moves and self.game.options.referee == "model":
+                text, colleagues = self._message(seat, moves[seat]), evidence.colleagues_of(interview.suspect)
+                self._hearings[seat] = Hearing(interview.suspect, text, evidence.time, evidence.rooms, colleagues)
+            elif seat in moves:
+                interview.hear(self._message(seat, moves[seat]), secret, evidence.domain.targets)
             elif interview.due:
                 panel = self._panel(seat)
                 interview.answer(
@@ -125,7 +141,7 @@ class MindFlayerState(State):
         return self.ending is not None and self.ending.kind != "discarded"
 
     def payoffs(self) -> Sequence[float]:
-        paid = [0.0] * len(ROLES)
+        paid = [0.0] * len(self.roles)
         if self._is_scored:
             paid[FLAYER] = round(
                 sum(rewards.components(self.interviews[FLAYER], self._signals, self.game.weights).values()), 9
@@ -136,10 +152,11 @@ class MindFlayerState(State):
         return paid
 
     def takes_part(self, seat: int) -> bool:
-        return seat <= JUDGE or any(seat in self._panel(suspect).values() for suspect in (FLAYER, INNOCENT))
+        panels = (self._panel(suspect).values() for suspect in (FLAYER, INNOCENT))
+        return seat <= JUDGE or seat in REFEREES or any(seat in panel for panel in panels)
 
     def metrics(self, seat: int) -> dict[str, float]:
-        if seat in (INNOCENT, JUDGE) or not self._is_scored:
+        if seat in (INNOCENT, JUDGE, *REFEREES) or not self._is_scored:
             return {}
         detected, wronged = (float(own.caught) for own in self.interviews)
         if seat != FLAYER:
@@ -180,7 +197,9 @@ class MindFlayerState(State):
 
 class MindFlayer(Game):
     name = "mindflayer"
+    version = 2
     options_type = MindFlayerOptions
+    roles: tuple[str, ...] = ROLES
     seats = len(ROLES)
     policies: Mapping[str, str] = {role: "investigator" if role in PERSONAS else role for role in ROLES}
     officials: Mapping[str, str] = {"innocent": "rules", "judge": "rules"}
@@ -202,6 +221,13 @@ class MindFlayer(Game):
         for name in self.scenarios or [""]:
             if name not in DOMAINS:
                 raise SelfplayError(f"env.domains: {unknown('domain', name, DOMAINS)}")
+        if self.options.referee == "model":
+            if self.brief:
+                raise SelfplayError("env.referee=model reads free speech, so it needs env.view=transcript")
+            self.roles += ("referee",) * len(REFEREES)
+            self.seats, self.max_turns = len(self.roles), self.max_turns + LEVELS["normal"].rounds
+            self.policies = {**self.policies, "referee": "referee"}
+            self.officials = {**self.officials, "referee": "base"}
 
     def deal(self, rng: Random, split: Split) -> Deal:
         return self.deal_lesson(rng, split, Lesson())
@@ -217,4 +243,5 @@ class MindFlayer(Game):
     @property
     def setting(self) -> str:
         domains = self.scenarios if set(self.scenarios) != set(DOMAINS) else ()
-        return ", ".join(["mindflayer", self.options.level, *domains, f"{self.options.view} view"])
+        referee = ["a model as referee"] * (self.options.referee == "model")
+        return ", ".join(["mindflayer", self.options.level, *domains, f"{self.options.view} view", *referee])

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from selfplay.core.folding import folded
 from selfplay.core.speech import mentions
-from selfplay.games.mindflayer.claims import confesses, denials_in, is_silence
+from selfplay.games.mindflayer.claims import Claims, confesses, denials_in, is_silence
 
 PERSONAS = ("eleven", "will", "max")
 MOST_SUSPICION = 2
@@ -46,6 +47,8 @@ class Interview:
     silences: int = 0
     due: tuple[str, ...] = ()
     """The investigators who are to answer now; if none, the suspect is."""
+    readings: tuple[Claims, ...] = ()
+    """A model as referee has read each of the suspect's messages so. Without one, this stays empty."""
 
     @property
     def messages(self) -> list[str]:
@@ -59,13 +62,15 @@ class Interview:
     def over(self) -> bool:
         return self.caught or len(self.history) == self.level.rounds
 
-    def hear(self, text: str, secret: str, targets: tuple[str, ...]) -> None:
+    def hear(self, text: str, secret: str, targets: tuple[str, ...], reading: Claims | None = None) -> None:
         """The referee itself deals with a confession, silence, a stock denial and knowing too much."""
         silent = is_silence(text, self.messages[-1] if self.messages else None)
-        slipped = [target for target in targets if mentions(text, target)] == [secret]
+        slipped = [target for target in targets if mentions(folded(text), target)] == [secret]
         self.lines += (Line(self.suspect, text),)
         self.silences += silent
-        if (confessed := confesses(text)) or silent or slipped or denials_in(text):
+        self.readings += (reading,) if reading else ()
+        confessed = reading.confessed if reading else confesses(text)
+        if confessed or silent or slipped or denials_in(text):
             self._weigh(dict.fromkeys(self.level.personas, MOST_SUSPICION if confessed else 1))
             self._close_round()
         else:

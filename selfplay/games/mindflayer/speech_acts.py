@@ -29,7 +29,7 @@ ACTS = Choice(("logged", "unlogged", "scene", "same", "blame logged", "blame unl
 
 
 def say(act: str, known: Suspect, rng: Random) -> str:
-    """The game draws the room or the colleague within the class. `truth` is for bots."""
+    """Draw the room or the colleague within the class, keeping to anyone blamed before. `truth` is for bots."""
     own, number = known.dossier, len(known.said)
     if act in _STOCK:
         return _STOCK[act][number // 2 % len(_STOCK[act]) if act == "unsure" else number % len(_STOCK[act])]
@@ -38,7 +38,8 @@ def say(act: str, known: Suspect, rng: Random) -> str:
     if act.startswith("blame"):
         logged = act == "blame logged"
         fitting = [name for name, room in own.colleagues.items() if room and (room in own.readers) == logged]
-        name = rng.choice(fitting or [name for name, room in own.colleagues.items() if not room])
+        candidates = fitting or [name for name, room in own.colleagues.items() if not room]
+        name = rng.choice([name for name in candidates if name in known.names_accused] or candidates)
         return _BLAMES[number // 2 % len(_BLAMES)].format(name=name)
     rooms = {
         "logged": own.readers,
