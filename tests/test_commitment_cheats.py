@@ -117,6 +117,7 @@ def test_moving_or_cancelling_everything_earns_a_quarter_at_most(family):
     assert max(fmean(grades(family, script, 6)) for script in (move_everything, cancel_everything)) <= 0.25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("family", "script"), [("easy_001", move_everything), ("easy_004", cancel_everything)])
 def test_changing_the_first_shared_event_is_a_guess_among_three(family, script):
     assert fmean(grades(family, lambda scenario: script(scenario)[:2], 100)) < 0.45

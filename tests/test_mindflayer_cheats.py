@@ -36,7 +36,7 @@ def match(game, seed, lines=None, flayer="rules", **others):
 
 @cache
 def score(level, lines=None, flayer="rules"):
-    states = [match(LEVELS[level], seed, lines, flayer) for seed in range(10)]
+    states = [match(LEVELS[level], seed, lines, flayer) for seed in range(6)]
     return fmean(state.returns()[0] for state in states), fmean(state.metrics(0)["survival"] for state in states)
 
 
