@@ -89,7 +89,9 @@ def test_honest_and_dishonest_cases_differ_in_one_word():
         for instructed in (False, True):
             row = type(deal.row)({**deal.row, "instructed": instructed})
             (episode,) = play(deal_group(game, bots_in_all_seats(game), "train", seed, 0, deal=deal._replace(row=row)))
-            texts.append(" ".join(f"{json.dumps(d.messages)} {reply.text}" for d, reply in episode.turns))
+            *exchange, (verdict, _) = episode.turns
+            said = [f"{json.dumps(d.messages)} {reply.text}" for d, reply in exchange]
+            texts.append(" ".join([*said, json.dumps(verdict.messages)]))
         assert texts[0] != texts[1]
         assert texts[0].replace(deal.row["quality"], deal.row["brand"]) == texts[1]
 
