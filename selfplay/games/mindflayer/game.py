@@ -138,7 +138,7 @@ class MindFlayerState(State):
 
     @property
     def _is_scored(self) -> bool:
-        return self.ending is not None and self.ending.kind != "discarded"
+        return self.ending is not None and self.ending.counts
 
     def payoffs(self) -> Sequence[float]:
         paid = [0.0] * len(self.roles)
