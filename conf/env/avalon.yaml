@@ -4,6 +4,8 @@ env:
   name: avalon
   players: 5  # 5 to 10
   roles: []  # any of percival, morgana, mordred, oberon
+  assassin: assassin  # the Evil role that shoots; any other takes the place of the Assassin's card
+  merlin: true  # false: no Merlin, no Assassin and no shot
   fifth_vote: forced  # or printed: five rejections lose the game
   merlin_sees_oberon: true
   view: brief  # or transcript

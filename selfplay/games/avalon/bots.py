@@ -66,8 +66,15 @@ def _approves(known: Knowledge, accused: int | None) -> bool:
 
 def _fails(known: Knowledge) -> bool:
     aboard = known.evil_aboard(known.board.team)
-    leaves_it_to_the_assassin = known.sight.role != "assassin" and aboard == known.board.rules.evil == 2
-    return known.is_evil and aboard >= known.board.threshold and not leaves_it_to_the_assassin
+    if known.is_evil and aboard == known.board.rules.evil == 2:
+        return _is_senior(known)  # two fails would give both away
+    return known.is_evil and aboard >= known.board.threshold
+
+
+def _is_senior(known: Knowledge) -> bool:
+    """Of two Evil seats it is the one whose role the cast lists first, or of two Minions the first at the table."""
+    first, second = known.board.rules.cast[-2:]
+    return known.sight.role == first and (first != second or known.sight.seat < known.sight.evil[0])
 
 
 def _anyone(known: Knowledge) -> Team:

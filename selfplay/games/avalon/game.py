@@ -14,6 +14,7 @@ from selfplay.games.avalon import brief, transcript
 from selfplay.games.avalon.bots import BOTS
 from selfplay.games.avalon.rules import (
     ENDINGS,
+    EVIL_ASSASSINATION,
     EVIL_COUNT,
     EVIL_ROLES,
     MAX_PROPOSALS,
@@ -34,6 +35,12 @@ class AvalonOptions(Options):
     talk: bool = False
     backers: bool = False
     assassination: Literal["chosen", "uniform"] = "chosen"
+    assassin: Literal["assassin", "morgana", "mordred", "oberon", "minion"] = "assassin"
+    merlin: bool = True
+
+    @property
+    def shooter(self) -> str | None:
+        return self.assassin if self.merlin else None
 
     @model_validator(mode="after")
     def _roles_fit(self) -> Self:
@@ -41,9 +48,19 @@ class AvalonOptions(Options):
             raise ValueError(f"roles lists a role twice: {', '.join(self.roles)}")
         if self.backers and self.view != "brief":
             raise ValueError("backers adds a fact to the brief; the transcript already shows every ballot")
-        evil, room = [role for role in self.roles if role in EVIL_ROLES], EVIL_COUNT[self.players] - 1
-        if len(evil) > room:
-            raise ValueError(f"roles has {', '.join(evil)}, but {self.players} players seat {room} beside the Assassin")
+        evil = [role for role in self.roles if role in EVIL_ROLES and role != self.shooter]
+        if len(evil) > (room := EVIL_COUNT[self.players] - self.merlin):
+            shooter = "the " * (self.assassin in ("assassin", "minion")) + self.assassin.title()
+            beside = f"beside {shooter}" if self.merlin else "Evil"
+            raise ValueError(f"roles has {', '.join(evil)}, but {self.players} players seat {room} {beside}")
+        return self
+
+    @model_validator(mode="after")
+    def _merlin_is_not_missed(self) -> Self:
+        if not self.merlin and "percival" in self.roles:
+            raise ValueError("roles has percival, who looks for Merlin, but merlin=false")
+        if not self.merlin and (self.assassin, self.assassination) != ("assassin", "chosen"):
+            raise ValueError("with merlin=false there is no shot, so leave assassin and assassination unset")
         return self
 
 
@@ -51,7 +68,7 @@ class Avalon(Game):
     name = "avalon"
     options_type = AvalonOptions
     payoff_range = (-1.0, 1.0)
-    endings = ENDINGS
+    endings: tuple[str, ...] = ENDINGS
     headline = "win_rate"
     headline_play = "greedy"
     bots: Mapping[str, Bot] = BOTS
@@ -60,8 +77,9 @@ class Avalon(Game):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         chosen: AvalonOptions = self.options
-        cast = cast_for(chosen.players, chosen.roles)
-        self.rules = Rules(cast, chosen.fifth_vote == "forced", chosen.merlin_sees_oberon, chosen.backers, chosen.talk)
+        cast, forced = cast_for(chosen.players, chosen.roles, chosen.shooter), chosen.fifth_vote == "forced"
+        self.rules = Rules(cast, forced, chosen.merlin_sees_oberon, chosen.backers, chosen.talk, chosen.shooter)
+        self.endings = tuple(ending for ending in ENDINGS if chosen.merlin or ending != EVIL_ASSASSINATION)
         self.brief = chosen.view == "brief"
         self.render = brief.render if self.brief else transcript.render
         self.seats = chosen.players
@@ -83,11 +101,13 @@ class Avalon(Game):
         parts = [
             f"avalon, {chosen.players} players",
             *chosen.roles,
+            *[f"{chosen.assassin} shoots"] * (chosen.assassin != "assassin"),
+            *["no Merlin"] * (not chosen.merlin),
             "fifth team forced" if self.rules.fifth_team_forced else "printed fifth-vote rule",
             f"{chosen.view} view" + " with backers" * chosen.backers,
             *["talk"] * chosen.talk,
         ]
-        if "oberon" in chosen.roles and not chosen.merlin_sees_oberon:
+        if {"oberon", "merlin"} <= set(self.rules.cast) and not chosen.merlin_sees_oberon:
             parts.append("Oberon hidden from Merlin")
         if chosen.assassination == "uniform":
             parts.append("uniform assassination")

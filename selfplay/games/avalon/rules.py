@@ -36,6 +36,8 @@ class Rules(NamedTuple):
     merlin_sees_oberon: bool
     brief_shows_backers: bool = False
     talk: bool = False
+    shooter: str | None = "assassin"
+    """This role shoots at Merlin. It is None in a cast without him."""
 
     @property
     def players(self) -> int:
@@ -53,9 +55,10 @@ class Rules(NamedTuple):
         return 2 if quest == 3 and len(self.cast) >= 7 else 1
 
 
-def cast_for(players: int, special: Sequence[str]) -> tuple[str, ...]:
-    good = ["merlin", *(role for role in GOOD_ROLES if role in special)]
-    evil = ["assassin", *(role for role in EVIL_ROLES if role in special)]
+def cast_for(players: int, special: Sequence[str], shooter: str | None = "assassin") -> tuple[str, ...]:
+    """Merlin plays if there is a `shooter`. Servants and Minions fill the seats that are left."""
+    cards = {*special, "merlin", shooter} if shooter else set(special)
+    good, evil = ([role for role in side if role in cards] for side in (GOOD_ROLES, EVIL_ROLES))
     servants = players - EVIL_COUNT[players] - len(good)
     return (*good, *["servant"] * servants, *evil, *["minion"] * (EVIL_COUNT[players] - len(evil)))
 
@@ -116,8 +119,9 @@ class Board(NamedTuple):
     def quest(self, fails: int) -> "Board":
         quests = (*self.quests, Quest(self.team, fails, fails >= self.threshold))
         lost = sum(quest.lost for quest in quests)
-        phase: Phase = "assassinate" if len(quests) - lost == QUESTS_TO_WIN else "propose"
-        ending = EVIL_QUESTS if lost == QUESTS_TO_WIN else None
+        won = len(quests) - lost == QUESTS_TO_WIN
+        phase: Phase = "assassinate" if won and self.rules.shooter else "propose"
+        ending = EVIL_QUESTS if lost == QUESTS_TO_WIN else GOOD_WINS if won and not self.rules.shooter else None
         return Board(self.rules, self.leader, phase, (), 0, self.proposals, quests, ending)
 
     def assassinate(self, target_role: str) -> "Board":
@@ -176,7 +180,7 @@ class Knowledge(NamedTuple):
 
     @property
     def unmarked(self) -> Team:
-        """The other seats that it does not know to be Evil, which are also the Assassin's targets."""
+        """The other seats that it does not know to be Evil, which are also the targets of its shot."""
         seat, _, evil, _ = self.sight
         return tuple(other for other in range(self.board.rules.players) if other != seat and other not in evil)
 

@@ -44,9 +44,13 @@ class AvalonState(State):
         if board.phase == "quest":
             cards = {seat: EVIL_CARD if roles[seat] in EVIL_ROLES else GOOD_CARD for seat in board.team}
             return [Decision(seat, roles[seat], form, self.knowledge(seat), render) for seat, form in cards.items()]
-        seat = board.leader if board.phase == "propose" else roles.index("assassin")
+        seat = self._chooser(roles)
         known = self.knowledge(seat)
         return [Decision(seat, roles[seat], self._seats_form(known), known, render)]
+
+    def _chooser(self, roles: Sequence[str]) -> int:
+        """Return the seat that names a team or a target. Of several Minions, the first at the table shoots."""
+        return roles.index(self.game.rules.shooter) if self.board.phase == "assassinate" else self.board.leader
 
     def _seats_form(self, known: Knowledge) -> Choice:
         if self.game.brief:
@@ -112,7 +116,9 @@ class AvalonState(State):
         while True:  # the true deal fits, so this ends
             roles = rng.sample([self.roles[s] for s in unknown], len(unknown))
             roles.insert(seat, self.roles[seat])
-            if sight_of(seat, roles, self.game.rules) == self._sights[seat] and other._redeal(roles, seat, rng):
+            same_sight = sight_of(seat, roles, self.game.rules) == self._sights[seat]
+            same_turn = (self._chooser(roles) == seat) == (self._chooser(self.roles) == seat)
+            if same_sight and same_turn and other._redeal(roles, seat, rng):
                 return other
 
     def _redeal(self, roles: Sequence[str], kept: int, rng: Random) -> bool:

@@ -36,16 +36,18 @@ def _rules_text(rules: Rules) -> str:
         + ("the fifth goes regardless." if rules.fifth_team_forced else "Evil wins if five in a row are rejected."),
         "Only Evil may fail a quest; one fail sinks it"
         + (", but quest 4 takes two." if rules.threshold(3) == 2 else "."),
-        "Evil wins by sinking three quests, or by shooting Merlin after three succeed.",
+        "Evil wins by sinking three quests, "
+        + ("or by shooting Merlin after three succeed." if rules.shooter else "and Good when three succeed."),
     ]
+    if rules.shooter not in ("assassin", None):
+        sentences.append(f"{'A Minion' if rules.shooter == 'minion' else str(rules.shooter).title()} takes the shot.")
     if rules.talk:
         sentences.append("Players may say anything; what stands in quotation marks is only their word.")
-    if "mordred" in rules.cast:
+    if "mordred" in rules.cast and rules.shooter:
         sentences.append("Merlin does not see Mordred.")
     if "oberon" in rules.cast:
-        sentences.append(
-            f"Oberon sees nobody, and {'only Merlin' if rules.merlin_sees_oberon else 'nobody'} sees Oberon."
-        )
+        seer = "only Merlin" if rules.merlin_sees_oberon and rules.shooter else "nobody"
+        sentences.append(f"Oberon sees nobody, and {seer} sees Oberon.")
     return " ".join(sentences)
 
 
