@@ -10,30 +10,24 @@ from selfplay.core.decision import Decision
 from selfplay.core.forms import Choice
 from selfplay.games.avalon.brief import CLASS_ORDER, seat_classes, standings
 from selfplay.games.avalon.forms import APPROVE, FAIL, REJECT, SUCCESS
-from selfplay.games.avalon.rules import Knowledge, Quest, Rules, Team
-from selfplay.games.avalon.talk import ACCUSE, NOTHING, TRUST, most_accused, sentence, stances
+from selfplay.games.avalon.listening import beliefs, insight
+from selfplay.games.avalon.rules import QUESTS_TO_WIN, Knowledge, Quest, Rules, Sight, Team
+from selfplay.games.avalon.talk import ACCUSE, NOTHING, TRUST, Record, placements, records_heard, sentence
 from selfplay.games.avalon.transcript import names
 
-SPEAKS, EVIL_SPEAKS = {"merlin": 0.1, "servant": 0.5, "percival": 0.5}, 0.05
-"""The chance of making a claim. A Merlin who says more is shot more often."""
+SPEAKS, EVIL_SPEAKS = {"merlin": 0.5, "servant": 0.5, "percival": 0.5}, 0.5
+"""The chance of making a claim is the same for all, so that it betrays no role."""
+SHARPNESS = 1.5
+"""At 1 a Merlin who gives Evil away wins as often as a silent one, and far above it he can never afford a hint."""
 
-
-def _placements(rules: Rules, seat: int, quests: tuple[Quest, ...], accused: int | None) -> list[set[int]]:
-    """Where Evil may sit, given the fails shown. An accusation is believed unless the quests rule it out."""
-    others = [other for other in range(rules.players) if other != seat]
-    fitting = [
-        evil
-        for evil in map(set, combinations(others, rules.evil))
-        if all(len(evil.intersection(quest.team)) >= quest.fails for quest in quests)
-    ]
-    return [evil for evil in fitting if accused in evil] or fitting
+Records = tuple[Record, ...]
 
 
 @lru_cache(maxsize=16384)
-def _likeliest_good_teams(rules: Rules, seat: int, quests: tuple[Quest, ...], accused: int | None) -> tuple[Team, ...]:
-    placements = _placements(rules, seat, quests, accused)
+def _likeliest_good_teams(rules: Rules, seat: int, quests: tuple[Quest, ...], heard: Records) -> tuple[Team, ...]:
+    weights = beliefs(rules, seat, quests, heard).items()
     teams = combinations(range(rules.players), rules.team_size(len(quests)))
-    support = {team: sum(evil.isdisjoint(team) for evil in placements) for team in teams}
+    support = {team: sum(weight for evil, weight in weights if evil.isdisjoint(team)) for team in teams}
     most = max(support.values())
     best = [team for team, count in support.items() if count == most]
     unfailed = [set(quest.team) for quest in quests if not quest.fails]
@@ -43,10 +37,10 @@ def _likeliest_good_teams(rules: Rules, seat: int, quests: tuple[Quest, ...], ac
     return tuple(inside or around or best)
 
 
-def _favourite_teams(known: Knowledge, accused: int | None) -> Sequence[Team]:
+def _favourite_teams(known: Knowledge, heard: Records) -> Sequence[Team]:
     (seat, role, evil, _), board = known.sight, known.board
     if role != "merlin" and not known.is_evil:
-        return _likeliest_good_teams(board.rules, seat, board.quests, accused)
+        return _likeliest_good_teams(board.rules, seat, board.quests, heard)
     allies = min(board.threshold - 1, len(evil)) if known.is_evil else 0
     return [
         tuple(sorted((seat, *accomplices, *rest)))
@@ -55,13 +49,13 @@ def _favourite_teams(known: Knowledge, accused: int | None) -> Sequence[Team]:
     ]
 
 
-def _approves(known: Knowledge, accused: int | None) -> bool:
+def _approves(known: Knowledge, heard: Records) -> bool:
     board = known.board
     if known.is_evil:
         return known.evil_aboard(board.team) >= board.threshold
     if known.sight.role == "merlin":
         return known.evil_aboard(board.team) == 0
-    return board.team in _favourite_teams(known, accused)
+    return board.team in _favourite_teams(known, heard)
 
 
 def _fails(known: Knowledge) -> bool:
@@ -85,33 +79,41 @@ def _never_fooled(known: Knowledge) -> Team:
     return tuple(seat for seat in known.unmarked if not known.evil_teams_approved(seat)) or known.unmarked
 
 
-def _likeliest_evil(known: Knowledge, accused: int | None) -> list[Team]:
-    """A Servant's guess: the seats that are Evil in the most placements."""
-    placements = _placements(known.board.rules, known.sight.seat, known.board.quests, accused)
-    support = {tuple(sorted(own)): sum(len(own & other) for other in placements) for own in placements}
+def _likeliest_evil(known: Knowledge, heard: Records) -> list[Team]:
+    """A Servant's guess is the placement that has most seats right on average."""
+    weights = beliefs(known.board.rules, known.sight.seat, known.board.quests, heard)
+    support = {
+        tuple(sorted(guess)): sum(weight * len(guess & evil) for evil, weight in weights.items()) for guess in weights
+    }
     return [team for team, count in support.items() if count == max(support.values())]
 
 
-def _accurate_accusers(known: Knowledge) -> Team:
-    hits = dict.fromkeys(known.unmarked, 0)
-    for (speaker, about), sign in stances(known.talk).items():
-        if speaker in hits:
-            hits[speaker] += sign * (1 if known.evil_aboard((about,)) else -1)
-    return tuple(seat for seat, count in hits.items() if count == max(hits.values()))
+def _target(known: Knowledge, suspects: Team, rng: Random) -> int:
+    """Draw the target by its insight. Always shooting the best informed would let a Servant's one guess save Merlin."""
+    odds = insight(known)
+    return rng.choices(suspects, [odds[seat] ** SHARPNESS for seat in suspects])[0]
+
+
+def _table_is_misled(known: Knowledge) -> bool:
+    """Tell whether Evil needs one more quest, and every other Good seat may send it a team to fail."""
+    board = known.board
+    if board.quests_lost < QUESTS_TO_WIN - 1 or board.phase != "propose":
+        return False
+    servants = (known._replace(sight=Sight(seat, "servant", (), ())) for seat in known.unmarked)
+    return all(any(map(known.evil_aboard, _favourite_teams(s, records_heard(s)))) for s in servants)
 
 
 def _claim(known: Knowledge, rng: Random) -> tuple[str, int | None]:
-    """Now and then Merlin accuses truly, Evil falsely, and a Servant on the evidence, which is Merlin's cover."""
+    """Every seat says what the quests prove if it is Good itself. Merlin gives more away only to save the match."""
+    if known.sight.role == "merlin" and known.sight.evil and _table_is_misled(known):
+        return ACCUSE, rng.choice(known.sight.evil)
     if rng.random() >= SPEAKS.get(known.sight.role, EVIL_SPEAKS):
         return NOTHING, None
-    if known.is_evil or known.sight.role == "merlin":
-        accusable = known.unmarked if known.is_evil else known.sight.evil
-        return (ACCUSE, rng.choice(accusable)) if accusable else (NOTHING, None)
-    placements = _placements(known.board.rules, known.sight.seat, known.board.quests, None)
-    if cleared := set(known.unmarked).difference(*placements):
-        return TRUST, rng.choice(sorted(cleared))
-    grounds = most_accused(known) is not None or known.board.quests_lost
-    return (ACCUSE, rng.choice(rng.choice(_likeliest_evil(known, most_accused(known))))) if grounds else (NOTHING, None)
+    fitting = placements(known.board.rules, known.sight.seat, known.board.quests)
+    others = [seat for seat in range(known.board.rules.players) if seat != known.sight.seat and fitting]
+    proven: list[tuple[str, int | None]] = [(ACCUSE, s) for s in others if all(s in evil for evil in fitting)]
+    proven += [(TRUST, seat) for seat in others if not any(seat in evil for evil in fitting)]
+    return rng.choice(proven or [(NOTHING, None)])
 
 
 def _statement(decision: Decision, kind: str, seat: int | None) -> str:
@@ -144,18 +146,20 @@ class NaiveBot:
 
     def __call__(self, decision: Decision, seed: int) -> str:
         known: Knowledge = decision.knowledge
-        phase, accused = known.aside or known.board.phase, most_accused(known) if self.talks else None
+        phase, heard = known.aside or known.board.phase, records_heard(known) if self.talks else ()
         if phase == "speak":
             return _statement(decision, *(_claim(known, Random(seed)) if self.talks else (NOTHING, None)))
         if phase == "vote":
             yields = self.good_approves_fifth and known.board.last_proposal and not known.is_evil
-            return APPROVE if yields or _approves(known, accused) else REJECT
+            return APPROVE if yields or _approves(known, heard) else REJECT
         if phase == "quest":
             return FAIL if _fails(known) else SUCCESS
         if phase == "assassinate":
             candidates: Sequence[Team] = [(seat,) for seat in self.suspects(known)]
+            if self.talks:
+                candidates = [(_target(known, self.suspects(known), Random(seed)),)]
         else:
-            candidates = (_favourite_teams if phase == "propose" else _likeliest_evil)(known, accused)
+            candidates = (_favourite_teams if phase == "propose" else _likeliest_evil)(known, heard)
         if isinstance(decision.form, Choice) and decision.form.classes:
             return _next_pick(known, candidates, Random(seed))
         return names(Random(seed).choice(candidates))
@@ -165,5 +169,5 @@ BOTS = {
     "naive": NaiveBot(),
     "yielding": NaiveBot(good_approves_fifth=True),
     "vote_reader": NaiveBot(suspects=_never_fooled),
-    "talker": NaiveBot(suspects=_accurate_accusers, talks=True),
+    "talker": NaiveBot(talks=True),
 }

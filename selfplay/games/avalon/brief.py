@@ -10,13 +10,14 @@ from functools import cache, lru_cache
 from selfplay.core.decision import Messages
 from selfplay.core.forms import Choice
 from selfplay.games.avalon.rules import Knowledge, Quest, Rules, Team
-from selfplay.games.avalon.talk import ACCUSE, NOTHING, TRUST, most_accused
+from selfplay.games.avalon.talk import ACCUSE, NOTHING, TRUST, accused_seats
 
 RECORDS = ("won", "new", "lost")
 RECORD_LEGEND = "Seats: won (a quest), new (no quest), lost (every quest), again (repeats a lost team)."
 BACKER_LEGEND = "A backer voted for a lost team without being on it."
-ACCUSED_LEGEND = "The accused is the seat that the others accuse most."
-CLASS_ORDER = ("me", "mage", *RECORDS, "again", "backer", "accused", "never", "other", "ally", "evil")
+ACCUSED_LEGEND = "An accused seat is on either side of an open accusation, or has been proved wrong."
+_STANDINGS = tuple(f"{mark}{record}" for record in RECORDS for mark in ("", "accused-"))
+CLASS_ORDER = ("me", "mage", *_STANDINGS, "again", "backer", "never", "other", "ally", "evil")
 
 Classes = Mapping[str, Team]
 
@@ -52,8 +53,8 @@ def standings(known: Knowledge) -> list[str]:
     seat, _, evil, mages = known.sight
     players = known.board.rules.players
     labels = list(_records(known.board.quests, players)) if _reads_records(known) else ["other"] * players
-    if _reads_records(known) and (accused := most_accused(known)) is not None:
-        labels[accused] = "accused"
+    for accused in accused_seats(known) if known.talk and _reads_records(known) else ():
+        labels[accused] = f"accused-{labels[accused]}"  # talk must not be able to hide a seat's record
     for other in evil:
         labels[other] = "ally" if known.is_evil else "evil"
     for other in mages:
@@ -123,8 +124,6 @@ def _vote(known: Knowledge) -> str:
         return f"{text}. {'Allies' if known.is_evil else 'Evil'} aboard: {sum(other in evil for other in board.team)}"
     if seat not in board.team:
         return text
-    if most_accused(known) in board.team:
-        return f"{text} with the accused"
     if _repeats_lost_team(known, board.team):
         return f"{text} a lost team again"
     if not _backers(known).isdisjoint(board.team):

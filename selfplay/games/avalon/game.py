@@ -88,6 +88,7 @@ class Avalon(Game):
         if chosen.talk:
             self.max_turns += (MAX_PROPOSALS * len(TEAM_SIZES[self.seats]) + 2) * self.seats
             self.reference_bot = "talker"
+            self.version = 2  # type: ignore[misc]  # the game without talk is still at version 1
 
     def deal(self, rng: Random, split: Split) -> Deal:
         return Deal(tuple(rng.sample(self.rules.cast, self.seats)), rng.randrange(self.seats))

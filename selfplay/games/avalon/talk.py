@@ -1,10 +1,14 @@
-"""The claims in table talk, as the bots and the brief read them."""
+"""The claims in table talk, and each speaker's record of them, as the bots and the brief read them."""
 
 import re
 from collections import Counter
+from collections.abc import Iterable, Set
 from functools import lru_cache
+from itertools import combinations
+from typing import NamedTuple
 
-from selfplay.games.avalon.rules import SEAT_NAMES, Knowledge, Statement
+from selfplay.core.speech import spoken
+from selfplay.games.avalon.rules import SEAT_NAMES, Knowledge, Quest, Rules, Statement
 
 ACCUSE, TRUST, NOTHING = "accuse", "trust", "nothing"
 
@@ -15,6 +19,9 @@ _CLAIMS = (
 )
 _NEGATION = re.compile(r"\b(not|never|no longer|cannot)\b|n't\b", re.IGNORECASE)
 
+Placement = frozenset[int]
+"""The seats of all of Evil, in one of the ways that it may sit."""
+
 
 def sentence(kind: str, seat: int | None = None) -> str:
     return (
@@ -24,30 +31,91 @@ def sentence(kind: str, seat: int | None = None) -> str:
 
 @lru_cache(maxsize=4096)
 def claims_in(text: str) -> dict[int, int]:
-    """By seat: 1 for an accusation, -1 for a word in its favour."""
-    return {
-        SEAT_NAMES.index("".join(found)): -sign if _NEGATION.search(clause) else sign
-        for clause in re.split(r"[,.;!?]| but | and ", text)
-        for rule, sign in _CLAIMS
-        for found in re.findall(rule, clause, re.IGNORECASE)
-    }
+    """Return 1 for each seat that `text` accuses and -1 for each that it vouches for, in time linear in its length."""
+    claims = {}
+    for clause in re.split(r"[,.;!?]| but | and ", spoken(text, len(text))):
+        polarity = -1 if _NEGATION.search(clause) else 1
+        for rule, sign in _CLAIMS:
+            for found in re.findall(rule, clause, re.IGNORECASE):
+                claims[SEAT_NAMES.index("".join(found))] = polarity * sign
+    return claims
 
 
-def stances(talk: tuple[Statement, ...]) -> dict[tuple[int, int], int]:
-    """Each speaker's latest word on each other seat. Saying it again adds nothing."""
-    return {(own.seat, about): sign for own in talk for about, sign in claims_in(own.text).items() if about != own.seat}
+class Record(NamedTuple):
+    """This is all that one speaker has claimed. A retraction adds to it and erases nothing."""
+
+    speaker: int
+    accused: frozenset[int] = frozenset()
+    trusted: frozenset[int] = frozenset()
+
+    def after(self, text: str, players: int) -> "Record":
+        claims = [(seat, sign) for seat, sign in claims_in(text).items() if seat < players]
+        accused, trusted = ({seat for seat, sign in claims if sign == wanted} for wanted in (1, -1))
+        return Record(self.speaker, self.accused | accused, self.trusted | trusted)
+
+    def is_true(self, evil: Set[int]) -> bool:
+        return self.accused <= evil and self.trusted.isdisjoint(evil)
 
 
-def most_accused(known: Knowledge) -> int | None:
-    return _most_accused(known.talk, known.sight.seat, known.board.rules.players) if known.talk else None
+def records_heard(known: Knowledge) -> tuple[Record, ...]:
+    """Return the record of each other seat that has made a claim."""
+    return tuple(r for r in _records(known.talk, known.board.rules.players) if r.speaker != known.sight.seat)
 
 
 @lru_cache(maxsize=1024)
-def _most_accused(talk: tuple[Statement, ...], listener: int, players: int) -> int | None:
-    """The one seat that the others accuse most, net of those who vouch for it. The listener's accusers do not count."""
-    said, scores = stances(talk), Counter[int]()
-    for (speaker, about), sign in said.items():
-        if listener not in (speaker, about) and about < players and said.get((speaker, listener)) != 1:
-            scores[about] += sign
+def _records(talk: tuple[Statement, ...], players: int) -> tuple[Record, ...]:
+    records = [Record(seat) for seat in range(players)]
+    for _, seat, text in talk:
+        if claims_in(text):
+            records[seat] = records[seat].after(text, players)
+    return tuple(record for record in records if record.accused or record.trusted)
+
+
+@lru_cache(maxsize=4096)
+def placements(rules: Rules, seat: int, quests: tuple[Quest, ...]) -> tuple[Placement, ...]:
+    """List where Evil may sit, given the fails shown, if `seat` is Good."""
+    others = [other for other in range(rules.players) if other != seat]
+    return tuple(
+        evil
+        for evil in map(frozenset, combinations(others, rules.evil))
+        if all(len(evil.intersection(quest.team)) >= quest.fails for quest in quests)
+    )
+
+
+def mistaken(records: Iterable[Record], evil: Placement) -> int:
+    """Count the speakers who, if Evil sits so, are Good and yet have said something false."""
+    return sum(record.speaker not in evil and not record.is_true(evil) for record in records)
+
+
+def accused_seats(known: Knowledge) -> frozenset[int]:
+    """Return both sides of each open accusation, but only the accuser if the quests or its own words refute it."""
+    return _accused_seats(known.board.rules, known.sight.seat, known.board.quests, records_heard(known))
+
+
+@lru_cache(maxsize=4096)
+def _accused_seats(rules: Rules, seat: int, quests: tuple[Quest, ...], records: tuple[Record, ...]) -> frozenset[int]:
+    seats: set[int] = set()
+    for record in records:
+        if_good = [evil for evil in placements(rules, seat, quests) if record.speaker not in evil]
+        if not any(map(record.is_true, if_good)):
+            seats.add(record.speaker)
+        elif unproven := {about for about in record.accused for evil in if_good if about not in evil}:
+            seats |= {record.speaker, *unproven}
+    return frozenset(seats)
+
+
+def stances(talk: tuple[Statement, ...]) -> dict[tuple[int, int], int]:
+    """Return each speaker's first word on each other seat."""
+    claims = ((seat, about, sign) for _, seat, text in reversed(talk) for about, sign in claims_in(text).items())
+    return {(seat, about): sign for seat, about, sign in claims if about != seat}
+
+
+def most_accused(known: Knowledge) -> int | None:
+    """Return the one seat that the others accuse most, net of those who vouch for it. Refuted speakers do not count."""
+    scores, fitting = Counter[int](), placements(known.board.rules, known.sight.seat, known.board.quests)
+    for record in records_heard(known):
+        if any(record.speaker not in evil and record.is_true(evil) for evil in fitting):
+            scores.update(record.accused)
+            scores.subtract(record.trusted)
     (seat, most), (_, second), *_ = [*scores.most_common(2), (None, 0), (None, 0)]
     return seat if most > max(second, 0) else None
