@@ -10,7 +10,7 @@ from selfplay.core.seeds import uniform
 from selfplay.core.tabular import Parameters
 from selfplay.games.recalltrace import brief
 from selfplay.games.recalltrace.brief import Menu, menu_of
-from selfplay.games.recalltrace.casebook import LAB_STEPS, Casebook, Key
+from selfplay.games.recalltrace.casebook import LAB_STEPS, Action, Casebook, Key
 from selfplay.games.recalltrace.interventions import Intervention
 from selfplay.games.recalltrace.network import MISSING, MIXED, SUSPECT
 from selfplay.games.recalltrace.transcript import action_text, plan_text
@@ -64,6 +64,19 @@ def investigate(parameters: Parameters, decision: Decision) -> str:
     return action_text(menu.actions[option][0])
 
 
+def _tracer(decision: Decision, seed: int) -> str:
+    """Trace once, and hold what the papers name. It inspects only in the brief, which has no other way to a lot."""
+    if isinstance(menu := decision.knowledge, Menu):
+        if menu.lot:
+            return brief.HOLD if menu.book.papers_lead_to_recall(menu.lot[1]) else brief.PASS
+        return next(option for option in (brief.TRACE, brief.TRACED, brief.FINISH) if option in menu.actions)
+    book: Casebook = decision.knowledge
+    named = [key for key in book.stock if book.papers_lead_to_recall(key[1]) and key not in book.quarantined]
+    if not book.has_done("trace_lot"):
+        return action_text(Action("trace_lot", None, book.recalled))
+    return action_text(Action("quarantine", *named[0]) if named else Action("finalize"))
+
+
 def plan(decision: Decision, rng: Random, allowed: Callable[[str, str], bool] = lambda kind, region: True) -> str:
     """A random intervention among the allowed kinds and regions."""
     option = rng.choice([option for option, (kind, region, _) in brief.PLANS.items() if allowed(kind, region)])
@@ -88,5 +101,6 @@ class _Rulebook:
 BOTS: dict[str, Bot] = {
     "competent": by_role({"investigator": _Rulebook(COMPETENT), "adversary": _uniform}),
     "trusting": by_role({"investigator": _Rulebook(TRUSTING), "adversary": _uniform}),
+    "tracer": by_role({"investigator": _tracer, "adversary": _uniform}),
     "uniform": by_role({"adversary": _uniform}),
 }

@@ -76,7 +76,10 @@ def _inspect(book: Casebook, network: Network, action: Action) -> Result:
     node = action.node_id or ""
     found = {(h.node, h.lot): Finding(h.status, h.strong) for h in _where(network, lambda h: h.node == node)}
     edges = tuple(sorted(network.children[node]))
-    lots = "; ".join(f"{lot} {status}, reading {reading(strong)}" for (_, lot), (status, strong) in found.items())
+    lots = "; ".join(
+        f"{lot} ({book.stock[node, lot]}) {status}, reading {reading(strong)}"
+        for (_, lot), (status, strong) in found.items()
+    )
     book = book._replace(findings={**book.findings, **found}, edges={**book.edges, node: edges})
     return book, f"{lots}. Ships to: {' '.join(edges) or 'nobody'}."
 

@@ -31,6 +31,7 @@ class RecallTraceOptions(Options):
     steps: int | None = Field(default=None, ge=1, le=10_000)
     view: Literal["brief", "transcript"] = "brief"
     task: Literal["direct", "relabel", "mixing"] | None = None
+    named_stock: Literal["present", "withdrawn"] = "present"
 
 
 class RecallTraceState(State):
@@ -91,6 +92,8 @@ class RecallTraceState(State):
             plan = json.loads(move)
             self.move = Intervention(plan["intervention_type"], plan["target_node"], int(plan["num_hops"]))
         self.network = intervene(self.network, self.move, rng)
+        if self.game.withdraws:
+            self.network = self.network.without(self.network.recalled)
         self._book = self._open_case()
 
     def _act(self, action: Action) -> None:
@@ -199,6 +202,9 @@ class RecallTrace(Game):
         chosen: RecallTraceOptions = self.options
         self.brief = chosen.view == "brief"
         self.task = FIXED_TASKS[chosen.task] if chosen.task else None
+        self.withdraws = chosen.named_stock == "withdrawn" and not self.task
+        if not self.brief:
+            self.version = 2  # type: ignore[misc]  # the brief view is still at version 1
         self.steps = chosen.steps or (self.task.steps if self.task else max(30, 3 * chosen.nodes))
         self.policies = {role: role for role in ("investigator", "adversary")[: 1 if self.task else 2]}
         self.seats = len(self.policies)
@@ -214,4 +220,5 @@ class RecallTrace(Game):
     @property
     def setting(self) -> str:
         size = f"fixed task {self.options.task}" if self.task else f"{self.options.nodes} nodes"
-        return f"recalltrace, {size}, {self.steps} steps, {self.options.view} view"
+        withdrawn = ", named stock withdrawn" * self.withdraws
+        return f"recalltrace, {size}, {self.steps} steps, {self.options.view} view{withdrawn}"

@@ -61,9 +61,10 @@ def plan_text(move: Intervention) -> str:
 
 
 def render_investigator(book: Casebook, limit: int) -> Messages:
+    """The stock list has no quantities, since the shares of a split consignment would stand out in it."""
     lines = [f"Recalled: {book.recalled}. You have {limit} steps. Stock:"]
     for node, region in book.regions.items():
-        lots = ", ".join(f"{lot} {units}" for (place, lot), units in book.stock.items() if place == node)
+        lots = ", ".join(lot for place, lot in book.stock if place == node)
         lines.append(f"{node} ({region}): {lots}")
     turns = ["\n".join(lines)]
     for action, result, steps_left in book.log:
