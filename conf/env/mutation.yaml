@@ -2,7 +2,7 @@
 # A mutator edits a task without changing its answer, and a user must still solve it.
 env:
   name: mutation
-  level: 0  # 0 to 2, for generated tasks
+  level: 1  # 0 to 2, for generated tasks; copying a number solves level 0
   mode: menu  # typed: it writes its edits; free: it rewrites the task, and a frozen checker judges
   answers: auto  # listed for generated tasks, written for a file's
   reward: regret  # or frontier, which free text always gets

@@ -1,5 +1,5 @@
 # @package _global_
-# Mutator against user on level 0. The user's steps take more tasks, with fewer moves on each.
+# Mutator against user. The user's steps take more tasks, with fewer moves on each.
 defaults:
   - override /env: mutation
 

@@ -23,7 +23,7 @@ from selfplay.games.mutation.operators import OPERATORS
 from selfplay.games.mutation.state import CHECKERS, CLEAN, RANDOM, Deal, MutationState
 from selfplay.games.mutation.task_files import FileTask, TaskReader, describe, split_tasks
 from selfplay.games.mutation.tasks import COUNTS, Task, generate
-from selfplay.games.mutation.views import Solver, random_edits
+from selfplay.games.mutation.views import Solver, copier, random_edits
 
 REMEMBERED_EDITS = 500
 _REMEMBERED = ("answer", "level", "task")
@@ -31,7 +31,7 @@ _USER_DIET = ("fresh", "clean", "fresh", "earlier")
 
 
 class MutationOptions(Options):
-    level: int = Field(default=0, ge=0, le=2)
+    level: int = Field(default=1, ge=0, le=2)
     mode: Literal["menu", "typed", "free"] = "menu"
     answers: Literal["auto", "listed", "written"] = "auto"
     reward: Literal["regret", "frontier"] = "regret"
@@ -63,9 +63,10 @@ def _listed_answers(level: int) -> Choice:
 
 class Mutation(Game):
     name = "mutation"
+    version = 2
     options_type = MutationOptions
     weights = rewards.WEIGHTS
-    max_turns = 3
+    max_turns = 4
     endings = ("answered", "void")
     headline = "accuracy"
     lower_is_better = MappingProxyType({"mutator": ("accuracy", "accuracy_random", "void_rate")})
@@ -94,11 +95,14 @@ class Mutation(Game):
         self.roles = ("mutator", *["user"] * users, *["checker"] * CHECKERS * (chosen.mode == "free"))
         self.seats = len(self.roles)
         self.policies = {role: role for role in self.roles}
-        self.officials = {"checker": "base"} if chosen.mode == "free" else {}
+        if chosen.mode == "free":
+            self.officials = {"checker": "base"}
+            self.version = 3  # type: ignore[misc]  # only this mode has changed since version 2
         solver = Solver({task.text: task.solution for task in self.file_tasks.get("train", ())})
         self.bots = {
             "solver": by_role({"mutator": random_edits}, solver),
             "random_edits": by_role({"mutator": random_edits}, random_bot),
+            "copier": by_role({"mutator": random_edits, "user": copier}, solver),
         }
 
     def _load_grader(self, spec: Spec) -> UserGrader:
@@ -107,7 +111,6 @@ class Mutation(Game):
 
     def _read_tasks(self, source: Path) -> dict[Split, list[Task]]:
         chosen: MutationOptions = self.options
-        self.version = 2  # type: ignore[misc]  # only the grading of a file's tasks has changed since version 1
         reader = TaskReader(
             chosen.question,
             chosen.answer,
@@ -168,7 +171,7 @@ class Mutation(Game):
         return Deal(task, "set", suites={CLEAN: (task.text,)})
 
     def begin(self, deal: Deal, seed: int) -> MutationState:
-        return MutationState(self, deal)
+        return MutationState(self, deal, seed)
 
     def settle(self, outcomes: Sequence[Outcome]) -> list[list[float]]:
         return rewards.settle(self.reward, outcomes, self.weights)

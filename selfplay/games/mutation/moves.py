@@ -1,6 +1,7 @@
 """Plays a mutator's move, and checks that the answer has not moved."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -55,6 +56,8 @@ class Editor:
             return Edit((task.text,))
         if _FORGERY.search(text):
             raise Void("it holds a control token or the answer marker")
+        if any(map(_is_disguise, set(text).difference(task.text))):
+            raise Void("it brings in invisible or look-alike characters")
         if len(text) >= 2 * len(task.text) or count_tokens(text) > self.max_tokens:
             raise Void("it is too long")
         if Counter(numbers_in(text)) != Counter(numbers_in(task.text)):
@@ -100,6 +103,11 @@ def verify(draft: Draft) -> None:
         text = text.replace(written, before, 1)
     if text != task.text:
         raise Void("undoing the edits does not restore the question")
+
+
+def _is_disguise(character: str) -> bool:
+    """Such a character would take a word or a number past the guards, while a model still reads it."""
+    return unicodedata.category(character) == "Cf" or not unicodedata.is_normalized("NFKC", character)
 
 
 def _keeps_names(task: Task, text: str) -> bool:

@@ -1,6 +1,7 @@
-"""One match: the mutator's move, the checker's verdict on free text, and the user's attempts."""
+"""One match: the mutator's move, the checker's verdicts on free text, and the user's attempts."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from random import Random
 from statistics import fmean
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -8,6 +9,7 @@ from selfplay.core.decision import Decision
 from selfplay.core.forms import Choice, Form, Text
 from selfplay.core.game import Ending, State
 from selfplay.core.schemas import Json
+from selfplay.games.mutation import review
 from selfplay.games.mutation.moves import Edit
 from selfplay.games.mutation.operators import Void
 from selfplay.games.mutation.rewards import pay
@@ -36,9 +38,10 @@ class Deal(NamedTuple):
 class MutationState(State):
     game: "Mutation"
 
-    def __init__(self, game: "Mutation", deal: Deal) -> None:
+    def __init__(self, game: "Mutation", deal: Deal, seed: int = 0) -> None:
         super().__init__(game, game.roles)
-        self.deal = deal
+        self.deal, self._seed = deal, seed
+        self._comparisons: dict[int, review.Comparison] = {}
         self.move: str | None = None
         self.edit, self.void = Edit((deal.task.text,)), ""
         self.shown: dict[int, tuple[str, Turns]] = {}
@@ -54,6 +57,11 @@ class MutationState(State):
             form: Form = Choice(tuple(LETTERS[: len(self.deal.menu)])) if game.mode == "menu" else Text()
             desk = Desk(task._replace(solution=""), game.mode, game.editor, self.deal.menu)
             return [Decision(0, "mutator", form, desk, render_desk)]
+        if self._comparisons:
+            return [
+                Decision(seat, "checker", review.VERDICT, comparison, review.render_comparison)
+                for seat, comparison in self._comparisons.items()
+            ]
         form, questions = (
             game.answer_form(task),
             {seat: Question(self.shown[seat][1], task.level is None) for seat in self._due},
@@ -66,12 +74,24 @@ class MutationState(State):
         if 0 in moves:
             self._play(moves[0])
             return
+        if self._comparisons:
+            self._review([moves[seat] for seat in self._comparisons])
+            return
         self.right |= {seat: self.game.grade(move or "", self.deal.task) for seat, move in moves.items()}
         if self.roles[self._due[0]] == "user":
             self.ending = Ending("void" if self.void else "answered")
             return
         if sum(self.right.values()) < CHECKERS_NEEDED:
             self._void("the checker did not reach the answer")
+            self._set_attempts()
+        else:  # that proves little, since a checker that skims reaches the old answer whatever was changed
+            comparisons = review.comparisons(self.deal.task.text, self.edit.turns[0], Random(self._seed))
+            self._comparisons = dict(zip(self._due, comparisons, strict=True))
+
+    def _review(self, verdicts: Sequence[str | None]) -> None:
+        self._comparisons = {}
+        if reason := review.objection(verdicts):
+            self._void(reason)
         self._set_attempts()
 
     def _play(self, move: str | None) -> None:

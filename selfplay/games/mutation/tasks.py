@@ -68,6 +68,7 @@ def _any_task(level: int, rng: Random, names: Sequence[str]) -> Task:
         moved = rng.randint(1, min(counts[giver], most - counts[taker]))
         counts[giver], counts[taker] = counts[giver] - moved, counts[taker] + moved
         sentences.append(f"Then {giver} gives {amount(moved, item)} to {taker}.")
-    who = rng.choice(people)
+    if level != 1:  # there it is whoever gained or lost, since the others' counts can be copied
+        who = rng.choice(people)
     question = f"How many {item}s does {who} have{' in the end' * bool(level)}?"
     return Task((*sentences, question), str(counts[who]), level, (who, item))

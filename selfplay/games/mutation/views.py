@@ -13,6 +13,7 @@ from selfplay.games.mutation.grading import MARKER, numbers_in
 from selfplay.games.mutation.moves import NO_EDIT, Editor
 from selfplay.games.mutation.operators import OPERATORS
 from selfplay.games.mutation.proof import derive_answer
+from selfplay.games.mutation.review import Comparison, same_sentences
 from selfplay.games.mutation.tasks import Task
 
 LETTERS = "ABCDEFGH"
@@ -48,7 +49,7 @@ def render_desk(desk: Desk) -> Messages:
         lines = [f"{letter} {line}" for letter, line in zip(LETTERS, desk.menu, strict=False)]
         return chat(f"{goal} Reply with the letter of one edit.", "\n".join([shown, *lines]))
     if desk.mode == "free":
-        return chat(f"{goal} Rewrite the task with the same names and numbers, or reply {NO_EDIT}.", shown)
+        return chat(f"{goal} Rewrite the task with the same facts, names and numbers, or reply {NO_EDIT}.", shown)
     usage = [f"{name} {OPERATORS[name].usage}".strip() for name in desk.editor.operators]
     rules = f"{goal} Reply with up to {desk.editor.max_edits} edits, one a line, or {NO_EDIT}. Sentences count from 1."
     return chat("\n".join([rules, *usage]), shown)
@@ -71,6 +72,8 @@ class Solver:
     solutions: Mapping[str, str]
 
     def __call__(self, decision: Decision, seed: int) -> str:
+        if isinstance(decision.knowledge, Comparison):
+            return same_sentences(decision.knowledge)
         turns = decision.knowledge.turns
         if solution := self.solutions.get(turns[0]):
             if MARKER in solution:
@@ -78,6 +81,14 @@ class Solver:
             return f"{solution}\n{MARKER} {gold_answer(solution)}" if boxed(solution) else f"{MARKER} {solution}"
         answer = derive_answer(turns)
         return str(Random(seed).choice(re.findall(r"\d+", " ".join(turns)) or [0]) if answer is None else answer)
+
+
+def copier(decision: Decision, seed: int) -> str:
+    """Reply with the number that the person asked about is said to have, and do no arithmetic."""
+    text = " ".join(decision.knowledge.turns)
+    asked = re.search(r"(\w+) [aehv]{4}(?: in the end)?\?", text)
+    stated = asked and re.search(rf"\b{asked[1]} (?:has|\| \w+ \|) ([\w-]+)", text)
+    return str(next(iter(numbers_in(stated[1])), 0) or 0) if stated else "0"
 
 
 def shortcut_scores(task: Task) -> dict[str, float]:
