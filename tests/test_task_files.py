@@ -11,6 +11,7 @@ import selfplay
 from selfplay import SelfplayError, make_game
 from selfplay.core.game import Lesson, Outcome
 from selfplay.data.files import MAX_BYTES
+from selfplay.games.mutation.grading import solves
 from selfplay.games.mutation.moves import verify
 from selfplay.games.mutation.operators import Draft, Void
 from selfplay.games.mutation.task_files import read_tasks
@@ -66,6 +67,25 @@ def test_bare_quotes_in_tabs_and_lone_special_characters(tmp_path):
         assert read(tmp_path, "a.csv", f"question,answer\n{text},1".encode(encoding), encoding) == [(text, "1")]
     with pytest.raises(SelfplayError, match=r"line 2: .*name its encoding"):
         read(tmp_path, "a.csv", "question,answer\n\u044f\u0431\u043b\u043e\u043a?,1".encode("cp1251"))
+
+
+def test_a_windows_1250_file_is_read_once_its_encoding_is_named(tmp_path):
+    question = "Pawe\u0142 ma \u017c\u00f3\u0142wia?"
+    assert read(tmp_path, "a.csv", f"question,answer\n{question},1".encode("cp1250"), "cp1250") == [(question, "1")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "right", "wrong"),
+    [
+        ("a.csv", "question,answer\nq?,1e-05", "0.00001", "1"),
+        ("a.jsonl", '{"question": "q?", "answer": 1e-05}', "0.00001", "0"),
+        ("a.csv", "question,answer\nq?,1\u00bd", "1.5", "5.5"),
+    ],
+)
+def test_a_files_gold_keeps_its_value(tmp_path, name, content, right, wrong):
+    (tmp_path / name).write_text(content, encoding="utf-8")
+    (task,) = read_tasks(tmp_path / name, "question", "answer", None, 600)
+    assert solves(right, task) and not solves(wrong, task)
 
 
 def test_a_line_separator_character_and_a_json_number_are_kept(tmp_path):
