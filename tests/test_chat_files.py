@@ -108,6 +108,11 @@ def test_what_cannot_be_imitated_is_refused(last, message, tmp_path):
         taught(tmp_path, {"messages": [PLAIN[1], last]})
 
 
+def test_an_empty_prompt_is_named(tmp_path):
+    with pytest.raises(SelfplayError, match="line 2: 'prompt' is empty"):
+        taught(tmp_path, {"prompt": "2 and 2", "completion": "4"}, {"prompt": "", "completion": "4"})
+
+
 def test_a_long_chat_is_held_once(tmp_path):
     chat = [say(("user", "assistant")[number % 2], f"Message {number}") for number in range(10_000)]
     (tmp_path / "long.jsonl").write_text(json.dumps({"messages": chat}))

@@ -88,6 +88,10 @@ def test_a_files_gold_keeps_its_value(tmp_path, name, content, right, wrong):
     assert solves(right, task) and not solves(wrong, task)
 
 
+def test_nan_is_an_answer_among_other_words(tmp_path):
+    assert read(tmp_path, "a.csv", "question,answer\nq?,Paris\nr?,NaN") == [("q?", "Paris"), ("r?", "NaN")]
+
+
 def test_a_line_separator_character_and_a_json_number_are_kept(tmp_path):
     assert read(tmp_path, "a.jsonl", '{"question": "One\u2028two?", "answer": 0.10}') == [("One\u2028two?", "0.10")]
 
@@ -114,6 +118,7 @@ def test_a_line_separator_character_and_a_json_number_are_kept(tmp_path):
         ("a.csv", "question;answer\nq?;2,50 \u20ac\n", "line 2: the answer 2,50 . is ambiguous"),
         ("a.csv", "question;answer\nq?;1.234,50\n", "line 2: the answer 1.234,50 is ambiguous"),
         ("a.csv", "question,answer\nq?,#N/A\n", "line 2: the answer #N/A is a spreadsheet's error"),
+        ("a.csv", "question,answer\nq?,1\nr?,NaN\n", "line 3: the answer NaN marks a missing number"),
         ("a.jsonl", '{"question": "q", "choices": ["x", "y"], "answer": "z"}', "line 1: .*none of the 2 choices"),
     ],
     ids=lambda value: value if len(value) < 9 else "",

@@ -63,6 +63,8 @@ def _given_messages(row: Row, dropped: set[str]) -> list[Any]:
         return chat
     asked = next((name for name in (*QUESTIONS, "input") if row.get(name) not in (None, "")), None)
     answered = min((name for name in _REPLIES if name in row), key=lambda name: row[name] is None, default=None)
+    if not asked and (empty := next((name for name in QUESTIONS if name in row), None)):
+        raise SelfplayError(f"{row.where}: '{empty}' is empty")
     if not (asked and answered):
         raise missing_field(row.where, "messages", row, " (or give instruction and output, or prompt and completion)")
     history = _parsed(row.get("history")) or []

@@ -17,6 +17,7 @@ from selfplay.data.choices import gold_options
 from selfplay.data.fields import fold
 from selfplay.data.files import Record, pick_fields
 from selfplay.data.grading import check_gold
+from selfplay.data.numbers import plain_value
 from selfplay.data.rows import SPLITS, Row
 from selfplay.data.sources import read_tables
 from selfplay.data.tasks import options_of, unshown_fields, whole_task
@@ -26,6 +27,7 @@ from selfplay.games.mutation.tasks import Task, count_tokens, split_of
 log = logging.getLogger(__name__)
 
 _SENTENCE_END = re.compile(r"(?<=[.?!])(?<!Mr\.)(?<!Mrs\.)(?<!Ms\.)(?<!Dr\.)(?<!\b[A-Z]\.) (?= *[A-Z])")
+_MISSING = ("nan", "na", "n/a", "<na>", "null")
 _ASK_FOR_A_LETTER = "\n\nGive the letter of the right choice."
 
 # Stored runs hold a fingerprint of the repr of exactly these fields.
@@ -66,6 +68,8 @@ class TaskReader:
         if omitted:
             log.warning("%s: the tasks leave out %s; env.whole_task=true shows them", source, omitted)
         tasks = [self._task(row, others if self.whole else ()) for _, row in rows]
+        if not self.any_gold:
+            _refuse_missing_numbers([(row.where, task.answer) for task, (_, row) in zip(tasks, rows, strict=True)])
         letters = iter(
             gold_options([(r.where, t.answer, t.options) for t, (_, r) in zip(tasks, rows, strict=True) if t.options])
         )
@@ -104,6 +108,15 @@ class TaskReader:
             if isinstance(value, list | dict | bytes | None) or not str(value).strip():
                 raise SelfplayError(f"{record.where}: '{field}' must be text or a number, and not empty")
         return [_tidy(str(value)) for value in (question, answer)]
+
+
+def _refuse_missing_numbers(golds: Sequence[tuple[str, str]]) -> None:
+    """NaN can be the answer to a question, but among nothing but numbers it marks one that was lost."""
+    marked = [(where, gold) for where, gold in golds if gold.casefold() in _MISSING]
+    others = [gold for _, gold in golds if gold.casefold() not in _MISSING] if marked else []
+    if others and all(plain_value(gold) is not None for gold in others):
+        where, gold = marked[0]
+        raise SelfplayError(f"{where}: the answer {gold} marks a missing number; mend it, or delete the row")
 
 
 def _tidy(text: str) -> str:
