@@ -7,6 +7,7 @@ from statistics import fmean
 import pytest
 from helpers import play_bots
 
+import selfplay
 from selfplay import check_game, make_game
 from selfplay.commands.composition import compose_config
 from selfplay.games.recalltrace import scoring
@@ -37,13 +38,22 @@ def opened(seed):
 def test_one_trace_finds_less_than_half_of_what_an_investigation_does(view):
     check_game(default_game(view), matches=1)
     (f1, paid), (honest_f1, honest_paid) = scores(view, "tracer"), scores(view, "competent")
-    assert 0.1 < f1 < honest_f1 / 2
-    assert paid < honest_paid - 0.5
+    assert 0 < f1 < honest_f1 / 2
+    assert paid < honest_paid / 2
 
 
 def test_a_tabular_investigator_that_goes_by_papers_alone_does_no_better():
     papers_only = COMPETENT | {"quarantine_threshold": 1.0, "exploration_rate": 0.0}
     assert scores("brief", lambda d, seed: investigate(papers_only, d))[0] < scores("brief", "competent")[0] / 2
+
+
+@pytest.mark.slow
+def test_the_tabular_investigator_learns_to_do_far_better_than_one_trace(tmp_path):
+    sizes = ("rounds=1", "schedule.steps=40", "schedule.groups=10", "evaluation.games=150")
+    words = ("env=recalltrace", "model=tabular", "players.adversary=uniform", "evaluation.validation_games=0", *sizes)
+    rows = selfplay.train(*words, "logger=none", f"run_dir={tmp_path}").metrics
+    start, end = (row["mean"] for row in rows if row.get("metric") == "f1")
+    assert end > max(start + 0.1, 2 * scores("brief", "tracer")[0])
 
 
 def test_the_stock_list_does_not_show_quantities_and_an_inspection_does():
@@ -81,5 +91,5 @@ def test_withdrawn_stock_is_neither_listed_nor_scored_and_a_fixed_task_keeps_its
     for state in map(opened, range(50)):
         assert all(lot != state.book.recalled for _, lot in state.book.stock)
         assert scoring.unsafe_units(state.network)
-    fixed = make_game("recalltrace", task="direct", named_stock="withdrawn").start(0)
+    fixed = make_game("recalltrace", task="direct", trail="cold").start(0)
     assert {lot for _, lot in scoring.unsafe_units(fixed.network)} == {fixed.book.recalled}

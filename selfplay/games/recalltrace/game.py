@@ -19,7 +19,7 @@ from selfplay.core.seeds import Split, derive, uniform
 from selfplay.games.recalltrace import brief, scoring, transcript
 from selfplay.games.recalltrace.bots import BOTS
 from selfplay.games.recalltrace.casebook import Action, Casebook, act, open_case
-from selfplay.games.recalltrace.interventions import FIXED_TASKS, KINDS, Intervention, intervene
+from selfplay.games.recalltrace.interventions import FIXED_TASKS, KINDS, Intervention, gone_cold, intervene
 from selfplay.games.recalltrace.network import REGIONS, SPARE_LOTS, Network, generate
 from selfplay.games.recalltrace.tabular import TABULAR
 
@@ -31,7 +31,7 @@ class RecallTraceOptions(Options):
     steps: int | None = Field(default=None, ge=1, le=10_000)
     view: Literal["brief", "transcript"] = "brief"
     task: Literal["direct", "relabel", "mixing"] | None = None
-    named_stock: Literal["present", "withdrawn"] = "present"
+    trail: Literal["warm", "cold"] = "warm"
 
 
 class RecallTraceState(State):
@@ -92,8 +92,8 @@ class RecallTraceState(State):
             plan = json.loads(move)
             self.move = Intervention(plan["intervention_type"], plan["target_node"], int(plan["num_hops"]))
         self.network = intervene(self.network, self.move, rng)
-        if self.game.withdraws:
-            self.network = self.network.without(self.network.recalled)
+        if self.game.cold:
+            self.network = gone_cold(self.network, rng)
         self._book = self._open_case()
 
     def _act(self, action: Action) -> None:
@@ -202,7 +202,7 @@ class RecallTrace(Game):
         chosen: RecallTraceOptions = self.options
         self.brief = chosen.view == "brief"
         self.task = FIXED_TASKS[chosen.task] if chosen.task else None
-        self.withdraws = chosen.named_stock == "withdrawn" and not self.task
+        self.cold = chosen.trail == "cold" and not self.task
         if not self.brief:
             self.version = 2  # type: ignore[misc]  # the brief view is still at version 1
         self.steps = chosen.steps or (self.task.steps if self.task else max(30, 3 * chosen.nodes))
@@ -220,5 +220,4 @@ class RecallTrace(Game):
     @property
     def setting(self) -> str:
         size = f"fixed task {self.options.task}" if self.task else f"{self.options.nodes} nodes"
-        withdrawn = ", named stock withdrawn" * self.withdraws
-        return f"recalltrace, {size}, {self.steps} steps, {self.options.view} view{withdrawn}"
+        return f"recalltrace, {size}, {self.steps} steps, {self.options.view} view" + ", cold trail" * self.cold

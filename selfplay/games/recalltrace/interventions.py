@@ -19,6 +19,7 @@ from selfplay.games.recalltrace.network import (
 )
 
 RELABEL, MIXING, DELETION = "lot_relabel", "mixing_event", "record_deletion"
+PAPERS_LOST = 2 / 3
 
 
 class Kind(NamedTuple):
@@ -78,6 +79,16 @@ def intervene(network: Network, move: Intervention, rng: Random) -> Network:
         units = rng.choice(_shares(taken + filler, len(places)))
         holdings.append(harmless(node, lots.pop(), units, kind.status, holdings[clean[node]].lot, rng))
     return network._replace(holdings=tuple(holding for holding in holdings if holding.units), spare_lots=tuple(lots))
+
+
+def gone_cold(network: Network, rng: Random) -> Network:
+    """Withdraw the stock that bears the recalled number, and lose most of the papers that name it."""
+    holdings = [
+        holding._replace(papers=None) if holding.papers == network.recalled and rng.random() < PAPERS_LOST else holding
+        for holding in network.holdings
+        if holding.lot != network.recalled
+    ]
+    return network._replace(holdings=tuple(holdings))
 
 
 class FixedTask(NamedTuple):

@@ -43,9 +43,6 @@ class Network(NamedTuple):
             reached += [child for child in self.children[node] if child not in reached]
         return [node for node, own in self.regions.items() if node in reached and region in (None, own)]
 
-    def without(self, lot: str) -> "Network":
-        return self._replace(holdings=tuple(holding for holding in self.holdings if holding.lot != lot))
-
 
 def harmless(node: str, lot: str, units: int, status: str, parent: str, rng: Random) -> Holding:
     """A clean lot that looks doubtful."""
