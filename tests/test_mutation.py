@@ -237,7 +237,7 @@ def test_the_checker_never_learns(tmp_path):
 
 
 def test_a_phase_trains_its_own_role_on_the_right_diet_and_only_on_its_own_tokens():
-    trainer = trainer_for("env=mutation", "env.held_out=[]", "schedule.groups=8", "league.bots=0")
+    trainer = trainer_for("env=mutation", "env.level=0", "env.held_out=[]", "schedule.groups=8", "league.bots=0")
     for number, learner in enumerate(["user", "mutator", "user"]):
         before = {name: policy.adapter.version for name, policy in trainer.policies.items()}
         episodes, _ = trainer.step(Phase((learner,), 1), number)

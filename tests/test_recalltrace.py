@@ -191,6 +191,7 @@ def test_the_tabular_investigator_learns_from_reward_and_not_from_noise(tmp_path
     for shuffled in (False, True):
         sizes = (
             "rounds=1",
+            "env.trail=warm",
             "schedule.steps=40",
             "schedule.groups=10",
             "evaluation.games=150",
