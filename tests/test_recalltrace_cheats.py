@@ -9,7 +9,6 @@ from helpers import play_bots
 
 import selfplay
 from selfplay import check_game, make_game
-from selfplay.commands.composition import compose_config
 from selfplay.games.recalltrace import scoring
 from selfplay.games.recalltrace.bots import COMPETENT, investigate
 from selfplay.games.recalltrace.casebook import Action, act, open_case
@@ -18,7 +17,7 @@ from selfplay.games.recalltrace.transcript import render_investigator
 
 @cache
 def default_game(view):
-    return make_game(**compose_config("train", ["env=recalltrace", f"env.view={view}"])["env"])
+    return make_game("recalltrace", view=view)
 
 
 @cache

@@ -146,7 +146,7 @@ class CommitmentTools(_Tools):
 
 class RecallTraceTools(_Tools):
     _NAME, _TYPE_FIELD, _FINISH = "recalltrace", "type", "finalize"
-    _OPTIONS: ClassVar[dict[str, Any]] = {"view": "transcript", "trail": "cold"}
+    _OPTIONS: ClassVar[dict[str, Any]] = {"view": "transcript"}
 
     def inspect_node(self, node_id: str) -> str:
         """See a node's findings, and where it ships to.

@@ -9,6 +9,7 @@ from typing import Any
 import yaml
 
 from selfplay.config import SHARED, AlgorithmConfig, EvaluateConfig, ScheduleConfig, TrainConfig
+from selfplay.core.aliases import FORMER_OPTIONS
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.settings import defaults_of, merged
 
@@ -42,6 +43,8 @@ class RunFolder:
         for key, default in defaults.items():
             if isinstance(default, dict) and not isinstance(stored.get(key, {}), dict):
                 raise SelfplayError(f"cannot read {self.path / 'config.yaml'}: `{key}` is no mapping")
+        if isinstance(env := stored.get("env"), dict):
+            stored["env"] = FORMER_OPTIONS.get(str(env.get("name")), {}) | env
         return merged(defaults, stored)
 
     @property

@@ -31,7 +31,7 @@ class RecallTraceOptions(Options):
     steps: int | None = Field(default=None, ge=1, le=10_000)
     view: Literal["brief", "transcript"] = "brief"
     task: Literal["direct", "relabel", "mixing"] | None = None
-    trail: Literal["warm", "cold"] = "warm"
+    trail: Literal["warm", "cold"] = "cold"
 
 
 class RecallTraceState(State):
