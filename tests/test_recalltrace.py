@@ -24,8 +24,8 @@ BRIEF, FULL = make_game("recalltrace"), make_game("recalltrace", view="transcrip
 TABULAR = ("env=recalltrace", "model=tabular", "logger=none", "evaluation.validation_games=0")
 
 
-def opened(seed):
-    state = FULL.start(seed)
+def opened(seed, game=FULL):
+    state = game.start(seed)
     state.apply({0: FULL.bot("uniform")(state.decisions()[0], seed)})
     return state
 
@@ -124,10 +124,11 @@ def test_decoys_look_like_real_lots_until_a_costly_test():
 
 
 def test_no_loop_of_one_action_pays_like_solving():
-    solving = fmean(episode.returns[1] for episode in competent_matches())
+    warm = make_game("recalltrace", view="transcript", trail="warm")  # where a loop can hold the recalled lot
+    solving = fmean(episode.returns[1] for episode in play_bots(make_game("recalltrace", trail="warm"), 100))
     for kind in ("inspect_node", "trace_lot", "cross_reference", "request_lab_test", "quarantine", "notify"):
         returns = []
-        for state in map(opened, range(5)):
+        for state in (opened(seed, warm) for seed in range(5)):
             node, lot = next(key for key in state.book.stock if key[1] == state.book.recalled)
             while not state.done:
                 do(

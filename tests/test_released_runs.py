@@ -63,7 +63,7 @@ def test_a_released_run_that_lacks_keys_continues_from_its_folder_alone_and_open
 def assert_opens(run, scratch):
     """Evaluation repeats the run's own last figure, and the report and each export are written."""
     env = run.config()["env"]
-    options = [f"env={env['name']}", *(f"env.{key}={env[key]}" for key in {"days"} & env.keys())]
+    options = [f"env={env['name']}", *(f"env.{key}={env[key]}" for key in {"days", "trail"} & env.keys())]
     policy = min(folder.name for folder in (run.path / "adapters").iterdir())
     target = scratch / "opened" / run.path.name
     measured = selfplay.evaluate(*options, f"players.{policy}={run.path}", "games=4", f"run_dir={target / 'test'}")
