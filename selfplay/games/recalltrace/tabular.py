@@ -43,7 +43,7 @@ class Investigator(Tabular):
     def learn(self, parameters: Parameters, trials: Sequence[Trial]) -> Parameters:
         if not trials or not (spread := pstdev(trial.advantage for trial in trials)):
             return parameters
-        updated = {"noise": max(LEAST_NOISE, NOISE_DECAY * parameters["noise"])}
+        updated = {**parameters, "noise": max(LEAST_NOISE, NOISE_DECAY * parameters["noise"])}
         for name in TRUSTING:
             slope = fmean(trial.advantage * _noise_of(trial.knowledge)[name] for trial in trials) / spread
             updated[name] = min(1.0, max(0.0, parameters[name] + LEARNING_RATE * parameters["noise"] * slope))
