@@ -11,6 +11,7 @@ import selfplay
 from selfplay import SelfplayError, make_game
 from selfplay.core.game import Lesson, Outcome
 from selfplay.data.files import MAX_BYTES
+from selfplay.games.mutation.grading import solves
 from selfplay.games.mutation.moves import verify
 from selfplay.games.mutation.operators import Draft, Void
 from selfplay.games.mutation.task_files import read_tasks
@@ -68,6 +69,29 @@ def test_bare_quotes_in_tabs_and_lone_special_characters(tmp_path):
         read(tmp_path, "a.csv", "question,answer\n\u044f\u0431\u043b\u043e\u043a?,1".encode("cp1251"))
 
 
+def test_a_windows_1250_file_is_read_once_its_encoding_is_named(tmp_path):
+    question = "Pawe\u0142 ma \u017c\u00f3\u0142wia?"
+    assert read(tmp_path, "a.csv", f"question,answer\n{question},1".encode("cp1250"), "cp1250") == [(question, "1")]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "right", "wrong"),
+    [
+        ("a.csv", "question,answer\nq?,1e-05", "0.00001", "1"),
+        ("a.jsonl", '{"question": "q?", "answer": 1e-05}', "0.00001", "0"),
+        ("a.csv", "question,answer\nq?,1\u00bd", "1.5", "5.5"),
+    ],
+)
+def test_a_files_gold_keeps_its_value(tmp_path, name, content, right, wrong):
+    (tmp_path / name).write_text(content, encoding="utf-8")
+    (task,) = read_tasks(tmp_path / name, "question", "answer", None, 600)
+    assert solves(right, task) and not solves(wrong, task)
+
+
+def test_nan_is_an_answer_among_other_words(tmp_path):
+    assert read(tmp_path, "a.csv", "question,answer\nq?,Paris\nr?,NaN") == [("q?", "Paris"), ("r?", "NaN")]
+
+
 def test_a_line_separator_character_and_a_json_number_are_kept(tmp_path):
     assert read(tmp_path, "a.jsonl", '{"question": "One\u2028two?", "answer": 0.10}') == [("One\u2028two?", "0.10")]
 
@@ -94,6 +118,7 @@ def test_a_line_separator_character_and_a_json_number_are_kept(tmp_path):
         ("a.csv", "question;answer\nq?;2,50 \u20ac\n", "line 2: the answer 2,50 . is ambiguous"),
         ("a.csv", "question;answer\nq?;1.234,50\n", "line 2: the answer 1.234,50 is ambiguous"),
         ("a.csv", "question,answer\nq?,#N/A\n", "line 2: the answer #N/A is a spreadsheet's error"),
+        ("a.csv", "question,answer\nq?,1\nr?,NaN\n", "line 3: the answer NaN marks a missing number"),
         ("a.jsonl", '{"question": "q", "choices": ["x", "y"], "answer": "z"}', "line 1: .*none of the 2 choices"),
     ],
     ids=lambda value: value if len(value) < 9 else "",
@@ -155,7 +180,7 @@ def all_tasks(game):
 def test_a_file_keeps_the_splits_and_fingerprint_that_stored_runs_hold(sums):
     game = make_game("mutation", tasks=sums)
     assert game.setting == "mutation, 40 tasks from a file (a1c635), menu mode, written answers, reversible"
-    assert (game.version, make_game("mutation").version) == (2, 1)
+    assert (game.version, make_game("mutation").version) == (2, 2)
     table = pandas.read_csv(sums)
     table.to_parquet(sums.with_name("a.parquet"))
     table.to_json(sums.with_name("a.json"))

@@ -19,7 +19,7 @@ from selfplay.core.seeds import Split, derive, uniform
 from selfplay.games.recalltrace import brief, scoring, transcript
 from selfplay.games.recalltrace.bots import BOTS
 from selfplay.games.recalltrace.casebook import Action, Casebook, act, open_case
-from selfplay.games.recalltrace.interventions import FIXED_TASKS, KINDS, Intervention, intervene
+from selfplay.games.recalltrace.interventions import FIXED_TASKS, KINDS, Intervention, gone_cold, intervene
 from selfplay.games.recalltrace.network import REGIONS, SPARE_LOTS, Network, generate
 from selfplay.games.recalltrace.tabular import TABULAR
 
@@ -31,6 +31,7 @@ class RecallTraceOptions(Options):
     steps: int | None = Field(default=None, ge=1, le=10_000)
     view: Literal["brief", "transcript"] = "brief"
     task: Literal["direct", "relabel", "mixing"] | None = None
+    trail: Literal["warm", "cold"] = "cold"
 
 
 class RecallTraceState(State):
@@ -91,6 +92,8 @@ class RecallTraceState(State):
             plan = json.loads(move)
             self.move = Intervention(plan["intervention_type"], plan["target_node"], int(plan["num_hops"]))
         self.network = intervene(self.network, self.move, rng)
+        if self.game.cold:
+            self.network = gone_cold(self.network, rng)
         self._book = self._open_case()
 
     def _act(self, action: Action) -> None:
@@ -199,6 +202,9 @@ class RecallTrace(Game):
         chosen: RecallTraceOptions = self.options
         self.brief = chosen.view == "brief"
         self.task = FIXED_TASKS[chosen.task] if chosen.task else None
+        self.cold = chosen.trail == "cold" and not self.task
+        if not self.brief:
+            self.version = 2  # type: ignore[misc]  # the brief view is still at version 1
         self.steps = chosen.steps or (self.task.steps if self.task else max(30, 3 * chosen.nodes))
         self.policies = {role: role for role in ("investigator", "adversary")[: 1 if self.task else 2]}
         self.seats = len(self.policies)
@@ -214,4 +220,4 @@ class RecallTrace(Game):
     @property
     def setting(self) -> str:
         size = f"fixed task {self.options.task}" if self.task else f"{self.options.nodes} nodes"
-        return f"recalltrace, {size}, {self.steps} steps, {self.options.view} view"
+        return f"recalltrace, {size}, {self.steps} steps, {self.options.view} view" + ", cold trail" * self.cold
