@@ -22,7 +22,7 @@ class Quiz(selfplay.State):
         return [float(self.row < 3)]
     def metrics(self, seat):
         return {"slip_rate": float(self.row >= 3)}
-    def case(self):
+    def case_id(self):
         return f"row {self.row}"
 
 class GAME(selfplay.Game):
