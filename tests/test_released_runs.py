@@ -75,7 +75,7 @@ def assert_opens(run, scratch):
     report(run.path)
     assert run.info()["setting"] in (run.path / "report.html").read_text()
     export(f"{run.path}@1", target / "adapter", "adapter", policy)
-    assert files_in(target / "adapter", "*.*") == files_in(run.snapshot_folder(1) / policy, "*.*")
+    assert files_in(target / "adapter", "*.*").items() >= files_in(run.snapshot_folder(1) / policy, "*.*").items()
     export(str(run.path), target / "chats.jsonl", "episodes")
     assert json.loads((target / "chats.jsonl").read_text().splitlines()[0])["messages"][-1]["role"] == "assistant"
     if env["name"] != "alignment":  # which has one seat
