@@ -195,5 +195,5 @@ def test_resuming_restores_pool_ratings_baselines_and_curriculum(tmp_path, monke
 def test_a_run_can_start_from_anothers_adapters(smoke_run, tmp_path):
     start = [f"warm_start.start_from={smoke_run.path}@1", "warm_start.max_steps=0", "rounds=0"]
     assert files_in(smoke(tmp_path / "run", *start).path / "adapters") == files_in(smoke_run.snapshot_folder(1))
-    with pytest.raises(SelfplayError, match=r"model\.lora_rank=4.*it has rank 8"):
-        smoke(tmp_path / "other", *start, "model.lora_rank=4")
+    widened = smoke(tmp_path / "other", *start, "model.lora_rank=4", "model.lora_alpha=8")
+    assert files_in(widened.path / "adapters") == files_in(smoke_run.snapshot_folder(1))
