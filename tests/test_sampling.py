@@ -138,7 +138,12 @@ def test_the_trained_tokens_are_the_sampled_ones_not_a_new_tokenisation(model_fo
     model = load(model_folder(tokenizer=tokenizer, vocab_size=261))
     script = [*tokenizer.convert_tokens_to_ids(["hel", "lo"]), model.chat.end_of_turn]
     tokens = iter(script)
-    monkeypatch.setattr("selfplay.lm.sampler._columns", lambda *_: [next(tokens)])
+
+    def scripted(logprobs, uniforms):
+        token = next(tokens)
+        return torch.tensor([[[token], [float(logprobs[0, token])]]], dtype=torch.float64)
+
+    monkeypatch.setattr("selfplay.lm.sampler.draw_rows", scripted)
     player = player_of(model)
     (reply,) = answers(player, Text(), 1)
     assert reply.text == "hello"
