@@ -43,7 +43,7 @@ class ChatEncoder:
         self._prompt = lru_cache(maxsize=2048)(self._encode_chat)
         after_past = self._first_control(template.after_past_reply)
         # Where the template ends a reply with nothing, the model may stop at the marker of the next role.
-        fallback = after_past if after_past in stop_tokens else tokenizer.eos_token_id
+        fallback: int = after_past if after_past is not None and after_past in stop_tokens else tokenizer.eos_token_id
         self.end_of_turn: int = fallback if (after := self._first_control(template.after_reply)) is None else after
         """The token that the template puts after a reply, which need not be the tokenizer's EOS."""
         self.end_of_past_turn = self.end_of_turn if after_past is None else after_past

@@ -63,7 +63,8 @@ def _choose_kernel(model: LanguageModel, probe: "_Probe", kernels: Sequence[Kern
     Where a fused kernel fails and the portable one does not, it is the installation that is at fault.
     """
     broken: dict[Kernel, str] = {}
-    for kernel in dict.fromkeys([*kernels, *(["varlen"] if kernels[-1] in _FUSED else [])]):
+    portable: list[Kernel] = ["varlen"] if kernels[-1] in _FUSED else []
+    for kernel in (*kernels, *portable):
         model.kernel = kernel
         if cause := _failure(probe.tree):
             broken[kernel] = cause

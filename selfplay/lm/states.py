@@ -19,7 +19,7 @@ _NAMED_STATES = ("conv_states", "recurrent_states", "compressed_states", "compre
 class _Cache(DynamicCache):
     def update_recurrent_state(self, recurrent_states: Any, layer_idx: int, state_idx: int = 0, **options: Any) -> Any:
         """The stock cache overwrites the old state, which the backward pass still needs."""
-        states = self.layers[layer_idx].recurrent_states  # type: ignore[union-attr]
+        states = self.layers[layer_idx].recurrent_states
         if torch.is_grad_enabled() and states[state_idx] is not None:
             states[state_idx] = torch.empty_like(states[state_idx])
         return super().update_recurrent_state(recurrent_states, layer_idx, state_idx, **options)

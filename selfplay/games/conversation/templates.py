@@ -88,7 +88,7 @@ class Template:
         try:
             for name in self.required - fields.keys():
                 raise ValueError(f"there is no field '{name}'")
-            result = self._run(row=_Named(fields), replies=_Named(spoken_so_far))
+            result: Any = self._run(row=_Named(fields), replies=_Named(spoken_so_far))
             if self._expression:
                 return bool(result)
         except Exception as error:
