@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 from random import Random
 
 import pytest
@@ -10,7 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import selfplay
 from selfplay.config import SamplingConfig, WarmStartConfig
 from selfplay.core.decision import Decision
-from selfplay.core.episode import Episode, Reply, Turn
+from selfplay.core.episode import Draw, Episode, Reply, Trace, Turn
 from selfplay.core.forms import Choice
 from selfplay.core.game import Ending
 from selfplay.league.schedule import Phase
@@ -90,6 +91,14 @@ def test_shuffled_rewards_keep_their_values_and_lose_their_matches():
     shuffled = shuffle_rewards(episodes, seed=0)
     assert sorted(e.returns for e in shuffled) == [e.returns for e in episodes] != [e.returns for e in shuffled]
     assert all(e.returns[0] // 8 == e.group for e in shuffled)
+
+
+def test_shuffled_rewards_say_nothing_about_attempts_within_a_match():
+    trace = Trace((1,), (2,), (Draw(0, (2, 3), 0.0),), 1.0)
+    attempts = replace(episode(trace, [1, 0], roles=("role", "role")), peers=["same", "same"])
+    first = [group_relative(plays_of(shuffle_rewards([attempts], seed), "p"), centred)[0][0] for seed in range(400)]
+    assert set(first) == {0.5, -0.5}
+    assert abs(sum(first) / 400) < 0.08
 
 
 def test_a_discarded_match_pays_nothing():

@@ -158,8 +158,21 @@ def shuffle_rewards(episodes: Sequence[Episode], seed: int) -> list[Episode]:
     for episode in episodes:
         groups[episode.group].append(episode)
     donors = {number: iter(Random(derive(seed, number)).sample(group, len(group))) for number, group in groups.items()}
-    return [
-        replace(episode, returns=donor.returns, metrics=donor.metrics, earned=())
-        for episode in episodes
-        for donor in [next(donors[episode.group])]
-    ]
+    shuffled = []
+    for episode in episodes:
+        donor = next(donors[episode.group])
+        seats = _peers_shuffled(donor, Random(derive(seed, "seats", episode.seed)))
+        returns, metrics = [donor.returns[seat] for seat in seats], [donor.metrics[seat] for seat in seats]
+        shuffled.append(replace(episode, returns=returns, metrics=metrics, earned=()))
+    return shuffled
+
+
+def _peers_shuffled(episode: Episode, rng: Random) -> list[int]:
+    """Permute the seats that credit compares within a match, or one that drew its own returns would still teach."""
+    alike = defaultdict(list)
+    for seat, role in enumerate(episode.roles):
+        alike[role, episode.players[seat], episode.peers[seat] if episode.peers else seat].append(seat)
+    moved = {
+        old: new for seats in alike.values() for old, new in zip(seats, rng.sample(seats, len(seats)), strict=True)
+    }
+    return [moved[seat] for seat in range(len(episode.roles))]
