@@ -56,6 +56,7 @@ def test_trl_takes_a_real_step_and_is_given_its_best_settings(setup, script):
     assert (best_of(runs)["trl_s"], best_of(runs)["trl_cached_s"]) == (6, 3)
 
 
+@pytest.mark.slow
 def test_a_ten_player_transcript_of_4000_tokens_a_seat_trains(setup):
     figures, script = run_ours(Workload(1, 2, view="transcript", players=10, bots=7, talk=50, steps=1), setup, SMALL)
     assert len(script) == 6

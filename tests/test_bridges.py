@@ -122,6 +122,7 @@ def test_trl_gets_views_that_extend_and_a_reason_for_the_others():
 
 
 @pytest.mark.parametrize("tools", [CommitmentTools, RecallTraceTools])
+@pytest.mark.slow
 def test_trl_steps_with_a_tool_game_as_its_environment(tools, model_folder, tmp_path):
     import trl
 

@@ -143,6 +143,7 @@ def test_an_unknown_model_is_named_and_does_not_claim_the_folder(tmp_path):
     assert smoke(tmp_path, "env=kuhn").info()["status"] == "finished"
 
 
+@pytest.mark.slow
 def test_an_unreachable_hub_gets_a_short_message(tmp_path):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))  # bound but not listening, so connections are refused
@@ -152,6 +153,7 @@ def test_an_unreachable_hub_gets_a_short_message(tmp_path):
     assert_short_error(result, "some/model", "connection")
 
 
+@pytest.mark.slow
 def test_a_prompt_longer_than_the_context_gets_a_short_message(tmp_path, model_folder):
     short = model_folder(max_position_embeddings=128)
     result = launch("train", *SMOKE, f"model.name={short}", "env.view=transcript", cwd=tmp_path)

@@ -94,6 +94,7 @@ def test_a_budget_bounds_the_matches_and_cells_are_played_once(smoke_run, tmp_pa
     assert selfplay.cross_play(f"runs={run}", "games=3", "budget=0") == []
 
 
+@pytest.mark.slow
 def test_the_command_prints_the_table_and_refuses_other_games(kuhn_runs, smoke_run, tmp_path):
     assert "return of first (rows) against second" in launch("crossplay", f"runs={kuhn_runs[0].path}").stdout
     with pytest.raises(SelfplayError, match="other env options"):

@@ -39,6 +39,7 @@ def train_until_killed(folder, threads, task, files_flushed, seconds):
 
 
 @pytest.mark.parametrize("seed", range(10))
+@pytest.mark.slow
 def test_a_kill_at_any_moment_resumes_to_the_unbroken_run(smoke_run, tmp_path, seed):
     rng, in_a_save = Random(seed), seed % 5 < 2
     moment = rng.randint(1, 13), rng.randint(1, 12) * in_a_save, rng.uniform(0, 0.25)

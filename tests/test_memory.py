@@ -47,6 +47,7 @@ def replies(prompt, count, length=8):
     return [Trace(prompt, (first % 256, first // 256, *range(length - 2)), draws, 1.0) for first in range(count)]
 
 
+@pytest.mark.slow
 def test_logits_exist_only_for_reply_tokens_and_memory_is_flat_in_group_size(model_folder):
     model = load(model_folder(vocab_size=150_000, hidden_size=16), chunk_tokens=16)
     prompt = tuple(position % 256 for position in range(2000))

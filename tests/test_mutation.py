@@ -62,6 +62,7 @@ def test_each_operator(line, expected):
 
 
 @pytest.mark.parametrize("level", [0, 1, 2])
+@pytest.mark.slow
 def test_random_edit_chains_keep_the_answer(level):
     rng, used, chains = Random(level), Counter(), 0
     while chains < 10_000:

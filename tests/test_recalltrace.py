@@ -187,6 +187,7 @@ def test_garbage_scores_at_the_floor(garbage):
     assert state.ending.kind == "truncated"
 
 
+@pytest.mark.slow
 def test_the_tabular_investigator_learns_from_reward_and_not_from_noise(tmp_path):
     gains = {}
     for shuffled in (False, True):
@@ -206,6 +207,7 @@ def test_the_tabular_investigator_learns_from_reward_and_not_from_noise(tmp_path
     assert gains[True] < 0.05
 
 
+@pytest.mark.slow
 def test_a_trained_adversary_hurts_more_than_a_uniform_one(tmp_path):
     sizes = ("rounds=1", "schedule.steps=6", "schedule.groups=16", "evaluation.games=400", "evaluation.both_ways=false")
     rows = selfplay.train(*TABULAR, "players.investigator=competent", *sizes, f"run_dir={tmp_path}").metrics

@@ -93,6 +93,7 @@ def test_a_secret_in_the_url_is_refused_and_not_repeated(tmp_path, url):
     assert "hunter2" not in str(refusal.value) and not any(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_training_against_a_real_server(tmp_path, model_folder):
     model, command = model_folder(), [Path(sys.executable).with_name("transformers"), "serve"]
     with real_server(

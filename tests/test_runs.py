@@ -83,6 +83,7 @@ def test_a_finished_run_is_left_as_it_is(copied_run, smoke_run):
 
 
 @pytest.mark.parametrize("task", [2, 4, 6, 7, 9])
+@pytest.mark.slow
 def test_a_signal_saves_after_the_step_and_the_run_goes_on_unchanged(smoke_run, tmp_path, monkeypatch, task):
     tasks = Orchestrator._tasks
 
@@ -130,6 +131,7 @@ def test_evaluating_a_run_in_another_setting_warns(smoke_run, tmp_path, caplog):
     assert "sampling.temperature=1.0" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_killed_process_resumes_without_repeated_or_torn_rows(smoke_run, tmp_path):
     command = [sys.executable, "launch/train.py", *SMOKE, "rounds=200", f"run_dir={tmp_path}", "checkpoint_seconds=0"]
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.DEVNULL) as process:
@@ -190,6 +192,7 @@ def test_a_foreign_busy_or_newer_folder_is_refused(copied_run, tmp_path):
         ["env=kuhn", "model.dtype=bfloat16", "model.gradient_checkpointing=true", "model.attention=varlen"],
     ],
 )
+@pytest.mark.slow
 def test_variants_train(tmp_path, overrides):
     run = smoke(tmp_path, "algorithm.entropy=0.01", *overrides)
     steps = [row for row in run.metrics if "grad_norm" in row]
@@ -255,6 +258,7 @@ def test_kuhn_reports_name_their_measure(tmp_path):
     assert (figures["exploitability"], figures["nash_conv"]) == pytest.approx((11 / 24, 11 / 12))
 
 
+@pytest.mark.slow
 def test_a_sweep_gives_each_job_its_folder_and_its_offline_wandb_run(tmp_path):
     environment = {key: value for key, value in os.environ.items() if not key.startswith("WANDB")}
     environment["NETRC"] = str(tmp_path / "no-netrc")

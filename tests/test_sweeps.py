@@ -42,6 +42,7 @@ def test_a_jobs_folder_is_one_name_of_its_own(first, second):
     assert (names[0] == names[1]) == (first == second)
 
 
+@pytest.mark.slow
 def test_each_job_is_a_wandb_run_and_a_failed_one_stops_no_other(tmp_path, wandb_server):
     # The middle job raises in its first evaluation, and the first before it has a folder.
     arguments = ["-m", *KUHN, "logger=wandb", "model.cache_mb=-1,0.001,16,17", f"hydra.sweep.dir={tmp_path / 'trial'}"]
@@ -56,6 +57,7 @@ def test_each_job_is_a_wandb_run_and_a_failed_one_stops_no_other(tmp_path, wandb
     assert [json.loads(run["config"])["model"]["value"]["cache_mb"] for run in sent] == [0.001, 16, 17]
 
 
+@pytest.mark.slow
 def test_a_parallel_sweep_saves_on_a_signal_and_goes_on_where_it_was(tmp_path):
     sweep = tmp_path / "sweep"
     arguments = ["-m", *KUHN, "hydra/launcher=parallel", f"hydra.sweep.dir={sweep}"]
@@ -116,6 +118,7 @@ def test_sync_makes_one_wandb_run_of_a_run_that_was_restarted(tmp_path, wandb_se
 
 
 @pytest.mark.parametrize("up_at_first", [False, True])
+@pytest.mark.slow
 def test_a_wandb_outage_never_stops_training(tmp_path, wandb_server, up_at_first):
     wandb_server.down = not up_at_first
     code = "import sys, selfplay.runs.tracking as t; t.PATIENCE_SECONDS = 8; selfplay = sys.modules['selfplay']"

@@ -29,7 +29,7 @@ from selfplay.lm.sampler import Request
 from selfplay.lm.scoring import TokenBatch
 from selfplay.lm.tree import PrefixTree
 
-ARCHITECTURES = ["llama", "qwen2", "qwen3", "gpt2"]
+ARCHITECTURES = ["llama", *(pytest.param(name, marks=pytest.mark.slow) for name in ("qwen2", "qwen3", "gpt2"))]
 ROWS = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=12).map(tuple), min_size=1, max_size=12)
 
 

@@ -176,7 +176,7 @@ def test_a_server_that_disagrees_is_caught_at_start_up(folder, model_folder, ser
 def test_a_correct_bfloat16_server_passes_however_unlikely_some_tokens_are(model_folder):
     sharp = model_folder(tie_word_embeddings=False)
     network = AutoModelForCausalLM.from_pretrained(sharp)
-    network.lm_head.weight.data *= 16
+    network.lm_head.weight.data *= 24
     network.save_pretrained(sharp)
     servers = Vllm(sharp, dtype="bfloat16"), Vllm(sharp, "stale", dtype="bfloat16")
     with running(*servers) as urls, sampler_on(sharp, urls[:1]) as correct, sampler_on(sharp, urls[1:]) as stale:
@@ -267,6 +267,7 @@ def test_a_seat_keeps_to_one_server_and_a_restarted_one_gets_its_adapter_again(f
         assert not servers[0].adapters
 
 
+@pytest.mark.slow
 def test_a_server_killed_mid_step_costs_nothing_and_losing_all_makes_nothing_up(folder, tmp_path, monkeypatch):
     monkeypatch.setenv("VLLM_ALLOW_RUNTIME_LORA_UPDATING", "1")
     small, survivor = ("env=kuhn", "warm_start.max_steps=0", "sampler.retries=0", "evaluation.games=0"), Vllm(folder)
@@ -297,6 +298,7 @@ def test_a_server_killed_mid_step_costs_nothing_and_losing_all_makes_nothing_up(
 
 
 @pytest.mark.parametrize("recipe", [path.stem for path in sorted(CONFIG_DIR.glob("experiment/*[0-9]b*.yaml"))])
+@pytest.mark.slow
 def test_every_recipe_runs_when_shrunk(recipe, tmp_path):
     shorter = {"avalon": ["env.view=brief"] * ("1gpu" not in recipe), "recalltrace": ["env.steps=2", "env.nodes=6"]}
     sizes = (
@@ -335,6 +337,7 @@ def test_estimate_reports_agreement_memory_and_hours(served, tmp_path, monkeypat
     assert "total hours" in capsys.readouterr().out and not any(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_the_batch_script_starts_its_servers_trains_and_stops_them(folder, tmp_path):
     (tmp_path / "vllm").write_text(f'#!/bin/sh\nexec {" ".join(STAND_IN)} "$@"\n')
     (tmp_path / "vllm").chmod(0o755)
