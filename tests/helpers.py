@@ -155,7 +155,10 @@ def assert_close_runs(first, second):
     for ours, theirs in zip(without_timings(first.metrics), without_timings(second.metrics), strict=True):
         assert ours.keys() == theirs.keys()
         for key in ours.keys() - {"tokens_saved", "tokens_computed"}:  # ranks share no prefixes with each other
-            close = pytest.approx(theirs[key], rel=1e-3, abs=1e-4) if isinstance(theirs[key], float) else theirs[key]
+            # Engines round the norm that they clip by differently. The gradient of a nearly certain choice is
+            # exponential in its logit, and magnifies that.
+            relative = 1e-2 if key == "grad_norm" else 1e-3
+            close = pytest.approx(theirs[key], rel=relative, abs=1e-4) if isinstance(theirs[key], float) else theirs[key]
             assert ours[key] == close, key
     for policy in (first.path / "adapters").iterdir():
         ours, theirs = (Adapter.load(run.adapter_folder(policy.name)).flat() for run in (first, second))
