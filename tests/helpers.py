@@ -158,7 +158,9 @@ def assert_close_runs(first, second):
             # Engines round the norm that they clip by differently. The gradient of a nearly certain choice is
             # exponential in its logit, and magnifies that.
             relative = 1e-2 if key == "grad_norm" else 1e-3
-            close = pytest.approx(theirs[key], rel=relative, abs=1e-4) if isinstance(theirs[key], float) else theirs[key]
+            close = (
+                pytest.approx(theirs[key], rel=relative, abs=1e-4) if isinstance(theirs[key], float) else theirs[key]
+            )
             assert ours[key] == close, key
     for policy in (first.path / "adapters").iterdir():
         ours, theirs = (Adapter.load(run.adapter_folder(policy.name)).flat() for run in (first, second))

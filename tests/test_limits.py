@@ -113,5 +113,14 @@ def test_a_few_overlong_matches_are_counted_and_many_stop_the_run(tmp_path, capl
 
 
 @pytest.mark.slow
-def test_avalon_with_talk_runs_although_transcripts_outgrow_the_context(tmp_path):
-    assert smoke(tmp_path, "env=avalon", "env.talk=true", "env.view=transcript").info()["status"] == "finished"
+def test_avalon_with_talk_runs_although_transcripts_outgrow_the_context(tmp_path, model_folder):
+    talk = (
+        "env=avalon",
+        "env.talk=true",
+        "env.view=transcript",
+        f"model.name={model_folder(max_position_embeddings=2500)}",
+    )
+    few = ("evaluation.games=1", "evaluation.both_ways=false", "schedule.steps=1", "warm_start.max_steps=0")
+    rows = smoke(tmp_path, *talk, *few, "evaluation.validation_games=0", "sampling.max_tokens=4").metrics
+    assert all(row["truncated"] + row["matches"] == 8 for row in rows if row["kind"] == "train")
+    assert rows[-1]["round"] == 1

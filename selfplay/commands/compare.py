@@ -190,7 +190,7 @@ def _notes_on_figures(baseline: Group, candidate: Group, policy: str, metric: st
         rows = [stage.row(policy, metric) for stage in group.stages]
         if len(labels := dict.fromkeys(map(stage_name, rows))) > 1 and not any(s.name for s in group.stages):
             yield f"The runs of {group.name} end at different stages: {', '.join(labels)}."
-    if rows[0]["opponent"] == "rivals":
+    if rows[0]["opponent"] == "rivals" and len({row["policy"] for row in baseline.stages[0].rows}) > 1:
         yield "Each side met its own rivals, so a difference may be theirs."
     if "validation_" in metric:
         yield "These are validation figures, on which the best round is chosen."
