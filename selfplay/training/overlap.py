@@ -63,7 +63,7 @@ class OverlappingTrainer(Trainer):
 
         def update() -> StepMetrics:
             try:
-                return {name: self.policies[name].learner.update(samples[name], seed, measure_kl) for name in samples}
+                return self._update_learners(samples, seed, measure_kl)
             finally:
                 model.in_use.release()
 

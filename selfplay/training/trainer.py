@@ -89,9 +89,12 @@ class Trainer:
         return {name: self.policies[name].learner.credit(rollouts.episodes, seed) for name in phase.learners}
 
     def _update(self, samples: Mapping[str, Samples], seed: int, measure_kl: bool) -> StepMetrics:
-        stats = {name: self.policies[name].learner.update(samples[name], seed, measure_kl) for name in samples}
+        stats = self._update_learners(samples, seed, measure_kl)
         self.release_caches()
         return stats
+
+    def _update_learners(self, samples: Mapping[str, Samples], seed: int, measure_kl: bool) -> StepMetrics:
+        return {name: self.policies[name].learner.update(samples[name], seed, measure_kl) for name in samples}
 
     def _record(
         self,
