@@ -131,6 +131,7 @@ class AlgorithmConfig(OptimizerConfig):
     entropy: NonNegative = 0.0
     shuffle_rewards: bool = False
     auxiliary: NonNegative = 0.0
+    auxiliary_decisions: Count = 1
 
 
 class WarmStartConfig(OptimizerConfig):

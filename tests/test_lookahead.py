@@ -1,6 +1,7 @@
 """Look-ahead credit, mirror descent, teachers, the loss on facts, and the lookup table."""
 
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 from helpers import ROOT, assert_same_run, play_bots, smoke, trainer_for
@@ -10,7 +11,9 @@ from selfplay import SelfplayError, make_game
 from selfplay.arena.arena import play, replayed
 from selfplay.arena.playouts import option_values
 from selfplay.arena.seating import deal_group
+from selfplay.core.ranks import Ranks
 from selfplay.league.schedule import Phase
+from selfplay.learn.facts import with_facts
 from selfplay.players.bot import BotPlayer
 
 NIM = f"env={ROOT / 'examples/own_game/nim.py'}"
@@ -118,6 +121,23 @@ def test_facts_are_learnt_and_never_shown_in_play():
     steps = [trainer.step(Phase(("evil",), 1), 0) for _ in range(6)]
     assert steps[-1][1]["evil"]["target_loss"] < steps[0][1]["evil"]["target_loss"]
     assert not any("Who is" in str(turn.decision.messages) for episode in steps[0][0] for turn in episode.turns)
+
+
+@pytest.mark.parametrize("decisions", [1, 3, 1000])
+def test_facts_asked_at_several_decisions_share_their_weight(decisions):
+    (episode,) = play_bots(make_game("avalon", view="compact"), 1)
+    seat = episode.roles.index("servant")
+    turns = [place for place, turn in enumerate(episode.turns) if turn.decision.seat == seat]
+    student = SimpleNamespace(trace_of=lambda decision, answer: (decision.messages[-1]["content"], answer))
+    context = SimpleNamespace(student=student, episodes=[episode], seed=0, ranks=Ranks())
+    targets = with_facts({}, [SimpleNamespace(match=0, seat=seat, turns=turns)], context, 2.0, decisions)
+    prompts = {f"{episode.turns[place].decision.messages[-1]['content']}\nWho is Evil?" for place in turns}
+    count = min(decisions, len(turns))
+    assert list(targets.values()) == pytest.approx([2.0 / count] * count)
+    assert {prompt for prompt, _ in targets} <= prompts
+    evil = [other for other, role in enumerate(episode.roles) if role in ("assassin", "minion")]
+    named = " ".join(sorted("ABCD"[(other - seat) % 5 - 1] for other in evil))
+    assert {answer for _, answer in targets} == {named}
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ kl: 0.0  # the weight of the KL to the policy after its warm start
 entropy: 0.0  # the weight of the entropy bonus
 shuffle_rewards: false  # a control: returns are permuted within each group, and among a match's attempts
 auxiliary: 0.0  # the weight of a loss on facts that the game knows and the seat must infer
+auxiliary_decisions: 1  # of each seat in a match, at which its facts are asked; they share that weight
 anneal:  # over so many of a policy's steps, each setting falls geometrically to this share of itself
   steps: 0  # the horizon, which does not depend on `rounds`
   learning_rate: 1.0  # the share that is left

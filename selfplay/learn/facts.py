@@ -14,17 +14,20 @@ from selfplay.learn.credit import Context, Play, match_count
 
 
 def with_facts(
-    targets: Mapping[Trace, float], plays: Sequence[Play], context: Context, weight: float
+    targets: Mapping[Trace, float], plays: Sequence[Play], context: Context, weight: float, decisions: int = 1
 ) -> dict[Trace, float]:
-    """Add a target for each fact of one decision of each play, which is drawn at random."""
+    """Add a target for each fact at so many decisions of each play, which are drawn at random."""
     assert context.student is not None
     merged, share = defaultdict(float, targets), weight / match_count(plays, context.ranks)
     for play in (play for play in plays if play.turns):
         episode = context.episodes[play.match]
-        place = Random(derive(context.seed, "facts", episode.seed, play.seat)).choice(play.turns)
-        state = next(state for state, places in replayed(episode) if place in places)
-        for fact in state.facts(play.seat):
-            merged[context.student.trace_of(_asking(episode.turns[place].decision, fact), fact.answer)] += share
+        rng = Random(derive(context.seed, "facts", episode.seed, play.seat))
+        drawn = rng.sample(play.turns, min(decisions, len(play.turns)))
+        for state, places in replayed(episode):
+            for place in filter(drawn.__contains__, places):
+                for fact in state.facts(play.seat):
+                    asking = _asking(episode.turns[place].decision, fact)
+                    merged[context.student.trace_of(asking, fact.answer)] += share / len(drawn)
     return dict(merged)
 
 

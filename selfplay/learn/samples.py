@@ -43,7 +43,8 @@ def assign_credit(
             f"{algorithm.name}: `credit` must return a Credit with an advantage for each trace of each play"
         )
     if algorithm.auxiliary:
-        credit = credit._replace(targets=with_facts(credit.targets, plays, context, algorithm.auxiliary))
+        targets = with_facts(credit.targets, plays, context, algorithm.auxiliary, algorithm.auxiliary_decisions)
+        credit = credit._replace(targets=targets)
     indices = [index for index, episode in enumerate(episodes) if episode.counts]
     by_turn: TurnAdvantages = defaultdict(dict)
     for play, advantages in zip(plays, credit.advantages, strict=True):
