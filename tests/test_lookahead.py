@@ -11,10 +11,13 @@ from selfplay import SelfplayError, make_game
 from selfplay.arena.arena import play, replayed
 from selfplay.arena.playouts import option_values
 from selfplay.arena.seating import deal_group
+from selfplay.commands.composition import compose_config
 from selfplay.core.ranks import Ranks
 from selfplay.league.schedule import Phase
 from selfplay.learn.facts import with_facts
 from selfplay.players.bot import BotPlayer
+from selfplay.training.experiment import Experiment
+from selfplay.training.trainer import Trainer
 
 NIM = f"env={ROOT / 'examples/own_game/nim.py'}"
 ALONE = ("warm_start.max_steps=0", "league.latest=0", "league.bots=1")
@@ -121,6 +124,28 @@ def test_facts_are_learnt_and_never_shown_in_play():
     steps = [trainer.step(Phase(("evil",), 1), 0) for _ in range(6)]
     assert steps[-1][1]["evil"]["target_loss"] < steps[0][1]["evil"]["target_loss"]
     assert not any("Who is" in str(turn.decision.messages) for episode in steps[0][0] for turn in episode.turns)
+
+
+def test_every_edit_of_a_menu_is_valued_by_the_user_that_plays():
+    game = make_game("mutation", level=0, attempts=2)
+    solver = game.bot("solver")
+    fooled_by_quotes = BotPlayer(game, "solver")
+    fooled_by_quotes._bot = lambda asked, seed: "0" if '"' in asked.knowledge.turns[0] else solver(asked, seed)
+    lineup = {"mutator": BotPlayer(game, "random_edits"), "user": fooled_by_quotes}
+    for episode in (play(deal_group(game, lineup, "train", seed, 0))[0] for seed in range(5)):
+        menu = episode.turns[0].decision
+        values = option_values(episode, {0: menu.form}, [lineup[role] for role in game.roles], 1, 0)[0]
+        assert values == [0.25 * line.startswith("quote") for line in menu.knowledge.menu]
+        assert any(values)
+
+
+def test_the_mutator_looks_ahead_while_the_user_learns_from_rewards():
+    sizes = ["model=tiny", "env.attempts=8", "logger=none", "threads=1"]
+    trainer = Trainer(Experiment.read(compose_config("train", ["experiment=mutation_lookahead", *sizes])))
+    mutator, user = (trainer.step(Phase((name,), 1, 2, 1), 0)[1][name] for name in ("mutator", "user"))
+    assert (mutator["valued_decisions"], mutator["playouts"]) == (2, 16)
+    assert user["decisions"] == 16
+    assert "playouts" not in user
 
 
 @pytest.mark.parametrize("decisions", [1, 3, 1000])
