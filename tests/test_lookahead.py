@@ -148,6 +148,15 @@ def test_the_mutator_looks_ahead_while_the_user_learns_from_rewards():
     assert "playouts" not in user
 
 
+@pytest.mark.parametrize(("mode", "warned"), [("menu", False), ("typed", True)])
+def test_a_policy_that_looks_ahead_is_named_and_told_when_it_has_no_choices(tmp_path, caplog, mode, warned):
+    own = ("+policies.mutator.algorithm.name=lookahead", "warm_start.max_steps=0", "evaluation.games=0")
+    sizes = ("schedule.phases=[{learners:[mutator],steps:1,groups:1,group_size:1}]", "env.attempts=1")
+    run = smoke(tmp_path, "env=mutation", f"env.mode={mode}", *own, *sizes)
+    assert ("lookahead had nothing to train on" in caplog.text) == warned
+    assert "tiny with grpo (mutator: lookahead) in" in (run.path / "report.html").read_text(encoding="utf-8")
+
+
 @pytest.mark.parametrize("decisions", [1, 3, 1000])
 def test_facts_asked_at_several_decisions_share_their_weight(decisions):
     (episode,) = play_bots(make_game("avalon", view="compact"), 1)

@@ -18,6 +18,8 @@ def diagnose(step: Mapping[str, float], first_entropy: float) -> Iterator[tuple[
                 "so there is little to learn from. Try a warm start, weaker opponents or larger groups."
             ),
         )
+    if step.get("valued_decisions") == 0:
+        yield "choices", "none of its decisions was a choice among options, so lookahead had nothing to train on."
     if step.get("entropy", first_entropy) < COLLAPSED_ENTROPY * first_entropy:
         yield (
             "entropy",

@@ -1,5 +1,6 @@
 """A run's verdict says in a few lines which side gained, against whom and by how much."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -57,7 +58,18 @@ def _about(stage: Stage, status: str) -> str:
         progress = f"finished {rounds} round{'s' * (rounds != 1)}"
     else:
         progress = f"{'stopped early' if status == 'finished' else status} after {done} of {rounds} rounds"
-    return f"{config['model.name']} with {config['algorithm.name']} in {info['setting']}: {progress}.{failure}"
+    return f"{config['model.name']} with {_algorithms(config)} in {info['setting']}: {progress}.{failure}"
+
+
+def _algorithms(config: Row) -> str:
+    """Name the run's algorithm, and any other that a policy has of its own."""
+    common = config["algorithm.name"]
+    own = [
+        f"{found[1]}: {name}"
+        for key, name in config.items()
+        if (found := re.fullmatch(r"policies\.(.+)\.algorithm\.name", key)) and name != common
+    ]
+    return f"{common} ({', '.join(own)})" if own else common
 
 
 def _test(stage: Stage, row: Row) -> str:
