@@ -4,7 +4,7 @@ defaults:
   - override /env: avalon
   - override /algorithm: dagger
 
-rounds: 12
+rounds: 8  # both sides are near their teacher by now; the rates anneal until round 12
 
 env:
   view: compact
