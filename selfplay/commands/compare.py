@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from selfplay.config import is_operational
 from selfplay.core.errors import SelfplayError, unknown
+from selfplay.core.operational import is_operational
 from selfplay.core.terminal import printable
 from selfplay.evaluation.differences import Result, difference
 from selfplay.results.paired import result_of

@@ -20,8 +20,8 @@ from selfplay.commands.habits import as_meant
 from selfplay.commands.inheriting import inherited
 from selfplay.commands.overrides import expand, parse
 from selfplay.commands.sweeps import job_folder
-from selfplay.config import is_operational
 from selfplay.core.errors import SelfplayError, unknown
+from selfplay.core.operational import is_operational
 
 _PACKAGED = Path(__file__).resolve().parents[1] / "conf"
 CONFIG_DIR = _PACKAGED if _PACKAGED.is_dir() else _PACKAGED.parents[1] / "conf"

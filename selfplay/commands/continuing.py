@@ -9,8 +9,8 @@ from typing import Any
 
 from selfplay.cluster.launcher import launched_rank
 from selfplay.commands.overrides import CUSTOM, PLUGIN_GROUPS, chooses_preset, key_of, keys_set_by, parse
-from selfplay.config import is_operational
 from selfplay.core.errors import SelfplayError
+from selfplay.core.operational import is_operational
 from selfplay.core.plugins import name_and_options
 from selfplay.core.settings import Key, copy_key, leaves
 from selfplay.runs.folder import RunFolder

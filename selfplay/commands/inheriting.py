@@ -7,8 +7,8 @@ from typing import Any
 
 from selfplay.commands.continuing import CommandLine, Values
 from selfplay.commands.overrides import PLUGIN_GROUPS, chooses_preset, key_of, keys_set_by, parse
-from selfplay.config import is_operational
 from selfplay.core.errors import SelfplayError
+from selfplay.core.operational import is_operational
 from selfplay.core.settings import Key, copy_key, leaves, merged
 from selfplay.runs.folder import RunFolder, names_a_run, run_and_snapshot
 from selfplay.runs.trust import refuse_unnamed

@@ -45,6 +45,8 @@ ALIASES = {
     "commands:ranks_for": "commands.opening:ranks_for",
     "commands:run_evaluation": "commands.evaluate:run_evaluation",
     "commands:run_training": "commands.train:run_training",
+    "config:OPERATIONAL_KEYS": "core.operational:OPERATIONAL_KEYS",
+    "config:is_operational": "core.operational:is_operational",
     "core.ranks:Ranks.stretch": "core.ranks:Ranks.shard",
     "core.ranks:Ranks.total": "core.ranks:Ranks.all_reduce",
     "core.ranks:Ranks.turns": "core.ranks:Ranks.round_robin",

@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from selfplay.config import is_operational
 from selfplay.core.errors import SelfplayError
+from selfplay.core.operational import is_operational
 from selfplay.runs.folder import Row, RunFolder, flat
 from selfplay.runs.tables import stage_name
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from selfplay.config import is_operational
 from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Game
+from selfplay.core.operational import is_operational
 from selfplay.core.plugins import file_of
 from selfplay.core.seeds import fingerprint
 from selfplay.core.settings import merged

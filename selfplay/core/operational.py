@@ -1,0 +1,39 @@
+"""Operational keys say how a run is carried out, and not what its experiment is."""
+
+OPERATIONAL_KEYS = (
+    "rounds",
+    "run_dir",
+    "threads",
+    "matches_in_flight",
+    "logged_episodes",
+    "logger",
+    "objective",
+    "evaluation.hooks",
+    "evaluation.patience",
+    "from_run",
+    "verbose",
+    "quiet",
+    "experiment",
+    "checkpoint_seconds",
+    "keep_checkpoints",
+    "keep_snapshots",
+    "keep_episode_rounds",
+    "distributed",
+    "remote",
+    "sampler",
+    "env.url",
+    "env.encoding",
+    "warm_start.encoding",
+    "env.timeout_seconds",
+    "model.device",
+    "model.attention",
+    "model.chunk_tokens",
+    "model.cache_mb",
+    "model.activations_mb",
+    "model.gradient_checkpointing",
+)
+"""These may change when a run is continued, because they do not change what the experiment is."""
+
+
+def is_operational(key: str) -> bool:
+    return key in OPERATIONAL_KEYS or key.partition(".")[0] in OPERATIONAL_KEYS
