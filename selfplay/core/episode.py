@@ -60,6 +60,8 @@ class Reply(NamedTuple):
     """Of a choice's options. Those that only part ways off the path that was drawn share one figure."""
     overlong: bool = False
     """The failure is that the match has outgrown the model's context, so it ends as truncated instead."""
+    cut: bool = False
+    """The reply reached its token limit."""
 
     @property
     def ending(self) -> Ending | None:

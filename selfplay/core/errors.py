@@ -27,6 +27,10 @@ class ContextOverflow(SelfplayError):
         return next(iter(self.problems.values()))
 
 
+class Outage(SelfplayError):
+    """A service stayed out of reach through every retry. No reply caused that, so none is paid for it."""
+
+
 class Interrupted(SelfplayError):
     """A signal stopped the run after it had saved its progress."""
 

@@ -250,6 +250,8 @@ class Game(ABC):
     """These metrics make up the reward, and the report draws them together."""
     officials: Mapping[str, str] = {}
     """These policies, such as a judge, never learn. Each has its default player."""
+    judges: Mapping[str, int] = {}
+    """These officials answer greedily, each within this many tokens of its own and whatever `sampling` says."""
     tabular: Mapping[str, Tabular] = {}
     """These stand for the policies under `model=tabular`."""
 

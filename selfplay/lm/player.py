@@ -72,7 +72,8 @@ class ModelPlayer:
         """Reasoning is split off by position, so the game never receives it."""
         text = self.chat.decode(trace.reply[trace.answer_start : -1])
         reasoning = self.chat.reasoning_in(trace.reply[: trace.answer_start]) if trace.answer_start else ""
-        return Reply(text, trace, reasoning, chances=tuple(self._chances(trace, form)) if trace.odds else ())
+        chances = tuple(self._chances(trace, form)) if trace.odds else ()
+        return Reply(text, trace, reasoning, chances=chances, cut=trace.cut)
 
     def _chances(self, trace: Trace, form: Form) -> Iterator[tuple[tuple[str, ...], float]]:
         assert isinstance(form, Choice)
