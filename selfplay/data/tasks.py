@@ -14,12 +14,13 @@ _CHOICE_COLUMN = re.compile(r"(option|choice|ending|op|sol)[ _]?[a-j\d]|(answer[
 _LABEL = re.compile(r"\s*\(?([A-Za-z]) ?[).:]\s*")
 
 
-def whole_task(row: Mapping[str, Any], field: str) -> str:
+def whole_task(row: Mapping[str, Any], field: str, question: str | None = None) -> str:
     """Return the question in `field`, after its context or body and before its input and lettered choices."""
     values = {fold(name): value for name, value in row.items()}
-    question = _as_text(values.pop(fold(field), None))
+    asked = values.pop(fold(field), None)
+    question = _as_text(asked) if question is None else question
     if not question.strip():
-        raise SelfplayError(f"{_where(row)}: '{field}' must be text or a number, and not empty")
+        raise SelfplayError(f"{where_of(row)}: '{field}' must be text or a number, and not empty")
     before, after = (
         [text for name in names if (text := _as_text(values.get(name)).strip()) and not _holds(question, text)]
         for names in (CONTEXTS, INPUTS)
@@ -49,9 +50,9 @@ def options_of(row: Mapping[str, Any]) -> list[str]:
     field = next((name for name in CHOICES if name in values), None)
     options = _listed(values[field]) if field else [values[name] for name in _choice_columns(values)]
     if options is None:
-        raise SelfplayError(f'{_where(row)}: \'{field}\' must be a list, such as ["red", "green"]')
+        raise SelfplayError(f'{where_of(row)}: \'{field}\' must be a list, such as ["red", "green"]')
     if len(options) > len(ascii_uppercase):
-        raise SelfplayError(f"{_where(row)}: there are {len(options)} choices, and letters for only 26")
+        raise SelfplayError(f"{where_of(row)}: there are {len(options)} choices, and letters for only 26")
     texts = [_as_text(option.get("text", option) if isinstance(option, Mapping) else option) for option in options]
     labels = [_LABEL.match(text) for text in texts]
     if "".join(label[1].upper() if label else "?" for label in labels) == ascii_uppercase[: len(texts)]:
@@ -107,5 +108,5 @@ def _as_text(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _where(row: Mapping[str, Any]) -> str:
+def where_of(row: Mapping[str, Any]) -> str:
     return getattr(row, "where", "a row")
