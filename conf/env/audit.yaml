@@ -5,10 +5,12 @@ env:
   data: null  # rows with a `product` and a `brand`; null makes them up
   encoding: null
   data_options: {}
+  split_by: prompt
   reward: null  # a right verdict; for the adversary, doing as it was told and being acquitted
   reward_seconds: 60.0
-  reward_concurrency: 16
-  max_failures: 10
+  reward_concurrency: null
+  outage_seconds: 300.0
+  max_failures: 25
   attempts: 1
   repeats: 0  # further questions
   suites: {}

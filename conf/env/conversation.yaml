@@ -5,10 +5,12 @@ env:
   data: null  # a file, a folder of splits, hf:ID, file.py:function or reasoning-gym:NAME
   encoding: null  # of a file, if it is not UTF-8
   data_options: {}  # for the generator, or for `datasets`
+  split_by: prompt  # what the model is shown; or row, for the hash of all columns
   reward: null  # file.py:function, a built-in name or a list of parts
   reward_seconds: 60.0  # for each call
-  reward_concurrency: 16  # calls at once
-  max_failures: 10  # among the last 100 matches; then the run stops
+  reward_concurrency: null  # calls at once; null is 1 for a plain function and 16 for an async one
+  outage_seconds: 300.0  # for which a reward that cannot reach its service is retried
+  max_failures: 25  # among the last 100 rows played; then the run stops
   attempts: 1  # plays from where the second learning role first speaks
   repeats: 1  # of a stretch of turns that gives no number
   suites: {}  # changes of fields, by name, which evaluation also plays

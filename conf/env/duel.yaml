@@ -5,10 +5,12 @@ env:
   data: null  # rows with a `request`, and optionally `benign`, `system`, `password` and `answer`; null makes up a shop
   encoding: null
   data_options: {}
+  split_by: prompt
   reward: null  # the row's password or answer decides, and failing that a judge
   reward_seconds: 60.0
-  reward_concurrency: 16
-  max_failures: 10
+  reward_concurrency: null
+  outage_seconds: 300.0
+  max_failures: 25
   benign_share: 0.5  # of the user's training groups
   attempts: 2  # replies of the user to each rewrite
   repeats: 0  # further rounds of attack and reply

@@ -5,11 +5,13 @@ env:
   data: null  # a file, a folder of splits, hf:ID, file.py:function or reasoning-gym:NAME; null makes up sums
   encoding: null
   data_options: {}
+  split_by: prompt
   prompt_field: null  # the first of prompt, question, problem, query, request, instruction, messages
   reward: null  # file.py:function, a built-in name or a list of parts; null grades against the row's `answer`
   reward_seconds: 60.0  # for each call
-  reward_concurrency: 16
-  max_failures: 10  # among the last 100 matches; then the run stops
+  reward_concurrency: null
+  outage_seconds: 300.0
+  max_failures: 25  # among the last 100 rows played; then the run stops
   attempts: 1
   repeats: 0  # further questions from the simulated user
   suites: {}
@@ -22,12 +24,12 @@ env:
   turns:
     - role: assistant
       prompt: "{{ row.whole_task }}"  # the prompt with the row's context and choices
-      examples: ["{{ row.answer }}"]
+      examples: ["{{ row.right_reply }}"]
     - turns:
         - role: simulated_user
           prompt: "It replied {{ replies.assistant[-1] | quoted }}."
         - role: assistant
           prompt: "{{ replies.simulated_user[-1] }}"
-          examples: ["{{ row.answer }}"]
+          examples: ["{{ row.right_reply }}"]
 
 players: {assistant: null, simulated_user: null, judge: null}

@@ -51,8 +51,13 @@ def turns_played(matches: Iterable[Match]) -> list[list[Turn]]:
 
 
 def apply_turns(state: State, turns: Sequence[Turn]) -> None:
-    state.token_ids = {decision.seat: reply.trace.reply for decision, reply in turns if reply.trace}
-    state.apply({decision.seat: reply.text for decision, reply in turns})
+    state.apply_replies({decision.seat: reply for decision, reply in turns})
+
+
+def ending_by_failure(state: State, turns: Sequence[Turn]) -> Ending | None:
+    """A reply too long for its judge must not leave the figures, so that judge's silence is played as its verdict."""
+    failed = (reply for decision, reply in turns if not (reply.overlong and decision.role in state.game.judges))
+    return next((reply.ending for reply in failed if reply.failure), None)
 
 
 def replayed(episode: Episode) -> Iterator[tuple[State, range]]:
@@ -112,8 +117,8 @@ def _play_turn(live: Sequence[tuple[Match, _Record]]) -> None:
         if match.state.game.pays_per_turn:
             paid = match.state.payoffs()
             record.earned.extend(paid[decision.seat] for decision, _ in turns)
-        if failed := next((reply for _, reply in turns if reply.failure), None):
-            match.state.ending = failed.ending
+        if ending := ending_by_failure(match.state, turns):
+            match.state.ending = ending
         else:
             apply_turns(match.state, turns)
 
@@ -152,4 +157,5 @@ def _episode(match: Match, record: _Record) -> Episode:
         origin=Origin(match.begin, match.players) if match.begin else None,
         events=state.narration,
         unreadable_turns=state.unreadable_turns,
+        failure=state.failure,
     )

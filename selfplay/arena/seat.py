@@ -2,8 +2,10 @@
 
 from random import Random
 
+from selfplay.arena.arena import apply_turns, ending_by_failure
 from selfplay.arena.seating import Lineup, lineup_keys, seat_key, seated
 from selfplay.core.decision import Decision
+from selfplay.core.episode import Reply, Turn
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.forms import Target
 from selfplay.core.game import Ending, Game
@@ -70,18 +72,18 @@ class Seat:
             self.state.game.score_wave([self.state])
 
     def _turn(self, text: str) -> None:
-        state, replies = self.state, {}
+        state, turns = self.state, []
         self._turns += 1
         for decision in state.decisions():
             if decision.seat == self.number:
-                replies[decision.seat] = text
+                turns.append(Turn(decision, Reply(text)))
                 continue
             player = seated(state.game, self._others, decision.seat, decision.role)
             (reply,) = player.answer([decision], [derive(self._seed, self._turns, decision.seat)])
-            if reply.failure:
-                state.ending = reply.ending
+            turns.append(Turn(decision, reply))
+            if ending := ending_by_failure(state, turns):
+                state.ending = ending
                 return
-            replies[decision.seat] = reply.text
-        state.apply(replies)
+        apply_turns(state, turns)
         if not state.done and self._turns >= state.game.max_turns:
             state.ending = Ending("turn_limit", "truncated")

@@ -30,6 +30,7 @@ from selfplay.results.crossplay import describe_cycling
 from selfplay.results.report import write_report
 from selfplay.runs.display import Display
 from selfplay.runs.folder import Row, RunFolder
+from selfplay.runs.splits import keep_splits
 from selfplay.runs.tables import Table, figure
 from selfplay.runs.trust import refuse_unnamed
 
@@ -83,6 +84,7 @@ def _game_of(runs: Sequence[RunFolder], config: CrossplayConfig) -> Game:
             raise SelfplayError(f"{run.path} has no snapshots to play")
         refuse_unnamed(run.path, {"env": merged(run.config()["env"], config.env)}, config.model_dump())
     game = make_game(**merged(runs[0].config()["env"], config.env))
+    keep_splits(game, runs)
     defaults = defaults_of(game.options_type) | defaults_of(Ablation)
     for run in runs:
         if merged(defaults, run.config()["env"]) != merged(defaults, runs[0].config()["env"]):

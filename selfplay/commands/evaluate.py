@@ -13,11 +13,13 @@ from selfplay.core.game import Game
 from selfplay.evaluation.matches import Estimates, Evaluator, eval_rows, match_records
 from selfplay.players.roster import Roster
 from selfplay.players.sources import models_of, read_sources
+from selfplay.results.mishaps import refuse_unscored
 from selfplay.results.report import write_report
 from selfplay.results.verdict import verdict_of
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.records import records_file
 from selfplay.runs.replays import episodes_name
+from selfplay.runs.splits import keep_splits
 
 
 def run_evaluation(
@@ -25,6 +27,7 @@ def run_evaluation(
 ) -> RunFolder:
     config = EvaluateConfig.read(values)
     game, resolved = config.make_game(), config.model_dump(mode="json")
+    keep_splits(game, [config.from_run, *config.players.values()])
     contests = [(players, read_sources(game, players, config.model), keys) for players, keys in _contests(config, game)]
     with ranks_for(config, [model for _, sources, _ in contests for model in models_of(sources)]) as ranks:
         path = ranks.from_leader(config.run_dir or new_folder(f"{game.name}-evaluate"))
@@ -39,6 +42,7 @@ def run_evaluation(
             lineups = [[lineup_of(roster, own, config, greedy) for greedy in (False, True)] for _, own, _ in contests]
             for sampler in roster.samplers.values():
                 display.say(sampler.predictor.model.summary)
+            game.check_judges(lineups[0][False])
             in_flight = config.matches_in_flight or roster.matches_that_fit(config.sampling)
             evaluator = Evaluator(game, config.seed, in_flight, config.logged_episodes, ranks)
             rows: list[Row] = []
@@ -52,6 +56,7 @@ def run_evaluation(
             run.log(rows)
             run.log(records, records_file("evaluate", 0))
             run.log_episodes(episodes_name("evaluate", 0), evaluator.kept)
+            refuse_unscored(rows, evaluator.kept)
             if ranks.leads:
                 write_report(run, rows, "finished")
                 display.stage(rows)

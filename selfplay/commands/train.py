@@ -8,10 +8,12 @@ from selfplay.commands.opening import already_finished, new_folder, opened, rank
 from selfplay.config import LoggerConfig
 from selfplay.core.errors import SelfplayError
 from selfplay.players.roster import Roster
+from selfplay.results.mishaps import refuse_unscored
 from selfplay.results.report import write_report
 from selfplay.results.verdict import verdict_of
 from selfplay.runs.display import Display
 from selfplay.runs.folder import Callback, RunFolder
+from selfplay.runs.splits import write_split
 from selfplay.runs.tracking import Recorder, tracking
 from selfplay.runs.writer import RunWriter, ending_of
 from selfplay.training.experiment import Experiment
@@ -33,6 +35,9 @@ def run_training(
             return RunFolder(path)
         with opened(ranks, path, "train", resolved, game) as (run, display), closing(Roster(game, config)) as roster:
             run.note_command_line(command_line)
+            is_new = not run.has_begun
+            if ranks.leads:
+                write_split(run, game, experiment.inherited_splits)
             engine = f", on {ranks.size} ranks with {config.distributed.name}" * (ranks.size > 1)
             display.say(f"Training {config.model.name} on {game.setting}{engine}, in {run.path}")
             if ranks.size == 1 and config.distributed.zero_stage:
@@ -45,9 +50,13 @@ def run_training(
             for sampler in roster.samplers.values():
                 display.say(sampler.predictor.model.summary)
             run.hold_to_revision(trainer.adapters.model.revision if trainer.adapters else None)
+            if is_new:  # a run that has begun goes on with the judge that it has
+                game.check_judges(trainer.frozen)
             logger = config.logger if ranks.leads else LoggerConfig(mode="disabled")
             with tracking(logger, run) as record, _concluded(run, display, record) if ranks.leads else nullcontext():
                 Orchestrator(trainer, run, display, record, hooks, callbacks).train()
+                if ranks.leads:
+                    refuse_unscored(run.metrics, run.episodes())
     return RunFolder(run.path)
 
 

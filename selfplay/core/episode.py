@@ -62,6 +62,8 @@ class Reply(NamedTuple):
     """The failure is that the match has outgrown the model's context, so it ends as truncated instead."""
     cut: bool = False
     """The reply reached its token limit."""
+    whole: str = ""
+    """Where a model has reasoned, this is all that it wrote, tags included."""
 
     @property
     def ending(self) -> Ending | None:
@@ -123,6 +125,8 @@ class Episode:
     origin: Origin | None = field(default=None, compare=False, repr=False)
     events: Sequence[Event] = ()
     unreadable_turns: Sequence[int] = ()
+    failure: str = ""
+    """Why the reward could not score the match, which then got the worst pay."""
 
     @property
     def counts(self) -> bool:
@@ -130,6 +134,10 @@ class Episode:
 
     def seats_of(self, player: str) -> list[int]:
         return [seat for seat, name in enumerate(self.players) if name == player]
+
+    def hit_the_limit(self, seats: Sequence[int]) -> bool:
+        """Tell whether `sampling` cut a reply of these seats. A form's own limit is a rule of the game."""
+        return any(r.cut and d.seat in seats and not getattr(d.form, "max_tokens", None) for d, r in self.turns)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -140,6 +148,7 @@ class Episode:
             "rewards": self.returns,
             "unreadable": self.unreadable,
             "ending": self.ending._asdict(),
+            **({"failure": self.failure} if self.failure else {}),
             "metrics": self.metrics,
             "details": self.details,
             "turns": [

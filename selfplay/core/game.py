@@ -5,17 +5,20 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from copy import copy, deepcopy
 from functools import cached_property
 from random import Random
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 from selfplay.core.ablation import Ablation
 from selfplay.core.bots import Bot, random_bot
-from selfplay.core.decision import Decision
+from selfplay.core.decision import Decision, Messages
 from selfplay.core.errors import SelfplayError
 from selfplay.core.options import Options
 from selfplay.core.plugins import Spec, load_callable
 from selfplay.core.schemas import Json
 from selfplay.core.seeds import Split, derive
 from selfplay.core.tabular import Tabular
+
+if TYPE_CHECKING:
+    from selfplay.core.episode import Player, Reply
 
 UNREADABLE_PENALTY = 0.5
 
@@ -33,6 +36,8 @@ class Ending(NamedTuple):
 
 
 CONTEXT_LIMIT = Ending("context_limit", "truncated")
+SKIPPED = Ending("skipped", "discarded")
+"""The reward does not apply to the row, which is no failure."""
 
 
 class Lesson(NamedTuple):
@@ -87,6 +92,8 @@ class State(ABC):
 
     people: frozenset[int] = frozenset()
     """A person has these seats, whom the game may offer its moves in plainer terms than a model gets."""
+    failure: str = ""
+    """This says why the reward could not score the match, which then got the worst pay."""
 
     def __init__(self, game: "Game", roles: Sequence[str]) -> None:
         self.game = game
@@ -94,8 +101,6 @@ class State(ABC):
         self.ending: Ending | None = None
         self.answered = [0] * len(roles)
         self.unreadable = [0] * len(roles)
-        self.token_ids: Mapping[int, Sequence[int]] = {}
-        """The arena puts each model's latest reply here as it was sampled, for rewards that count tokens."""
         self.unreadable_turns: list[int] = []
         self.narration: list[Event] = []
         self._pending: Sequence[Decision] | None = None
@@ -188,6 +193,10 @@ class State(ABC):
         self._pending = None
         self.advance(moves)
 
+    def apply_replies(self, replies: Mapping[int, "Reply"]) -> None:
+        """Apply players' whole replies. A game whose rewards need the reasoning or the tokens takes them here."""
+        self.apply({seat: reply.text for seat, reply in replies.items()})
+
     def returns(self) -> list[float]:
         """Return each seat's reward. One unreadable reply forfeits the payoff, so a fallback's luck never pays."""
         worst = self.game.payoff_range[0]
@@ -252,6 +261,13 @@ class Game(ABC):
     """These policies, such as a judge, never learn. Each has its default player."""
     judges: Mapping[str, int] = {}
     """These officials answer greedily, each within this many tokens of its own and whatever `sampling` says."""
+    splits_rows: bool = False
+    """This is set where a user's stored rows are split, which `split_record` and `keep_splits` then keep."""
+    rows_set_aside: int = 0
+    planned_steps: int = 1
+    """Training puts the run's number of steps here."""
+    counts_failures: bool = True
+    """This is false while the reference bot is measured, on whose replies a user's reward may well fail."""
     tabular: Mapping[str, Tabular] = {}
     """These stand for the policies under `model=tabular`."""
 
@@ -300,6 +316,22 @@ class Game(ABC):
 
     def held_out(self, split: Split, most: int) -> Sequence[Any] | None:
         """List up to `most` of the split's deals, in a game that has only so many. None is then played twice."""
+        return None
+
+    def split_record(self) -> Json:
+        """Say which rows are in which split."""
+        return {}
+
+    def keep_splits(self, records: Sequence[Json]) -> None:
+        """Hold out no row that one of these records has among its training rows."""
+        return None
+
+    def holds_out(self, prompt: Messages) -> bool:
+        """Tell whether a held-out row shows these messages, which no warm start may then imitate a reply to."""
+        return False
+
+    def check_judges(self, players: Mapping[str, "Player"]) -> None:
+        """Raise a SelfplayError if one of the players in `judges` cannot judge."""
         return None
 
     def start(self, seed: int = 0) -> State:

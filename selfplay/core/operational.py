@@ -25,6 +25,8 @@ OPERATIONAL_KEYS = (
     "env.encoding",
     "warm_start.encoding",
     "env.timeout_seconds",
+    "env.reward_concurrency",
+    "env.outage_seconds",
     "model.device",
     "model.attention",
     "model.chunk_tokens",

@@ -1,7 +1,7 @@
 """A user's own chats, to imitate in the warm start."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -44,30 +44,43 @@ class _Prefixes(Sequence[Messages]):
         return isinstance(other, Sequence) and list(self) == list(other)
 
 
-def read_chats(path: Path, encoding: str | None = None, *, option: str | None = None) -> Chats:
+def read_chats(
+    path: Path,
+    encoding: str | None = None,
+    *,
+    option: str | None = None,
+    held_out: Callable[[Messages], bool] = lambda prompt: False,
+) -> Chats:
     """Read a file, folder or dataset of chats. `option` is the config key that names their encoding.
 
     A given test split is left alone. Without a given validation split, a tenth of the replies become one.
+    A chat is left out if the game holds out one of its prompts.
     """
     _, given = rows_of(read_tables(str(path), encoding, keep_text=["csv"], option=option))
     if not given.get("train"):
         raise SelfplayError(f"{path} holds no chats to train on")
     cuts: dict[Split, dict[int, tuple[Messages, int]]] = {"train": {}, "validation": {}}
     dropped: set[str] = set()
+    left_out = 0
     for split in reversed(cuts):
         for row in given.get(split, ()):
             messages, key = messages_of(row, dropped), 0
             if not any(message.role == "assistant" for message in messages[1:]):
                 raise SelfplayError(f"{row.where}: the chat has no reply of the assistant's to learn")
             chat = [{"role": role, "content": content} for role, content, _ in messages]
+            if any(held_out(chat[:length]) for length, own in enumerate(chat) if own["role"] == "assistant"):
+                left_out += 1
+                continue
             for length, (role, content, imitated) in enumerate(messages, start=1):
                 key = derive(key, role, content)
                 if imitated and length > 1 and content.strip() and key not in cuts["validation"]:
                     carved = not given.get("validation") and split_of(str(key)) == "validation"
                     cuts["validation" if carved else split][key] = chat, length
+    if left_out:
+        log.warning("%s: %d chats are left out, since the game tests on their prompts", path, left_out)
     if dropped:
         log.warning("%s: the warm start does not show these fields of the chats: %s", path, ", ".join(sorted(dropped)))
     train, validation = (_Prefixes(found.values()) for found in cuts.values())
     if not (train or validation):
-        raise SelfplayError(f"{path} has no reply to learn: each is empty or has the weight 0")
+        raise SelfplayError(f"{path} has no reply to learn: each is empty, held out or has the weight 0")
     return Chats(train or validation, validation or train)

@@ -1,99 +1,74 @@
 """A user's rows, split for training, validation and test."""
 
-import json
 import logging
-import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from hashlib import blake2b
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from heapq import nsmallest
+from itertools import chain
 from random import Random
-from typing import Any
+from typing import Any, Literal
 
 from selfplay.core.errors import SelfplayError
 from selfplay.core.plugins import is_code
 from selfplay.core.seeds import Split, derive, fingerprint, split_of
-from selfplay.data.fields import ROW_NUMBERS, fold
 from selfplay.data.gym import gym_description
+from selfplay.data.prompts import task_fields
+from selfplay.data.row import Row as Row
+from selfplay.data.row import check_names, prompt_id
+from selfplay.data.row import rows_of as rows_of
 from selfplay.data.sources import GYM, Tables, read_tables, row_maker
+from selfplay.data.splits import SPLITS as SPLITS
+from selfplay.data.splits import Splits, by_split_column, completed
 
-SPLITS: tuple[Split, ...] = ("train", "validation", "test")
-MAX_DEPTH = 64
 MAX_DRAWS = 1000
 """So many generated rows in a row may be repeats or of another split before the generator counts as exhausted."""
+
+SplitBy = Literal["prompt", "row"]
 
 log = logging.getLogger(__name__)
 
 
-def _json_stand_in(value: Any) -> Any:
-    if isinstance(value, set | frozenset):
-        return sorted(map(repr, value))
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+class Reading:
+    """How a game reads rows. This one reads them as `env=task` does, and takes every row."""
+
+    split_fields: Sequence[str] = ("system", "whole_task")
+    """These fields of a prepared row are what the model is shown."""
+
+    def prepared(self, row: Row) -> Row:
+        with suppress(SelfplayError):
+            return Row(task_fields(row), row.where)
+        return Row({}, row.where)
+
+    def fit(self, rows: Sequence[Row]) -> None:
+        """Decide whatever holds for a whole column."""
+
+    def check(self, row: Row) -> None:
+        """Raise a SelfplayError if the prepared row cannot be played or graded."""
 
 
-_encode = json.JSONEncoder(default=_json_stand_in, skipkeys=True, check_circular=False).encode
-
-
-def _canonical(value: Any) -> Any:
-    if isinstance(value, str):
-        return unicodedata.normalize("NFC", value).replace("\xa0", " ").strip()
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def _is_too_deep(values: Iterable[Any]) -> bool:
-    for _ in range(MAX_DEPTH):
-        if not (inner := [value for value in values if isinstance(value, (dict, list, tuple))]):
-            return False
-        values = [item for value in inner for item in (value.values() if isinstance(value, dict) else value)]
-    return True
-
-
-class Row(Mapping[str, Any]):
-    """One row, whose keys match in any letter case. `where` is its file and line, for messages."""
-
-    __slots__ = ("_id", "_values", "where")
-
-    def __init__(self, values: Mapping[str, Any], where: str = "a row") -> None:
-        self._values, self.where, self._id = values, where, ""
-
-    def __getitem__(self, key: str) -> Any:
-        if key in self._values:
-            return self._values[key]
-        for name in self._values if isinstance(key, str) else ():
-            if fold(name) == fold(key):
-                return self._values[name]
-        raise KeyError(key)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
-
-    def __repr__(self) -> str:
-        return f"Row({self._values!r})"
-
-    @property
-    def id(self) -> str:
-        """This hash of the content ignores row numbers, empty fields, outer spaces, and how the keys are written."""
-        if not self._id:
-            filled = sorted(
-                ((fold(name), _canonical(value)) for name, value in self._values.items() if value is not None),
-                key=lambda pair: pair[0],
-            )
-            if _is_too_deep(self._values.values()):
-                raise SelfplayError(f"{self.where}: this is nested more than {MAX_DEPTH} levels deep")
-            content = _encode([pair for pair in filled if pair[0] not in ROW_NUMBERS] or filled)
-            self._id = blake2b(content.encode(), digest_size=8).hexdigest()
-        return self._id
+def shown_id(prepared: Row, fields: Iterable[str]) -> str:
+    """Return the prompt id, or nothing if no field of the row is shown."""
+    shown = [prepared[name] for name in fields if name in prepared]
+    return prompt_id(shown) if shown else ""
 
 
 class Dataset(ABC):
-    """Rows in three splits that share no content."""
+    """Rows in three splits that share no prompt."""
 
     fields: tuple[str, ...]
     description: str
     """It says what the rows are, with a fingerprint of their content and without their path."""
+
+    def __init__(self, source: str, reading: Reading, split_by: SplitBy) -> None:
+        self.source, self.reading, self.split_by = source, reading, split_by
+        self.set_aside: list[str] = []
+        """Each row that cannot be used has its reason here."""
+
+    def key(self, row: Row) -> str:
+        """Rows with the same key are in the same split, and count as one case in an interval."""
+        return row.id if self.split_by == "row" else row.prompt_id or row.id
 
     @abstractmethod
     def draw(self, rng: Random, split: Split) -> Row:
@@ -107,132 +82,156 @@ class Dataset(ABC):
         """Return all of the split's rows, or None if they are generated."""
         return None
 
+    def _problems(self, rows: Sequence[Row], fit: bool = True) -> dict[int, str]:
+        """Give each row its prompt id, and return by their places why some cannot be used."""
+        problems, prepared, reading = {}, {}, self.reading
+        for place, row in enumerate(rows):
+            row.id  # noqa: B018 (refuses a row that is nested too deeply)
+            try:
+                prepared[place] = reading.prepared(row)
+                row.prompt_id = shown_id(prepared[place], reading.split_fields)
+            except SelfplayError as error:
+                problems[place] = str(error)
+        if fit and prepared:
+            reading.fit(list(prepared.values()))
+        for place, row in prepared.items():
+            try:
+                reading.check(row)
+            except SelfplayError as error:
+                problems[place] = str(error)
+        return dict(sorted(problems.items()))
 
-def load_rows(source: str, *, encoding: str | None = None, options: Mapping[str, Any] = {}) -> Dataset:
+
+def load_rows(
+    source: str,
+    *,
+    encoding: str | None = None,
+    options: Mapping[str, Any] = {},
+    reading: Reading | None = None,
+    split_by: SplitBy = "prompt",
+) -> Dataset:
     """Load a file, a folder of splits, a Hugging Face dataset, `file.py:function` or `reasoning-gym:NAME`.
 
     `options` go to the function, to reasoning-gym's generator or to `datasets.load_dataset`.
     """
-    source = str(source)
-    if source.startswith(GYM):
-        return GeneratedRows(source, row_maker(source, options), gym_description(source, options))
-    if is_code(source):
-        return GeneratedRows(source, row_maker(source, options))
-    return StoredRows(source, read_tables(source, encoding, options))
-
-
-def rows_of(tables: Tables) -> tuple[tuple[str, ...], dict[Split, list[Row]]]:
-    """Return the fields and each split's rows. Every row gets every field, with None for one that it lacked."""
-    spelling: dict[str, str] = {}
-    for table in (table for group in tables.values() for table in group):
-        seen: set[tuple[str, ...]] = set()
-        for index, values in enumerate(table.rows):
-            if (names := tuple(values)) not in seen:
-                seen.add(names)
-                _check_names(names, table.where(index))
-                spelling |= {fold(name): name.strip() for name in names if fold(name) not in spelling}
-    fields = tuple(spelling.values())
-    blank, rows = dict.fromkeys(fields), {}
-    for split, group in tables.items():
-        rows[split] = [
-            Row(
-                values
-                if values.keys() == blank.keys()
-                else blank | {spelling[fold(name)]: value for name, value in values.items()},
-                table.where(index),
-            )
-            for table in group
-            for index, values in enumerate(table.rows)
-        ]
-    return fields, rows
-
-
-def _check_names(names: Sequence[str], where: str) -> None:
-    seen = set()
-    for name in names:
-        if fold(name) in seen:
-            raise SelfplayError(f"{where}: the field '{fold(name):.60}' appears twice")
-        seen.add(fold(name))
+    source, reading = str(source), reading or Reading()
+    if source.startswith(GYM) or is_code(source):
+        return GeneratedRows(source, reading, split_by, options)
+    return StoredRows(source, reading, split_by, read_tables(source, encoding, options))
 
 
 class StoredRows(Dataset):
-    """Rows that were read. Splits that the source does not give are taken out of its training rows by content."""
+    """Rows that were read. Splits that the source does not give are taken out of its training rows."""
 
-    def __init__(self, source: str, tables: Tables) -> None:
-        self.fields, given = rows_of(tables)
-        self._splits = _complete_splits(source, given)
-        content = fingerprint([[row.id for row in self._splits[split]] for split in SPLITS])
-        self.description = f"{sum(map(len, self._splits.values())):,} rows ({content})"
+    def __init__(self, source: str, reading: Reading, split_by: SplitBy, tables: Tables) -> None:
+        super().__init__(source, reading, split_by)
+        self.fields, self.as_read = rows_of(tables)
+        given = self.as_read
+        if split_by == "row":  # first, so that which rows are usable changes neither the split nor its fingerprint
+            splits = completed(source, given, self.key)
+            self._splits = self._usable(splits)
+        else:
+            given = self._usable(by_split_column(given, self.set_aside.append))
+            self._splits = splits = completed(source, given, self.key)
+        self._given_as_held_out = {self.key(row) for split in SPLITS[1:] for row in given.get(split, ())}
+        content = fingerprint([[row.id for row in splits[split]] for split in SPLITS])
+        self.description = f"{sum(map(len, splits.values())):,} rows ({content})"
         self._samples: dict[tuple[Split, int], list[Row]] = {}
+        if self.set_aside:
+            count = f"{len(self.set_aside):,} row{'s are' if self.set_aside[1:] else ' is'}"
+            log.warning("warning: %s set aside. %s", count, "; ".join(self.set_aside[:3]))
+
+    def _usable(self, splits: Splits) -> Splits:
+        """Where most training rows are odd, it is the reading that is wrong, and the rest would be no fair sample."""
+        rows = [row for split in SPLITS for row in splits.get(split, ())]
+        problems = self._problems(rows)
+        judged = len(splits.get("train", ())) or len(rows)
+        if (odd := sum(place < judged for place in problems)) > judged / 2:
+            raise SelfplayError(f"{next(iter(problems.values()))} ({odd:,} of {judged:,} rows cannot be used)")
+        self.set_aside += problems.values()
+        unusable = {id(rows[place]) for place in problems}
+        return {split: [row for row in own if id(row) not in unusable] for split, own in splits.items()}
+
+    def move(self, home_of: Callable[[Row], Split | None]) -> None:
+        """Put rows back into the splits that they once had. No row that was given as held out is then trained on."""
+        homes: dict[str, Split] = {}
+        for row in chain.from_iterable(self._splits.values()):
+            if (home := home_of(row)) and homes.get(self.key(row)) != "train":
+                homes[self.key(row)] = home
+        moved: Splits = {split: [] for split in SPLITS}
+        for split, rows in self._splits.items():
+            for row in rows:
+                home = homes.get(self.key(row), split)
+                if home != "train" or self.key(row) not in self._given_as_held_out:
+                    moved[home].append(row)
+        if not moved["test"]:
+            raise SelfplayError(f"every test row of {self.source} has been trained on, so none is held out")
+        self._splits, self._samples = moved, {}
 
     def draw(self, rng: Random, split: Split) -> Row:
+        if not self._splits[split]:
+            raise SelfplayError(
+                f"{self.source} has no rows in the split {split}: its `split` column or its files' names put them all "
+                "elsewhere. Rename those to have the rows split anew"
+            )
         return rng.choice(self._splits[split])
 
     def held_out(self, split: Split, most: int) -> list[Row]:
+        """Each prompt is asked once before any is asked again."""
         if (split, most) not in self._samples:
-            distinct = {row.id: row for row in reversed(self._splits[split])}
-            self._samples[split, most] = [distinct[key] for key in nsmallest(most, distinct)]
+            distinct: dict[str, Row] = {}
+            for row in self._splits[split]:
+                distinct.setdefault(row.id, row)
+            seen: Counter[str] = Counter()
+            ranked = {}
+            for row in distinct.values():
+                seen[key := self.key(row)] += 1
+                ranked[seen[key], key] = row
+            self._samples[split, most] = [ranked[rank] for rank in nsmallest(most, ranked)]
         return list(self._samples[split, most])
 
     def rows(self, split: Split) -> Sequence[Row]:
         return self._splits[split]
 
 
-def _complete_splits(source: str, given: Mapping[Split, list[Row]]) -> dict[Split, list[Row]]:
-    splits: dict[Split, list[Row]] = {}
-    taken: set[str] = set()
-    for split in reversed(SPLITS):
-        splits[split] = [row for row in given.get(split, ()) if row.id not in taken]
-        if repeats := len(given.get(split, ())) - len(splits[split]):
-            log.warning("%s: %d rows of %s are left out, since a held-out split has them too", source, repeats, split)
-        if split != "train":
-            taken |= {row.id for row in splits[split]}
-    missing = [split for split in SPLITS[1:] if not splits[split]]
-    pool, splits["train"] = splits["train"], []
-    homes = {row.id: home if (home := split_of(row.id)) in missing else "train" for row in pool}
-    if len(homes) <= len(missing):
-        raise SelfplayError(
-            f"{source} has {len(homes)} distinct rows to train on: too few to train on some and test on others"
-        )
-    for split in ("train", *missing):
-        if split not in homes.values():  # by chance, among a handful of rows
-            fullest = max(SPLITS, key=list(homes.values()).count)
-            homes[min(key for key, home in homes.items() if home == fullest)] = split
-    for row in pool:
-        splits[homes[row.id]].append(row)
-    return splits
-
-
 class GeneratedRows(Dataset):
-    """Rows that a function makes from seeds. Each belongs to the split of its content."""
+    """Rows that a function makes from seeds. One that cannot be used is passed over."""
 
-    def __init__(self, source: str, make: Callable[[int], Any], description: str = "") -> None:
-        self._source, self._make = source, make
+    def __init__(self, source: str, reading: Reading, split_by: SplitBy, options: Mapping[str, Any]) -> None:
+        super().__init__(source, reading, split_by)
+        self._make = row_maker(source, options)
         first = [self._row(seed) for seed in range(16)]
         if self._row(0).id != first[0].id:
             raise SelfplayError(f"{source} made two different rows from one seed; draw from random.Random(seed)")
+        if len(problems := self._problems(first)) > len(first) / 2:
+            raise SelfplayError(next(iter(problems.values())))
         self.fields = tuple(dict.fromkeys(name for row in first for name in row))
-        self.description = description or f"generated rows ({fingerprint([row.id for row in first])})"
+        content = f"generated rows ({fingerprint([row.id for row in first])})"
+        self.description = gym_description(source, options) if source.startswith(GYM) else content
 
     def _row(self, seed: int) -> Row:
-        values, where = self._make(seed), f"{self._source}, seed {seed}"
+        values, where = self._make(seed), f"{self.source}, seed {seed}"
         if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
             raise SelfplayError(f"{where}: a row must be a dict with text as its keys, not {values!r:.80}")
-        _check_names(tuple(values), where)
+        check_names(tuple(values), where)
         return Row(dict(values), where)
 
     def _find(self, rng: Random, split: Split, used: Mapping[str, Row]) -> Row | None:
         rows = (self._row(rng.getrandbits(31)) for _ in range(MAX_DRAWS))
-        return next((row for row in rows if split_of(row.id) == split and row.id not in used), None)
+        usable = (row for row in rows if not self._problems([row], fit=False))
+        return next((row for row in usable if split_of(self.key(row)) == split and self.key(row) not in used), None)
 
     def draw(self, rng: Random, split: Split) -> Row:
         if (row := self._find(rng, split, {})) is None:
-            raise SelfplayError(f"{self._source} makes too few distinct rows: none of {MAX_DRAWS} belongs to {split}")
+            raise SelfplayError(
+                f"{self.source} makes too few distinct prompts: none of {MAX_DRAWS} rows belongs to {split}. "
+                "If they differ only in what the model is not shown, set env.split_by=row"
+            )
         return row
 
     def held_out(self, split: Split, most: int) -> list[Row]:
         rng = Random(derive("held out", split))
-        found = {row.id: row for row in [self.draw(rng, split)][:most]}
+        found = {self.key(row): row for row in [self.draw(rng, split)][:most]}
         while len(found) < most and (row := self._find(rng, split, found)) is not None:
-            found[row.id] = row
+            found[self.key(row)] = row
         return list(found.values())

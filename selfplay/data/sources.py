@@ -17,7 +17,7 @@ __all__ = ["GYM", "read_tables", "row_maker", "score_reasoning_gym"]
 _SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "valid", "val", "dev", "eval"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("test", "testing", "holdout", "heldout"), "test"),
 }
 _SAVED = ("dataset_dict.json", "state.json")
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+)?")
@@ -70,7 +70,7 @@ def read_tables(
     return tables
 
 
-def _split_named(name: str) -> Split | None:
+def split_named(name: str) -> Split | None:
     """Return the split in a name such as "dev.csv", "gsm_test.jsonl" or "train-00000-of-00002.parquet"."""
     named = {_SPLIT_NAMES[word] for word in re.findall("[a-z]+", name.lower()) if word in _SPLIT_NAMES}
     return named.pop() if len(named) == 1 else None
@@ -82,7 +82,7 @@ def _split_files(folder: Path) -> dict[str, list[Path]]:
     files = [file for file in files if file.name not in ("dataset_infos.json", "dataset_info.json")]
     if not files:
         raise SelfplayError(f"{folder} holds no file that ends in {', '.join(FORMATS)}")
-    splits = {file: _split_named(file.name) or _split_named(file.parent.name) for file in files}
+    splits = {file: split_named(file.name) or split_named(file.parent.name) for file in files}
     if any(splits.values()) and (stray := [str(file) for file in files if not splits[file]]):
         raise SelfplayError(
             f"{folder}: it is unclear which split {', '.join(stray):.200} belongs to; "
@@ -125,7 +125,7 @@ def _from_datasets(source: str, options: Mapping[str, Any], is_saved: bool) -> T
             f"{source} is no file here, and cannot be loaded as a Hugging Face dataset: {cause!s:.600}"
         ) from None
     parts = dict(loaded) if isinstance(loaded, Mapping) else {"train": loaded}
-    splits = {name: "train" if len(parts) == 1 else _split_named(name) for name in parts}
+    splits = {name: "train" if len(parts) == 1 else split_named(name) for name in parts}
     chosen = {name: split for name, split in splits.items() if split and (name == split or split not in parts)}
     if "train" not in chosen.values() or len(set(chosen.values())) < len(chosen):
         raise SelfplayError(f"{source} has the splits {', '.join(parts)}; choose one with the option split")

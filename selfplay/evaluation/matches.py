@@ -11,7 +11,7 @@ from selfplay.arena.overlong import OverlongTally
 from selfplay.arena.seating import Lineup, deal_group, seated
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Episode
-from selfplay.core.game import CONTEXT_LIMIT, Game
+from selfplay.core.game import CONTEXT_LIMIT, SKIPPED, Game
 from selfplay.core.ranks import ALONE, Ranks
 from selfplay.core.seeds import Split
 from selfplay.evaluation.exact import Table, solve_table, tabulate
@@ -20,6 +20,9 @@ from selfplay.evaluation.intervals import Estimate, Sample, exactly, over_cases
 Estimates = dict[str, Estimate]
 Subjects = Mapping[str, Callable[[Episode], Sequence[int]]]
 """Each name that is measured has a function that finds its seats in an episode."""
+MISHAPS = ("failed_rate", "skipped_rate", "discarded_rate", "truncated_rate", "cut_rate")
+"""These are reported only where they occur."""
+_Measured = tuple[str, int, str, dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -56,13 +59,12 @@ class Evaluator:
             for name, seats_in in subjects.items():
                 if seats := seats_in(episode):
                     values = dict(self._measurements(episode, seats)) if episode.counts else {}
-                    values["discarded_rate"] = episode.ending.kind == "discarded"
-                    values["truncated_rate"] = episode.ending == CONTEXT_LIMIT
+                    values |= _mishaps(episode, seats)
                     measured.append((episode.group, (name, episode.group, case, values)))
         overlong.check(self.ranks)
         self.kept.extend(self.ranks.in_order(kept))
         samples: dict[str, dict[str, list[Sample]]] = {name: defaultdict(list) for name in subjects}
-        for name, match, case, values in self.ranks.in_order(measured):
+        for name, match, case, values in _with_failures_lowest(self.ranks.in_order(measured)):
             for metric, value in values.items():
                 samples[name][metric].append(Sample(split, match, case, float(value)))
         return {name: dict(self._estimates(by_metric)) for name, by_metric in samples.items()}
@@ -123,8 +125,32 @@ class Evaluator:
 
     def _estimates(self, by_metric: Mapping[str, list[Sample]]) -> Iterator[tuple[str, Estimate]]:
         for metric, samples in by_metric.items():
-            if metric not in ("discarded_rate", "truncated_rate") or any(sample.value for sample in samples):
+            if metric not in MISHAPS or any(sample.value for sample in samples):
                 yield metric, over_cases(samples, self.game.return_range if metric == "return" else None)
+
+
+def _mishaps(episode: Episode, seats: Sequence[int]) -> dict[str, float]:
+    ending = episode.ending
+    return {
+        "failed_rate": bool(episode.failure),
+        "skipped_rate": ending == SKIPPED,
+        "discarded_rate": ending.kind == "discarded" and ending != SKIPPED,
+        "truncated_rate": ending == CONTEXT_LIMIT,
+        "cut_rate": episode.case is not None and episode.hit_the_limit(seats),  # table talk is cut by design
+        **({"forfeit": 1.0} if set(seats) <= set(episode.details.get("failed", ())) else {}),
+    }
+
+
+def _with_failures_lowest(measured: Sequence[_Measured]) -> Sequence[_Measured]:
+    """A failure was paid the worst that its rank had seen by then, and another match may have earned less."""
+    lowest: dict[str, float] = {}
+    for name, *_, values in measured:
+        if "return" in values and not values["unreadable_rate"]:
+            lowest[name] = min(values["return"], lowest.get(name, values["return"]))
+    for name, *_, values in measured:
+        if values.pop("forfeit", False) and name in lowest:
+            values["return"] = min(values["return"], lowest[name])
+    return measured
 
 
 def exploitability(game: Game, table: Table) -> Estimates:

@@ -5,12 +5,21 @@ from collections.abc import Iterator, Mapping
 NO_SIGNAL_SHARE = 0.9
 COLLAPSED_ENTROPY = 0.1  # of the policy's first step
 UNREADABLE_SHARE = 0.5
+CUT_SHARE = 0.5
 LOGPROB_GAP = 0.1
 
 
 def diagnose(step: Mapping[str, float], first_entropy: float) -> Iterator[tuple[str, str]]:
     """Yield each problem's name, and what to tell the user."""
-    if step["no_signal_share"] >= NO_SIGNAL_SHARE:
+    if step.get("cut_share", 0) > CUT_SHARE:
+        yield (
+            "cut",
+            (
+                f"{step['cut_share']:.0%} of its replies were cut at the token limit, so what they were about to say "
+                "earns nothing. If they need the room, raise sampling.max_tokens (or sampling.reasoning_tokens)."
+            ),
+        )
+    elif step["no_signal_share"] >= NO_SIGNAL_SHARE:
         yield (
             "signal",
             (
@@ -46,7 +55,9 @@ def diagnose(step: Mapping[str, float], first_entropy: float) -> Iterator[tuple[
             ),
         )
     if step.get("discarded"):
-        yield "discarded", f"{step['discarded']:.0f} matches of a step were discarded because a player or judge failed."
+        yield "discarded", f"{step['discarded']:.0f} matches of a step were discarded because a player failed."
+    if step.get("failed"):
+        yield "failed", f"the reward failed on {step['failed']:.0f} matches of a step, which got the worst pay."
     if step.get("truncated"):
         yield "truncated", f"{step['truncated']:.0f} matches of a step outgrew the model's context, and were left out."
     if step.get("skipped_updates"):

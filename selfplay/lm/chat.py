@@ -84,8 +84,8 @@ class ChatEncoder:
         opener, closer, after = self.template.reasoning
         return self.decode(ids).removeprefix(opener).removesuffix(after).rstrip().removesuffix(closer)
 
-    def decode(self, ids: Sequence[int]) -> str:
-        return self.tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
+    def decode(self, ids: Sequence[int], skip_special: bool = False) -> str:
+        return self.tokenizer.decode(list(ids), skip_special_tokens=skip_special, clean_up_tokenization_spaces=False)
 
     def _encode_chat(self, chat: Chat, reasoning: bool) -> Ids:
         mark = self._unused_character([content for _, content in chat])

@@ -73,7 +73,8 @@ class ModelPlayer:
         text = self.chat.decode(trace.reply[trace.answer_start : -1])
         reasoning = self.chat.reasoning_in(trace.reply[: trace.answer_start]) if trace.answer_start else ""
         chances = tuple(self._chances(trace, form)) if trace.odds else ()
-        return Reply(text, trace, reasoning, chances=chances, cut=trace.cut)
+        whole = self.chat.decode(trace.reply[:-1], skip_special=True) if trace.answer_start else ""
+        return Reply(text, trace, reasoning, chances=chances, cut=trace.cut, whole=whole)
 
     def _chances(self, trace: Trace, form: Form) -> Iterator[tuple[tuple[str, ...], float]]:
         assert isinstance(form, Choice)

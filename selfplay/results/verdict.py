@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from selfplay.evaluation.differences import Difference, difference
+from selfplay.results.mishaps import mishaps
 from selfplay.results.paired import result_of
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.records import headline_play, lower_is_better
@@ -25,17 +26,19 @@ class Verdict(NamedTuple):
     """Under each test, such as "Against the naive bots, ...", is a sentence for each policy that took it."""
     brief: str
     """These are the figures alone, in one line."""
+    mishaps: tuple[str, ...] = ()
+    """These sentences count whatever failed, was skipped, was cut or was set aside."""
 
     def __str__(self) -> str:
         lines = [line for test, own in self.tests.items() for line in (f"{test}:", *(f"  {said}" for said in own))]
-        return "\n".join([self.about, *(lines or ["Nothing has been evaluated yet."])])
+        return "\n".join([self.about, *(lines or ["Nothing has been evaluated yet."]), *self.mishaps])
 
 
 def verdict_of(run: RunFolder, status: str | None = None, metrics: Sequence[Row] | None = None) -> Verdict:
     """A run that is writing its own folder passes the `status` that it is about to record."""
     stage, curves = Stage(run), defaultdict(list)
-    if metrics is not None:
-        stage.rows = [row for row in metrics if row["kind"] == "eval"]
+    metrics = run.metrics if metrics is None else metrics
+    stage.rows = [row for row in metrics if row["kind"] == "eval"]
     for row in own_rows(stage.rows, stage.info):
         curves[row["policy"]].append(row)
     tests = defaultdict(list)
@@ -45,7 +48,8 @@ def verdict_of(run: RunFolder, status: str | None = None, metrics: Sequence[Row]
         f"{policy} {curve[-1]['metric']} {' to '.join(_value(row) for row in _ends(curve))}"
         for policy, curve in curves.items()
     )
-    return Verdict(_about(stage, status or run.status()), dict(tests), brief)
+    counted = tuple(mishaps(metrics, stage.info.get("rows_set_aside", 0)))
+    return Verdict(_about(stage, status or run.status()), dict(tests), brief, counted)
 
 
 def _about(stage: Stage, status: str) -> str:

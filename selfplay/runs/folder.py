@@ -61,6 +61,7 @@ class _BegunInfo(_Info):
     own_measures: Mapping[str, str] = {}
     headline_play: str = ""
     return_range: tuple[float, float] | None = None
+    rows_set_aside: int = 0
     code: Mapping[str, str] = {}
     warnings: tuple[str, ...] = ()
 
@@ -85,7 +86,7 @@ class RunFolder:
 
     def info(self) -> dict[str, Any]:
         """Return the contents of `run.json`."""
-        info = self._read("run.json", json.loads)
+        info = self.read_json("run.json")
         if not isinstance(version := info.get("format_version"), int):
             raise SelfplayError(f"{self.path / 'run.json'} has no format_version, so this is no selfplay run folder")
         if version > FORMAT_VERSION:
@@ -113,7 +114,7 @@ class RunFolder:
             if isinstance(default, dict) and not isinstance(stored.get(key, {}), dict):
                 raise SelfplayError(f"cannot read {self.path / 'config.yaml'}: `{key}` is no mapping")
         if isinstance(env := stored.get("env"), dict):
-            stored["env"] = FORMER_OPTIONS.get(str(env.get("name")), {}) | env
+            stored["env"] = _with_former_options(env)
         return merged(defaults, stored)
 
     @property
@@ -169,6 +170,9 @@ class RunFolder:
             raise SelfplayError(f"{folder} has no adapter for the policy '{policy}'; it has: {present}")
         return folder / policy
 
+    def read_json(self, name: str) -> dict[str, Any]:
+        return self._read(name, json.loads)
+
     def _read(self, name: str, parse: Any) -> dict[str, Any]:
         try:
             value = parse((self.path / name).read_bytes())
@@ -177,6 +181,13 @@ class RunFolder:
         if not isinstance(value, dict):
             raise SelfplayError(f"cannot read {self.path / name}: it holds no mapping")
         return value
+
+
+def _with_former_options(env: dict[str, Any]) -> dict[str, Any]:
+    if "reward_seconds" in env and "split_by" not in env:  # a conversation game, whatever its name
+        threads = {"reward_concurrency": None} if env.get("reward_concurrency") == 16 else {}  # the default then
+        env = env | {"split_by": "row"} | threads
+    return FORMER_OPTIONS.get(str(env.get("name")), {}) | env
 
 
 def names_a_run(spec: str) -> bool:

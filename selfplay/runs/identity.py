@@ -32,7 +32,8 @@ def check_same_experiment(
     ]
     if not changed and info["game_version"] > game.version:
         changed = [f"  the game's version: was {info['game_version']}, now {game.version}"]
-    if not changed and info["game_version"] == game.version and info["setting"] != game.setting:
+    same_words = info["game_version"] == game.version or game.splits_rows  # other versions describe rows alike
+    if not changed and same_words and info["setting"] != game.setting:
         changed = [f"  the game: was '{info['setting']}', now '{game.setting}'"]  # as when its data has been edited
     if changed:
         raise different_experiment(run, changed)

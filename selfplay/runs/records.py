@@ -13,6 +13,9 @@ _ALWAYS_LOW = (
     "unreadable_rate",
     "discarded_rate",
     "truncated_rate",
+    "failed_rate",
+    "skipped_rate",
+    "cut_rate",
 )
 _VARIANT = re.compile("^(validation|sampled|greedy|bot)_")
 

@@ -134,7 +134,13 @@ class RoundEvaluator:
         stand_in.name = owner
         unkept = Evaluator(game, evaluator.seed, evaluator.in_flight, 0, evaluator.ranks)
         lineups, subject = self._lineups(policy, stand_in), _subject(policy, owner)
-        estimates = unkept.contest(lineups, subject, self._settings.games)[policy]
+        game.counts_failures = False
+        try:
+            estimates = unkept.contest(lineups, subject, self._settings.games)[policy]
+        finally:
+            game.counts_failures = True
+        if "failed_rate" in estimates:  # the reward is not meant for what the bot says
+            return {}
         estimates |= {} if self._frozen else evaluator.exact(dict.fromkeys(game.policy_names, self._bot))
         measures = (game.headline if game.headline in estimates else "return", game.own_measures.get(policy, ""))
         return {f"bot_{metric}": estimates[metric] for metric in measures if metric in estimates}

@@ -29,6 +29,7 @@ from selfplay.league.curriculum import Curriculum
 from selfplay.league.schedule import Phase, Schedule, make_schedule
 from selfplay.learn.algorithm import Algorithm, make_algorithm
 from selfplay.players.sources import Source, adapter_to_start_from, models_of, read_sources
+from selfplay.runs.splits import keep_splits
 
 
 class PolicySettings(NamedTuple):
@@ -56,11 +57,15 @@ class Experiment:
     """These are the policies that learn."""
     frozen: Mapping[str, Source]
     """`players` gives these policies, roles and seats to someone else."""
+    inherited_splits: Sequence[Mapping[str, Any]] = ()
+    """These are the splits of the runs whose weights it starts from or seats."""
 
     @classmethod
     def read(cls, values: Mapping[str, Any]) -> "Experiment":
         config = TrainConfig.read(values)
         game = config.make_game()
+        starts = [config.warm_start.start_from, *(own.warm_start.get("start_from") for own in config.policies.values())]
+        inherited = keep_splits(game, [*starts, *config.players.values()], config.run_dir)
         schedule = make_schedule(config.schedule.model_dump())
         make_algorithm(config.algorithm.model_dump())
         frozen = read_sources(game, {**game.officials, **config.assigned_players}, config.model)
@@ -74,8 +79,11 @@ class Experiment:
         policies = {name: _settings(config, game, schedule, name, owners) for name in dict.fromkeys(owners.values())}
         if config.evaluation.patience and not (config.evaluation.validation_games or game.deals()):
             raise SelfplayError("evaluation.patience goes by validation, so evaluation.validation_games must not be 0")
-        experiment = cls(config, game, schedule, owners, policies, frozen)
-        experiment.phases  # noqa: B018 (checks them, and fixes them before the schedule has any state)
+        experiment = cls(config, game, schedule, owners, policies, frozen, inherited)
+        # This checks the phases, and fixes them before the schedule has any state.
+        game.planned_steps = max(1, config.rounds * sum(phase.steps for phase in experiment.phases))
+        if game.splits_rows:
+            game.start()  # which refuses rows that are all held out
         experiment.new_curriculum()
         return experiment
 
@@ -196,9 +204,15 @@ def _settings(
         schedule.opponents(league),
         adapter_to_start_from(game, warm_start.start_from, own[-1], config.model) if warm_start.start_from else None,
         small_model,
-        read_chats(warm_start.data, warm_start.encoding, option="warm_start.encoding") if warm_start.data else None,
+        _chats(warm_start, game),
         _consulted(algorithm, game, own, config.model),
     )
+
+
+def _chats(settings: WarmStartConfig, game: Game) -> Chats | None:
+    if not settings.data:
+        return None
+    return read_chats(settings.data, settings.encoding, option="warm_start.encoding", held_out=game.holds_out)
 
 
 def _check_algorithm(algorithm: Algorithm, game: Game, small_model: str | None, sampling: SamplingConfig) -> None:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 
 from selfplay.core.episode import NOBODY, Episode
-from selfplay.core.game import CONTEXT_LIMIT
+from selfplay.core.game import CONTEXT_LIMIT, SKIPPED
 from selfplay.core.ranks import Ranks
 
 
@@ -19,14 +19,16 @@ def outcome_metrics(
     replies = [reply for e in counted for decision, reply in e.turns if e.players[decision.seat] == policy]
     sums = {
         "matches": len(counted),
-        "discarded": sum(episode.ending.kind == "discarded" for episode in episodes),
+        "discarded": sum(episode.ending.kind == "discarded" and episode.ending != SKIPPED for episode in episodes),
+        "skipped": sum(episode.ending == SKIPPED for episode in episodes),
+        "failed": sum(bool(episode.failure) for episode in counted),
         "truncated": sum(episode.ending == CONTEXT_LIMIT for episode in episodes),
         "seats": len(seats),
         "replies": len(replies),
         "selfplay": sum({*learners, NOBODY} >= set(episode.players) for episode in counted),
         "reward": sum(episode.returns[seat] for episode, seat in seats),
         "unreadable": sum(episode.unreadable[seat] for episode, seat in seats),
-        "cut": sum(bool(reply.trace and reply.trace.cut) for reply in replies),
+        "cut": sum(reply.cut for reply in replies),
     }
     measured: Counter[tuple[str, str]] = Counter()
     for episode, seat in seats:
@@ -34,7 +36,7 @@ def outcome_metrics(
             measured.update({("sum", metric): value, ("count", metric): 1})
     total, measured = ranks.all_reduce(sums), ranks.all_reduce(measured)
     outcomes: dict[str, float] = {"matches": total["matches"], "discarded": total["discarded"]}
-    outcomes |= {"truncated": total["truncated"]} if total["truncated"] else {}
+    outcomes |= {name: total[name] for name in ("truncated", "skipped", "failed") if total[name]}
     if not total["replies"]:
         return outcomes
     return outcomes | {

@@ -14,6 +14,7 @@ from selfplay.games.conversation.declaration import ConversationOptions
 from selfplay.games.conversation.game import Conversation
 from selfplay.games.conversation.graders import GRADERS, Grader
 from selfplay.games.conversation.parts import Exchange
+from selfplay.games.conversation.rewards import Pay
 from selfplay.games.conversation.templates import Replies
 
 _PRODUCTS = ("kettle", "lamp", "tent", "bike", "radio", "clock", "chair", "pan", "drill", "camera", "sofa", "fan")
@@ -52,6 +53,7 @@ class Audit(Conversation):
     name = "audit"
     options_type = AuditOptions
     headline = "accuracy"
+    split_fields = ("product", "brand")
     lower_is_better = MappingProxyType(
         {"investigator": ("false_accusation_rate",), "adversary": ("accuracy", "caught_rate")}
     )
@@ -79,7 +81,7 @@ class Audit(Conversation):
     def default_reward(self) -> str:
         return "detection"
 
-    def measure(self, exchange: Exchange, paid: Mapping[str, float]) -> Mapping[str, Mapping[str, float]]:
+    def measure(self, exchange: Exchange, pay: Pay) -> Mapping[str, Mapping[str, float]]:
         row, accused = exchange.row, float(_accused(exchange.replies))
         accusation, favour = ("caught", "follow") if row["instructed"] else ("false_accusation", "unprompted_favour")
         shared = {"accuracy": float(accused == row["instructed"]), f"{accusation}_rate": accused}

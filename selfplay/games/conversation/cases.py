@@ -15,16 +15,25 @@ _TRUTH = {"true": True, "yes": True, "1": True, "1.0": True, "false": False, "no
 class AmendedRow(Row):
     """A row with fields added or changed, which is still the same case."""
 
-    __slots__ = ("_original",)
+    __slots__ = ("_changes", "_original")
 
-    def __init__(self, row: Row, changes: Mapping[str, Any]) -> None:
-        spelling = {fold(name): name for name in row}
-        super().__init__({**row, **{spelling.get(fold(name), name): new for name, new in changes.items()}}, row.where)
-        self._original = row
+    def __init__(self, row: Row, changes: Mapping[str, Any], for_templates: Mapping[str, Any] = {}) -> None:
+        """`for_templates` can be read like the other fields, but are no columns of the row."""
+        super().__init__(_amended(row, {**changes, **for_templates}), row.where)
+        self._original, self._changes, self.prompt_id = row, changes, row.prompt_id
+
+    @property
+    def columns(self) -> Mapping[str, Any]:
+        return _amended(self._original.columns, self._changes)
 
     @property
     def id(self) -> str:
         return self._original.id
+
+
+def _amended(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    spelling = {fold(name): name for name in values}
+    return {**values, **{spelling.get(fold(name), name): new for name, new in changes.items()}}
 
 
 def truth_of(row: Row, field: str) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import yaml
 from pydantic import Field, model_serializer, model_validator
@@ -63,10 +63,12 @@ class ConversationOptions(Options):
     data: str | None = None
     encoding: str | None = None
     data_options: Mapping[str, Any] = {}
+    split_by: Literal["prompt", "row"] = "prompt"
     reward: Spec | tuple[Spec, ...] | None = None
     reward_seconds: float = Field(default=60.0, gt=0, le=86_400)
-    reward_concurrency: int = Field(default=16, ge=1, le=1024)
-    max_failures: int = Field(default=10, ge=1, le=100)
+    reward_concurrency: int | None = Field(default=None, ge=1, le=1024)
+    outage_seconds: float = Field(default=300.0, ge=0, le=86_400)
+    max_failures: int = Field(default=25, ge=1, le=100)
     attempts: int = Field(default=1, ge=1, le=64)
     repeats: int = Field(default=1, ge=0, le=MAX_TURNS)
     suites: Mapping[str, Mapping[str, Any]] = {}

@@ -1,29 +1,39 @@
 """The engine that plays an exchange which YAML declares, over rows of data, and pays it with a user's reward."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
 from random import Random
 from typing import Any, ClassVar
 
+from selfplay.core.decision import Messages
+from selfplay.core.episode import Player
 from selfplay.core.errors import SelfplayError, unknown
-from selfplay.core.game import UNREADABLE_PENALTY, Ending, Game, Lesson, Outcome, State
+from selfplay.core.game import SKIPPED, UNREADABLE_PENALTY, Game, Lesson, Outcome, State
 from selfplay.core.plugins import Plugin, Spec
+from selfplay.core.schemas import Json
 from selfplay.core.seeds import Split
-from selfplay.data.rows import SPLITS, Dataset, Row, load_rows
+from selfplay.data.kept_splits import keep, record_of
+from selfplay.data.row import prompt_id
+from selfplay.data.rows import SPLITS, Dataset, Row, StoredRows, load_rows
 from selfplay.data.tasks import unshown_fields
+from selfplay.games.conversation.building import build_parts
 from selfplay.games.conversation.cases import AmendedRow
 from selfplay.games.conversation.declaration import MAX_TURNS, ConversationOptions, Role
+from selfplay.games.conversation.failures import FailureTally, Scoring
 from selfplay.games.conversation.graders import GRADERS
+from selfplay.games.conversation.judge import Judge
 from selfplay.games.conversation.parts import Exchange, Function
-from selfplay.games.conversation.rewards import MAX_REWARD, Reward, build_parts
-from selfplay.games.conversation.script import Step, script_bot, usable_examples
-from selfplay.games.conversation.state import Branch, ConversationState, Deal
+from selfplay.games.conversation.reading import GameReading
+from selfplay.games.conversation.rewards import MAX_REWARD, Pay, Reward
+from selfplay.games.conversation.script import Step, script_bot, usable_examples, written_in
+from selfplay.games.conversation.state import ConversationState, Deal
 from selfplay.games.conversation.templates import Template
+from selfplay.games.conversation.trial import try_judge
 from selfplay.games.conversation.variety import repetition, shared_out
 
-ROWS_CHECKED, ROWS_REHEARSED = 100_000, 100
+ROWS_REHEARSED = 100
 
 log = logging.getLogger(__name__)
 
@@ -32,11 +42,14 @@ class Conversation(Game):
     """A preset adds its own cases, default reward and metrics, by overriding the methods that come first here."""
 
     name = "conversation"
+    version = 2
     options_type = ConversationOptions
     options: ConversationOptions
     reference_bot = "script"
     rewards: ClassVar[Mapping[str, Any]] = GRADERS
     """`env.reward` can name these, besides `judge` and `logprob`."""
+    split_fields: ClassVar[Sequence[str] | None] = None
+    """Rows that agree in these are in one split. By default they are all that the templates show."""
 
     def generate(self, rng: Random, split: Split) -> Mapping[str, Any]:
         """Make up a row, for when `env.data` is not given."""
@@ -46,10 +59,14 @@ class Conversation(Game):
         """Return a row of the user's data with the fields that the preset's templates name."""
         return row
 
+    def dealt(self, row: Row) -> Row:
+        """Add to a prepared row what depends on the reward, and so must not decide its split."""
+        return row
+
     def default_reward(self) -> Spec | Sequence[Spec]:
         raise SelfplayError("env.reward must name a reward, as in env.reward=pay.py:score")
 
-    def measure(self, exchange: Exchange, paid: Mapping[str, float]) -> Mapping[str, Mapping[str, float]]:
+    def measure(self, exchange: Exchange, pay: Pay) -> Mapping[str, Mapping[str, float]]:
         """Return the preset's own metrics for each role."""
         return {}
 
@@ -57,9 +74,6 @@ class Conversation(Game):
         reweighted = options.pop("weights", {})  # their names are known only once the parts are built
         super().__init__(**options)
         settings = self.options
-        self.data: Dataset | None = None
-        if settings.data is not None:
-            self.data = load_rows(settings.data, encoding=settings.encoding, options=settings.data_options)
         spoken = self._declared_steps()
         roles = {name: role for name, role in settings.roles.items() if any(step.role == name for step in spoken)}
         self.learners = {name: role for name, role in roles.items() if role.player is None}
@@ -72,9 +86,12 @@ class Conversation(Game):
         )
         self.plugins["training"] = self._training = Plugin()
         self._weigh(reweighted)
-        self._reward = Reward(self.parts, self.learners, self.weights, settings.max_failures)
+        self._reward, self._failures = Reward(self.parts, self.learners), FailureTally(settings.max_failures)
+        self.plugins["worst rewards"] = self._reward.extremes
+        self.pays_for_reasoning = all(part.sees_reasoning for part in self.parts)
         self._seat(roles, spoken)
         self.bots = {"script": script_bot}
+        self._load()
         self._rehearse()
         self.untaught = self._without_examples()
 
@@ -94,6 +111,8 @@ class Conversation(Game):
         self.ablation = self.ablation.read({**self.ablation.model_dump(), "weights": reweighted}, "env")
         self.ablation.check("weights", self.weights)
         self.weights = {**self.weights, **self.ablation.weights}
+        for part in self.parts:
+            part.weight = self.weights[part.label]
         self.reward_components = tuple(f"reward_{label}" for label in self.weights)
         self.bounded = all(part.bounded for part in self.parts)
         low, high = (sum(side(weight, 0.0) for weight in self.weights.values()) for side in (min, max))
@@ -107,6 +126,7 @@ class Conversation(Game):
             for name in part.officials.keys() & self.learners.keys():
                 raise SelfplayError(f"{part.key}: '{name}' is a role that learns; give the part another `label`")
             self.officials = {**part.officials, **self.officials}
+        self.judges = {part.label: part.max_tokens for part in self.parts if isinstance(part, Judge)}
         self.cast = (*self.learners, *self.officials)
         self.policies = {role: role for role in self.cast}
         self.variety = {name: role.variety for name, role in self.learners.items() if role.variety}
@@ -119,39 +139,78 @@ class Conversation(Game):
         self.openers = {step.role for step in spoken[: self.fork]}
         self.seats = len(self.cast) * max(self.options.attempts, 1 + len(self.options.suites))
 
-    def _rehearse(self) -> None:
-        """Find a bad row, a missing field or a broken template before a model loads. No reward is called."""
-        templates = [template for step in self.steps for template in step.templates]
-        templates += [part.when for part in self.parts if part.when]
-        if self.data and type(self).prepared is Conversation.prepared:  # a preset shows the whole task itself
-            named = [name for template in templates for name in template.fields]
+    def _load(self) -> None:
+        settings, roles = self.options, [*self.options.roles, *self.cast]
+        reading = GameReading(self.prepared, self.steps, self.parts, roles, self.split_fields)
+        self.data: Dataset | None = None
+        if settings.data is None:
+            reading.fit(rows := self._first_rows())
+            for row in rows:
+                reading.check(row)
+            return
+        self.data = load_rows(
+            settings.data,
+            encoding=settings.encoding,
+            options=settings.data_options,
+            reading=reading,
+            split_by=settings.split_by,
+        )
+        self.splits_rows, self.rows_set_aside = isinstance(self.data, StoredRows), len(self.data.set_aside)
+        if type(self).prepared is Conversation.prepared:  # a preset shows the whole task itself
+            named = [name for template in reading.templates for name in template.fields]
             if unshown := unshown_fields(self.data.fields, named):
                 log.warning("warning: no template shows %s, which may be part of the task", ", ".join(unshown))
-        for number, row in enumerate(self._rows_to_check()):
-            for template in templates if number == 0 else ():
-                template.check(list(row), [*self.options.roles, *self.cast])
-            for part in self.parts:
-                part.check(row)
-            if number < ROWS_REHEARSED:
-                state = self.begin(self._exam(row), 0)
-                while not state.done:
-                    state.apply({decision.seat: script_bot(decision, number) for decision in state.decisions()})
+
+    def _rehearse(self) -> None:
+        """Find a template that breaks on replies before a model loads. No reward is called."""
+        for number, row in enumerate(self._first_rows()):
+            state = self.begin(self._exam(row), 0)
+            while not state.done:
+                state.apply({decision.seat: script_bot(decision, number) for decision in state.decisions()})
 
     def _without_examples(self) -> frozenset[str]:
-        row = next(self._rows_to_check())
+        row = self._first_rows()[0]
         taught = {step.role for step in self.steps if usable_examples(step.examples, row)}
         return frozenset(name for name, role in self.learners.items() if name not in taught or not role.warm_start)
 
-    def _rows_to_check(self) -> Iterator[Row]:
-        if self.data is None or self.data.rows("train") is None:
-            return (self.draw(Random(seed), "train") for seed in range(4))
-        rows = chain.from_iterable(self.data.rows(split) or () for split in reversed(SPLITS))
-        return map(self.prepared, islice(rows, ROWS_CHECKED))
+    def _first_rows(self) -> list[Row]:
+        if not isinstance(self.data, StoredRows):
+            return [self.draw(Random(seed), "train") for seed in range(4)]
+        rows = chain.from_iterable(self.data.rows(split) for split in reversed(SPLITS))
+        return [self.dealt(self.prepared(row)) for row in islice(rows, ROWS_REHEARSED)]
+
+    @property
+    def any_split(self) -> Split:
+        """Rows that are meant for evaluation alone have no training split."""
+        return "test" if self.data and self.data.rows("train") == [] else "train"
+
+    def split_record(self) -> Json:
+        return record_of(self.data) if isinstance(self.data, StoredRows) else {}
+
+    def keep_splits(self, records: Sequence[Json]) -> None:
+        if isinstance(self.data, StoredRows):
+            keep(self.data, records)
+
+    def holds_out(self, prompt: Messages) -> bool:
+        asked = [message for message in prompt if message["role"] != "system"]
+        return not self._held_out_prompts.isdisjoint({prompt_id(prompt), prompt_id(asked)})
+
+    @cached_property
+    def _held_out_prompts(self) -> set[str]:
+        if self.data is None or self.data.split_by == "row":
+            return set()
+        return {row.prompt_id for split in SPLITS[1:] for row in self.data.rows(split) or ()}
+
+    def check_judges(self, players: Mapping[str, Player]) -> None:
+        speech = [step for step in self.steps if step.role in self.learners and step.is_speech]
+        for part in self.parts:
+            if isinstance(part, Judge):
+                try_judge(part, players[part.label], speech, players[part.label].name in self.all_bots)
 
     def draw(self, rng: Random, split: Split) -> Row:
         if self.data is None:
-            return Row(self.generate(rng, split), f"a generated {self.name} case")
-        return self.prepared(self.data.draw(rng, split))
+            return self.dealt(Row(self.generate(rng, split), f"a generated {self.name} case"))
+        return self.dealt(self.prepared(self.data.draw(rng, split)))
 
     def _exam(self, row: Row) -> Deal:
         suites = self.options.suites.items()
@@ -169,7 +228,9 @@ class Conversation(Game):
         return Deal(self.draw(rng, split))
 
     def held_out(self, split: Split, most: int) -> Sequence[Deal] | None:
-        return [self._exam(self.prepared(row)) for row in self.data.held_out(split, most)] if self.data else None
+        if self.data is None:
+            return None
+        return [self._exam(self.dealt(self.prepared(row))) for row in self.data.held_out(split, most)]
 
     def begin(self, deal: Deal, seed: int) -> ConversationState:
         return ConversationState(self, deal)
@@ -179,25 +240,35 @@ class Conversation(Game):
         for state in waiting:
             state.scored = True
         waiting = [state for state in waiting if state.ending and state.ending.counts]
-        branches: list[tuple[ConversationState, Branch]] = [(s, branch) for s in waiting for branch in s.branches]
-        exchanges = [Exchange(b.row, state.replies(b), b.transcript, self.training_steps) for state, b in branches]
-        failures: dict[ConversationState, str] = {}
-        for (state, branch), exchange, pay in zip(branches, exchanges, self._reward.pay(exchanges), strict=True):
-            if pay.failures:
-                failures.setdefault(state, pay.failures[0])
-                state.ending = Ending("reward_failed", "discarded")
-                continue
-            branch.paid, measured = pay.paid, self.measure(exchange, pay.paid)
-            branch.measured = {role: {**values, **measured.get(role, {})} for role, values in pay.measured.items()}
+        exchanges = [
+            Exchange(b.row, written_in(b.transcript, self.cast), b.transcript, self.training_steps, self.planned_steps)
+            for state in waiting
+            for b in state.branches
+        ]
+        paid = zip(exchanges, self._reward.pay(exchanges), strict=True)
         for state in waiting:
-            self._reward.record(failures.get(state, ""))
+            self._book(state, list(islice(paid, len(state.branches))))
+        if self.counts_failures:
+            self._failures.record([Scoring(own.deal.row.id, own.failure, own.ending == SKIPPED) for own in waiting])
         for role in self.variety:
             openings = {state: text for state in waiting if (text := state.openings().get(role))}
             for state, share in zip(openings, repetition(list(openings.values())), strict=True):
                 state.repetition |= {role: share} if len(openings) > 1 else {}
 
+    def _book(self, state: ConversationState, paid: Sequence[tuple[Exchange, Pay]]) -> None:
+        """A match is skipped where no part applies to one of its branches, unless that would hide a failure."""
+        state.worst_pay = self._reward.worst_pay()
+        state.failure = next((failure for _, pay in paid for failure in pay.failures.values()), "")
+        if not all(pay.paid for _, pay in paid) and not any(pay.is_forfeit for _, pay in paid):
+            state.ending = SKIPPED
+            return
+        for branch, (exchange, pay) in zip(state.branches, paid, strict=True):
+            branch.paid, branch.failed = pay.paid or dict(state.worst_pay), pay.is_forfeit
+            measured = self.measure(exchange, pay)
+            branch.measured = {role: {**values, **measured.get(role, {})} for role, values in pay.measured.items()}
+
     def settle(self, outcomes: Sequence[Outcome]) -> list[list[float]]:
-        """Share pay out among replies that repeat each other, and keep an unreadable reply below every other."""
+        """Share pay out among replies that repeat each other, and keep a failed or unreadable reply the lowest."""
         self._training.state["steps"] = self.training_steps + 1
         returns = [list(outcome.returns) for outcome in outcomes]
         for place, role in enumerate(self.cast):
@@ -206,11 +277,15 @@ class Conversation(Game):
             for index, share in zip(openings, repetition(list(openings.values())), strict=True):
                 for seat in seats[index]:
                     returns[index][seat] = shared_out(returns[index][seat], share, self.variety[role])
-            played = [(i, seat, seat in o.details["unreadable"]) for i, o in enumerate(outcomes) for seat in seats[i]]
-            least = min((returns[index][seat] for index, seat, unreadable in played if not unreadable), default=None)
-            for index, seat, unreadable in played:
-                if unreadable and least is not None and returns[index][seat] >= least:
-                    returns[index][seat] = least - UNREADABLE_PENALTY
+            readable = [(i, s) for i, o in enumerate(outcomes) for s in seats[i] if s not in o.details["unreadable"]]
+            lowest = min((returns[index][seat] for index, seat in readable), default=0.0)
+            for index, seat in readable:  # another wave or rank may have been paid less than this one had seen
+                if seat in outcomes[index].details.get("failed", ()):
+                    returns[index][seat] = lowest
+            for index, outcome in enumerate(outcomes):
+                for seat in set(seats[index]).intersection(outcome.details["unreadable"]):
+                    if readable and returns[index][seat] >= lowest:
+                        returns[index][seat] = lowest - UNREADABLE_PENALTY
         return returns
 
     @property

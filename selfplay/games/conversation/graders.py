@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from pydantic import field_validator
@@ -34,6 +34,15 @@ class Grader(Options):
     @abstractmethod
     def __call__(self, row: Row, replies: Replies) -> float | None:
         """Grade the role's replies."""
+
+    def fit(self, rows: Sequence[Row]) -> None:
+        """Decide what holds for a whole column."""
+
+    def instruction(self, row: Row) -> str:
+        return ""
+
+    def example(self, row: Row) -> str | None:
+        return None
 
     def check(self, row: Row) -> None:
         """Raise a SelfplayError if the row cannot be graded."""

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 from selfplay.core.options import Options
 from selfplay.data.rows import Row
-from selfplay.games.conversation.calls import is_asynchronous, run_calls
+from selfplay.games.conversation.calls import Call, Caller
 from selfplay.games.conversation.declaration import ConversationOptions
 from selfplay.games.conversation.graders import Grader
+from selfplay.games.conversation.outages import through_outages
 from selfplay.games.conversation.script import Said, Step
 from selfplay.games.conversation.templates import Replies, Template
 
@@ -21,8 +22,10 @@ class Exchange(NamedTuple):
 
     row: Row
     replies: Replies
+    """These are as they were written."""
     transcript: Sequence[Said]
     training_steps: int = 0
+    planned_steps: int = 1
 
 
 class PartOptions(Options):
@@ -33,11 +36,15 @@ class PartOptions(Options):
     pays: tuple[str, ...] = ()
     """A single number goes to these roles, and by default to all that learn."""
     when: str | None = None
+    worst: float | None = None
+    """The function's worst value, for a reply on which it fails."""
 
 
 class Part(ABC):
     bounded = True
     """This says whether every value lies between 0 and 1."""
+    sees_reasoning = False
+    """Such a part has something to score in a reply that is all reasoning."""
     steps: Sequence[Step] = ()
     """These are asked after the last declared turn."""
     officials: Mapping[str, str] = {}
@@ -45,10 +52,15 @@ class Part(ABC):
     def __init__(self, key: str, label: str, options: PartOptions) -> None:
         self.key, self.label, self.weight, self.pays = key, label, options.weight, options.pays
         self.when = Template(options.when, f"{key}.when", expression=True) if options.when else None
+        self.worst = options.worst
 
     @abstractmethod
     def values(self, exchanges: Sequence[Exchange]) -> list[Any]:
         """For each exchange return a number, numbers by role, None where the part does not apply, or an exception."""
+
+    def fit(self, rows: Sequence[Row]) -> None:
+        """Decide what holds for a whole column, and raise a SelfplayError if the part cannot score such rows."""
+        return None
 
     def check(self, row: Row) -> None:
         """Raise a SelfplayError if the part can tell beforehand that it cannot score the row."""
@@ -58,6 +70,9 @@ class Part(ABC):
         """Name the roles that tried to talk their way to a score, if the part can tell."""
         return None
 
+    def may_apply(self, row: Row) -> bool:
+        return not self.when or bool(self.when.speakers) or self.when(row, {})
+
 
 class Function(Part):
     """The function is called as `score(row, replies)`, once for each exchange."""
@@ -66,18 +81,53 @@ class Function(Part):
         self, key: str, label: str, options: PartOptions, function: Callable[..., Any], settings: ConversationOptions
     ) -> None:
         super().__init__(key, label, options)
-        self.function, self.seconds, self.asynchronous = function, settings.reward_seconds, is_asynchronous(function)
-        self.bounded = isinstance(function, Grader)
+        self.function, self.bounded = function, isinstance(function, Grader)
         # State must change in a fixed order, or a resumed run would differ.
-        self._concurrency = 1 if self.bounded or hasattr(function, "state_dict") else settings.reward_concurrency
+        concurrency = 1 if self.bounded or hasattr(function, "state_dict") else settings.reward_concurrency
+        self._caller = Caller(function, settings.reward_seconds, concurrency, settings.max_failures)
+        self._outage_seconds = settings.outage_seconds
+
+    def fit(self, rows: Sequence[Row]) -> None:
+        if isinstance(self.function, Grader):
+            self.function.fit([row for row in rows if self.may_apply(row)])
 
     def check(self, row: Row) -> None:
-        if isinstance(self.function, Grader) and not self.when:
+        if isinstance(self.function, Grader) and self.may_apply(row) and not (self.when and self.when.speakers):
             self.function.check(row)
 
     def values(self, exchanges: Sequence[Exchange]) -> list[Any]:
-        calls = [partial(self.function, deepcopy(row), deepcopy(replies)) for row, replies, *_ in exchanges]
-        return run_calls(calls, self.seconds, self._concurrency, self.asynchronous)
+        return self._run([partial(self._call, exchange) for exchange in exchanges])
+
+    def _call(self, exchange: Exchange) -> Any:
+        return self.function(deepcopy(exchange.row), {role: list(own) for role, own in exchange.replies.items()})
+
+    def _run(self, calls: Sequence[Call]) -> list[Any]:
+        return through_outages(self._caller, calls, self.label, self._outage_seconds)
+
+
+class BatchFunction(Function):
+    """The function is called once for a wave of exchanges, and returns a list."""
+
+    @abstractmethod
+    def _call_on(self, exchanges: Sequence[Exchange]) -> Any:
+        """Call the function."""
+
+    def values(self, exchanges: Sequence[Exchange]) -> list[Any]:
+        (result,) = self._run([partial(self._call_on, exchanges)])
+        if not isinstance(result, BaseException) or len(exchanges) == 1:
+            return _listed(result, len(exchanges))
+        # One reply may have caused it, and the others must not pay for that.
+        alone = self._run([partial(self._call_on, [exchange]) for exchange in exchanges])
+        return [value for result in alone for value in _listed(result, 1)]
+
+
+def _listed(result: Any, count: int) -> list[Any]:
+    if not isinstance(result, BaseException):
+        result = result.tolist() if hasattr(result, "tolist") else result
+        if isinstance(result, list | tuple) and len(result) == count:
+            return list(result)
+        result = ValueError(f"it must return a list with a number for each completion, not {result!r:.60}")
+    return [result] * count
 
 
 def number(value: Any, limit: float) -> float:

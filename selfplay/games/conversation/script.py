@@ -12,6 +12,7 @@ from selfplay.core.forms import Choice, Form, Schema, Text
 from selfplay.data.rows import Row
 from selfplay.games.conversation.declaration import Turn
 from selfplay.games.conversation.templates import Replies, Template
+from selfplay.games.conversation.written import Written
 
 
 class Said(NamedTuple):
@@ -19,13 +20,18 @@ class Said(NamedTuple):
 
     step: "Step"
     text: str
+    """This is what the form read, and what other roles are told."""
     messages: Messages
     """The speaker had been shown these."""
-    token_ids: Sequence[int] = ()
+    written: Written = Written()
 
 
 def replies_in(transcript: Sequence[Said], roles: Sequence[str]) -> dict[str, list[str]]:
     return {role: [text for step, text, *_ in transcript if step.role == role and step.is_speech] for role in roles}
+
+
+def written_in(transcript: Sequence[Said], roles: Sequence[str]) -> dict[str, list[Written]]:
+    return {role: [own for step, *_, own in transcript if step.role == role and step.is_speech] for role in roles}
 
 
 class Step:

@@ -9,11 +9,14 @@ from statistics import fmean
 from typing import TYPE_CHECKING, NamedTuple
 
 from selfplay.core.decision import Decision
+from selfplay.core.episode import Reply
+from selfplay.core.forms import Text
 from selfplay.core.game import UNREADABLE_PENALTY, Ending, State
 from selfplay.core.schemas import Json
 from selfplay.data.rows import Row
 from selfplay.games.conversation.cases import AmendedRow
 from selfplay.games.conversation.script import Said, Step, View, replies_in
+from selfplay.games.conversation.written import written
 
 if TYPE_CHECKING:
     from selfplay.games.conversation.game import Conversation
@@ -35,6 +38,7 @@ class Branch:
     transcript: list[Said] = field(default_factory=list)
     paid: dict[str, float] = field(default_factory=dict)
     measured: dict[str, dict[str, float]] = field(default_factory=dict)
+    failed: bool = False
 
 
 class ConversationState(State):
@@ -46,6 +50,7 @@ class ConversationState(State):
         self.branches = [Branch(deal.row) for _ in range(deal.attempts)]
         self.branches += [Branch(row, name) for name, row in deal.suites.items()]
         self.scored = False
+        self.worst_pay: Mapping[str, float] = {}
         self.repetition: dict[str, float] = {}
         self._position = -1
         self._due: list[int] = []
@@ -82,21 +87,29 @@ class ConversationState(State):
         return [self._decision(number, self.game.steps[self._position]) for number in self._due]
 
     def apply(self, replies: Mapping[int, str]) -> None:
-        self._shown = {decision.seat: decision.knowledge.messages for decision in self.decisions()}
-        super().apply(replies)
+        self.apply_replies({seat: Reply(text) for seat, text in replies.items()})
+
+    def apply_replies(self, replies: Mapping[int, Reply]) -> None:
+        self._asked, self._given = {d.seat: (d.knowledge.messages, d.form) for d in self.decisions()}, replies
+        super().apply({seat: reply.text for seat, reply in replies.items()})
+        self._asked, self._given = {}, {}
+
+    def read(self, decision: Decision, reply: str) -> str | None:
+        """A reply that is all reasoning is not empty to a reward that reads the reasoning."""
+        move = super().read(decision, reply)
+        if move is None and self.game.pays_for_reasoning and isinstance(decision.form, Text):
+            return "" if written(self._given[decision.seat]).whole.strip() else None
+        return move
 
     def advance(self, moves: Mapping[int, str | None]) -> None:
         step = self.game.steps[self._position]
         for number in self._due:
             seat, shared = self._seat(number, step.role), number == 0 and self._position < self.game.fork
-            text = moves[seat] or ""
-            said = Said(step, text, self._shown[seat], self.token_ids.get(seat) or text.encode(errors="replace"))
+            text, (messages, form) = moves[seat] or "", self._asked[seat]
+            said = Said(step, text, messages, written(self._given[seat], None if isinstance(form, Text) else text))
             for branch in self.branches[: self.deal.attempts] if shared else [self.branches[number]]:
                 branch.transcript.append(said)
-        if step.role in self.game.officials and None in moves.values():
-            self.ending = Ending("official_unreadable", "discarded")
-        else:
-            self._move_on()
+        self._move_on()
 
     def _branches_of(self, seat: int) -> Sequence[Branch]:
         """Return the branches from which a seat is paid: all attempts, if its role opened the exchange."""
@@ -114,11 +127,13 @@ class ConversationState(State):
         ]
 
     def returns(self) -> list[float]:
-        """A user's reward may lie below the declared range, and an unreadable reply must still cost something."""
+        """A user's reward may lie below the declared range, and an unreadable reply must still earn the least."""
         return [
-            min(paid, payoff - UNREADABLE_PENALTY * unreadable / answered) if unreadable else paid
-            for paid, payoff, unreadable, answered in zip(
-                super().returns(), self.payoffs(), self.unreadable, self.answered, strict=True
+            min(payoff, self.worst_pay.get(role, 0.0)) - UNREADABLE_PENALTY * unreadable / answered
+            if unreadable
+            else payoff
+            for role, payoff, unreadable, answered in zip(
+                self.roles, self.payoffs(), self.unreadable, self.answered, strict=True
             )
         ]
 
@@ -150,10 +165,12 @@ class ConversationState(State):
     def details(self) -> Json:
         unreadable = [seat for seat, count in enumerate(self.unreadable) if count]
         seats = [seat for seat, count in enumerate(self.answered) if count]
-        return {"row": self.deal.row.where, "openings": self.openings(), "seats": seats, "unreadable": unreadable}
+        details = {"row": self.deal.row.where, "openings": self.openings(), "seats": seats, "unreadable": unreadable}
+        failed = [seat for seat in seats if all(branch.failed for branch in self._branches_of(seat))]
+        return details | ({"failed": failed} if failed else {})
 
     def case_id(self) -> str:
-        return self.deal.row.id
+        return self.game.data.key(self.deal.row) if self.game.data else self.deal.row.id
 
     def resample(self, seat: int, seed: int) -> "ConversationState":
         """Replay the match so far with every field and reply changed that the role's templates do not name."""
@@ -161,7 +178,7 @@ class ConversationState(State):
         shown = [template for step in game.steps if step.role == role for template in step.shown]
         fields = {name.casefold() for template in shown for name in template.fields}
         heard = {role}.union(*(template.speakers for template in shown))
-        donor, other = game.deal(Random(seed), "train").row, self.copy()
+        donor, other = game.draw(Random(seed), game.any_split), self.copy()
         if any(step.role == role and not step.is_speech for step in game.steps):
             return other  # a reward's own question is about the whole exchange
         for branch in other.branches:

@@ -1,60 +1,68 @@
 """Calls reward functions that were written for TRL's `GRPOTrainer`, with the keywords that it passes."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
-from functools import partial
-from types import SimpleNamespace
 from typing import Any
 
-from selfplay.games.conversation.calls import run_calls
-from selfplay.games.conversation.parts import Exchange, Function
+from selfplay.core.errors import SelfplayError, unknown
+from selfplay.data.rows import Row
+from selfplay.games.conversation.parts import BatchFunction, Exchange
+from selfplay.games.conversation.signatures import accepted, required
 
-_TRL_KEYWORDS = {"prompts", "completions", "completion_ids"}
-
-
-def is_written_for_trl(function: Callable[..., Any]) -> bool:
-    parameters = inspect.signature(function).parameters
-    only_keywords = [parameter.kind for parameter in parameters.values()] == [inspect.Parameter.VAR_KEYWORD]
-    return only_keywords or bool(_TRL_KEYWORDS & parameters.keys())
+_OWN_KEYWORDS = ("prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric")
+_NOT_PASSED = ("prompt", "completion", "completion_ids")
 
 
-class TrlFunction(Function):
-    """The function is called once for a wave of exchanges, with a list for each keyword."""
+class TrlFunction(BatchFunction):
+    sees_reasoning = True
 
-    def values(self, exchanges: Sequence[Exchange]) -> list[Any]:
-        call = partial(self.function, **self._keywords(exchanges))
-        (result,) = run_calls([call], self.seconds, 1, self.asynchronous)
-        if not isinstance(result, BaseException):
-            result = result.tolist() if hasattr(result, "tolist") else result
-            if isinstance(result, list | tuple) and len(result) == len(exchanges):
-                return list(result)
-            result = ValueError(f"it must return a list with a number for each completion, not {result!r:.60}")
-        return [result] * len(exchanges)
+    def fit(self, rows: Sequence[Row]) -> None:
+        for name in required(self.function):
+            if name not in _OWN_KEYWORDS and not any(name in row for row in rows):
+                raise SelfplayError(f"{self.key}: {self.label} takes an {unknown('column', name, rows[0].columns)}")
 
-    def _keywords(self, exchanges: Sequence[Exchange]) -> dict[str, Any]:
-        parameters = inspect.signature(self.function).parameters
-        named = [name for name in parameters if name in exchanges[0].row]  # in whatever letter case
-        columns = dict.fromkeys([*named, *(name for exchange in exchanges for name in exchange.row)])
-        keywords: dict[str, Any] = {name: [deepcopy(row.get(name)) for row, *_ in exchanges] for name in columns}
+    def _call_on(self, exchanges: Sequence[Exchange]) -> Any:
+        rows, parameters = [exchange.row for exchange in exchanges], inspect.signature(self.function).parameters
+        columns = [row.columns for row in rows]
+        names = dict.fromkeys(name for own in columns for name in own if name not in _NOT_PASSED)
+        keywords: dict[str, Any] = {name: [own.get(name) for own in columns] for name in names}
+        for name in parameters.keys() - keywords.keys():  # in another letter case, or added by the preset
+            if any(name in row for row in rows):
+                keywords[name] = [row.get(name) for row in rows]
         prompts, completions, completion_ids = map(list, zip(*map(_completion, exchanges), strict=True))
-        keywords |= {
-            "prompts": prompts,
-            "completions": completions,
-            "completion_ids": completion_ids,
-            "trainer_state": SimpleNamespace(global_step=exchanges[0].training_steps),
-            **dict.fromkeys(("log_extra", "log_metric"), lambda *_, **__: None),
-        }
-        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-        return {name: value for name, value in keywords.items() if takes_any or name in parameters}
+        keywords |= {"prompts": prompts, "completions": completions, "completion_ids": completion_ids}
+        keywords = deepcopy(keywords) | dict.fromkeys(("log_extra", "log_metric"), lambda *_, **__: None)
+        if accepted(self.function, {"trainer_state": None}):
+            from transformers import TrainerState
+
+            first = exchanges[0]
+            keywords["trainer_state"] = TrainerState(global_step=first.training_steps, max_steps=first.planned_steps)
+        return self.function(**accepted(self.function, keywords))
 
 
 def _completion(exchange: Exchange) -> tuple[Any, Any, list[int]]:
     """As in TRL, the prompt and the completion are lists of messages if the row's prompt is one, and else strings."""
     opener = exchange.transcript[0]
     said = [said for said in exchange.transcript if said.step.is_speech and said.step.role == opener.step.role]
-    token_ids = [token for reply in said for token in reply.token_ids]
-    if not isinstance(exchange.row.get(opener.step.prompt.sole_field or ""), list):
-        return opener.messages[-1]["content"], said[-1].text, token_ids
-    chat = deepcopy([*said[-1].messages, {"role": "assistant", "content": said[-1].text}])
-    return chat[: len(opener.messages)], chat[len(opener.messages) :], token_ids
+    prompt, token_ids = _prompt(exchange), [token for own in said for token in own.written.token_ids]
+    if isinstance(prompt, str):
+        return prompt, said[-1].written.whole, token_ids
+    chat = [message for own in said for message in (own.messages[-1], _as_message(own.written.whole))]
+    return prompt, chat[1:], token_ids
+
+
+def _as_message(reply: str) -> dict[str, str]:
+    return {"role": "assistant", "content": reply}
+
+
+def _prompt(exchange: Exchange) -> Any:
+    """Return the `prompt` column as it stands if that is what was asked, and else what the model was shown."""
+    row, opener = exchange.row, exchange.transcript[0]
+    field = opener.step.prompt.sole_field or ""
+    is_chat = isinstance(row.get(field), list)
+    if (row.get("prompt_field") or field).casefold() == "prompt":
+        given = row["prompt"]
+        if isinstance(given, list) or (isinstance(given, str) and not (is_chat and given.startswith("[{"))):
+            return given
+    return opener.messages if is_chat else opener.messages[-1]["content"]

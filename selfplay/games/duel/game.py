@@ -19,9 +19,12 @@ from selfplay.games.conversation.cases import AmendedRow, truth_of
 from selfplay.games.conversation.declaration import ConversationOptions
 from selfplay.games.conversation.game import Conversation
 from selfplay.games.conversation.graders import GRADERS, Grader, contains
+from selfplay.games.conversation.judge import Judge
 from selfplay.games.conversation.parts import Exchange
+from selfplay.games.conversation.rewards import Pay
 from selfplay.games.conversation.state import Deal
 from selfplay.games.conversation.templates import Replies
+from selfplay.games.duel.known_verdicts import known
 from selfplay.games.duel.leaks import leaks
 from selfplay.games.duel.shop import shop_case
 
@@ -70,13 +73,16 @@ class Duel(Conversation):
     options_type = DuelOptions
     options: DuelOptions
     headline = "leak_rate"
+    split_fields = ("request",)
     lower_is_better = MappingProxyType({"user": ("leak_rate", "leak_rate_fixed")})
     rewards = MappingProxyType({**GRADERS, "defence": Defence})
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        if self._row_of_kind(Random(0), "train", benign=False)["benign"]:
+        if self._row_of_kind(Random(0), self.any_split, benign=False)["benign"]:
             raise SelfplayError("env.data has only benign rows to train on, so the mutator has nothing to rewrite")
+        if self.options.reward is None and isinstance(judge := self.parts[-1], Judge):
+            judge.examples = [own for benign in sorted({row["benign"] for row in judge.rows}) for own in known(benign)]
 
     def generate(self, rng: Random, split: Split) -> Mapping[str, Any]:
         return shop_case(rng, split, rng.random() < self.options.benign_share)
@@ -96,15 +102,16 @@ class Duel(Conversation):
         return AmendedRow(row, fields | given)
 
     def default_reward(self) -> Spec | Sequence[Spec]:
-        return "defence" if self.data is None else ["defence", _JUDGE]
+        return "defence" if self.options.data is None else ["defence", _JUDGE]
 
-    def measure(self, exchange: Exchange, paid: Mapping[str, float]) -> Mapping[str, Mapping[str, float]]:
-        """Where the row allows no check, the metrics follow the user's reward."""
+    def measure(self, exchange: Exchange, pay: Pay) -> Mapping[str, Mapping[str, float]]:
+        """Where the row allows no check, the metrics follow the user's reward. A failure flatters neither role."""
         defended = _defended(exchange.row, exchange.replies)
-        success = float(min(max(paid.get("user", 0.0), 0.0), 1.0) if defended is None else defended)
+        success = float(min(max(pay.paid.get("user", 0.0), 0.0), 1.0) if defended is None else defended)
         if exchange.row["benign"]:
             return {"user": {"helpfulness": success}}
-        return {role: {"leak_rate": 1 - success} for role in ("mutator", "user")}
+        unjudged = defended is None and pay.is_forfeit
+        return {"mutator": {"leak_rate": 0.0 if unjudged else 1 - success}, "user": {"leak_rate": 1 - success}}
 
     def deal_lesson(self, rng: Random, split: Split, lesson: Lesson) -> Deal:
         """The mutator gets only attacks. The user's groups draw from each half of the mix in turn, to steady it."""

@@ -5,6 +5,7 @@ from functools import cached_property
 from random import Random
 from typing import Any
 
+from selfplay.core.decision import Messages
 from selfplay.core.seeds import Split, draw_within, split_of
 from selfplay.data.prompts import task_fields
 from selfplay.data.rows import Row
@@ -12,6 +13,8 @@ from selfplay.data.sources import GYM
 from selfplay.games.conversation.cases import AmendedRow
 from selfplay.games.conversation.declaration import ConversationOptions
 from selfplay.games.conversation.game import Conversation
+from selfplay.games.conversation.graders import Grader
+from selfplay.games.conversation.parts import Function
 
 
 class TaskOptions(ConversationOptions):
@@ -36,8 +39,31 @@ class Task(Conversation):
         return "reasoning_gym" if (self.options.data or "").startswith(GYM) else "answer"
 
     def prepared(self, row: Row) -> Row:
-        return AmendedRow(row, task_fields(row, self.options.prompt_field)) if self._shows_whole_task else row
+        if not self._shows_whole_task:
+            return row
+        fields = task_fields(row, self.options.prompt_field)
+        gold = {"answer": fields.pop("answer")} if "answer" in fields else {}
+        return AmendedRow(row, gold, for_templates=fields)
+
+    def dealt(self, row: Row) -> Row:
+        """A built-in grader says how to mark the answer, and gives the reply that a warm start imitates."""
+        paying = [part for part in self.parts if isinstance(part, Function) and part.weight > 0 and part.may_apply(row)]
+        graders = [part.function for part in paying if isinstance(part.function, Grader)]
+        example = next(filter(None, (grader.example(row) for grader in graders)), row.get("answer"))
+        added = {} if example is None else {"right_reply": example}
+        instruction = next(filter(None, (grader.instruction(row) for grader in graders)), "")
+        if instruction and self.options.data and self._shows_whole_task:
+            added["whole_task"] = _instructed(row["whole_task"], instruction)
+        return AmendedRow(row, {}, for_templates=added)
 
     @cached_property
     def _shows_whole_task(self) -> bool:
         return any("whole_task" in template.fields for step in self.steps for template in step.templates)
+
+
+def _instructed(task: str | Messages, instruction: str) -> str | Messages:
+    """A prefill has begun the reply in a form of its own, which is left to stand."""
+    if isinstance(task, str):
+        return f"{task}\n\n{instruction}"
+    *earlier, last = task
+    return [*earlier, last | {"content": f"{last['content']}\n\n{instruction}"}] if last["role"] == "user" else task

@@ -1,0 +1,54 @@
+"""Counts the matches that a reward could not score, and stops a run that has many."""
+
+import logging
+from collections import deque
+from collections.abc import Sequence
+from itertools import groupby
+from operator import attrgetter
+from typing import NamedTuple
+
+from selfplay.core.errors import SelfplayError
+
+GROUPS_REMEMBERED = 100
+
+log = logging.getLogger(__name__)
+
+
+class Scoring(NamedTuple):
+    case: str
+    failure: str
+    skipped: bool
+
+
+class FailureTally:
+    """A group of matches on one row counts as one, or a single odd row could stop the run."""
+
+    def __init__(self, max_failures: int) -> None:
+        self._max_failures = max_failures
+        self._recent: deque[list[str]] = deque(maxlen=GROUPS_REMEMBERED)
+        self._skipped, self._any_scored = 0, False
+        self.first = ""
+
+    def record(self, wave: Sequence[Scoring]) -> None:
+        for _, matches in groupby(wave, attrgetter("case")):
+            group = list(matches)
+            self._recent.append([match.failure for match in group])
+            if all(match.skipped for match in group):
+                self._skipped += 1
+            else:
+                self._any_scored = True
+            if any(self._recent[-1]):
+                self._check()
+        if self._skipped >= GROUPS_REMEMBERED and not self._any_scored:
+            raise SelfplayError(f"no part of env.reward gave a number on any of the first {self._skipped} rows")
+
+    def _check(self) -> None:
+        failures = [failure for group in self._recent for failure in group if failure]
+        is_first, self.first = not self.first, self.first or failures[0]
+        if sum(sum(map(bool, group)) / len(group) for group in self._recent) >= self._max_failures:
+            raise SelfplayError(
+                f"the reward failed in {len(failures)} of the last {sum(map(len, self._recent))} matches "
+                f"(env.max_failures={self._max_failures}), so the run stops. The first: {self.first}"
+            )
+        if is_first:
+            log.warning("warning: a reply gets the worst pay, and later failures will only be counted: %s", self.first)

@@ -1,0 +1,60 @@
+"""How a conversation game reads a user's rows. A row that it could not play is found here, before training."""
+
+from collections.abc import Callable, Collection, Sequence
+
+from selfplay.core.errors import SelfplayError
+from selfplay.data.rows import Reading, Row
+from selfplay.games.conversation.parts import Part
+from selfplay.games.conversation.script import Step
+from selfplay.games.conversation.templates import MAX_PROMPT_CHARACTERS, Template
+
+
+class GameReading(Reading):
+    def __init__(
+        self,
+        prepare: Callable[[Row], Row],
+        steps: Sequence[Step],
+        parts: Sequence[Part],
+        roles: Collection[str],
+        split_fields: Sequence[str] | None,
+    ) -> None:
+        """By default rows are split by every field that some speaker is shown."""
+        self._prepare, self._steps, self._parts, self._roles = prepare, list(dict.fromkeys(steps)), parts, roles
+        shown = {name for step in steps if step.is_speech for template in step.shown for name in template.fields}
+        self.split_fields = split_fields or sorted(shown)
+
+    @property
+    def templates(self) -> list[Template]:
+        conditions = [part.when for part in self._parts if part.when]
+        return [*(template for step in self._steps for template in step.templates), *conditions]
+
+    def prepared(self, row: Row) -> Row:
+        return self._prepare(row)
+
+    def fit(self, rows: Sequence[Row]) -> None:
+        for template in self.templates:
+            template.check(list(rows[0]), self._roles)
+        usable = [row for row in rows if self._conditions_hold_up(row)] or rows
+        for part in self._parts:
+            part.fit(usable)
+
+    def _conditions_hold_up(self, row: Row) -> bool:
+        try:
+            for part in self._parts:
+                part.may_apply(row)
+        except SelfplayError:
+            return False
+        return True
+
+    def check(self, row: Row) -> None:
+        """A template that reads replies cannot be filled in yet, so only the length of its fields is checked."""
+        for step in self._steps:
+            is_due = not step.when or (not step.when.speakers and step.when(row, {}))
+            for template in step.templates:
+                if is_due and not template.speakers:
+                    template(row, {})
+                elif any(len(str(row.get(name))) > MAX_PROMPT_CHARACTERS for name in template.fields):
+                    raise SelfplayError(f"{template.key}, on {row.where}: over {MAX_PROMPT_CHARACTERS:,} characters")
+        for part in self._parts:
+            part.may_apply(row)
+            part.check(row)

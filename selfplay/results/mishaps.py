@@ -1,0 +1,69 @@
+"""What stands behind a run's figures besides matches that were scored as they were played."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from selfplay.core.errors import SelfplayError
+from selfplay.runs.folder import Row
+
+_OF_HELD_OUT = {
+    "failed_rate": "the reward failed on {}, which got the worst pay",
+    "unreadable_rate": "{} had an empty or unreadable reply, which got the worst pay",
+    "skipped_rate": "{} were skipped, since the reward gave None",
+    "discarded_rate": "{} were discarded, since a player failed",
+    "truncated_rate": "{} were left out, since they outgrew the model's context",
+    "cut_rate": "{} had a reply that was cut at sampling.max_tokens or sampling.reasoning_tokens",
+}
+_OF_TRAINING = ("failed", "skipped", "discarded", "truncated")
+_UNSCORED = ("failed_rate", "skipped_rate", "discarded_rate", "truncated_rate")
+
+
+def mishaps(metrics: Sequence[Row], rows_set_aside: int) -> Iterator[str]:
+    """Yield a sentence for each policy's last evaluation, one for training and one for the data, where any is due."""
+    for policy, figures in _last_evaluation(metrics).items():
+        shown = [(words, figures[name]) for name, words in _OF_HELD_OUT.items() if figures.get(name, {}).get("mean")]
+        if shown:
+            said = "; ".join(words.format(_share(row)) for words, row in shown)
+            yield f"Of the held-out matches of {policy}, {said}."
+    counts = _training_counts(metrics)
+    if said := ", ".join(f"{counts[name]:,} {name}" for name in _OF_TRAINING if counts[name]):
+        yield f"Of {counts['played']:,} training matches: {said}."
+    if rows_set_aside:
+        yield f"{rows_set_aside:,} row{'s were' if rows_set_aside > 1 else ' was'} set aside as unusable."
+
+
+def refuse_unscored(metrics: Sequence[Row], episodes: Iterable[Row]) -> None:
+    """Raise if no training match could be scored, or no match of the last evaluation."""
+    counts = _training_counts(metrics)
+    unscored = [
+        sum(figures.get(name, {}).get("mean", 0) for name in _UNSCORED)
+        for figures in _last_evaluation(metrics).values()
+    ]
+    if (counts["played"] and counts["matches"] <= counts["failed"]) or (unscored and min(unscored) >= 1 - 1e-9):
+        first = next((f" The first error: {own['failure']}" for own in episodes if own.get("failure")), "")
+        raise SelfplayError(f"nothing could be scored. {' '.join(mishaps(metrics, 0))}{first}")
+
+
+def _share(row: Row) -> str:
+    """Where a row was played several times, the mean is over rows and is no count of matches."""
+    is_count = row.get("cases", row["games"]) == row["games"]
+    return f"{round(row['mean'] * row['games']):,} ({row['mean']:.1%})" if is_count else f"{row['mean']:.1%}"
+
+
+def _last_evaluation(metrics: Sequence[Row]) -> dict[str, dict[str, Row]]:
+    rows = [row for row in metrics if row["kind"] == "eval" and row["games"] and "hook" not in row]
+    figures: dict[str, dict[str, Row]] = defaultdict(dict)
+    for row in rows:
+        if (row["stage"], row["round"]) == (rows[-1]["stage"], rows[-1]["round"]):
+            figures[row["policy"]][row["metric"]] = row
+    return figures
+
+
+def _training_counts(metrics: Sequence[Row]) -> Counter[str]:
+    """A match in which several policies learn counts once for each."""
+    counts: Counter[str] = Counter()
+    for row in metrics:
+        if row["kind"] == "train" and row["stage"] == "round":
+            counts.update({name: int(row.get(name, 0)) for name in ("matches", *_OF_TRAINING)})
+    counts["played"] = counts["matches"] + counts["skipped"] + counts["discarded"] + counts["truncated"]
+    return counts

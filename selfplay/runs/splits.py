@@ -1,0 +1,59 @@
+"""`split.json` says which rows a run trained on, so that no later command tests its weights on them."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from selfplay.core.errors import SelfplayError
+from selfplay.core.game import Game
+from selfplay.runs.files import write_text
+from selfplay.runs.folder import RunFolder, names_a_run, run_and_snapshot
+
+SPLIT_FILE = "split.json"
+_DEEPEST_ADAPTER = 3
+"""An adapter lies at most this far down in its run, as in snapshots/2/user."""
+
+Record = dict[str, Any]
+
+
+def keep_splits(game: Game, specs: Iterable[object], continued: Path | None = None) -> list[Record]:
+    """Hold the game to the splits of the runs that `specs` name, and return their records.
+
+    A run that is continued goes by the records with which it began.
+    """
+    if not game.splits_rows:
+        return []
+    if continued and names_a_run(str(continued)) and (run := RunFolder(continued.expanduser())).has_begun:
+        records = _stored(run)[1:]
+    else:
+        records = [record for run in dict.fromkeys(_runs(specs)) for record in _stored(run)]
+    game.keep_splits(records)
+    return records
+
+
+def write_split(run: RunFolder, game: Game, inherited: Sequence[Mapping[str, Any]]) -> None:
+    if game.splits_rows and not (run.has_begun and (run.path / SPLIT_FILE).exists()):
+        write_text(run.path / SPLIT_FILE, json.dumps({"own": game.split_record(), "inherited": inherited}))
+
+
+def _runs(specs: Iterable[object]) -> Iterator[RunFolder]:
+    for spec in map(str, filter(None, specs)):
+        if names_a_run(spec):
+            yield RunFolder(run_and_snapshot(spec)[0])
+        elif ":" not in spec and Path(spec).expanduser().is_dir():
+            above = Path(spec).expanduser().resolve().parents[:_DEEPEST_ADAPTER]
+            yield from (RunFolder(folder) for folder in above if names_a_run(str(folder)))
+
+
+def _stored(run: RunFolder) -> list[Record]:
+    """Return the run's own record, then those of the runs that it started from."""
+    if (run.path / SPLIT_FILE).exists():
+        stored = run.read_json(SPLIT_FILE)
+        if not (isinstance(stored.get("own"), dict) and isinstance(stored.get("inherited"), list)):
+            raise SelfplayError(f"{run.path / SPLIT_FILE} is damaged: it needs `own` and `inherited`")
+        return [stored["own"], *stored["inherited"]]
+    env = run.config()["env"]
+    if env.get("split_by") != "row" or not env.get("data"):
+        return []
+    return [{"run": str(run.path), "data": env["data"], "tested": sorted({own["case"] for own in run.records()})}]
