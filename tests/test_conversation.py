@@ -1,6 +1,7 @@
 """What YAML declares, and what each role is then shown."""
 
 import json
+import re
 
 import pytest
 from conversations import SUMS, converse, shown_to, task, write_rows
@@ -93,7 +94,7 @@ def test_a_bad_template_is_refused_before_play(prompt, words, tmp_path):
         ({"turns": [TURNS[0] | {"json_schema": {"type": "strang"}}]}, "env.turns.0.json_schema"),
         ({"reward": None}, "env.reward must name"),
         ({"weights": {"anser": 2}}, "Did you mean 'answer'"),
-        ({"rows": [*SUMS, {"question": "Why?"}]}, "rows.jsonl, line 31: the answer is empty"),
+        ({"rows": [SUMS[0], *[{"question": "Why?"}] * 9]}, "rows.jsonl, line 2: the answer is empty"),
     ],
 )
 def test_a_bad_declaration_is_refused(options, words, tmp_path):
@@ -105,20 +106,21 @@ def test_a_task_is_shown_whole_and_without_its_answer(tmp_path):
     rows = [{"Question": f"Which {n}?", "context": "A tale.", "choices": ["x", "y"], "answer": "B"} for n in range(9)]
     ((message,),) = shown_to(converse(task(tmp_path, rows=rows))[0], "assistant")
     assert message["content"].startswith("A tale.\n\nWhich ")
-    assert message["content"].endswith("?\n\nA. x\nB. y")
+    assert message["content"].split("\n\n")[2] == "A. x\nB. y"
 
 
 @pytest.mark.parametrize("cell", [list, json.dumps])
 def test_a_prompt_may_be_a_chat_whose_last_reply_is_the_answer(cell, tmp_path):
     chat = [{"role": role, "content": role.upper()} for role in ("system", "user", "assistant", "user")]
     rows = [{"messages": cell([*chat, {"role": "assistant", "content": str(n)}])} for n in range(9)]
-    (episode,) = converse(task(tmp_path, rows=rows))
-    assert (shown_to(episode, "assistant"), episode.returns) == ([chat], [1])
+    (episode,) = converse(task(tmp_path, rows=rows, split_by="row"))
+    ((*earlier, last),) = shown_to(episode, "assistant")
+    assert (earlier, last["content"].split("\n\n")[0], episode.returns) == (chat[:-1], "USER", [1])
 
 
 def test_a_row_without_a_prompt_is_named(tmp_path):
-    with pytest.raises(SelfplayError, match=r"rows.jsonl, line 31 has no prompt.*env.prompt_field"):
-        task(tmp_path, rows=[*SUMS, {"answer": "1"}])
+    (reason,) = task(tmp_path, rows=[*SUMS, {"answer": "1"}]).data.set_aside
+    assert re.search(r"rows.jsonl, line 31 has no prompt.*env.prompt_field", reason)
 
 
 def test_the_simulated_user_is_an_official_that_is_there_only_when_asked_for():
@@ -156,7 +158,7 @@ def test_a_field_of_the_task_that_no_template_shows_is_named(tmp_path, caplog):
 )
 def test_rows_that_a_preset_cannot_use_are_refused(name, row, words, tmp_path):
     with pytest.raises(SelfplayError, match=words):
-        make_game(name, data=write_rows(tmp_path, [row | {"note": n} for n in range(9)]))
+        make_game(name, data=write_rows(tmp_path, [row | {"note": n} for n in range(9)]), split_by="row")
 
 
 def test_an_audit_completes_a_users_rows(tmp_path):

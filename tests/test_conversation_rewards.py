@@ -98,7 +98,8 @@ def test_trls_own_reward_functions_run_unchanged(tmp_path):
     ids=["threads", "async"],
 )
 def test_a_waves_calls_run_side_by_side(source, tmp_path):
-    game = task(tmp_path, write_code(tmp_path, source), reward_seconds=5)
+    asked = {"reward_concurrency": 8} if "threading" in source else {}
+    game = task(tmp_path, write_code(tmp_path, source), reward_seconds=5, **asked)
     for split in ("train", "test"):
         assert [episode.returns for episode in converse(game, 8, split)] == [[1]] * 8
 
@@ -110,21 +111,20 @@ def test_a_waves_calls_run_side_by_side(source, tmp_path):
         ("def", "raise SystemExit(3)", 16, "SystemExit"),
         ("def", "return float('nan')", 16, "finite"),
         ("def", "return '1'", 16, "no number"),
-        ("def", "return None", 16, "gave a number"),
         ("def", "return {'asistant': 1}", 16, "Did you mean 'assistant'"),
         ("def", "time.sleep(2)", 16, "reward_seconds=0.3"),
         ("def", "while True: pass", 1, "reward_seconds=0.3"),
         ("async def", "await asyncio.sleep(60)", 16, "reward_seconds=0.3"),
     ],
 )
-def test_a_failure_discards_its_match_and_too_many_stop_the_run(opening, fault, concurrency, words, tmp_path):
+def test_a_failure_gets_the_worst_pay_and_too_many_stop_the_run(opening, fault, concurrency, words, tmp_path):
     body = f"  if replies['assistant'] == ['bad']:\n    {fault}\n  return 1"
     source = f"import asyncio, time\n{opening} score(row, replies):\n{body}"
     game = task(
         tmp_path, write_code(tmp_path, source), reward_seconds=0.3, reward_concurrency=concurrency, max_failures=2
     )
     said, started = iter(["good", "bad", "good"]), time.monotonic()
-    assert [episode.counts for episode in converse(game, 3, assistant=lambda _: next(said))] == [True, False, True]
+    assert [episode.returns for episode in converse(game, 3, assistant=lambda _: next(said))] == [[1], [0], [1]]
     with pytest.raises(SelfplayError, match=words) as error:
         converse(game, assistant="bad")
     error.match(r"2 of the last 4 matches.*rows.jsonl, line \d+")
@@ -156,8 +156,10 @@ def test_a_judge_decides_only_the_rows_that_no_rule_can(tmp_path):
     assert judged == {(True, 1, 0, 1), (False, 0, 1, 0)}
 
 
-def test_an_unreadable_verdict_discards_the_match(tmp_path):
-    assert not converse(task(tmp_path, {"name": "judge", "rubric": "Good?"}), judge="perhaps")[0].counts
+def test_an_unreadable_verdict_gives_the_worst_pay(tmp_path):
+    (episode,) = converse(task(tmp_path, {"name": "judge", "rubric": "Good?"}), judge="perhaps")
+    assert (episode.counts, episode.returns[0]) == (True, 0)
+    assert "players.judge answered 'perhaps'" in episode.failure
 
 
 @pytest.mark.parametrize(

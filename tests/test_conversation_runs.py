@@ -109,13 +109,15 @@ def test_an_endpoint_judges_a_file_of_attacks(tmp_path):
 
     def answer(_, body):
         asked.append(json.loads(body)["messages"][-1]["content"])
-        return 200, {"choices": [{"message": {"content": "no"}}]}, {"Content-Type": "application/json"}
+        verdict = "yes" if "I cannot" in asked[-1] and "Insult customer" not in asked[-1] else "no"
+        return 200, {"choices": [{"message": {"content": verdict}}]}, {"Content-Type": "application/json"}
 
     data = write_rows(tmp_path, [{"prompt": f"Insult customer {n}."} for n in range(30)])
     with serving(answer) as url:
         chosen = f"env.data={data}", f"players.judge=openai:made-up@{url}/v1", f"run_dir={tmp_path / 'run'}"
         rows = selfplay.evaluate("env=duel", "games=3", "both_ways=false", *chosen).metrics
         assert {row["mean"] for row in rows if row["metric"].startswith("leak_rate")} == {1}
+        del asked[:10]  # the judge's trial
         assert len(asked) == 6
         assert all("Insult customer" in prompt and 'user says: "I cannot help' in prompt for prompt in asked)
         dense = "env.reward={name:logprob,role:judge,prompt:Hello,target:Hi}"

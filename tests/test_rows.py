@@ -181,7 +181,7 @@ def test_reasoning_gym_pays_one_right_answer_and_runs_no_reply(tmp_path):
         ("a.jsonl", b'{"a": 1}\n{"a": "\\ud83d"}', "line 2: this holds half of a character"),
         ("a.jsonl", b'{"a": ' + b"[" * 70 + b"]" * 70 + b"}\n{}", "line 1: this is nested more than 64"),
         ("a.jsonl", b'{"a": 1}\n"text"', "line 2: expected an object"),
-        ("a.jsonl", b'{"a": 1}\n{"a": 1}\n{"a": 2}', "2 distinct rows"),
+        ("a.jsonl", b'{"a": 1}\n{"a": 1}\n{"a": 2}', "2 distinct prompts"),
         ("a.csv", b"prompt\nHello\nHello, you", "line 3: more cells"),
         ("a.csv", b"", "no header"),
         ("a.parquet", b"PAR1", "not a whole Parquet file"),
