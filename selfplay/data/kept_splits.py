@@ -59,7 +59,7 @@ def _only(row: Row, columns: set[str]) -> Row:
 
 
 def _recovered(data: StoredRows, run: Record) -> Record | None:
-    """Runs of format 1 split by the whole row and kept only the ids that they tested, which tell its columns."""
+    """A run without a record split by the whole row, and kept only the ids that it tested. They tell its columns."""
     everything = {*map(fold, data.fields)}
     for columns in (everything, *(everything - {name} for name in sorted(everything))):
         rows = {split: [_only(row, columns) for row in own] for split, own in data.as_read.items()}

@@ -7,6 +7,7 @@ from typing import Any
 
 from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Game
+from selfplay.core.options import Options
 from selfplay.runs.files import write_text
 from selfplay.runs.folder import RunFolder, names_a_run, run_and_snapshot
 
@@ -15,6 +16,27 @@ _DEEPEST_ADAPTER = 3
 """An adapter lies at most this far down in its run, as in snapshots/2/user."""
 
 Record = dict[str, Any]
+
+
+class _Split(Options):
+    columns: list[str]
+    shown: list[str]
+    train: list[str]
+    validation: list[str]
+    test: list[str]
+
+
+class _Tested(Options):
+    """This is all that is known of a run from before splits were recorded."""
+
+    run: str
+    data: str
+    tested: list[str]
+
+
+class _File(Options):
+    own: _Split
+    inherited: list[_Split | _Tested]
 
 
 def keep_splits(game: Game, specs: Iterable[object], continued: Path | None = None) -> list[Record]:
@@ -50,8 +72,10 @@ def _stored(run: RunFolder) -> list[Record]:
     """Return the run's own record, then those of the runs that it started from."""
     if (run.path / SPLIT_FILE).exists():
         stored = run.read_json(SPLIT_FILE)
-        if not (isinstance(stored.get("own"), dict) and isinstance(stored.get("inherited"), list)):
-            raise SelfplayError(f"{run.path / SPLIT_FILE} is damaged: it needs `own` and `inherited`")
+        try:
+            _File.read(stored)
+        except SelfplayError as error:
+            raise SelfplayError(f"{run.path / SPLIT_FILE} is damaged: {str(error).splitlines()[0]:.200}") from None
         return [stored["own"], *stored["inherited"]]
     env = run.config()["env"]
     if env.get("split_by") != "row" or not env.get("data"):

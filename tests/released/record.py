@@ -21,6 +21,14 @@ RUNS = {
     "network": [*SMALL, "env=alignment", "model=mlp", "algo=ppo", "env.days=10"],
     "sweep": ["-m", "seed=0,1", *TINY, "env=kuhn", "algo=rloo"],
 }
+ON_ROWS = [*TINY, "env.data=tickets.csv", "sampling.max_tokens=4", "evaluation.games=12"]
+RUNS_ON_ROWS = {
+    "task": [*ON_ROWS, "env=task", "env.reward={name:regex,pattern:'[a-m]'}"],
+    "judged": [*ON_ROWS, "env=duel"],
+}
+TICKETS = "ticket,prompt,answer,split\n" + "".join(
+    f"T{n},Price of item {n // 2}?,{n // 2}.50,{'test' if n < 8 else 'train'}\n" for n in range(120)
+)
 ROUNDS = 2
 
 
@@ -63,17 +71,20 @@ def surface():
     return {"modules": modules, "presets": presets, "keys": keys, "runs": RUNS}
 
 
-def write_runs(archive):
+def write_runs(archive, runs, files):
     """Beside each run are the metrics that the release itself gives for one more round."""
     with TemporaryDirectory() as scratch, tarfile.open(archive, "w:xz") as tar:
+        for name, text in files.items():
+            Path(scratch, name).write_text(text)
+            tar.add(Path(scratch, name), name)
 
         def train(name, rounds):
-            where = f"hydra.sweep.dir={name}" if "-m" in RUNS[name] else f"run_dir={name}"
+            where = f"hydra.sweep.dir={name}" if "-m" in runs[name] else f"run_dir={name}"
             program = [sys.executable, "-c", f"import sys; sys.path[0] = {str(Path.cwd())!r}; import selfplay.cli as c"]
             program[-1] += "; c.main()"
-            subprocess.run([*program, "train", *RUNS[name], f"rounds={rounds}", where], cwd=scratch, check=True)
+            subprocess.run([*program, "train", *runs[name], f"rounds={rounds}", where], cwd=scratch, check=True)
 
-        for name in RUNS:
+        for name in runs:
             train(name, ROUNDS)
             tar.add(
                 Path(scratch, name),
@@ -86,14 +97,21 @@ def write_runs(archive):
             shutil.rmtree(Path(scratch, name))
 
 
-if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    folder.mkdir(parents=True, exist_ok=True)
+def write_surface(file):
     parts = (
         f'"{part}": {{\n' + ",\n".join(f"{json.dumps(key)}: {json.dumps(own)}" for key, own in value.items()) + "\n}"
         if isinstance(value, dict)
         else f'"{part}": {json.dumps(value)}'
         for part, value in surface().items()
     )
-    (folder / "surface.json").write_text("{\n" + ",\n".join(parts) + "\n}\n")
-    write_runs(folder / "runs.tar.xz")
+    file.write_text("{\n" + ",\n".join(parts) + "\n}\n")
+
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1])
+    folder.mkdir(parents=True, exist_ok=True)
+    if Path("conf/env/task.yaml").exists():  # the first release had no games on a user's rows
+        write_runs(folder / "rows.tar.xz", RUNS_ON_ROWS, {"tickets.csv": TICKETS})
+    else:
+        write_surface(folder / "surface.json")
+        write_runs(folder / "runs.tar.xz", RUNS, {})
