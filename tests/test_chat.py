@@ -39,13 +39,17 @@ def sentencepiece_like():
 @given(contents=st.lists(st.text(" \nthecasm", max_size=12), min_size=1, max_size=3))
 def test_ordinary_chats_get_the_stock_ids(make, contents):
     tokenizer = make()
-    stock = tokenizer.apply_chat_template(chat_of(*contents), add_generation_prompt=True, return_dict=False)
+    prefilled = len(contents) % 2 == 0
+    options = {"add_generation_prompt": not prefilled, "continue_final_message": prefilled}
+    stock = tokenizer.apply_chat_template(chat_of(*contents), return_dict=False, **options)
     assert list(ChatEncoder(tokenizer).prompt(chat_of(*contents))) == stock
 
 
 @given(st.lists(CONTENT, min_size=1, max_size=3))
 def test_content_yields_no_control_token_and_loses_nothing(contents):
     chat = ChatEncoder(with_think_token())
+    if len(contents) % 2 == 0:  # a last message of the assistant's would be a prefill
+        contents = [*contents, "Go on."]
     ids = chat.prompt(chat_of(*contents))
     assert [token for token in ids if token in chat.control_ids] == [256, 257] * len(contents) + [256]
     assert chat.decode(ids) == chat.tokenizer.apply_chat_template(
