@@ -9,6 +9,7 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 
 from selfplay.config import ModelConfig, SamplingConfig
+from selfplay.core.decision import with_reply
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.game import Ending
 from selfplay.players.sources import SMALL_FILES
@@ -106,4 +107,4 @@ def _chats(run: RunFolder, policy: str | None, min_reward: float | None) -> Iter
             if is_own and paid_enough and not episode["unreadable"][seat] and policy in (None, role, policies[role]):
                 option = turn["reply"].partition("@")[0]  # a bot also names the member of a class
                 reply = option if option in (turn["options"] or ()) else turn["reply"]
-                yield {"messages": [*turn["messages"], {"role": "assistant", "content": reply}]}
+                yield {"messages": with_reply(turn["messages"], reply)}

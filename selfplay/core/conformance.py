@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from selfplay.core.bots import Bot, random_bot
-from selfplay.core.decision import Decision
+from selfplay.core.decision import Decision, with_reply
 from selfplay.core.errors import SelfplayError, raised_at
 from selfplay.core.forms import Choice
 from selfplay.core.game import Game, State
@@ -51,7 +51,7 @@ def transcript(game: Game, seed: int = 0) -> str:
                 if decision.messages[: index + 1] != before[: index + 1] or index == len(decision.messages) - 1:
                     lines.append(f"seat {seat} {message['role']}: {message['content']}")
             lines.append(f"seat {seat} replies: {replies[seat]}")
-            seen[seat] = [*decision.messages, {"role": "assistant", "content": replies[seat]}]
+            seen[seat] = with_reply(decision.messages, replies[seat])
     return "\n".join([*lines, f"ending: {state.ending and state.ending.reason}", f"returns: {state.returns()}", ""])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from itertools import cycle
 from typing import Any
 
-from selfplay.core.forms import Form
+from selfplay.core.forms import THINK_CLOSE, THINK_OPEN, Form
 
 Messages = list[dict[str, str]]
 
@@ -13,6 +13,21 @@ def chat(system: str, *turns: str) -> Messages:
     """Messages whose `turns` alternate between the user and the assistant."""
     speakers = cycle(("user", "assistant"))
     return [{"role": "system", "content": system}, *({"role": next(speakers), "content": text} for text in turns)]
+
+
+def prefill_of(messages: Messages) -> str | None:
+    """The opening words of the reply, which a chat gives by ending with the assistant's message."""
+    return messages[-1]["content"] if messages and messages[-1]["role"] == "assistant" else None
+
+
+def with_reply(messages: Messages, reply: str) -> Messages:
+    """The chat once it is answered. A prefill and its continuation are one message."""
+    if (prefill := prefill_of(messages)) is None:
+        return [*messages, {"role": "assistant", "content": reply}]
+    before, opened, thought = prefill.rpartition(THINK_OPEN)
+    if opened and THINK_CLOSE not in thought + reply:  # the block was ended in private, and leaves no trace
+        prefill = before
+    return [*messages[:-1], {"role": "assistant", "content": prefill + reply}]
 
 
 class Decision:

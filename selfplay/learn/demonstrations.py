@@ -1,6 +1,7 @@
 """What a warm start imitates: a teacher's replies, counted and weighed."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from itertools import chain
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 from selfplay.arena.arena import turns_played
 from selfplay.arena.seating import deal_matches
-from selfplay.core.decision import Messages
+from selfplay.core.decision import Messages, prefill_of
 from selfplay.core.episode import Draw, Free, Ids, Player, Trace
 from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Choice, Form, Target, Text
@@ -51,9 +52,17 @@ def bot_teacher(game: Game, policy: str, roles: set[str], bot: Player) -> Teache
         lineup, lesson = dict.fromkeys(game.policy_names, bot), Lesson(learner=policy, warm_start=True)
         turns = chain.from_iterable(turns_played(deal_matches(game, lineup, split, seed, count, lesson)))
         spoken = ((d, reply) for d, reply in turns if d.role in roles and not isinstance(d.form, Target))
-        return (Shown(d.messages, d.form, d.form.read(reply.text)) for d, reply in spoken)
+        return (_as_continuation(Shown(d.messages, d.form, d.form.read(reply.text))) for d, reply in spoken)
 
     return teach
+
+
+def _as_continuation(shown: Shown) -> Shown:
+    """A bot writes a reply that stands alone, which must not run into the last word of a prefill."""
+    messages, form, reply = shown
+    if reply and isinstance(form, Text) and re.search(r"[A-Za-z.,:;!?=]\Z", prefill_of(messages) or ""):
+        return shown._replace(reply=f" {reply}")
+    return shown
 
 
 def chat_teacher(chats: Chats) -> Teacher:
@@ -71,21 +80,37 @@ def demonstrations(shown: Iterable[Shown], player: ModelPlayer) -> Counter[Examp
     Every token is learnt against the whole vocabulary, so that the adapter also answers under plain `generate`.
     """
     chat, reasons = player.chat, player.settings.reasoning_tokens > 0
-    counts = Counter((chat.prompt(messages, reasons), form, reply) for messages, form, reply in shown)
+    counts = Counter(
+        (chat.prompt(messages, reasons), prefill_of(messages), form, reply) for messages, form, reply in shown
+    )
     examples: Counter[Example] = Counter()
-    for (prompt, form, text), count in counts.items():
+    for (prompt, prefill, form, text), count in counts.items():
         if text is None:
             raise SelfplayError("the warm start's bot gave a reply that its own game cannot read")
+        if prefill is None:
+            needs_block = reasons
+        else:
+            needs_block = chat.is_reasoning(prompt) and chat.template.reasoning.closer not in text
         # A bot has no reasoning to show, so its answer follows an empty block that is not learnt.
         block: Ids = ()
-        if player.settings.reasoning_tokens:
+        if needs_block:
             block = chat.reasoning_opener(prompt) + chat.think_close + chat.after_reasoning
-        examples[Example(form, _answering(prompt, block, text, chat))] = count
+        if prefill is None or not isinstance(form, Text):
+            ids = chat.text(text)
+        else:
+            ids = chat.text(text.lstrip()) if block else _continuing(prompt, prefill, text, chat)
+        examples[Example(form, _answering(prompt, block, ids, chat))] += count
     return examples
 
 
-def _answering(prompt: Ids, block: Ids, text: str, chat: ChatEncoder) -> Trace:
-    reply = (*block, *chat.text(text), chat.end_of_turn)
+def _continuing(prompt: Ids, prefill: str, text: str, chat: ChatEncoder) -> Ids:
+    """Many templates trim the space at the end of a prefill, and then the reply has to begin with it."""
+    is_trimmed = not chat.decode(prompt[-2:])[-1:].isspace()
+    return chat.continuation(prefill[len(prefill.rstrip()) :] + text if is_trimmed else text)
+
+
+def _answering(prompt: Ids, block: Ids, answer: Ids, chat: ChatEncoder) -> Trace:
+    reply = (*block, *answer, chat.end_of_turn)
     draws = tuple(Draw(offset, Free.ANY, 0.0) for offset in range(len(block), len(reply)))
     return Trace(prompt, reply, draws, 1.0, answer_start=len(block))
 
@@ -97,7 +122,7 @@ def smoothed(examples: Counts, share: float, chat: ChatEncoder) -> Counts:
         options = form.options if share and isinstance(form, Choice) else ()
         spread[Example(form, trace)] += count * (1 - share) if options else count
         for option in options:
-            other = _answering(trace.prompt, trace.reply[: trace.answer_start], option, chat)
+            other = _answering(trace.prompt, trace.reply[: trace.answer_start], chat.text(option), chat)
             spread[Example(form, other)] += count * share / len(options)
     return dict(spread)
 

@@ -14,6 +14,7 @@ from selfplay.lm.template import PLAIN_TEMPLATE as PLAIN_TEMPLATE
 from selfplay.lm.template import Template
 
 _PRIVATE_USE = 0xF0000
+_QUESTION = "question"
 
 Chat = tuple[tuple[str, str], ...]
 
@@ -24,7 +25,10 @@ def stop_tokens_of(generation_config: Any) -> list[int]:
 
 
 class ChatEncoder:
-    """Gives the ids of `apply_chat_template`, except that control strings inside content are spelt out."""
+    """Gives the ids of `apply_chat_template`, except that control strings inside content are spelt out.
+
+    A chat that ends with the assistant's message is continued. That prefill alone may hold the reasoning markup.
+    """
 
     def __init__(self, tokenizer: Any, config: ModelConfig | None = None, stop_tokens: Collection[int] = ()) -> None:
         if tokenizer.eos_token_id is None:
@@ -50,6 +54,9 @@ class ChatEncoder:
         self.stop_tokens = frozenset({self.end_of_turn, *stop_tokens})
         """Each of these ends free text."""
         self.think_open, self.think_close, self.after_reasoning = map(self._markup, template.reasoning)
+        opener, closer, _ = template.reasoning
+        # In some templates the tag that closes reasoning also ends a turn.
+        self._reasoning_tags = [tag for tag in (opener.strip(), closer) if tag not in template.after_past_reply]
         self._before_reply = self._find_text_before_reply()
 
     def prompt(self, messages: Messages, reasoning: bool = False) -> Ids:
@@ -67,6 +74,16 @@ class ChatEncoder:
                 return ids[len(known) :]
         return self._piece("", escaped, "", mark)
 
+    def continuation(self, text: str) -> Ids:
+        """The tokens of text that goes on from a prefill, without the space that some tokenizers put before a text."""
+        mark = self._unused_character([text])
+        escaped = self._escape(text, mark, keep=self._reasoning_tags)
+        for anchor in "\n0":
+            known, ids = self._encode(anchor, mark), self._encode(anchor + escaped, mark)
+            if ids[: len(known)] == known:
+                return ids[len(known) :]
+        return self._encode(escaped, mark)
+
     def shares_tokens_with(self, other: "ChatEncoder") -> bool:
         return self._vocabulary == other._vocabulary
 
@@ -75,9 +92,45 @@ class ChatEncoder:
         return hash(frozenset(self.tokenizer.get_vocab().items()))
 
     def reasoning_opener(self, prompt: Ids) -> Ids:
-        """The tokens that open a reasoning block, unless the template has already done so."""
+        """The tokens that open a reasoning block, unless the template or a prefill has already done so."""
         opener = self.template.reasoning.opener
-        return () if self.decode(prompt[-len(opener) - 2 :]).rstrip().endswith(opener) else self.think_open
+        is_open = self.decode(prompt[-len(opener) - 2 :]).rstrip().endswith(opener) or self.is_reasoning(prompt)
+        return () if is_open else self.think_open
+
+    def is_reasoning(self, prompt: Ids) -> bool:
+        """Whether the prompt ends inside a reasoning block, which the template or a prefill has opened."""
+        opener, closer, _ = self.template.reasoning
+        _, opened, thought = self._reply_so_far(prompt).rpartition(opener.strip())
+        return bool(opened) and closer not in thought
+
+    def is_answering(self, prompt: Ids) -> bool:
+        """Whether a prefill has begun the answer, in a prompt that was made with reasoning on."""
+        return self._reply_so_far(prompt).strip() not in ("", self._asking[1]) and not self.is_reasoning(prompt)
+
+    def needs_reasoning(self, prompt: Ids) -> bool:
+        """Whether a prefill has opened a block that plain text cannot close, since that takes a control token."""
+        if self.control_ids.isdisjoint(self.think_close) or not self.think_open or self.think_open[0] not in prompt:
+            return False
+        return self.is_reasoning(prompt)
+
+    def _reply_so_far(self, prompt: Ids) -> str:
+        _, found, reply = self.decode(prompt).rpartition(self._asking[0])
+        return reply if found else ""
+
+    @cached_property
+    def _asking(self) -> tuple[str, str]:
+        """The text between a question and any reply, and what follows it when reasoning is asked for."""
+        question = [{"role": "user", "content": _QUESTION}]
+        asked, prefilled = (
+            self.decode(self.prompt(messages, reasoning=True)).rpartition(_QUESTION)[2]
+            for messages in (question, [*question, {"role": "assistant", "content": "Yes"}])
+        )
+        header = asked.partition(self.template.reasoning.opener.strip())[0]
+        while not prefilled.startswith(header):
+            header = header[:-1]
+        header = header.strip()
+        # Without a header to look for, no prompt counts as prefilled.
+        return header or chr(_PRIVATE_USE), asked.strip().removeprefix(header).strip()
 
     def reasoning_in(self, ids: Sequence[int]) -> str:
         """The text of a reasoning block, without its markup."""
@@ -90,6 +143,8 @@ class ChatEncoder:
     def _encode_chat(self, chat: Chat, reasoning: bool) -> Ids:
         mark = self._unused_character([content for _, content in chat])
         messages = [{"role": role, "content": self._escape(content, mark)} for role, content in chat]
+        if chat and chat[-1][0] == "assistant":
+            messages[-1]["content"] = self._escape(chat[-1][1], mark, keep=self._reasoning_tags)
         return self._encode(self.template.prompt(messages, reasoning), mark)
 
     def _markup(self, text: str) -> Ids:
@@ -118,10 +173,10 @@ class ChatEncoder:
     def _tokenize(self, text: str) -> Ids:
         return tuple(self.tokenizer.encode(text, add_special_tokens=False, verbose=False))
 
-    def _escape(self, content: str, mark: str) -> str:
+    def _escape(self, content: str, mark: str, keep: Collection[str] = ()) -> str:
         """Put `mark` inside each control string. The text is later cut there and tokenised in parts."""
         content = content.encode(errors="replace").decode()  # lone surrogates crash tokenizers
-        return self._control_pattern.sub(lambda found: mark.join(found[0]), content)
+        return self._control_pattern.sub(lambda found: found[0] if found[0] in keep else mark.join(found[0]), content)
 
     @staticmethod
     def _unused_character(texts: Sequence[str]) -> str:

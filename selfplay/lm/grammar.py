@@ -38,7 +38,7 @@ class Grammar:
     """Optional private reasoning, then the answer, then the end of the turn."""
 
     def __init__(self, chat: ChatEncoder, form: Form, settings: SamplingConfig) -> None:
-        self._chat, self.form = chat, form
+        self._chat, self.form, self._settings = chat, form, settings
         self._budget = settings.reasoning_tokens
         form_limit = form.max_tokens if isinstance(form, Text) else None
         self._limit = min(settings.max_tokens, form_limit or settings.max_tokens)
@@ -61,8 +61,15 @@ class Grammar:
         """How many more tokens the reasoning, or the answer, may take."""
         return cursor.answer_start + self._limit * (cursor.allowed is not Free.REASONING) - len(cursor.reply)
 
+    def after(self, prompt: Ids) -> "Grammar":
+        """With reasoning off, a block that a prefill has opened still has to be closed. It gets a reply's limit."""
+        if self._budget or not self._chat.needs_reasoning(prompt):
+            return self
+        settings = self._settings.model_copy(update={"reasoning_tokens": self._settings.max_tokens})
+        return Grammar(self._chat, self.form, settings)
+
     def begin(self, prompt: Ids) -> Cursor:
-        if not self._budget:
+        if not self._budget or self._chat.is_answering(prompt):
             return self._answer(Cursor((), ()))
         reply = self._chat.reasoning_opener(prompt)
         # While reasoning, `answer_start` is the latest place where the block will be closed.

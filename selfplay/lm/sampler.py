@@ -144,12 +144,13 @@ class LocalSampler:
         alike = defaultdict(list)
         for index, request in enumerate(requests):
             alike[request.prompt, request.form].append(index)
-        grammars = {form: Grammar(model.chat, form, settings) for form in {form for _, form in alike}}
-        if any(model.overflow(prompt, grammars[form].longest) for prompt, form in alike):
-            model.check_all_fit((request.prompt, grammars[request.form].longest) for request in requests)
+        by_form = {form: Grammar(model.chat, form, settings) for form in {form for _, form in alike}}
+        grammars = {(prompt, form): by_form[form].after(prompt) for prompt, form in alike}
+        if any(model.overflow(prompt, grammar.longest) for (prompt, _), grammar in grammars.items()):
+            model.check_all_fit((prompt, grammars[prompt, form].longest) for prompt, form, *_ in requests)
         return [
-            Cohort(prompt, grammars[form], grammars[form].begin(prompt), (), members)
-            for (prompt, form), members in alike.items()
+            Cohort(prompt, grammar, grammar.begin(prompt), (), alike[prompt, form])
+            for (prompt, form), grammar in grammars.items()
         ]
 
     def score(

@@ -6,7 +6,7 @@ from inspect import signature
 from typing import Any, NamedTuple
 
 from selfplay.config import ModelConfig
-from selfplay.core.decision import Messages
+from selfplay.core.decision import Messages, prefill_of
 from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import THINK_CLOSE, THINK_OPEN
 
@@ -75,22 +75,39 @@ class Template:
         self.after_past_reply = self.render(going_on).partition(_ANSWER)[2].partition(_THOUGHT)[0]
 
     def prompt(self, messages: Messages, reasoning: bool) -> str:
-        """The chat, up to where a finished reply or its reasoning would begin."""
+        """The chat, up to where a finished reply or its reasoning would begin, or to the end of its prefill."""
         if not self._takes_system and len(messages) > 1 and messages[0]["role"] == "system":
             messages = [
                 {"role": "user", "content": f"{messages[0]['content']}\n\n{messages[1]['content']}"},
                 *messages[2:],
             ]
-        return self.render(messages, reasoning, add_generation_prompt=True) + self._lead_ins[reasoning]
+        if (prefill := prefill_of(messages)) is None:
+            return self.render(messages, reasoning, add_generation_prompt=True) + self._lead_ins[reasoning]
+        try:
+            return self.render(messages, reasoning, continue_final_message=True)
+        except SelfplayError:  # some templates cut the reasoning out of a reply, and then it cannot be continued
+            asked = self.prompt(messages[:-1], reasoning=True)
+            before, opened, after = asked.rpartition(self.reasoning.opener.strip())
+            return (before if opened and not after.strip() else asked) + prefill
 
-    def render(self, messages: Messages, reasoning: bool = False, add_generation_prompt: bool = False) -> str:
+    def render(
+        self,
+        messages: Messages,
+        reasoning: bool = False,
+        add_generation_prompt: bool = False,
+        continue_final_message: bool = False,
+    ) -> str:
         chat: list[Any] = list(messages)
         if self._in_parts:
             chat = [message | {"content": [{"type": "text", "text": message["content"]}]} for message in chat]
         variables = {"enable_thinking": reasoning, **self._variables, "chat_template": self._source}
         try:
             return self._tokenizer.apply_chat_template(
-                chat, tokenize=False, add_generation_prompt=add_generation_prompt, **variables
+                chat,
+                tokenize=False,
+                add_generation_prompt=add_generation_prompt,
+                continue_final_message=continue_final_message,
+                **variables,
             )
         except Exception as error:  # a template is a program, and fails in any way
             raise SelfplayError(f"the model's chat template refuses these messages: {error!s:.300}") from None
