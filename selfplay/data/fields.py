@@ -1,5 +1,6 @@
 """The names that data sets commonly give to their fields."""
 
+import re
 from functools import lru_cache
 
 QUESTIONS = ("prompt", "question", "problem", "query", "request", "instruction")
@@ -15,3 +16,9 @@ USUAL = frozenset({*QUESTIONS, *CHATS, *CONTEXTS, *INPUTS, *CHOICES, "answer", "
 def fold(name: str) -> str:
     """Return the form in which names are compared: without letter case or outer spaces."""
     return name.strip().casefold()
+
+
+@lru_cache(maxsize=4096)
+def squash(name: str) -> str:
+    """Return the name without letter case or separators, so that `systemPrompt` and `system_prompt` are one."""
+    return re.sub(r"[\W_]+", "", name.casefold())

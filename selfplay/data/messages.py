@@ -9,7 +9,8 @@ from selfplay.core.errors import SelfplayError
 from selfplay.data.fields import CHATS, QUESTIONS, fold
 from selfplay.data.files import missing_field
 from selfplay.data.rows import Row
-from selfplay.data.tasks import unshown_fields, whole_task
+from selfplay.data.tasks import system_prompt, unshown_fields, whole_task
+from selfplay.data.templated import read_templated
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -45,9 +46,11 @@ def messages_of(row: Row, dropped: set[str]) -> list[Message]:
             raise SelfplayError(f"{row.where}: message {number} {fault}") from None
         if role == "tool" and after_tool:  # many chat templates need the speakers to alternate
             content = f"{messages.pop().content}\n{content}"
+        elif role == "assistant" and messages and messages[-1].role == role and messages[-1].imitated == imitated:
+            content = f"{messages.pop().content}\n{content}"  # left apart, the first would be a prefill
         messages.append(Message("user" if role == "tool" else role, content, imitated))
         after_tool = role == "tool"
-    system = [str(row[name]) for name in ("system", "system_prompt") if row.get(name)]
+    system = [text] if (text := system_prompt(row)) else []
     if messages and messages[0].role == "system":
         system.append(messages.pop(0).content)
     if tools := _parsed(row.get("tools") or row.get("functions")):
@@ -74,8 +77,11 @@ def _given_messages(row: Row, dropped: set[str]) -> list[Any]:
         {"role": role, "content": text} for pair in history for role, text in zip(("user", "ai"), pair, strict=True)
     ]
     reply = row[answered]
-    if isinstance(row[asked], list):  # a prompt is context, even where the assistant speaks in it
-        chat += [item | {"weight": 0} if isinstance(item, dict) else item for item in row[asked]]
+    prompt = row[asked]
+    if isinstance(prompt, str) and (templated := read_templated(prompt, row.where)):
+        prompt = templated.messages
+    if isinstance(prompt, list):  # a prompt is context, even where the assistant speaks in it
+        chat += [item | {"weight": 0} if isinstance(item, dict) else item for item in prompt]
     else:
         chat.append({"role": "user", "content": whole_task(row, asked)})
     if isinstance(reply, list):  # preference data repeats the prompt before the reply

@@ -2,36 +2,50 @@
 
 import ast
 import json
+import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from string import ascii_uppercase
 from typing import Any
 
 from selfplay.core.errors import SelfplayError
-from selfplay.data.fields import CHOICES, CONTEXTS, INPUTS, fold
+from selfplay.data.columns import choice_series, columns_among
+from selfplay.data.fields import CONTEXTS, QUESTIONS, fold, squash
 
-_CHOICE_COLUMN = re.compile(r"(option|choice|ending|op|sol)[ _]?[a-j\d]|(answer[ _]?)?[a-j]")
 _LABEL = re.compile(r"\s*\(?([A-Za-z]) ?[).:]\s*")
+_MARK = re.compile(r"answer|support|selected|relevan|gold|label|qas")
+_STEMS = ("stem", "question", "text")
 
 
-def whole_task(row: Mapping[str, Any], field: str, question: str | None = None) -> str:
-    """Return the question in `field`, after its context or body and before its input and lettered choices."""
-    values = {fold(name): value for name, value in row.items()}
-    asked = values.pop(fold(field), None)
-    question = _as_text(asked) if question is None else question
+def whole_task(row: Mapping[str, Any], field: str, question: str | None = None, earlier: str = "") -> str:
+    """Return the question in `field`, after its instruction and context and before its input and lettered choices.
+
+    For a chat, `question` is the user's last message and `earlier` is the text before it. What they hold already is
+    not added again.
+    """
+    values = _flattened(row, field)
+    field = next((name for name in values if fold(name) == fold(field)), field)
+    options = _options_in(values, where_of(row))
+    asked = values.pop(field, None)
+    question = as_text(asked) if question is None else question
     if not question.strip():
         raise SelfplayError(f"{where_of(row)}: '{field}' must be text or a number, and not empty")
-    before, after = (
-        [text for name in names if (text := _as_text(values.get(name)).strip()) and not _holds(question, text)]
-        for names in (CONTEXTS, INPUTS)
-    )
-    options = options_of(row)
-    lettered = [f"{letter}. {option}" for letter, option in zip(ascii_uppercase, options, strict=False)]
-    listed = all(
-        re.search(rf"\b{letter}[).:]\s*{re.escape(option)}", question)
-        for letter, option in zip(ascii_uppercase, options, strict=False)
-    )
-    return "\n\n".join([*before, question, *after, *([] if listed else ["\n".join(lettered)])])
+    columns, said = columns_among(tuple(values)), earlier + question
+    values |= {name: _unmarked(values[name]) for name in columns.contexts if fold(name) not in CONTEXTS}
+    instructions = [text for text in _texts(values, columns.instructions) if text not in said]
+    before = [text for text in _texts(values, columns.contexts) if not _holds(said, text)]
+    after = [text for text in _texts(values, columns.inputs) if not _holds(said, text)]
+    lettered = list(zip(ascii_uppercase, options, strict=False))
+    if not all(_is_listed(letter, option, question) for letter, option in lettered):
+        after.append("\n".join(f"{letter}. {option}" for letter, option in lettered))
+    return "\n\n".join([*instructions, *before, question, *after])
+
+
+def system_prompt(row: Mapping[str, Any]) -> str:
+    """Return the text of the row's `system`, `system_prompt` or the like, which may be empty."""
+    names = columns_among(tuple(row)).system
+    return "\n\n".join(dict.fromkeys(as_text(row[name]) for name in names if is_filled(row[name])))
 
 
 def unshown_fields(fields: Iterable[str], used: Iterable[str]) -> list[str]:
@@ -39,23 +53,69 @@ def unshown_fields(fields: Iterable[str], used: Iterable[str]) -> list[str]:
 
     They are the ones that `whole_task` adds to a question, so with no `used` this lists what it shows.
     """
-    names, shown = list(fields), {*map(fold, used)}
-    parts = {*CONTEXTS, *INPUTS, *CHOICES, *_choice_columns(map(fold, names))}
-    return [name for name in names if fold(name) in parts - shown]
+    names, shown = tuple(fields), {*map(fold, used)}
+    columns = columns_among(names)
+    parts = {*columns.instructions, *columns.contexts, *columns.inputs, *columns.choices}
+    parts.update(choice_series(columns.single_choices))
+    return [name for name in names if name in parts and fold(name) not in shown]
 
 
 def options_of(row: Mapping[str, Any]) -> list[str]:
     """Return the row's choices without their labels, from a list, a mapping or a column each. There may be none."""
-    values = {fold(name): value for name, value in row.items() if value is not None and value != ""}
-    field = next((name for name in CHOICES if name in values), None)
-    options = _listed(values[field]) if field else [values[name] for name in _choice_columns(values)]
-    if options is None:
-        raise SelfplayError(f'{where_of(row)}: \'{field}\' must be a list, such as ["red", "green"]')
+    return _options_in(_flattened(row), where_of(row))
+
+
+def is_filled(value: Any) -> bool:
+    """An empty cell is None, blank, or NaN if pandas wrote it."""
+    if isinstance(value, str):
+        return bool(value) and not value.isspace()
+    return value is not None and not (isinstance(value, float) and math.isnan(value))
+
+
+def _flattened(row: Mapping[str, Any], field: str = "") -> dict[str, Any]:
+    """Lift the stem and the choices out of a nested question, as in ARC. Whatever else it holds may be the answer."""
+    values = dict(row)
+    for name in [name for name in values if squash(name) in QUESTIONS or fold(name) == fold(field)]:
+        nested = values[name]
+        if isinstance(nested, str) and nested.startswith("{") and re.search("[\"']stem[\"']", nested):
+            nested = _list_in_cell(nested)
+        if isinstance(nested, Mapping) and (stem := next((key for key in _STEMS if nested.get(key)), None)):
+            parts = unshown_fields(map(str, nested), ())
+            values |= {part: nested[part] for part in parts if not is_filled(values.get(part))}
+            values[name] = nested[stem]
+    return values
+
+
+def _unmarked(passages: Any) -> Any:
+    """Retrieved passages often come with marks, such as `has_answer`, that say where the answer is."""
+    if isinstance(passages, list):
+        return [_unmarked(passage) for passage in passages]
+    if isinstance(passages, Mapping):
+        return {key: value for key, value in passages.items() if not _MARK.search(str(key).lower())}
+    return passages
+
+
+def _texts(values: Mapping[str, Any], names: Iterable[str]) -> list[str]:
+    return [text for name in names if (text := as_text(values[name]).strip())]
+
+
+def _is_listed(letter: str, option: str, question: str) -> bool:
+    # The plain search comes first, since compiling a pattern for each of a million rows is slow.
+    return option in question and re.search(rf"\b{letter}[).:]\s*{re.escape(option)}", question) is not None
+
+
+def _options_in(values: Mapping[str, Any], where: str) -> list[str]:
+    columns = columns_among(tuple(values))
+    if field := next((name for name in columns.choices if values[name] not in (None, "")), None):
+        if (options := _listed(values[field])) is None:
+            raise SelfplayError(f'{where}: \'{field}\' must be a list, such as ["red", "green"]')
+    else:
+        filled = [name for name in columns.single_choices if values[name] not in (None, "")]
+        options = [values[name] for name in choice_series(filled)]
     if len(options) > len(ascii_uppercase):
-        raise SelfplayError(f"{where_of(row)}: there are {len(options)} choices, and letters for only 26")
-    texts = [_as_text(option.get("text", option) if isinstance(option, Mapping) else option) for option in options]
-    labels = [_LABEL.match(text) for text in texts]
-    if "".join(label[1].upper() if label else "?" for label in labels) == ascii_uppercase[: len(texts)]:
+        raise SelfplayError(f"{where}: there are {len(options)} choices, and letters for only 26")
+    texts = [as_text(option.get("text", option) if isinstance(option, Mapping) else option) for option in options]
+    if _are_labelled(texts):
         texts = [_LABEL.sub("", text, count=1) for text in texts]
     return [text.strip() for text in texts]
 
@@ -70,9 +130,11 @@ def _listed(choices: Any) -> list[Any] | None:
 
 
 def _list_in_cell(cell: str) -> Any:
-    """Read a list as JSON or pandas writes it into a cell, or one with a line or a bar between its items."""
+    """Read a list as JSON or pandas writes it into a cell, or one with a line, a bar or a label between its items."""
     if not cell.startswith(("[", "{")):
-        return next((cell.split(mark) for mark in "\n|;" if mark in cell), None)
+        items = next((cell.split(mark) for mark in "\n|;" if mark in cell), None)
+        labelled = [] if items and _are_labelled(items) else _labelled_items(cell)
+        return labelled if len(labelled) > 1 else items
     for read in (json.loads, ast.literal_eval):
         try:
             # NumPy prints no commas, and Python would join such items into one.
@@ -82,25 +144,29 @@ def _list_in_cell(cell: str) -> Any:
     return None
 
 
-def _choice_columns(names: Iterable[str]) -> list[str]:
-    """Find columns such as A, B, C or option_1, option_2. Bare `a` and `b` are more often a sum's operands."""
-    series: dict[str, dict[str, str]] = {}
-    for name in names:
-        if _CHOICE_COLUMN.fullmatch(name):
-            series.setdefault(name[:-1], {})[name[-1]] = name
-    for prefix, columns in series.items():
-        labels = "".join(sorted(columns))
-        in_order = any(order.startswith(labels) for order in ("abcdefghij", "0123456789", "123456789"))
-        if in_order and len(labels) >= (2 if prefix else 4):
-            return [columns[label] for label in labels]
-    return []
+def _labelled_items(cell: str) -> list[str]:
+    """Cut `A) red B) blue` before each label that comes next in the alphabet and is written like the first."""
+    if not (first := re.match(r"(\(?)([Aa])( ?[).:])", cell)):
+        return []
+    starts = [0]
+    for letter in ascii_uppercase[1:]:
+        label = re.escape(f"{first[1]}{letter if first[2] == 'A' else letter.lower()}{first[3]}")
+        if not (found := re.compile(rf"(?<=[\s,;|]){label}").search(cell, starts[-1] + 1)):
+            break
+        starts.append(found.start())
+    return [cell[start:end].rstrip(" ,;\n") for start, end in pairwise([*starts, len(cell)])]
+
+
+def _are_labelled(texts: Sequence[str]) -> bool:
+    labels = [_LABEL.match(text) for text in texts]
+    return "".join(label[1].upper() if label else "?" for label in labels) == ascii_uppercase[: len(texts)]
 
 
 def _holds(question: str, part: str) -> bool:
     return len(part) > 20 and part in question
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         return "\n".join(value)
     if isinstance(value, list | Mapping):

@@ -6,10 +6,11 @@ from random import Random
 from typing import NamedTuple
 
 from selfplay.core.bots import random_bot
-from selfplay.core.decision import Decision, Messages
+from selfplay.core.decision import Decision, Messages, with_reply
 from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Choice, Form, Schema, Text
 from selfplay.data.rows import Row
+from selfplay.data.templated import FINISHED, read_templated, unreadable
 from selfplay.games.conversation.declaration import Turn
 from selfplay.games.conversation.templates import Replies, Template
 
@@ -63,10 +64,12 @@ class Step:
         new = self._prompt_messages(row, replies)
         for step, text, earlier, _ in () if self.aside else reversed(transcript):
             if step.role == self.role and not step.aside:
-                return [*earlier, {"role": "assistant", "content": text}, *new]
+                return [*with_reply(earlier, text), *new]
         if not (system := self.system(row, replies).strip() if self.system else ""):
             return new
         if new[0]["role"] == "system":
+            if new[0]["content"].strip().startswith(system):  # the chat was made from the same column
+                return new
             system, new = f"{system}\n\n{new[0]['content']}", new[1:]
         return [{"role": "system", "content": system}, *new]
 
@@ -74,6 +77,10 @@ class Step:
         value = row.get(self.prompt.sole_field) if self.prompt.sole_field else None
         if isinstance(value, list | tuple) and value and all(isinstance(item, Mapping) for item in value):
             return [{"role": message["role"], "content": message["content"]} for message in value]
+        if isinstance(value, str) and (templated := read_templated(value, row.where)):
+            if templated.finished:
+                raise unreadable(row.where, templated.template, FINISHED)
+            return templated.messages
         return [{"role": "user", "content": self.prompt(row, replies)}]
 
 

@@ -14,7 +14,7 @@ from selfplay.core.errors import SelfplayError
 from selfplay.core.seeds import Split, derive, fingerprint
 from selfplay.data.answers import MARKER, gold_answer
 from selfplay.data.choices import gold_options
-from selfplay.data.fields import fold
+from selfplay.data.fields import CHOICES, CONTEXTS, INPUTS, fold
 from selfplay.data.files import Record, pick_fields
 from selfplay.data.grading import check_gold
 from selfplay.data.numbers import plain_value
@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 
 _SENTENCE_END = re.compile(r"(?<=[.?!])(?<!Mr\.)(?<!Mrs\.)(?<!Ms\.)(?<!Dr\.)(?<!\b[A-Z]\.) (?= *[A-Z])")
 _MISSING = ("nan", "na", "n/a", "<na>", "null")
+_CHOICE_COLUMN = re.compile(r"(option|choice|ending|op|sol)[ _]?[a-j\d]|(answer[ _]?)?[a-j]")
 _ASK_FOR_A_LETTER = "\n\nGive the letter of the right choice."
 
 # Stored runs hold a fingerprint of the repr of exactly these fields.
@@ -63,7 +64,12 @@ class TaskReader:
             for table in tables.get(split, ())
             for index, values in enumerate(table.rows)
         ]
-        others = unshown_fields({name: None for _, row in rows for name in row}, fields)
+        names = list({name: None for _, row in rows for name in row})
+        others = unshown_fields(filter(_is_shown, names), fields)
+        if unread := [name for name in unshown_fields(names, fields) if not _is_shown(name)]:
+            log.warning(
+                "%s: the tasks leave out %s, unless renamed to context, input or choices", source, ", ".join(unread)
+            )
         omitted = "" if self.whole else ", ".join(others)
         if omitted:
             log.warning("%s: the tasks leave out %s; env.whole_task=true shows them", source, omitted)
@@ -108,6 +114,11 @@ class TaskReader:
             if isinstance(value, list | dict | bytes | None) or not str(value).strip():
                 raise SelfplayError(f"{record.where}: '{field}' must be text or a number, and not empty")
         return [_tidy(str(value)) for value in (question, answer)]
+
+
+def _is_shown(name: str) -> bool:
+    """Stored runs split and fingerprint their tasks by their text, so no further spelling may add to that text."""
+    return fold(name) in (*CONTEXTS, *INPUTS, *CHOICES) or _CHOICE_COLUMN.fullmatch(fold(name)) is not None
 
 
 def _refuse_missing_numbers(golds: Sequence[tuple[str, str]]) -> None:

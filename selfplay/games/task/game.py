@@ -9,6 +9,7 @@ from selfplay.core.seeds import Split, draw_within, split_of
 from selfplay.data.prompts import task_fields
 from selfplay.data.rows import Row
 from selfplay.data.sources import GYM
+from selfplay.data.tasks import system_prompt
 from selfplay.games.conversation.cases import AmendedRow
 from selfplay.games.conversation.declaration import ConversationOptions
 from selfplay.games.conversation.game import Conversation
@@ -36,7 +37,10 @@ class Task(Conversation):
         return "reasoning_gym" if (self.options.data or "").startswith(GYM) else "answer"
 
     def prepared(self, row: Row) -> Row:
-        return AmendedRow(row, task_fields(row, self.options.prompt_field)) if self._shows_whole_task else row
+        if self._shows_whole_task:
+            return AmendedRow(row, task_fields(row, self.options.prompt_field))
+        system = system_prompt(row)
+        return AmendedRow(row, {"system": system}) if system else row
 
     @cached_property
     def _shows_whole_task(self) -> bool:
