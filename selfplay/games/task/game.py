@@ -10,6 +10,7 @@ from selfplay.core.seeds import Split, draw_within, split_of
 from selfplay.data.prompts import task_fields
 from selfplay.data.rows import Row
 from selfplay.data.sources import GYM
+from selfplay.data.tasks import system_prompt
 from selfplay.games.conversation.cases import AmendedRow
 from selfplay.games.conversation.declaration import ConversationOptions
 from selfplay.games.conversation.game import Conversation
@@ -40,7 +41,8 @@ class Task(Conversation):
 
     def prepared(self, row: Row) -> Row:
         if not self._shows_whole_task:
-            return row
+            system = system_prompt(row)
+            return AmendedRow(row, {}, for_templates={"system": system}) if system else row
         fields = task_fields(row, self.options.prompt_field)
         gold = {"answer": fields.pop("answer")} if "answer" in fields else {}
         return AmendedRow(row, gold, for_templates=fields)
