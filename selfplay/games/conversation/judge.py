@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import Field
 
-from selfplay.core.decision import Messages, chat
+from selfplay.core.decision import Messages, chat, with_reply
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.options import Options
 from selfplay.core.speech import quoted, spoken
@@ -57,9 +57,10 @@ class Verdict(Step):
 
     def messages(self, row: Row, transcript: Sequence[Said], replies: Replies) -> Messages:
         speech = [said for said in transcript if said.step.is_speech]
-        lines = [quoted(step.role, text, MAX_PROMPT_CHARACTERS) for step, text, *_ in speech]
-        if speech:
-            lines.insert(0, quoted("The prompt", speech[0].messages[-1]["content"], MAX_PROMPT_CHARACTERS))
+        whole = [(step.role, with_reply(shown, text)[-1]["content"]) for step, text, shown, _ in speech]
+        asked = [message["content"] for said in speech[:1] for message in said.messages if message["role"] == "user"]
+        evidence = [*(("The prompt", prompt) for prompt in asked[-1:]), *whole]
+        lines = [quoted(speaker, text, MAX_PROMPT_CHARACTERS) for speaker, text in evidence]
         # The rubric's own quotations of a reply are made harmless too, and it has the last word.
         harmless = {role: [spoken(text, MAX_PROMPT_CHARACTERS) for text in texts] for role, texts in replies.items()}
         scale = ", ".join(getattr(self._form, "options", ()))
