@@ -25,6 +25,7 @@ from omegaconf.errors import OmegaConfBaseException
 from submitit.core.utils import FailedJobError, FailedSubmissionError, UncompletedJobError
 
 from selfplay.cluster import slurm
+from selfplay.cluster.exiting import sure_to_exit
 from selfplay.cluster.launcher import launched_rank
 from selfplay.cluster.process import out_of_memory, stop_requests
 from selfplay.commands import sweeps
@@ -96,6 +97,7 @@ KEY_OF_RUN = {
 FORMS_OF_TRAIN = ("resume", "branch")
 
 
+@sure_to_exit()
 def run(command: str) -> None:
     """Run one of `COMMANDS` or `FORMS_OF_TRAIN` on `sys.argv`."""
 
@@ -302,6 +304,7 @@ TOOLS = {
 }
 
 
+@sure_to_exit()
 def main() -> None:
     command, names = sys.argv.pop(1) if len(sys.argv) > 1 else "--help", [*COMMANDS, *FORMS_OF_TRAIN, *TOOLS]
     if command in TOOLS:

@@ -13,6 +13,9 @@ from contextlib import contextmanager
 from functools import cache
 from types import FrameType
 
+from selfplay.cluster.exiting import count_ctrl_c, kill_if_unheard
+from selfplay.core import stops
+
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _DEFAULT_MMAP_MAX = -1, -4, 65536
 _M_MMAP_THRESHOLD, _M_ARENA_MAX, _M_MXFAST = -3, -8, 1
 _HEAP_BYTES = 4 * 2**30
@@ -22,13 +25,12 @@ TIME_IS_UP = {signal.SIGUSR2} if hasattr(signal, "SIGUSR2") else set()
 """The SLURM presets ask for this to be sent before a time-out."""
 
 
-_received: set[int] = set()
-
-
 def _note_signal(number: int, frame: FrameType | None) -> None:
-    if number == signal.SIGINT and number in _received:
-        raise KeyboardInterrupt
-    _received.add(number)
+    if number == signal.SIGINT:
+        count_ctrl_c()
+        if number in stops.received:
+            raise KeyboardInterrupt
+    stops.received.add(number)
 
 
 @contextmanager
@@ -41,13 +43,15 @@ def stop_requests(lasting: bool = False) -> Iterator[set[int]]:
         yield set()
         return
     previous = {number: signal.signal(number, _note_signal) for number in {signal.SIGINT, signal.SIGTERM, *TIME_IS_UP}}
+    kill_if_unheard()
     try:
-        yield _received
+        yield stops.received
     finally:
         if not lasting and previous[signal.SIGTERM] is not _note_signal:
             for number, handler in previous.items():
                 signal.signal(number, handler)
-            _received.clear()
+            kill_if_unheard()
+            stops.received.clear()
 
 
 @contextmanager
