@@ -21,11 +21,12 @@ sampling:
   top_k: 0  # the same; 0 is off
 
 remote:  # for players named as openai:MODEL@URL
-  key_variable: OPENAI_API_KEY  # the environment variable whose key is sent to every endpoint
+  key_variable: null  # the environment variable whose key is sent to every endpoint; null sends OPENAI_API_KEY to OpenAI or OPENAI_BASE_URL alone
   concurrency: 16  # calls at once
   timeout_seconds: 60  # for a call
-  retries: 3  # of time-outs, 429 and 5xx
-  max_failures: 10  # among a player's last 100 calls; then the run stops
+  outage_seconds: 300  # time-outs, lost connections, 429 and 5xx are retried for so long; then the run saves and stops
+  retries: 3  # of a server that has never answered, whose URL is then taken to be wrong
+  max_failures: 10  # empty, refused or filtered replies among a player's last 100; then the run stops
 
 logged_episodes: 2  # whole matches kept from each phase and each evaluation
 matches_in_flight: null  # played at once: as many as fit model.cache_mb, at most 1,024

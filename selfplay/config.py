@@ -251,9 +251,10 @@ class SamplerConfig(Options):
 
 
 class RemoteConfig(Options):
-    key_variable: str = Field(default="OPENAI_API_KEY", pattern=r"^[A-Z][A-Z0-9_]*$")
+    key_variable: str | None = Field(default=None, pattern=r"^[A-Z][A-Z0-9_]*$")
     concurrency: int = Field(default=16, ge=1, le=1024)
     timeout_seconds: Positive = 60
+    outage_seconds: float = Field(default=300, ge=0)
     retries: int = Field(default=3, ge=0, le=20)
     max_failures: int = Field(default=10, ge=1, le=100)
     """Among a player's last 100 calls."""

@@ -17,11 +17,13 @@ class _Server(ThreadingHTTPServer):
 
 
 @contextmanager
-def serving(answer, port=0):
-    """`answer(path, body)` gives a status, bytes or JSON, and headers."""
+def serving(answer, port=0, heard=None):
+    """`answer(path, body)` gives a status, bytes or JSON, and headers. `heard` collects each request's headers."""
 
     class Handler(BaseHTTPRequestHandler):
         def respond(self):
+            if heard is not None:
+                heard.append(self.headers)
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             body = gzip.decompress(body) if self.headers.get("Content-Encoding") == "gzip" else body
             status, content, headers = answer(urlsplit(self.path).path, body)
@@ -42,6 +44,12 @@ def serving(answer, port=0):
         threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}"
         server.shutdown()
+
+
+def completion(text, finish="stop", **more):
+    """What an OpenAI-compatible server answers."""
+    choice = {"finish_reason": finish, "message": {"role": "assistant", "content": text, **more}}
+    return 200, {"choices": [choice]}, {"Content-Type": "application/json"}
 
 
 def hub(folder, revision=HUB_REVISION):

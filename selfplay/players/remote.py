@@ -1,104 +1,244 @@
-"""An OpenAI-compatible endpoint as a player."""
+"""An OpenAI-compatible endpoint as a player.
+
+What a prompt or a reply caused comes back as an unreadable reply. Anything else is retried, and then is an `Outage`.
+"""
 
 import json
 import logging
 import os
+import random
+import time
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from itertools import count
+from threading import Event, Lock
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
 import openai
 
 from selfplay.config import RemoteConfig, SamplingConfig
+from selfplay.core import stops
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Reply
-from selfplay.core.errors import SelfplayError
+from selfplay.core.errors import Outage, SelfplayError
 from selfplay.core.forms import Choice, Form, Schema, Target, Text, strip_reasoning
 from selfplay.core.schemas import compact, one_of, record
+from selfplay.core.threads import DaemonPool
+from selfplay.players.server_errors import CUT, FILTERED, TOO_LONG, passes, retry_after, words_of
+from selfplay.players.server_requests import FALLBACKS, WRAPPER, Request, adapted, refused_parameter, with_instruction
 from selfplay.players.sources import RemoteSource
-from selfplay.players.strict_schemas import strict, without_nulls
+from selfplay.players.strict_schemas import without_nulls
 
 log = logging.getLogger(__name__)
 
 CALLS_REMEMBERED = 100
-_WRAPPER = "answer"  # hosted servers enforce only schemas whose root is an object
-_INSTEAD = {
-    "max_tokens": "it gets `max_completion_tokens`, which also counts its reasoning (sampling.reasoning_tokens)",
-    "temperature": "it samples at its own",
-    "top_p": "it samples with its own",
-    "response_format": "the schema is sent without `strict`, and may not be enforced",
-}
+FIRST_WAIT, LONGEST_WAIT = 0.5, 15.0
+CONTACT_SECONDS = 10.0
+"""A connection may take so long, and so may all tries of a server that has never answered."""
+STALLED_SECONDS = 2.0
+"""A run that is asked to stop waits no longer for a call."""
+_OPENAI_VARIABLE = "OPENAI_API_KEY"
+_LIMIT_REACHED = "the reply reached its token limit before it gave an answer"
 
 
-def _adapted(request: dict[str, Any], refused: frozenset[str]) -> dict[str, Any]:
-    adapted = {name: value for name, value in request.items() if name not in refused}
-    if "max_tokens" in refused:
-        adapted["max_completion_tokens"] = request["max_tokens"]
-    if form := request.get("response_format"):
-        plain = form["json_schema"]
-        enforced = plain | {"strict": True, "schema": strict(plain["schema"])}
-        adapted["response_format"] = form | {"json_schema": plain if "response_format" in refused else enforced}
-    return adapted
+class Answer(NamedTuple):
+    reply: Reply
+    problem: str = ""
+    """Why the reply is unreadable."""
+
+
+class _Unavailable(Exception):
+    """The same request may succeed later."""
+
+    def __init__(self, problem: str, asked_to_wait: float = 0.0) -> None:
+        super().__init__(problem)
+        self.asked_to_wait = asked_to_wait
 
 
 class Endpoint:
     """One server's client, and how its latest calls went."""
 
-    def __init__(self, source: RemoteSource, settings: RemoteConfig) -> None:
-        self.source, self.settings = source, settings
-        self._key = os.environ.get(settings.key_variable, "").strip()
+    def __init__(self, source: RemoteSource, settings: RemoteConfig, has_answered: bool = False) -> None:
+        """`has_answered` says that the address is known to be right, as it is in a run that is continued."""
+        self.source, self.settings, self._has_answered = source, settings, has_answered
+        is_openai = _gets_openai_key(source.url)
+        self._key_variable = settings.key_variable or (_OPENAI_VARIABLE if is_openai else "")
+        self._key = os.environ.get(self._key_variable, "").strip()
         self._client = openai.OpenAI(
             base_url=source.url,
             api_key=self._key or "none",
-            timeout=settings.timeout_seconds,
-            max_retries=settings.retries,
+            timeout=openai.Timeout(settings.timeout_seconds, connect=min(settings.timeout_seconds, CONTACT_SECONDS)),
+            max_retries=0,
         )
-        self._failures: deque[str] = deque(maxlen=CALLS_REMEMBERED)
-        self._refused: set[str] = set()
+        if not is_openai:  # the client has read these from the environment
+            self._client.organization = self._client.project = None
+        self._problems: deque[str] = deque(maxlen=CALLS_REMEMBERED)
+        self._refused: frozenset[str] = frozenset()
+        self._lock = Lock()
+        self._warned_at: dict[str, float] = {}
 
-    def complete(self, request: dict[str, Any]) -> Reply:
-        self.check()
-        try:
-            choice = self._create(request).choices[0]
-            text, cut = choice.message.content, choice.finish_reason == "length" and "response_format" in request
-            failure = "" if strip_reasoning(text or "") else "the reply was empty"
-            failure = "the reply reached sampling.max_tokens" if cut else failure
-        except openai.OpenAIError as error:
-            text, failure = "", f"{type(error).__name__}: {error}"
-        except (AttributeError, IndexError, TypeError, ValueError):
-            text, failure = "", "the response was no chat completion"
-        failure = self._without_key(failure)[:300]
-        self._failures.append(failure)
-        return Reply("" if failure else self._without_key(text or ""), failure=failure)
-
-    def _create(self, request: dict[str, Any]) -> Any:
-        """Servers differ in what they take, so a parameter that one refuses by name is replaced from then on."""
-        while True:
-            refused = frozenset(self._refused)
+    def complete(self, request: Request, abandoned: Event | None = None) -> Answer:
+        """Try until the server answers, the time is up, or nobody waits for the answer any more."""
+        settings, abandoned = self.settings, abandoned or Event()
+        began, backoff = time.monotonic(), FIRST_WAIT
+        for retries in count():
             try:
-                return self._client.chat.completions.create(model=self.source.model, **_adapted(request, refused))
-            except openai.BadRequestError as error:
-                name = "max_tokens" if "max_completion_tokens" in error.message else error.param
-                if name not in _INSTEAD or name in refused or name not in request:
+                return self._answer(request)
+            except _Unavailable as error:
+                problem, asked_to_wait = self._quoted(str(error)), error.asked_to_wait
+            waited = time.monotonic() - began
+            if not self._has_answered and (retries >= settings.retries or waited >= CONTACT_SECONDS):
+                raise Outage(f"{self.source} has never answered: {problem}. Check its URL, and that it is running.")
+            left = settings.outage_seconds - waited
+            if left <= 0 or asked_to_wait > left:
+                break
+            if self._has_answered:
+                words = f"is unavailable, and is tried again for up to {settings.outage_seconds:g} s: {problem}"
+                self._warn("outage", words, again_after=settings.outage_seconds)
+            # Calls that failed together must not all come back together.
+            if abandoned.wait(min(left, max(asked_to_wait, backoff * random.uniform(0.75, 1)))):
+                break
+            backoff = min(2 * backoff, LONGEST_WAIT)
+        asks = f" It asks for a pause of {asked_to_wait:.0f} s." if asked_to_wait >= 1 else ""
+        raise Outage(
+            f"{self.source} is unavailable for longer than remote.outage_seconds={settings.outage_seconds:g}: "
+            f"{problem}.{asks}"
+        )
+
+    def _answer(self, request: Request) -> Answer:
+        try:
+            return self._send(request)
+        except openai.APIStatusError as error:
+            status, words = error.status_code, words_of(error)
+        problem = self._quoted(f"status {status}, {words}")
+        rejected = status in (400, 422)
+        if status == 413 or (rejected and TOO_LONG.search(words)):
+            return Answer(Reply("", failure=f"a prompt exceeds the context of {self.source}: {problem}", overlong=True))
+        if rejected and CUT.search(words):
+            return Answer(Reply("", cut=True), _LIMIT_REACHED)
+        if (rejected or status == 403) and FILTERED.search(words):
+            return Answer(Reply(""), problem)
+        if rejected and self._takes_other_words(request):
+            return Answer(Reply(""), problem)
+        raise Outage(f"{self.source} refuses the call: {problem}. {self._advice(status)}")
+
+    def _takes_other_words(self, request: Request) -> bool:
+        """Find out whether the prompt caused a rejection that gives no known reason."""
+        try:
+            self._send(request | {"messages": [message | {"content": "Hello"} for message in request["messages"]]})
+        except openai.APIStatusError:
+            return False
+        return True
+
+    def _advice(self, status: int) -> str:
+        if status not in (401, 403):
+            return "Check the model's name, and the URL, which mostly ends in /v1."
+        if self._key:
+            return f"Check the key in {self._key_variable}."
+        if self._key_variable:
+            return f"No key was sent, since {self._key_variable} is not set."
+        return "No key was sent. Name the environment variable that holds this server's in remote.key_variable."
+
+    def _send(self, request: Request) -> Answer:
+        """A parameter that the server refuses by name is replaced from then on."""
+        while True:
+            sent = adapted(request, self._refused)
+            try:
+                response = self._client.chat.completions.with_raw_response.create(model=self.source.model, **sent)
+            except openai.APITimeoutError:
+                raise _Unavailable(
+                    f"a call timed out (remote.timeout_seconds={self.settings.timeout_seconds:g})"
+                ) from None
+            except openai.APIConnectionError as error:
+                raise _Unavailable(f"the connection failed ({error.__cause__ or error})") from None
+            except openai.APIStatusError as error:
+                self._has_answered, words = True, words_of(error)
+                if passes(error.status_code):
+                    problem = f"status {error.status_code}, {words}"
+                    raise _Unavailable(problem, retry_after(error.response.headers)) from None
+                # These errors name parameters too, as in "max_tokens is too large for the context".
+                by_content = any(reason.search(words) for reason in (TOO_LONG, FILTERED, CUT))
+                name = refused_parameter(sent, error.param, words)
+                if error.status_code not in (400, 422) or by_content or name is None:
                     raise
-                if name not in self._refused:
-                    log.warning("warning: %s refuses `%s`, so %s", self.source, name, _INSTEAD[name])
-                self._refused.add(name)
+                with self._lock:
+                    self._refused |= {name}
+                self._warn(name, f"refuses `{name}`, so {FALLBACKS[name].consequence}")
+            else:
+                return self._read(response.text, has_schema="response_format" in request)
+
+    def _read(self, body: str, has_schema: bool) -> Answer:
+        try:
+            choice = json.loads(body)["choices"][0]
+            finish = choice.get("finish_reason") or ""
+            filtered = bool(FILTERED.search(finish))
+            message = (choice.get("message") or {}) if filtered else choice["message"]
+            text, refusal = self._without_key(_text_of(message.get("content"))), message.get("refusal")
+            reasoning = self._without_key(str(message.get("reasoning_content") or message.get("reasoning") or ""))
+        except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
+            raise _Unavailable(f"the response was no chat completion, but {body!r}") from None
+        self._has_answered = True
+        if finish in ("error", "abort", "insufficient_system_resource"):
+            raise _Unavailable(f"the server broke off its reply ({finish})")
+        nothing = Reply("", reasoning=reasoning, cut=finish == "length")
+        if filtered:
+            return Answer(nothing, "a content filter stopped the reply")
+        if refusal:
+            return Answer(nothing, self._quoted(f"the model refused: {refusal}"))
+        if nothing.cut and has_schema:
+            return Answer(nothing, _LIMIT_REACHED)
+        reply = nothing._replace(text=text) if text.strip() else nothing
+        if not strip_reasoning(text):
+            return Answer(reply, _LIMIT_REACHED if reply.cut else "the reply was empty")
+        return Answer(reply)
+
+    def note(self, problem: str, counts: bool) -> None:
+        """Record how a call went, and stop the run if too many have failed."""
+        if problem:
+            self._warn("unreadable", f"gave no reply, which counts as an unreadable one: {problem}")
+        if counts:
+            self._problems.append(problem)
+            self.check()
 
     def check(self) -> None:
-        recent = self._failures.copy()
-        if len(failures := list(filter(None, recent))) >= self.settings.max_failures:
+        if len(failures := list(filter(None, self._problems))) >= self.settings.max_failures:
+            advice = " Raise sampling.max_tokens or sampling.reasoning_tokens." if _LIMIT_REACHED in failures else ""
             raise SelfplayError(
-                f"{self.source} failed {len(failures)} of its last {len(recent)} calls (remote.max_failures="
-                f"{self.settings.max_failures}), so the run stops. The last: {failures[-1]}"
+                f"{self.source} failed {len(failures)} of its last {len(self._problems)} calls (remote.max_failures="
+                f"{self.settings.max_failures}), so the run stops. The first: {failures[0]}.{advice}"
             )
+
+    def _warn(self, topic: str, words: str, again_after: float = float("inf")) -> None:
+        with self._lock:
+            if topic not in self._warned_at or time.monotonic() - self._warned_at[topic] > again_after:
+                self._warned_at[topic] = time.monotonic()
+                log.warning("warning: %s %s", self.source, words)
+
+    def _quoted(self, words: str) -> str:
+        return " ".join(self._without_key(words).split())[:300].rstrip(".")
 
     def _without_key(self, text: str) -> str:
         """Servers echo a key that they refuse. One too short to be a secret would garble replies."""
         return text.replace(self._key, "***") if len(self._key) >= 8 else text
+
+
+def _gets_openai_key(url: str | None) -> bool:
+    """OPENAI_API_KEY belongs to OpenAI, or to the server that the user has put beside it in OPENAI_BASE_URL."""
+    if url is None:
+        return True
+    address, base = urlsplit(url), urlsplit(os.environ.get("OPENAI_BASE_URL", ""))
+    is_openai = address.scheme == "https" and f".{address.hostname}".endswith(".api.openai.com")
+    return is_openai or (address.scheme, address.netloc) == (base.scheme, base.netloc)
+
+
+def _text_of(content: Any) -> str:
+    if isinstance(content, str):
+        return content
+    return "".join(part["text"] for part in content or () if part["type"] == "text")
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,6 +246,8 @@ class RemotePlayer:
     endpoint: Endpoint
     settings: SamplingConfig
     greedy: bool = False
+    counts_failures: bool = True
+    """A game may count those of its judge itself."""
 
     @property
     def name(self) -> str:
@@ -113,44 +255,56 @@ class RemotePlayer:
 
     def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
         requests = [self._request(decision, seed) for decision, seed in zip(decisions, seeds, strict=True)]
-        pool = ThreadPoolExecutor(self.endpoint.settings.concurrency)
+        pool, abandoned, replies = DaemonPool(self.endpoint.settings.concurrency), Event(), []
         try:
-            replies = list(pool.map(self.endpoint.complete, requests))
+            calls = [pool.submit(self.endpoint.complete, request, abandoned) for request in requests]
+            for call, decision in zip(calls, decisions, strict=True):
+                reply, problem = _awaited(call)
+                self.endpoint.note(problem, self.counts_failures)
+                replies.append(reply._replace(text=_unwrapped(reply.text, decision.form)))
         finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-        self.endpoint.check()
-        return [
-            reply._replace(text=_unwrapped(reply.text, d.form)) for reply, d in zip(replies, decisions, strict=True)
-        ]
+            pool.shutdown()
+            abandoned.set()
+        return replies
 
-    def _request(self, decision: Decision, seed: int) -> dict[str, Any]:
-        settings, form, (*earlier, last) = self.settings, decision.form, decision.messages
+    def _request(self, decision: Decision, seed: int) -> Request:
+        settings, form, messages = self.settings, decision.form, decision.messages
         if isinstance(form, Target):
             raise SelfplayError(f"{self.name} cannot score a target: a `logprob` reward needs a model that is loaded")
         limit = min(settings.max_tokens, (isinstance(form, Text) and form.max_tokens) or settings.max_tokens)
         if isinstance(form, Choice):  # for a server that ignores the schema
-            last = last | {"content": f"{last['content']}\nReply with exactly one of: {' | '.join(form.options)}"}
-        request: dict[str, Any] = {
-            "messages": [*earlier, last],
+            messages = with_instruction(messages, f"Reply with exactly one of: {' | '.join(form.options)}")
+        request: Request = {
+            "messages": list(messages),
             "temperature": 0 if self.greedy else settings.temperature,
             "max_tokens": limit + settings.reasoning_tokens,
             "seed": seed % 2**31,
         }
+        if messages[-1]["role"] == "assistant":
+            request["continue_final_message"] = True
         if settings.top_p < 1 and not self.greedy:
             request["top_p"] = settings.top_p
         if settings.top_k and not self.greedy:
-            request["extra_body"] = {"top_k": settings.top_k}  # not in OpenAI's own protocol
+            request["top_k"] = settings.top_k
         if settings.constrained and isinstance(form, Choice | Schema):
-            schema = record({_WRAPPER: one_of(form.options) if isinstance(form, Choice) else form.schema})
+            schema = record({WRAPPER: one_of(form.options) if isinstance(form, Choice) else form.schema})
             request["response_format"] = {"type": "json_schema", "json_schema": {"name": "move", "schema": schema}}
         return request
+
+
+def _awaited(call: Future[Answer]) -> Answer:
+    began = time.monotonic()
+    while not wait([call], stops.POLL_SECONDS).done:
+        if time.monotonic() - began > STALLED_SECONDS:
+            stops.give_up_if_stopped()
+    return call.result()
 
 
 def _unwrapped(text: str, form: Form) -> str:
     with suppress(ValueError, RecursionError):
         value = json.loads(strip_reasoning(text)) if isinstance(form, Choice | Schema) else None
-        if isinstance(value, dict) and value.keys() == {_WRAPPER}:
+        if isinstance(value, dict) and value.keys() == {WRAPPER}:
             if isinstance(form, Choice):
-                return str(value[_WRAPPER])
-            return form.read(compact(value[_WRAPPER])) or compact(without_nulls(value[_WRAPPER]))
+                return str(value[WRAPPER])
+            return form.read(compact(value[WRAPPER])) or compact(without_nulls(value[WRAPPER]))
     return text

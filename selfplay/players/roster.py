@@ -18,6 +18,7 @@ from selfplay.players.bot import BotPlayer
 from selfplay.players.lookup import LOOKUP_FILE, LookupPlayer, read_rows
 from selfplay.players.sources import NETWORK_FILE, SMALL_FILES, ModelSource, RemoteSource, SmallSource, Source
 from selfplay.players.tabular import TabularPlayer, read_parameters
+from selfplay.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     from selfplay.lm.model import LanguageModel
@@ -89,16 +90,29 @@ class Roster:
     def _player(self, key: str, source: Source, settings: SamplingConfig, greedy: bool) -> Player:
         if isinstance(source, str):
             return self._bot(source)
+        game = self._game
+        budget = game.judges.get(game.policies.get(key, key))
         if isinstance(source, SmallSource):
-            return self._small_player(key, source, greedy)
-        greedy = greedy and key not in self._game.officials  # they act in evaluation as they do in training
+            return self._small_player(key, source, greedy or budget is not None)
+        if budget is not None:
+            settings, greedy = SamplingConfig(max_tokens=budget), True
+        elif key in game.officials:
+            greedy = False  # they act in evaluation as they do in training
         if isinstance(source, RemoteSource):
-            from selfplay.players.remote import Endpoint, RemotePlayer
+            from selfplay.players.remote import RemotePlayer
 
-            if source not in self._endpoints:
-                self._endpoints[source] = Endpoint(source, self._config.remote if self._config else RemoteConfig())
-            return RemotePlayer(self._endpoints[source], settings, greedy)
+            game_counts = budget is not None and hasattr(game.options, "max_failures")
+            return RemotePlayer(self._endpoint(source), settings, greedy, counts_failures=not game_counts)
         return self._model_player(key, source, settings, greedy)
+
+    def _endpoint(self, source: RemoteSource) -> "Endpoint":
+        from selfplay.players.remote import Endpoint
+
+        if source not in self._endpoints:
+            config = self._config
+            continued = bool(config and config.run_dir and RunFolder(config.run_dir.expanduser()).has_begun)
+            self._endpoints[source] = Endpoint(source, config.remote if config else RemoteConfig(), continued)
+        return self._endpoints[source]
 
     def _small_player(self, key: str, source: SmallSource, greedy: bool) -> Player:
         name = f"saved policy as {key}"

@@ -114,6 +114,9 @@ class RunFolder:
                 raise SelfplayError(f"cannot read {self.path / 'config.yaml'}: `{key}` is no mapping")
         if isinstance(env := stored.get("env"), dict):
             stored["env"] = FORMER_OPTIONS.get(str(env.get("name")), {}) | env
+        remote = stored.get("remote", {})
+        if remote.get("key_variable") == "OPENAI_API_KEY" and "outage_seconds" not in remote:
+            del remote["key_variable"]  # the default of the run's time, which the user never named
         return merged(defaults, stored)
 
     @property

@@ -1,0 +1,78 @@
+"""Servers differ in the parameters that they take. A request is rewritten here to do without those that one refuses."""
+
+import re
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from selfplay.core.decision import Messages
+from selfplay.core.schemas import compact
+from selfplay.players.strict_schemas import strict
+
+Request = dict[str, Any]
+
+WRAPPER = "answer"  # hosted servers enforce only schemas whose root is an object
+_SCHEMA = r"response.?format|schema|\bstrict\b|structured.?output|json.mode|grammar|guided"
+_LIMIT = r"max.?(completion.?|output.?|new.?)?tokens"
+_EXTRAS = ("top_k", "continue_final_message", "add_generation_prompt")  # not in OpenAI's own protocol
+
+
+class Fallback(NamedTuple):
+    named_by: str
+    consequence: str
+
+
+FALLBACKS = {
+    "seed": Fallback(r"(\b|_)seed\b", "its draws cannot be repeated"),
+    "top_k": Fallback(r"\btop.?k\b", "it samples with its own"),
+    "top_p": Fallback(r"\btop.?p\b", "it samples with its own"),
+    "continue_final_message": Fallback(
+        "continue_final_message|add_generation_prompt", "it may answer a prefill, and not continue it"
+    ),
+    "max_tokens": Fallback(_LIMIT, "it gets `max_completion_tokens`, which also counts its reasoning"),
+    "max_completion_tokens": Fallback(_LIMIT, "only its own limit holds"),
+    "strict": Fallback(_SCHEMA, "the schema may not be enforced"),
+    "response_format": Fallback(_SCHEMA, "the form is only asked for in words"),
+    "temperature": Fallback(r"temperature", "it samples at its own"),
+}
+"""Of several that an error names, the first goes first: many servers take `top_p` or `temperature`, but not both."""
+
+
+def adapted(request: Request, refused: Collection[str]) -> Request:
+    """Return the arguments for the `openai` client."""
+    sent = {name: value for name, value in request.items() if name not in refused}
+    if "max_tokens" in refused and "max_completion_tokens" not in refused:
+        sent["max_completion_tokens"] = request["max_tokens"]
+    if "continue_final_message" in sent:
+        sent["add_generation_prompt"] = False
+    if form := request.get("response_format"):
+        schema = form["json_schema"]["schema"]
+        if "strict" not in refused:
+            enforced = form["json_schema"] | {"strict": True, "schema": strict(schema)}
+            sent["response_format"] = form | {"json_schema": enforced}
+        elif "response_format" in refused and "enum" not in schema["properties"][WRAPPER]:  # a choice is told anyway
+            line = f"Reply with JSON that fits this schema: {compact(schema['properties'][WRAPPER])}"
+            sent["messages"] = with_instruction(request["messages"], line)
+    extras = {name: sent.pop(name) for name in _EXTRAS if name in sent}
+    return sent | {"extra_body": extras}
+
+
+def refused_parameter(sent: Request, param: object, words: str) -> str | None:
+    """Return the parameter of `sent` that an error names, in its `param` or else in its words."""
+    present = {*sent, *sent["extra_body"]}
+    if "response_format" in sent and "strict" in sent["response_format"]["json_schema"]:
+        present.add("strict")
+    for text in (str(param), words):
+        for name, fallback in FALLBACKS.items():
+            if name in present and re.search(fallback.named_by, text, re.IGNORECASE):
+                return name
+    return None
+
+
+def with_instruction(messages: Messages, line: str) -> Messages:
+    """Add a line to the last message that is not the assistant's own, since it is to continue a prefill."""
+    told = list(messages)
+    for index in reversed(range(len(told))):
+        if told[index]["role"] != "assistant":
+            told[index] = told[index] | {"content": f"{told[index]['content']}\n{line}"}
+            break
+    return told
