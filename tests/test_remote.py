@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from helpers import real_server, smoke
-from stand_ins import serving
+from stand_ins import completion, serving
 
 import selfplay
 from selfplay import Schema, SelfplayError
@@ -17,10 +17,6 @@ from selfplay.core.schemas import one_of, record
 from selfplay.players.strict_schemas import strict, without_nulls
 
 KEY = "sk-made-up-0123456789"
-
-
-def completion(text):
-    return 200, {"choices": [{"message": {"role": "assistant", "content": text}}]}, {"Content-Type": "application/json"}
 
 
 def evaluate(url, folder, *overrides):
@@ -45,22 +41,35 @@ def test_requests_run_concurrently_and_carry_the_form(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("failure", "calls_lost"),
+    "failure",
     [
-        (lambda: (429, {}, {"retry-after-ms": "1"}), 2),
-        (lambda: (500, {}, {"retry-after-ms": "1"}), 2),
-        (lambda: time.sleep(2.5) or completion("b"), 2),
-        (lambda: completion(""), 1),
-        (lambda: completion(None), 1),
-        (lambda: (200, b"<html>", {}), 1),
+        lambda: (408, {}, {}),
+        lambda: (429, {}, {}),
+        lambda: (500, {}, {}),
+        lambda: time.sleep(2.5) or completion("b"),
+        lambda: (200, b"<html>", {}),
+        lambda: (200, {"choices": []}, {}),
+        lambda: completion("", "error"),
     ],
-    ids=["429", "500", "hang", "empty", "null", "html"],
+    ids=["408", "429", "500", "hang", "html", "no choice", "broken off"],
 )
-def test_a_failed_call_discards_its_match_and_is_counted(tmp_path, failure, calls_lost):
+def test_a_failure_that_no_reply_caused_is_retried_and_costs_no_match(tmp_path, monkeypatch, caplog, failure):
+    monkeypatch.setattr("selfplay.players.remote.FIRST_WAIT", 0.01)
     calls = count()
-    with serving(lambda path, body: failure() if next(calls) < calls_lost else completion("b")) as url:
+    with serving(lambda path, body: failure() if next(calls) in (1, 2) else completion("b")) as url:
         rows = evaluate(url, tmp_path, "remote.concurrency=1", "remote.timeout_seconds=1")
-    assert (rows["discarded_rate"]["mean"], rows["return"]["games"], next(calls)) == (1 / 8, 7, 7 + calls_lost)
+    assert "discarded_rate" not in rows
+    assert (rows["unreadable_rate"]["mean"], rows["return"]["games"], next(calls)) == (0, 8, 10)
+    assert caplog.text.count("is tried again for up to 300 s") == 1
+
+
+@pytest.mark.parametrize("text", ["", None])
+def test_an_empty_reply_is_unreadable_and_its_match_counts(tmp_path, text):
+    calls = count()
+    with serving(lambda path, body: completion("b" if next(calls) else text)) as url:
+        rows = evaluate(url, tmp_path, "remote.concurrency=1")
+    assert "discarded_rate" not in rows
+    assert (rows["unreadable_rate"]["mean"], rows["return"]["games"]) == (1 / 8, 8)
 
 
 def test_a_retry_saves_the_match(tmp_path):
@@ -78,10 +87,9 @@ def test_a_failing_judge_pays_nothing_and_the_key_is_nowhere(tmp_path, monkeypat
             "players.flayer=rules",
             "warm_start.max_steps=0",
         )
-        with pytest.raises(SelfplayError, match=r"failed \d+ of its last .*remote.max_failures=20.*401") as stop:
-            smoke(tmp_path, *own, "remote.max_failures=20", "logger=offline")
-    rows = [json.loads(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
-    assert [(row["metric"], row["mean"]) for row in rows if row["kind"] == "eval"] == [("discarded_rate", 1)]
+        with pytest.raises(SelfplayError, match=r"401, wrong key \*\*\*. Check the key in OPENAI_API_KEY") as stop:
+            smoke(tmp_path, *own, "remote.key_variable=OPENAI_API_KEY", "logger=offline")
+    assert not (tmp_path / "metrics.jsonl").exists()
     written = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert KEY not in f"{stop.value} {capsys.readouterr()} {written}"
 
