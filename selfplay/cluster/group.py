@@ -14,7 +14,7 @@ import torch.distributed as dist
 
 from selfplay.cluster.process import out_of_memory
 from selfplay.cluster.watchdog import LOST, Watchdog, leave_at_exit
-from selfplay.core.errors import Interrupted, SelfplayError, describe_plugin_error
+from selfplay.core.errors import Interrupted, Outage, SelfplayError, describe_plugin_error
 from selfplay.core.ranks import Ranks, Summons
 
 T = TypeVar("T")
@@ -26,6 +26,10 @@ class _Failure(NamedTuple):
 
 class _OtherRankFailed(SelfplayError):
     pass
+
+
+class _SharedOutage(Outage):
+    """All ranks have raised this from the same `gather`."""
 
 
 class _Group(Ranks):
@@ -44,6 +48,11 @@ class _Group(Ranks):
             assert self.on_summons is not None
             self.on_summons(summons.kind)
 
+    def share_outage(self, outage: Outage) -> None:
+        if not isinstance(outage, _SharedOutage):
+            with suppress(_SharedOutage):
+                self.gather(_SharedOutage(str(outage)))
+
     def _exchange(self, value: T) -> list[T]:
         values: list[Any] = [None] * self.size
         try:
@@ -53,6 +62,9 @@ class _Group(Ranks):
         for rank, other in enumerate(values):
             if isinstance(other, _Failure):
                 raise _OtherRankFailed(f"rank {rank} failed: {other.message}")
+        for other in values:
+            if isinstance(other, _SharedOutage):
+                raise other
         return values
 
 

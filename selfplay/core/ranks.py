@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from selfplay.core.errors import Outage
+
 T = TypeVar("T")
 
 
@@ -24,6 +26,9 @@ class Ranks:
     def gather(self, value: T) -> list[T]:
         """Return what each rank passed, in the order of ranks."""
         return [value]
+
+    def share_outage(self, outage: Outage) -> None:
+        """Make the other ranks raise it too, from their next `gather`. Every rank that catches one calls this."""
 
     @property
     def leads(self) -> bool:

@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from selfplay.cluster.process import TIME_IS_UP, stop_requests
-from selfplay.core.errors import Interrupted
+from selfplay.core.errors import Interrupted, Outage
 from selfplay.core.seeds import derive
 from selfplay.evaluation.hooks.hook import Hook
 from selfplay.league.schedule import Phase
@@ -19,7 +19,7 @@ from selfplay.training.evaluator import RoundEvaluator
 from selfplay.training.hooks import HookError, HookRunner
 from selfplay.training.plan import Plan
 from selfplay.training.progress import Progress
-from selfplay.training.saving import Saver
+from selfplay.training.saving import Mark, Saver
 from selfplay.training.trainer import Trainer
 
 
@@ -27,6 +27,8 @@ class Task(NamedTuple):
     run: Callable[[], None]
     then_save: bool = False
     is_last: bool = False
+    can_be_abandoned: bool = True
+    """It asks any outside service before it trains or logs, so an outage leaves the policies as they were."""
 
 
 class Orchestrator:
@@ -49,33 +51,58 @@ class Orchestrator:
         self._warm_start_steps = {
             name: policy.warm_start.settings.max_steps for name, policy in trainer.policies.items() if policy.warm_start
         }
-        self._rounds_done = 0
+        self._rounds_done = self._saved_position = 0
 
     def train(self) -> None:
         """Run whatever lies after the last checkpoint."""
-        done, saved_at = self._restore(), time.monotonic()
+        done = self._saved_position = self._restore()
+        saved_at = time.monotonic()
         with stop_requests() as received:
             for position, task in islice(enumerate(self._tasks(), start=1), done, None):
+                unsaved = task.can_be_abandoned and position - 1 > self._saved_position
+                before = self._mark(position - 1) if unsaved else None
                 try:
                     task.run()
+                except Outage as outage:
+                    self._stop_for(outage, before, received)
                 except HookError as error:
-                    if position > 1:  # hooks come first in their task, so this is the state that the last one left
-                        self._save(position - 1)
+                    if before:
+                        self._save(before)
                     advice = f"No training is lost. Mend the hook and repeat the command with run_dir={self._run.path}"
                     raise HookError(f"{error}\n{advice}") from error
                 overdue = time.monotonic() - saved_at >= self._config.checkpoint_seconds
                 signals, overdue = set().union(*self._ranks.gather(received)), self._ranks.from_leader(overdue)
                 if task.then_save or signals or overdue:
-                    self._save(position)
+                    self._save(self._mark(position))
                     saved_at = time.monotonic()
                 if signals and not task.is_last:
-                    self._ranks.gather(None)  # a launcher ends all ranks once one has left
-                    raise Interrupted(self._run.path, time_is_up=bool(signals & TIME_IS_UP))
+                    self._interrupt(signals)
         if (last := self._rounds_done) % self._experiment.rounds_between_evaluations:
             # After the last checkpoint, so that a run which is given more rounds equals one that had them.
-            rows, episodes = self._evaluator.evaluate_skipped(last)
+            try:
+                rows, episodes = self._evaluator.evaluate_skipped(last)
+            except Outage as outage:
+                self._stop_for(outage, None, received)
             self._progress.evaluated("round", last, rows, episodes, self._evaluator.records)
             self._progress.round_ended(last)
+
+    def _stop_for(self, outage: Outage, before: Mark | None, received: set[int]) -> NoReturn:
+        """Save the run as it was `before` the task that cannot be finished. All ranks come here together."""
+        self._ranks.share_outage(outage)
+        if before:
+            self._save(before)
+        if signals := set().union(*self._ranks.gather(received)):
+            self._interrupt(signals)
+        if not self._saved_position:
+            raise Outage(str(outage)) from outage
+        path = self._run.path
+        raise Outage(
+            f"{outage}\nThe run is saved in {path}. To go on, repeat the command with run_dir={path}"
+        ) from outage
+
+    def _interrupt(self, signals: set[int]) -> NoReturn:
+        self._ranks.gather(None)  # a launcher ends all ranks once one has left
+        raise Interrupted(self._run.path, time_is_up=bool(signals & TIME_IS_UP))
 
     def _tasks(self) -> Iterator[Task]:
         """Yield the whole run. A checkpoint is a position in this sequence, which more rounds only lengthen."""
@@ -83,7 +110,7 @@ class Orchestrator:
         yield Task(self._start)
         for name, steps in self._warm_start_steps.items():
             for step in range(1, steps + 1):
-                yield Task(partial(self._warm_start_step, name, step))
+                yield Task(partial(self._warm_start_step, name, step), can_be_abandoned=False)
         yield Task(self._end_warm_start, then_save=True, is_last=not rounds)
         for round_number in range(1, rounds + 1):
             if self._rounds_done == round_number - 1 and self._stops_early():
@@ -144,9 +171,13 @@ class Orchestrator:
         rows, episodes = self._evaluator.evaluate(stage, round_number, with_matches)
         self._progress.evaluated(stage, round_number, rows + hooked[0], episodes, self._evaluator.records + hooked[1])
 
-    def _save(self, position: int) -> None:
+    def _mark(self, position: int) -> Mark:
         state = {"position": position, "rounds_done": self._rounds_done}
-        self._saver.save(state | self._plan.to_json() | self._progress.to_json() | self._evaluator.to_json())
+        return self._saver.mark(state | self._plan.to_json() | self._progress.to_json() | self._evaluator.to_json())
+
+    def _save(self, mark: Mark) -> None:
+        self._saver.save_mark(mark)
+        self._saved_position = mark.state["position"]
 
     def _restore(self) -> int:
         """Go back to the last whole checkpoint, and return how many tasks lie behind it."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from selfplay.arena.arena import play
 from selfplay.core.episode import Episode
+from selfplay.core.errors import Outage
 from selfplay.league.schedule import Phase
 from selfplay.learn.samples import Samples
 from selfplay.training.matchmaker import Lineups
@@ -27,10 +28,14 @@ class OverlappingTrainer(Trainer):
     """
 
     _ahead: _Ahead | None = None
+    _outage: Outage | None = None
+    """This met the matches that were played ahead. It belongs to their step, since the one before has its update."""
 
     def step(
         self, phase: Phase, seed: int, measure_kl: bool = False, next_seed: int | None = None
     ) -> tuple[list[Episode], StepMetrics]:
+        if self._outage:
+            raise self._outage
         meter = CostMeter(lambda: self.tokens_computed)
         ahead, self._ahead = self._ahead if self._ahead and self._ahead.seed == seed else None, None
         lineups = ahead.lineups if ahead else self.matchmaker.draw(phase, seed)
@@ -70,7 +75,10 @@ class OverlappingTrainer(Trainer):
         with ThreadPoolExecutor(1) as worker:
             worker.submit(begin).result()  # so that on every rank, a `logprob` reward comes after the update
             updating = worker.submit(update)
-            self._ahead = _Ahead(next_seed, upcoming, play(matches, self.in_flight))
+            try:
+                self._ahead = _Ahead(next_seed, upcoming, play(matches, self.in_flight))
+            except Outage as outage:
+                self._outage = outage
         stats = updating.result()
         self.release_caches()
         return stats

@@ -3,6 +3,7 @@
 import json
 import shutil
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from selfplay.core.errors import SelfplayError
 from selfplay.core.plugins import load_states, states_of
@@ -11,6 +12,14 @@ from selfplay.runs.files import whole_folder, write_json
 from selfplay.runs.folder import Row
 from selfplay.runs.writer import RunWriter
 from selfplay.training.trainer import Trainer
+
+
+class Mark(NamedTuple):
+    """A copy of all that matches can change before the policies are updated, to be saved if they never end."""
+
+    state: Row
+    plugins: dict[str, Any]
+    memo: list[Any]
 
 
 class Saver:
@@ -29,14 +38,22 @@ class Saver:
 
     def save(self, state: Row) -> None:
         """Write a checkpoint. `state` holds `position`, `rounds_done` and `best`."""
+        self.save_mark(self.mark(state))
+
+    def mark(self, state: Row) -> Mark:
+        trainer = self._trainer
+        memo = trainer.adapters.sampler.predictor.memo_json() if trainer.adapters else []
+        copied = json.loads(json.dumps(state | trainer.matchmaker.to_json()))
+        return Mark(copied, states_of(trainer.experiment.plugins), memo)
+
+    def save_mark(self, mark: Mark) -> None:
+        """Write a checkpoint of the marked moment. Since then no policy may have learnt, and nothing been logged."""
         trainer = self._trainer
         writers = {name: policy.checkpoint() for name, policy in trainer.policies.items()}
-        memos = self._ranks.gather(trainer.adapters.sampler.predictor.memo_json() if trainer.adapters else [])
-        plugins = self._ranks.gather(states_of(trainer.experiment.plugins))
+        memos, plugins = self._ranks.gather(mark.memo), self._ranks.gather(mark.plugins)
         if not self._ranks.leads:
             return
-        state = state | trainer.matchmaker.to_json() | {"plugins": plugins}
-        state |= {"frozen": trainer.frozen_versions, "logs": self._run.log_sizes()}
+        state = mark.state | {"plugins": plugins, "frozen": trainer.frozen_versions, "logs": self._run.log_sizes()}
         with self._checkpoints.new(state["position"]) as folder:
             for name, write in writers.items():
                 write(folder / "policies" / name)

@@ -107,7 +107,9 @@ class Trainer:
         return rollouts
 
     def _credit(self, phase: Phase, rollouts: Rollouts, seed: int) -> dict[str, Samples]:
-        return {name: self.policies[name].learner.credit(rollouts.episodes, seed) for name in phase.learners}
+        samples = {name: self.policies[name].learner.credit(rollouts.episodes, seed) for name in phase.learners}
+        self.ranks.gather(None)  # no rank changes a policy while another may yet lose its teacher to an outage
+        return samples
 
     def _update(self, samples: Mapping[str, Samples], seed: int, measure_kl: bool) -> StepMetrics:
         stats = self._update_learners(samples, seed, measure_kl)
