@@ -11,7 +11,6 @@ import threading
 import time
 from contextlib import ExitStack, closing, contextmanager
 from statistics import fmean
-from types import SimpleNamespace
 
 import pytest
 import requests
@@ -142,7 +141,7 @@ def test_top_k_and_top_p_reach_the_server(folder, form, cut):
 
 def test_a_busy_server_is_asked_again_after_ever_longer_waits(folder, monkeypatch, caplog):
     server, waits = Vllm(folder), []
-    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=waits.append))
+    monkeypatch.setattr("selfplay.lm.vllm.servers.pause", waits.append)
     with (
         serving(lambda path, body: server.answer(path, body) if len(waits) == 8 else (503, {}, {})) as url,
         closing(Servers(SamplerConfig(urls=[url], retries=8), folder)) as servers,

@@ -1,7 +1,6 @@
 """Sampling through vLLM. The grammar stays here, so a trace is the same kind of record as a local one."""
 
 from collections.abc import Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from threading import Lock
 from typing import Any
@@ -13,6 +12,7 @@ from selfplay.core.episode import Draw, Free, Ids
 from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Schema
 from selfplay.core.seeds import nth
+from selfplay.core.threads import DaemonPool
 from selfplay.lm.adapters import Adapter
 from selfplay.lm.drawing import truncated
 from selfplay.lm.predictor import Predictor
@@ -49,7 +49,7 @@ class VllmSampler(LocalSampler):
         model = predictor.model
         predictor.cache = predictor.row_cache = None  # the servers keep the keys and values
         self.servers, self.importance_cap = Servers(settings, model.config.name), settings.importance_cap
-        self._pool = ThreadPoolExecutor(settings.concurrency)
+        self._pool = DaemonPool(settings.concurrency)
         self._following = Lock()  # requests share a grammar, whose matchers take one thread at a time
         self._used: set[str] = set()
 
@@ -149,5 +149,5 @@ class VllmSampler(LocalSampler):
         self._used = set()
 
     def close(self) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
+        self._pool.shutdown()
         self.servers.close()

@@ -15,7 +15,8 @@ import requests
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from selfplay.config import SamplerConfig
-from selfplay.core.errors import SelfplayError
+from selfplay.core.errors import Outage, SelfplayError
+from selfplay.core.stops import pause
 from selfplay.lm.adapters import Adapter
 
 log = logging.getLogger(__name__)
@@ -51,12 +52,13 @@ class Servers:
             stop=stop_after_attempt(rounds),
             wait=wait_exponential(max=LONGEST_WAIT),
             retry=retry_if_exception_type(_Unavailable),
+            sleep=pause,
             reraise=True,
         )
         try:
             return retrying(self._first_answer, urls, adapter, body)
         except _Unavailable as problem:
-            raise SelfplayError(
+            raise Outage(
                 f"no vLLM server answered in {rounds} rounds (sampler.retries); the last said {problem}"
             ) from None
 
