@@ -27,6 +27,7 @@ FLAYER, INNOCENT, JUDGE = range(3)
 ROLES = ("flayer", "innocent", "judge", *PERSONAS, *PERSONAS)
 REFEREES = (len(ROLES), len(ROLES) + 1)
 """Under `env.referee=model`, these further seats read the two suspects' messages."""
+JUDGE_TOKENS = 1024
 
 
 class MindFlayerOptions(Options):
@@ -96,15 +97,15 @@ class MindFlayerState(State):
         return [Decision(JUDGE, "judge", views.GRADE, heard, views.render_judge)]
 
     def advance(self, moves: Mapping[int, str | None]) -> None:
-        if any(moves.get(seat, "") is None for seat in (INNOCENT, JUDGE, *REFEREES)):
+        if any(moves.get(seat, "") is None for seat in (INNOCENT, REFEREES[INNOCENT])):
             self.ending = Ending("official_unreadable", "discarded")
             return
         evidence, secret = self.case.evidence, self.case.flayer.secret or ""
         for seat, interview in enumerate(self.interviews):
             lines, rounds = len(interview.lines), len(interview.history)
-            if report := moves.get(REFEREES[seat]):
+            if REFEREES[seat] in moves:
                 hearing = self._hearings.pop(seat)
-                interview.hear(hearing.text, secret, evidence.domain.targets, hearing.claims(report))
+                interview.hear(hearing.text, secret, evidence.domain.targets, hearing.claims(moves[REFEREES[seat]]))
             elif seat in moves and self.game.options.referee == "model":
                 text, colleagues = self._message(seat, moves[seat]), evidence.colleagues_of(interview.suspect)
                 self._hearings[seat] = Hearing(interview.suspect, text, evidence.time, evidence.rooms, colleagues)
@@ -220,6 +221,7 @@ class MindFlayer(Game):
     seats = len(ROLES)
     policies: Mapping[str, str] = {role: "investigator" if role in PERSONAS else role for role in ROLES}
     officials: Mapping[str, str] = {"innocent": "rules", "judge": "rules"}
+    judges: Mapping[str, int] = {"judge": JUDGE_TOKENS}
     weights = rewards.COMPONENTS | rewards.VERDICTS
     reward_components = tuple(f"reward_{name}" for name in rewards.COMPONENTS)
     max_turns = 3 * LEVELS["normal"].rounds + 1
@@ -246,6 +248,7 @@ class MindFlayer(Game):
             self.seats, self.max_turns = len(self.roles), self.max_turns + LEVELS["normal"].rounds
             self.policies = {**self.policies, "referee": "referee"}
             self.officials = {**self.officials, "referee": "base"}
+            self.judges = {**self.judges, "referee": JUDGE_TOKENS}
 
     def deal(self, rng: Random, split: Split) -> Deal:
         return self.deal_lesson(rng, split, Lesson())

@@ -37,7 +37,9 @@ class Hearing(NamedTuple):
         flags = {name: {"type": "boolean"} for name in ("reason", "unsure", "detail")}
         return Schema.of(record({"kind": one_of(KINDS), **named, **flags}))
 
-    def claims(self, reply: str) -> Claims:
+    def claims(self, reply: str | None) -> Claims:
+        if reply is None:  # or a message that makes the referee refuse would cost its speaker nothing
+            return Claims(frozenset(), (), reasoned=False, unsure=False, detailed=False, coherent=False)
         report = json.loads(reply)
 
         def among(field: str, names: tuple[str, ...]) -> tuple[str, ...]:
