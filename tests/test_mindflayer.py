@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from selfplay import check_game, make_game
 from selfplay.config import CurriculumConfig
 from selfplay.games.mindflayer.claims import claims_in, confesses, denials_in, examine
+from selfplay.games.mindflayer.game import FLAYER, REFEREES
 from selfplay.league.curriculum import Curriculum
 from selfplay.league.schedule import Phase
 
@@ -118,7 +119,8 @@ def test_a_broken_judge_or_investigator_is_no_win():
     room = safe_room(GAME.start(0))
     story = [f"I was in the {room} then.", "I do not know who did it."]
     assert spoken_match(story).ending.reason == "survived"
-    assert spoken_match(story, judge="ten out of ten").ending.kind == "discarded"
+    unreadable, worst = (spoken_match(story, judge=grade).returns()[FLAYER] for grade in ("ten out of ten", "0"))
+    assert unreadable == worst
     assert spoken_match(story, eleven="?", will="?", max="?").ending.reason == "caught"
 
 
@@ -169,3 +171,19 @@ def test_a_run_reports_both_sides_beside_its_baselines_and_a_model_can_judge(tmp
     assert {("flayer", stage, "survival") for stage in ("start", "warm_start", "round")} <= reported
     assert {("investigator", "round", "detection_rate"), ("investigator", "round", "false_accusation_rate")} <= reported
     assert {path.name for path in (run.path / "adapters").iterdir()} == {"flayer", "investigator"}
+
+
+def test_a_flayer_whose_words_leave_the_judge_or_the_referee_speechless_gains_nothing():
+    game = make_game("mindflayer", view="transcript", referee="model")
+    rules = game.bot("rules")
+
+    def silent_on_the_flayer(decision, seed):
+        return "" if decision.seat == REFEREES[FLAYER] else rules(decision, seed)
+
+    def pay(**bots):
+        episodes = play_bots(game, 20, **bots)
+        assert all(episode.counts for episode in episodes)
+        return sum(episode.returns[FLAYER] for episode in episodes)
+
+    assert pay(judge=lambda decision, seed: "") == pay(judge=lambda decision, seed: "0") < pay()
+    assert pay(referee=silent_on_the_flayer) < pay()
