@@ -13,11 +13,13 @@ import pytest
 from conversations import write_rows
 from helpers import SMOKE, assert_same_run, smoke
 from stand_ins import completion, serving
+from vllm_stand_in import Vllm
 
 from selfplay.core.errors import Interrupted, Outage
 from selfplay.games.conversation.game import Conversation
 from selfplay.runs.folder import RunFolder
 from selfplay.training.evaluator import RoundEvaluator
+from selfplay.training.overlap import OverlappingTrainer
 from selfplay.training.trainer import Trainer
 
 KUHN = ("env=kuhn", "rounds=2", "schedule.steps=3", "warm_start.max_steps=2", "remote.outage_seconds=0")
@@ -167,6 +169,18 @@ def test_a_continued_run_waits_for_a_server_that_it_has_not_heard_yet(served, op
     opponent.down = lambda: (200, b"<html>Starting up</html>", {})
     with pytest.raises(Outage, match=r"longer than remote.outage_seconds=0.2"):
         smoke(tmp_path, *served[1], "remote.retries=0", "remote.outage_seconds=0.2")
+
+
+def test_an_outage_in_matches_played_ahead_keeps_the_step_whose_update_ran_beside_them(
+    served, opponent, model_folder, tmp_path, monkeypatch
+):
+    folder = model_folder()
+    before_call(monkeypatch, OverlappingTrainer, "step", 2, lambda: setattr(opponent, "down", busy))
+    with serving(Vllm(folder).answer) as url, pytest.raises(Outage, match="The run is saved"):
+        overlap = (f"model.name={folder}", "sampler=vllm", f"sampler.urls=['{url}']", "sampler.overlap=true")
+        smoke(tmp_path, *served[1], *overlap, "warm_start.max_steps=0")
+    assert [row["step"] for row in RunFolder(tmp_path).metrics if "phase" in row] == [1, 2]
+    assert saved_position(tmp_path) == 4
 
 
 TEACHER = """

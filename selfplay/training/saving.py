@@ -53,7 +53,7 @@ class Saver:
         memos, plugins = self._ranks.gather(mark.memo), self._ranks.gather(mark.plugins)
         if not self._ranks.leads:
             return
-        state = mark.state | {"plugins": plugins, "frozen": trainer.frozen_versions, "logs": self._run.log_sizes()}
+        state: Row = mark.state | {"plugins": plugins, "frozen": trainer.frozen_versions, "logs": self._run.log_sizes()}
         with self._checkpoints.new(state["position"]) as folder:
             for name, write in writers.items():
                 write(folder / "policies" / name)
