@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
+from selfplay.core import stops
 from selfplay.core.errors import Outage, raised_at
 from selfplay.games.conversation.calls import Call, Caller
 
@@ -28,7 +29,7 @@ def through_outages(caller: Caller, calls: Sequence[Call], label: str, seconds: 
         if not pause:
             log.warning("warning: %s. Trying again for up to %g s", problem, seconds)
         pause = min(2 * pause or 0.5, _LONGEST_PAUSE)
-        time.sleep(min(pause, left))
+        stops.pause(min(pause, left))
         for index, result in zip(waiting, caller([calls[index] for index in waiting]), strict=True):
             results[index] = result
             if not is_outage(result):
