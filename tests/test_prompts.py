@@ -7,6 +7,7 @@ from conversations import converse, shown_to, task, write_rows
 from test_templates import NAMES, published
 
 from selfplay import SelfplayError, make_game
+from selfplay.core.aliases import FORMER_OPTIONS
 from selfplay.data.prompts import task_fields
 from selfplay.data.rows import Row
 from selfplay.data.tasks import options_of
@@ -205,9 +206,17 @@ def test_choices_are_shown_in_the_layouts_of_public_data_sets(row):
     assert options_of(row) == ["red", "dark; blue"]
 
 
-def test_further_spellings_leave_the_tasks_of_a_stored_mutation_run_as_they_were(tmp_path, caplog):
+def test_further_spellings_leave_the_tasks_of_a_stored_mutation_run_as_they_were(tmp_path):
     rows = [{"question": f"What is {n} + 1?", "Body": "Count.", "answer": n + 1} for n in range(30)]
     before = make_game("mutation", tasks=write_rows(tmp_path, rows)).setting
     more = [row | {"instruction": "Add.", "ContextString": "Sums."} for row in rows]
-    assert make_game("mutation", tasks=write_rows(tmp_path, more)).setting == before
-    assert "leave out instruction, ContextString" in caplog.text
+    assert make_game("mutation", tasks=write_rows(tmp_path, more), **FORMER_OPTIONS["mutation"]).setting == before
+
+
+def test_the_mutation_game_shows_every_spelling_and_obeys_a_split_column(tmp_path):
+    rows = [
+        {"question": f"What is {n} + 1?", "ContextString": "Sums.", "answer": n + 1, "split": ["train", "test"][n < 4]}
+        for n in range(30)
+    ]
+    tested = make_game("mutation", tasks=write_rows(tmp_path, rows)).file_tasks["test"]
+    assert sorted(task.text for task in tested) == [f"Sums.\n\nWhat is {n} + 1?" for n in range(4)]

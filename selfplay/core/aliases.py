@@ -66,7 +66,11 @@ ALIASES = {
 }
 """Each old path maps to the present one. Both are relative to `selfplay`."""
 
-FORMER_OPTIONS: dict[str, dict[str, Any]] = {"recalltrace": {"trail": "warm"}, "avalon": {"backers": False}}
+FORMER_OPTIONS: dict[str, dict[str, Any]] = {
+    "recalltrace": {"trail": "warm"},
+    "avalon": {"backers": False},
+    "mutation": {"all_columns": False},
+}
 """A stored run that lacks one of these options of its game was played so, although the default is another."""
 
 _PREFIX = "selfplay."

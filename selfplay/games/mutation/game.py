@@ -44,6 +44,7 @@ class MutationOptions(Options):
     answer: str = "answer"
     encoding: str | None = None
     whole_task: bool = True
+    all_columns: bool = True
     grader: str | dict[str, Any] | None = None
 
     @model_validator(mode="after")
@@ -118,6 +119,7 @@ class Mutation(Game):
             chosen.max_task_tokens,
             chosen.whole_task,
             bool(chosen.grader),
+            chosen.all_columns,
         )
         self._from_file = reader.read(source)
         splits = split_tasks(source, self._from_file)

@@ -20,6 +20,7 @@ from selfplay.data.grading import check_gold
 from selfplay.data.numbers import plain_value
 from selfplay.data.rows import SPLITS, Row
 from selfplay.data.sources import read_tables
+from selfplay.data.splits import by_split_column
 from selfplay.data.tasks import options_of, unshown_fields, whole_task
 from selfplay.games.mutation.grading import final_answer
 from selfplay.games.mutation.tasks import Task, count_tokens, split_of
@@ -52,24 +53,23 @@ class TaskReader:
     """Whether a task includes its row's context and choices."""
     any_gold: bool = False
     """Whether a user's grader reads the answers, so that they need not make sense to ours."""
+    all_columns: bool = True
+    """Stored runs know their tasks by their text, which some had without the rarer spellings or a `split` column."""
 
     def read(self, source: Path) -> dict[str, FileTask]:
         """Return each distinct task under its text, in the source's order. A held-out split wins a repeated one."""
         fields = (self.question, self.answer)
         keep_text = ["csv"] if self.any_gold else ["csv", "json"]
         tables = read_tables(str(source), self.encoding, fields=fields, keep_text=keep_text)
-        rows = [
-            (split, Row(values, table.where(index)))
-            for split in reversed(SPLITS)
-            for table in tables.get(split, ())
-            for index, values in enumerate(table.rows)
-        ]
+        given = {
+            split: [Row(values, table.where(index)) for table in own for index, values in enumerate(table.rows)]
+            for split, own in tables.items()
+        }
+        if self.all_columns:
+            given = by_split_column(given, lambda reason: log.warning("warning: a row is set aside. %s", reason))
+        rows = [(split, row) for split in reversed(SPLITS) for row in given.get(split, ())]
         names = list({name: None for _, row in rows for name in row})
-        others = unshown_fields(filter(_is_shown, names), fields)
-        if unread := [name for name in unshown_fields(names, fields) if not _is_shown(name)]:
-            log.warning(
-                "%s: the tasks leave out %s, unless renamed to context, input or choices", source, ", ".join(unread)
-            )
+        others = unshown_fields(names if self.all_columns else filter(_is_plainly_named, names), fields)
         omitted = "" if self.whole else ", ".join(others)
         if omitted:
             log.warning("%s: the tasks leave out %s; env.whole_task=true shows them", source, omitted)
@@ -116,8 +116,7 @@ class TaskReader:
         return [_tidy(str(value)) for value in (question, answer)]
 
 
-def _is_shown(name: str) -> bool:
-    """Stored runs split and fingerprint their tasks by their text, so no further spelling may add to that text."""
+def _is_plainly_named(name: str) -> bool:
     return fold(name) in (*CONTEXTS, *INPUTS, *CHOICES) or _CHOICE_COLUMN.fullmatch(fold(name)) is not None
 
 
