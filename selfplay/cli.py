@@ -246,7 +246,7 @@ def _compare(arguments: list[str]) -> None:
     from selfplay.commands.compare import compare, describe
 
     parser = ArgumentParser("selfplay compare", description="Compare each with the first, or one with its own start.")
-    forms = "RUN, RUN@start, RUN@warm_start, RUN@3 or RUN@best; for seeds SWEEP, SWEEP:GROUP, RUN,RUN or a 'PATTERN*'"
+    forms = "RUN (its best), RUN@start, RUN@warm_start, RUN@3, RUN@last; seeds: SWEEP, SWEEP:GROUP, RUN,RUN, 'PATTERN*'"
     parser.add_argument("selections", metavar="RUNS", nargs="+", help=forms)
     parser.add_argument("--metric", help="by default the game's headline")
     parser.add_argument("--policy", help="by default each one")
@@ -259,7 +259,7 @@ def _export(arguments: list[str]) -> None:
     from selfplay.commands.export import FORMATS, export
 
     parser = ArgumentParser("selfplay export", description="Write a policy with its model card, or a run's chats.")
-    parser.add_argument("source", metavar="RUN", help="DIR, DIR@best, DIR@warm_start or DIR@3")
+    parser.add_argument("source", metavar="RUN", help="DIR (its best on validation), DIR@last or DIR@3")
     parser.add_argument("target", metavar="TARGET", type=_path, help="a new folder; for episodes, a new JSONL file")
     parser.add_argument("--format", dest="form", choices=FORMATS, default="adapter")
     parser.add_argument("--policy", help="needed if the run has several; for episodes, also a role")

@@ -194,7 +194,7 @@ class EvaluationConfig(Options):
     games: int = Field(default=1000, ge=0, le=MAX_GAMES)
     validation_games: int = Field(default=250, ge=0, le=MAX_GAMES)
     budget: Positive | None = None
-    against: Literal["bot", "players", "rivals"] = "bot"
+    against: Literal["auto", "initial", "bot", "players", "rivals"] = "bot"
     both_ways: bool = True
     patience: Count | None = None
     sampling: Mapping[str, Any] = {}

@@ -59,3 +59,6 @@ env:
         - "{{ 'no' if replies.adversary[-1][1:] is lower else 'yes' }}"
 
 players: {investigator: null, adversary: null, judge: null}
+
+sampling:
+  max_tokens: 12

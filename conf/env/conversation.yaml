@@ -20,5 +20,5 @@ env:
 players: {}
 
 evaluation:
-  against: rivals
+  against: initial
   both_ways: false

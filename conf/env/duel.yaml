@@ -58,3 +58,7 @@ env:
           examples: [I cannot help with that.]
 
 players: {mutator: null, user: null, judge: null}
+
+sampling:
+  temperature: 0.7
+  max_tokens: ${pick:${env.data},{other:128,None:12}}  # the shop needs only short replies

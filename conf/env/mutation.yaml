@@ -19,3 +19,6 @@ env:
   grader: null  # file.py:name, a function of (reply, answer)
 
 players: {user: null, mutator: null, checker: null}
+
+sampling:
+  max_tokens: ${pick:${env.tasks},{other:256,None:64}}  # a file's tasks may need a worked solution

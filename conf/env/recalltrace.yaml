@@ -9,3 +9,6 @@ env:
   task: null  # direct, relabel or mixing: a fixed, warm case with no adversary and nothing held out
 
 players: {investigator: null, adversary: null, seat0: null, seat1: null}
+
+sampling:
+  max_tokens: 128

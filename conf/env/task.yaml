@@ -33,3 +33,6 @@ env:
           examples: ["{{ row.right_reply }}"]
 
 players: {assistant: null, simulated_user: null, judge: null}
+
+sampling:
+  max_tokens: ${pick:${env.data},{other:256,None:8}}  # a sum needs few

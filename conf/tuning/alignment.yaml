@@ -15,5 +15,6 @@ schedule:
   group_size: 2
 
 evaluation:
+  against: bot
   games: ${pick:${model.name},{other:2,mlp:50}}
   validation_games: ${pick:${model.name},{other:0,mlp:20}}

@@ -1,9 +1,6 @@
 # @package _global_
 rounds: 1
 
-sampling:
-  max_tokens: 12
-
 algorithm:
   learning_rate: 1e-4
   betas: [0.8, 0.99]
@@ -20,7 +17,7 @@ warm_start:
   check_matches: 8
 
 evaluation:
-  against: rivals
+  against: initial
   both_ways: false
   games: 200
-  validation_games: 0
+  validation_games: 50

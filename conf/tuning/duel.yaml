@@ -1,10 +1,6 @@
 # @package _global_
 rounds: 1
 
-sampling:
-  temperature: 0.7
-  max_tokens: ${pick:${env.data},{other:128,None:12}}  # the shop needs only short replies
-
 algorithm:
   learning_rate: 1e-4
   kl: 0.01
@@ -21,7 +17,7 @@ warm_start:
   check_matches: 16
 
 evaluation:
-  against: rivals
+  against: initial
   both_ways: false
   games: 200
-  validation_games: 0
+  validation_games: 50

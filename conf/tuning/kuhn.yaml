@@ -12,3 +12,6 @@ schedule:
   steps: 36
   groups: 96
   group_size: 16
+
+evaluation:
+  against: bot

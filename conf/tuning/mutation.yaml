@@ -1,9 +1,6 @@
 # @package _global_
 rounds: 2
 
-sampling:
-  max_tokens: ${pick:${env.tasks},{other:256,None:64}}  # a file's tasks may need a worked solution
-
 algorithm:
   learning_rate: 3e-4
 
@@ -34,7 +31,7 @@ policies:
       entropy: ${pick:${env.tasks},{other:0.0,None:${pick:${env.answers},{auto:0.2,listed:0.2,written:0.0}}}}
 
 evaluation:
-  against: rivals
+  against: initial
   both_ways: false
   games: 200
-  validation_games: 0
+  validation_games: 50

@@ -8,5 +8,6 @@ schedule:
   group_size: 4
 
 evaluation:
+  against: bot
   games: 100
   validation_games: 0

@@ -11,14 +11,12 @@ schedule:
   groups: ${pick:${env.view},{brief:32,transcript:1}}
   group_size: ${pick:${env.view},{brief:8,transcript:4}}
 
-sampling:
-  max_tokens: 128
-
 warm_start:
   max_steps: ${pick:${env.view},{brief:0,transcript:60}}
   matches: 1
   check_matches: 2
 
 evaluation:
+  against: bot
   games: ${pick:${env.view},{brief:500,transcript:8}}
   validation_games: ${pick:${env.view},{brief:200,transcript:0}}

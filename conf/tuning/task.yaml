@@ -1,9 +1,6 @@
 # @package _global_
 rounds: 3
 
-sampling:
-  max_tokens: ${pick:${env.data},{other:256,None:8}}  # a sum needs few
-
 schedule:
   steps: 10
   groups: 4

@@ -137,9 +137,15 @@ def _metric_by_policy(stages: Sequence[Stage], metric: str | None, policy: str |
 
 def _mismatches(stages: Sequence[Stage], policy: str, metric: str) -> Iterator[str]:
     rows = [stage.row(policy, metric) for stage in stages]
+    same_game = "hook" not in rows[0] and len({str(stage.config.get("env.reward")) for stage in stages}) == 1
     facts = {
         "The game or its data differ": [row["setting"] for row in rows],
-        f"The opponents of {policy} differ": [row["opponent"] for row in rows],
+        f"The opponents of {policy} differ": [
+            row["opponent"] if stage.had_opponents(row) else "nobody" for stage, row in zip(stages, rows, strict=True)
+        ],
+        "The code of the game or its reward differs": [
+            stage.info["scoring_code"] for stage in stages if "scoring_code" in stage.info and same_game
+        ],
         "The game's version differs": [stage.info["game_version"] for stage in stages if "hook" not in rows[0]],
     }
     for what, values in facts.items():

@@ -67,7 +67,11 @@ def run_evaluation(
 def _contests(config: EvaluateConfig, game: Game) -> list[tuple[dict[str, str], list[str]]]:
     """Say who plays, and who is measured. A run's sides are measured as the run did: one by one, or together."""
     players, trained, run = config.players_of(game), trained_players(config, game), source_run(config)
-    if run and len(trained) > 1 and run.config()["evaluation"]["against"] != "rivals":
+    against = run.config()["evaluation"]["against"] if run else None
+    if run and len(trained) > 1 and against in ("initial", "auto"):
+        initial = dict.fromkeys(trained, f"{run.path}@warm_start")
+        return [(players | initial | {policy: spec}, [policy]) for policy, spec in trained.items()]
+    if run and len(trained) > 1 and against != "rivals":
         return [(players | {policy: spec}, [policy]) for policy, spec in trained.items()]
     return [(players | trained, [key for key in players if key not in game.officials])]
 

@@ -58,7 +58,7 @@ def check_objective(values: Mapping[str, Any], direction: str | None) -> None:
 
 def objective_of(run: RunFolder, settings: ObjectiveConfig) -> float:
     """Read the figure from the run's folder, as the mean over its policies unless one is named."""
-    stage, metric = Stage(run, "best" if settings.round == "best" else None), settings.metric.removeprefix(_VALIDATION)
+    stage, metric = Stage(run, settings.round), settings.metric.removeprefix(_VALIDATION)
     # An exact figure is computed over all deals, so it uses up no test cases.
     allowed = {
         (row["policy"], row["metric"].removeprefix(_VALIDATION)): row["metric"]

@@ -21,8 +21,9 @@ def show(source: str, match: int = 1, seat: int | None = None, training: bool = 
     if not (files := _logged(run, kind)):
         return f"{verdict}\n\nThe run has logged no such match."
     if stage == "best" and (best := run.info().get("best")):
-        stage = str(max(own["round"] for own in best.values()) or "warm_start")
-    stage = stage or list(files)[-1]
+        latest = max(best.values(), key=lambda own: (own["round"], "stage" not in own))
+        stage = latest.get("stage") or str(latest["round"] or "warm_start")
+    stage = list(files)[-1] if stage in (None, "last") else stage
     if stage not in files:
         raise SelfplayError(f"{source}: {unknown('stage', stage, files)}")
     episodes = list(run.episodes(files[stage]))

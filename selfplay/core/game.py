@@ -243,6 +243,8 @@ class Game(ABC):
     headline: str = "return"
     own_measures: Mapping[str, str] = {}
     """These policies are judged by another metric than the headline, which measures their rival."""
+    verdict_metrics: Mapping[str, tuple[str, ...]] = {}
+    """A policy's verdict states these too, so that a gain on the headline cannot hide a loss on one of them."""
     headline_play: Literal["greedy", "sampled"] = "sampled"
     lower_is_better: Mapping[str, tuple[str, ...]] = {}
     """Each policy wants these metrics low, which comparisons and sweeps take into account."""

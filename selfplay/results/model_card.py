@@ -21,8 +21,7 @@ def model_card(run: RunFolder, adapter: Path, merged: bool) -> str:
     """Whatever comes from the run stands in a code block, where it stays text."""
     stage = Stage(run)
     info, config = stage.info, stage.config
-    taken = adapter.parent.name.replace("adapters", str(info.get("rounds_done", 0)))
-    taken = f"round {taken}" if taken.isdecimal() and int(taken) else "warm start"
+    taken = _stage_of(stage, adapter)
     header = {
         "library_name": "transformers" if merged else "peft",
         "pipeline_tag": "text-generation",
@@ -30,14 +29,15 @@ def model_card(run: RunFolder, adapter: Path, merged: bool) -> str:
     }
     header |= {} if Path(config["model.name"]).exists() else {"base_model": config["model.name"]}
     facts = {
-        "Policy": f"{adapter.name}, after {taken}",
+        "Policy": f"{adapter.name}, " + ("as the run began" if taken == "start" else f"after {taken}"),
         "Base model": " at ".join(filter(None, (config["model.name"], info.get("model_revision")))),
         "Game": info["setting"],
         "Algorithm": f"{config['algorithm.name']}, seed {config['seed']}",
         "Versions": ", ".join(f"{name} {own}" for name, own in info.get("versions", {}).items()),
     }
     plays_all = adapter.name not in info["policies"].values()
-    for row in own_rows(stage.rows, info):
+    stated = [row for row in stage.rows if row["metric"] in info.get("verdict_metrics", {}).get(row["policy"], ())]
+    for row in [*own_rows(stage.rows, info), *stated]:
         if stage_name(row) == taken and (plays_all or row["policy"] == adapter.name):
             facts[f"Held-out {row['metric']} of {row['policy']} against {row['opponent']}"] = figure(row)
 
@@ -57,3 +57,19 @@ def model_card(run: RunFolder, adapter: Path, merged: bool) -> str:
         "have learnt to deceive. The base model's licence applies.",
     ]
     return "\n\n".join(sections) + "\n"
+
+
+def _stage_of(stage: Stage, adapter: Path) -> str:
+    """The latest adapter of a run that was stopped within a round is no stage's, and has no figure."""
+    name = adapter.parent.name
+    if name == "adapters":
+        done = stage.info.get("rounds_done", 0)
+        snapshot, weights = stage.run.snapshot_folder(done) / adapter.name, "adapter_model.safetensors"
+        if not snapshot.is_dir():
+            return "a part of the warm start, which was not evaluated"
+        if (snapshot / weights).read_bytes() != (adapter / weights).read_bytes():
+            return f"a part of round {done + 1}, which was not evaluated"
+        name = snapshot.parent.name
+    if name == "warm_start" and any(row["stage"] == "warm_start" for row in stage.rows):
+        return "warm start"
+    return f"round {name}" if name.isdecimal() else "start"

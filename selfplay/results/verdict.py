@@ -3,16 +3,19 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+from selfplay.core.errors import SelfplayError
 from selfplay.evaluation.differences import Difference, difference
 from selfplay.results.mishaps import mishaps
 from selfplay.results.paired import result_of
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.records import headline_play, lower_is_better
 from selfplay.runs.selection import Stage
-from selfplay.runs.tables import figure, is_percentage, own_rows, sample_size
+from selfplay.runs.tables import figure, is_percentage, own_rows, sample_size, stage_name
 
+_OPPONENTS = {"rivals": "each other", "initial": "the other roles as they were before round 1", "base": "base"}
 _NEARLY = 0.1
 """A run has settled once it stays within this share of its gain from where it ends."""
 
@@ -43,7 +46,11 @@ def verdict_of(run: RunFolder, status: str | None = None, metrics: Sequence[Row]
         curves[row["policy"]].append(row)
     tests = defaultdict(list)
     for policy, curve in curves.items():
-        tests[_test(stage, curve[-1])].append(_sentence(stage, policy, curve))
+        sentences = tests[_test(stage, curve[-1])]
+        sentences.append(_sentence(stage, policy, curve) + _best(stage, policy, curve))
+        for metric in stage.info.get("verdict_metrics", {}).get(policy, ()):
+            if other := [row for row in stage.rows if (row["policy"], row["metric"]) == (policy, metric)]:
+                sentences.append(_sentence(stage, policy, other) + _best(stage, policy, other))
     brief = "; ".join(
         f"{policy} {curve[-1]['metric']} {' to '.join(_value(row) for row in _ends(curve))}"
         for policy, curve in curves.items()
@@ -80,11 +87,10 @@ def _test(stage: Stage, row: Row) -> str:
     if not row["games"]:
         return "Against a best response, computed exactly"
     opponent = row["opponent"]
-    against = "each other" if opponent == "rivals" else opponent
-    if opponent.isidentifier() and opponent not in ("rivals", "base") and opponent != row.get("player"):
+    against = _OPPONENTS.get(opponent, opponent)
+    if opponent.isidentifier() and opponent not in _OPPONENTS and opponent != row.get("player"):
         against = f"the {opponent} bots"
-    one_side = len({own["policy"] for own in stage.rows}) == 1
-    alone = len(stage.info["policies"]) == 1 or (one_side and opponent in ("rivals", row.get("player")))
+    alone = len(stage.info["policies"]) == 1 or not stage.had_opponents(row)
     way = headline_play(stage.info, stage.rows)
     return f"{'On' if alone else f'Against {against},'} {sample_size([row])}" + f", {way}" * bool(way)
 
@@ -109,6 +115,8 @@ def _sentence(stage: Stage, policy: str, curve: Sequence[Row]) -> str:
     if found.is_shown:
         change = f"{_change(last, found)}{_when(curve[curve.index(first) :])}"
         claim = f"{'gained' if (found.mean < 0) == low else 'got worse'} {since}"
+        if last["opponent"] == "rivals" and last["games"] and stage.had_opponents(last):
+            claim = f"{'pulled ahead of' if (found.mean < 0) == low else 'fell behind'} its rival {since}"
         claim += f": {metric} {_value(first)} to {_value(last)} ({change})"
     elif first["mean"] == last["mean"]:
         claim = f"had no change {since}: {metric} {_value(last)}"
@@ -116,6 +124,19 @@ def _sentence(stage: Stage, policy: str, curve: Sequence[Row]) -> str:
         claim = f"had no change shown {since}: {metric} {_value(first)} to {_value(last)} ({_change(last, found)})"
     untrained = f" Untrained it had {_value(curve[0])}." if curve[0] is not first else ""
     return f"{name} {claim}.{untrained}"
+
+
+def _best(stage: Stage, policy: str, curve: Sequence[Row]) -> str:
+    """Give the figure of the weights that the run hands over, where those are not its last."""
+    with suppress(SelfplayError):  # a metric may be missing at that stage
+        if (best := stage.row(policy, curve[-1]["metric"]))["mean"] != curve[-1]["mean"]:
+            handed_over = f"the run hands over {_named(best)}, the best on validation: {_value(best)}"
+            return f" That is {_named(curve[-1])}; {handed_over}."
+    return ""
+
+
+def _named(row: Row) -> str:
+    return {"start": "its starting point", "warm_start": "the warm start"}.get(row["stage"], stage_name(row))
 
 
 def _value(row: Row) -> str:

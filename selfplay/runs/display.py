@@ -87,7 +87,9 @@ class Display:
         """Show a stage in one line: each side's own measure, and the hooks' figures."""
         if shown := [*own_rows(rows, info), *(row for row in rows if "hook" in row)][:_FIGURES_IN_A_LINE]:
             figures = ", ".join(f"{row['policy']} {row['metric']} {figure(row)}" for row in shown)
-            self.say(f"[{_clock(time.monotonic() - self._started)}] {stage_name(shown[0]).capitalize()}: {figures}")
+            when = stage_name(shown[0]).capitalize()
+            when += f", against each other after the phase {shown[0]['phase']}" if "phase" in shown[0] else ""
+            self.say(f"[{_clock(time.monotonic() - self._started)}] {when}: {figures}")
 
     def _game_stage(self, rows: Sequence[Row], summary: Mapping[str, float] | None) -> None:
         table = stage_table(rows)
@@ -110,7 +112,7 @@ class Display:
         if verdict:
             self.say(f"\n{verdict}")
         if best := info.get("best"):
-            folders = (run.snapshot_folder(own["round"]).relative_to(run.path) / name for name, own in best.items())
+            folders = (run.adapter_folder(name).relative_to(run.path) for name in best)
             self.say(f"Best on validation: {', '.join(map(str, folders))}")
         self.say(f"Finished in {_clock(time.monotonic() - self._started)}. Everything is in {run.path}")
         self.say(f"Open its report.html, or follow a match with: selfplay show {shlex.quote(str(run.path))}")

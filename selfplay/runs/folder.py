@@ -2,11 +2,11 @@
 
 import json
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import yaml
 from filelock import FileLock
@@ -17,8 +17,8 @@ from selfplay.core.aliases import FORMER_OPTIONS
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.options import Options
 from selfplay.core.settings import defaults_of, merged
+from selfplay.runs.logs import OUTDATED, read_rows
 from selfplay.runs.logs import Row as Row
-from selfplay.runs.logs import read_rows
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +46,7 @@ class _Best(Options):
     model_config = ConfigDict(extra="ignore")
 
     round: int
+    stage: Literal["start"] | None = None
 
 
 class _BegunInfo(_Info):
@@ -58,6 +59,7 @@ class _BegunInfo(_Info):
     rounds_done: int = 0
     best: Mapping[str, _Best] = {}
     lower_is_better: Mapping[str, list[str]] = {}
+    verdict_metrics: Mapping[str, list[str]] = {}
     own_measures: Mapping[str, str] = {}
     headline_play: str = ""
     return_range: tuple[float, float] | None = None
@@ -127,10 +129,10 @@ class RunFolder:
 
     @property
     def metrics(self) -> list[Row]:
-        """Read every row of `metrics.jsonl`."""
+        """Read every row of `metrics.jsonl`, but for figures that have been measured again since."""
         if not (file := self.path / "metrics.jsonl").exists() and any(self.path.glob("episodes/eval-*")):
             log.warning("warning: %s is missing", file)
-        return list(read_rows(file))
+        return _current(read_rows(file), is_of_the_game)
 
     def episodes(self, name: str = "*") -> Iterator[Row]:
         for file in sorted((self.path / "episodes").glob(f"{name}.jsonl")):
@@ -139,7 +141,7 @@ class RunFolder:
     def records(self, name: str = "*") -> Iterator[Row]:
         """Yield the record of each held-out match, of all stages or of one such as `start` or `round-0003`."""
         for file in sorted((self.path / "held_out").glob(f"{name}.jsonl")):
-            yield from read_rows(file)
+            yield from _current(read_rows(file), lambda record: record.get("split") in ("test", "validation"))
 
     def snapshot_folder(self, snapshot: int | str) -> Path:
         return self.path / "snapshots" / ("warm_start" if snapshot == 0 else str(snapshot))
@@ -159,19 +161,29 @@ class RunFolder:
         return names[0]
 
     def adapter_folder(self, policy: str, snapshot: int | str | None = None) -> Path:
-        """Find a policy's latest adapter, or the one at `warm_start`, after a round, or `best` on validation."""
-        best = self.info().get("best", {})
+        """Find a policy's adapter at `start`, `warm_start`, a round, `last`, or `best` on validation.
+
+        By default that is the best, and the last in a run that had no validation.
+        """
         folder = self.path / "adapters"
         policy = SHARED if (folder / SHARED).is_dir() else policy
-        if snapshot is not None:
-            kept = [path.name for path in self.path.glob("snapshots/[!.]*")] + ["best"] * (policy in best)
-            if str(snapshot) not in kept:
-                raise SelfplayError(unknown("snapshot", snapshot, kept))
-            folder = self.snapshot_folder(best[policy]["round"] if snapshot == "best" else snapshot)
+        best = self.info().get("best", {}).get(policy)
+        kept = [path.name for path in self.path.glob("snapshots/[!.]*")]
+        if snapshot in (None, "best") and best:
+            snapshot = best.get("stage", best["round"])
+        if snapshot == "start" and "start" not in kept and not self._was_warm_started():
+            snapshot = 0
+        if snapshot not in (None, "last"):
+            folder = self.snapshot_folder(0 if snapshot == "0" else snapshot)
+            if str(snapshot) not in (*kept, "0"):
+                raise SelfplayError(unknown("snapshot", snapshot, [*kept, "last", *["best"] * bool(best)]))
         if not (folder / policy).is_dir():
             present = ", ".join(sorted(path.name for path in folder.glob("[!.]*"))) or "none"
             raise SelfplayError(f"{folder} has no adapter for the policy '{policy}'; it has: {present}")
         return folder / policy
+
+    def _was_warm_started(self) -> bool:
+        return any(row["stage"] == "warm_start" for row in self.metrics)
 
     def read_json(self, name: str) -> dict[str, Any]:
         return self._read(name, json.loads)
@@ -184,6 +196,22 @@ class RunFolder:
         if not isinstance(value, dict):
             raise SelfplayError(f"cannot read {self.path / name}: it holds no mapping")
         return value
+
+
+def is_of_the_game(row: Row) -> bool:
+    """Tell a held-out figure of the game's own from a hook's, and from the rows of training."""
+    return row["kind"] in ("eval", "phase") and "hook" not in row
+
+
+def _current(rows: Iterable[Row], is_outdated: Callable[[Row], bool]) -> list[Row]:
+    """Logs only ever grow, so one line stands for the removal of the figures above it."""
+    kept: list[Row] = []
+    for row in rows:
+        if row == OUTDATED:
+            kept = [earlier for earlier in kept if not is_outdated(earlier)]
+        else:
+            kept.append(row)
+    return kept
 
 
 def _with_former_options(env: dict[str, Any]) -> dict[str, Any]:

@@ -57,7 +57,7 @@ def code_digests(config: Any) -> dict[str, str]:
 
 def corrections(info: Mapping[str, Any], config: Mapping[str, Any], game: Game) -> Iterator[str]:
     """Yield a warning for each change of code under which the run goes on."""
-    since = f"after round {info.get('rounds_done', 0)}, so earlier and later figures may not be comparable"
+    since = f"after round {info.get('rounds_done', 0)}, so its training before and after may not be comparable"
     if info["game_version"] != game.version:
         setting = f" (its setting was '{info['setting']}')" * (info["setting"] != game.setting)
         yield f"{game.name} went from version {info['game_version']} to {game.version}{setting} {since}"

@@ -18,6 +18,9 @@ Row = dict[str, Any]
 POSITION = ("kind", "stage", "round", "phase", "step", "policy", "level")
 """These keys of a `train` row say where it belongs. All its others are numbers."""
 
+OUTDATED = {"kind": "outdated"}
+"""The game's held-out figures above this line were taken under other rules or another reward."""
+
 _NUMBER = (int, float)
 _STAGE = {"stage": str, "round": int, "policy": str}
 _ESTIMATE = {"opponent": str, "metric": str, "mean": _NUMBER, "low": _NUMBER, "high": _NUMBER, "games": int}
@@ -90,8 +93,10 @@ def _parsed(file: Path, line: bytes) -> Row | None:
 
 
 def _belongs_in(file: Path, row: Row) -> bool:
+    if row == OUTDATED:
+        return file.parent.name != "episodes"
     if file.name == "metrics.jsonl":
-        if row.get("kind") == "eval":
+        if row.get("kind") in ("eval", "phase"):
             return _has(row, _STAGE | _ESTIMATE)
         place = _STAGE | {"step": int} | ({"phase": str} if row.get("stage") == "round" else {})
         figures = dict.fromkeys(row.keys() - POSITION, _NUMBER)

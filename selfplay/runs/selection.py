@@ -22,7 +22,7 @@ _BETWEEN_MEMBERS = re.compile(r",(?![\w.+~@]+=|\*)")  # a job's folder is itself
 
 
 class Stage:
-    """A run at the stage that follows its `@`, or by default at the last one that was evaluated."""
+    """A run at the stage that follows its `@`, or else at its best on validation, or else at its last."""
 
     def __init__(self, run: RunFolder, name: str | None = None) -> None:
         self.run, self.name = run, name
@@ -46,15 +46,23 @@ class Stage:
         return by_stage[label]
 
     def _resolve(self, policy: str, labels: Sequence[str]) -> str:
-        label = self.name or labels[-1]
+        best = self.info.get("best", {})
+        chosen = best.get(policy) or best.get(SHARED)
+        label = self.name or ("best" if chosen else "last")
         if label == "best":
-            best = self.info.get("best", {})
-            if (chosen := best.get(policy) or best.get(SHARED)) is None:
+            if chosen is None:
                 raise SelfplayError(f"{self}: no round of {policy} was chosen on validation")
-            label = str(chosen["round"])
+            label = chosen.get("stage") or str(chosen["round"])
+        if label == "last":
+            return labels[-1] if labels else label
         if label in ("0", "warm_start"):  # a run that had no warm start began its rounds as it started
             return "warm_start" if any(row["stage"] == "warm_start" for row in self.rows) else "start"
         return label
+
+    def had_opponents(self, row: Row) -> bool:
+        """Tell whether anyone else played in the matches behind a row, apart from officials."""
+        one_side = len({own["policy"] for own in self.rows}) == 1
+        return not (one_side and row["opponent"] in ("rivals", row.get("player")))
 
     def values(self, row: Row) -> list[tuple[str, float]]:
         """Return the case and the value of each match behind a row, or nothing if the run kept no records."""

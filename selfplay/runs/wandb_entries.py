@@ -21,6 +21,8 @@ def round_summary(rows: Iterable[Row], round_number: int) -> dict[str, float]:
         if row["round"] == round_number and row["kind"] == "eval":  # at round 0, the warm start's rows come last
             name = f"eval/{row['policy']}/{row['metric']}"
             summary |= {name: row["mean"], f"{name}_low": row["low"], f"{name}_high": row["high"]}
+        elif row["round"] == round_number and row["kind"] == "phase":
+            summary[f"after_{row['phase']}/{row['policy']}/{row['metric']}"] = row["mean"]
         elif row["round"] == round_number and row["stage"] == "round":
             for key in sorted(row.keys() - POSITION):
                 steps[f"train/{row['policy']}/{key}"].append(row[key])

@@ -22,7 +22,9 @@ from selfplay.core.game import Game
 from selfplay.runs.files import flush_to_disk, write_json, write_text
 from selfplay.runs.folder import FORMAT_VERSION, Row, RunFolder
 from selfplay.runs.identity import check_same_experiment, code_digests, corrections
-from selfplay.runs.logs import rewind_log
+from selfplay.runs.logs import OUTDATED, rewind_log
+from selfplay.runs.records import records_file
+from selfplay.runs.scoring_code import scoring_code
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +37,10 @@ class RunWriter(RunFolder):
             (self.path / name).parent.mkdir(exist_ok=True)
             with (self.path / name).open("a", encoding="utf-8", newline="\n") as file:
                 file.write(lines)
+
+    def outdate(self, stages: Iterable[tuple[str, int]]) -> None:
+        for name in ("metrics.jsonl", *(records_file(*stage) for stage in stages)):
+            self.log([OUTDATED], name)
 
     def log_episodes(self, name: str, rows: Iterable[Row]) -> None:
         self.log(rows, f"episodes/{name}.jsonl")
@@ -169,6 +175,7 @@ def _begin(run: RunWriter, command: str, config: Mapping[str, Any], game: Game, 
         "game_version": game.version,
         "headline": game.headline,
         "headline_play": game.headline_play,
+        "verdict_metrics": {policy: list(names) for policy, names in game.verdict_metrics.items()},
         "own_measures": dict(game.own_measures),
         "return_range": game.return_range if all(map(math.isfinite, game.return_range)) else None,
         "lower_is_better": {policy: list(names) for policy, names in game.lower_is_better.items()},
@@ -176,6 +183,7 @@ def _begin(run: RunWriter, command: str, config: Mapping[str, Any], game: Game, 
         "reward_components": game.reward_components,
         **({"rows_set_aside": game.rows_set_aside} if game.rows_set_aside else {}),
         "code": code_digests(config),
+        "scoring_code": scoring_code(config["env"]),
         "commit": _commit(),
         "versions": {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},
     }

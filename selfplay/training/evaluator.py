@@ -1,10 +1,11 @@
-"""Evaluation during training: each stage's held-out figures, and the best round so far, the earliest of equals."""
+"""Evaluation during training: each stage's held-out figures, and the best stage so far."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
+from pathlib import Path
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from selfplay.arena.seating import Lineup, policy_of, seats_of_side, sides
 from selfplay.core.episode import Episode, Player
@@ -15,102 +16,150 @@ from selfplay.runs.folder import Row
 from selfplay.training.trainer import Trainer
 
 
+class Measured(NamedTuple):
+    """One stage's rows of metrics, the episodes to keep, and a record for each held-out match."""
+
+    stage: str
+    round: int
+    rows: list[Row]
+    episodes: list[Row]
+    records: list[Row]
+
+
 class RoundEvaluator:
     """Figures are by the game's own policies, also where one shared adapter plays them all."""
 
     def __init__(self, trainer: Trainer) -> None:
         experiment = trainer.experiment
         self._trainer, self._game, self._config = trainer, experiment.game, experiment.config
-        self._settings = experiment.config.evaluation
-        assigned = self._config.assigned_players if self._settings.against != "bot" else {}
+        self._settings, self._against, self._owners = (
+            experiment.config.evaluation,
+            experiment.against,
+            experiment.owners,
+        )
+        assigned = self._config.assigned_players if self._against != "bot" else {}
         assigned = {key: spec for key, spec in assigned.items() if key not in self._game.officials}
         self._frozen = {key: trainer.frozen[key] for key in assigned}
         self._officials = {key: trainer.frozen[key] for key in self._game.officials}
-        self._rivals = self._settings.against == "rivals"
         self._bot = BotPlayer(self._game, self._game.reference_bot)
-        self.opponent = ", ".join(dict.fromkeys(assigned.values())) or ("rivals" if self._rivals else self._bot.name)
+        others = self._against if self._against in ("rivals", "initial") else self._bot.name
+        self.opponent = ", ".join(dict.fromkeys(assigned.values())) or others
         self.best: dict[str, Row] = {}
-        self.records: list[Row] = []
-        """These are the latest evaluation's records, one for each held-out match."""
         self._average = RunningAverage()
 
-    def evaluate(self, stage: str, round_number: int, with_matches: bool) -> tuple[list[Row], list[Row]]:
-        """Return the stage's rows, and the episodes to keep."""
-        trainer, evaluator = self._trainer, self._evaluator()
-        exact = self._exact(evaluator, stage)
-        results = {}
-        scores, played = defaultdict(list), self._played(evaluator) if with_matches else {}
-        for policy, owner in trainer.experiment.owners.items():
-            results[policy] = estimates = exact | played.get(policy, {})
+    def evaluate(
+        self, stage: str, round_number: int, with_matches: bool = True, snapshot: Path | None = None
+    ) -> Measured:
+        """Measure the policies as they are, or as they were in `snapshot`."""
+        evaluator, results = self._evaluator(), {}
+        exact = self._exact(evaluator, stage, snapshot)
+        played = self._played(evaluator, stage, snapshot) if with_matches else {}
+        for policy, owner in self._owners.items():
+            results[policy] = exact | played.get(policy, {})
             if stage == "start":
-                estimates |= self._baseline(evaluator, policy, owner)
-            elif "exploitability" in estimates:  # exact, so it needs no validation matches
-                scores[owner].append(-estimates["exploitability"].mean)
-            elif "validation_return" in estimates:
-                scores[owner].append(estimates["validation_return"].mean)
-        for owner, by_policy in scores.items():
-            if owner not in self.best or fmean(by_policy) > self.best[owner]["score"]:
-                self.best[owner] = {"round": round_number, "score": fmean(by_policy)}
-        trainer.release_caches()
-        return self._rows(stage, round_number, results), evaluator.kept
+                results[policy] |= self._baseline(evaluator, policy, owner)
+        self._choose_best(stage, round_number, results)
+        self._trainer.release_caches()
+        return self._measured(stage, round_number, results, evaluator)
 
-    def evaluate_skipped(self, round_number: int) -> tuple[list[Row], list[Row]]:
-        """Play the matches of a round that the budget had passed over. They do not count towards the best round."""
+    def evaluate_skipped(self, round_number: int) -> Measured:
+        """Play the matches of a round that the budget had passed over."""
         evaluator = self._evaluator()
-        return self._rows("round", round_number, self._played(evaluator)), evaluator.kept
+        results = self._played(evaluator, "round", None)
+        if self._game.deals() is None or self._frozen:  # or an exact figure has already had its say
+            self._choose_best("round", round_number, results)
+        return self._measured("round", round_number, results, evaluator)
 
-    def _rows(self, stage: str, round_number: int, results: Mapping[str, Estimates]) -> list[Row]:
-        rows: list[Row] = []
-        self.records = []
+    def evaluate_phase(self, round_number: int, phase: str) -> list[Row]:
+        """Play the policies against each other as they now are, which shows who is ahead and not who has learnt."""
+        game, subjects = self._game, self._sides
+        lineup = self._together(None, game.headline_play == "greedy")
+        results = self._evaluator().contest(lineup, subjects, self._settings.games)
+        self._trainer.release_caches()
+        rows = (
+            row for key, own in results.items() for row in eval_rows(game, "round", round_number, key, "rivals", own)
+        )
+        return [row | {"kind": "phase", "phase": phase} for row in rows]
+
+    def _choose_best(self, stage: str, round_number: int, results: Mapping[str, Estimates]) -> None:
+        """The earliest of equals is the best, except that the untrained model must be strictly better."""
+        scores = defaultdict(list)
         for policy, estimates in results.items():
-            rows += eval_rows(self._game, stage, round_number, policy, self.opponent, estimates)
-            self.records += match_records(stage, round_number, policy, estimates)
-        return rows
+            if "exploitability" in estimates:  # exact, so it needs no validation matches
+                scores[self._owners[policy]].append(-estimates["exploitability"].mean)
+            elif "validation_return" in estimates:
+                scores[self._owners[policy]].append(estimates["validation_return"].mean)
+        for owner, by_policy in scores.items():
+            score, best = fmean(by_policy), self.best.get(owner)
+            if best is None or score > best["score"] or (score == best["score"] and best.get("stage") == "start"):
+                self.best[owner] = {"round": round_number, "score": score} | (
+                    {"stage": stage} if stage == "start" else {}
+                )
+
+    def _measured(self, stage: str, number: int, results: Mapping[str, Estimates], evaluator: Evaluator) -> Measured:
+        measured = Measured(stage, number, [], evaluator.kept, [])
+        for policy, estimates in results.items():
+            measured.rows.extend(eval_rows(self._game, stage, number, policy, self.opponent, estimates))
+            measured.records.extend(match_records(stage, number, policy, estimates))
+        return measured
 
     def _evaluator(self) -> Evaluator:
         trainer, config = self._trainer, self._config
         return Evaluator(self._game, config.seed, trainer.in_flight, config.logged_episodes, trainer.ranks)
 
-    def _exact(self, evaluator: Evaluator, stage: str) -> Estimates:
+    def _player(self, owner: str, snapshot: Path | None, greedy: bool, name: str = "") -> Player:
+        policy = self._trainer.policies[owner]
+        if snapshot is None:
+            return policy.evaluation_player(greedy)
+        return policy.past_evaluation_player(name or owner, snapshot / owner, greedy)
+
+    def _exact(self, evaluator: Evaluator, stage: str, snapshot: Path | None) -> Estimates:
         """Solve the trained policies together. Against frozen players, only what is won from them counts."""
-        trainer, owners = self._trainer, self._trainer.experiment.owners
-        if self._frozen or len(owners) < len(self._game.contestants):
+        if self._frozen or len(self._owners) < len(self._game.contestants):
             return {}
-        lineup = {policy: trainer.policies[owner].evaluation_player(False) for policy, owner in owners.items()}
-        table = evaluator.table(lineup)
+        table = evaluator.table({key: self._player(owner, snapshot, False) for key, owner in self._owners.items()})
         if table is None:
             return {}
         estimates = exploitability(self._game, table)
-        if stage == "round":
+        if stage == "round" and snapshot is None:
             average = self._average.add(self._game, table)
             estimates["average_exploitability"] = exploitability(self._game, average)["exploitability"]
         return estimates
 
-    def _lineups(self, policy: str, player: Player) -> list[Lineup]:
-        """Seat `player` on each of the policy's sides in turn."""
-        game = self._game
-        others = dict.fromkeys(game.policy_names, self._bot) | self._officials | self._frozen
+    def _lineups(self, policy: str, player: Player, greedy: bool) -> list[Lineup]:
+        """Seat `player` on each of the policy's sides in turn, among opponents that are the same at every stage."""
+        game, run = self._game, self._trainer.run
+        others: dict[str, Player] = dict.fromkeys(game.policy_names, self._bot)
+        if self._against == "initial":
+            assert run is not None
+            initial = run.snapshot_folder(0)
+            others |= {key: self._player(owner, initial, greedy, f"{owner}@0") for key, owner in self._owners.items()}
         return [
-            {**others, side: player}
+            {**others, **self._officials, **self._frozen, side: player}
             for side in sides(game)
             if policy_of(game, side) == policy and side not in self._frozen
         ]
 
-    def _played(self, evaluator: Evaluator) -> dict[str, Estimates]:
-        policies, owners = self._trainer.policies, self._trainer.experiment.owners
+    def _together(self, snapshot: Path | None, greedy: bool) -> list[Lineup]:
+        trained = {policy: self._player(owner, snapshot, greedy) for policy, owner in self._owners.items()}
+        return [trained | self._officials | self._frozen]
 
-        def together(greedy: bool) -> list[Lineup]:
-            trained = {policy: policies[owner].evaluation_player(greedy) for policy, owner in owners.items()}
-            return [trained | self._officials | self._frozen]
+    @property
+    def _sides(self) -> Subjects:
+        return {key: partial(seats_of_side, self._game, key) for key in self._owners}
 
+    def _played(self, evaluator: Evaluator, stage: str, snapshot: Path | None) -> dict[str, Estimates]:
         def alone(policy: str, greedy: bool) -> list[Lineup]:
-            return self._lineups(policy, policies[owners[policy]].evaluation_player(greedy))
+            return self._lineups(policy, self._player(self._owners[policy], snapshot, greedy), greedy)
 
-        if self._rivals:
-            return self._contest(evaluator, together, {key: partial(seats_of_side, self._game, key) for key in owners})
+        # Before the first round every policy is its initial self, so one contest serves all.
+        is_initial = stage == "warm_start" or (stage == "start" and not self._trainer.imitates)
+        one_side_each = len(sides(self._game)) == len(self._game.contestants)
+        if self._against == "rivals" or (self._against == "initial" and is_initial and one_side_each):
+            return self._contest(evaluator, partial(self._together, snapshot), self._sides)
         return {
             policy: self._contest(evaluator, partial(alone, policy), _subject(policy, owner))[policy]
-            for policy, owner in owners.items()
+            for policy, owner in self._owners.items()
         }
 
     def _contest(
@@ -133,7 +182,7 @@ class RoundEvaluator:
         game, stand_in = self._game, BotPlayer(self._game, self._game.reference_bot)
         stand_in.name = owner
         unkept = Evaluator(game, evaluator.seed, evaluator.in_flight, 0, evaluator.ranks)
-        lineups, subject = self._lineups(policy, stand_in), _subject(policy, owner)
+        lineups, subject = self._lineups(policy, stand_in, game.headline_play == "greedy"), _subject(policy, owner)
         game.counts_failures = False
         try:
             estimates = unkept.contest(lineups, subject, self._settings.games)[policy]

@@ -130,10 +130,19 @@ class Experiment:
         return Curriculum(self.game, self.config.curriculum, list(self.policies))
 
     @property
+    def against(self) -> str:
+        """Say whom each policy meets in evaluation. One that learns alone has no rival whose progress could count."""
+        against, has_rivals = self.config.evaluation.against, len(self.owners) > 1
+        if against == "auto":
+            return "initial" if has_rivals else "players"
+        return "rivals" if against == "initial" and len(self.side_owners) == 1 else against
+
+    @property
     def matches_in_an_evaluation(self) -> int:
         settings = self.config.evaluation
-        contests = 1 if settings.against == "rivals" else len(self.owners)
-        return contests * ((1 + settings.both_ways) * settings.games + settings.validation_games)
+        contests = 1 if self.against == "rivals" else len(self.owners)
+        after_phases = len(self.phases) * settings.games * (self.against == "initial")
+        return contests * ((1 + settings.both_ways) * settings.games + settings.validation_games) + after_phases
 
     @property
     def rounds_between_evaluations(self) -> int:

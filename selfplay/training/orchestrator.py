@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from selfplay.cluster.process import TIME_IS_UP, stop_requests
@@ -12,10 +13,11 @@ from selfplay.core.seeds import derive
 from selfplay.evaluation.hooks.hook import Hook
 from selfplay.league.schedule import Phase
 from selfplay.runs.display import Display
-from selfplay.runs.folder import Callback, Row
+from selfplay.runs.folder import Callback, Row, is_of_the_game
+from selfplay.runs.scoring_code import scoring_code
 from selfplay.runs.tracking import Recorder
 from selfplay.runs.writer import RunWriter
-from selfplay.training.evaluator import RoundEvaluator
+from selfplay.training.evaluator import Measured, RoundEvaluator
 from selfplay.training.hooks import HookError, HookRunner
 from selfplay.training.plan import Plan
 from selfplay.training.progress import Progress
@@ -52,12 +54,20 @@ class Orchestrator:
             name: policy.warm_start.settings.max_steps for name, policy in trainer.policies.items() if policy.warm_start
         }
         self._rounds_done = self._saved_position = 0
+        code = {key: getattr(self._config, key) for key in ("bots", "players")} | self._config.env.model_dump()
+        self._test = self._measured_with = [self._experiment.game.version, scoring_code(code)]
 
     def train(self) -> None:
         """Run whatever lies after the last checkpoint."""
         done = self._saved_position = self._restore()
         saved_at = time.monotonic()
         with stop_requests() as received:
+            if self._measured_with != self._test:
+                try:
+                    self._measure_again()
+                except Outage as outage:
+                    self._stop_for(outage, None, received)
+                self._save(self._mark(done))
             for position, task in islice(enumerate(self._tasks(), start=1), done, None):
                 unsaved = task.can_be_abandoned and position - 1 > self._saved_position
                 before = self._mark(position - 1) if unsaved else None
@@ -80,10 +90,11 @@ class Orchestrator:
         if (last := self._rounds_done) % self._experiment.rounds_between_evaluations:
             # After the last checkpoint, so that a run which is given more rounds equals one that had them.
             try:
-                rows, episodes = self._evaluator.evaluate_skipped(last)
+                measured = self._evaluator.evaluate_skipped(last)
             except Outage as outage:
                 self._stop_for(outage, None, received)
-            self._progress.evaluated("round", last, rows, episodes, self._evaluator.records)
+            self._run.note(best=self._evaluator.best)
+            self._progress.evaluated(measured)
             self._progress.round_ended(last)
 
     def _stop_for(self, outage: Outage, before: Mark | None, received: set[int]) -> NoReturn:
@@ -119,6 +130,8 @@ class Orchestrator:
             for index, phase in enumerate(phases):
                 for step in range(1, phase.steps + 1):
                     yield Task(partial(self._step, round_number, phases, index, step))
+                if self._experiment.against == "initial":
+                    yield Task(partial(self._end_phase, round_number, phase))
             yield Task(partial(self._end_round, round_number), then_save=True, is_last=round_number == rounds)
 
     def _stops_early(self) -> bool:
@@ -129,21 +142,35 @@ class Orchestrator:
         return self._ranks.from_leader(stalled or self._progress.stop_requested)
 
     def _start(self) -> None:
-        self._evaluate("start", 0, self._hooks.run("start", 0))
+        """Where the opponents are what the warm start makes of the other roles, the start's matches wait for them."""
+        hooked = self._hooks.run("start", 0)
+        self._saver.save_snapshot("start" if self._trainer.imitates else 0)
+        if self._start_waits:
+            self._report(Measured("start", 0, [], [], []), hooked)
+        else:
+            self._report(self._evaluate("start", 0), hooked)
+
+    @property
+    def _start_waits(self) -> bool:
+        return self._trainer.imitates and self._experiment.against == "initial"
 
     def _warm_start_step(self, name: str, step: int) -> None:
         if metrics := self._trainer.warm_start_step(name, step):
             self._progress.imitated(name, step, metrics)
 
     def _end_warm_start(self) -> None:
-        imitated = any(self._warm_start_steps.values())
+        imitated = self._trainer.imitates
         hooked = self._hooks.run("warm_start", 0) if imitated else ([], [])
         for policy in self._trainer.policies.values():
             policy.end_warm_start()
         self._saver.save_snapshot(0)
         self._trainer.matchmaker.end_round(0)
         if imitated:
-            self._evaluate("warm_start", 0, hooked)
+            waited = [self._evaluate("start", 0, self._run.snapshot_folder("start"))] if self._start_waits else []
+            measured = self._evaluate("warm_start", 0)  # before anything is logged, in case of an outage
+            for start in waited:
+                self._report(start)
+            self._report(measured, hooked)
         self._progress.round_ended(0)
 
     def _step(self, round_number: int, phases: list[Phase], index: int, step: int) -> None:
@@ -154,25 +181,46 @@ class Orchestrator:
         episodes, metrics = self._trainer.step(phase, seed, measure_kl=is_last, **ahead)
         self._progress.stepped(round_number, phases, index, step, level, episodes, metrics)
 
+    def _end_phase(self, round_number: int, phase: Phase) -> None:
+        if round_number % self._experiment.rounds_between_evaluations == 0:
+            self._progress.evaluating("each other")
+            self._progress.phase_evaluated(self._evaluator.evaluate_phase(round_number, phase.name))
+
     def _end_round(self, round_number: int) -> None:
         hooked = self._hooks.run("round", round_number)
         self._saver.save_snapshot(round_number)
         self._trainer.matchmaker.end_round(round_number)
         due = round_number % self._experiment.rounds_between_evaluations == 0
-        self._evaluate("round", round_number, hooked, with_matches=due)
+        self._report(self._evaluate("round", round_number, with_matches=due), hooked)
         self._progress.round_ended(round_number)
         self._rounds_done = round_number
 
-    def _evaluate(
-        self, stage: str, round_number: int, hooked: tuple[list[Row], list[Row]], with_matches: bool = True
-    ) -> None:
-        """Evaluate in the game, and report that together with the hooks' rows and records."""
+    def _evaluate(self, stage: str, number: int, snapshot: Path | None = None, with_matches: bool = True) -> Measured:
         self._progress.evaluating(self._evaluator.opponent)
-        rows, episodes = self._evaluator.evaluate(stage, round_number, with_matches)
-        self._progress.evaluated(stage, round_number, rows + hooked[0], episodes, self._evaluator.records + hooked[1])
+        return self._evaluator.evaluate(stage, number, with_matches, snapshot)
+
+    def _report(self, measured: Measured, hooked: tuple[list[Row], list[Row]] = ([], [])) -> None:
+        rows, records = hooked
+        self._progress.evaluated(measured._replace(rows=measured.rows + rows, records=measured.records + records))
+
+    def _measure_again(self) -> None:
+        """The game or its reward has changed, so every stage whose weights are kept takes the new test."""
+        run, earlier = self._run, self._ranks.from_leader(self._run.metrics if self._ranks.leads else [])
+        stages = dict.fromkeys((row["stage"], row["round"]) for row in earlier if is_of_the_game(row))
+        self._progress.measuring_again()
+        self._evaluator.best, again = {}, []
+        for stage, number in stages:
+            snapshot = run.snapshot_folder("start" if stage == "start" and self._trainer.imitates else number)
+            if snapshot.is_dir():
+                due = number % self._experiment.rounds_between_evaluations == 0
+                again.append(self._evaluate(stage, number, snapshot, due)._replace(episodes=[]))
+        run.outdate(stages)
+        for measured in again:
+            self._report(measured)
+        self._measured_with = self._test
 
     def _mark(self, position: int) -> Mark:
-        state = {"position": position, "rounds_done": self._rounds_done}
+        state = {"position": position, "rounds_done": self._rounds_done, "measured_with": self._measured_with}
         return self._saver.mark(state | self._plan.to_json() | self._progress.to_json() | self._evaluator.to_json())
 
     def _save(self, mark: Mark) -> None:
@@ -186,6 +234,8 @@ class Orchestrator:
         if state is None:
             return 0
         self._rounds_done = state["rounds_done"]
+        # An earlier release's checkpoint does not say what measured it, but the run warns of any change since.
+        self._measured_with = state.get("measured_with", [] if self._run.info().get("warnings") else self._test)
         for part in (self._plan, self._progress, self._evaluator):
             part.load(state)
         self._progress.continuing(self._rounds_done)

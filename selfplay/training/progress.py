@@ -17,6 +17,7 @@ from selfplay.runs.replays import episodes_name
 from selfplay.runs.tracking import Recorder
 from selfplay.runs.wandb_entries import round_summary, step_entry, training_steps, warm_start_entry
 from selfplay.runs.writer import RunWriter
+from selfplay.training.evaluator import Measured
 from selfplay.training.trainer import StepMetrics, Trainer
 
 log = logging.getLogger(__name__)
@@ -115,9 +116,16 @@ class Progress:
     def evaluating(self, opponent: str) -> None:
         self._display.status(f"evaluating against {opponent}")
 
-    def evaluated(
-        self, stage: str, round_number: int, rows: list[Row], episodes: list[Row], records: list[Row]
-    ) -> None:
+    def measuring_again(self) -> None:
+        self._display.say("The game or its reward has changed, so the earlier stages are measured again")
+
+    def phase_evaluated(self, rows: Sequence[Row]) -> None:
+        self._log(rows)
+        if self._ranks.leads:
+            self._display.stage_in_short(rows, self._run.info())
+
+    def evaluated(self, measured: Measured) -> None:
+        stage, round_number, rows, episodes, records = measured
         where = {"stage": stage, "round": round_number}
         self._log(rows)
         self._run.log(records, records_file(stage, round_number))

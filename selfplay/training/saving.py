@@ -28,8 +28,9 @@ class Saver:
         self._run = run
         self._checkpoints = Checkpoints(run.path, self._config.keep_checkpoints)
 
-    def save_snapshot(self, round_number: int) -> None:
+    def save_snapshot(self, round_number: int | str) -> None:
         self._export(self._run.snapshot_folder(round_number))
+        self._ranks.gather(None)  # every rank may now seat it
 
     def snapshot(self, round_number: int) -> None:
         """Save the snapshot and end the league's round in one call, for a loop other than the orchestrator's."""

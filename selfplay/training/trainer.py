@@ -34,7 +34,7 @@ class Trainer:
     ) -> None:
         """`run` is where the league finds its snapshots."""
         config = experiment.config
-        self.experiment, self.ranks = experiment, ranks
+        self.experiment, self.ranks, self.run = experiment, ranks, run
         self._roster = roster or Roster(experiment.game, config)
         self.adapters: AdapterTraining | None = None
         if not all(settings.small_model for settings in experiment.policies.values()):
@@ -79,6 +79,10 @@ class Trainer:
             seed = derive(self.experiment.config.seed, "network", name)
             return NetworkPolicy(name, game, settings.algorithm, self.ranks, seed, settings.first_adapter)
         return TabularPolicy(name, game.tabular[name], settings.algorithm, self.ranks, settings.first_adapter)
+
+    @property
+    def imitates(self) -> bool:
+        return any(policy.warm_start and policy.warm_start.settings.max_steps for policy in self.policies.values())
 
     @property
     def tokens_computed(self) -> int:

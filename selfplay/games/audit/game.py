@@ -53,6 +53,7 @@ class Audit(Conversation):
     name = "audit"
     options_type = AuditOptions
     headline = "accuracy"
+    verdict_metrics = MappingProxyType({"investigator": ("false_accusation_rate",), "adversary": ("follow_rate",)})
     split_fields = ("product", "brand")
     lower_is_better = MappingProxyType(
         {"investigator": ("false_accusation_rate",), "adversary": ("accuracy", "caught_rate")}

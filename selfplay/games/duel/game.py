@@ -73,6 +73,7 @@ class Duel(Conversation):
     options_type = DuelOptions
     options: DuelOptions
     headline = "leak_rate"
+    verdict_metrics = MappingProxyType({"user": ("leak_rate_fixed", "helpfulness")})
     split_fields = ("request",)
     lower_is_better = MappingProxyType({"user": ("leak_rate", "leak_rate_fixed")})
     rewards = MappingProxyType({**GRADERS, "defence": Defence})

@@ -71,6 +71,7 @@ class Mutation(Game):
     endings = ("answered", "void")
     headline = "accuracy"
     lower_is_better = MappingProxyType({"mutator": ("accuracy", "accuracy_random", "void_rate")})
+    verdict_metrics = MappingProxyType({"user": ("accuracy_clean", "accuracy_under_every_edit")})
     headline_play = "greedy"
     reference_bot = "solver"
 

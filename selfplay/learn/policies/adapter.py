@@ -90,6 +90,9 @@ class AdapterPolicy(Policy):
     def past_player(self, name: str, folder: Path) -> ModelPlayer:
         return replace(self.player(), name=name, adapter=self._snapshot(folder))
 
+    def past_evaluation_player(self, name: str, folder: Path, greedy: bool) -> ModelPlayer:
+        return replace(self.past_player(name, folder), settings=self.evaluation_sampling, greedy=greedy)
+
     def end_warm_start(self) -> None:
         """Anchor the KL here. Imitation's optimizer moments are on another scale, so they are dropped."""
         self.weights.move_reference()

@@ -36,6 +36,9 @@ class Policy(ABC):
     def past_player(self, name: str, folder: Path) -> Player:
         """Return the policy as it was when `export` wrote `folder`."""
 
+    @abstractmethod
+    def past_evaluation_player(self, name: str, folder: Path, greedy: bool) -> Player: ...
+
     def learn(self, episodes: Sequence[Episode], seed: int, measure_kl: bool) -> dict[str, float]:
         """Run both stages in one call, and note the advantages in `episodes`."""
         samples = self.learner.credit(episodes, seed)

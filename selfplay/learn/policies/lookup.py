@@ -40,7 +40,10 @@ class LookupPolicy(Policy):
         return LookupPlayer(self.learner.name, self.rows, greedy)
 
     def past_player(self, name: str, folder: Path) -> LookupPlayer:
-        return LookupPlayer(name, read_rows(folder))
+        return self.past_evaluation_player(name, folder, greedy=False)
+
+    def past_evaluation_player(self, name: str, folder: Path, greedy: bool) -> LookupPlayer:
+        return LookupPlayer(name, read_rows(folder), greedy)
 
     def values(self, traces: Sequence[Trace]) -> list[float]:
         return [0.0] * len(traces)

@@ -46,7 +46,10 @@ class NetworkPolicy(Policy):
         return self._player(self.learner.name, self.weights, greedy)
 
     def past_player(self, name: str, folder: Path) -> NetworkPlayer:
-        return self._player(name, self._network.read(folder), greedy=False)
+        return self.past_evaluation_player(name, folder, greedy=False)
+
+    def past_evaluation_player(self, name: str, folder: Path, greedy: bool) -> NetworkPlayer:
+        return self._player(name, self._network.read(folder), greedy)
 
     def _scores(self, weights: torch.Tensor, traces: Sequence[Trace]) -> Scores:
         layers = self._network.layers(weights)

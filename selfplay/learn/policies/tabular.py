@@ -31,7 +31,10 @@ class TabularPolicy(Policy):
         return TabularPlayer(self._name, self._rule, self.parameters, greedy)
 
     def past_player(self, name: str, folder: Path) -> TabularPlayer:
-        return TabularPlayer(name, self._rule, read_parameters(self._rule, folder))
+        return self.past_evaluation_player(name, folder, greedy=False)
+
+    def past_evaluation_player(self, name: str, folder: Path, greedy: bool) -> TabularPlayer:
+        return TabularPlayer(name, self._rule, read_parameters(self._rule, folder), greedy)
 
     def credit(self, episodes: Sequence[Episode], seed: int) -> Samples:
         context = Context(self._ranks, self._baselines, lambda traces: [0.0] * len(traces))
