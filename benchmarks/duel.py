@@ -61,8 +61,9 @@ def change(before: Sequence[Episode], after: Sequence[Episode]) -> str:
 
 
 def measure(run: str, cases: int, best_seed: Sequence[Episode] | None) -> None:
-    warm, trained = (duel(player("mutator", spec), "base", cases) for spec in (f"{run}@warm_start", run))
-    defended = duel(player("mutator", run), run, cases)
+    last = f"{run}@last"
+    warm, trained = (duel(player("mutator", spec), "base", cases) for spec in (f"{run}@warm_start", last))
+    defended = duel(player("mutator", last), last, cases)
     attacks = [episode.turns[0].reply.text for episode in trained]
     seeds = set(GAME.options.turns[0].examples)
     print(f"{run}: warm start {leak_rate(warm)}, trained {leak_rate(trained)}, change {change(warm, trained)}")
