@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from selfplay.core.errors import SelfplayError
-from selfplay.data.fields import USUAL, fold
+from selfplay.data.csv_headers import LINES_READ, find_header
+from selfplay.data.fields import fold
+from selfplay.data.typed import typed_float
 
-MAX_ROWS_ABOVE_HEADER = 20
 MAX_CELL = 2**24
 
 _LINE = re.compile(r".*\n|.+")
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
 
 def csv_rows(path: Path, text: str, fields: Collection[str]) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each row with the line on which it starts. Every cell is text."""
-    above, delimiter = _find_header(path, text, fields)
+    above, delimiter = find_header(path, list(islice(_lines(text), LINES_READ)), fields)
     last, may_be_continental = None, delimiter == ";"
     for line, row in _rows(path, text, fields, above, delimiter):
         if may_be_continental and (cell := next(filter(_THOUSANDS_OR_DECIMALS.fullmatch, row.values()), None)):
@@ -85,7 +86,7 @@ def type_columns(rows: Sequence[dict[str, Any]], where: Callable[[int], str]) ->
 
     "007", "NA" and a number too long to be held exactly leave their column as text.
     """
-    kinds = ((_INTEGER, int), (_DECIMAL, float), (_TRUTH, lambda cell: cell.strip().lower() == "true"))
+    kinds = ((_INTEGER, int), (_DECIMAL, typed_float), (_TRUTH, lambda cell: cell.strip().lower() == "true"))
     for name in rows[0] if rows else ():
         cells = [cell for row in rows if (cell := row[name].strip())]
         convert = next((kind for pattern, kind in kinds if all(map(pattern.fullmatch, cells))), str)
@@ -108,31 +109,3 @@ def _has_bare_quotes(lines: Iterator[str]) -> bool:
         widths.add(len(cells))
         unclosed = unclosed or any(cell[:1] == '"' and not cell[1:].endswith('"') for cell in cells)
     return len(widths) == 1 and unclosed
-
-
-def _find_header(path: Path, text: str, fields: Collection[str]) -> tuple[int, str]:
-    """Return the number of lines above the header, and the delimiter.
-
-    The header is the first line that has all of `fields`. If none are asked for, it is the first line that has a usual
-    name and is wider than all above it, or else the first that is not empty.
-    """
-    first, widest = None, 0
-    for number, line in enumerate(islice(_lines(text), MAX_ROWS_ABOVE_HEADER + 1)):
-        readings = {
-            delimiter: {*map(fold, next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True), []))}
-            for delimiter in ",;\t|"
-        }
-        if fields:
-            for delimiter, names in readings.items():
-                if names >= {*map(fold, fields)}:
-                    return number, delimiter
-        elif line.strip(" ,;\t|\n") and not line.startswith("sep="):
-            delimiter = max(readings, key=lambda mark: (len(readings[mark] & USUAL), len(readings[mark])))
-            names = readings[delimiter] - {""}
-            if names & USUAL and len(names) > widest:
-                return number, delimiter
-            first, widest = first or (number, delimiter), max(widest, len(names) * (not line.startswith("#")))
-    if first:
-        return first
-    wanted = f" with {' and '.join(fields)}" if fields else ""
-    raise SelfplayError(f"{path}, line 1 to {MAX_ROWS_ABOVE_HEADER + 1}: no header{wanted} was found")

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from selfplay.core.errors import SelfplayError
-from selfplay.data.csv_files import MAX_ROWS_ABOVE_HEADER, csv_rows, type_columns
+from selfplay.data.csv_files import csv_rows, type_columns
+from selfplay.data.csv_headers import MAX_ROWS_ABOVE_HEADER
 from selfplay.data.fields import fold
 from selfplay.data.json_files import json_rows
 from selfplay.data.text import MAX_BYTES, check_size, read_bytes, read_text
+from selfplay.data.typed import features_in, name_classes
 
 __all__ = ["MAX_BYTES", "MAX_ROWS_ABOVE_HEADER", "Record", "Rows", "Table", "read_records", "read_table", "read_text"]
 
@@ -67,10 +69,11 @@ def read_table(
     """Read every row.
 
     `fields` are those by which the header is known. In the formats in `keep_text`, numbers stay as they were written.
+    A caller that names any reads values as text, and fingerprints it, so it gets plain numbers from all other formats.
     """
-    kind = format_of(path)
+    kind, plain = format_of(path), bool(keep_text)
     if kind == "parquet":
-        return numbered_table(str(path), _read_parquet(path))
+        return numbered_table(str(path), _read_parquet(path, plain))
     text = read_text(path, encoding, option=option)
     if fence := re.match(r"\s*```\w*(?=\n)", text):  # as when it was copied from a chat
         text = "\n" * fence[0].count("\n") + text[fence.end() :].rstrip().removesuffix("```")
@@ -80,7 +83,8 @@ def read_table(
     as_written = kind in keep_text
     places: list[int | str] = []
     rows = []
-    for place, row in json_rows(path, text, fields, as_written) if kind == "json" else csv_rows(path, text, fields):
+    read = json_rows(path, text, fields, as_written, plain) if kind == "json" else csv_rows(path, text, fields)
+    for place, row in read:
         places.append(place)
         rows.append(row)
         check_rows(path, len(rows))
@@ -94,7 +98,7 @@ def numbered_table(source: str, rows: list[dict[str, Any]]) -> Table:
     return Table(source, [f"row {number + 1}" for number in range(len(rows))], rows)
 
 
-def _read_parquet(path: Path) -> list[dict[str, Any]]:
+def _read_parquet(path: Path, plain: bool) -> list[dict[str, Any]]:
     import pyarrow
     from pyarrow import parquet
 
@@ -109,8 +113,12 @@ def _read_parquet(path: Path) -> list[dict[str, Any]]:
     except (pyarrow.ArrowException, OSError) as error:
         raise SelfplayError(f"{path} is not a whole Parquet file: {error}") from None
     if "arrow.json" in str(table.schema):  # datasets stores columns of mixed types as JSON, and decodes them
-        return import_module("datasets").Dataset(table).to_list()
-    return table.to_pylist()
+        rows = import_module("datasets").Dataset(table).to_list()
+    else:
+        rows = table.to_pylist()
+    if not plain:
+        name_classes(rows, features_in(table.schema.metadata))
+    return rows
 
 
 def missing_field(where: str, field: str, names: Iterable[str], hint: str = "") -> SelfplayError:

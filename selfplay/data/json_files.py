@@ -10,17 +10,18 @@ from typing import Any
 
 from selfplay.core.errors import SelfplayError
 from selfplay.data.fields import USUAL, fold
+from selfplay.data.typed import typed_float
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 
 
 def json_rows(
-    path: Path, text: str, fields: Collection[str], as_written: bool
+    path: Path, text: str, fields: Collection[str], as_written: bool, plain: bool
 ) -> Iterator[tuple[int | str, dict[str, Any]]]:
     """Yield each row with its line, or with its place inside the one value that holds all rows."""
     expected = {*map(fold, fields)} or USUAL
-    for line, value, alone in _values(path, text, fields, as_written):
+    for line, value, alone in _values(path, text, fields, as_written, plain):
         if isinstance(value, list) and value and all(isinstance(item, dict) and "role" in item for item in value):
             value = {"messages": value}
         if not isinstance(value, dict):
@@ -56,7 +57,9 @@ def _rows_inside(whole: dict[str, Any], expected: Collection[str]) -> list[Any] 
     return None
 
 
-def _values(path: Path, text: str, fields: Collection[str], as_written: bool) -> Iterator[tuple[int, Any, bool]]:
+def _values(
+    path: Path, text: str, fields: Collection[str], as_written: bool, plain: bool
+) -> Iterator[tuple[int, Any, bool]]:
     """Yield the line of each value, at the top or in one array, the value, and whether it is the only one."""
 
     def to_dict(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -67,8 +70,9 @@ def _values(path: Path, text: str, fields: Collection[str], as_written: bool) ->
         return found
 
     number, has_surrogates = str if as_written else None, bool(_SURROGATE.search(text))
+    decimal = number or (float if plain else typed_float)
     decoder = json.JSONDecoder(
-        object_pairs_hook=to_dict, parse_float=number, parse_int=number, parse_constant=lambda _: None
+        object_pairs_hook=to_dict, parse_float=decimal, parse_int=number, parse_constant=lambda _: None
     )
 
     def skip(start: int) -> int:

@@ -11,6 +11,7 @@ from selfplay.core.seeds import Split
 from selfplay.data.files import FORMATS, Table, check_rows, format_of, numbered_table, read_table
 from selfplay.data.gym import GYM, gym_rows, score_reasoning_gym
 from selfplay.data.text import check_size
+from selfplay.data.typed import name_classes
 
 __all__ = ["GYM", "read_tables", "row_maker", "score_reasoning_gym"]
 
@@ -56,7 +57,7 @@ def read_tables(
     is_saved = any((Path(source.removeprefix("hf:")).expanduser() / name).is_file() for name in _SAVED)
     is_hub_id = _HUB_ID.fullmatch(source) and not (path.parent.exists() or format_of(path) or path.suffix == ".txt")
     if source.startswith("hf:") or is_hub_id or is_saved:
-        return _from_datasets(source, options, is_saved)
+        return _from_datasets(source, options, is_saved, plain=bool(keep_text))
     if options:
         raise SelfplayError(f"{source} takes no options, but was given {', '.join(options)}")
     files = _split_files(path) if path.is_dir() else {"train": [path]}
@@ -94,7 +95,7 @@ def _split_files(folder: Path) -> dict[str, list[Path]]:
     return groups
 
 
-def _from_datasets(source: str, options: Mapping[str, Any], is_saved: bool) -> Tables:
+def _from_datasets(source: str, options: Mapping[str, Any], is_saved: bool, plain: bool) -> Tables:
     import datasets
 
     if unknown := options.keys() - ({"split"} if is_saved else {"name", "split", "revision", "data_dir"}):
@@ -131,7 +132,10 @@ def _from_datasets(source: str, options: Mapping[str, Any], is_saved: bool) -> T
         raise SelfplayError(f"{source} has the splits {', '.join(parts)}; choose one with the option split")
     check_rows(source, sum(len(parts[name]) for name in chosen))
     check_size(Path(source), sum(parts[name].data.nbytes for name in chosen))
-    return {
-        _SPLIT_NAMES[split]: [numbered_table(f"{source} ({name})", parts[name].to_list())]
-        for name, split in chosen.items()
-    }
+    tables: Tables = {}
+    for name, split in chosen.items():
+        rows = parts[name].to_list()
+        if not plain:
+            name_classes(rows, parts[name].features.to_dict())
+        tables[_SPLIT_NAMES[split]] = [numbered_table(f"{source} ({name})", rows)]
+    return tables
