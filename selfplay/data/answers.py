@@ -2,11 +2,11 @@
 
 import re
 
+from selfplay.data.markup import unquoted, visible, without_fences, without_markdown
 from selfplay.data.numbers import normalise
+from selfplay.data.wording import ANSWER_IS, DOUBT, OR
 
 MARKER = "####"
-MAX_REPLY = 20_000
-"""Only so many characters at the end of a reply are read."""
 
 MATH_SPAN = re.compile(
     r"\$\$([^$]+)\$\$|(?<!\\)\$(?! )([^$]+)(?<![ \\])\$(?!\d)"
@@ -16,10 +16,16 @@ TEXT_COMMAND = re.compile(r"\\(?:text\w*|math(?:rm|bf)|mbox|begin|end|operatorna
 
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*(?:\{|(?<= )([^\s$]+))")
 _BRACE = re.compile(r"\\.|[{}]")
-_TAG = re.compile(r"<answer>(.*?)(?:</answer>|\Z)", re.DOTALL | re.IGNORECASE)
-_PHRASE = re.compile(r"\b(final )?answer\**(?: is\b:?| ?[:=])[*\s]*", re.IGNORECASE)
+_TAG = re.compile(r"<answer>(?! and </answer>)(.*?)(?:</answer>|\Z)", re.DOTALL | re.IGNORECASE)
+_PHRASE = re.compile(
+    rf"(?:(?<![^\W_])(final )?answer[*_]*(?: is\b:?| ?[:=\uff1a])|^[#* ]+(?:final )?answer\**$|{ANSWER_IS})"
+    r"(?![:\"”]*[\"”] )(?:[*_]+(?!\S))?\s*",  # a phrase that ends in a quotation mark repeats the instruction
+    re.IGNORECASE | re.MULTILINE,
+)
+_DENIED = re.compile(rf"(?:{DOUBT}[^,.:;\n]*|\b(?:not|wrong|incorrect)|n't) [$*]*$", re.IGNORECASE)
+_OFFERED_BEFORE = re.compile(rf"(\d+)[$ ,]*{OR}[$ ]*$")
 _LEAD_IN = re.compile(r"((so|thus|therefore),? )?(the|my|our)( correct)?|", re.IGNORECASE)
-_ALTERNATIVE = re.compile(r"[\s$,.(\\)\]]*(?:or|and/or|maybe|perhaps)\b(?: maybe| perhaps)? *(.+)", re.IGNORECASE)
+_ALTERNATIVE = re.compile(rf"[\s$,.(\\)\]]*(?:{OR}|and/or|maybe\b|perhaps\b)(?: maybe| perhaps)? *(.+)", re.IGNORECASE)
 
 
 def boxed(text: str) -> list[tuple[str, int]]:
@@ -44,12 +50,17 @@ def stated_answers(reply: str) -> list[str]:
     That is what stands in <answer> tags, in boxes, after #### or after "the answer is". With none of these, it is the
     whole reply.
     """
-    text = reply[-MAX_REPLY:].rpartition("</think>")[2].partition("<think>")[0]
+    return marked_answers(reply) or [without_fences(visible(reply)).strip()]
+
+
+def marked_answers(reply: str) -> list[str]:
+    """Return the answers that the reply marks as such. There may be none."""
+    text = without_fences(visible(reply))
     if tagged := _TAG.findall(text):
         return [answer for content in tagged for answer in _marked(content) or [content.strip()]]
     before, *sections = text.split(MARKER)
     if not sections:
-        return _marked(before) or [before.strip()]
+        return _marked(before)
     answers = _boxed_answers(MARKER.join([before, *sections[:-1]]))
     answers += [line for section in sections[:-1] if (line := _unless_heading(section))]
     if marked := _marked(sections[-1]):
@@ -67,7 +78,11 @@ def _unless_heading(section: str) -> str:
 def _boxed_answers(text: str) -> list[str]:
     answers = []
     for content, end in boxed(text):
-        answers.append(content)
+        start = max(text.rfind(command, 0, end) for command in (r"\boxed", r"\fbox"))
+        before = text[max(0, start - 100) : start]
+        answers.append(f"not {content}" if _DENIED.search(before) else content)
+        if offered := _OFFERED_BEFORE.search(before):
+            answers.append(offered[1])
         if (other := _ALTERNATIVE.match(text[end : end + 200])) and not _BOX.search(other[1]):
             answers.append(other[1])
     return answers
@@ -79,14 +94,19 @@ def _marked(text: str) -> list[str]:
     boxes = _boxed_answers(text)
     chosen = final if boxes else final or phrases
     ends = [phrase.start() for phrase in chosen[1:]] + [len(text)]
-    said = [_after(phrase, text[phrase.end() : end]) for phrase, end in zip(chosen, ends, strict=False)]
-    return [*boxes, *(answer for answer in said if not (_LEAD_IN.fullmatch(answer) or boxed(answer)))]
+    answers = list(boxes)
+    for phrase, end in zip(chosen, ends, strict=False):
+        answer = _after(phrase, text[phrase.end() : end])
+        if not (_LEAD_IN.fullmatch(answer) or boxed(answer)):
+            is_denied = _DENIED.search(text[max(0, phrase.start() - 100) : phrase.start()])
+            answers.append(f"not {answer}" if is_denied else answer)
+    return answers
 
 
 def _after(phrase: re.Match[str], rest: str) -> str:
     """Return the rest of the phrase's line, or the paragraph below it if the answer starts or goes on there."""
     line, _, below = rest.partition("\n")
-    goes_on = "\n" in phrase[0] or not re.search(r"\w", line) or _ALTERNATIVE.match(below) or below[:1].isdigit()
+    goes_on = "\n" in phrase[0] or not line.strip("$*:\\[ ") or _ALTERNATIVE.match(below) or below[:1].isdigit()
     answer = rest.partition("\n\n")[0] if goes_on else line
     return answer.partition(". I hope it is correct")[0].strip().removesuffix("!")
 
@@ -98,9 +118,9 @@ def gold_answer(solution: object) -> str:
 
 
 def bare(answer: str) -> str:
-    """Take off what surrounds an answer: emphasis, the delimiters of a formula, and a full stop."""
-    answer = normalise(answer).replace("{,}", ",").replace(r"\!", "").replace(r"\%", "%")
-    answer = answer.removesuffix(".").strip("*` ").removesuffix(".") or answer
+    """Take off what surrounds an answer: Markdown, quotation marks, the delimiters of a formula, and a full stop."""
+    answer = normalise(without_markdown(answer)).replace("{,}", ",").replace(r"\!", "").replace(r"\%", "%")
+    answer = unquoted(answer.removesuffix(".").strip("*` ")).removesuffix(".") or answer
     span = MATH_SPAN.fullmatch(answer)
     return (span[span.lastindex or 0] if span else answer).strip()
 

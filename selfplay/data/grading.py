@@ -1,16 +1,30 @@
 """Whether a reply gives the gold answer. A reply that states several different answers never does."""
 
 import re
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from itertools import accumulate
 
 from selfplay.core.errors import SelfplayError
-from selfplay.data.answers import MATH_SPAN, TEXT_COMMAND, as_words, bare, gold_answer, stated_answers
+from selfplay.data.answers import MATH_SPAN, TEXT_COMMAND, as_words, bare, gold_answer, marked_answers, stated_answers
 from selfplay.data.choices import chosen_option, gold_option
+from selfplay.data.markup import visible
 from selfplay.data.numbers import normalise, numbers_in, numbers_stated, plain_value, simplify_numbers
+from selfplay.data.prose import NO_CONTEXT, Context, contains, inside_a_rival, mentions, states
+from selfplay.data.scales import SCALE
 from selfplay.data.symbolic import MAX_EXPRESSION, symbolically_equal
+from selfplay.data.worked import doubts_a_number, result_of
 
-__all__ = ["check_gold", "chosen_option", "exact_match", "gold_option", "is_right", "math_equal"]
+__all__ = [
+    "check_gold",
+    "chosen_option",
+    "exact_match",
+    "gives_one_of",
+    "gold_option",
+    "has_answer",
+    "is_right",
+    "math_equal",
+]
 
 _LABEL = re.compile(r"0\d+|\d+([-/.:])\d+(\1\d+)+|\d+:\d\d|\d+-\d+|[A-Za-z]+\d\w*")
 """Codes, dates, times and ranges have digits, but no value."""
@@ -18,10 +32,13 @@ _FORMULA = re.compile(
     r"[\\^=<>+*\u00d7·√π∞±≤≥≠]|^\d+!|(?<![a-z])(pi|sqrt|sin|cos|tan|log|ln)\b"
     r"|\d(?![gmslh]\b)[a-z]\b|(?<![a-z])[a-z] ?[-/] ?\d|\d ?[-/] ?[a-z]\b"
 )
-_DENIAL = re.compile(r"(\bnot|n't) \$?-?\d")
+_ASKS_IN_SCALE = re.compile(rf"(?:how many|\bin|多少|几|何|сколько|\b\u0432)({SCALE})", re.IGNORECASE)
 _UNFINISHED = re.compile(r"[\d})] ?(?:[-+*\u00d7·]|\\times|\\cdot|\\div) ?(?! ?10 ?\^)(?:[\d(]|\\d?frac)")
-_WORD = re.compile(r"(?<![\\A-Za-z])(?!(?:sqrt|sin|cos|tan|log|exp)\b)[A-Za-z]{3,}")
-_QUANTITY = re.compile(r"(.*\d)(?: (?![ap]m\b|pi\b)[a-z]{2,}(?:[ /][a-z]+)?| [gmslh](?:/s)?| ?(?:[kcm][gm]|°[CF]?))")
+_WORD = re.compile(r"(?<![\\A-Za-z])(?!(?:sqrt|sin|cos|tan|log|exp)\b)[A-Za-z]{3,}|[\u0400-\u1cff\u3040-\ud7af]")
+_QUANTITY = re.compile(
+    r"(.*\d)(?: \([a-z][a-z /]+\)| ?[\u0400-\u04ff]{2,}| ?(?![年月日号])[\u4e00-\u9fff]{1,2}"
+    r"| (?![ap]m\b|pi\b)[a-z]{2,}(?:[ /][a-z]+)?| [gmslh](?:/s)?| ?(?:[kcm][gm]|°[CF]?))"
+)
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|REF!|VALUE!|DIV/0!|NAME\?|NUM!|NULL!|SPILL!|CALC!|ERROR!)|Err:\d{3}")
 _ACCOUNTANTS_MINUS = re.compile(r"[$€£]?\([$€£]?\d+(\.\d+)?\)|\([$€£][\d,.]+\)|\(\d+(,\d{3})+\.\d\d\)|\d[\d,.]*-")
 _DECIMAL_COMMA = re.compile(
@@ -43,44 +60,121 @@ def check_gold(gold: object, where: str) -> None:
         )
 
 
-def is_right(reply: str, gold: object) -> bool:
+def is_right(reply: str, gold: object, context: Context = NO_CONTEXT) -> bool:
     """Grade by value if the gold answer is a number, a quantity or a formula, and else as text."""
-    expected = bare(gold_answer(gold))
-    if _LABEL.fullmatch(expected) or re.fullmatch(r"[\d.]+( [\d.]+)+", simplify_numbers(expected)):
-        return exact_match(reply, gold)
-    if plain_value(expected) is not None:
-        return math_equal(reply, gold)
-    if (quantity := _QUANTITY.fullmatch(expected)) and plain_value(quantity[1]) is not None:
-        return all(_same_quantity(bare(answer), expected, quantity[1]) for answer in stated_answers(reply))
-    is_formula = re.search(r"[\d\\^=+π√∞]", TEXT_COMMAND.sub("", expected)) and not _has_words(expected)
-    return exact_match(reply, gold) or bool(is_formula and math_equal(reply, gold))
+    return gives_one_of(reply, [gold_answer(gold)], context)
+
+
+def gives_one_of(reply: str, golds: Sequence[str], context: Context = NO_CONTEXT) -> bool:
+    """Say whether all that the reply puts forward is one of several acceptable answers."""
+    expected = [answer for gold in golds if (answer := bare(gold))]
+    if any(exact_match(reply, answer) for answer in expected):
+        return True
+    texts = [answer for answer in expected if not _is_number(answer)]
+    values = [answer for answer in expected if _has_value(answer)]
+
+    def is_one(answer: str, marked: bool) -> bool:
+        if states(answer, texts, context):
+            return True
+        return any(_gives_value(answer, value, context, marked) for value in values)
+
+    return _holds_for_all(reply, is_one)
+
+
+def has_answer(reply: str, golds: Sequence[str], context: Context = NO_CONTEXT) -> bool:
+    """Say whether the reply has an acceptable answer as it is written, and neither denies it nor guesses others."""
+    texts = [gold for gold in golds if not _is_number(bare(gold))]
+
+    def has_one(answer: str, marked: bool) -> bool:
+        numbers = [bare(gold) for gold in golds if gold not in texts and contains(answer, bare(gold))]
+        return mentions(answer, texts, context) or any(_gives_value(answer, n, context, marked) for n in numbers)
+
+    return any(as_words(visible(reply)) == as_words(gold) for gold in golds) or _holds_for_all(reply, has_one)
 
 
 def exact_match(reply: str, gold: object) -> bool:
     """Compare the reply's answer as text, apart from letter case, spacing, markup and a full stop."""
     expected = as_words(gold_answer(gold))
     return bool(expected) and (
-        as_words(reply) == expected or all(as_words(answer) == expected for answer in stated_answers(reply))
+        as_words(visible(reply)) == expected or all(as_words(answer) == expected for answer in stated_answers(reply))
     )
 
 
-def math_equal(reply: str, gold: object) -> bool:
+def math_equal(reply: str, gold: object, context: Context = NO_CONTEXT) -> bool:
     """Compare the reply's answer by its mathematical value."""
     expected = bare(gold_answer(gold))
-    return bool(expected) and all(_same_value(bare(answer), expected) for answer in set(stated_answers(reply)))
+
+    def is_equal(answer: str, marked: bool) -> bool:
+        if not _is_number(expected) and states(answer, [expected], context):
+            return True
+        return _gives_value(answer, expected, context, marked)
+
+    return bool(expected) and _holds_for_all(reply, is_equal)
+
+
+def _holds_for_all(reply: str, test: Callable[[str, bool], bool]) -> bool:
+    """Put each answer that the reply marks to the test, or else the whole reply."""
+    marked = marked_answers(reply)
+    return all(test(answer, bool(marked)) for answer in dict.fromkeys(marked or stated_answers(reply)))
+
+
+def _is_label(gold: str) -> bool:
+    return bool(_LABEL.fullmatch(gold) or re.fullmatch(r"[\d.]+( [\d.]+)+", simplify_numbers(gold)))
+
+
+def _is_number(gold: str) -> bool:
+    return not _is_label(gold) and plain_value(gold) is not None
+
+
+def _quantity(gold: str) -> tuple[str, str] | None:
+    """Split "5 km" or "9 (apples)" into the number and its unit."""
+    found = _QUANTITY.fullmatch(gold)
+    if not found or plain_value(found[1]) is None or plain_value(gold) is not None:
+        return None
+    return found[1], gold.removeprefix(found[1]).strip(" ()")
+
+
+def _has_value(gold: str) -> bool:
+    if _is_label(gold):
+        return False
+    is_formula = re.search(r"[\d\\^=+π√∞]", TEXT_COMMAND.sub("", gold)) and not _has_words(gold)
+    return bool(is_formula or _is_number(gold) or _quantity(gold))
+
+
+def _gives_value(answer: str, gold: str, context: Context, marked: bool) -> bool:
+    """Compare the answer as a whole, and then the result with which it ends."""
+    if scale := _ASKS_IN_SCALE.search(context.question):  # asked "how many million", 5 million is 5
+        unscaled = re.sub(rf"(?<=\d) ?{re.escape(scale[1].strip().removesuffix('s'))}s?", " ", answer)
+        if unscaled != answer and _gives_value(unscaled, gold, NO_CONTEXT, marked):
+            return True
+    if (
+        gold.isdecimal()
+        and not re.search(rf"(?<!\w){gold} ?[^\W\d]|=", answer)
+        and inside_a_rival(answer, gold, context)
+    ):
+        return False
+    quantity = _quantity(gold)
+
+    def is_same(text: str) -> bool:
+        return _same_quantity(bare(text), *quantity) if quantity else _same_value(bare(text), gold)
+
+    result = result_of(answer, context.question, marked)
+    return (result is not None and is_same(result)) or is_same(answer)
 
 
 def _has_words(text: str) -> bool:
     return bool(_WORD.search(TEXT_COMMAND.sub("", text)))
 
 
-def _same_quantity(answer: str, gold: str, number: str) -> bool:
-    """The unit may be left out, but not changed. A scale such as "million" is no unit."""
-    unit, answer = gold.removeprefix(number).strip(), TEXT_COMMAND.sub(r"\1", answer)
+def _same_quantity(answer: str, number: str, unit: str) -> bool:
+    """The unit may be left out, but not changed."""
+    answer = TEXT_COMMAND.sub(r"\1", answer)
     if numbers_in(unit) and not answer.endswith(unit):
         return False
-    rest = answer.removesuffix(unit).strip()
-    return not re.search(r"[^\W\d]$", rest) and _same_value(rest, number)
+    rest = re.sub(
+        rf"(?i)(?<=\d) ?\(?{re.escape(unit.removesuffix('s') or unit)}s?(?![\w/^])\)?(?: \D*)?$", "", answer
+    ).strip()
+    return not re.search(r"[^\W\d]\)?$", rest) and _same_value(rest, number)
 
 
 def _same_value(answer: str, gold: str) -> bool:
@@ -117,7 +211,9 @@ def _as_prose(answer: str) -> str:
 def _same_number(prose: str, gold: Fraction, gold_is_percentage: bool) -> bool:
     """A recurring decimal may be rounded to six figures, and 50% is both 50 and 0.5."""
     numbers = numbers_stated(prose)
-    if len(numbers) != 1 or (value := numbers[0]) is None or _DENIAL.search(prose):
+    if len(numbers) == 2:  # much of the world writes 3,5 for 3.5
+        numbers = numbers_stated(re.sub(r"(?<=\d),(?=\d)", ".", prose))
+    if len(numbers) != 1 or (value := numbers[0]) is None or doubts_a_number(prose):
         return False
     if re.search(r"\b(minus|negative) [a-z]", prose):
         value = -value

@@ -12,13 +12,14 @@ from typing import Any
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.extras import require
 from selfplay.core.seeds import fingerprint
-from selfplay.data.answers import stated_answers
+from selfplay.data.answers import bare, stated_answers
 from selfplay.data.grading import is_right
 from selfplay.data.numbers import plain_value
 
 GYM = "reasoning-gym:"
 
 _EVALUATES = re.compile(r"(?<![\w.])(eval|exec)\(|parse_expr|sympify")
+_EXAMPLES = ("possible_answer", "example_answer", "example_correct_answer")
 _SUM = (ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div)
 _LITERAL = (ast.Expression, ast.Constant, ast.UnaryOp, ast.USub)
 
@@ -71,6 +72,14 @@ def _is_inert(answer: str) -> bool:
     return any(all(isinstance(node, _LITERAL + more) for node in nodes) for more in (_SUM, (ast.List, ast.Load)))
 
 
+def own_answer(row: Mapping[str, Any]) -> str | None:
+    """Return an answer that the generator knows to be right. A puzzle with many solutions keeps one in its metadata."""
+    for answer in (row["answer"], *map(row["metadata"].get, _EXAMPLES)):
+        if answer is not None:
+            return answer if isinstance(answer, str) else json.dumps(answer, default=str)
+    return None
+
+
 def score_reasoning_gym(row: Mapping[str, Any], reply: str) -> float:
     """Score the reply's final answer from 0 to 1, by the rule of the generator that made the row.
 
@@ -78,6 +87,9 @@ def score_reasoning_gym(row: Mapping[str, Any], reply: str) -> float:
     """
     metadata, gold, answers = row["metadata"], row["answer"], set(stated_answers(reply))
     score, evaluates = _scorer(metadata["source_dataset"], json.dumps(metadata.get("source_options", {})))
+    # Some rules reject their own answer, or want the outer spaces that it has.
+    if (own := own_answer(row)) is not None and answers == {own.strip()}:
+        return 1.0
     is_number = plain_value(str(gold)) is not None
     if is_number and is_right(reply, gold):
         return 1.0
@@ -85,10 +97,12 @@ def score_reasoning_gym(row: Mapping[str, Any], reply: str) -> float:
     if answers or (is_number and plain_value(answer) is None):
         return 0.0
     if evaluates and not _is_inert(answer):
-        return float(is_right(reply, gold))
+        return float(gold is not None and is_right(reply, gold))
     try:
         paid = float(score(answer, dict(row)))
     except (ValueError, TypeError, LookupError, ArithmeticError, AttributeError):  # it could not read the answer
         return 0.0
+    if paid < 1 and bare(answer) == gold:  # Markdown or a full stop around it
+        return 1.0
     # The usual rule pays a part for any text that holds the answer, and so for a list of guesses.
     return 0.0 if paid < 1 and gold and str(gold) in answer else paid

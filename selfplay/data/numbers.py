@@ -4,6 +4,8 @@ import re
 import unicodedata
 from fractions import Fraction
 
+from selfplay.data.scales import apply_scales
+
 _SMALL = (
     "zero one two three four five six seven eight nine ten "
     "eleven twelve thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
@@ -15,18 +17,35 @@ NUMBER_WORDS = (
     "one hundred",
 )
 _SCALES = "hundred|thousand|million|billion"  # numbers without a value, so that "5 million" is not 5
-_DIGITS = r"(?:(?<![\w.])-\$?)?(?:\d{1,3}(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+/\d+|\d*\.\d+|\d+)"
+_DIGITS = r"(?:(?<![\w.])-\$?)?(?:\d{1,3}(?:,\d\d)*(?:,\d{3})+(?!\d)(?:\.\d+)?|\d+/\d+|\d*\.\d+|\d+)"
 _NUMBER = re.compile(rf"{_DIGITS}|\b(?:{'|'.join(sorted(NUMBER_WORDS, key=len, reverse=True))}|{_SCALES})\b", re.ASCII)
 _PLAIN = re.compile(rf"[$€£¥]? ?\+?{_DIGITS} ?[%€$£]?\.?", re.ASCII)
 _MIXED = re.compile(r"(?<![\d.,/])(\d{1,9}) (\d{1,9})/(\d{1,9})(?!\d)")
 _SCIENTIFIC = re.compile(r"(?<![\w.,])\d{1,30}(?:\.\d{1,30})?[eE][-+]?\d{1,2}\b")
-_GROUPED = re.compile(r"[-$€£ ]*[1-9]\d{0,2}(?:[ '\u2019]\d{3})+(?:\.\d+)? ?[%€]?")
+_GROUPED = re.compile(r"(?<![\d.,/])(?<!\d )[1-9]\d{0,2}(?:[ '\u2019]\d{3})+(?! ?\d|/)")
 _MAX_DIGITS = 200
-_SIGNS = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{FRACTION SLASH}": "/"})
+_SIGNS = str.maketrans(
+    {
+        **dict.fromkeys("\N{MINUS SIGN}\N{EN DASH}\N{HYPHEN}", "-"),
+        **dict.fromkeys("\N{IDEOGRAPHIC FULL STOP}\N{DEVANAGARI DANDA}\N{ARABIC FULL STOP}", ". "),
+        **dict.fromkeys("\N{ARMENIAN FULL STOP}\N{ETHIOPIC FULL STOP}\N{MYANMAR SIGN SECTION}", ". "),
+        **dict.fromkeys("\N{IDEOGRAPHIC COMMA}\N{ARABIC COMMA}", ", "),
+        **dict.fromkeys("\N{ZERO WIDTH SPACE}\N{LEFT-TO-RIGHT MARK}\N{RIGHT-TO-LEFT MARK}\ufeff", ""),
+        "\N{FRACTION SLASH}": "/",
+        "\N{ARABIC DECIMAL SEPARATOR}": ".",
+        "\N{ARABIC THOUSANDS SEPARATOR}": ",",
+        "\N{ARABIC PERCENT SIGN}": "%",
+        "\N{ARABIC QUESTION MARK}": "?",
+    }
+)
+_OTHER_DIGIT = re.compile(r"[^\D0-9]")
 
 
 def _plain(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).translate(_SIGNS).split())
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(_SIGNS)
+        text = _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), text)
+    return " ".join(text.split())
 
 
 def normalise(text: str) -> str:
@@ -36,9 +55,8 @@ def normalise(text: str) -> str:
 
 
 def simplify_numbers(text: str) -> str:
-    """Rewrite 1 1/2, 1e-05, -€5 and 12 000 in the forms that `numbers_in` reads."""
-    if _GROUPED.fullmatch(text):
-        return re.sub(r"[ '\u2019]", "", text)
+    """Rewrite 1 1/2, 1e-05, -€5, 12 000 and 5 million in the forms that `numbers_in` reads."""
+    text = apply_scales(_GROUPED.sub(lambda number: re.sub(r"\D", "", number[0]), text))
     text = _MIXED.sub(lambda mixed: f"{int(mixed[1]) * int(mixed[3]) + int(mixed[2])}/{mixed[3]}", text)
     return re.sub("-[€£¥]", "-", _SCIENTIFIC.sub(lambda number: str(Fraction(number[0])), text))
 
@@ -68,4 +86,4 @@ def numbers_in(text: str) -> list[Fraction | None]:
 
 def numbers_stated(answer: str) -> list[Fraction | None]:
     """Return the numbers in an answer, where "each one" and the like are no numbers."""
-    return numbers_in(re.sub(r"\b(each|every|the|that|this|no) one\b", "", _words(answer)))
+    return numbers_in(re.sub(r"\b(each|every|the|that|this|no|right|correct|only) one\b", "", _words(answer)))

@@ -1,28 +1,30 @@
 """The built-in rewards that compare one role's last reply with a field of the row."""
 
 import re
-import unicodedata
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from string import ascii_uppercase
 from typing import Any, ClassVar
 
-from pydantic import field_validator
+from pydantic import PrivateAttr, field_validator
 
-from selfplay.core.errors import SelfplayError, unknown
+from selfplay.core.errors import SelfplayError
 from selfplay.core.options import Options
-from selfplay.data.grading import check_gold, chosen_option, exact_match, gold_option, is_right, math_equal
+from selfplay.data.answers import as_words
+from selfplay.data.choice_columns import Naming
+from selfplay.data.choices import chosen_letters, chosen_option, options_in
+from selfplay.data.gold_columns import GoldColumn, Lists, question_of
+from selfplay.data.grading import exact_match, gives_one_of, has_answer, math_equal
+from selfplay.data.gym import own_answer, score_reasoning_gym
+from selfplay.data.lists import gives_structure, written
+from selfplay.data.marking import FORM, FORM_WITH_TAGS, INSTRUCTION, INSTRUCTION_FOR_TAGS, form_asked
+from selfplay.data.markup import visible
+from selfplay.data.prose import Context
 from selfplay.data.rows import Row
-from selfplay.data.sources import score_reasoning_gym
 from selfplay.data.tasks import options_of
 from selfplay.games.conversation.templates import Replies
 
-
-def contains(reply: str, phrase: str) -> bool:
-    """Find the phrase in any letter case and spacing, but not inside a longer word or number."""
-    reply, phrase = (" ".join(unicodedata.normalize("NFKC", text).casefold().split()) for text in (reply, phrase))
-    inside_number = r"(?<=[0-9])[.,][0-9]|(?<=[0-9][.,])[0-9]"
-    edge = rf"(?!(?<=[a-z0-9])[a-z0-9]|{inside_number})"
-    return re.search(f"{edge}{re.escape(phrase)}{edge}", reply) is not None
+_LETTER = re.compile(r"\(([A-Z])\)|([A-E])")
 
 
 class Grader(Options):
@@ -36,78 +38,130 @@ class Grader(Options):
         """Grade the role's replies."""
 
     def fit(self, rows: Sequence[Row]) -> None:
-        """Decide what holds for a whole column."""
-
-    def instruction(self, row: Row) -> str:
-        return ""
-
-    def example(self, row: Row) -> str | None:
-        return None
+        """Decide how to read the golds from all the rows. Raise a SelfplayError only for a fault of them all."""
 
     def check(self, row: Row) -> None:
         """Raise a SelfplayError if the row cannot be graded."""
 
+    def instruction(self, row: Row) -> str:
+        """Return a sentence for the prompt that says how to mark the answer, or nothing if none is needed."""
+        return ""
+
+    def example(self, row: Row) -> str | None:
+        """Return a reply that earns 1, if one is known."""
+        return None
+
     def last_reply(self, replies: Replies) -> str:
+        """Return it as it was written, with its reasoning and its markup."""
         return "".join(replies[self.role or ""][-1:])
 
 
 class _AgainstField(Grader):
-    field: str = "answer"
-    compare: ClassVar[Any]
+    field: str | None = None
+    """By default this is the data set's usual gold column."""
+    lists: Lists | None = None
+    choices: Naming | None = None
+    reads_choices: ClassVar[bool] = False
+
+    _column: GoldColumn = PrivateAttr()
+
+    def model_post_init(self, context: Any) -> None:
+        self._column = GoldColumn(self.field, self.lists, self.choices)
+
+    @abstractmethod
+    def _gives(self, reply: str, answers: Sequence[str], context: Context) -> bool:
+        """Say whether the reply gives one of the acceptable answers."""
+
+    def fit(self, rows: Sequence[Row]) -> None:
+        self._column = GoldColumn(self.field, self.lists, self.choices).fitted(rows, self.reads_choices)
+
+    def gold(self, row: Row) -> Any:
+        """Return the row's gold, taken out of any nested field, with its structure and type."""
+        return self._column.value(row)
+
+    def _options(self, row: Row) -> list[str]:
+        return options_of(row) if self.reads_choices else []
 
     def check(self, row: Row) -> None:
-        if self.field not in row:
-            raise SelfplayError(
-                f"{row.where}: {unknown('field', self.field, row)}. Name the one that holds the answer, as in "
-                "'env.reward={name:answer,field:NAME}', or a function, as in env.reward=pay.py:score"
-            )
-        check_gold(row[self.field], row.where)
+        if options := self._options(row):
+            self._column.options(row, options)
+        else:
+            self._column.read(row)
 
     def __call__(self, row: Row, replies: Replies) -> float:
-        return float(type(self).compare(self.last_reply(replies), str(row[self.field])))
+        return float(self._is_right(row, self.last_reply(replies)))
+
+    def _is_right(self, row: Row, reply: str) -> bool:
+        if options := self._options(row):
+            return _picks(reply, self._column.options(row, options), options, question_of(row))
+        gold = self._column.read(row)
+        if gold.structure is not None:
+            return gives_structure(reply, gold.structure, self._column.is_ordered(row))
+        return self._gives(reply, gold.answers, self._column.context(row))
+
+    def instruction(self, row: Row) -> str:
+        return "" if form_asked(row) else INSTRUCTION
+
+    def example(self, row: Row) -> str | None:
+        try:
+            answer, solution = self._taught(row)
+        except SelfplayError:
+            return None
+        forms = (form_asked(row) or FORM, FORM_WITH_TAGS, "{}")
+        replies = [form.format(answer) for form in forms]
+        if solution:
+            replies = [solution, *(f"{solution}\n{reply}" for reply in replies[:2]), *replies]
+        return next((reply for reply in replies if self._is_right(row, reply)), None)
+
+    def _taught(self, row: Row) -> tuple[str, str]:
+        """Return one right answer, and the worked solution if the gold is one."""
+        if options := self._options(row):
+            return ", ".join(ascii_uppercase[index] for index in sorted(self._column.options(row, options))), ""
+        gold = self._column.read(row)
+        return gold.answers[0] if gold.answers else written(gold.structure), gold.solution
+
+
+def _picks(reply: str, right: frozenset[int], options: Sequence[str], question: str) -> bool:
+    if len(right) > 1:
+        return chosen_letters(reply) == right
+    chosen, (index,) = chosen_option(reply, options, question), right
+    # Some questions offer the same text twice.
+    return chosen == index or (
+        chosen is not None and options[chosen] == options[index] and bool(as_words(options[index]))
+    )
 
 
 class Exact(_AgainstField):
-    compare = exact_match
+    def _gives(self, reply: str, answers: Sequence[str], context: Context) -> bool:
+        return any(exact_match(reply, answer) for answer in answers)
 
 
 class Contains(_AgainstField):
-    compare = contains
+    def _gives(self, reply: str, answers: Sequence[str], context: Context) -> bool:
+        return has_answer(reply, answers, context)
 
 
 class Math(_AgainstField):
-    compare = math_equal
-
-
-class MultipleChoice(_AgainstField):
-    def check(self, row: Row) -> None:
-        super().check(row)
-        options = options_of(row)
-        try:
-            gold_option(row[self.field], options)
-        except SelfplayError as error:
-            raise SelfplayError(f"{row.where}: {error}") from None
-
-    def __call__(self, row: Row, replies: Replies) -> float:
-        options = options_of(row)
-        return float(chosen_option(self.last_reply(replies), options) == gold_option(row[self.field], options))
+    def _gives(self, reply: str, answers: Sequence[str], context: Context) -> bool:
+        return any(math_equal(reply, answer, context) for answer in answers)
 
 
 class Answer(_AgainstField):
     """Grades as suits the row: by its choices, by value if the answer is a number or formula, and otherwise as text."""
 
-    compare = is_right
+    reads_choices = True
 
+    def _gives(self, reply: str, answers: Sequence[str], context: Context) -> bool:
+        if len(answers) == 1 and (letter := _LETTER.fullmatch(answers[0])):  # the question itself lists the choices
+            return chosen_option(reply, options_in(context.question)) == ascii_uppercase.index(letter[1] or letter[2])
+        return gives_one_of(reply, answers, context)
+
+
+class MultipleChoice(Answer):
     def check(self, row: Row) -> None:
-        if options_of(row):
-            MultipleChoice(field=self.field).check(row)
-        else:
-            super().check(row)
-
-    def __call__(self, row: Row, replies: Replies) -> float:
-        if options_of(row):
-            return MultipleChoice(field=self.field, role=self.role)(row, replies)
-        return super().__call__(row, replies)
+        super().check(row)
+        if not options_of(row) and not any(map(_LETTER.fullmatch, self._column.read(row).answers)):
+            raise SelfplayError(f"{row.where}: the row has no choices, and its answer is no letter")
 
 
 class Regex(Grader):
@@ -123,12 +177,23 @@ class Regex(Grader):
         return pattern
 
     def __call__(self, row: Row, replies: Replies) -> float:
-        return float(re.search(self.pattern, self.last_reply(replies)) is not None)
+        reply = self.last_reply(replies)
+        asks_for_markup = "think>" in self.pattern or "`" in self.pattern
+        return float(re.search(self.pattern, reply.strip() if asks_for_markup else visible(reply)) is not None)
 
 
 class ReasoningGym(Grader):
     def __call__(self, row: Row, replies: Replies) -> float:
         return score_reasoning_gym(row, self.last_reply(replies))
+
+    def instruction(self, row: Row) -> str:
+        return "" if form_asked(row) else INSTRUCTION_FOR_TAGS
+
+    def example(self, row: Row) -> str | None:
+        if (answer := own_answer(row)) is None:
+            return None
+        replies = (form.format(answer) for form in (form_asked(row) or FORM_WITH_TAGS, FORM_WITH_TAGS))
+        return next((reply for reply in replies if score_reasoning_gym(row, reply) == 1), None)
 
 
 GRADERS: Mapping[str, type[Grader]] = {

@@ -1,0 +1,119 @@
+"""Finds the result with which a worked solution ends, where nothing marks it as the answer."""
+
+import re
+
+from selfplay.data.answers import MATH_SPAN
+from selfplay.data.markup import EMPHASIS, without_markdown
+from selfplay.data.numbers import normalise, numbers_in, numbers_stated, simplify_numbers
+from selfplay.data.prose import GOLD, denies_or_hedges
+from selfplay.data.wording import AND, BECAUSE, IS, MAYBE, OR, SO
+
+MAX_SENTENCE = 1000
+
+_DISPLAY = re.compile(r"\$\$[^$]+\$\$|\\\[(?:(?!\\[][]).)+\\\]", re.DOTALL)
+_SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[MD][rs]\.)(?<!Mrs\.) +(?![a-z])|(?<=\d\.) +")
+_VALUE = re.compile(r"\d|\\[A-Za-z]|[π√∞]")
+_NUMBER = re.compile(r"(?:(?<![\w)])-\$?)?(?:\d+(?:[.,/]\d+)*|\.\d+)(?: ?%)?")
+_LEADS_WITH_VALUE = re.compile(r"[-$€£(\\*` ]*(?:\d|\\)")
+_ASIDE = re.compile(
+    rf"<<[^<>]*>>|(?<=\S) \((?!{OR}|{MAYBE})[^()]*(?:[^\W\d]{{3}}|\d ?[-+*/x\u00d7] ?\$?\d)[^()]*\)(?! ?[-+*/=])|"
+    r",? (?:and )?not \$?-?\d[\d.,]*$"
+)
+_REASON = re.compile(rf",? {BECAUSE}|, (?:as|which)\b")
+_LISTED = re.compile(rf"\d\W{{0,4}}(?:[,;]\s|\s|{AND}|{OR}|\bto\b)\W{{0,4}}\d|\d ?[-+*\u00d7÷^<>] ?\$?\d|[<>≤≥±]")
+_SECOND_THOUGHT = re.compile(
+    rf"\W*(?:{OR}|(?:but |it )*{MAYBE}|(?:no|wait|actually)\b|.*\b(?:is|was) (?:wrong|incorrect))"
+)
+
+
+def doubts_a_number(text: str) -> bool:
+    """Say whether the text denies a number, or offers something beside it with "or"."""
+    return denies_or_hedges(_NUMBER.sub(f" {GOLD} ", text))
+
+
+def result_of(text: str, question: str = "", marked: bool = False) -> str | None:
+    """Return the one number or formula that the text concludes with, or None if it has none or hedges.
+
+    A `marked` text follows a mark such as "Answer:", so its result comes first and the reasons after it.
+    """
+    sentences = _sentences(text)
+    valued = [place for place, sentence in enumerate(sentences) if _VALUE.search(sentence)]
+    if not valued:
+        return None
+    leads = marked and _LEADS_WITH_VALUE.match(sentences[0])
+    place = 0 if leads else valued[-1]
+    sentence = sentences[place]
+    if sentence.endswith("?") or len(sentence) > MAX_SENTENCE or _has_other_guesses(sentences, place):
+        return None
+    sentence = _ASIDE.sub("", sentence.rstrip(".!"))
+    if doubts_a_number(without_markdown(sentence)):
+        return None
+    claim = _REASON.split(sentence)[0]
+    claim = claim if _VALUE.search(claim) else sentence
+    if re.search(MAYBE, sentence.casefold()) and len(_NUMBER.findall(sentence)) > 1:
+        return None
+    return _result_in(re.split(f"(?i){SO}(?=.*\\d)", claim)[-1].strip(", "), question)
+
+
+def _sentences(text: str) -> list[str]:
+    text = _DISPLAY.sub(lambda display: " ".join(display[0].split()), text)
+    lines = (re.sub(r"^\d{1,2}[.)] (?=\S)", "", normalise(line)) for line in text.split("\n"))
+    return [sentence for line in lines for sentence in _SENTENCE_END.split(line) if sentence]
+
+
+def _has_other_guesses(sentences: list[str], place: int) -> bool:
+    plain = [without_markdown(sentence).casefold().rstrip(".!") for sentence in sentences]
+    own = plain[place]
+    if re.match(OR, own) or any(map(_SECOND_THOUGHT.match, plain[place + 1 :])):
+        return True
+    if re.match(SO, own):
+        return False
+    for other in plain[max(0, place - 1) : place + 2]:
+        numbers = _NUMBER.findall(other)
+        if not numbers or numbers == _NUMBER.findall(own)[-1:] or other == own:
+            continue
+        is_alone = not _NUMBER.sub("", other, count=1).strip("$€£ -,;")
+        is_parallel = len(numbers) == 1 and _NUMBER.sub("", other) == _NUMBER.sub("", own)
+        if is_alone or is_parallel or re.search(MAYBE, other):
+            return True
+    return False
+
+
+def _result_in(claim: str, question: str) -> str | None:
+    stressed = {found[2] for found in EMPHASIS.finditer(claim) if _VALUE.search(found[2])}
+    claim = without_markdown(claim)
+    if "=" in claim:
+        return _after_equals(claim, question)
+    if re.search(r"\\[A-Za-z(\[]|[\^π√∞]", claim) or MATH_SPAN.search(claim):
+        return _formula_in(claim)
+    claim = simplify_numbers(claim)
+    if len(numbers_stated(claim)) == 1:
+        return claim
+    if _LISTED.search(claim):
+        return None
+    if len(stressed) == 1:
+        return stressed.pop()
+    given = {*numbers_in(question)}
+    new = {value for value in numbers_stated(claim) if value not in given}
+    if given and len(new) == 1:
+        return next((number for number in _NUMBER.findall(claim) if {*numbers_in(number)} == new), None)
+    _, *after_is = re.split(f"{IS}(?= ?\\$?-?\\d)", claim)
+    return after_is[0] if len(after_is) == 1 and not re.search(f"{AND}|,\\s", after_is[0]) else None
+
+
+def _after_equals(claim: str, question: str) -> str | None:
+    """Of "2 + 3 = 5, and 5 * 2 = 10" it is the 10, but "x = 3, x = 4" names two."""
+    steps = [step for step in re.split(f"[,;] |{AND}", claim) if _VALUE.search(step)]
+    if len(steps) > 1 and "=" in steps[-1] and not re.search(r"\d.*=", steps[-1]):
+        return None
+    if spans := [span[span.lastindex or 0] for span in MATH_SPAN.finditer(claim) if span.end() > claim.rindex("=")]:
+        return spans[0].rpartition("=")[2] if len(spans) == 1 else None
+    return _result_in(claim.rpartition("=")[2].strip(), question)
+
+
+def _formula_in(claim: str) -> str | None:
+    """Of "the value of $x$ is $2\\pi$" it is what follows the "is"."""
+    _, *after_is = re.split(f"{IS}:?|: ", claim)
+    if sum(bool(_VALUE.search(part)) for part in after_is) > 1:
+        return None
+    return after_is[-1].strip() if after_is else claim
