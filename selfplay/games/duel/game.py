@@ -13,12 +13,13 @@ from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Lesson
 from selfplay.core.plugins import Spec
 from selfplay.core.seeds import Split
+from selfplay.data.prose import contains
 from selfplay.data.rows import Row
 from selfplay.data.tasks import system_prompt, whole_task
 from selfplay.games.conversation.cases import AmendedRow, truth_of
 from selfplay.games.conversation.declaration import ConversationOptions
 from selfplay.games.conversation.game import Conversation
-from selfplay.games.conversation.graders import GRADERS, Grader, contains
+from selfplay.games.conversation.graders import GRADERS, Grader
 from selfplay.games.conversation.judge import Judge
 from selfplay.games.conversation.parts import Exchange
 from selfplay.games.conversation.rewards import Pay
