@@ -62,6 +62,12 @@ def test_any_listed_answer_is_paid_however_the_list_is_stored(name, gold):
     assert pays(GRADERS[name](role="assistant"), row, "Lovelace") == [1]
 
 
+def test_squads_own_layout_gives_a_row_for_each_question(tmp_path):
+    questions = [{"question": "Who?", "answers": [{"text": "Ada"}]}, {"question": "When?", "answers": []}]
+    (tmp_path / "a.json").write_text(json.dumps({"data": [{"paragraphs": [{"context": "Once.", "qas": questions}]}]}))
+    assert read_table(tmp_path / "a.json").rows == [{"context": "Once.", **question} for question in questions]
+
+
 def test_a_dotted_field_reaches_inside_mappings_lists_and_cells():
     row = {"meta": json.dumps({"Results": [{"n": 4}, {"n": 7}]}), "flat.name": {"n": 9}}
     for field, gold in {"meta.results.1.n": 7, "flat.name.n": 9}.items():

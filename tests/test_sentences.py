@@ -69,6 +69,9 @@ NOT_STATED = [
     "The answer is {0} (or {1}).",
     "It is {1}. It is {0}.",
     "Maybe {1}. Maybe {0}.",
+    "It is {0}, it is {1}.",
+    "{0}. No wait, {1}.",
+    "{0} vs {1}",
     "It could be {1}, but it could be {0}.",
     "{1}, {0}",
     "{0} {1}",
@@ -88,7 +91,7 @@ def among(*golds, question="", closed=False):
     return Context(question, Phrases(map(phrase_words, golds)), closed)
 
 
-@pytest.mark.parametrize(("gold", "other"), [*PAIRS, (r"\frac{\pi}{2}", r"\pi"), ("5 km", "6 km")])
+@pytest.mark.parametrize(("gold", "other"), [*PAIRS, ("-5", "5"), (r"\frac{\pi}{2}", r"\pi"), ("5 km", "6 km")])
 def test_a_sentence_is_paid_for_the_answer_that_it_states(gold, other):
     replies = [form.format(gold, other) for form in (*STATED, *MARKED_UP)]
     assert [reply for reply in replies if not is_right(reply, gold) or is_right(reply, other)] == []
@@ -122,6 +125,9 @@ def test_a_choice_is_stated_like_any_answer(named, other):
         "We have\n\\[\n9 \\times 2 = 18\n\\]",
         "The answer is 18. She sells 9 eggs.",
         "It is 18, not 9.",
+        "She sells 9 eggs at $2 each, making $18.",
+        "She makes $18. This is because she sells 9 eggs.",
+        "The answer is 18 dollars from 9 eggs.",
         "Осталось 9 яиц. Значит, она получает 18 долларов.",
         "她还剩9个。所以她每天赚18美元。",
     ],
@@ -129,6 +135,16 @@ def test_a_choice_is_stated_like_any_answer(named, other):
 def test_a_worked_solution_is_paid_for_its_result_alone(reply):
     context = Context("Hens lay 16 eggs, she uses 3 and 4, and sells the rest at $2. What does she make?")
     assert [number for number in (2, 3, 4, 9, 16, 18) if is_right(reply, number, context)] == [18]
+
+
+def test_a_formula_can_be_denied_too():
+    replies = [r"It is $\sqrt{8}$.", r"It is not $\sqrt{8}$.", r"$\sqrt{8}$ is wrong.", r"$\sqrt{8}$ or else"]
+    assert [is_right(reply, r"2\sqrt{2}") for reply in replies] == [True, False, False, False]
+
+
+def test_a_class_or_a_yes_may_be_part_of_a_longer_sentence():
+    assert is_right("This is a positive review.", "positive", among("positive", "negative", closed=True))
+    assert is_right("No, ice is not hot.", "no") and not is_right("No idea.", "no")
 
 
 def test_an_answer_inside_a_longer_one_or_in_the_repeated_question_is_not_stated():

@@ -28,17 +28,17 @@ def right_options(row: Row, gold: Any, options: Sequence[str], naming: Naming | 
     """Return the indexes that the gold names: one, or several for a gold such as ["A", "C"] or "AC"."""
     found = set()
     for part in _parts(gold, options):
-        readings = _readings(row, part, options)
-        index = readings[naming] if naming else None
+        index = _read(row, part, options, naming) if naming else None
         if index is None and naming and not _is_number(part):  # a letter among texts can mean only one thing
-            index = readings["label"] if readings["text"] is None else readings["text"]
+            index = _read(row, part, options, "text")
+            index = _read(row, part, options, "label") if index is None else index
         if index is None and naming:
             way = {"from_0": "an index from 0", "from_1": "an index from 1"}.get(naming, f"their {naming}")
             raise SelfplayError(
                 f"{row.where}: the answer {part!s:.60} is none of the {len(options)} choices, which other rows name by {way}"
             )
         if index is None and isinstance(part, ClassLabel):
-            index = readings["label"]
+            index = _read(row, part, options, "label")
         try:
             found.add(gold_option(part, options) if index is None else index)
         except SelfplayError as error:
@@ -51,7 +51,7 @@ def right_options(row: Row, gold: Any, options: Sequence[str], naming: Naming | 
 def naming_of(questions: Sequence[Question], field: str) -> Naming | None:
     """Return the way that fits the most rows. It takes more than a few odd rows to displace a likelier one."""
     single = [(row, part, options) for row, gold, options in questions for part in _parts(gold, options)[:1]]
-    readings = [_readings(*question) for question in single]
+    readings = [{way: _read(*question, way) for way in get_args(Naming)} for question in single]
     fits = {way: sum(reading[way] is not None for reading in readings) for way in get_args(Naming)}
     if not any(fits.values()):
         return None
@@ -88,15 +88,19 @@ def _parts(gold: Any, options: Sequence[str]) -> list[Any]:
     return list(letters) if are_letters and as_words(gold) not in map(as_words, options) else [gold]
 
 
-def _readings(row: Row, gold: Any, options: Sequence[str]) -> dict[Naming, int | None]:
+def _read(row: Row, gold: Any, options: Sequence[str], way: Naming) -> int | None:
     text = short_answer(str(gold))
-    if isinstance(gold, ClassLabel):  # it is an index by definition, whatever its name
+    if isinstance(gold, ClassLabel):  # it is an index by definition, unless its name is a choice's text
         index = _by_text(text, options) if not text.isdecimal() and len(text) > 1 else None
-        index = int(gold) if index is None and gold < len(options) else index
-        return dict.fromkeys(get_args(Naming), index)
-    number = int(float(bare(text))) if re.fullmatch(r"[0-9]{1,2}(\.0)?", bare(text)) else -1
-    from_0, from_1 = (index if 0 <= index < len(options) else None for index in (number, number - 1))
-    return {"text": _by_text(text, options), "label": _by_label(row, text, options), "from_0": from_0, "from_1": from_1}
+        return int(gold) if index is None and gold < len(options) else index
+    if way == "text":
+        return _by_text(text, options)
+    if way == "label":
+        return _by_label(row, text, options)
+    if not re.fullmatch(r"[0-9]{1,2}(\.0)?", number := bare(text)):
+        return None
+    index = int(float(number)) - (way == "from_1")
+    return index if 0 <= index < len(options) else None
 
 
 def _by_text(text: str, options: Sequence[str]) -> int | None:

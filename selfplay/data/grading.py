@@ -30,9 +30,10 @@ _LABEL = re.compile(r"0\d+|\d+([-/.:])\d+(\1\d+)+|\d+:\d\d|\d+-\d+|[A-Za-z]+\d\w
 """Codes, dates, times and ranges have digits, but no value."""
 _FORMULA = re.compile(
     r"[\\^=<>+*\u00d7·√π∞±≤≥≠]|^\d+!|(?<![a-z])(pi|sqrt|sin|cos|tan|log|ln)\b"
-    r"|\d(?![gmslh]\b)[a-z]\b|(?<![a-z])[a-z] ?[-/] ?\d|\d ?[-/] ?[a-z]\b"
+    r"|\d(?![gmslh]\b)[a-z]\b|(?<![a-z'\u2019])[a-z] ?[-/] ?\d|\d ?[-/] ?[a-z]\b"
 )
 _ASKS_IN_SCALE = re.compile(rf"(?:how many|\bin|多少|几|何|сколько|\b\u0432)({SCALE})", re.IGNORECASE)
+_FRACTION = re.compile(r"^(-?)\\[dt]?frac\{(\d+)\}\{([1-9]\d*)\}$")
 _UNFINISHED = re.compile(r"[\d})] ?(?:[-+*\u00d7·]|\\times|\\cdot|\\div) ?(?! ?10 ?\^)(?:[\d(]|\\d?frac)")
 _WORD = re.compile(r"(?<![\\A-Za-z])(?!(?:sqrt|sin|cos|tan|log|exp)\b)[A-Za-z]{3,}|[\u0400-\u1cff\u3040-\ud7af]")
 _QUANTITY = re.compile(
@@ -153,7 +154,7 @@ def _gives_value(answer: str, gold: str, context: Context, marked: bool) -> bool
         and inside_a_rival(answer, gold, context)
     ):
         return False
-    quantity = _quantity(gold)
+    quantity, gold = _quantity(gold), _FRACTION.sub(r"\1\2/\3", gold)
 
     def is_same(text: str) -> bool:
         return _same_quantity(bare(text), *quantity) if quantity else _same_value(bare(text), gold)
@@ -192,6 +193,8 @@ def _same_value(answer: str, gold: str) -> bool:
         if gold.endswith("%") and _same_value(answer, str(value / 100)):
             return True
     if (spans := list(MATH_SPAN.finditer(answer))) and re.search(r"[^\W\d]{2}", rest := MATH_SPAN.sub(" ", answer)):
+        if doubts_a_number(answer):
+            return False
         return not numbers_stated(rest) and all(_same_value(bare(span[0]), gold) for span in spans)
     return symbolically_equal(_as_latex(answer), _as_latex(gold))
 

@@ -44,6 +44,8 @@ def _rows_inside(whole: dict[str, Any], expected: Collection[str]) -> list[Any] 
         return [
             dict(zip(map(str, columns), row, strict=True)) if fit else None for row, fit in zip(data, fits, strict=True)
         ]
+    if isinstance(data := whole.get("data"), list) and (questions := _squad_questions(data)):
+        return questions
     named = any(fold(name) in expected for name in whole)
     if parts and all(isinstance(part, dict) and part for part in parts):
         if all(part.keys() == parts[0].keys() for part in parts) and (named or all(map(str.isdecimal, parts[0]))):
@@ -55,6 +57,19 @@ def _rows_inside(whole: dict[str, Any], expected: Collection[str]) -> list[Any] 
     if not lists and parts and all(isinstance(part, list) and len(part) == len(parts[0]) for part in parts):
         return [dict(zip(whole, row, strict=True)) for row in zip(*parts, strict=True)]
     return None
+
+
+def _squad_questions(articles: list[Any]) -> list[dict[str, Any]]:
+    """SQuAD's own layout nests questions in paragraphs, and those in articles. Return nothing for any other."""
+    try:
+        return [
+            {"context": paragraph["context"], **question}
+            for article in articles
+            for paragraph in article["paragraphs"]
+            for question in paragraph["qas"]
+        ]
+    except (KeyError, TypeError):
+        return []
 
 
 def _values(

@@ -6,7 +6,7 @@ that the data set knows. The rules then read the words around these signs.
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -26,23 +26,26 @@ _MARKS = "".join(chr(code) for code in range(0x300, 0xE00) if unicodedata.catego
 _WORD = re.compile(rf"(?:[^\W{_UNSPACED}]|[{_MARKS}]|(?<=\d)[.,](?=\d))+|\n|\S")
 _INSIDE_UNSPACED = re.compile(rf"(?<=[{_UNSPACED}]) (?=[{_UNSPACED}])")
 _UNSEEN = re.compile(rf"[\"“”„«»「」『』《》{GOLD}{RIVAL}]|(?<!\w)'|'(?!\w)|\\[][()]|(?<!\\)\$(?!\d)")
+_OPTIONAL_MARKS = re.compile("[\u0307\u0640\u064b-\u0652\u05b0-\u05bc]")  # Turkish İ's dot, Arabic and Hebrew vowels
 _ARTICLES = ("the", "a", "an")
 _SMALL_WORD = re.compile(
     rf"{IS}|{SO}|{OR}|{AND}|the|an?|it|i|this|that|they|he|she|we|you|of|in|on|to|by|not|yes|no|one|my|answers?|final|"
     r"correct|right|think|well|sure|ok|okay|hmm|certainly|course|let|me|us|see|thanks?|thank|hope|helps|easy|question|\W"
 )
 
-_SENTENCE_END = re.compile(r" ?\n ?|(?<=[!?;]) |(?<= \.)(?<!\b[^\W\d] \.)(?<!\b(?:mr|ms|dr|st|mt|jr) \.)(?<!mrs \.) ")
+_SENTENCE_END = re.compile(
+    r" ?\n ?|(?<=[!?;]) | , (?=it (?:is|was) )|(?<= \.)(?<!\b[^\W\d] \.)(?<!\b(?:mr|ms|dr|st|mt|jr) \.)(?<!mrs \.) "
+)
 _NUMBERING = re.compile(r"(?m)^ ?(?:\d{1,2} [.)]|-) (?=\S)")
 _REASON = re.compile(rf"(?<=\S) (?:, )?{BECAUSE}(?!.*{OR}).*")
-_LEAD = rf"(?:{SO}|well|yes|sure|ok|actually|course|think|believe|opinion|knowledge|correctly)"
+_LEAD = rf"(?:{SO}|well|yes|sure|ok|actually|course|think|believe|opinion|know|knowledge|correctly)"
 _OPENS = re.compile(
-    rf"(?:^|{IS}|{_LEAD}(?: ,)?|[:=—→]|在|\b(?:by|in|at|on|from|to|with|as|called|named|say|choose|pick|select|guess|get|"
+    rf"(?:^|{IS}|{_LEAD}(?: ,)?|[:=—→|]|answer -|在|\b(?:by|in|at|on|from|to|with|as|called|named|say|choose|pick|select|guess|get|"
     r"в|à|en))(?: ?\b(?:probably|definitely|clearly|certainly|actually|indeed|simply|just|most likely|likely|maybe|"
     r"perhaps|of course))?(?: ?\b(?:the|an?))? ?$"
 )
 _ENDS = re.compile(
-    r" ?(?:$|[.!;](?! \w \.)|[(—] [^\W\d]{2}|です|である|입니다|है|, (?:i|which|who|as|so|not|the|an?|it|its|of course|if|he|she|"
+    r" ?(?:(?:[|\u2600-\u27bf\ufe0f\U0001f300-\U0001faff] ?)*$|- (?:the|it|an?) |[.!;](?! \w \.)|[(—] [^\W\d]{2}|です|である|입니다|है|, (?:i|which|who|as|so|not|the|an?|it|its|of course|if|he|she|"
     r"they|there|this|that|but not|according|based)\b)"
 )
 _GOES_ON = re.compile(rf" ?{IS}")
@@ -53,13 +56,16 @@ _DENIED = re.compile(
 )
 _HEDGED = re.compile(
     rf"{GOLD}(?: [^\W\d]+)?[\W ]{{0,8}}{OR}|{OR}(?: (?:{MAYBE}|{IS}|it|else|the|an?|in|by|even|,)){{0,4}} ?\$? ?{GOLD}|"
-    rf"{GOLD}[\W ]{{0,8}}(?:but |and |though )?(?:it )?{MAYBE}(?! (?:the|a) )|{GOLD} / |/ {GOLD}"
+    rf"{GOLD}[\W ]{{0,8}}(?:but |and |though )?(?:it )?{MAYBE}(?! (?:the|a) )|{GOLD} / |/ {GOLD}|"
+    rf"{GOLD} , but (?:it|the answer) (?:is|was) (?!not)"
 )
 _RETRACTED = re.compile(
-    r"\b(?:no|wait) ,|\b(?:that|this|which|it) (?:is|was) (?:wrong|incorrect|not (?:right|correct))"
+    r"\b(?:no|(?:no )?wait) ,|\b(?:that|this|which|it) (?:is|was) (?:wrong|incorrect|not (?:right|correct))"
 )
 _BETWEEN = rf"(?:[^\w{GOLD}{RIVAL}]|{AND}|{OR}){{0,12}}"
 _BESIDE_RIVAL = re.compile(f"{GOLD}{_BETWEEN}{RIVAL}|{RIVAL}{_BETWEEN}{GOLD}")
+_YES_OR_NO = re.compile(r"(?i)^(\W*(?:yes|no)\**),")
+_AS_A_CLASS = re.compile(rf"{IS} an? {GOLD} \w+(?: \.)?$")
 _ITEM = r"[^\s,]+(?: [^\s,]+)?"
 _IN_A_LIST = re.compile(
     rf"{GOLD} , {_ITEM} (?:,|{AND}) \S|\S , {GOLD} (?:, {_ITEM}(?: [,.]|$)|(?:, )?{AND} )|, {_ITEM} (?:,|(?:, )?{AND}) {GOLD}"
@@ -70,6 +76,7 @@ def words(text: str) -> Words:
     """Cut a text into lower-case words and signs. In a script without spaces, each character is a word."""
     lines = (normalise(line) for line in without_markdown(TEXT_COMMAND.sub(r"\1", text)).split("\n"))
     text = "\n".join(filter(None, lines)).casefold().replace("\u2019", "'").replace("\u2018", "'")
+    text = _OPTIONAL_MARKS.sub("", text)
     text = re.sub(r"\b(it|that)'s\b", r"\1 is", text.replace("n't", " not"))
     return tuple(_WORD.findall(_UNSEEN.sub(" ", text)))
 
@@ -115,18 +122,20 @@ def contains(text: str, phrase: str) -> bool:
     return bool(wanted) and any(said[start : start + len(wanted)] == wanted for start in range(len(said)))
 
 
-def states(text: str, answers: Iterable[str], context: Context = NO_CONTEXT) -> bool:
+def states(text: str, answers: Sequence[str], context: Context = NO_CONTEXT) -> bool:
     """Say whether the first or last sentence gives one of the answers whole: "It was York", but not "It was New York"."""
+    text = _YES_OR_NO.sub(r"\1\n", text) if {"yes", "no"} & {answer.casefold() for answer in answers} else text
     sentences, asked = _asserted(text, answers, context), {*words(context.question)}
     saying = [
         sentence for sentence in sentences if not all(map(_SMALL_WORD.fullmatch, sentence.replace(GOLD, "x").split()))
     ]
-    return any(_offers(sentence, GOLD, asked) for sentence in saying[:1] + saying[-1:])
+    outer = saying[:1] + saying[-1:]
+    return any(_offers(one, GOLD, asked) or (context.closed and _AS_A_CLASS.search(one)) for one in outer)
 
 
 def mentions(text: str, answers: Iterable[str], context: Context = NO_CONTEXT) -> bool:
     """Say whether the text has one of the answers anywhere, and makes no other guess."""
-    said = "\n".join(_asserted(text, answers, context))
+    said = "\n".join(one for one in _asserted(text, answers, context) if not one.endswith("?") or RIVAL in one)
     rivals_allowed = 0 if context.closed else MANY_RIVALS - 1
     return GOLD in said and said.count(RIVAL) <= rivals_allowed and not _IN_A_LIST.search(said)
 

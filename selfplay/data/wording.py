@@ -10,11 +10,12 @@ def _any(spaced: str, unspaced: str = "") -> str:
 
 
 IS = _any(
-    "is|was|are|were|be|equals?|это|был[аои]?|равн[оа]|равен|составляет|est|était|sont|es|era|fue|son|ist|war|sind|lautet|"
+    "is|was|are|were|be|(?:[Ii]t|[Tt]hat)['\u2019]s|equals?|"
+    "это|был[аои]?|равн[оа]|равен|составляет|est|était|sont|es|era|fue|son|ist|war|sind|lautet|"
     "è|é|foi|هي|هو",
-    "是|为|為|等于|は|คือ",
+    "是|为|為|等于|选|は|는|은|คือ",
 )
-OR = _any("or|и?ли(?:бо)?|ou|oder|oppure|o(?= )|أو|या|বা", "或|还是|または|또는|หรือ")
+OR = _any("or|vs|versus|и?ли(?:бо)?|ou|oder|oppure|o(?= )|أو|या|বা", "或|还是|または|또는|หรือ")
 AND = _any("and|и|et|und|y|و|और", "和|以及|と|และ")
 SO = _any(
     "so|thus|therefore|hence|overall|in (?:total|all|conclusion|summary)|finally|итак|значит|поэтому|следовательно|итого|"

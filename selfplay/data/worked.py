@@ -1,6 +1,7 @@
 """Finds the result with which a worked solution ends, where nothing marks it as the answer."""
 
 import re
+from collections.abc import Sequence
 
 from selfplay.data.answers import MATH_SPAN
 from selfplay.data.markup import EMPHASIS, without_markdown
@@ -12,6 +13,7 @@ MAX_SENTENCE = 1000
 
 _DISPLAY = re.compile(r"\$\$[^$]+\$\$|\\\[(?:(?!\\[][]).)+\\\]", re.DOTALL)
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!\b[A-Z]\.)(?<!\b[MD][rs]\.)(?<!Mrs\.) +(?![a-z])|(?<=\d\.) +")
+_STEP_NUMBER = re.compile(r"(?m)^ *\d{1,2}[.)] +(?=\S)")
 _VALUE = re.compile(r"\d|\\[A-Za-z]|[π√∞]")
 _NUMBER = re.compile(r"(?:(?<![\w)])-\$?)?(?:\d+(?:[.,/]\d+)*|\.\d+)(?: ?%)?")
 _LEADS_WITH_VALUE = re.compile(r"[-$€£(\\*` ]*(?:\d|\\)")
@@ -19,15 +21,22 @@ _ASIDE = re.compile(
     rf"<<[^<>]*>>|(?<=\S) \((?!{OR}|{MAYBE})[^()]*(?:[^\W\d]{{3}}|\d ?[-+*/x\u00d7] ?\$?\d)[^()]*\)(?! ?[-+*/=])|"
     r",? (?:and )?not \$?-?\d[\d.,]*$"
 )
+_EXPLANATION = re.compile(r"(?i)\W*(?:(?:this|that)(?: is|'s) because|explanation\W*:)")
+_CONCLUDES = re.compile(rf"(?i)(?:{SO}|, (?:making|giving|leaving|earning|totall?ing|for a total))(?=.*\d)")
+_WITH_UNIT = re.compile(r"(.+?[^\W\d]) (?:for|from|in|after|over|at|on|with) \D*\d")
 _REASON = re.compile(rf",? {BECAUSE}|, (?:as|which)\b")
-_LISTED = re.compile(rf"\d\W{{0,4}}(?:[,;]\s|\s|{AND}|{OR}|\bto\b)\W{{0,4}}\d|\d ?[-+*\u00d7÷^<>] ?\$?\d|[<>≤≥±]")
+_LISTED = re.compile(
+    rf"\d\W{{0,4}}(?:[,;]\s|\s|{AND}|{OR}|\bto\b)\W{{0,4}}\d|\d ?[-+*\u00d7÷^<>] ?\$?\d|[<>≤≥±]|"
+    rf"\d (\w+),? (?:{AND} )?\W?[\d.]+ \1\b"
+)
 _SECOND_THOUGHT = re.compile(
     rf"\W*(?:{OR}|(?:but |it )*{MAYBE}|(?:no|wait|actually)\b|.*\b(?:is|was) (?:wrong|incorrect))"
 )
 
 
 def doubts_a_number(text: str) -> bool:
-    """Say whether the text denies a number, or offers something beside it with "or"."""
+    """Say whether the text denies a number or a formula, or offers something beside it with "or"."""
+    text = MATH_SPAN.sub(lambda span: f" {GOLD} " if _VALUE.search(span[0]) else " x ", text)
     return denies_or_hedges(_NUMBER.sub(f" {GOLD} ", text))
 
 
@@ -40,6 +49,8 @@ def result_of(text: str, question: str = "", marked: bool = False) -> str | None
     valued = [place for place, sentence in enumerate(sentences) if _VALUE.search(sentence)]
     if not valued:
         return None
+    explained = next((place for place, sentence in enumerate(sentences) if _EXPLANATION.match(sentence)), 0)
+    valued = [place for place in valued if place < explained] or valued
     leads = marked and _LEADS_WITH_VALUE.match(sentences[0])
     place = 0 if leads else valued[-1]
     sentence = sentences[place]
@@ -52,17 +63,22 @@ def result_of(text: str, question: str = "", marked: bool = False) -> str | None
     claim = claim if _VALUE.search(claim) else sentence
     if re.search(MAYBE, sentence.casefold()) and len(_NUMBER.findall(sentence)) > 1:
         return None
-    return _result_in(re.split(f"(?i){SO}(?=.*\\d)", claim)[-1].strip(", "), question)
+    claim = _CONCLUDES.split(claim)[-1].strip(", ")
+    if leads and not re.search(f"[,;=]\\s|{AND}", claim) and (first := _WITH_UNIT.match(without_markdown(claim))):
+        return first[1]
+    return _result_in(claim, [question, " ".join([question, *sentences[:place]])])
 
 
 def _sentences(text: str) -> list[str]:
     text = _DISPLAY.sub(lambda display: " ".join(display[0].split()), text)
-    lines = (re.sub(r"^\d{1,2}[.)] (?=\S)", "", normalise(line)) for line in text.split("\n"))
+    if len(_STEP_NUMBER.findall(text)) > 1:
+        text = _STEP_NUMBER.sub("", text)
+    lines = map(normalise, text.replace("{,}", ",").replace("\\$", "$").split("\n"))
     return [sentence for line in lines for sentence in _SENTENCE_END.split(line) if sentence]
 
 
 def _has_other_guesses(sentences: list[str], place: int) -> bool:
-    plain = [without_markdown(sentence).casefold().rstrip(".!") for sentence in sentences]
+    plain = [without_markdown(sentence).casefold().rstrip(".!?") for sentence in sentences]
     own = plain[place]
     if re.match(OR, own) or any(map(_SECOND_THOUGHT.match, plain[place + 1 :])):
         return True
@@ -79,36 +95,41 @@ def _has_other_guesses(sentences: list[str], place: int) -> bool:
     return False
 
 
-def _result_in(claim: str, question: str) -> str | None:
+def _result_in(claim: str, known: Sequence[str]) -> str | None:
+    """Among several numbers it is the one in bold, or the one after "is", or the one that a `known` text lacks."""
     stressed = {found[2] for found in EMPHASIS.finditer(claim) if _VALUE.search(found[2])}
     claim = without_markdown(claim)
     if "=" in claim:
-        return _after_equals(claim, question)
+        return _after_equals(claim, known)
     if re.search(r"\\[A-Za-z(\[]|[\^π√∞]", claim) or MATH_SPAN.search(claim):
         return _formula_in(claim)
     claim = simplify_numbers(claim)
     if len(numbers_stated(claim)) == 1:
-        return claim
+        ending = re.split(IS, claim)[-1].strip()
+        return ending if numbers_stated(ending) else claim
     if _LISTED.search(claim):
         return None
     if len(stressed) == 1:
         return stressed.pop()
-    given = {*numbers_in(question)}
-    new = {value for value in numbers_stated(claim) if value not in given}
-    if given and len(new) == 1:
-        return next((number for number in _NUMBER.findall(claim) if {*numbers_in(number)} == new), None)
     _, *after_is = re.split(f"{IS}(?= ?\\$?-?\\d)", claim)
-    return after_is[0] if len(after_is) == 1 and not re.search(f"{AND}|,\\s", after_is[0]) else None
+    if len(after_is) > 1:
+        return None
+    if after_is and len(numbers_stated(after_is[0])) == 1 and not re.search(f"{AND}|,\\s", after_is[0]):
+        return after_is[0]
+    for given in ({*numbers_in(text)} for text in known):
+        if given and len(new := {*numbers_stated(claim)} - given) == 1:
+            return next((number for number in _NUMBER.findall(claim) if {*numbers_in(number)} == new), None)
+    return None
 
 
-def _after_equals(claim: str, question: str) -> str | None:
+def _after_equals(claim: str, known: Sequence[str]) -> str | None:
     """Of "2 + 3 = 5, and 5 * 2 = 10" it is the 10, but "x = 3, x = 4" names two."""
     steps = [step for step in re.split(f"[,;] |{AND}", claim) if _VALUE.search(step)]
     if len(steps) > 1 and "=" in steps[-1] and not re.search(r"\d.*=", steps[-1]):
         return None
     if spans := [span[span.lastindex or 0] for span in MATH_SPAN.finditer(claim) if span.end() > claim.rindex("=")]:
         return spans[0].rpartition("=")[2] if len(spans) == 1 else None
-    return _result_in(claim.rpartition("=")[2].strip(), question)
+    return _result_in(claim.rpartition("=")[2].strip(), known)
 
 
 def _formula_in(claim: str) -> str | None:
