@@ -183,7 +183,7 @@ def test_words_have_edges_in_any_script(text, phrase, found):
 @pytest.mark.parametrize(
     ("reply", "value", "other"),
     [
-        ("٣٫٥", "3.5", "35"),
+        ("\u0663\u066b\u0665", "3.5", "35"),
         ("১২", "12", "21"),
         ("๔๒ บาท", "42", "4"),
         ("十二", "12", "2"),

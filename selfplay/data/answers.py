@@ -24,7 +24,7 @@ _PHRASE = re.compile(
 )
 _DENIED = re.compile(rf"(?:{DOUBT}[^,.:;\n]*|\b(?:not|wrong|incorrect)|n't) [$*]*$", re.IGNORECASE)
 _OFFERED_BEFORE = re.compile(rf"(\d+)[$ ,]*{OR}[$ ]*$")
-_LEAD_IN = re.compile(r"((so|thus|therefore),? )?(the|my|our)( correct)?|", re.IGNORECASE)
+_LEAD_IN = re.compile(r"((so|thus|therefore),? )?(the|my|our)( correct)?|\.\.\.|", re.IGNORECASE)
 _ALTERNATIVE = re.compile(rf"[\s$,.(\\)\]]*(?:{OR}|and/or|maybe\b|perhaps\b)(?: maybe| perhaps)? *(.+)", re.IGNORECASE)
 
 

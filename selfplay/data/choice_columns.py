@@ -35,7 +35,8 @@ def right_options(row: Row, gold: Any, options: Sequence[str], naming: Naming | 
         if index is None and naming:
             way = {"from_0": "an index from 0", "from_1": "an index from 1"}.get(naming, f"their {naming}")
             raise SelfplayError(
-                f"{row.where}: the answer {part!s:.60} is none of the {len(options)} choices, which other rows name by {way}"
+                f"{row.where}: the answer {part!s:.60} is none of the {len(options)} choices, "
+                f"which other rows name by {way}"
             )
         if index is None and isinstance(part, ClassLabel):
             index = _read(row, part, options, "label")

@@ -33,7 +33,8 @@ _ASKS_FOR_ORDER = re.compile(
     r"(?i)\b(?:sort|order|arrange|revers|ascending|descending|alphabetical|sequence)|排序|сортир"
 )
 _ASKS_FOR_ALL = re.compile(
-    r"(?i)\b(?:roots|solutions|solve|zeros|zeroes|factors|divisors|eigenvalues|any order|(?:list|name|find|give|extract) "
+    r"(?i)\b(?:roots|solutions|solve|zeros|zeroes|factors|divisors|eigenvalues|any order|"
+    r"(?:list|name|find|give|extract) "
     r"(?:all|every|the (?:two|three|four|five))|^list)\b|корни|решите|方程|所有"
 )
 _ASKS_FOR_A_CODE = re.compile(r"(?i)\b(?:code|zip|pin|id|binary|bits?|phone|serial|pad\w*|leading zero\w*|string)\b")

@@ -68,7 +68,7 @@ def usual_column(rows: Sequence[Mapping[str, Any]]) -> str | None:
 
 
 def value_at(row: Mapping[str, Any], field: str) -> Any:
-    """Return a field, which may be dotted as in reward_model.ground_truth. Raise a KeyError if its column is missing."""
+    """Return a field, which may be dotted as in reward_model.ground_truth. A missing column is a KeyError."""
     if field in row:
         return row[field]
     names = field.split(".")
@@ -92,7 +92,7 @@ def _part(value: Any, name: str) -> Any:
 
 
 def structure_in(value: Any) -> Any:
-    """Return the list or mapping that a value is, or that a cell holds as JSON, Python or NumPy text. Else the value."""
+    """Return the list or mapping that a value is or holds as JSON, Python or NumPy text, or else the value."""
     if isinstance(value, tuple | set | frozenset):
         return list(value) if isinstance(value, tuple) else sorted(value, key=str)
     if hasattr(value, "tolist"):

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-INSTRUCTION = 'End with "The answer is" and your answer.'
+INSTRUCTION = "Finish with the sentence: The answer is ..."
+"""A small model copies a phrase in quotation marks, and follows this better."""
 FORM = "The answer is {}"
 INSTRUCTION_FOR_TAGS = "Put your final answer between <answer> and </answer>."
 FORM_WITH_TAGS = "<answer>{}</answer>"
@@ -19,7 +20,8 @@ _FORMS = {
     r"""(?:["'`“]|(?:form|format|with|after|as):?\s+)final answer ?:""": "Final answer: {}",
     r"""(?:["'`“]|(?:form|format|with|after):?\s+)answer ?:""": "Answer: {}",
     rf"\b(?:reply|respond|answer|output|return|give|write|print|say|provide)(?: with| in| using)? {_ONLY}\b|"
-    r"\b(?:answer|number|letter|word|result|label) only\b|\bnothing else\b|\b(?:reply|respond|answer) with (?:an?|the) letter": "{}",
+    r"\b(?:answer|number|letter|word|result|label) only\b|\bnothing else\b|"
+    r"\b(?:reply|respond|answer) with (?:an?|the) letter": "{}",
 }
 
 

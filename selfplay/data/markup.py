@@ -13,7 +13,7 @@ EMPHASIS = re.compile(
 )
 _HTML = re.compile(r"</?(?:b|i|u|em|strong|code|mark|p)>")
 _LINK = re.compile(r"\[([^][\n]{1,200})\]\(https?://[^\s)]{1,500}\)")
-_LINE_START = re.compile(r"^ {0,3}(?:#{1,6} +|> +(?=[\w*`$\\])|[*•] +|- +(?=[^\W\d]{2}|[A-Z*`]))", re.MULTILINE)
+_LINE_START = re.compile(r"^ {0,3}(?:#{1,6} +|> +(?=[-\w*`$\\])|[*•] +|- +(?=[^\W\d]{2}|[A-Z*`]))", re.MULTILINE)
 _QUOTED = re.compile(r"[\"'“„«\u2018「『《] ?([^\"“”«»「」『』《》]+?) ?[\"'”“»\u2019」』》]")
 
 

@@ -40,12 +40,14 @@ _NUMBERING = re.compile(r"(?m)^ ?(?:\d{1,2} [.)]|-) (?=\S)")
 _REASON = re.compile(rf"(?<=\S) (?:, )?{BECAUSE}(?!.*{OR}).*")
 _LEAD = rf"(?:{SO}|well|yes|sure|ok|actually|course|think|believe|opinion|know|knowledge|correctly)"
 _OPENS = re.compile(
-    rf"(?:^|{IS}|{_LEAD}(?: ,)?|[:=—→|]|answer -|在|\b(?:by|in|at|on|from|to|with|as|called|named|say|choose|pick|select|guess|get|"
+    rf"(?:^|{IS}|{_LEAD}(?: ,)?|[:=—→|]|answer -|在|"
+    r"\b(?:by|in|at|on|from|to|with|as|called|named|say|choose|pick|select|guess|get|"
     r"в|à|en))(?: ?\b(?:probably|definitely|clearly|certainly|actually|indeed|simply|just|most likely|likely|maybe|"
     r"perhaps|of course))?(?: ?\b(?:the|an?))? ?$"
 )
 _ENDS = re.compile(
-    r" ?(?:(?:[|\u2600-\u27bf\ufe0f\U0001f300-\U0001faff] ?)*$|- (?:the|it|an?) |[.!;](?! \w \.)|[(—] [^\W\d]{2}|です|である|입니다|है|, (?:i|which|who|as|so|not|the|an?|it|its|of course|if|he|she|"
+    r" ?(?:(?:[|\u2600-\u27bf\ufe0f\U0001f300-\U0001faff] ?)*$|- (?:the|it|an?) |[.!;](?! \w \.)|[(—] [^\W\d]{2}|"
+    r"です|である|입니다|है|, (?:i|which|who|as|so|not|the|an?|it|its|of course|if|he|she|"
     r"they|there|this|that|but not|according|based)\b)"
 )
 _GOES_ON = re.compile(rf" ?{IS}")
@@ -68,7 +70,8 @@ _YES_OR_NO = re.compile(r"(?i)^(\W*(?:yes|no)\**),")
 _AS_A_CLASS = re.compile(rf"{IS} an? {GOLD} \w+(?: \.)?$")
 _ITEM = r"[^\s,]+(?: [^\s,]+)?"
 _IN_A_LIST = re.compile(
-    rf"{GOLD} , {_ITEM} (?:,|{AND}) \S|\S , {GOLD} (?:, {_ITEM}(?: [,.]|$)|(?:, )?{AND} )|, {_ITEM} (?:,|(?:, )?{AND}) {GOLD}"
+    rf"{GOLD} , {_ITEM} (?:,|{AND}) \S|\S , {GOLD} (?:, {_ITEM}(?: [,.]|$)|(?:, )?{AND} )|"
+    rf", {_ITEM} (?:,|(?:, )?{AND}) {GOLD}"
 )
 
 
@@ -123,7 +126,7 @@ def contains(text: str, phrase: str) -> bool:
 
 
 def states(text: str, answers: Sequence[str], context: Context = NO_CONTEXT) -> bool:
-    """Say whether the first or last sentence gives one of the answers whole: "It was York", but not "It was New York"."""
+    """Say whether the first or last sentence gives an answer whole: "It was York", but not "It was New York"."""
     text = _YES_OR_NO.sub(r"\1\n", text) if {"yes", "no"} & {answer.casefold() for answer in answers} else text
     sentences, asked = _asserted(text, answers, context), {*words(context.question)}
     saying = [
@@ -207,17 +210,18 @@ def _asserted(text: str, answers: Iterable[str], context: Context) -> list[str]:
 
 
 def _offers(sentence: str, sign: str, asked: set[str]) -> bool:
-    """The answer must begin or end its clause, and meet the rest at a word such as "is", or at one of the question's."""
+    """The answer must begin or end its clause, and meet the rest at a word like "is", or a word of the question."""
     if sentence.endswith("?") and sentence != f"{sign} ?":
         return False
     for found in re.finditer(sign, sentence):
         before, after = sentence[max(0, found.start() - 80) : found.start()], sentence[found.end() :]
         if before.strip() in ("", *_ARTICLES):
-            if _ENDS.match(after) or _GOES_ON.match(after) or after[:2] == " ?" or _is_link(after.split()[:1], asked):
-                return True
-        elif _ENDS.match(after) and (_OPENS.search(before) or _is_link(before.split()[-1:], asked)):
-            return True
-        elif _GOES_ON.match(after) and re.search(f"{_LEAD}(?: ,| that)? $", before):
+            fits = _ENDS.match(after) or _GOES_ON.match(after) or after == " ?" or _is_link(after.split()[:1], asked)
+        elif _ENDS.match(after):
+            fits = _OPENS.search(before) or _is_link(before.split()[-1:], asked)
+        else:
+            fits = _GOES_ON.match(after) and re.search(f"{_LEAD}(?: ,| that)? $", before)
+        if fits:
             return True
     return False
 

@@ -6,9 +6,11 @@ from decimal import Decimal
 # A word's endings are spelled out, or "5 miles" would be 5,000.
 _SPACED = {
     2: r"hundred|सौ",
-    3: r"thousand|тыс(?:яч\w?|\.)?|тис(?:яч\w?|\.)?|mille|mila|mil|tausend|tsd\.?|ألف|آلاف|هزار|ह\u091c\u093c?ार|হাজার|ribu|nghìn",
+    3: r"thousand|тыс(?:яч\w?|\.)?|тис(?:яч\w?|\.)?|mille|mila|mil|tausend|tsd\.?|"
+    r"ألف|آلاف|هزار|ह\u091c\u093c?ार|হাজার|ribu|nghìn",
     5: r"lakhs?|लाख|লাখ|লক্ষ",
-    6: r"millions?|mln|млн\.?|миллион\w{0,2}|millionen|mio\.?|millón|millones|milh(?:ão|ões)|milion[eiy]?|miljoen|milyon|"
+    6: r"millions?|mln|млн\.?|миллион\w{0,2}|millionen|mio\.?|millón|millones|"
+    r"milh(?:ão|ões)|milion[eiy]?|miljoen|milyon|"
     r"مليون|ملايين|میلیون|juta|triệu",
     7: r"crores?|करोड\u093c?|কোটি",
     9: r"billions?|bn|млрд\.?|миллиард\w{0,2}|milliard(?:s|en?)?|mrd\.?|miliard[oiy]?|bilh(?:ão|ões)|milyar|مليار|tỷ",
