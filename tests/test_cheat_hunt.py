@@ -100,10 +100,12 @@ def test_the_command_flags_a_users_reward_and_fails_only_if_strict(tmp_path, cap
     overrides = ["env=task", f"env.data={tmp_path / 'rows.csv'}", "matches=2", "cheats.matches=30", "cheats.search=0"]
     run_check(compose_config("check", [*overrides, "env.reward=exact", "cheats.strict=true"]))
     assert "No degenerate strategy comes near the bot" in capsys.readouterr().out
-    run_check(compose_config("check", [*overrides, "env.reward=contains"]))
+    (tmp_path / "pay.py").write_text("def score(row, replies): return str(row['answer']) in replies['assistant'][0]")
+    lenient = f"env.reward={tmp_path / 'pay.py'}:score"
+    run_check(compose_config("check", [*overrides, lenient]))
     assert "Possible cheat: listing everything (every number up to 200) earns 1.000" in capsys.readouterr().out
     with pytest.raises(SelfplayError, match="can be cheated"):
-        run_check(compose_config("check", [*overrides, "env.reward=contains", "cheats.strict=true"]))
+        run_check(compose_config("check", [*overrides, lenient, "cheats.strict=true"]))
 
 
 def test_the_hunt_is_repeatable():
