@@ -39,7 +39,9 @@ def test_parts_are_weighted_and_logged_under_their_names(tmp_path):
         tmp_path, "def brief(row, replies, most):\n    return len(replies['assistant'][0]) <= most", "brief"
     )
     parts = ["answer", {"name": own, "weight": 0.5, "most": 3}, {"name": "regex", "pattern": r"\d", "label": "digit"}]
-    (episode,) = converse(task(tmp_path, parts, weights={"digit": -0.25}))
+    (episode,) = converse(
+        task(tmp_path, parts, [row | {"answer": "7"} for row in SUMS], weights={"digit": -0.25}), assistant="7"
+    )
     assert episode.returns == [1.25]
     assert episode.metrics[0] == {"reward_answer": 1, "reward_brief": 1, "reward_digit": 1}
 
