@@ -46,9 +46,7 @@ def column(golds, question="What is it?", **more):
         {"answer": '["Ada Byron", "Lovelace"]'},
         {"Answers": "['Ada Byron' 'Lovelace']"},
         {"answers": {"text": ["Ada Byron", "Lovelace"], "answer_start": [3, 9]}},
-        {
-            "answers": "{'text': array(['Ada Byron', 'Lovelace'], dtype=object), 'start': array([3])}"
-        },
+        {"answers": "{'text': array(['Ada Byron', 'Lovelace'], dtype=object), 'start': array([3])}"},
         {"answers": [{"text": "Ada Byron", "answer_start": 3}, {"text": "Lovelace", "answer_start": 9}]},
         {"answer": {"value": "Ada Byron", "aliases": ["Lovelace"], "type": "WikipediaEntity"}},
         {"reward_model": {"style": "rule", "ground_truth": {"target": ["Ada Byron", "Lovelace"]}}},
