@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from contextlib import suppress
 from copy import deepcopy
 from random import Random
 
@@ -296,3 +297,41 @@ def test_a_generators_own_answer_earns_full_pay(name):
     for row in load_rows(f"reasoning-gym:{name}").held_out("test", 3):
         own, wrong = pays(grader, row, f"<think>Hm.</think>\n{grader.example(row)}", "<answer>None</answer>")
         assert own == 1 and wrong < 0.5
+
+
+SCALARS = st.sampled_from(
+    [
+        None,
+        True,
+        0,
+        -1,
+        2,
+        1.5,
+        float("inf"),
+        10**30,
+        b"x",
+        "",
+        "A",
+        "AB",
+        "007",
+        "1,5",
+        "1/0",
+        "####",
+        "[",
+        "[]",
+        "{}",
+        "十",
+    ]
+)
+KEYS = st.sampled_from(["text", "aliases", "ground_truth", "target", "label", "n"])
+VALUES = st.recursive(SCALARS, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=2))
+
+
+@seeded
+@given(st.lists(VALUES, min_size=1, max_size=4), st.sampled_from([None, ["x", "y", "z"]]))
+def test_any_gold_is_either_set_aside_or_has_a_reply_that_earns_full_pay(golds, choices):
+    grader, rows = fitted(column(golds, choices=choices))
+    for row in rows:
+        with suppress(SelfplayError):
+            grader.check(row)
+            assert pays(grader, row, grader.example(row) or "", "Zanzibar") == [1, 0]

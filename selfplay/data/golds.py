@@ -28,6 +28,7 @@ MAX_LITERAL = 100_000
 _RANKS = {name.replace("_", ""): rank for rank, name in enumerate(GOLDS)}
 _WRAPPERS = ("ground_truth", "answer", "answers", "text", "spans", "value")
 _ALIASES = ("value", "text", "answer", "aliases", "normalized_aliases")
+_STRING = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")(\s+(?=['"]))?""")
 _ARITHMETIC = re.compile(r"\d ?[-+*/x\u00d7÷] ?\$?\d[\d.,]* ?= ?")
 
 
@@ -105,8 +106,7 @@ def structure_in(value: Any) -> Any:
         return value
     # pandas prints a nested array with its type, and without commas, so that Python would join the items into one.
     python = re.sub(r"\barray\((\[.*?\])(?:,\s*dtype=[\w'<]+)?\)", r"\1", value.strip(), flags=re.DOTALL)
-    if not re.search(r"""['"],\s*['"]""", python):
-        python = re.sub(r"""(?<=['"])\s+(?=['"])""", ", ", python)
+    python = _STRING.sub(lambda string: f"{string[1]}, " if string[2] else string[0], python)
     for read, text in ((json.loads, value), (ast.literal_eval, python)):
         try:
             found = read(text)

@@ -20,7 +20,7 @@ _VARIABLE = re.compile(r"^[a-z](?:_?\{?\d\}?)? ?= ?")
 def written(gold: Any) -> str:
     """Write a list as a person would, and anything deeper as JSON."""
     is_flat = isinstance(gold, list) and gold and not any(isinstance(item, list | Mapping | None) for item in gold)
-    if is_flat and not any(_BETWEEN_ITEMS.search(str(item)) for item in gold):
+    if is_flat and all(re.fullmatch(r"[-\w./ ]*\w", str(item)) and not re.search(AND, str(item)) for item in gold):
         return ", ".join(map(str, gold))
     return json.dumps(gold, ensure_ascii=False, default=str)
 
