@@ -162,6 +162,11 @@ def test_class_labels_are_named_and_the_mutation_game_still_reads_their_numbers(
         assert [found.task.solution for found in TaskReader(answer="label").read(source).values()] == ["1", "0", "-1"]
 
 
+def test_a_comma_between_digits_lists_values_among_formulas():
+    grader, rows = fitted(column(["1,8", r"\sqrt{2}"]))
+    assert pays(grader, rows[0], "It was 1,8.", "1, 8", "1.8", "8") == [1, 1, 0, 0]
+
+
 def test_a_placeholder_is_no_gold():
     parts = {"train.csv": [0, 1, 1], "test.csv": [-1, -1]}
     grader, rows = fitted([Row({"label": n}, f"{file}, line 2") for file, labels in parts.items() for n in labels])

@@ -91,7 +91,9 @@ def among(*golds, question="", closed=False):
     return Context(question, Phrases(map(phrase_words, golds)), closed)
 
 
-@pytest.mark.parametrize(("gold", "other"), [*PAIRS, ("-5", "5"), (r"\frac{\pi}{2}", r"\pi"), ("5 km", "6 km")])
+@pytest.mark.parametrize(
+    ("gold", "other"), [*PAIRS, ("-5", "5"), ("四次", "三次"), (r"\frac{\pi}{2}", r"\pi"), ("5 km", "6 km")]
+)
 def test_a_sentence_is_paid_for_the_answer_that_it_states(gold, other):
     replies = [form.format(gold, other) for form in (*STATED, *MARKED_UP)]
     assert [reply for reply in replies if not is_right(reply, gold) or is_right(reply, other)] == []

@@ -133,7 +133,7 @@ class GoldColumn:
             return str(int(value)), str(value)
         answer = short_answer(str(value))
         if self.commas_list and re.fullmatch(r"-?\d+,\d+", bare(answer)) and plain_value(bare(answer)) is None:
-            answer = bare(answer).replace(",", ", ")
+            return bare(answer).replace(",", ", "), answer
         check_gold(value if "\\boxed" in str(value) else answer, where)
         if self.pads_numbers and re.fullmatch(r"0\d+", answer):
             return answer, str(int(answer))

@@ -71,7 +71,7 @@ def gives_one_of(reply: str, golds: Sequence[str], context: Context = NO_CONTEXT
     expected = [answer for gold in golds if (answer := bare(gold))]
     if any(exact_match(reply, answer) for answer in expected):
         return True
-    texts = [answer for answer in expected if not _is_number(answer)]
+    texts = [answer for answer in expected if not _is_in_digits(answer)]
     values = [answer for answer in expected if _has_value(answer)]
 
     def is_one(answer: str, marked: bool) -> bool:
@@ -84,7 +84,7 @@ def gives_one_of(reply: str, golds: Sequence[str], context: Context = NO_CONTEXT
 
 def has_answer(reply: str, golds: Sequence[str], context: Context = NO_CONTEXT) -> bool:
     """Say whether the reply has an acceptable answer as it is written, and neither denies it nor guesses others."""
-    texts = [gold for gold in golds if not _is_number(bare(gold))]
+    texts = [gold for gold in golds if not _is_in_digits(bare(gold))]
 
     def has_one(answer: str, marked: bool) -> bool:
         numbers = [bare(gold) for gold in golds if gold not in texts and contains(answer, bare(gold))]
@@ -106,7 +106,7 @@ def math_equal(reply: str, gold: object, context: Context = NO_CONTEXT) -> bool:
     expected = bare(gold_answer(gold))
 
     def is_equal(answer: str, marked: bool) -> bool:
-        if not _is_number(expected) and states(answer, [expected], context):
+        if not _is_in_digits(expected) and states(answer, [expected], context):
             return True
         return _gives_value(answer, expected, context, marked)
 
@@ -125,6 +125,11 @@ def _is_label(gold: str) -> bool:
 
 def _is_number(gold: str) -> bool:
     return not _is_label(gold) and plain_value(gold) is not None
+
+
+def _is_in_digits(gold: str) -> bool:
+    """Any other gold, 十二 among them, is also looked for as text."""
+    return _is_number(gold) and any(map(str.isdigit, gold))
 
 
 def _quantity(gold: str) -> tuple[str, str] | None:

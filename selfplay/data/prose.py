@@ -215,6 +215,7 @@ def _offers(sentence: str, sign: str, asked: set[str]) -> bool:
         return False
     for found in re.finditer(sign, sentence):
         before, after = sentence[max(0, found.start() - 80) : found.start()], sentence[found.end() :]
+        fits: object
         if before.strip() in ("", *_ARTICLES):
             fits = _ENDS.match(after) or _GOES_ON.match(after) or after == " ?" or _is_link(after.split()[:1], asked)
         elif _ENDS.match(after):
