@@ -92,7 +92,8 @@ def among(*golds, question="", closed=False):
 
 
 @pytest.mark.parametrize(
-    ("gold", "other"), [*PAIRS, ("-5", "5"), ("四次", "三次"), (r"\frac{\pi}{2}", r"\pi"), ("5 km", "6 km")]
+    ("gold", "other"),
+    [*PAIRS, ("-5", "5"), ("$3:45$", "$4:15$"), ("四次", "三次"), (r"\frac{\pi}{2}", r"\pi"), ("5 km", "6 km")],
 )
 def test_a_sentence_is_paid_for_the_answer_that_it_states(gold, other):
     replies = [form.format(gold, other) for form in (*STATED, *MARKED_UP)]

@@ -9,7 +9,7 @@ _FENCED = re.compile(r"(?:```|~~~)[\w+#-]*[ \t]*\n(.*?)\n?(?:```|~~~)", re.DOTAL
 _FENCE_LINE = re.compile(r"^[ \t]*(?:```|~~~)[\w+#-]*[ \t]*(?:\n|\Z)", re.MULTILINE)
 # No letter or digit stands outside the marks, so that 2*3*4 and a_1 + a_2 are left alone.
 EMPHASIS = re.compile(
-    r"(?<![A-Za-z0-9)}^*_\\])(\*{1,3}|_{1,3}|`{1,3})(?![\s*_])([^\n]{1,500}?)(?<![\s^])\1(?![A-Za-z0-9])"
+    r"(?<![A-Za-z0-9)}^*_\\])(\*{1,3}|_{1,3}|`{1,3})(?![\s*_])((?:(?! \1).){1,500}?)(?<![\s^])\1(?![A-Za-z0-9])"
 )
 _HTML = re.compile(r"</?(?:b|i|u|em|strong|code|mark|p)>")
 _LINK = re.compile(r"\[([^][\n]{1,200})\]\(https?://[^\s)]{1,500}\)")

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from selfplay.data.answers import TEXT_COMMAND, bare
+from selfplay.data.answers import MATH_SPAN, TEXT_COMMAND, bare
 from selfplay.data.markup import without_markdown
 from selfplay.data.numbers import normalise
 from selfplay.data.wording import AND, BECAUSE, DOUBT, IS, MAYBE, NOT_AFTER, NOT_BEFORE, OR, SO
@@ -77,6 +77,7 @@ _IN_A_LIST = re.compile(
 
 def words(text: str) -> Words:
     """Cut a text into lower-case words and signs. In a script without spaces, each character is a word."""
+    text = MATH_SPAN.sub(lambda span: span[span.lastindex or 0], text)
     lines = (normalise(line) for line in without_markdown(TEXT_COMMAND.sub(r"\1", text)).split("\n"))
     text = "\n".join(filter(None, lines)).casefold().replace("\u2019", "'").replace("\u2018", "'")
     text = _OPTIONAL_MARKS.sub("", text)
