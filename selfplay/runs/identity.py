@@ -1,5 +1,6 @@
 """These checks decide whether a stored run is the experiment that a command asks for."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -32,13 +33,20 @@ def check_same_experiment(
     ]
     if not changed and info["game_version"] > game.version:
         changed = [f"  the game's version: was {info['game_version']}, now {game.version}"]
-    same_words = info["game_version"] == game.version or game.splits_rows  # other versions describe rows alike
-    if not changed and same_words and info["setting"] != game.setting:
+    if not changed and _is_another_setting(info, game):
         changed = [f"  the game: was '{info['setting']}', now '{game.setting}'"]  # as when its data has been edited
     if changed:
         raise different_experiment(run, changed)
     if config.get("rounds", 0) < info.get("rounds_done", 0):
         raise SelfplayError(f"rounds={config['rounds']}, but {run.path} has already finished {info['rounds_done']}")
+
+
+def _is_another_setting(info: Mapping[str, Any], game: Game) -> bool:
+    """Another version may word its setting otherwise, but gives the same data the same fingerprint."""
+    if info["game_version"] == game.version:
+        return info["setting"] != game.setting
+    before, now = (re.findall(r"\([0-9a-f]{6}\)", setting) for setting in (info["setting"], game.setting))
+    return bool(before and now) and before != now
 
 
 def different_experiment(run: RunFolder, changed: Sequence[str]) -> SelfplayError:

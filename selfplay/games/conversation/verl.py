@@ -7,12 +7,12 @@ from typing import Any
 
 from selfplay.core.errors import SelfplayError
 from selfplay.data.answers import gold_answer
+from selfplay.data.golds import gold_column
 from selfplay.data.rows import Row
 from selfplay.games.conversation.parts import BatchFunction, Exchange, Function
 from selfplay.games.conversation.signatures import VERL_REPLY_NAMES, accepted, required
 
 _KEYWORDS = ("data_source", "solution_str", "ground_truth", "extra_info")
-_GOLD_COLUMNS = ("ground_truth", "answer")
 
 
 class VerlFunction(Function):
@@ -26,7 +26,7 @@ class VerlFunction(Function):
     def check(self, row: Row) -> None:
         """In verl's own layout a function may well do without the ground truth."""
         if self._needs_gold and "reward_model" not in row and _ground_truth(row) is None:
-            raise SelfplayError(f"{row.where} has no ground truth in reward_model, {' or '.join(_GOLD_COLUMNS)}")
+            raise SelfplayError(f"{row.where} has no ground truth in reward_model, ground_truth or answer")
 
     @cached_property
     def _needs_gold(self) -> bool:
@@ -66,7 +66,7 @@ def _ground_truth(row: Row) -> Any:
     """Rows in another layout give what verl's own scripts would have made of them: the final answer, as text."""
     if isinstance(given := row.get("reward_model"), Mapping):
         return given.get("ground_truth")
-    gold = next((row[name] for name in _GOLD_COLUMNS if row.get(name) is not None), None)
+    gold = row.get("ground_truth" if "ground_truth" in row else gold_column(row) or "")
     return gold_answer(gold) if isinstance(gold, str | int | float) else gold
 
 

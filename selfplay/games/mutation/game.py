@@ -99,6 +99,8 @@ class Mutation(Game):
         if chosen.mode == "free":
             self.officials = {"checker": "base"}
             self.version = 3  # type: ignore[misc]  # only this mode has changed since version 2
+        if chosen.tasks:
+            self.version = 4  # type: ignore[misc]  # and the grading of a file's tasks
         solver = Solver({task.text: task.solution for task in self.file_tasks.get("train", ())})
         self.bots = {
             "solver": by_role({"mutator": random_edits}, solver),
