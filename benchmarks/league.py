@@ -25,14 +25,17 @@ def main() -> None:
             selfplay.train(f"experiment=avalon_{name}", *overrides, f"run_dir={root / name}")
 
     lines = []
-    players = {"warm_start": f"{root / 'league'}@warm_start", **{n: str(root / n) for n in ("league", "latest_only")}}
+    players = {
+        "warm_start": f"{root / 'league'}@warm_start",
+        **{n: f"{root / n}@last" for n in ("league", "latest_only")},
+    }
     for name, player in players.items():
         for policy in ("good", "evil"):
             rows = play(root / "played", policy, {policy: player}, games)
             lines.append(f"{name}, {policy}: {figure(rows['win_rate'])}")
     for name in ("league", "latest_only"):
         selfplay.cross_play(f"runs={root / name}", f"games={games // 2}", "seed=100", "budget=100000")
-        steps = [row for row in RunFolder(root / name).metrics if "phase" in row]
+        steps = [row for row in RunFolder(root / name).metrics if (row["kind"], row["stage"]) == ("train", "round")]
         cost = {key: round(sum(row[key] for row in steps)) for key in ("matches", "tokens_computed", "seconds")}
         lines.append(f"{name} cost: {cost}")
     print("\n".join(lines))

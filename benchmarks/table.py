@@ -71,17 +71,18 @@ def cells(root: Path, line: Line, runs: Sequence[RunFolder]) -> list[str]:
     def shown(value: float, sign: str = "") -> str:
         return f"{scale * value:{sign}.{places}f}"
 
-    def means(stage: str | None) -> list[float]:
+    def means(stage: str) -> list[float]:
         return [Stage(run, stage).row(line.policy, line.metric)["mean"] for run in runs]
 
-    (gain,) = selfplay.compare([f"{run}@warm_start" for run in runs], runs, metric=line.metric, policy=line.policy)
+    before, after = ([f"{run}@{stage}" for run in runs] for stage in ("warm_start", "last"))
+    (gain,) = selfplay.compare(before, after, metric=line.metric, policy=line.policy)
     imitated = any(row["stage"] == "warm_start" for row in runs[0].metrics)
     return [
         f"`env={line.game} algo={line.algorithm}`",
         line.label,
         shown(fmean(means("start"))) + unit,
         shown(fmean(means("warm_start"))) + unit if imitated else "none",
-        f"**{', '.join(map(shown, means(None)))}{unit}**",
+        f"**{', '.join(map(shown, means('last')))}{unit}**",
         f"{shown(gain.difference, '+')} ({shown(gain.low, '+')} to {shown(gain.high, '+')})",
         shown(best_script(root, line)) + unit,
     ]
