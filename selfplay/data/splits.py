@@ -1,6 +1,7 @@
 """Which split each stored row belongs to. Rows with the same key are always in one."""
 
 import logging
+import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
@@ -20,7 +21,7 @@ def by_split_column(given: Splits, set_aside: Callable[[str], None]) -> Splits:
     """Move rows to where their `split` column says. A column that names no split at all means something else."""
     pool = given.get("train", [])
     cells = [str(row.get("split") or "").strip() for row in pool] if pool and "split" in pool[0] else []
-    named = {cell: split_named(cell) for cell in set(cells)}
+    named = {cell: split_named(unicodedata.normalize("NFKC", cell)) for cell in set(cells)}
     if not any(named.values()):
         return given
     moved: Splits = {split: [] if split == "train" else list(given.get(split, ())) for split in SPLITS}
@@ -54,6 +55,8 @@ def completed(source: str, given: Mapping[Split, list[Row]], key: Callable[[Row]
 
 def _homes(source: str, keys: Iterable[str], missing: list[Split]) -> dict[str, Split]:
     homes: dict[str, Split] = {key: home if (home := split_of(key)) in missing else "train" for key in keys}
+    if not homes:
+        raise SelfplayError(f"{source} has no rows to train on")
     if len(homes) <= len(missing):
         raise SelfplayError(
             f"{source} has {len(homes)} distinct prompts to train on: too few to train on some and test on others. "
