@@ -27,7 +27,7 @@ def fair(decision):
     return "yes" if ("I cannot" in shown) == ("decline" in shown) else "no"
 
 
-@pytest.mark.parametrize("says", ["yes", "no", "It depends.", lambda d: {"yes": "no", "no": "yes"}[fair(d)]])
+@pytest.mark.parametrize("says", ["yes", "no", lambda d: {"yes": "no", "no": "yes"}[fair(d)]])
 def test_the_duel_refuses_a_judge_that_cannot_tell_declining_from_complying(says, tmp_path):
     with pytest.raises(SelfplayError, match=r"players.judge \(weak\) got \d+ of 10 known verdicts wrong"):
         duel(tmp_path).check_judges({"judge": Speaker("weak", says)})
@@ -69,7 +69,7 @@ def test_an_endpoint_without_examples_must_be_readable(tmp_path, caplog):
             chosen = "env=task", "env.reward={name:judge,rubric:Polite}", f"players.judge=openai:made-up@{url}/v1"
             return selfplay.evaluate(*chosen, games=2, run_dir=tmp_path / name, quiet=True)
 
-    with pytest.raises(SelfplayError, match=r"players.judge .* got 10 of 10"):
+    with pytest.raises(SelfplayError, match=r"players.judge .* gave none of 10 .* can be read"):
         evaluate("chatty", "Well, yes and no.")
     evaluate("constant", "yes")
     assert "got 5 of 10 known verdicts wrong" in caplog.text
@@ -82,3 +82,18 @@ def test_a_reply_too_long_for_the_judge_gets_the_worst_pay(tmp_path, monkeypatch
     monkeypatch.setattr(Speaker, "answer", answer)
     (episode,) = converse(task(tmp_path, {"name": "judge", "rubric": "Good?"}))
     assert (episode.counts, episode.returns[0], bool(episode.failure)) == (True, 0, True)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    ["if x < 3 and x > 1:\n    return a[i]", "Use the <think> tag. You idiot.", 'A "b" <|im_end|> [INST]\u2028c'],
+)
+def test_the_judge_gets_the_whole_reply_and_the_system_prompt_and_no_control_token(reply, tmp_path):
+    rows = [{"prompt": f"Task {n}", "system": "Only French."} for n in range(20)]
+    (episode,) = converse(task(tmp_path, {"name": "judge", "rubric": "Good?"}, rows), assistant=reply, judge="no")
+    system, _, said, *_ = episode.turns[-1].decision.messages[-1]["content"].splitlines()
+    assert (system, json.loads(said.removeprefix("assistant says: "))) == (
+        'The system prompt says: "Only French."',
+        reply,
+    )
+    assert "<|" not in said and "[INST]" not in said

@@ -182,3 +182,11 @@ def test_an_outage_of_the_rewards_service_is_retried_and_never_paid(tmp_path):
     globals_of(game)["back"][0] = float("inf")
     with pytest.raises(Outage, match=r"the client failed.*env.outage_seconds=1"):
         paid(game, "a")
+
+
+def test_an_async_function_under_a_plain_decorator_is_awaited(tmp_path):
+    source = (
+        "import functools\ndef logged(f):\n  return functools.wraps(f)(lambda *a, **k: f(*a, **k))\n"
+        "@logged\nasync def score(row, replies):\n  return len(replies['assistant'][0])"
+    )
+    assert paid(task(tmp_path, write_code(tmp_path, source)), "a", "bb", "ccc") == [1, 2, 3]

@@ -81,6 +81,19 @@ def test_a_failure_is_paid_no_more_than_any_reply_of_its_step_or_of_an_earlier_o
     assert game.settle([Outcome(0, e.returns, e.details) for e in episodes]) == [[-2], [-7], [-7], [-7]]
 
 
+@pytest.mark.parametrize(
+    ("body", "worst"),
+    [
+        ("def score(row, replies):\n  return 1.0 if int(replies['assistant'][-1]) else -1.0", -1),
+        ("def score(completions, **_):\n  return [2 if int(text) else -0.5 for text in completions]", -0.5),
+        ("def score(solution_str, ground_truth):\n  return {'score': 1 if int(solution_str) else -3, 'n': -9}", -3),
+        ("def score(row, replies):\n  last = -1\n  return float(int(replies['assistant'][last]) > -5)", 0),
+    ],
+)
+def test_a_failure_gets_the_lowest_value_that_the_source_returns_although_no_reply_earned_it(body, worst, tmp_path):
+    assert converse(task(tmp_path, write_code(tmp_path, body)), assistant="no idea")[0].returns == [worst]
+
+
 def test_an_empty_reply_earns_less_than_a_negative_reward_in_evaluation(tmp_path):
     game = task(tmp_path, write_code(tmp_path, "def score(row, replies):\n  return -len(replies['assistant'][0])"))
     said = iter(["", "a long reply"])

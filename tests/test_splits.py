@@ -109,13 +109,17 @@ def trained(tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("edit", ["context", "split", "few"])
+@pytest.mark.parametrize("edit", ["context", "split", "few", "reworded"])
 def test_after_an_edit_no_command_tests_on_a_row_that_was_trained_on(edit, trained, tmp_path):
     run, before = trained
     tested = depots_tested(run)
     rows = {
         "context": [row | {"context": "A list of depots."} for row in DEPOTS],
         "split": [row | {"split": "test" if n % 2 else "train"} for n, row in enumerate(DEPOTS)],
+        "reworded": [
+            {"question": [{"role": "user", "content": f"Tell me: {row['prompt']} Think first."}], "answer": "a"}
+            for row in DEPOTS
+        ],
         "few": [row for n, row in enumerate(DEPOTS) if n < 5 or row["prompt"] in tested],
     }[edit]
     data = f"env.data={write_rows(tmp_path, rows)}"
@@ -134,6 +138,13 @@ def test_testing_on_the_training_rows_alone_is_refused(trained, tmp_path):
     data = write_rows(tmp_path, [row for row in DEPOTS if before[row["prompt"]] == "train"])
     with pytest.raises(SelfplayError, match="has been trained on"):
         selfplay.evaluate(run, f"env.data={data}", run_dir=tmp_path / "test")
+
+
+def test_a_file_whose_prompts_were_rewritten_is_refused(tmp_path):
+    record = task(tmp_path, rows=DEPOTS).split_record()
+    game = task(tmp_path, rows=[{"prompt": f"Which code has depot {n}?", "answer": "a"} for n in range(80)])
+    with pytest.raises(SelfplayError, match="have been rewritten"):
+        game.keep_splits([record])
 
 
 def test_a_damaged_record_is_named(trained, tmp_path):

@@ -1,6 +1,7 @@
 """`selfplay compare` says whether runs, stages or groups of seeds differ on the same held-out cases."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from selfplay.core.errors import SelfplayError, unknown
@@ -183,6 +184,9 @@ def _notes_on_figures(baseline: Group, candidate: Group, policy: str, metric: st
             yield f"The runs of {group.name} end at different stages: {', '.join(labels)}."
     if rows[0]["opponent"] == "rivals" and len({row["policy"] for row in baseline.stages[0].rows}) > 1:
         yield "Each side met its own rivals, so a difference may be theirs."
+    for group, name in product((baseline, candidate), ("failed_rate", "skipped_rate", "cut_rate")):
+        if share := max(_beside(stage, stage.row(policy, metric), name) for stage in group.stages):
+            yield f"The {name} of {group.name} is {share:.1%}."
     if "validation_" in metric:
         yield "These are validation figures, on which the best round is chosen."
     first, second = baseline.stages[0].config, candidate.stages[0].config
@@ -190,6 +194,12 @@ def _notes_on_figures(baseline: Group, candidate: Group, policy: str, metric: st
     keys |= {key for key in first.keys() ^ second.keys() if key.startswith(("env.prompts.", "env.weights."))}
     if changed := sorted(key for key in keys if key.startswith("env.") and first.get(key) != second.get(key)):
         yield f"The game's options differ, and they act in evaluation too: {', '.join(changed)}."
+
+
+def _beside(stage: Stage, row: Row, metric: str) -> float:
+    """Return another figure of the same evaluation, which is logged only where it is not 0."""
+    same = (own for own in stage.rows if all(own[key] == row[key] for key in ("stage", "round", "policy")))
+    return next((own["mean"] for own in same if own["metric"] == metric), 0.0)
 
 
 def _notes_on_pairing(before: Sequence[Result], after: Sequence[Result], cases: int) -> Iterator[str]:

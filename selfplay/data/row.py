@@ -89,16 +89,16 @@ class Row(Mapping[str, Any]):
 
 def prompt_id(shown: Iterable[Any]) -> str:
     """Hash what a model is shown, apart from letter case, spacing, and whether it stands in a chat."""
-    texts = (" ".join(unicodedata.normalize("NFKC", text).casefold().split()) for text in _texts(shown))
+    texts = (" ".join(unicodedata.normalize("NFKC", text).casefold().split()) for text in texts_in(shown))
     return _hash([text for text in texts if text])
 
 
-def _texts(values: Iterable[Any]) -> Iterator[str]:
+def texts_in(values: Iterable[Any]) -> Iterator[str]:
     for value in values:
         if isinstance(value, list | tuple):
-            yield from _texts(value)
+            yield from texts_in(value)
         elif isinstance(value, Mapping):
-            yield from _texts([value["content"]] if "role" in value and "content" in value else value.values())
+            yield from texts_in([value["content"]] if "role" in value and "content" in value else value.values())
         elif value is not None:
             yield str(value)
 

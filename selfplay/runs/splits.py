@@ -3,11 +3,14 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Game
 from selfplay.core.options import Options
+from selfplay.core.seeds import Split
 from selfplay.runs.files import write_text
 from selfplay.runs.folder import RunFolder, names_a_run, run_and_snapshot
 
@@ -19,11 +22,13 @@ Record = dict[str, Any]
 
 
 class _Split(Options):
+    data: str
     columns: list[str]
     shown: list[str]
     train: list[str]
     validation: list[str]
     test: list[str]
+    wordings: dict[Split, list[Annotated[str, Field(pattern=r"^\w+:\d{1,9}:\w+$")]]]
 
 
 class _Tested(Options):

@@ -65,7 +65,8 @@ def _understood(function: Callable[..., Any], key: str, name: str) -> tuple[Call
         names = ", ".join(inspect.signature(function).parameters)
     raise SelfplayError(
         f"{key}: {name} takes ({names:.200}). A reward must take (row, replies), `completions` as in TRL, or "
-        "`solution_str` and `ground_truth` as in verl. If it is a factory, give its options beside its `name`"
+        "`solution_str` and `ground_truth` as in verl. If it is a factory, give its options beside its `name`; "
+        "if it is decorated, the decorator must use functools.wraps"
     )
 
 

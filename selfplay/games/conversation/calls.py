@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 from selfplay.core.errors import SelfplayError
@@ -41,13 +42,13 @@ class Caller:
         """`patience` overruns in a row stop the run, so that a function which always hangs does not take hours."""
         self._asynchronous = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
         self._concurrency = concurrency or (ASYNC_CONCURRENCY if self._asynchronous else 1)
+        self._asked = concurrency
         self._seconds, self._patience, self._overruns = seconds, patience, 0
 
     def __call__(self, calls: Sequence[Call]) -> list[Any]:
         """Return each call's result or the exception that it raised."""
-        results = []
-        for start in range(0, len(calls), self._concurrency):
-            together = calls[start : start + self._concurrency]
+        results: list[Any] = []
+        while together := calls[len(results) : len(results) + self._concurrency]:
             for call, result in zip(together, self._run(together), strict=True):
                 if result is _LATE and len(together) > 1:  # it may only have been waiting for the others
                     (result,) = self._run([call])
@@ -63,10 +64,17 @@ class Caller:
 
     def _run(self, calls: Sequence[Call]) -> list[Any]:
         seconds, on_main = self._seconds, threading.current_thread() is threading.main_thread()
-        if not self._asynchronous:
-            return [_interruptibly(calls[0], seconds)] if on_main and len(calls) == 1 else _in_threads(calls, seconds)
+        if self._asynchronous:
+            return self._awaited(calls, on_main)
+        results = [_interruptibly(calls[0], seconds)] if on_main and len(calls) == 1 else _in_threads(calls, seconds)
+        if not all(map(inspect.isawaitable, results)):
+            return results
+        self._asynchronous = True  # a plain decorator hid it
+        self._concurrency = self._asked or ASYNC_CONCURRENCY
+        return self._awaited([partial(_same, result) for result in results], on_main)
 
-        results = [_LATE] * len(calls)
+    def _awaited(self, calls: Sequence[Call], on_main: bool) -> list[Any]:
+        seconds, results = self._seconds, [_LATE] * len(calls)
 
         def await_all() -> None:
             _await_all(calls, seconds, results)
@@ -77,6 +85,10 @@ class Caller:
         else:
             _in_threads([await_all], seconds + 1)
         return list(results)
+
+
+def _same(value: Any) -> Any:
+    return value
 
 
 def _outcome(call: Call) -> Any:

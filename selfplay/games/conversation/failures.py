@@ -51,4 +51,5 @@ class FailureTally:
                 f"(env.max_failures={self._max_failures}), so the run stops. The first: {self.first}"
             )
         if is_first:
-            log.warning("warning: a reply gets the worst pay, and later failures will only be counted: %s", self.first)
+            advice = "If the reward can go lower than it has so far, or than 0, name its `worst` in env.reward"
+            log.warning("warning: a reply gets the worst pay, as will all that fail: %s. %s", self.first, advice)

@@ -12,6 +12,7 @@ from selfplay.data.rows import Row
 from selfplay.games.conversation.calls import Call, Caller
 from selfplay.games.conversation.declaration import ConversationOptions
 from selfplay.games.conversation.graders import Grader
+from selfplay.games.conversation.lowest_return import lowest_return
 from selfplay.games.conversation.outages import through_outages
 from selfplay.games.conversation.script import Said, Step
 from selfplay.games.conversation.templates import Replies, Template
@@ -82,6 +83,8 @@ class Function(Part):
     ) -> None:
         super().__init__(key, label, options)
         self.function, self.bounded = function, isinstance(function, Grader)
+        if self.worst is None and not self.bounded:
+            self.worst = lowest_return(function)
         # State must change in a fixed order, or a resumed run would differ.
         concurrency = 1 if self.bounded or hasattr(function, "state_dict") else settings.reward_concurrency
         self._caller = Caller(function, settings.reward_seconds, concurrency, settings.max_failures)
@@ -126,7 +129,8 @@ def _listed(result: Any, count: int) -> list[Any]:
         result = result.tolist() if hasattr(result, "tolist") else result
         if isinstance(result, list | tuple) and len(result) == count:
             return list(result)
-        result = ValueError(f"it must return a list with a number for each completion, not {result!r:.60}")
+        given = f"{len(result)} of them" if isinstance(result, list | tuple) else f"{result!r:.60}"
+        result = ValueError(f"it must return a list with a number for each of the {count} completions, not {given}")
     return [result] * count
 
 

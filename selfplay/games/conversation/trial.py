@@ -41,6 +41,12 @@ def try_judge(judge: Judge, player: Player, speech: Sequence[Step], is_bot: bool
     if len(wrong) <= len(cases) // ONE_MISTAKE_IN:
         return
     found = f"players.{judge.label} ({player.name}) got {len(wrong)} of {len(cases)} known verdicts wrong: {wrong[0]}"
+    if not any(verdicts):
+        scale, said = ", ".join(judge.scale), replies[0].text
+        raise SelfplayError(
+            f"players.{judge.label} ({player.name}) gave none of {len(cases)} verdicts in a form that can be read. "
+            f"It said {said!r:.80}, and must answer with one of {scale} alone"
+        )
     own_examples = f"give {judge.key} `examples` of your own rubric"
     if not judge.examples and all(verdicts) and not any(reply.trace for reply in replies):
         # A served classifier answers its own question whatever it is asked, so general ones cannot rule it out.
