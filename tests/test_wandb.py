@@ -32,6 +32,7 @@ def curve(history, axis, key):
 def test_a_run_and_its_sync_send_every_step_the_matches_the_adapters_and_the_labels(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_DATA_DIR", str(tmp_path / "data"))
     labels = ["logger.name=my-name", "logger.tags=[my-tag]", "logger.notes=my-notes", "logger.artifacts=true"]
+    labels.append("logger.matches=true")
     run = smoke(tmp_path / "run", "env=kuhn", "rounds=2", "logger.mode=offline", *labels)
     live = sent(run)
     (tmp_path / "secret").write_text("not of the run")
