@@ -21,7 +21,7 @@ sampling:
   top_k: 0  # the same; 0 is off
 
 remote:  # for players named as openai:MODEL@URL
-  key_variable: null  # the environment variable whose key is sent to every endpoint; null sends OPENAI_API_KEY to OpenAI or OPENAI_BASE_URL alone
+  key_variable: null  # the environment variable with the key of the run's one server; of several, each names its own, as openai:MODEL@URL+VARIABLE
   concurrency: 16  # calls at once
   timeout_seconds: 60  # for a call
   outage_seconds: 300  # time-outs, lost connections, 429 and 5xx are retried for so long; then the run saves and stops

@@ -26,12 +26,13 @@ from selfplay.core.decision import Decision
 from selfplay.core.episode import Reply
 from selfplay.core.errors import Outage, SelfplayError
 from selfplay.core.forms import Choice, Form, Schema, Target, Text, strip_reasoning
-from selfplay.core.schemas import compact, one_of, record
+from selfplay.core.schemas import compact, one_of
+from selfplay.core.secrets import hidden
 from selfplay.core.threads import DaemonPool
 from selfplay.players.server_errors import CUT, FILTERED, TOO_LONG, passes, retry_after, words_of
 from selfplay.players.server_requests import FALLBACKS, WRAPPER, Request, adapted, refused_parameter, with_instruction
 from selfplay.players.sources import RemoteSource
-from selfplay.players.strict_schemas import without_nulls
+from selfplay.players.strict_schemas import without_nulls, wrapped
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +67,7 @@ class Endpoint:
         """`has_answered` says that the address is known to be right, as it is in a run that is continued."""
         self.source, self.settings, self._has_answered = source, settings, has_answered
         is_openai = _gets_openai_key(source.url)
-        self._key_variable = settings.key_variable or (_OPENAI_VARIABLE if is_openai else "")
+        self._key_variable = source.key_variable or settings.key_variable or (_OPENAI_VARIABLE if is_openai else "")
         self._key = os.environ.get(self._key_variable, "").strip()
         self._client = openai.OpenAI(
             base_url=source.url,
@@ -141,7 +142,7 @@ class Endpoint:
             return f"Check the key in {self._key_variable}."
         if self._key_variable:
             return f"No key was sent, since {self._key_variable} is not set."
-        return "No key was sent. Name the environment variable that holds this server's in remote.key_variable."
+        return f"No key was sent. Name the variable that holds it, as in {self.source}+MY_KEY or remote.key_variable."
 
     def _send(self, request: Request) -> Answer:
         """A parameter that the server refuses by name is replaced from then on."""
@@ -216,14 +217,24 @@ class Endpoint:
         with self._lock:
             if topic not in self._warned_at or time.monotonic() - self._warned_at[topic] > again_after:
                 self._warned_at[topic] = time.monotonic()
-                log.warning("warning: %s %s", self.source, words)
+                log.warning("warning: %s", hidden(f"{self.source} {words}"))
 
     def _quoted(self, words: str) -> str:
-        return " ".join(self._without_key(words).split())[:300].rstrip(".")
+        return " ".join(hidden(self._without_key(words)).split())[:300].rstrip(".")
 
     def _without_key(self, text: str) -> str:
         """Servers echo a key that they refuse. One too short to be a secret would garble replies."""
         return text.replace(self._key, "***") if len(self._key) >= 8 else text
+
+
+def refuse_shared_key(sources: Sequence[RemoteSource], settings: RemoteConfig) -> None:
+    """`remote.key_variable` does not say whose key it is, so only one server may be left to get it."""
+    servers = {(source.url or "").rstrip("/"): source for source in sources if not source.key_variable}
+    if settings.key_variable and len(servers) > 1:
+        raise SelfplayError(
+            f"remote.key_variable would send one key to {' and '.join(map(str, servers.values()))}. Leave it out, and "
+            f"name the variable after the endpoint to which it belongs, as in openai:MODEL@URL+{settings.key_variable}"
+        )
 
 
 def _gets_openai_key(url: str | None) -> bool:
@@ -287,7 +298,7 @@ class RemotePlayer:
         if settings.top_k and not self.greedy:
             request["top_k"] = settings.top_k
         if settings.constrained and isinstance(form, Choice | Schema):
-            schema = record({WRAPPER: one_of(form.options) if isinstance(form, Choice) else form.schema})
+            schema = wrapped(one_of(form.options) if isinstance(form, Choice) else form.schema, WRAPPER)
             request["response_format"] = {"type": "json_schema", "json_schema": {"name": "move", "schema": schema}}
         return request
 

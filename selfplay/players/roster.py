@@ -106,12 +106,14 @@ class Roster:
         return self._model_player(key, source, settings, greedy)
 
     def _endpoint(self, source: RemoteSource) -> "Endpoint":
-        from selfplay.players.remote import Endpoint
+        from selfplay.players.remote import Endpoint, refuse_shared_key
 
         if source not in self._endpoints:
             config = self._config
             continued = bool(config and config.run_dir and RunFolder(config.run_dir.expanduser()).has_begun)
-            self._endpoints[source] = Endpoint(source, config.remote if config else RemoteConfig(), continued)
+            settings = config.remote if config else RemoteConfig()
+            refuse_shared_key([*self._endpoints, source], settings)
+            self._endpoints[source] = Endpoint(source, settings, continued)
         return self._endpoints[source]
 
     def _small_player(self, key: str, source: SmallSource, greedy: bool) -> Player:

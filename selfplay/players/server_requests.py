@@ -50,7 +50,8 @@ def adapted(request: Request, refused: Collection[str]) -> Request:
             enforced = form["json_schema"] | {"strict": True, "schema": strict(schema)}
             sent["response_format"] = form | {"json_schema": enforced}
         elif "response_format" in refused and "enum" not in schema["properties"][WRAPPER]:  # a choice is told anyway
-            line = f"Reply with JSON that fits this schema: {compact(schema['properties'][WRAPPER])}"
+            inner = schema["properties"][WRAPPER] | {key: schema[key] for key in schema.keys() & {"$defs"}}
+            line = f"Reply with JSON that fits this schema: {compact(inner)}"
             sent["messages"] = with_instruction(request["messages"], line)
     extras = {name: sent.pop(name) for name in _EXTRAS if name in sent}
     return sent | {"extra_body": extras}

@@ -18,7 +18,7 @@ from selfplay.runs.folder import RunFolder, run_and_snapshot
 NETWORK_FILE = "network.safetensors"
 SMALL_FILES = (PARAMETERS_FILE, NETWORK_FILE, LOOKUP_FILE)
 """A policy that is no language model is one of these."""
-_REMOTE = re.compile(r"openai:(?P<model>[^@]+?)(@(?P<url>https?://[^/\s]+\S*))?")
+_REMOTE = re.compile(r"openai:(?P<model>[^@]+?)(@(?P<url>https?://[^/\s]\S*?))?(\+(?P<key>[A-Z][A-Z0-9_]*))?")
 _SECRET_IN_URL = re.compile(r"https?://([^/]*@|.*\?)")
 
 
@@ -41,6 +41,7 @@ class RemoteSource(NamedTuple):
     model: str
     url: str | None
     """None leaves it to the client: OPENAI_BASE_URL, or OpenAI's own."""
+    key_variable: str | None = None
 
     def __str__(self) -> str:
         return f"openai:{self.model}" + (f"@{self.url}" if self.url else "")
@@ -57,7 +58,7 @@ def read_sources(game: Game, players: Mapping[str, str], model: ModelConfig) -> 
             raise SelfplayError(f"players.{key}: {unknown('policy, role or seat', key, lineup_keys(game))}")
         policies = [key] if key in game.policy_names else [game.policies[key]] if key in game.policies else None
         if _SECRET_IN_URL.search(spec):  # and so it is not repeated here
-            raise SelfplayError(f"players.{key}: the URL may hold no password or query; see remote.key_variable")
+            raise SelfplayError(f"players.{key}: the URL may hold no password or query; name its key as URL+VARIABLE")
         try:
             sources[key] = _read(game, spec, policies or list(game.contestants), model)
         except SelfplayError as error:
@@ -110,7 +111,7 @@ def _read(game: Game, spec: str, policies: list[str], model: ModelConfig) -> Sou
             raise SelfplayError(
                 "an endpoint is written openai:MODEL@URL, as in openai:my-model@http://127.0.0.1:8000/v1"
             )
-        return RemoteSource(found["model"], found["url"])
+        return RemoteSource(found["model"], found["url"], found["key"])
     path, snapshot = run_and_snapshot(spec)
     if (path / "run.json").is_file():
         return run_source(RunFolder(path), snapshot, policies, model)
