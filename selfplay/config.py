@@ -32,6 +32,8 @@ TABULAR, MLP, LOOKUP = SMALL_MODELS = ("tabular", "mlp", "lookup")
 """The names of the learners that are no language model."""
 SHARED = "shared"
 """The name of the one policy that plays all roles under `schedule=shared`."""
+DEFAULT_PROJECT = "selfplay"
+"""The W&B project, if neither `logger.project` nor W&B's own settings name one."""
 
 MAX_TEMPLATE_BYTES = 2**20
 CPU_CACHE_MB = 2048
@@ -204,12 +206,13 @@ class EvaluationConfig(Options):
 
 class LoggerConfig(Options):
     mode: Literal["auto", "online", "offline", "disabled"] = "auto"
-    project: str = "selfplay"
+    project: str | None = None
     entity: str | None = None
     group: str | None = None
     name: str | None = None
     tags: tuple[str, ...] = ()
     notes: str | None = None
+    matches: bool = False
     artifacts: bool = False
 
 

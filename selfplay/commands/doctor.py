@@ -23,6 +23,7 @@ from selfplay.lm.scoring import TokenBatch, chunks_of
 from selfplay.players.roster import Roster
 from selfplay.runs.display import Display
 from selfplay.runs.tracking import resolve_mode
+from selfplay.runs.wandb_settings import own_mode
 from selfplay.training.experiment import Experiment
 
 _GRADIENT_TOLERANCE = {torch.float32: 0.001, torch.bfloat16: 0.1}
@@ -182,7 +183,7 @@ def _wandb(config: TrainConfig) -> Finding:
     if (mode := resolve_mode(config.logger.mode)) == "disabled":
         return Finding("ok", "disabled")
     words = f"version {import_module('wandb').__version__}, {mode}"
-    if mode == "offline" and "offline" not in (config.logger.mode, os.environ.get("WANDB_MODE")):
+    if mode == "offline" and "offline" not in (config.logger.mode, own_mode()):
         return Finding(
             "note", f"{words}, for want of a key", "Run `wandb login`, or afterwards `selfplay sync RUN_DIR`."
         )

@@ -41,7 +41,7 @@ def sync(path: Path, named: Mapping[str, Any] = {}) -> None:
     runs = [run for run in find_runs(path) if run.info()["command"] == "train" and run.metrics]
     if not runs:
         raise SelfplayError(f"{path} holds no training run with metrics, itself or in a folder of its own")
-    # Whether to go online is for the environment to say.
+    # Whether to go online is for the command and W&B's own settings to say.
     settings = [merged({"logger": run.config()["logger"] | {"mode": "auto"}}, named) for run in runs]
     for run, values in zip(runs, settings, strict=True):
         refuse_unnamed(run.path, values, named)

@@ -38,7 +38,7 @@ def run_job(command: str, run: Callable[..., T], values: Mapping[str, Any], fold
     if values["run_dir"] is not None:
         raise SelfplayError("the jobs of a sweep cannot share one run_dir; set hydra.sweep.dir instead")
     values = {**values, "run_dir": str(folder)}
-    if "logger" in values:
+    if "logger" in values and not os.environ.get("WANDB_RUN_GROUP"):
         values["logger"] = {**values["logger"], "group": values["logger"].get("group") or sweep.name}
     # A signal between two jobs stops the next. In a parallel sweep, a worker that died of it would take all along.
     with stop_requests(lasting="SUBMITIT_FOLDER" not in os.environ) as received:

@@ -1,7 +1,6 @@
 """Sends a run to Weights & Biases. It never prompts, and its failures never stop a run."""
 
 import logging
-import netrc
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -10,10 +9,10 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import Any
-from urllib.parse import urlsplit
 
-from selfplay.config import LoggerConfig
+from selfplay.config import DEFAULT_PROJECT, LoggerConfig
 from selfplay.core.errors import SelfplayError
+from selfplay.core.secrets import as_written, hidden, hidden_in
 from selfplay.runs.folder import RunFolder
 from selfplay.runs.wandb_entries import (
     MATCH_COLUMNS,
@@ -23,11 +22,14 @@ from selfplay.runs.wandb_entries import (
     training_steps,
     warm_start_entry,
 )
+from selfplay.runs.wandb_settings import beside_callers_run, has_key, own_mode, own_settings
 
 log = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 30
 UPLOAD_SECONDS = 600
+QUOTED_ERROR = 300
+"""A verdict quotes so many characters of a failed run's error."""
 
 Recorder = Callable[[Mapping[str, Any]], None]
 """It logs one entry, which has a `round`, a `train_step` or a `warm_start_step`, or is the `verdict`."""
@@ -36,45 +38,43 @@ _AXES = {"eval/*": "round", "train/*": "round", "step/*": "train_step", "warm_st
 
 
 def resolve_mode(mode: str) -> str:
-    """Go online only with a key, because W&B would otherwise ask for one."""
-    if mode == "auto":
-        mode = os.environ.get("WANDB_MODE") or "online"
-    elif mode == "online" and not _has_key():
+    """`auto` is what W&B's own settings say. Go online only with a key, because W&B would otherwise ask for one."""
+    asked = own_mode() if mode == "auto" else mode
+    if asked != "online" or has_key():
+        return asked
+    if mode == "online":
         log.warning("logger.mode=online needs WANDB_API_KEY or `wandb login`; logging offline instead")
-    return "offline" if mode == "online" and not _has_key() else mode
-
-
-def _has_key() -> bool:
-    host = urlsplit(os.environ.get("WANDB_BASE_URL", "https://api.wandb.ai")).netloc
-    with suppress(OSError, netrc.NetrcParseError):
-        if host in netrc.netrc(os.environ.get("NETRC")).hosts:
-            return True
-    return bool(os.environ.get("WANDB_API_KEY"))
+    return "offline"
 
 
 class _WandbRun:
     def __init__(self, mode: Any, settings: LoggerConfig, folder: RunFolder) -> None:
-        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        own = own_settings()
         import wandb
 
         self._folder, self._settings = folder, settings
         self.patience = UPLOAD_SECONDS if settings.artifacts else PATIENCE_SECONDS
-        self.run: Any = wandb.init(
-            mode=mode,
-            project=settings.project,
-            entity=settings.entity,
-            group=settings.group,
-            dir=folder.path,
-            id=folder.info()["id"],
-            name=settings.name or folder.path.resolve().name,
-            tags=settings.tags or None,
-            notes=settings.notes,
-            config=folder.config(),
-            resume="allow" if mode == "online" else None,
-            settings=wandb.Settings(
-                silent=True, console="off", init_timeout=PATIENCE_SECONDS, finish_timeout=self.patience
-            ),
-        )
+        labels = {
+            "group": settings.group or own.run_group,
+            "name": settings.name or own.run_name or folder.path.resolve().name,
+            "tags": settings.tags or own.run_tags,
+            "notes": settings.notes or own.run_notes,
+        }
+        with beside_callers_run() as has_caller:
+            self.run: Any = wandb.init(
+                mode=mode,
+                project=settings.project or own.project or DEFAULT_PROJECT,
+                entity=settings.entity or own.entity,
+                dir=os.environ.get("WANDB_DIR") or folder.path.resolve(),  # its service may work elsewhere
+                id=folder.info()["id"],
+                config=as_written(folder.config()),
+                resume="allow" if mode == "online" else None,
+                reinit="create_new" if has_caller else "default",
+                settings=wandb.Settings(
+                    silent=True, console="off", init_timeout=PATIENCE_SECONDS, finish_timeout=self.patience
+                ),
+                **hidden_in(labels),
+            )
         for pattern, axis in _AXES.items():
             self.run.define_metric(pattern, step_metric=axis)
         self.sent = {axis: self.run.summary.get(axis, -1) if self.run.resumed else -1 for axis in _AXES.values()}
@@ -82,17 +82,24 @@ class _WandbRun:
 
     def log(self, values: Mapping[str, Any]) -> None:
         if "verdict" in values:
-            self.run.summary.update(dict(values))
+            self.run.summary.update({"verdict": self._without_error(hidden(values["verdict"]))})
         # A restart takes the steps after its checkpoint again.
         elif "train_step" not in values or values["train_step"] > self.sent["train_step"]:
             self.run.log(dict(values))
 
+    def _without_error(self, verdict: str) -> str:
+        """An error may quote a row or a reply."""
+        error = self._folder.info().get("error")
+        return (
+            verdict.replace(error[:QUOTED_ERROR], "see run.json") if error and not self._settings.matches else verdict
+        )
+
     def attach(self, round_number: int) -> None:
-        """Send a round's sample matches and adapters. Unlike numbers, these wait for the server."""
+        """Send a round's sample matches and adapters, if asked to. Unlike numbers, these wait for the server."""
         import wandb
 
         with _never_fatal(f"W&B did not take the matches or adapters of round {round_number}"):
-            if matches := sample_matches(self._folder, round_number):
+            if self._settings.matches and (matches := sample_matches(self._folder, round_number)):
                 self.run.log({"matches": wandb.Table(columns=list(MATCH_COLUMNS), data=matches)})
             if self._settings.artifacts:
                 self._log_adapters(round_number)
@@ -114,8 +121,8 @@ class _WandbRun:
 def tracking(settings: LoggerConfig, folder: RunFolder) -> Iterator[Recorder]:
     """Yield a function that logs one entry. The W&B run ends as this block does, failed or finished."""
     tracked = None
-    if (mode := resolve_mode(settings.mode)) != "disabled":
-        with _never_fatal():
+    with _never_fatal():
+        if (mode := resolve_mode(settings.mode)) != "disabled":
             tracked = _WandbRun(mode, settings, folder)
 
     if tracked is None:
@@ -153,10 +160,11 @@ def replay(folder: RunFolder, settings: LoggerConfig | None = None, verdict: str
     """Send the finished rounds as one W&B run, and say where that is. `settings` replace those of the folder."""
     info, rows = folder.info(), folder.metrics
     settings = settings or LoggerConfig.read(folder.config()["logger"], "logger")
-    mode = "online" if resolve_mode("auto") == "online" else "offline"
     entries = [(0, warm_start_entry(row)) for row in rows if (row["kind"], row["stage"]) == ("train", "warm_start")]
     entries += [(step[0]["round"], step_entry(step, n)) for n, step in enumerate(training_steps(rows), start=1)]
     try:
+        if (mode := resolve_mode(settings.mode if settings.mode == "online" else "auto")) == "disabled":
+            return "not sent, since W&B is disabled. Add logger.mode=online to send it all the same"
         tracked = _WandbRun(mode, settings, folder)
         for number in range(tracked.sent["round"] + 1, info.get("rounds_done", -1) + 1):
             for entry in (entry for round_number, entry in entries if round_number == number):
@@ -166,7 +174,8 @@ def replay(folder: RunFolder, settings: LoggerConfig | None = None, verdict: str
         if verdict:
             tracked.log({"verdict": verdict})
         run = tracked.run
-        where = run.url if mode == "online" else f"no W&B key, so it is offline in {Path(run.dir).parent}"
+        why = "W&B is set to offline (logger.mode=online overrules that)" if has_key() else "no W&B key"
+        where = run.url if mode == "online" else f"{why}, so it is offline in {Path(run.dir).parent}"
         run.finish(exit_code=int(info["status"] == "failed"))
     except Exception as error:  # W&B's errors have no common base
         raise SelfplayError(f"cannot send {folder.path} to W&B: {error}") from None
@@ -178,4 +187,4 @@ def _never_fatal(what: str = "W&B failed, and the run goes on with its own metri
     try:
         yield
     except Exception as error:
-        log.warning("%s: %s", what, error)
+        log.warning("%s: %s", what, hidden(str(error)))
