@@ -89,13 +89,21 @@ def _with_named_keys(line: CommandLine, values: Values, stored: Values, settings
         before = replace(line, overrides=()).from_presets(stored, stored.get("experiment"))
         after = line.from_presets(like, line.experiment or stored.get("experiment"))
         for key in _changed(before, after):
-            copy_key(key, after, settings)
+            if not _is_same_plugin(key, after, settings):
+                copy_key(key, after, settings)
         for group in groups:
             if like[group]["name"] != stored[group]["name"]:
                 settings[group] = after[group]
     for key in named:
         copy_key(key, values, settings)
     return settings
+
+
+def _is_same_plugin(key: Key, named: Any, stored: Any) -> bool:
+    """To name a run's reward again, or one of its options, leaves its other options as they are."""
+    for name in key:
+        named, stored = (own.get(name) if isinstance(own, dict) else None for own in (named, stored))
+    return isinstance(named, dict) and isinstance(stored, dict) and named.get("name") in (None, stored.get("name"))
 
 
 def _changed(before: Values, after: Values) -> list[Key]:
