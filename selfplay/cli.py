@@ -6,8 +6,9 @@ import sys
 from argparse import ArgumentParser, BooleanOptionalAction
 from collections.abc import Iterator, Mapping
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from importlib.metadata import version
+from io import StringIO
 from itertools import pairwise
 from pathlib import Path
 from pkgutil import resolve_name
@@ -20,7 +21,7 @@ from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
 from hydra.types import RunMode
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from submitit.core.utils import FailedJobError, FailedSubmissionError, UncompletedJobError
 
@@ -39,6 +40,7 @@ from selfplay.commands.composition import (
     plain,
     settings_for,
     unswept_operational_keys,
+    watched_environment,
 )
 from selfplay.commands.habits import naming_run
 from selfplay.commands.help import help_of
@@ -131,7 +133,15 @@ def run(command: str) -> None:
         if set(given) & set(SWEEP_FLAGS):
             sweeps.pass_signals_to_workers()
             _add_sweep_overrides(scratch)
-        hydra.main(str(CONFIG_DIR), config_name(command), version_base="1.3")(job)()
+        with watched_environment(), _shown_safely() if "--cfg" in given else nullcontext():
+            hydra.main(str(CONFIG_DIR), config_name(command), version_base="1.3")(job)()
+
+
+@contextmanager
+def _shown_safely() -> Iterator[None]:
+    with redirect_stdout(StringIO()) as printed:
+        yield
+    say(printed.getvalue().removesuffix("\n"))
 
 
 def _read_run_argument(command: str) -> None:
@@ -151,11 +161,12 @@ def _job(command: str, values: dict[str, Any], launch: HydraConf, given: list[st
     optimises = launch.mode == RunMode.MULTIRUN and not launch.sweeper._target_.endswith("BasicSweeper")
     here = launch.launcher._target_.endswith("BasicLauncher")
     has_own_configs = any(word.startswith(CONFIG_FLAGS) for word in given)
+    overrides: Any = OmegaConf.to_container(launch.overrides.task)  # as typed, since reading them would resolve them
 
     def function(composed: Mapping[str, Any], **options: Any) -> float | None:
         if command in SWEEPABLE:
-            options["command_line"] = list(launch.overrides.task) if launch.mode == RunMode.MULTIRUN else given
-        settings = settings_for(command, list(launch.overrides.task), composed, has_own_configs)
+            options["command_line"] = overrides if launch.mode == RunMode.MULTIRUN else given
+        settings = settings_for(command, overrides, composed, has_own_configs)
         if optimises:
             from selfplay.commands.objective import run_trial
 
@@ -178,7 +189,7 @@ def _job(command: str, values: dict[str, Any], launch: HydraConf, given: list[st
             return function(values)
     except Interrupted as stop:
         if slurm.in_job() and (here or "SUBMITIT_FOLDER" in os.environ):
-            named = not here or any(word.startswith(f"{stop.key}=") for word in (*given, *launch.overrides.task))
+            named = not here or any(word.startswith(f"{stop.key}=") for word in (*given, *overrides))
             slurm.leave(stop, launched_rank()[0], finds_its_folder=named)
         raise
 
@@ -227,7 +238,7 @@ def _sync(arguments: list[str]) -> None:
     parser.add_argument("overrides", nargs="*", metavar="logger.KEY=VALUE", help="where to send it")
     chosen = parser.parse_args(arguments)
     with explained():
-        named = as_values(chosen.overrides)
+        named = plain(OmegaConf.create(as_values(chosen.overrides)))
     sync(chosen.folder, named)
 
 

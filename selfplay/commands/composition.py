@@ -1,5 +1,6 @@
 """Hydra turns overrides into a plain config here. Only the entry points import this."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,8 +13,9 @@ import yaml
 from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from omegaconf.resolvers import oc
 
 from selfplay.commands.continuing import CommandLine
 from selfplay.commands.habits import as_meant
@@ -22,9 +24,12 @@ from selfplay.commands.overrides import expand, parse
 from selfplay.commands.sweeps import job_folder
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.operational import is_operational
+from selfplay.core.secrets import FromEnvironment, hidden, remember, secrets_among, with_references
 
 _PACKAGED = Path(__file__).resolve().parents[1] / "conf"
 CONFIG_DIR = _PACKAGED if _PACKAGED.is_dir() else _PACKAGED.parents[1] / "conf"
+
+_watchers: list[dict[str, str]] = []
 
 
 def config_name(command: str) -> str:
@@ -37,7 +42,27 @@ def _pick(key: object, table: Mapping[object, Any]) -> Any:
 
 
 OmegaConf.register_new_resolver("pick", _pick, replace=True)
-OmegaConf.register_new_resolver("job_folder", job_folder, replace=True)
+OmegaConf.register_new_resolver("job_folder", lambda words: job_folder(hidden(words, even_public=True)), replace=True)
+
+
+@contextmanager
+def watched_environment() -> Iterator[dict[str, str]]:
+    """Yield the variables that `${oc.env:NAME}` has read since they were last cleared, and hide their values."""
+
+    def read(variable: str, *default: Any) -> str | None:
+        if value := os.environ.get(variable):
+            remember(variable, value)
+            _watchers[-1][variable] = value
+        return oc.env(variable, *default)
+
+    _watchers.append({})
+    OmegaConf.register_new_resolver("oc.env", read, replace=True)
+    try:
+        yield _watchers[-1]
+    finally:
+        _watchers.pop()
+        if not _watchers:  # the caller may be a Hydra program itself
+            OmegaConf.register_new_resolver("oc.env", oc.env, replace=True)
 
 
 def compose_config(command: str, overrides: Sequence[str]) -> dict[str, Any]:
@@ -93,10 +118,32 @@ def unswept_operational_keys(overrides: Sequence[str]) -> list[str]:
 
 
 def plain(config: DictConfig) -> dict[str, Any]:
-    with explained():
+    """Resolve a config. A string that holds a secret from the environment is marked as such."""
+    with explained(), watched_environment() as variables:
         values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+        if variables:
+            values = _marked(config, "", {}, "")
     assert isinstance(values, dict)
     return {str(key): value for key, value in values.items()}
+
+
+def _marked(value: Any, key: str, variables: Mapping[str, str], formula: str) -> Any:
+    """`value` is what `formula` gave, for which it read `variables`. Resolving each key alone shows which those are."""
+    if isinstance(value, str):
+        if not (secrets := secrets_among(variables, key, value)):
+            return value
+        held = {variable: secret for variable, secret in secrets.items() if secret in value}
+        return FromEnvironment(value, with_references(value, held) if held else formula)
+    if not isinstance(value, DictConfig | ListConfig | dict | list):
+        return value
+    formulas: Any = OmegaConf.to_container(value) if OmegaConf.is_config(value) else value
+    parts = {}
+    for name in formulas if isinstance(formulas, dict) else range(len(formulas)):
+        with watched_environment() as read:
+            part = value[name]
+        inner = f"{key}.{name}".lstrip(".") if isinstance(formulas, dict) else key
+        parts[name] = _marked(part, inner, {**variables, **read}, formula if variables else str(formulas[name]))
+    return parts if isinstance(formulas, dict) else list(parts.values())
 
 
 def explain(error: BaseException) -> str:

@@ -10,6 +10,7 @@ from selfplay.commands.opening import already_finished, new_folder, opened, rank
 from selfplay.commands.seating import lineup_of, source_run, trained_players
 from selfplay.config import EvaluateConfig
 from selfplay.core.game import Game
+from selfplay.core.secrets import marked_like
 from selfplay.evaluation.matches import Estimates, Evaluator, eval_rows, match_records
 from selfplay.players.roster import Roster
 from selfplay.players.sources import models_of, read_sources
@@ -26,7 +27,7 @@ def run_evaluation(
     values: Mapping[str, Any], skip_finished: bool = False, command_line: Sequence[str] = ()
 ) -> RunFolder:
     config = EvaluateConfig.read(values)
-    game, resolved = config.make_game(), config.model_dump(mode="json")
+    game, resolved = config.make_game(), marked_like(values, config.model_dump(mode="json"))
     keep_splits(game, [config.from_run, *config.players.values()])
     contests = [(players, read_sources(game, players, config.model), keys) for players, keys in _contests(config, game)]
     with ranks_for(config, [model for _, sources, _ in contests for model in models_of(sources)]) as ranks:

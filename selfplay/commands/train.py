@@ -7,6 +7,7 @@ from typing import Any
 from selfplay.commands.opening import already_finished, new_folder, opened, ranks_for
 from selfplay.config import LoggerConfig
 from selfplay.core.errors import SelfplayError
+from selfplay.core.secrets import marked_like
 from selfplay.players.roster import Roster
 from selfplay.results.mishaps import refuse_unscored
 from selfplay.results.report import write_report
@@ -27,7 +28,7 @@ def run_training(
     callbacks: Sequence[Callback] = (),
 ) -> RunFolder:
     experiment = Experiment.read(values)
-    config, game, resolved = experiment.config, experiment.game, experiment.resolved()
+    config, game, resolved = experiment.config, experiment.game, marked_like(values, experiment.resolved())
     hooks = hooks_of(experiment)
     with ranks_for(config, experiment.models) as ranks:
         path = ranks.from_leader(config.run_dir or new_folder(f"{game.name}-{config.algorithm.name}"))

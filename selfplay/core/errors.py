@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from selfplay.core.foreign_keys import FOREIGN_KEYS
+from selfplay.core.secrets import hidden
 
 USER_FILES: set[str] = set()
 """These are the files from which plug-ins have been loaded."""
@@ -14,6 +15,9 @@ USER_FILES: set[str] = set()
 
 class SelfplayError(Exception):
     """There is a mistake in the config, an input or the surroundings. The message names the cause."""
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*(hidden(arg) if isinstance(arg, str) else arg for arg in args))
 
 
 class ContextOverflow(SelfplayError):
@@ -68,7 +72,7 @@ def raised_at(error: BaseException) -> str:
     ours = (str(Path(__file__).parents[1]), *(sysconfig.get_path(name) for name in ("stdlib", "purelib")), "<")
     outside = [frame for frame in frames if frame.filename in USER_FILES or not frame.filename.startswith(ours)]
     frame = (outside or frames)[-1]
-    return f"{type(error).__name__}: {error}, at {frame.filename}, line {frame.lineno}, in {frame.name}"
+    return f"{type(error).__name__}: {hidden(str(error))}, at {frame.filename}, line {frame.lineno}, in {frame.name}"
 
 
 def describe_plugin_error(error: BaseException) -> str | None:

@@ -4,12 +4,14 @@ import logging
 import re
 from typing import TextIO
 
+from selfplay.core.secrets import hidden
+
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Remove the control characters by which text could steer a terminal, and halves of characters."""
-    return _UNSAFE.sub("", text)
+    """Remove secrets, the control characters by which text could steer a terminal, and halves of characters."""
+    return _UNSAFE.sub("", hidden(text))
 
 
 def say(text: str, file: TextIO | None = None) -> None:

@@ -16,6 +16,7 @@ from selfplay.config import SHARED, AlgorithmConfig, EvaluateConfig, ScheduleCon
 from selfplay.core.aliases import FORMER_OPTIONS
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.options import Options
+from selfplay.core.secrets import REFERENCE, FromEnvironment, map_strings
 from selfplay.core.settings import defaults_of, merged
 from selfplay.runs.logs import Row as Row
 from selfplay.runs.logs import read_rows
@@ -26,6 +27,8 @@ Callback = Callable[[Row], object]
 """It is given each row of `metrics.jsonl` as that is written. By returning True it ends the run after this round."""
 
 FORMAT_VERSION = 1
+FROM_ENVIRONMENT = "from_environment"
+"""In `config.yaml` it lists the keys in which `${oc.env:NAME}` stands for a value, and is not just text."""
 _LAST_KEYS = {"keep_checkpoints", "keep_snapshots", "keep_episode_rounds"}
 """Every release writes these near the end of a training run's config, with only operational keys after them."""
 
@@ -105,6 +108,8 @@ class RunFolder:
         """Return the stored config. A key that it lacks, being older than the key, has the typed config's default."""
         # Through JSON, because YAML's bytes and sets would pass for strings and lists only after they were checked.
         stored = self._read("config.yaml", lambda text: json.loads(json.dumps(yaml.safe_load(text))))
+        if isinstance(keys := stored.pop(FROM_ENVIRONMENT, None), list):
+            stored = _with_references_marked(stored, keys)
         defaults = defaults_of(EvaluateConfig if self.info().get("command") == "evaluate" else TrainConfig)
         if "algorithm" in defaults:
             if not stored.keys() & _LAST_KEYS:  # what is gone would silently take its default
@@ -184,6 +189,12 @@ class RunFolder:
         if not isinstance(value, dict):
             raise SelfplayError(f"cannot read {self.path / name}: it holds no mapping")
         return value
+
+
+def _with_references_marked(value: Any, keys: list[str], key: str = "") -> Any:
+    if isinstance(value, dict):
+        return {name: _with_references_marked(own, keys, f"{key}.{name}".lstrip(".")) for name, own in value.items()}
+    return map_strings(value, lambda text: FromEnvironment(text) if key in keys and REFERENCE in text else text)
 
 
 def _with_former_options(env: dict[str, Any]) -> dict[str, Any]:

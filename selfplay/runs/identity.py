@@ -8,6 +8,7 @@ from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Game
 from selfplay.core.operational import is_operational
 from selfplay.core.plugins import file_of
+from selfplay.core.secrets import as_written, hidden
 from selfplay.core.seeds import fingerprint
 from selfplay.core.settings import merged
 from selfplay.runs.folder import RunFolder, flat
@@ -26,14 +27,14 @@ def check_same_experiment(
     if new["model.revision"] in (None, info.get("model_revision")):  # `hold_to_revision` checks what it stands for
         new["model.revision"] = stored["model.revision"]
     changed = [
-        f"  {key}: was {assumed.get(key)}, now {new.get(key)}"
+        f"  {key}: was {assumed.get(key)}, now {as_written(new.get(key))}"
         for key in sorted(stored.keys() | new.keys())
-        if assumed.get(key) != new.get(key) and not is_operational(key)
+        if assumed.get(key) not in (new.get(key), as_written(new.get(key))) and not is_operational(key)
     ]
     if not changed and info["game_version"] > game.version:
         changed = [f"  the game's version: was {info['game_version']}, now {game.version}"]
     same_words = info["game_version"] == game.version or game.splits_rows  # other versions describe rows alike
-    if not changed and same_words and info["setting"] != game.setting:
+    if not changed and same_words and info["setting"] not in (game.setting, hidden(game.setting)):
         changed = [f"  the game: was '{info['setting']}', now '{game.setting}'"]  # as when its data has been edited
     if changed:
         raise different_experiment(run, changed)

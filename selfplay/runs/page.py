@@ -8,6 +8,7 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
+from selfplay.core.secrets import hidden, hidden_in
 from selfplay.runs.files import write_text
 
 _WEB = Path(__file__).parent / "web"
@@ -22,11 +23,17 @@ def _plotly() -> str:
 
 @cache
 def _templates() -> Environment:
-    return Environment(loader=FileSystemLoader(_WEB), autoescape=True, undefined=StrictUndefined)
+    return Environment(
+        loader=FileSystemLoader(_WEB), autoescape=True, undefined=StrictUndefined, finalize=_without_secrets
+    )
+
+
+def _without_secrets(shown: object) -> object:
+    return shown if hasattr(shown, "__html__") else hidden(str(shown))
 
 
 def write_page(path: Path, template: str, data: Any, **values: Any) -> None:
     """Text in `values` is escaped, and the scripts only ever insert `data` as text."""
-    plain = json.loads(json.dumps(data), parse_constant=lambda _: None)  # a browser reads no NaN
+    plain = json.loads(json.dumps(hidden_in(data)), parse_constant=lambda _: None)  # a browser reads no NaN
     inert = json.dumps(plain, separators=(",", ":")).replace("<", "\\u003c")
     write_text(path, _templates().get_template(template).render(plotly=_plotly(), data=inert, **values))

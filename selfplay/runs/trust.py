@@ -1,4 +1,4 @@
-"""A run folder is data, never a command: code and addresses are used only if the user names them too."""
+"""A run folder is data, never a command: code, addresses and variables are used only if the user names them too."""
 
 import re
 import shlex
@@ -6,17 +6,19 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from selfplay.config import LoggerConfig, RemoteConfig
+from selfplay.config import DEFAULT_PROJECT, RemoteConfig
 from selfplay.core.errors import SelfplayError
 from selfplay.core.plugins import is_code
+from selfplay.core.secrets import FromEnvironment, escaped, from_environment
 from selfplay.core.settings import Key, leaves
 from selfplay.core.terminal import printable
 
 _HARMLESS_VALUES: dict[Key, tuple[Any, ...]] = {
     ("evaluation", "hooks"): ([],),  # even a built-in one can load task files that hold code
     ("logger", "entity"): (None,),
+    ("logger", "matches"): (False,),
     ("logger", "mode"): ("auto", "offline", "disabled"),
-    ("logger", "project"): (LoggerConfig().project,),
+    ("logger", "project"): (None, DEFAULT_PROJECT),
     ("remote", "key_variable"): (RemoteConfig().key_variable,),
     ("sampler", "adapter_dir"): (None,),
 }
@@ -29,15 +31,16 @@ _ADDRESS = re.compile(r"openai:|\s*[\w+.:-]+://")
 
 
 def refuse_unnamed(folder: Path, settings: Mapping[str, Any], named: Mapping[str, Any]) -> None:
-    """Raise unless all code and addresses in `settings` also stand in `named`, which is the user's own config."""
+    """Raise unless all code, addresses and variables in `settings` also stand in `named`, the user's own config."""
     known = dict(leaves(named))
     unnamed = {key: value for key, value in _sensitive(settings) if key not in known or known[key] != value}
     if unnamed:
         words = " ".join(shlex.quote(f"++{'.'.join(key)}={in_hydra_syntax(value)}") for key, value in unnamed.items())
         local = " Or sample here, with sampler=local." * (("sampler", "urls") in unnamed)
+        what = "code, addresses or environment variables" if from_environment(unnamed) else "code or addresses"
         raise SelfplayError(
             printable(
-                f"{folder} names code or addresses that your command does not, and a run folder is never trusted with "
+                f"{folder} names {what} that your command does not, and a run folder is never trusted with "
                 f"those.{local} If you trust them, add:\n  {words}"
             )
         )
@@ -48,7 +51,9 @@ def _sensitive(settings: Mapping[str, Any]) -> Iterator[tuple[Key, Any]]:
         if key in _HARMLESS_VALUES:
             if value not in _HARMLESS_VALUES[key]:
                 yield key, value
-        elif (key not in _LABELS and _acts({key[-1]: value})) or (key[-2:] in _DATA and _is_no_plain_file(value)):
+        elif key in _LABELS:
+            continue
+        elif from_environment(value) or _acts({key[-1]: value}) or (key[-2:] in _DATA and _is_no_plain_file(value)):
             yield key, value
 
 
@@ -77,10 +82,15 @@ def in_hydra_syntax(value: Any) -> str:
         return "[" + ",".join(map(in_hydra_syntax, value)) + "]"
     if not isinstance(value, str):
         return "null" if value is None else str(value).lower()
+    if isinstance(value, FromEnvironment):
+        return _in_quotes(value.written)
     if re.fullmatch(r"[A-Za-z/.][A-Za-z0-9_/.:@-]*", value) and not re.fullmatch(
         r"(?i)null|true|false|nan|inf|\.\d.*", value
     ):
         return value
-    # Backslashes are doubled where they would escape something. An interpolation could read a secret, so it stays text.
-    text = re.sub(r"(\\*)\$\{", r"\1\1\\${", value)
+    return _in_quotes(escaped(value))  # an interpolation could read a secret, so it stays text
+
+
+def _in_quotes(text: str) -> str:
+    """Backslashes are doubled where they would escape something."""
     return '"' + re.sub(r'(\\*)("|\Z)', lambda found: 2 * found[1] + "\\" * len(found[2]) + found[2], text) + '"'

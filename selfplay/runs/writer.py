@@ -19,8 +19,9 @@ from filelock import FileLock, Timeout
 
 from selfplay.core.errors import Interrupted, SelfplayError
 from selfplay.core.game import Game
+from selfplay.core.secrets import as_written, from_environment, hidden, hidden_in
 from selfplay.runs.files import flush_to_disk, write_json, write_text
-from selfplay.runs.folder import FORMAT_VERSION, Row, RunFolder
+from selfplay.runs.folder import FORMAT_VERSION, FROM_ENVIRONMENT, Row, RunFolder, flat
 from selfplay.runs.identity import check_same_experiment, code_digests, corrections
 from selfplay.runs.logs import rewind_log
 
@@ -31,7 +32,7 @@ _LIBRARIES = ("selfplay", "torch", "transformers", "peft", "accelerate", "hydra-
 
 class RunWriter(RunFolder):
     def log(self, rows: Iterable[Row], name: str = "metrics.jsonl") -> None:
-        if lines := "".join(json.dumps(row) + "\n" for row in rows):
+        if lines := "".join(json.dumps(hidden_in(row)) + "\n" for row in rows):
             (self.path / name).parent.mkdir(exist_ok=True)
             with (self.path / name).open("a", encoding="utf-8", newline="\n") as file:
                 file.write(lines)
@@ -112,7 +113,7 @@ def note_failure(path: Path, command: str, error: Exception) -> None:
     """Record a job that failed before it could open its folder."""
     if not any(path.glob("*")):
         with suppress(OSError):
-            entries = {"format_version": FORMAT_VERSION, "command": command, "status": "failed", "error": str(error)}
+            entries = {"format_version": FORMAT_VERSION, "command": command, **ending_of(error)}
             write_json(path / "run.json", entries)
 
 
@@ -144,7 +145,7 @@ def open_run(
 def ending_of(error: BaseException) -> dict[str, str]:
     """Return what `run.json` says of a run that this has ended."""
     stopped = isinstance(error, Interrupted | KeyboardInterrupt)
-    return {"status": "interrupted"} if stopped else {"status": "failed", "error": str(error)}
+    return {"status": "interrupted"} if stopped else {"status": "failed", "error": hidden(str(error))}
 
 
 def _foreign(entry: Path) -> bool:
@@ -165,7 +166,7 @@ def _begin(run: RunWriter, command: str, config: Mapping[str, Any], game: Game, 
         "command": command,
         "status": "running",
         "started": info.get("started") or datetime.now().astimezone().isoformat(timespec="seconds"),
-        "setting": game.setting,
+        "setting": hidden(game.setting),
         "game_version": game.version,
         "headline": game.headline,
         "headline_play": game.headline_play,
@@ -180,7 +181,12 @@ def _begin(run: RunWriter, command: str, config: Mapping[str, Any], game: Game, 
         "versions": {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},
     }
     write_json(run.path / "run.json", info)
-    write_text(run.path / "config.yaml", yaml.safe_dump(dict(config), sort_keys=False))
+    write_text(run.path / "config.yaml", yaml.safe_dump(_as_stored(config), sort_keys=False))
+
+
+def _as_stored(config: Mapping[str, Any]) -> dict[str, Any]:
+    keys = [key for key, value in flat(config) if from_environment(value)]
+    return ({FROM_ENVIRONMENT: keys} if keys else {}) | as_written(config)
 
 
 def _commit() -> str | None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from selfplay.core import stops
 from selfplay.core.errors import Outage, raised_at
+from selfplay.core.secrets import hidden
 from selfplay.games.conversation.calls import Call, Caller
 
 _UNREACHABLE = (ConnectionError, socket.gaierror)
@@ -27,7 +28,7 @@ def through_outages(caller: Caller, calls: Sequence[Call], label: str, seconds: 
         if (left := since + seconds - time.monotonic()) <= 0:
             raise Outage(f"{problem}. It was tried for env.outage_seconds={seconds:g}")
         if not pause:
-            log.warning("warning: %s. Trying again for up to %g s", problem, seconds)
+            log.warning("warning: %s. Trying again for up to %g s", hidden(problem), seconds)
         pause = min(2 * pause or 0.5, _LONGEST_PAUSE)
         stops.pause(min(pause, left))
         for index, result in zip(waiting, caller([calls[index] for index in waiting]), strict=True):

@@ -16,6 +16,7 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait
 
 from selfplay.config import SamplerConfig
 from selfplay.core.errors import Outage, SelfplayError
+from selfplay.core.secrets import hidden
 from selfplay.core.stops import pause
 from selfplay.lm.adapters import Adapter
 
@@ -70,7 +71,7 @@ class Servers:
                 was_shunned, problem = self._is_shunned(url), f"{url}: {error}"
                 self._failed_at[url] = time.monotonic()
                 if not was_shunned:  # or minutes of retries would pass in silence
-                    log.warning("warning: a vLLM server fails, and will be tried again. %s", problem)
+                    log.warning("warning: a vLLM server fails, and will be tried again. %s", hidden(problem))
         raise _Unavailable(problem)
 
     def _is_shunned(self, url: str) -> bool:
