@@ -40,6 +40,7 @@ from selfplay.commands.composition import (
     plain,
     settings_for,
     unswept_operational_keys,
+    unswept_secret_keys,
     watched_environment,
 )
 from selfplay.commands.habits import naming_run
@@ -206,8 +207,9 @@ def _override_places() -> list[int]:
 
 def _add_sweep_overrides(scratch: str) -> None:
     places = _override_places()
-    # So that a sweep which is repeated with more rounds, or smaller chunks, finds its folders again.
-    unnamed = ",".join(f"'{key}'" for key in unswept_operational_keys([sys.argv[index] for index in places]))
+    words = [sys.argv[index] for index in places]
+    # So that a sweep which is repeated with more rounds, smaller chunks or a new key finds its folders again.
+    unnamed = ",".join(f"'{key}'" for key in (*unswept_operational_keys(words), *unswept_secret_keys(words)))
     added = [f"hydra.job.config.override_dirname.exclude_keys=[{unnamed}]"]
     if launched_rank()[0]:  # Hydra makes folders on every rank, each named by that rank's clock
         added.append(f"hydra.sweep.dir={scratch}")

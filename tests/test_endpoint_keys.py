@@ -27,6 +27,7 @@ def test_a_key_goes_only_to_the_endpoint_that_names_it(tmp_path, monkeypatch, go
     for variable, key in {"GOOD_KEY": "key-of-good", "EVIL_KEY": "key-of-evil", "OPENAI_API_KEY": "openai"}.items():
         monkeypatch.setenv(variable, key)
     monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: Bearer of-a-gateway")
     heard = [[], []]
 
     def first_option(path, body):

@@ -24,7 +24,7 @@ from selfplay.commands.overrides import expand, parse
 from selfplay.commands.sweeps import job_folder
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.operational import is_operational
-from selfplay.core.secrets import FromEnvironment, hidden, remember, secrets_among, with_references
+from selfplay.core.secrets import FromEnvironment, hidden, reads_a_secret, remember, secrets_among, with_references
 
 _PACKAGED = Path(__file__).resolve().parents[1] / "conf"
 CONFIG_DIR = _PACKAGED if _PACKAGED.is_dir() else _PACKAGED.parents[1] / "conf"
@@ -115,6 +115,12 @@ def unswept_operational_keys(overrides: Sequence[str]) -> list[str]:
     with explained():
         keys = [override.key_or_group for override in parse(overrides) if not override.is_sweep_override()]
     return [key for key in keys if (is_operational(key) and key != "experiment") or key == "model.revision"]
+
+
+def unswept_secret_keys(overrides: Sequence[str]) -> list[str]:
+    with explained():
+        unswept = [override for override in parse(overrides) if not override.is_sweep_override()]
+    return [override.key_or_group for override in unswept if reads_a_secret(override.input_line or "")]
 
 
 def plain(config: DictConfig) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A setting that is read with `${oc.env:NAME}` may be a secret, so that reference is stored and shown in its place."""
 
 import json
+import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -41,11 +42,19 @@ def reference_to(variable: str) -> str:
 
 def remember(variable: str, value: str) -> None:
     """Keep a variable's value out of messages and logs from now on."""
-    value = value.strip()
-    stands_out = len(value) >= _SHORTEST_CREDENTIAL if _is_credential(variable) else not _ORDINARY.fullmatch(value)
-    if stands_out and not _exists(value):
+    if _stands_out(variable, value := value.strip()):
         for spelling in (value, repr(value)[1:-1], json.dumps(value)[1:-1], quote(value, safe="")):
             _references[spelling] = reference_to(variable)
+
+
+def reads_a_secret(formula: str) -> bool:
+    variables = re.findall(rf"{re.escape(REFERENCE)}\s*(\w+)", formula)
+    return any(_is_credential(name) or _stands_out(name, os.environ.get(name, "")) for name in variables)
+
+
+def _stands_out(variable: str, value: str) -> bool:
+    is_rare = len(value) >= _SHORTEST_CREDENTIAL if _is_credential(variable) else not _ORDINARY.fullmatch(value)
+    return is_rare and not _exists(value)
 
 
 def secrets_among(variables: Mapping[str, str], key: str, setting: str) -> dict[str, str]:

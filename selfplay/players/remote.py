@@ -77,6 +77,7 @@ class Endpoint:
         )
         if not is_openai:  # the client has read these from the environment
             self._client.organization = self._client.project = None
+            self._client._custom_headers = {}
         self._problems: deque[str] = deque(maxlen=CALLS_REMEMBERED)
         self._refused: frozenset[str] = frozenset()
         self._lock = Lock()
