@@ -46,6 +46,12 @@ def test_a_key_goes_only_to_the_endpoint_that_names_it(tmp_path, monkeypatch, go
     assert [{headers["Authorization"] for headers in own} for own in heard] == [{f"Bearer {key}"} for key in expected]
 
 
+def test_a_run_goes_on_when_its_endpoint_is_given_a_key(tmp_path):
+    with serving(lambda path, body: completion("check")) as url:
+        for key in ("", "+MY_KEY"):
+            selfplay.evaluate(env="kuhn", players={"first": f"openai:m@{url}/v1{key}"}, games=1, run_dir=tmp_path)
+
+
 class Step(BaseModel):
     enum: int
     then: "Step | None" = None

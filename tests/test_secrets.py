@@ -132,6 +132,13 @@ def test_a_folder_cannot_have_another_variable_read(monkeypatch):
         compose_config("evaluate", ["run_dir=run"])
 
 
+def test_a_run_that_goes_on_with_another_value_records_that(monkeypatch):
+    assert "warnings" not in selfplay.evaluate(*EVALUATE, run_dir="run", quiet=True).info()
+    monkeypatch.setenv("GRADER", "made-up-another")
+    warnings = selfplay.evaluate(*EVALUATE, run_dir="run", quiet=True).info()["warnings"]
+    assert "gives env.reward.options.key another value" in warnings[0]
+
+
 def test_a_folder_that_holds_the_value_itself_goes_on_and_loses_it():
     file = selfplay.evaluate(*EVALUATE, run_dir="run", quiet=True).path / "config.yaml"
     stored = yaml.safe_load(file.read_text().replace("${oc.env:GRADER}", SECRET))

@@ -48,8 +48,15 @@ def remember(variable: str, value: str) -> None:
 
 
 def reads_a_secret(formula: str) -> bool:
-    variables = re.findall(rf"{re.escape(REFERENCE)}\s*(\w+)", formula)
-    return any(_is_credential(name) or _stands_out(name, os.environ.get(name, "")) for name in variables)
+    return any(_is_credential(name) or _stands_out(name, os.environ.get(name, "")) for name in _variables_in(formula))
+
+
+def reads_a_credential(formula: str) -> bool:
+    return any(map(_is_credential, _variables_in(formula)))
+
+
+def _variables_in(formula: str) -> list[str]:
+    return re.findall(rf"{re.escape(REFERENCE)}\s*(\w+)", formula)
 
 
 def _stands_out(variable: str, value: str) -> bool:

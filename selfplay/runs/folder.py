@@ -66,6 +66,7 @@ class _BegunInfo(_Info):
     return_range: tuple[float, float] | None = None
     rows_set_aside: int = 0
     code: Mapping[str, str] = {}
+    environment: Mapping[str, str] = {}
     warnings: tuple[str, ...] = ()
 
 

@@ -9,12 +9,13 @@ from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Game
 from selfplay.core.operational import is_operational
 from selfplay.core.plugins import file_of
-from selfplay.core.secrets import as_written, hidden
+from selfplay.core.secrets import as_written, from_environment, hidden, map_strings, reads_a_credential
 from selfplay.core.seeds import fingerprint
 from selfplay.core.settings import merged
 from selfplay.runs.folder import RunFolder, flat
 
 _MAX_SHOWN = 12
+_ENDPOINTS_KEY = re.compile(r"^(openai:.*)\+[A-Z][A-Z0-9_]*$")
 
 
 def check_same_experiment(
@@ -30,7 +31,7 @@ def check_same_experiment(
     changed = [
         f"  {key}: was {assumed.get(key)}, now {as_written(new.get(key))}"
         for key in sorted(stored.keys() | new.keys())
-        if assumed.get(key) not in (new.get(key), as_written(new.get(key))) and not is_operational(key)
+        if not _is_same(assumed.get(key), new.get(key)) and not is_operational(key)
     ]
     if not changed and info["game_version"] > game.version:
         changed = [f"  the game's version: was {info['game_version']}, now {game.version}"]
@@ -40,6 +41,15 @@ def check_same_experiment(
         raise different_experiment(run, changed)
     if config.get("rounds", 0) < info.get("rounds_done", 0):
         raise SelfplayError(f"rounds={config['rounds']}, but {run.path} has already finished {info['rounds_done']}")
+
+
+def _is_same(stored: Any, new: Any) -> bool:
+    """A secret may be stored as its value or as its reference, and an endpoint is the same whichever key it gets."""
+
+    def without_key(value: Any) -> Any:
+        return map_strings(value, lambda text: _ENDPOINTS_KEY.sub(r"\1", text))
+
+    return without_key(stored) in (without_key(new), without_key(as_written(new)))
 
 
 def _is_another_setting(info: Mapping[str, Any], game: Game) -> bool:
@@ -64,6 +74,16 @@ def code_digests(config: Any) -> dict[str, str]:
     return {str(path): fingerprint(path.read_bytes())} if path and path.is_file() else {}
 
 
+def environment_digests(config: Mapping[str, Any]) -> dict[str, str]:
+    """Fingerprint the settings that are stored as references, too briefly to give them away. A key may be rotated."""
+    digests = {}
+    for key, value in flat(config):
+        settings = [own for own in from_environment(value) if not reads_a_credential(own.written)]
+        if settings and not is_operational(key):
+            digests[key] = fingerprint("".join(settings).encode())[:3]
+    return digests
+
+
 def corrections(info: Mapping[str, Any], config: Mapping[str, Any], game: Game) -> Iterator[str]:
     """Yield a warning for each change of code under which the run goes on."""
     since = f"after round {info.get('rounds_done', 0)}, so earlier and later figures may not be comparable"
@@ -73,3 +93,6 @@ def corrections(info: Mapping[str, Any], config: Mapping[str, Any], game: Game) 
     for name, digest in code_digests(config).items():
         if info.get("code", {}).get(name, digest) != digest:
             yield f"{name} was changed {since}"
+    for key, digest in environment_digests(config).items():
+        if info.get("environment", {}).get(key, digest) != digest:
+            yield f"the environment gives {key} another value {since}"

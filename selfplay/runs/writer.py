@@ -22,7 +22,7 @@ from selfplay.core.game import Game
 from selfplay.core.secrets import as_written, from_environment, hidden, hidden_in
 from selfplay.runs.files import flush_to_disk, write_json, write_text
 from selfplay.runs.folder import FORMAT_VERSION, FROM_ENVIRONMENT, Row, RunFolder, flat
-from selfplay.runs.identity import check_same_experiment, code_digests, corrections
+from selfplay.runs.identity import check_same_experiment, code_digests, corrections, environment_digests
 from selfplay.runs.logs import rewind_log
 
 log = logging.getLogger(__name__)
@@ -177,6 +177,7 @@ def _begin(run: RunWriter, command: str, config: Mapping[str, Any], game: Game, 
         "reward_components": game.reward_components,
         **({"rows_set_aside": game.rows_set_aside} if game.rows_set_aside else {}),
         "code": code_digests(config),
+        **({"environment": digests} if (digests := environment_digests(config)) else {}),
         "commit": _commit(),
         "versions": {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},
     }
