@@ -4,7 +4,7 @@ python benchmarks/false_claims.py
 """
 
 import argparse
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from selfplay.runs.tables import percentage
 
 
 class Design(NamedTuple):
-    """Matches are won or lost. The deviations are of the log-odds of winning."""
+    """The deviations are of the log-odds of winning, or of a continuous reward before its own noise."""
 
     name: str
     seeds: tuple[int, int] = (1, 1)
@@ -28,6 +28,11 @@ class Design(NamedTuple):
     interaction: float = 0.7
     """How much a method is better on some cases and worse on others, under all its seeds."""
     candidates: int = 1
+    log_odds: float = 0.0
+    """Of the baseline on a middling case. At -6, about 5 matches in 1,000 are won."""
+    reward: Literal["won", "graded", "normal", "skewed"] = "won"
+    """A graded win pays between 0.5 and 1, and every match loses up to 0.01 for its length."""
+    candidate_cases: int | None = None
 
 
 DESIGNS = (
@@ -46,6 +51,36 @@ DESIGNS = (
     Design("2 seeds against 3 others, 200 deals each", (2, 3), 200, 1, False, False, seed_deviation=0.3),
     Design("four candidates against one, one seed, 200 cases", candidates=4),
 )
+_APART = {"shares_cases": False, "same_seeds": False}
+_UNEQUAL = {"cases": 1000, "candidate_cases": 20, "log_odds": -3.6, **_APART}
+_OWN_DEALS = {"shares_cases": False, "seed_deviation": 0.3}
+EDGES = (
+    *(Design(f"one seed, {cases:,} cases", cases=cases) for cases in (5, 10, 50, 1000)),
+    *(Design(f"5% wins, {cases} cases", cases=cases, log_odds=-3.6) for cases in (20, 200)),
+    Design("0.5% wins, 1,000 cases", cases=1000, log_odds=-6),
+    Design("0.5% graded wins, 1,000 cases", cases=1000, log_odds=-6, reward="graded"),
+    *(Design(f"normal rewards, {cases} cases", cases=cases, reward="normal") for cases in (5, 6, 10, 50)),
+    *(Design(f"skewed rewards, {cases} cases", cases=cases, reward="skewed") for cases in (10, 200)),
+    *(Design(f"unpaired, {cases} cases", cases=cases, **_APART) for cases in (5, 200)),
+    Design("unpaired, 5% wins, 1,000 cases against 20", **_UNEQUAL),
+    Design("unpaired, 5% graded wins, the same sizes", reward="graded", **_UNEQUAL),
+    Design("unpaired, normal rewards, 5 cases", cases=5, reward="normal", **_APART),
+    Design("2 seeds, 5 deals each", (2, 2), 5, **_OWN_DEALS),
+    Design("3 seeds, the same 5 rows", (3, 3), 5, seed_deviation=0.3),
+    Design("2 seeds, 20 deals each", (2, 2), 20, **_OWN_DEALS),
+    Design("3 seeds, 0.5% wins, 1,000 deals each", (3, 3), 1000, log_odds=-6, **_OWN_DEALS),
+    Design("5 seeds, normal rewards, 20 deals each", (5, 5), 20, reward="normal", **_OWN_DEALS),
+)
+
+
+def rewards(design: Design, logits: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    if design.reward in ("normal", "skewed"):
+        noisy = logits + rng.normal(0, 0.5, logits.shape)
+        return np.exp(noisy) if design.reward == "skewed" else noisy
+    shares = rng.binomial(design.repeats, 1 / (1 + np.exp(-logits))) / design.repeats
+    if design.reward == "graded":
+        return shares * rng.uniform(0.5, 1, shares.shape) - rng.uniform(0, 0.01, shares.shape)
+    return shares
 
 
 def simulate(design: Design, rng: np.random.Generator, effect: float = 0.0) -> list[list[Result]]:
@@ -59,8 +94,8 @@ def simulate(design: Design, rng: np.random.Generator, effect: float = 0.0) -> l
         for seed in range(first_seed, first_seed + design.seeds[bool(arm)]):
             pool = 0 if design.shares_cases else seed
             logits = difficulty[pool] + suits[pool] + rng.normal(0, design.seed_deviation) + effect * bool(arm)
-            shares = rng.binomial(design.repeats, 1 / (1 + np.exp(-logits))) / design.repeats
-            group.append(Result.of_cases(seed, {f"{pool}/{case}": share for case, share in enumerate(shares.tolist())}))
+            values = rewards(design, design.log_odds + logits, rng)[: design.candidate_cases if arm else None].tolist()
+            group.append(Result.of_cases(seed, {f"{pool}/{case}": value for case, value in enumerate(values)}))
         groups.append(group)
     return groups
 
@@ -78,9 +113,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=2000)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--effect", type=float, default=1.0, help="in log-odds; 1 is about 19 points of win rate")
     arguments = parser.parse_args()
-    print("| Design | Claims with no difference | Claims with a true one |\n|---|---|---|")
-    for design in DESIGNS:
-        rates = (rate(claims(design, arguments.trials, arguments.seed, effect)) for effect in (0, arguments.effect))
-        print(f"| {design.name} | {' | '.join(percentage(*estimate[:3]) for estimate in rates)} |", flush=True)
+    print("| Design | Claims with no difference | With a true one of 1 | Of 3 |\n|---|---|---|---|")
+    for design in (*DESIGNS, *EDGES):
+        false = percentage(*rate(claims(design, arguments.trials, arguments.seed))[:3])
+        found = [f"{np.mean(claims(design, arguments.trials // 5, arguments.seed, effect)):.0%}" for effect in (1, 3)]
+        print(f"| {design.name} | {false} | {' | '.join(found)} |", flush=True)

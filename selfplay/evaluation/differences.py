@@ -5,18 +5,18 @@ What it misses is the luck of the cases that the seeds share, which is the covar
 
     variance = var(seed means) / seeds + mean covariance(seed, other seed)
 
-A single run has only the second part, as its covariance with itself.
+A single run has only the second part, as its covariance with itself. A few seeds can agree by chance, so the interval
+is never narrower than that of the cases alone, which is also the interval of two single runs.
 """
 
 import math
 from collections.abc import Mapping, Sequence
 from itertools import combinations, product
-from statistics import NormalDist, fmean, variance
+from statistics import NormalDist, fmean
 from typing import NamedTuple
 
-from selfplay.evaluation.intervals import Estimate, student_quantile
-
-_NO_VARIANCE = 1e-20
+from selfplay.evaluation.intervals import UNBOUNDED, Estimate, agree, case_means, range_of
+from selfplay.evaluation.two_samples import Interval, Variance, paired_interval, student_interval, unpaired_interval
 
 
 class Result(NamedTuple):
@@ -28,6 +28,8 @@ class Result(NamedTuple):
     """This is empty for an exact figure, and for a run that kept no records."""
     error: float = 0.0
     """This standard error stands in for `by_case` in a run that kept no records."""
+    bounds: Interval = UNBOUNDED
+    """This is the metric's range, where the game declares it."""
 
     @classmethod
     def of_cases(cls, seed: int, by_case: Mapping[str, float]) -> "Result":
@@ -56,41 +58,85 @@ class Difference(NamedTuple):
         return self.low > 0 or self.high < 0
 
 
-class _Part(NamedTuple):
-    variance: float
-    degrees_of_freedom: float
-
-
 def difference(baseline: Sequence[Result], candidate: Sequence[Result], alpha: float = 0.05) -> Difference:
     """Estimate `candidate` minus `baseline`, pairing their seeds and their cases wherever they have the same ones."""
+    widest = _width_of_range([*baseline, *candidate])
     baseline, candidate = (sorted(group, key=lambda result: result.seed) for group in (baseline, candidate))
     seeds = [result.seed for result in baseline]
-    same_seeds = seeds == [result.seed for result in candidate] and len(set(seeds)) == len(seeds)
-    pairs = [_on_shared_cases(pair) for pair in zip(baseline, candidate, strict=True)] if same_seeds else []
-    if pairs and (len(pairs) > 1 or _shared_cases(pairs[0])):
+    same_seeds = len(set(seeds)) == len(seeds) > 1 and seeds == [result.seed for result in candidate]
+    if same_seeds:
+        pairs = [_on_shared_cases(pair) for pair in zip(baseline, candidate, strict=True)]
         baseline, candidate = zip(*pairs, strict=True)
-        gains = [_gain(*pair) for pair in pairs]
-        cases = len({case for gain in gains for case in gain.by_case}) if all(g.by_case for g in gains) else 0
-        seed_parts, case_variance = _seed_part(gains), _covariance_within(gains)
+        shared = [_shared_cases(pair) for pair in pairs]
+        cases = len(set().union(*shared)) if all(shared) else 0
     else:
         everyone = _on_shared_cases([*baseline, *candidate])
         baseline, candidate = everyone[: len(baseline)], everyone[len(baseline) :]
-        cases, seed_parts = len(_shared_cases(everyone)), _seed_part(baseline) + _seed_part(candidate)
+        cases = len(_shared_cases(everyone))
+
+    before, after = _mean(baseline), _mean(candidate)
+    if any(len(result.by_case) == 1 for result in (*baseline, *candidate)):
+        return Difference(before, after, -widest, widest, cases)
+    ends = [after - before]
+    if all(result.by_case for result in (*baseline, *candidate)):
+        ends += _over_cases(baseline, candidate, bool(cases), alpha)
+    else:
+        ends += _over_errors(baseline, candidate, alpha)
+    if len(baseline) > 1 or len(candidate) > 1:
+        ends += _over_seeds(baseline, candidate, same_seeds, alpha)
+    return Difference(before, after, max(-widest, min(ends)), min(widest, max(ends)), cases)
+
+
+def _mean(group: Sequence[Result]) -> float:
+    return fmean(result.mean for result in group)
+
+
+def _width_of_range(results: Sequence[Result]) -> float:
+    """No difference can be larger than this."""
+    low, high = range_of([value for result in results for value in result.by_case.values() or [result.mean]])
+    declared = max(result.bounds[1] for result in results) - min(result.bounds[0] for result in results)
+    return min(high - low, declared)
+
+
+def _over_cases(baseline: Sequence[Result], candidate: Sequence[Result], paired: bool, alpha: float) -> Interval:
+    """Take each group for one run, which has met all of its seeds' cases."""
+    before, after = (
+        case_means(item for result in group for item in result.by_case.items()) for group in (baseline, candidate)
+    )
+    if paired:
+        return paired_interval(list(before.values()), [after[case] for case in before], alpha)
+    return unpaired_interval(list(before.values()), list(after.values()), alpha)
+
+
+def _over_errors(baseline: Sequence[Result], candidate: Sequence[Result], alpha: float) -> Interval:
+    """Go by each run's standard error. Where that is unknown, several seeds still show it in their spread."""
+    parts = [
+        Variance(_covariance_within([result]) / len(group) ** 2, (len(result.by_case) or math.inf) - 1)
+        for group in (baseline, candidate)
+        for result in group
+        if math.isfinite(result.error) or len(group) == 1
+    ]
+    return student_interval(_mean(candidate) - _mean(baseline), parts, alpha)
+
+
+def _over_seeds(baseline: Sequence[Result], candidate: Sequence[Result], paired: bool, alpha: float) -> Interval:
+    results = [*baseline, *candidate]
+    if paired:
+        groups: list[Sequence[Result]] = [[_gain(*pair) for pair in zip(baseline, candidate, strict=True)]]
+        case_variance = _covariance_within(groups[0])
+    else:
+        groups = [baseline, candidate]
         between = fmean(_covariance(*pair) for pair in product(baseline, candidate))
         case_variance = _covariance_within(baseline) + _covariance_within(candidate) - 2 * between
-
-    sizes = [len(result.by_case) for result in (*baseline, *candidate) if result.by_case]
-    parts = [*seed_parts, _Part(max(0.0, case_variance), min(sizes, default=math.inf) - 1)]
-    before, after = (fmean(result.mean for result in group) for group in (baseline, candidate))
-    if 1 in sizes:
-        low, high = -math.inf, math.inf
-    elif sizes and sum(part.variance for part in parts) < _NO_VARIANCE:
-        values = [value for result in (*baseline, *candidate) for value in result.by_case.values()]
-        low, high = _when_all_agree(after - before, cases or min(sizes), values, alpha)
-    else:
-        margin = _margin(parts, alpha)
-        low, high = after - before - margin, after - before + margin
-    return Difference(before, after, low, high, cases)
+    means = [[result.mean for result in group] for group in groups]
+    if all(map(agree, means)) and not any(result.by_case or 0 < result.error < math.inf for result in results):
+        # Student's interval would have no width, and there are no cases to give it one. Count seeds as cases.
+        interval = paired_interval if paired else unpaired_interval
+        return interval([result.mean for result in baseline], [result.mean for result in candidate], alpha)
+    fewest_cases = min((len(result.by_case) for result in results if result.by_case), default=math.inf)
+    parts = [Variance.of_mean(by_seed) for by_seed in means if len(by_seed) > 1]
+    parts.append(Variance(max(0.0, case_variance), fewest_cases - 1))
+    return student_interval(_mean(candidate) - _mean(baseline), parts, alpha)
 
 
 def _shared_cases(results: Sequence[Result]) -> list[str]:
@@ -109,10 +155,6 @@ def _gain(before: Result, after: Result) -> Result:
     return Result(before.seed, after.mean - before.mean, by_case)
 
 
-def _seed_part(group: Sequence[Result]) -> list[_Part]:
-    return [_Part(variance([result.mean for result in group]) / len(group), len(group) - 1)] if len(group) > 1 else []
-
-
 def _covariance_within(group: Sequence[Result]) -> float:
     if len(group) == 1:
         return _covariance(group[0], group[0]) + group[0].error ** 2
@@ -126,24 +168,3 @@ def _covariance(first: Result, second: Result) -> float:
         return 0.0
     products = math.fsum((first.by_case[case] - first.mean) * (second.by_case[case] - second.mean) for case in shared)
     return products * len(shared) / (len(shared) - 1) / (len(first.by_case) * len(second.by_case))
-
-
-def _margin(parts: Sequence[_Part], alpha: float) -> float:
-    """Weight each part's Student quantile by its variance, after Cochran and Cox.
-
-    Satterthwaite's degrees of freedom would claim twice as many false differences with two seeds.
-    """
-    parts = [part for part in parts if part.variance]
-    if (total := sum(part.variance for part in parts)) in (0, math.inf):
-        return total
-    return sum(student_quantile(part.degrees_of_freedom, alpha) * part.variance for part in parts) / math.sqrt(total)
-
-
-def _when_all_agree(gain: float, cases: int, values: Sequence[float], alpha: float) -> tuple[float, float]:
-    """Bound a difference that was the same on every case, for which Student's interval would have no width.
-
-    By Clopper and Pearson's bound, a certain share of cases may still differ. With 0 and 1 this is the sign test.
-    """
-    unseen = 1 - (alpha / 2) ** (1 / cases)
-    reach = max(abs(gain), max(values) - min(values)) or 1.0
-    return (1 - unseen) * gain - unseen * reach, (1 - unseen) * gain + unseen * reach

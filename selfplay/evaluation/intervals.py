@@ -2,11 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from statistics import NormalDist, fmean, stdev
 from typing import NamedTuple
 
 _Z = NormalDist().inv_cdf(0.975)
+
+UNBOUNDED = (-math.inf, math.inf)
+ROUNDING = 1e-9
+"""Values that differ by less than this share of their size are the same."""
 
 
 class Estimate(NamedTuple):
@@ -46,14 +50,30 @@ def rate(values: Sequence[float]) -> Estimate:
     return Estimate(mean, max(0.0, min(low, mean)), min(1.0, max(high, mean)), games)
 
 
+def agree(values: Collection[float]) -> bool:
+    return math.isclose(min(values), max(values), rel_tol=ROUNDING, abs_tol=ROUNDING**2)
+
+
+def range_of(values: Collection[float], declared: Iterable[tuple[float, float]] = ()) -> tuple[float, float]:
+    """Return the first range that holds all values: a declared one, that of shares, or that of counts."""
+    ranges = (*declared, (0.0, 1.0), (0.0, math.inf))
+    return next(((low, high) for low, high in ranges if low <= min(values) and max(values) <= high), UNBOUNDED)
+
+
 def average(values: Sequence[float], bounds: tuple[float, float] | None = None) -> Estimate:
     """Return Student's interval, kept within `bounds`. One value alone gives the whole range."""
     games, mean = len(values), fmean(values)
-    if games == 1:
-        return Estimate(mean, *(bounds or (mean, mean)), games)
-    lowest, highest = bounds or (-math.inf, math.inf)
-    spread = student_quantile(games - 1) * stdev(values) / math.sqrt(games)
-    return Estimate(mean, max(lowest, mean - spread), min(highest, mean + spread), games)
+    lowest, highest = bounds or UNBOUNDED
+    if not agree(values):
+        spread = student_quantile(games - 1) * stdev(values) / math.sqrt(games)
+        return Estimate(mean, max(lowest, mean - spread), min(highest, mean + spread), games)
+    # Student's would have no width. By Clopper and Pearson's bound, this share of cases may still lie anywhere.
+    unseen = 1.0 if games == 1 else 1 - 0.025 ** (1 / games)
+    reach = abs(mean) or 1.0  # where the range has no end
+    lowest = lowest if math.isfinite(lowest) else mean - reach
+    highest = highest if math.isfinite(highest) else mean + reach
+    low, high = ((1 - unseen) * mean + unseen * end for end in (lowest, highest))
+    return Estimate(mean, max(lowest, min(low, mean)), min(highest, max(high, mean)), games)
 
 
 def student_quantile(degrees_of_freedom: float, alpha: float = 0.05) -> float:
@@ -70,17 +90,21 @@ def case_means(values: Iterable[tuple[str, float]]) -> dict[str, float]:
     return {case: fmean(repeats) for case, repeats in by_case.items()}
 
 
-def over_cases(samples: Sequence[Sample], bounds: tuple[float, float] | None = None) -> SampleEstimate:
+def over_cases(samples: Sequence[Sample], *ranges: tuple[float, float]) -> SampleEstimate:
     """Estimate the mean over cases, each of which counts once however often it was played.
 
-    Without `bounds`, values that all lie between 0 and 1 are taken for shares.
+    The interval stays within the first of `ranges` that holds all values, or else within what the values suggest.
     """
     values = {sample.value for sample in samples}
     means = list(case_means((sample.case, sample.value) for sample in samples).values())
-    if bounds is None and min(values) >= 0 and max(values) <= 1:
-        interval = rate(means) if values <= {0, 1} or len(set(means)) == 1 else average(means, (0, 1))
+    lowest, highest = range_of(values, ranges)
+    width = highest - lowest
+    if 0 < width < math.inf and (values <= {lowest, highest} or agree(means)):
+        shares = rate([(mean - lowest) / width for mean in means])
+        mean, low, high = fmean(means), lowest + width * shares.low, lowest + width * shares.high
+        interval = Estimate(mean, min(low, mean), min(highest, max(high, mean)), len(means))
     else:
-        interval = average(means, bounds)
+        interval = average(means, (lowest, highest))
     estimate = SampleEstimate(interval.mean, interval.low, interval.high, len(samples))
     estimate.samples = samples
     return estimate

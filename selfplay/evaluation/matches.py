@@ -124,9 +124,11 @@ class Evaluator:
         yield "unreadable_rate", any(episode.unreadable[seat] for seat in seats)
 
     def _estimates(self, by_metric: Mapping[str, list[Sample]]) -> Iterator[tuple[str, Estimate]]:
+        # Only the penalty for an unreadable reply takes a return out of the payoffs' range.
+        returns = (self.game.payoff_range, self.game.return_range) if self.game.bounded else ()
         for metric, samples in by_metric.items():
             if metric not in MISHAPS or any(sample.value for sample in samples):
-                yield metric, over_cases(samples, self.game.return_range if metric == "return" else None)
+                yield metric, over_cases(samples, *returns) if metric == "return" else over_cases(samples)
 
 
 def _mishaps(episode: Episode, seats: Sequence[int]) -> dict[str, float]:

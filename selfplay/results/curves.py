@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 
 from selfplay.core.errors import SelfplayError, unknown
-from selfplay.evaluation.intervals import average
+from selfplay.evaluation.intervals import Estimate, agree, average
 from selfplay.runs.comparison import COSTS, Runs
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.tables import headline_of, is_percentage
@@ -31,23 +31,26 @@ def over_seeds(runs: Runs, metric: str | None) -> list[Row]:
         )
     points = []
     for by_seed in alike.values():
-        means = [row["mean"] for row in by_seed]
-        spread = average(means, _range_of(by_seed))._asdict() if len(by_seed) > 1 else by_seed[0]
         costs = {name: fmean(row[name] for row in by_seed) for name in COSTS}
-        points.append(
-            by_seed[0]
-            | costs
-            | {key: spread[key] for key in ("mean", "low", "high", "games")}
-            | {"seeds": len(by_seed)}
-        )
+        points.append(by_seed[0] | costs | _mean_of_seeds(by_seed)._asdict() | {"seeds": len(by_seed)})
     return points
+
+
+def _mean_of_seeds(rows: Sequence[Row]) -> Estimate:
+    """Seeds that agree are no surer than their matches. An exact figure of the untrained model is known exactly."""
+    means, first = [row["mean"] for row in rows], rows[0]
+    low, high = min(row["low"] for row in rows), max(row["high"] for row in rows)
+    known_exactly = first["stage"] == "start" and not first["games"]
+    if len(rows) == 1 or (agree(means) and (not agree([low, high]) or known_exactly)):
+        return Estimate(fmean(means), low, high, first["games"])
+    return average(means, _range_of(rows))
 
 
 def _range_of(rows: Sequence[Row]) -> tuple[float, float]:
     """Return what the metric can be: the game's range for a return, and else 0 to 1 or 0 up if it always is."""
     metric, means = rows[0]["metric"], [row["mean"] for row in rows]
-    if metric.endswith("return"):
-        low, high = RunFolder(Path(rows[0]["run"])).info().get("return_range") or (-math.inf, math.inf)
+    if metric.endswith("return") and (declared := RunFolder(Path(rows[0]["run"])).info().get("return_range")):
+        low, high = declared
     elif metric.endswith(("exploitability", "nash_conv")):
         low, high = 0, math.inf
     else:
