@@ -96,7 +96,9 @@ def test_two_evaluations_are_paired_and_a_side_whose_opponent_changed_is_left_ou
     (found,) = selfplay.compare(RANDOM, NAIVE)
     wins = selfplay.load_runs(RANDOM, NAIVE).records.query("policy == 'good'")
     before, after = (wins.loc[wins["run"] == run, "win_rate"] for run in (RANDOM, NAIVE))
-    assert (found.low, found.high) == pytest.approx(stats.ttest_rel(after, before).confidence_interval())
+    ups, downs = (after.to_numpy() > before.to_numpy()).sum() + 1, (after.to_numpy() < before.to_numpy()).sum() + 1
+    error = np.sqrt(ups + downs - (ups - downs) ** 2 / 82) / 82  # Bonett and Price's, on 80 cases and two more
+    assert (found.low, found.high) == pytest.approx(stats.norm.interval(0.95, (ups - downs) / 82, error))
     assert (found.policy, found.metric, found.verdict, found.cases) == ("good", "win_rate", "better", 80)
     assert selfplay.compare(NAIVE, RANDOM)[0].verdict == "worse"
     assert {found.verdict for found in selfplay.compare(NAIVE, NAIVE)} == {"no difference shown"}
