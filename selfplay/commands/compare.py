@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from selfplay.commands.unfinished import finished_groups
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.operational import is_operational
 from selfplay.core.terminal import printable
@@ -11,7 +12,7 @@ from selfplay.results.paired import result_of
 from selfplay.runs.comparison import group_names
 from selfplay.runs.folder import Row
 from selfplay.runs.records import lower_is_better as wanted_low
-from selfplay.runs.selection import Group, Selection, Stage, select
+from selfplay.runs.selection import Group, Selection, Stage
 from selfplay.runs.tables import is_percentage, stage_name
 
 ALPHA = 0.05
@@ -63,13 +64,16 @@ def compare(
     anyway: bool = False,
 ) -> list[Comparison]:
     """Compare each group with the first. One group alone is compared with its own start."""
-    groups = [group for selection in selections for group in select(selection)]
+    selected = [finished_groups(selection) for selection in selections]
+    groups = [group for finished, _ in selected for group in finished]
+    notes = [note for _, unfinished in selected for note in unfinished]
     if len(groups) == 1 and all(stage.info["command"] == "train" for stage in groups[0].stages):
         starts = [Stage(stage.run, "start") for stage in groups[0].stages]
         groups.insert(0, Group("its start", starts))
     if len(groups) < 2:
-        raise SelfplayError("name two things to compare, as in: selfplay compare RUN@warm_start RUN@best")
-    notes = [note for group in groups for note in _notes_on_runs(group)]
+        advice = "name two things to compare, as in: selfplay compare RUN@warm_start RUN@best"
+        raise SelfplayError("\n".join([advice, *notes]))
+    notes += [note for group in groups for note in _notes_on_runs(group)]
     baseline, *candidates = groups = [_evaluated(group) for group in groups]
     if len(candidates) > 1:
         notes.append(f"The intervals are widened for {len(candidates)} comparisons, so that all hold together at 95%.")
@@ -109,8 +113,6 @@ def _notes_on_runs(group: Group) -> Iterator[str]:
             raise SelfplayError(f"{twin} and {stage} are one experiment with one seed, so they are not two seeds")
         if not stage.rows:
             yield f"{stage.run.path} is left out, since it has no evaluation."
-        elif stage.info["status"] != "finished":
-            yield f"{stage.run.path} has not finished: it is {stage.info['status']}."
     if len(set(experiments)) > 1 and group.stages[0].info["command"] == "train":
         yield f"The runs of {group.name} differ in more than their seeds: {', '.join(dict.fromkeys(experiments))}."
 

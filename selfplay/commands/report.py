@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from selfplay.commands.sweep_summary import summarise_sweep
+from selfplay.commands.sweeps import planned_jobs
 from selfplay.core.errors import SelfplayError
 from selfplay.core.terminal import say
 from selfplay.results.curves import draw, over_seeds
@@ -21,13 +22,16 @@ def report(path: Path, metric: str | None = None, curves: Path | None = None, ax
         if is_run:
             write_report(RunFolder(path), RunFolder(path).metrics, metric=metric)
             say(str(verdict_of(RunFolder(path))))
-        jobs = [] if is_run else jobs_of(path)
-        if jobs and not curves and not any(job.has_figures for job in jobs):
+        jobs = [] if is_run else jobs_of(path, planned_jobs(path))
+        if jobs and not any(job.has_figures and job.status == "finished" for job in jobs):
             summarise_sweep(path, jobs, [], metric)
-        elif curves or not is_run:
+            if curves:
+                raise SelfplayError(f"--curves: no job of {path} has finished")
+        elif not is_run:
+            points = over_seeds(load_runs(path).finished(), metric)
+            summarise_sweep(path, jobs, points, metric)
+        elif curves:
             points = over_seeds(load_runs(path), metric)
-            if not is_run:
-                summarise_sweep(path, jobs, points, metric)
         if curves:
             draw(points, axis, curves)
     except OSError as error:

@@ -1,5 +1,6 @@
 """A sweep's summary says which group did better, in the terminal, in a CSV file and on a page."""
 
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -37,12 +38,11 @@ def summarise_sweep(path: Path, jobs: Sequence[Job], points: Sequence[Row], metr
     ]
     table = Table(["group", "policy", "metric", "stage", "mean (95% interval)", "seeds"], lines)
     title = "The last stage of each group. With one seed, the interval is over matches only"
-    findings, notes = _findings(path, metric)
+    left_out = [job.left_out for job in jobs if job.status != "finished"]
+    findings, notes = _findings(path, metric) if points else (["No job has finished."], [])
+    notes = list(dict.fromkeys([*left_out, *(note.removeprefix(f"{path}{os.sep}") for note in notes)]))
     say("\n".join([*findings, *(f"Note: {note}" for note in notes)]))
     Display().table(title, table)
-    for job in jobs:
-        if job.status != "finished":
-            say(f"{job.name} has not finished: {job.status}. {job.result}")
     summary = DataFrame([[_no_formula(point[key]) for key in _COLUMNS] for point in points], columns=_COLUMNS)
     summary.to_csv(path / "summary.csv", index=False, lineterminator="\r\n")
     curves: dict[str, dict[str, list[list[object]]]] = defaultdict(lambda: defaultdict(list))

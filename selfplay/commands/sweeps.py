@@ -8,12 +8,16 @@ import sys
 import threading
 from collections.abc import Callable, Mapping
 from hashlib import blake2b
+from itertools import product
 from pathlib import Path
 from types import FrameType
 from typing import Any, TypeVar
 
+import yaml
+
 from selfplay.cluster.launcher import launched_rank
 from selfplay.cluster.process import TIME_IS_UP, stop_requests
+from selfplay.commands.overrides import parse
 from selfplay.core.errors import Interrupted, SelfplayError
 from selfplay.core.terminal import say
 from selfplay.runs.writer import note_failure
@@ -31,6 +35,27 @@ def job_folder(overrides: str) -> str:
     if name == overrides and len(name) <= MAX_FOLDER_NAME:
         return name or "defaults"
     return f"{name[: MAX_FOLDER_NAME - 9]}-{blake2b(overrides.encode(), digest_size=4).hexdigest()}"
+
+
+def planned_jobs(sweep: Path) -> list[str]:
+    """Name the folder of every job of a grid from Hydra's record, since one that never ran has no other trace."""
+    try:
+        launch = yaml.safe_load((sweep / "multirun.yaml").read_bytes())["hydra"]
+        is_grid = launch["sweeper"]["_target_"].endswith("BasicSweeper") and not launch["sweeper"].get("params")
+        if not (is_grid and launch["sweep"]["subdir"].startswith("${job_folder:")):
+            return []
+        unnamed = launch["job"]["config"]["override_dirname"]["exclude_keys"]
+        overrides = parse(launch["overrides"]["task"])
+    except Exception:  # the folder is no sweep of Hydra's, or the record is damaged
+        return []
+    axes = [
+        [f"{override.get_key_element()}={value}" for value in override.sweep_string_iterator()]
+        if override.is_sweep_override()
+        else [f"{override.get_key_element()}={override.get_value_element_as_str()}"]
+        for override in overrides
+        if override.key_or_group not in unnamed
+    ]
+    return [job_folder(",".join(sorted(job))) for job in product(*axes)]
 
 
 def run_job(command: str, run: Callable[..., T], values: Mapping[str, Any], folder: Path, sweep: Path) -> T:

@@ -1,5 +1,6 @@
 """Every job of a sweep is listed here, also one that failed before it began."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
@@ -18,9 +19,17 @@ class Job(NamedTuple):
     link: str = ""
     """This leads from the sweep's folder to the job's report."""
 
+    @property
+    def left_out(self) -> str:
+        """Say why a job that has not finished is in no comparison."""
+        return " ".join(f"{self.name} is left out, since it has not finished: {self.status}. {self.result}".split())
 
-def jobs_of(sweep: Path) -> list[Job]:
-    return [job_of(RunFolder(file.parent)) for file in sorted(sweep.glob("*/run.json"))]
+
+def jobs_of(sweep: Path, planned: Iterable[str] = ()) -> list[Job]:
+    """`planned` names the folders that the sweep's command line would make."""
+    jobs = {name: Job(name, "not started", "") for name in planned}
+    jobs |= {file.parent.name: job_of(RunFolder(file.parent)) for file in sweep.glob("*/run.json")}
+    return sorted(jobs.values())
 
 
 def job_of(run: RunFolder) -> Job:

@@ -32,6 +32,11 @@ class _Tables(NamedTuple):
 class Runs(_Tables):
     """It unpacks as `runs, evaluations, steps`. Every table has the columns `run`, `group` and `seed`."""
 
+    def finished(self) -> "Runs":
+        """Keep the runs that have finished, under the same group names."""
+        paths = self.runs.loc[self.runs["status"] == "finished", "run"]
+        return Runs(*(table[table["run"].isin(paths)] if len(table) else table for table in self))
+
     @cached_property
     def records(self) -> "DataFrame":
         """Each held-out match has a row, and each metric a column. The files are read on first use."""
@@ -52,6 +57,10 @@ def find_runs(path: Path) -> list[RunFolder]:
     """Return the run, or those of a sweep that got as far as a config. One that is damaged is named and left out."""
     if _looks_begun(path):
         return [_readable(path)]
+    if (path / "run.json").is_file():  # as when a pattern names the jobs of a sweep
+        info = RunFolder(path).info()
+        log.warning("warning: %s is left out, since it never began: %s", path, info.get("error") or info["status"])
+        return []
     runs = []
     for folder in sorted(filter(_looks_begun, path.glob("*"))):
         try:
@@ -106,11 +115,14 @@ def load_runs(*paths: str | Path) -> Runs:
     from pandas import DataFrame
 
     folders = [run for path in paths for run in find_runs(Path(path).expanduser())]
+    if not folders:
+        raise SelfplayError("there is no run to load")
     configs = [dict(flat(run.config())) for run in folders]
     runs, evaluations, steps = [], [], []
     for run, config, group in zip(folders, configs, group_names(configs), strict=True):
         info, rows, key = run.info(), run.metrics, {"run": str(run.path), "group": group, "seed": config["seed"]}
-        runs.append(key | {name: info.get(name) for name in ("status", "setting", "headline", "rounds_done")} | config)
+        about = {name: info.get(name) for name in ("setting", "headline", "rounds_done")}
+        runs.append(key | {"status": run.status()} | about | config)
         evaluations += [key | row for row in _with_costs(rows)]
         steps += [key | row for row in rows if row["kind"] == "train"]
     return Runs(DataFrame(runs), DataFrame(evaluations), DataFrame(steps))
