@@ -81,7 +81,7 @@ USAGE = """usage: selfplay COMMAND ...
   doctor     what works here, before a long job:         selfplay doctor model=qwen3_4b distributed=zero3
   estimate   a run's memory and hours, from a few steps: selfplay estimate env=avalon model=qwen3_4b
   serve      offer a seat to OpenEnv clients:            selfplay serve env=commitment port=8000
-  prepare    cache the models that a job loads:          selfplay prepare model=qwen3_4b
+  prepare    cache the models and data that a job loads: selfplay prepare model=qwen3_4b
   sync       send a run or a sweep to W&B:               selfplay sync RUN
   list       every game, algorithm, schedule and preset, with a line each
 
@@ -208,7 +208,9 @@ def _prepare(arguments: list[str]) -> None:
     from selfplay.commands.offline import prepare
 
     if {"-h", "--help"} & set(arguments):
-        say("usage: selfplay prepare [the overrides of train, or of evaluate with games=]\n\nCache the job's models.")
+        say(
+            "usage: selfplay prepare [the overrides of train, or of evaluate with games=]\n\nCache its models and data."
+        )
         return
     overrides = [word for word in arguments if word not in SWEEP_FLAGS]
     command = "evaluate" if any(word.startswith("games=") for word in overrides) else "train"

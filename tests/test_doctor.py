@@ -1,4 +1,6 @@
+import os
 import socket
+import subprocess
 import sys
 
 import pytest
@@ -57,3 +59,29 @@ def test_servers_are_compared_with_the_trainer(model_folder, capsys, fault):
             assert "a stale adapter" in capsys.readouterr().out
         else:
             assert "within 0.000 of the trainer" in doctor(*overrides)["vLLM"].words
+
+
+def test_one_rank_in_a_job_of_several_nodes_is_told_that_gloo_was_not_tried(monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_NUM_NODES", "2")
+    assert doctor()["gloo"].verdict == "note"
+
+
+JOINED_BUT_FOR_GLOO = """
+import os, sys, torch.distributed as dist
+from selfplay.cli import main
+dist.init_process_group("gloo", sys.argv.pop(1), rank=int(os.environ["RANK"]), world_size=2)  # in NCCL's place
+os.environ["GLOO_SOCKET_IFNAME"] = sys.argv.pop(1)
+main()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("interface", "words"), [("lo", "gloo: 2 ranks reach"), ("absent0", "Set GLOO_SOCKET_IFNAME")])
+def test_gloo_is_tried_between_the_ranks(tmp_path, interface, words):
+    command = [sys.executable, "-c", JOINED_BUT_FOR_GLOO, f"file://{tmp_path}/store", interface, "doctor", *SMOKE]
+    variables = os.environ | {"WORLD_SIZE": "2", "GLOO_SOCKET_IFNAME": "lo"}
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    ranks = [subprocess.Popen(command, env=variables | {"RANK": rank}, **output) for rank in "01"]
+    shown, _ = (rank.communicate(timeout=200)[0] for rank in ranks)
+    assert words in shown and "Traceback" not in shown
+    assert [rank.returncode for rank in ranks] == [interface != "lo"] * 2

@@ -26,11 +26,12 @@ def refusal(status, message):
 class Vllm:
     """`fault` is raw_logprobs, no_runtime_lora, ignores_adapters, stale, any_whitespace or noisy."""
 
-    def __init__(self, folder, fault=None, max_rank=16, max_logprobs=1024, dtype="auto"):
+    def __init__(self, folder, fault=None, max_rank=16, max_logprobs=1024, dtype="auto", max_model_len=None):
         self.name, self.fault, self.max_rank, self.max_logprobs = str(folder), fault, max_rank, max_logprobs
         self.model = get_peft_model(
             AutoModelForCausalLM.from_pretrained(folder, dtype=dtype), LoraConfig(target_modules=["q_proj"])
         ).eval()
+        self.max_model_len = max_model_len or self.model.config.max_position_embeddings
         self.vocabulary = from_tokenizer(AutoTokenizer.from_pretrained(folder))
         self.adapters, self.lock, self.prompts, self.loads = [], threading.Lock(), [], 0
 
@@ -44,7 +45,7 @@ class Vllm:
         with self.lock, torch.no_grad():
             if path in ("/health", "/v1/models"):
                 cards = [
-                    {"id": self.name, "parent": None},
+                    {"id": self.name, "parent": None, "max_model_len": self.max_model_len},
                     *({"id": own, "parent": self.name} for own in self.adapters),
                 ]
                 return 200, {"data": cards}, {}
@@ -80,8 +81,7 @@ class Vllm:
             return refusal(404, f"The model `{request['model']}` does not exist.")
         tokens = [*request["prompt"], *(allowed or ()), *map(int, request.get("logit_bias", ()))]
         problems = {
-            "maximum context length": len(request["prompt"]) + request["max_tokens"]
-            > self.model.config.max_position_embeddings,
+            "maximum context length": len(request["prompt"]) + request["max_tokens"] > self.max_model_len,
             "max_tokens must be at least 1": request["max_tokens"] < 1,
             "out-of-vocab token id": not all(0 <= token < size for token in tokens),
             "allowed_token_ids is empty or too long": allowed is not None and not 0 < len(allowed) <= 1024,

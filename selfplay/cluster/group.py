@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import socket
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -22,6 +23,10 @@ T = TypeVar("T")
 
 class _Failure(NamedTuple):
     message: str
+
+
+class NotConnected(SelfplayError):
+    """The ranks have not all reached each other."""
 
 
 class _OtherRankFailed(SelfplayError):
@@ -88,7 +93,17 @@ def _connect(on_cuda: bool, timeout_seconds: float) -> _Group:
         atexit.register(dist.destroy_process_group)  # or gloo's threads abort the process as it ends
         return _Group(timeout)
     except (RuntimeError, ValueError) as error:
-        raise SelfplayError(f"the {os.environ['WORLD_SIZE']} ranks could not connect: {error}") from None
+        raise NotConnected(f"the {os.environ['WORLD_SIZE']} ranks could not connect: {error}\n{_remedy()}") from None
+
+
+def _remedy() -> str:
+    """Gloo does not read NCCL's settings. It listens where the host's name points, which is often loopback."""
+    interface = os.environ.get("GLOO_SOCKET_IFNAME")
+    place = f"the interface {interface}" if interface else f"the address of the name {socket.gethostname()}"
+    return (
+        f"The ranks talk through gloo, also beside NCCL, and this one listens on {place}. Set GLOO_SOCKET_IFNAME to "
+        f"the interface that joins the nodes. This node has: {', '.join(name for _, name in socket.if_nameindex())}."
+    )
 
 
 @contextmanager

@@ -21,7 +21,7 @@ def in_job() -> bool:
 def rank_variables() -> dict[str, str]:
     """What `torchrun` would set, for a task that `srun` started with others. Otherwise nothing."""
     env = os.environ
-    if int(env.get("SLURM_STEP_NUM_TASKS", 1)) == 1:
+    if int(env.get("SLURM_STEP_NUM_TASKS", 1)) == 1 or _typed_at_a_prompt():
         return {}
     one_node = env["SLURM_STEP_NUM_NODES"] == "1"
     host = "127.0.0.1" if one_node else _scontrol("show", "hostnames", env["SLURM_STEP_NODELIST"]).split()[0]
@@ -34,6 +34,22 @@ def rank_variables() -> dict[str, str]:
         "MASTER_ADDR": env.get("MASTER_ADDR", host),
         "MASTER_PORT": env.get("MASTER_PORT", str(port)),
     }
+
+
+def _typed_at_a_prompt() -> bool:
+    """Under `srun --pty` only the first task has a terminal, so no other task runs what is typed there.
+
+    A step that is started from that shell inherits its variables. But a shell with a prompt gives each command a
+    process group of its own, while a task's program, also under a script, stays in the task's.
+    """
+    if "SLURM_PTY_PORT" not in os.environ or os.environ.get("SLURM_PROCID") != "0":
+        return False
+    try:
+        return hasattr(sys, "ps1") or os.getpgid(int(os.environ["SLURM_TASK_PID"])) != os.getpgrp()
+    except KeyError:
+        return True
+    except OSError:  # a container hides the task's process
+        return os.isatty(0)
 
 
 def leave(stop: Interrupted, rank: int, finds_its_folder: bool) -> NoReturn:

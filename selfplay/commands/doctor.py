@@ -1,9 +1,10 @@
 """`selfplay doctor` says what is present and works for a run, before an allocation is spent on it."""
 
 import os
+import socket
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from importlib import import_module
 from importlib.metadata import version
@@ -12,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 
+from selfplay.cluster.group import NotConnected
 from selfplay.commands.opening import ranks_for
 from selfplay.config import TINY, ModelConfig, TrainConfig
 from selfplay.core.episode import Draw, Free, Trace
@@ -24,8 +26,11 @@ from selfplay.players.roster import Roster
 from selfplay.runs.display import Display
 from selfplay.runs.tracking import resolve_mode
 from selfplay.training.experiment import Experiment
+from selfplay.training.hooks import hooks_of
 
 _GRADIENT_TOLERANCE = {torch.float32: 0.001, torch.bfloat16: 0.1}
+_LONGEST_WAIT = 300
+"""Behind a firewall that drops packets, the ranks would otherwise wait for as long as a run does."""
 
 
 class Finding(NamedTuple):
@@ -39,7 +44,13 @@ def run_doctor(values: Mapping[str, Any]) -> dict[str, Finding]:
     """Raise at the end if any check failed on any rank."""
     experiment = Experiment.read(values)
     config, findings = experiment.config, {}
-    with ranks_for(config, []) as ranks:
+    patience = {"timeout_seconds": min(config.distributed.timeout_seconds, _LONGEST_WAIT)}
+    hasty = config.model_copy(update={"distributed": config.distributed.model_copy(update=patience)})
+    with ExitStack() as stack:
+        try:
+            ranks = stack.enter_context(ranks_for(hasty, []))
+        except NotConnected as error:
+            raise SelfplayError(f"the run would fail on: gloo\n{error}") from None
         display = Display(quiet=not ranks.leads)
         for name, check, remedy in _checks(experiment, ranks):
             by_rank = ranks.gather(_attempt(check, remedy))
@@ -62,6 +73,7 @@ def _checks(experiment: Experiment, ranks: Ranks) -> Iterator[tuple[str, Callabl
     yield "attention", partial(_attention, config.model), "Try model.attention=varlen, or model.dtype=float32."
     yield "flash-attn", _flash_attn, ""
     yield "DeepSpeed", partial(_deepspeed, config), "pip install '.[deepspeed]', or use distributed=ddp."
+    yield "gloo", partial(_gloo, ranks), "Set GLOO_SOCKET_IFNAME to the interface that joins the nodes."
     yield (
         "collectives",
         partial(_collectives, config.model, ranks),
@@ -69,6 +81,8 @@ def _checks(experiment: Experiment, ranks: Ranks) -> Iterator[tuple[str, Callabl
     )
     for model in dict.fromkeys(experiment.models):
         yield f"model {model.name}", partial(_cached, model), "Run `selfplay prepare` with the same overrides."
+    if config.evaluation.hooks:
+        yield "hooks", partial(_hooks, experiment), "For data from the hub, run `selfplay prepare` first."
     yield "vLLM", partial(_servers, experiment), "docs/how-to/vllm.md has the command that starts a server."
     yield "W&B", partial(_wandb, config), "pip install wandb, or use logger=none."
 
@@ -137,6 +151,20 @@ def _deepspeed(config: TrainConfig) -> Finding:
         return Finding("ok", f"{installed}; distributed=ddp does not use it")
     os.environ.setdefault("DS_ACCELERATOR", device_named(config.model.device).type)
     return Finding("ok", f"version {import_module('deepspeed').__version__}")
+
+
+def _gloo(ranks: Ranks) -> Finding:
+    """Matches and failures travel through gloo, whose network may not be the one that NCCL finds."""
+    if ranks.size > 1:
+        nodes = set(ranks.gather(socket.gethostname()))
+        return Finding("ok", f"{ranks.size} ranks reach each other, on {', '.join(sorted(nodes))}")
+    if (allocated := int(os.environ.get("SLURM_JOB_NUM_NODES", 1))) > 1:
+        return Finding("note", f"not tried between the job's {allocated} nodes", "Start this command with `srun`.")
+    return Finding("ok", "one rank does not use it")
+
+
+def _hooks(experiment: Experiment) -> Finding:
+    return Finding("ok", f"{', '.join(hook.label for hook in hooks_of(experiment))} loaded")
 
 
 def _collectives(model: ModelConfig, ranks: Ranks) -> Finding:

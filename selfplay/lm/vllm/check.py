@@ -66,6 +66,7 @@ def check_agreement(sampler: VllmSampler) -> float:
                     f"{tolerance:g}): {_cause(index, like, model.config.name)}"
                 )
     sampler.forget()
+    sampler.keep_to_servers_context()
     return max(gaps)
 
 

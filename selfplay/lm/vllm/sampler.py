@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from selfplay.config import SamplerConfig, SamplingConfig
-from selfplay.core.episode import Draw, Free, Ids
-from selfplay.core.errors import SelfplayError
+from selfplay.core.episode import Draw, Free, Ids, Trace
+from selfplay.core.errors import ContextOverflow, SelfplayError
 from selfplay.core.forms import Schema
 from selfplay.core.seeds import nth
 from selfplay.core.threads import DaemonPool
@@ -17,7 +17,7 @@ from selfplay.lm.adapters import Adapter
 from selfplay.lm.drawing import truncated
 from selfplay.lm.predictor import Predictor
 from selfplay.lm.sampler import Cohort, LocalSampler, Request, split
-from selfplay.lm.vllm.servers import Servers
+from selfplay.lm.vllm.servers import Servers, TooLong
 
 MAX_BIASED_TOKENS = 1024  # vLLM's limit
 WRONG_MODE = (
@@ -56,6 +56,30 @@ class VllmSampler(LocalSampler):
     @cached_property
     def _banned(self) -> dict[Free, list[int]]:
         return {kind: mask.nonzero()[:, 0].tolist() for kind, mask in self.predictor.model.masks.items()}
+
+    def keep_to_servers_context(self) -> bool:
+        """Shorten the model's context to the servers', and return whether that changed it."""
+        model, limit = self.predictor.model, self.servers.context_length
+        if not limit or (model.context_length and model.context_length <= limit):
+            return False
+        model.context_length = limit
+        return True
+
+    def sample(
+        self, adapter: Adapter, requests: Sequence[Request], settings: SamplingConfig, greedy: bool = False
+    ) -> list[Trace]:
+        self.keep_to_servers_context()
+        try:
+            return super().sample(adapter, requests, settings, greedy)
+        except TooLong:
+            if not self.keep_to_servers_context():
+                raise
+            return self.sample(adapter, requests, settings, greedy)  # which now names all that do not fit
+        except ContextOverflow as overflow:
+            if self.predictor.model.context_length != self.servers.context_length:
+                raise
+            problems = overflow.problems.items()
+            raise ContextOverflow({i: f"{why} That is vLLM's --max-model-len." for i, why in problems}) from None
 
     def listed(
         self, adapter: Adapter, context: Ids, tokens: Ids, temperature: float, thread: int, only: str | None = None

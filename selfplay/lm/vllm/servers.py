@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shutil
 import tempfile
 import threading
@@ -24,6 +25,11 @@ log = logging.getLogger(__name__)
 LONGEST_WAIT, SHUNNED_SECONDS, CONNECT_SECONDS = 60, 30, 10
 LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 """vLLM takes no other value for --max-lora-rank."""
+_STATED_LIMIT = re.compile(r"(?:maximum (?:context|model) length (?:is|of) |max_model_len=(?:\w+=)?)(\d+)")
+
+
+class TooLong(SelfplayError):
+    """A server refused a request for its length. `Servers.context_length` is now below that."""
 
 
 class _Unavailable(Exception):
@@ -37,6 +43,8 @@ class Servers:
         self._local, self._lock = threading.local(), threading.Lock()
         self._failed_at = dict.fromkeys(self.urls, -float("inf"))
         self._served_names: dict[str, str] = {}
+        self.context_length: int | None = None
+        """This is the least --max-model-len of any server so far, since a request may go to any of them."""
         self._exported: dict[str, Path] = {}
         self._loaded: set[tuple[str, str]] = set()
         if settings.adapter_dir:
@@ -80,6 +88,8 @@ class Servers:
         for _ in range(2):
             name = self._name_on(url, adapter)
             response = self._send(url, "completions", body | {"model": name})
+            if response.status_code == 400:
+                self._check_length(url, response.text, len(body["prompt"]) + body["max_tokens"])
             if response.status_code != 404:
                 try:
                     return self._checked(url, response).json()["choices"][0]
@@ -88,6 +98,18 @@ class Servers:
             self._loaded.discard((url, adapter.version))  # it has restarted, or another rank has unloaded this
             self._served_names.pop(url, None)
         raise _Unavailable(f"it does not keep the model {name}")
+
+    def _check_length(self, url: str, refusal: str, tokens: int) -> None:
+        """The server may have restarted with a shorter context since it was asked, or a proxy may not list that."""
+        self._base_name(url)
+        if stated := _STATED_LIMIT.search(refusal):
+            self._note_limit(int(stated[1]))
+        if self.context_length and tokens > self.context_length:
+            raise TooLong(f"{url} takes {self.context_length:,} tokens (--max-model-len), and not {tokens:,}")
+
+    def _note_limit(self, tokens: int | None) -> None:
+        if tokens:
+            self.context_length = min(tokens, self.context_length or tokens)
 
     def _name_on(self, url: str, adapter: Adapter) -> str:
         """An adapter's name is a digest of its weights, so a cached prefix can never be another version's."""
@@ -112,7 +134,9 @@ class Servers:
     def _base_name(self, url: str) -> str:
         try:
             cards = self._checked(url, self._send(url, "models")).json()["data"]
-            return next(card["id"] for card in cards if not card.get("parent"))
+            base = next(card for card in cards if not card.get("parent"))
+            self._note_limit(base.get("max_model_len"))
+            return base["id"]
         except (ValueError, LookupError, TypeError, StopIteration):
             raise SelfplayError(f"{url} lists no model, so it is no vLLM server") from None
 
