@@ -11,10 +11,11 @@ from open_spiel.python.algorithms import exploitability, policy_aggregator
 
 import selfplay
 from selfplay import SelfplayError, make_game
-from selfplay.evaluation.crossplay import Entry, coarse_to_fine, setbacks, worst_against_earlier
+from selfplay.evaluation.crossplay import Entry, as_gains, coarse_to_fine, setbacks, worst_against_earlier
 from selfplay.evaluation.exact import RunningAverage, solve_table, tabulate
 from selfplay.evaluation.intervals import Estimate
 from selfplay.evaluation.matches import Evaluator
+from selfplay.results.crossplay import crossplay_notes, crossplay_rows
 
 KUHN, SPIEL = make_game("kuhn"), pyspiel.load_game("kuhn_poker")
 
@@ -94,6 +95,31 @@ def test_a_budget_bounds_the_matches_and_cells_are_played_once(smoke_run, tmp_pa
     assert selfplay.cross_play(f"runs={run}", "games=3", "budget=0") == []
 
 
+@pytest.mark.parametrize("frozen", ["good", "evil"])
+def test_a_side_that_the_run_did_not_train_is_one_row_or_column(tmp_path, frozen):
+    run = smoke(tmp_path, "env=avalon", "model=lookup", f"players.{frozen}=naive", "rounds=2")
+    cells = selfplay.cross_play(f"runs={tmp_path}", "games=2")
+    pairs = [(cell["player"], cell["opponent"])[:: 1 if frozen == "good" else -1] for cell in cells]
+    assert pairs == [("frozen", f"round {number}") for number in range(3)]
+    assert list(crossplay_notes(run, crossplay_rows(run))) == []
+    assert "partial: 2 of 3 cells" in next(crossplay_notes(run, crossplay_rows(run)[::2]))
+
+
+def test_a_partial_table_never_replaces_a_fuller_one_and_no_cells_show_nothing(tmp_path, capsys):
+    smoke(tmp_path, "env=avalon", "model=lookup", "rounds=1")
+    selfplay.cross_play(f"runs={tmp_path}", "games=2")
+    table, partial = tmp_path / "crossplay/table.csv", tmp_path / "crossplay/partial.csv"
+    whole = table.read_text()
+    assert "No round does worse" in capsys.readouterr().out
+    for budget in (2, 3):
+        assert len(selfplay.cross_play(f"runs={tmp_path}", "games=3", f"budget={budget}")) == budget - 2
+        assert table.read_text() == whole
+        assert "does worse" not in capsys.readouterr().out
+    assert partial.exists()
+    selfplay.cross_play(f"runs={tmp_path}", "games=3")
+    assert {row["games"] for row in csv.DictReader(table.open())} == {"3"} and not partial.exists()
+
+
 @pytest.mark.slow
 def test_the_command_prints_the_table_and_refuses_other_games(kuhn_runs, smoke_run, tmp_path):
     assert "return of first (rows) against second" in launch("crossplay", f"runs={kuhn_runs[0].path}").stdout
@@ -113,6 +139,7 @@ def test_rock_paper_scissors_shows_as_cycling_and_steady_progress_does_not():
     cycle, ladder = table(lambda lead: (lead + 1) % 3 - 1), table(lambda lead: lead)
     assert (entries[1], entries[2], entries[0]) in setbacks(cycle)
     assert setbacks(ladder) == []
+    assert setbacks(as_gains(table(lambda lead: -lead), lower_is_better=True)) == []
     for as_row, loss in ((True, -1), (False, 1)):
         opponent, estimate = worst_against_earlier(cycle, entries[2], as_row)
         assert (opponent, estimate.mean) == (entries[0], loss)

@@ -1,8 +1,10 @@
 """Every round of one side against every round of the other, which shows whether self-play went in circles."""
 
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from hashlib import blake2b
+from itertools import product
 from typing import Any, NamedTuple
 
 from selfplay.evaluation.intervals import Estimate
@@ -16,6 +18,8 @@ class Entry(NamedTuple):
     round: int
     digest: str
     """Of the weights, so that a cached cell is found under any name and never for other weights."""
+    frozen: bool = False
+    """Such an entry stands for a side that its run did not train, which is the same in every round."""
 
 
 Cells = dict[tuple[Entry, Entry], Estimate]
@@ -26,15 +30,30 @@ def cell_key(terms: Mapping[str, Any], row: Entry, column: Entry) -> str:
     return blake2b(json.dumps([terms, row.digest, column.digest], sort_keys=True).encode(), digest_size=16).hexdigest()
 
 
-def coarse_to_fine(entries: Sequence[Entry]) -> list[tuple[Entry, Entry]]:
+def coarse_to_fine(rows: Sequence[Entry], columns: Sequence[Entry] | None = None) -> list[tuple[Entry, Entry]]:
     """All pairs, so ordered that whatever a budget buys is spread over the whole table: the corners come first."""
-    coarseness: dict[Entry, int] = {}
-    for run in {entry.run for entry in entries}:
-        of_run = [entry for entry in entries if entry.run == run]
-        coarseness |= {entry: index & -index for index, entry in enumerate(of_run)}
-        coarseness[of_run[0]] = coarseness[of_run[-1]] = len(entries)
-    pairs = [(row, column) for row in entries for column in entries]
-    return sorted(pairs, key=lambda pair: -min(coarseness[pair[0]], coarseness[pair[1]]))
+    columns = rows if columns is None else columns
+    coarseness: dict[Entry, float] = {}
+    for entries in (rows, columns):
+        for run in {entry.run for entry in entries}:
+            of_run = [entry for entry in entries if entry.run == run]
+            coarseness |= {entry: index & -index for index, entry in enumerate(of_run)}
+            coarseness[of_run[0]] = coarseness[of_run[-1]] = math.inf
+    return sorted(product(rows, columns), key=lambda pair: -min(coarseness[pair[0]], coarseness[pair[1]]))
+
+
+def as_gains(cells: Cells, lower_is_better: bool) -> Cells:
+    """Turn the figures so that the first side wants them high, as the functions below take them."""
+    if not lower_is_better:
+        return cells
+    return {pair: Estimate(-mean, -high, -low, games) for pair, (mean, low, high, games) in cells.items()}
+
+
+def compares_rounds(cells: Cells) -> bool:
+    """Say whether any two rounds of a run have met the same opponent."""
+    as_rows = {(row.run, column) for row, column in cells}
+    as_columns = {(column.run, row) for row, column in cells}
+    return min(len(as_rows), len(as_columns)) < len(cells)
 
 
 def worst_against_earlier(cells: Cells, entry: Entry, as_row: bool) -> tuple[Entry, Estimate] | None:

@@ -4,16 +4,22 @@ import csv
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 
-from selfplay.evaluation.crossplay import Cells, Entry, setbacks
+from selfplay.evaluation.crossplay import Cells, Entry, as_gains, setbacks
 from selfplay.evaluation.intervals import Estimate
 from selfplay.runs.folder import Row, RunFolder
+from selfplay.runs.records import lower_is_better
 
-_LABEL = re.compile(r"(?:run (\d{1,9}) )?round (\d{1,9})")
+_LABEL = re.compile(r"(?:run (\d{1,9}) )?(?:round (\d{1,9})|frozen)")
 
 
 def crossplay_rows(run: RunFolder) -> list[Row]:
-    if not (file := run.path / "crossplay" / "table.csv").exists():
+    return read_table(run.path / "crossplay" / "table.csv")
+
+
+def read_table(file: Path) -> list[Row]:
+    if not file.exists():
         return []
     with file.open(newline="", encoding="utf-8", errors="replace") as lines:
         return [row for row in csv.DictReader(lines) if None not in row.values() and row.get("games")]
@@ -27,15 +33,21 @@ def crossplay_notes(run: RunFolder, rows: Sequence[Row]) -> Iterator[str]:
             mean, low, high = (float(row[key]) for key in ("mean", "low", "high"))
             cells[_entry(row["player"]), _entry(row["opponent"])] = Estimate(mean, low, high, int(row["games"]))
     entries = {entry for pair in cells for entry in pair}
-    if not (own := [entry.round for entry in entries if entry.run == 1]):
+    if not (own := [entry.round for entry in entries if entry.run == 1 and not entry.frozen]):
         return
     kept = run.snapshot_rounds()
-    whole = (len(entries) + sum(number < max(own) and number not in own for number in kept)) ** 2
+    unplayed = sum(number < max(own) and number not in own for number in kept)
+    whole = 1
+    for side in zip(*cells, strict=True):
+        frozen = {entry.run for entry in side if entry.frozen}
+        rounds = sum(not entry.frozen and entry.run not in frozen for entry in entries)
+        whole *= len(frozen) + rounds + (0 if 1 in frozen else unplayed)
     if len(cells) < whole:
         yield f"The table is partial: {len(cells)} of {whole} cells. Repeat `selfplay crossplay` to add the rest."
     if (done := max(kept, default=0)) > max(own):
         yield f"The table is stale: it ends at round {max(own)}, and the run has reached round {done}."
-    if cycling := describe_cycling(cells):
+    low = lower_is_better(run.info(), {"policy": rows[0].get("side"), "metric": rows[0].get("metric", "")})
+    if cycling := describe_cycling(as_gains(cells, low)):
         yield cycling
 
 
@@ -50,4 +62,4 @@ def describe_cycling(cells: Cells) -> str | None:
 def _entry(label: str) -> Entry:
     if not (found := _LABEL.fullmatch(label)):
         raise ValueError(label)
-    return Entry(label, int(found[1] or 1), int(found[2]), digest="")
+    return Entry(label, int(found[1] or 1), int(found[2] or 0), digest="", frozen=not found[2])
