@@ -1,10 +1,12 @@
 """Look-ahead credit, mirror descent, teachers, the loss on facts, and the lookup table."""
 
+import shutil
 from random import Random
 from types import SimpleNamespace
 
 import pytest
 from helpers import ROOT, assert_same_run, play_bots, smoke, trainer_for
+from transformers import AutoTokenizer
 
 import selfplay
 from selfplay import SelfplayError, make_game
@@ -203,3 +205,20 @@ def test_a_continued_run_equals_an_unbroken_one(tmp_path, overrides):
 def test_what_cannot_work_is_named(tmp_path, overrides, message):
     with pytest.raises(SelfplayError, match=message):
         smoke(tmp_path, *overrides)
+
+
+@pytest.mark.parametrize("pair", [["algorithm.teacher=random"], ["algorithm.teacher=hf:tiny", "model=lookup"]])
+def test_distillation_between_others_than_language_models_is_refused_before_the_run_begins(tmp_path, pair):
+    with pytest.raises(SelfplayError, match="needs two local language models"):
+        smoke(tmp_path, "env=kuhn", "algo=distill", *pair)
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_teacher_with_another_tokenizer_is_refused_before_the_warm_start(tmp_path, model_folder):
+    teacher = shutil.copytree(model_folder(), tmp_path / "teacher")
+    tokenizer = AutoTokenizer.from_pretrained(teacher)
+    tokenizer.add_tokens(["<other>"])
+    tokenizer.save_pretrained(teacher)
+    with pytest.raises(SelfplayError, match="another tokenizer"):
+        smoke(tmp_path / "run", "env=kuhn", "algo=distill", f"algorithm.teacher=hf:{teacher}")
+    assert not (tmp_path / "run" / "metrics.jsonl").exists()

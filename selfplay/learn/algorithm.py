@@ -48,6 +48,8 @@ class Algorithm(AlgorithmConfig, Plugin, ABC):
     has_value_head: ClassVar[bool] = False
     sequence_level: ClassVar[bool] = False
     """If this is set, the loss gets `Tokens.sequence_ratios`, at the cost of a forward pass."""
+    frozen_score_tokens: ClassVar[bool] = False
+    """If this is set, the learner and its `frozen_players` must be local language models with one tokenizer."""
     supervised: ClassVar[bool] = False
     """It learns from `Credit.targets` or `Credit.references`, so equal rewards in a group are no lack of signal."""
     replays_matches: ClassVar[bool] = False

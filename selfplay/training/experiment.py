@@ -28,7 +28,7 @@ from selfplay.data.chats import Chats, read_chats
 from selfplay.league.curriculum import Curriculum
 from selfplay.league.schedule import Phase, Schedule, make_schedule
 from selfplay.learn.algorithm import Algorithm, make_algorithm
-from selfplay.players.sources import Source, adapter_to_start_from, models_of, read_sources
+from selfplay.players.sources import ModelSource, Source, adapter_to_start_from, models_of, read_sources
 from selfplay.runs.splits import keep_splits
 
 
@@ -205,7 +205,7 @@ def _settings(
         adapter_to_start_from(game, warm_start.start_from, own[-1], config.model) if warm_start.start_from else None,
         small_model,
         _chats(warm_start, game),
-        _consulted(algorithm, game, own, config.model),
+        _consulted(algorithm, game, own, config.model, small_model),
     )
 
 
@@ -230,11 +230,19 @@ def _check_algorithm(algorithm: Algorithm, game: Game, small_model: str | None, 
         raise SelfplayError(f"algorithm.auxiliary needs a game whose state has `facts`, and '{game.setting}' has none")
 
 
-def _consulted(algorithm: Algorithm, game: Game, own: Sequence[str], model: ModelConfig) -> dict[str, Source]:
+def _consulted(
+    algorithm: Algorithm, game: Game, own: Sequence[str], model: ModelConfig, small_model: str | None
+) -> dict[str, Source]:
     try:
-        return read_sources(game, algorithm.frozen_players(game, own), model)
+        specs = algorithm.frozen_players(game, own)
+        sources = read_sources(game, specs, model)
     except SelfplayError as error:
         raise SelfplayError(f"algo={algorithm.name} asks for {str(error).partition('=')[2] or error}") from None
+    for key, source in sources.items():
+        if algorithm.frozen_score_tokens and (small_model or not isinstance(source, ModelSource)):
+            other = f"model={small_model}" if small_model else specs[key]
+            raise SelfplayError(f"algo={algorithm.name} needs two local language models. For {other}, use algo=dagger")
+    return sources
 
 
 def _merged_algorithm(common: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from selfplay.arena.seating import Lineup
 from selfplay.config import LOOKUP, MLP
 from selfplay.core.episode import Episode
+from selfplay.core.errors import SelfplayError
 from selfplay.core.ranks import ALONE, Ranks
 from selfplay.core.seeds import derive
 from selfplay.league.schedule import Phase
@@ -63,6 +64,10 @@ class Trainer:
         for key, source in settings.consulted.items():
             if isinstance(source, ModelSource | SmallSource):
                 self.frozen_versions[f"{key}, as the teacher of {name},"] = self._roster.versions[key]
+            if settings.algorithm.frozen_score_tokens and self.adapters and isinstance(source, ModelSource):
+                chat = self._roster.sampler(source.model).predictor.model.chat
+                if not chat.shares_tokens_with(self.adapters.model.chat):
+                    raise SelfplayError(f"the teacher {source.model.name} has another tokenizer, so use algo=dagger")
         return lineup
 
     def _policy(self, name: str) -> Policy:

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 
 from selfplay.config import Positive
 from selfplay.core.episode import Trace
-from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Game
 from selfplay.learn.algorithm import Algorithm, Credit
 from selfplay.learn.credit import Context, Play, no_advantages
@@ -13,6 +12,7 @@ from selfplay.learn.credit import Context, Play, no_advantages
 
 class Distill(Algorithm):
     supervised = True
+    frozen_score_tokens = True
 
     teacher: str
     kl: Positive = 1.0
@@ -28,13 +28,7 @@ class Distill(Algorithm):
             by_role[play.role] += play.traces
         references: dict[Trace, list[float]] = {}
         for role, teacher in context.frozen.items():
-            student = context.student
-            if not (isinstance(teacher, ModelPlayer) and isinstance(student, ModelPlayer)):
-                raise SelfplayError(
-                    f"algo=distill needs two local language models. For {self.teacher}, use algo=dagger"
-                )
-            if not student.chat.shares_tokens_with(teacher.chat):
-                raise SelfplayError(f"algorithm.teacher={self.teacher} has another tokenizer, so use algo=dagger")
+            assert isinstance(teacher, ModelPlayer)
             references |= zip(by_role[role], teacher.sampler.score(teacher.adapter, by_role[role]), strict=True)
         return Credit(no_advantages(plays), references=references)
 
