@@ -20,6 +20,7 @@ from selfplay.commands.habits import as_meant
 from selfplay.commands.inheriting import inherited
 from selfplay.commands.overrides import expand, parse
 from selfplay.commands.sweeps import job_folder
+from selfplay.config import CommandConfig, TrainConfig
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.operational import is_operational
 
@@ -51,12 +52,21 @@ def settings_for(
 ) -> dict[str, Any]:
     """Complete `values`, which Hydra has composed from `overrides`, from the run that they name."""
     command = "train" if command in ("estimate", "doctor") else command
+    if command not in ("train", "crossplay"):
+        values = _without_training_keys(values, overrides)
     if command not in ("train", "evaluate", "play"):
         return dict(values)
     has_own_configs |= any("hydra.searchpath" in word for word in overrides)
     return CommandLine(command, overrides, CONFIG_DIR, partial(_compose, command), has_own_configs).settings(
         values, inherited
     )
+
+
+def _without_training_keys(values: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """A game's file may also say how it is trained. Such a key on the command line stays, and so is refused."""
+    named = {override.key_or_group.partition(".")[0] for override in parse(overrides)}
+    unused = TrainConfig.model_fields.keys() - CommandConfig.model_fields.keys() - named
+    return {key: value for key, value in values.items() if key not in unused}
 
 
 def expanded(overrides: Sequence[str], command: str = "") -> list[str]:

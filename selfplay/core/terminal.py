@@ -1,7 +1,9 @@
 """Text from users and models passes through here on its way to a terminal."""
 
 import logging
+import os
 import re
+import sys
 from typing import TextIO
 
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -13,7 +15,11 @@ def printable(text: str) -> str:
 
 
 def say(text: str, file: TextIO | None = None) -> None:
-    print(printable(text), file=file, flush=True)
+    try:
+        print(printable(text), file=file, flush=True)
+    except BrokenPipeError:  # the reader has had enough, as `head` does
+        with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), (file or sys.stdout).fileno())  # or the flush at exit would fail again
 
 
 class _PrintableFormatter(logging.Formatter):
