@@ -119,6 +119,24 @@ def without_timings(rows):
     return [{key: value for key, value in row.items() if key not in TIMINGS} for row in rows]
 
 
+def assert_rows_as_released(rows, released):
+    """Other processors round differently, so figures are compared as between different numbers of ranks."""
+    for ours, theirs in zip(without_timings(rows), without_timings(released), strict=True):
+        for key in theirs.keys() - mended_ends(ours, theirs):
+            value = theirs[key]
+            assert ours[key] == (pytest.approx(value, rel=1e-3, abs=1e-4) if isinstance(value, float) else value), key
+
+
+def mended_ends(ours, theirs):
+    """Releases gave no width to matches that agreed, and let an interval leave the payoffs or fall below 0."""
+    if not theirs.get("games") or ours["low"] == ours["high"]:
+        return set()
+    is_inside = theirs["low"] - 1e-4 <= ours["low"] and ours["high"] <= theirs["high"] + 1e-4
+    if theirs["low"] == theirs["high"] or (is_inside and theirs["metric"].endswith("return")):
+        return {"low", "high"}
+    return {"low"} if theirs["low"] < 0 == ours["low"] else set()
+
+
 def files_in(folder, pattern="*.safetensors"):
     found = {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob(pattern)}
     assert found

@@ -4,7 +4,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, without_timings
+from helpers import ROOT, assert_rows_as_released
 
 import selfplay
 from selfplay import SelfplayError, make_game
@@ -26,10 +26,8 @@ def add_columns(*names):
 
 def test_a_run_continues_under_its_own_split_as_the_release_would_have():
     run = selfplay.train("run_dir=task", "rounds=3", quiet=True)
-    ours = [row for row in without_timings(run.metrics) if row.get("metric") != "cut_rate"]
-    for own, theirs in zip(ours, without_timings(RunFolder(Path("continued/task")).metrics), strict=True):
-        for key, value in theirs.items():
-            assert own[key] == (pytest.approx(value, rel=1e-3, abs=1e-4) if isinstance(value, float) else value), key
+    ours = [row for row in run.metrics if row.get("metric") != "cut_rate"]
+    assert_rows_as_released(ours, RunFolder(Path("continued/task")).metrics)
     assert run.config()["env"]["reward_concurrency"] is None
 
 

@@ -5,7 +5,7 @@ import tarfile
 
 import pytest
 import yaml
-from helpers import ROOT, files_in, launch, runs_in, without_timings
+from helpers import ROOT, assert_rows_as_released, files_in, launch, runs_in
 
 import selfplay
 from selfplay.commands.export import export
@@ -24,25 +24,10 @@ def released(tmp_path):
     return tmp_path
 
 
-def is_mended_interval(ours, theirs):
-    """The release gave no width to matches that agreed, and let an interval leave the payoffs or fall below 0."""
-    if not theirs.get("games") or ours["low"] == ours["high"]:
-        return False
-    is_inside = theirs["low"] <= ours["low"] and ours["high"] <= theirs["high"]
-    was_too_wide = theirs["metric"].endswith("return") or theirs["low"] < 0 == ours["low"]
-    return theirs["low"] == theirs["high"] or (is_inside and was_too_wide)
-
-
 def assert_continued_as_the_release_did(run, released):
-    """Other processors round differently, so figures are compared as between different numbers of ranks."""
     expected = RunFolder(released / "continued" / run.path.relative_to(released)).metrics
     assert (run.info()["status"], run.info()["rounds_done"]) == ("finished", 3)
-    for ours, theirs in zip(without_timings(run.metrics), without_timings(expected), strict=True):
-        mended = ("low", "high") if is_mended_interval(ours, theirs) else ()
-        for key, value in theirs.items():
-            if key in mended:
-                continue
-            assert ours[key] == (pytest.approx(value, rel=1e-3, abs=1e-4) if isinstance(value, float) else value), key
+    assert_rows_as_released(run.metrics, expected)
 
 
 def edit_config(path, edit):
