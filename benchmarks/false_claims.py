@@ -4,7 +4,7 @@ python benchmarks/false_claims.py
 """
 
 import argparse
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -51,9 +51,9 @@ DESIGNS = (
     Design("2 seeds against 3 others, 200 deals each", (2, 3), 200, 1, False, False, seed_deviation=0.3),
     Design("four candidates against one, one seed, 200 cases", candidates=4),
 )
-_APART = {"shares_cases": False, "same_seeds": False}
-_UNEQUAL = {"cases": 1000, "candidate_cases": 20, "log_odds": -3.6, **_APART}
-_OWN_DEALS = {"shares_cases": False, "seed_deviation": 0.3}
+_APART: dict[str, Any] = {"shares_cases": False, "same_seeds": False}
+_UNEQUAL: dict[str, Any] = {"cases": 1000, "candidate_cases": 20, "log_odds": -3.6, **_APART}
+_OWN_DEALS: dict[str, Any] = {"shares_cases": False, "seed_deviation": 0.3}
 EDGES = (
     *(Design(f"one seed, {cases:,} cases", cases=cases) for cases in (5, 10, 50, 1000)),
     *(Design(f"5% wins, {cases} cases", cases=cases, log_odds=-3.6) for cases in (20, 200)),

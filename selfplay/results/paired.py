@@ -11,7 +11,8 @@ _RETURNS = ("return", "sampled_return", "greedy_return", "bot_return")
 def result_of(stage: Stage, row: Row) -> Result:
     is_return = row["metric"].removeprefix("validation_") in _RETURNS
     declared = stage.info.get("return_range") if is_return else None
-    return _measured(stage, row)._replace(bounds=tuple(declared or UNBOUNDED))
+    low, high = declared or UNBOUNDED
+    return _measured(stage, row)._replace(bounds=(low, high))
 
 
 def _measured(stage: Stage, row: Row) -> Result:
