@@ -13,7 +13,7 @@ import selfplay
 from selfplay import SelfplayError, make_game
 from selfplay.evaluation.crossplay import Entry, as_gains, coarse_to_fine, setbacks, worst_against_earlier
 from selfplay.evaluation.exact import RunningAverage, solve_table, tabulate
-from selfplay.evaluation.intervals import Estimate
+from selfplay.evaluation.intervals import Estimate, rate
 from selfplay.evaluation.matches import Evaluator
 from selfplay.results.crossplay import crossplay_notes, crossplay_rows
 
@@ -143,6 +143,15 @@ def test_rock_paper_scissors_shows_as_cycling_and_steady_progress_does_not():
     for as_row, loss in ((True, -1), (False, 1)):
         opponent, estimate = worst_against_earlier(cycle, entries[2], as_row)
         assert (opponent, estimate.mean) == (entries[0], loss)
+
+
+def test_a_large_table_of_equal_players_seldom_shows_cycling():
+    rng, entries = Random(0), [Entry(f"round {number}", 0, number, "") for number in range(10)]
+
+    def table():
+        return {pair: rate([rng.random() < 0.4 for _ in range(100)]) for pair in coarse_to_fine(entries)}
+
+    assert sum(bool(setbacks(table())) for _ in range(60)) <= 3
 
 
 def test_a_budget_thins_out_evaluation_but_not_the_last_round(tmp_path):

@@ -248,4 +248,4 @@ def _show(display: Display, players: Sequence[Entry], opponents: Sequence[Entry]
         display.say(cycling)
     elif compares_rounds(cells):
         scope = "No round" if len(cells) == len(players) * len(opponents) else "In the cells so far, no round"
-        display.say(f"{scope} does worse than an earlier one against the same opponent, beyond the intervals.")
+        display.say(f"{scope} does worse than an earlier one against the same opponent, beyond chance.")

@@ -2,9 +2,11 @@
 
 import json
 import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from hashlib import blake2b
 from itertools import product
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 from selfplay.evaluation.intervals import Estimate
@@ -69,19 +71,25 @@ def worst_against_earlier(cells: Cells, entry: Entry, as_row: bool) -> tuple[Ent
 
 
 def setbacks(cells: Cells) -> list[tuple[Entry, Entry, Entry]]:
-    """Each (earlier, later, opponent) in which a run's later round does worse, by more than both intervals."""
+    """Each (earlier, later, opponent) in which a run's later round does worse, by more than chance explains.
+
+    The margin grows with the number of comparisons (Bonferroni), or every large table would show some.
+    """
+    curves: dict[tuple[bool, int, Entry], list[tuple[Entry, Estimate]]] = defaultdict(list)
+    for as_row in (True, False):
+        for (row, column), estimate in as_gains(cells, lower_is_better=not as_row).items():
+            player, opponent = (row, column) if as_row else (column, row)
+            curves[as_row, player.run, opponent].append((player, estimate))
+    comparisons = sum(math.comb(len(curve), 2) for curve in curves.values())
+    widening = NormalDist().inv_cdf(1 - 0.025 / max(1, comparisons)) / NormalDist().inv_cdf(0.975)
     found = []
-    entries = list(dict.fromkeys(entry for pair in cells for entry in pair))
-    for opponent in entries:
-        for as_row in (True, False):
-            pairs = {entry: (entry, opponent) if as_row else (opponent, entry) for entry in entries}
-            spans = {
-                entry: (cells[pair].low, cells[pair].high) if as_row else (-cells[pair].high, -cells[pair].low)
-                for entry, pair in pairs.items()
-                if pair in cells
+    for (_, _, opponent), curve in curves.items():
+        for later, new in curve:
+            drops = {
+                earlier: old.mean - new.mean - widening * math.hypot(old.mean - old.low, new.high - new.mean)
+                for earlier, old in curve
+                if earlier.round < later.round
             }
-            for later, (_, high) in spans.items():
-                before = [entry for entry in spans if entry.run == later.run and entry.round < later.round]
-                if before and spans[best := max(before, key=lambda entry: spans[entry][0])][0] > high:
-                    found.append((best, later, opponent))
+            if drops and max(drops.values()) > 0:
+                found.append((max(drops, key=drops.__getitem__), later, opponent))
     return found

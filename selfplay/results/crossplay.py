@@ -56,7 +56,7 @@ def describe_cycling(cells: Cells) -> str | None:
         return None
     earlier, later, opponent = found[-1]
     example = f"{later.label} does worse than {earlier.label} against {opponent.label}"
-    return f"Signs of cycling in {len(found)} places, beyond the intervals: for one, {example}."
+    return f"Signs of cycling in {len(found)} places, beyond chance: for one, {example}."
 
 
 def _entry(label: str) -> Entry:
