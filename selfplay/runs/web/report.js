@@ -48,9 +48,9 @@ section("components", COMPONENTS.length, charts => {
 section("crossplay", DATA.crossplay.length, charts => {
   const cells = DATA.crossplay, column = key => cells.map(cell => label(cell[key]));
   const text = cells.map(({mean, low, high}) => `${Number(mean).toFixed(3)} (${Number(low).toFixed(3)} to ${Number(high).toFixed(3)})`);
-  const order = {type: "category", categoryorder: "array", categoryarray: [...new Set([...column("player"), ...column("opponent")])]};
+  const order = key => ({type: "category", categoryorder: "array", categoryarray: [...new Set([...column("player"), ...column("opponent")])].filter(name => column(key).includes(name))});
   const map = {type: "heatmap", x: column("opponent"), y: column("player"), z: cells.map(cell => Number(cell.mean)), text, hoverinfo: "x+y+text", colorscale: "Viridis", texttemplate: cells.length <= 150 ? "%{z:.2f}" : ""};
-  const axes = {xaxis: {...order, title: {text: "opponent"}}, yaxis: {...order, autorange: "reversed", title: {text: label(cells[0].side)}}};
+  const axes = {xaxis: {...order("opponent"), title: {text: "opponent"}}, yaxis: {...order("player"), autorange: "reversed", title: {text: label(cells[0].side)}}};
   chart(charts, [map], `${cells[0].metric} of ${cells[0].side}`, {...axes, height: 440});
 });
 
