@@ -107,6 +107,13 @@ def test_returns_of_won_and_lost_matches_have_the_win_rates_interval():
     assert over_cases(samples([0, 0, 0, 9])).low == 0
 
 
+def test_runs_without_records_are_held_to_the_range_that_their_intervals_show():
+    shares = [[Result.of_estimate(0, rate([won] * 5))] for won in (0, 1)]
+    assert difference(*shares).high == 1
+    returns = [Result.of_estimate(0, average([1, 1, 1, -1], (-1, 1)))]
+    assert difference(returns, returns).high > 1
+
+
 def test_a_curve_keeps_its_width_where_the_seeds_agree():
     row = {"stage": "round", "metric": "win_rate", **rate([0] * 10)._asdict()}
     assert _mean_of_seeds([row] * 3)[:3] == rate([0] * 10)[:3]

@@ -29,7 +29,7 @@ class Result(NamedTuple):
     error: float = 0.0
     """This standard error stands in for `by_case` in a run that kept no records."""
     bounds: Interval = UNBOUNDED
-    """This is the metric's range, where the game declares it."""
+    """This is the metric's range, as far as it is known without `by_case`."""
 
     @classmethod
     def of_cases(cls, seed: int, by_case: Mapping[str, float]) -> "Result":
@@ -38,7 +38,8 @@ class Result(NamedTuple):
     @classmethod
     def of_estimate(cls, seed: int, estimate: Estimate) -> "Result":
         reach = max(estimate.high - estimate.mean, estimate.mean - estimate.low)
-        return cls(seed, estimate.mean, error=reach / NormalDist().inv_cdf(0.975))
+        bounds = range_of([estimate.low, estimate.high]) if reach else UNBOUNDED
+        return cls(seed, estimate.mean, error=reach / NormalDist().inv_cdf(0.975), bounds=bounds)
 
 
 class Difference(NamedTuple):
@@ -93,9 +94,14 @@ def _mean(group: Sequence[Result]) -> float:
 
 def _width_of_range(results: Sequence[Result]) -> float:
     """No difference can be larger than this."""
-    low, high = range_of([value for result in results for value in result.by_case.values() or [result.mean]])
-    declared = max(result.bounds[1] for result in results) - min(result.bounds[0] for result in results)
-    return min(high - low, declared)
+    ends = [
+        end
+        for result in results
+        for end in (result.bounds if result.error else result.by_case.values() or [result.mean])
+    ]
+    low, high = range_of(ends)
+    known = max(result.bounds[1] for result in results) - min(result.bounds[0] for result in results)
+    return min(high - low, known)
 
 
 def _over_cases(baseline: Sequence[Result], candidate: Sequence[Result], paired: bool, alpha: float) -> Interval:

@@ -1,7 +1,7 @@
 """A stage's figure is read here in the form that the paired test takes."""
 
 from selfplay.evaluation.differences import Result
-from selfplay.evaluation.intervals import UNBOUNDED, Estimate, average, case_means, range_of
+from selfplay.evaluation.intervals import Estimate, average, case_means, range_of
 from selfplay.runs.folder import Row
 from selfplay.runs.selection import Stage
 
@@ -11,8 +11,8 @@ _RETURNS = ("return", "sampled_return", "greedy_return", "bot_return")
 def result_of(stage: Stage, row: Row) -> Result:
     is_return = row["metric"].removeprefix("validation_") in _RETURNS
     declared = stage.info.get("return_range") if is_return else None
-    low, high = declared or UNBOUNDED
-    return _measured(stage, row)._replace(bounds=(low, high))
+    result = _measured(stage, row)
+    return result._replace(bounds=(declared[0], declared[1])) if declared else result
 
 
 def _measured(stage: Stage, row: Row) -> Result:
