@@ -5,7 +5,7 @@ import tarfile
 
 import pytest
 import yaml
-from helpers import ROOT, files_in, launch, runs_in, without_timings
+from helpers import ROOT, assert_rows_as_released, files_in, launch, runs_in
 
 import selfplay
 from selfplay.commands.export import export
@@ -25,12 +25,9 @@ def released(tmp_path):
 
 
 def assert_continued_as_the_release_did(run, released):
-    """Other processors round differently, so figures are compared as between different numbers of ranks."""
     expected = RunFolder(released / "continued" / run.path.relative_to(released)).metrics
     assert (run.info()["status"], run.info()["rounds_done"]) == ("finished", 3)
-    for ours, theirs in zip(without_timings(run.metrics), without_timings(expected), strict=True):
-        for key, value in theirs.items():
-            assert ours[key] == (pytest.approx(value, rel=1e-3, abs=1e-4) if isinstance(value, float) else value), key
+    assert_rows_as_released(run.metrics, expected)
 
 
 def edit_config(path, edit):

@@ -1,7 +1,9 @@
 """Text from users and models passes through here on its way to a terminal."""
 
 import logging
+import os
 import re
+import sys
 from typing import TextIO
 
 from selfplay.core.secrets import hidden
@@ -15,7 +17,11 @@ def printable(text: str) -> str:
 
 
 def say(text: str, file: TextIO | None = None) -> None:
-    print(printable(text), file=file, flush=True)
+    try:
+        print(printable(text), file=file, flush=True)
+    except BrokenPipeError:  # the reader has had enough, as `head` does
+        with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), (file or sys.stdout).fileno())  # or the flush at exit would fail again
 
 
 class _PrintableFormatter(logging.Formatter):

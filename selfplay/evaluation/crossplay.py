@@ -1,8 +1,12 @@
 """Every round of one side against every round of the other, which shows whether self-play went in circles."""
 
 import json
+import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from hashlib import blake2b
+from itertools import product
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 from selfplay.evaluation.intervals import Estimate
@@ -16,6 +20,8 @@ class Entry(NamedTuple):
     round: int
     digest: str
     """Of the weights, so that a cached cell is found under any name and never for other weights."""
+    frozen: bool = False
+    """Such an entry stands for a side that its run did not train, which is the same in every round."""
 
 
 Cells = dict[tuple[Entry, Entry], Estimate]
@@ -26,15 +32,30 @@ def cell_key(terms: Mapping[str, Any], row: Entry, column: Entry) -> str:
     return blake2b(json.dumps([terms, row.digest, column.digest], sort_keys=True).encode(), digest_size=16).hexdigest()
 
 
-def coarse_to_fine(entries: Sequence[Entry]) -> list[tuple[Entry, Entry]]:
+def coarse_to_fine(entries: Sequence[Entry], columns: Sequence[Entry] | None = None) -> list[tuple[Entry, Entry]]:
     """All pairs, so ordered that whatever a budget buys is spread over the whole table: the corners come first."""
-    coarseness: dict[Entry, int] = {}
-    for run in {entry.run for entry in entries}:
-        of_run = [entry for entry in entries if entry.run == run]
-        coarseness |= {entry: index & -index for index, entry in enumerate(of_run)}
-        coarseness[of_run[0]] = coarseness[of_run[-1]] = len(entries)
-    pairs = [(row, column) for row in entries for column in entries]
-    return sorted(pairs, key=lambda pair: -min(coarseness[pair[0]], coarseness[pair[1]]))
+    columns = entries if columns is None else columns
+    coarseness: dict[Entry, float] = {}
+    for side in (entries, columns):
+        for run in {entry.run for entry in side}:
+            of_run = [entry for entry in side if entry.run == run]
+            coarseness |= {entry: index & -index for index, entry in enumerate(of_run)}
+            coarseness[of_run[0]] = coarseness[of_run[-1]] = math.inf
+    return sorted(product(entries, columns), key=lambda pair: -min(coarseness[pair[0]], coarseness[pair[1]]))
+
+
+def as_gains(cells: Cells, lower_is_better: bool) -> Cells:
+    """Turn the figures so that the first side wants them high, as the functions below take them."""
+    if not lower_is_better:
+        return cells
+    return {pair: Estimate(-mean, -high, -low, games) for pair, (mean, low, high, games) in cells.items()}
+
+
+def compares_rounds(cells: Cells) -> bool:
+    """Say whether any two rounds of a run have met the same opponent."""
+    as_rows = {(row.run, column) for row, column in cells}
+    as_columns = {(column.run, row) for row, column in cells}
+    return min(len(as_rows), len(as_columns)) < len(cells)
 
 
 def worst_against_earlier(cells: Cells, entry: Entry, as_row: bool) -> tuple[Entry, Estimate] | None:
@@ -50,19 +71,25 @@ def worst_against_earlier(cells: Cells, entry: Entry, as_row: bool) -> tuple[Ent
 
 
 def setbacks(cells: Cells) -> list[tuple[Entry, Entry, Entry]]:
-    """Each (earlier, later, opponent) in which a run's later round does worse, by more than both intervals."""
+    """Each (earlier, later, opponent) in which a run's later round does worse, by more than chance explains.
+
+    The margin grows with the number of comparisons (Bonferroni), or every large table would show some.
+    """
+    curves: dict[tuple[bool, int, Entry], list[tuple[Entry, Estimate]]] = defaultdict(list)
+    for as_row in (True, False):
+        for (row, column), estimate in as_gains(cells, lower_is_better=not as_row).items():
+            player, opponent = (row, column) if as_row else (column, row)
+            curves[as_row, player.run, opponent].append((player, estimate))
+    comparisons = sum(math.comb(len(curve), 2) for curve in curves.values())
+    widening = NormalDist().inv_cdf(1 - 0.025 / max(1, comparisons)) / NormalDist().inv_cdf(0.975)
     found = []
-    entries = list(dict.fromkeys(entry for pair in cells for entry in pair))
-    for opponent in entries:
-        for as_row in (True, False):
-            pairs = {entry: (entry, opponent) if as_row else (opponent, entry) for entry in entries}
-            spans = {
-                entry: (cells[pair].low, cells[pair].high) if as_row else (-cells[pair].high, -cells[pair].low)
-                for entry, pair in pairs.items()
-                if pair in cells
+    for (_, _, opponent), curve in curves.items():
+        for later, new in curve:
+            drops = {
+                earlier: old.mean - new.mean - widening * math.hypot(old.mean - old.low, new.high - new.mean)
+                for earlier, old in curve
+                if earlier.round < later.round
             }
-            for later, (_, high) in spans.items():
-                before = [entry for entry in spans if entry.run == later.run and entry.round < later.round]
-                if before and spans[best := max(before, key=lambda entry: spans[entry][0])][0] > high:
-                    found.append((best, later, opponent))
+            if drops and max(drops.values()) > 0:
+                found.append((max(drops, key=drops.__getitem__), later, opponent))
     return found
