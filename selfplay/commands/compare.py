@@ -188,7 +188,7 @@ def _compare(
 def _notes_on_figures(baseline: Group, candidate: Group, policy: str, metric: str) -> Iterator[str]:
     for group in (baseline, candidate):
         rows = [stage.row(policy, metric) for stage in group.stages]
-        if len(labels := dict.fromkeys(map(stage_name, rows))) > 1 and not any(s.name for s in group.stages):
+        if len(labels := dict.fromkeys(map(stage_name, rows))) > 1 and {s.name for s in group.stages} == {"last"}:
             yield f"The runs of {group.name} end at different stages: {', '.join(labels)}."
     if rows[0]["opponent"] == "rivals" and len({row["policy"] for row in baseline.stages[0].rows}) > 1:
         yield "Each side met its own rivals, so a difference may be theirs."

@@ -21,11 +21,11 @@ _COLUMNS = ("group", "policy", "metric", "label", *COSTS, "mean", "low", "high",
 def _findings(path: Path, metric: str | None) -> tuple[list[str], list[str]]:
     """Return which group did better and how surely, and the notes on that."""
     try:
-        found = compare([path], metric)
+        found = compare([f"{path}@last"], metric)  # the stage that the table shows
     except SelfplayError as error:
         return [], [f"The groups are not compared: {error}"]
-    notes = dict.fromkeys(note for own in found for note in own.notes)
-    return [str(own).replace(f"{path}:", "") for own in found], list(notes)
+    notes = dict.fromkeys(note.replace("@last", "") for own in found for note in own.notes)
+    return [str(own).replace(f"{path}:", "").replace("@last", "") for own in found], list(notes)
 
 
 def summarise_sweep(path: Path, jobs: Sequence[Job], points: Sequence[Row], metric: str | None) -> None:
