@@ -127,7 +127,8 @@ def _by_label(row: Row, text: str, options: Sequence[str]) -> int | None:
 
 def _own_labels(row: Row) -> list[str]:
     """Return the labels that the row gives its choices. ARC has 1 to 4 in some rows, and letters in the rest."""
-    holder = row["question"] if isinstance(row.get("question"), Mapping) else row
+    nested = structure_in(row.get("question"))
+    holder = nested if isinstance(nested, Mapping) else row
     choices = next((structure_in(holder[name]) for name in CHOICES if holder.get(name) is not None), None)
     labels: Any = []
     if isinstance(choices, Mapping):

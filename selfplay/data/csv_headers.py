@@ -44,16 +44,23 @@ def find_header(path: Path, lines: Sequence[str], fields: Collection[str]) -> tu
     The header is the first line that has all of `fields`. If none are asked for, it is known by its usual names, or
     else as the first line that fits the table below it.
     """
+    read = [_read(*line) for line in enumerate(lines) if line[1].strip(" ,;\t|\n") and line[1][:4] != "sep="]
+    top = [line for line in read if line.number <= MAX_ROWS_ABOVE_HEADER]
     if fields:
         for number, line in enumerate(lines[: MAX_ROWS_ABOVE_HEADER + 1]):
             for delimiter in _DELIMITERS:
                 if {*_cells(line, delimiter)} >= {*map(fold, fields)}:
                     return number, delimiter
-    else:
-        read = [_read(*line) for line in enumerate(lines) if line[1].strip(" ,;\t|\n") and line[1][:4] != "sep="]
-        if top := [line for line in read if line.number <= MAX_ROWS_ABOVE_HEADER]:
-            header = _by_names(top, read) or _by_shape(top, read) or top[0]
-            return header.number, header.delimiter
+    elif named := _by_names(top, read):
+        return named.number, named.delimiter
+    if top and any(_begins_with_data(lines[top[0].number :], delimiter) for delimiter in _DELIMITERS):
+        raise SelfplayError(
+            f"{path}, line {top[0].number + 1}: the first line seems to be a row of data, and no header; "
+            f"add a line above it that names the columns, such as {' and '.join(fields or ('question', 'answer'))}"
+        )
+    if top and not fields:
+        header = _by_shape(top, read) or top[0]
+        return header.number, header.delimiter
     wanted = f" with {' and '.join(fields)}" if fields else ""
     raise SelfplayError(f"{path}, line 1 to {MAX_ROWS_ABOVE_HEADER + 1}: no header{wanted} was found")
 
@@ -65,6 +72,18 @@ def _cells(line: str, delimiter: str) -> list[str]:
 def _read(number: int, line: str) -> _Line:
     readings = [_Line(number, delimiter, _cells(line, delimiter)) for delimiter in _DELIMITERS]
     return max(readings, key=lambda reading: (reading.usual, len({*reading.cells})))
+
+
+def _begins_with_data(lines: Sequence[str], delimiter: str) -> bool:
+    """A name may be a sentence or a number. A line with a sentence, and a value like those below it, is a row."""
+    first, *below = (_cells(line, delimiter) for line in lines if line.strip())
+    alike = [cells for cells in below if len(cells) == len(first)]
+    if len(alike) <= len(below) / 2 or not any(len(cell) > _MAX_NAME or cell.endswith("?") for cell in first):
+        return False
+    return any(
+        cell and (cell in column or all(map(_NUMBER.fullmatch, [cell, *column])))
+        for cell, *column in zip(first, *alike, strict=True)
+    )
 
 
 def _by_names(top: Sequence[_Line], read: Sequence[_Line]) -> _Line | None:

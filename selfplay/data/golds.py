@@ -1,7 +1,5 @@
 """Finds a row's gold: its column, its place inside a nested field, and its answer within a worked solution."""
 
-import ast
-import json
 import math
 import re
 from collections import Counter
@@ -10,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from selfplay.data.answers import MARKER, boxed, gold_answer, marked_answers
+from selfplay.data.cells import literal_in
 from selfplay.data.fields import fold
 from selfplay.data.numbers import plain_value
 from selfplay.data.typed import ClassLabel
@@ -28,7 +27,6 @@ MAX_LITERAL = 100_000
 _RANKS = {name.replace("_", ""): rank for rank, name in enumerate(GOLDS)}
 _WRAPPERS = ("ground_truth", "answer", "answers", "text", "spans", "value")
 _ALIASES = ("value", "text", "answer", "aliases", "normalized_aliases")
-_STRING = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")(\s+(?=['"]))?""")
 _ARITHMETIC = re.compile(r"\d ?[-+*/x\u00d7÷] ?\$?\d[\d.,]* ?= ?")
 
 
@@ -104,16 +102,8 @@ def structure_in(value: Any) -> Any:
         or value.strip()[:1] + value.strip()[-1:] not in ("[]", "{}")
     ):
         return value
-    # pandas prints a nested array with its type, and without commas, so that Python would join the items into one.
-    python = re.sub(r"\barray\((\[.*?\])(?:,\s*dtype=[\w'<]+)?\)", r"\1", value.strip(), flags=re.DOTALL)
-    python = _STRING.sub(lambda string: f"{string[1]}, " if string[2] else string[0], python)
-    for read, text in ((json.loads, value), (ast.literal_eval, python)):
-        try:
-            found = read(text)
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-        return found if isinstance(found, list | dict) else value
-    return value
+    found = literal_in(value)
+    return found if isinstance(found, list | dict) else value
 
 
 def unwrapped(value: Any) -> tuple[Any, bool]:

@@ -1,14 +1,12 @@
 """Finds what a row shows to the model: its prompt, as text or as a chat, and its system prompt."""
 
-import ast
-import json
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from selfplay.core.decision import Messages
 from selfplay.core.errors import SelfplayError
+from selfplay.data.cells import literal_in
 from selfplay.data.columns import columns_among
 from selfplay.data.fields import CHATS, QUESTIONS, squash
 from selfplay.data.tasks import as_text, is_filled, system_prompt, where_of, whole_task
@@ -26,6 +24,7 @@ _SPEAKERS = {
     **dict.fromkeys(("user", "human"), "user"),
     **dict.fromkeys(("assistant", "gpt", "model"), "assistant"),
 }
+_NO_HEADER = ". If these are a table's first row, add a header line above it"
 _CHAT_IN_CELL = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']|\[.*"content\"""", re.DOTALL)
 
 
@@ -41,7 +40,7 @@ def task_fields(row: Mapping[str, Any], prompt_field: str | None = None) -> dict
     if (field := next((filled[squash(name)] for name in names if squash(name) in filled), None)) is None:
         raise SelfplayError(
             f"{where} has no prompt in {prompt_field or ', '.join(_PROMPTS)}. Its fields are {', '.join(row):.200}; "
-            "env.prompt_field names another"
+            "env.prompt_field names another" + ("" if all(map(_is_a_name, row)) else _NO_HEADER)
         )
     fields: dict[str, Any] = {"system": system_prompt(values), "prompt_field": field}
     chat, reference = _prompt_chat(values[field], field, where)
@@ -101,6 +100,10 @@ def _with_other_half(task: str, field: str, values: Mapping[str, Any]) -> str:
     return task
 
 
+def _is_a_name(field: str) -> bool:
+    return len(field.split()) < 5 and not field.endswith("?")
+
+
 def _repeats(text: str, part: str) -> bool:
     if part.strip() in text:
         return True
@@ -111,7 +114,7 @@ def _repeats(text: str, part: str) -> bool:
 def _history(value: Any, where: str) -> Messages:
     """Read the earlier turns of a chat, as messages or as Alpaca's pairs. Anything else is no chat's history."""
     if isinstance(value, str) and value.startswith("["):
-        value = _parsed(value)
+        value = literal_in(value)
     if not isinstance(value, list):
         return []
     if all(isinstance(pair, list) and [type(text) for text in pair] == [str, str] for pair in value):
@@ -125,7 +128,7 @@ def _history(value: Any, where: str) -> Messages:
 def _chat_in(value: Any, where: str) -> Messages | None:
     """Read a list of messages, which a CSV cell holds as text. Return None if the value is something else."""
     if isinstance(value, str) and _CHAT_IN_CELL.match(value):
-        value = _parsed(value)
+        value = literal_in(value)
     if not (isinstance(value, list | tuple) and value and all(isinstance(message, Mapping) for message in value)):
         return None
     chat = []
@@ -137,12 +140,3 @@ def _chat_in(value: Any, where: str) -> Messages | None:
             raise SelfplayError(f"{where}: message {number} must be text from the system, the user or the assistant")
         chat.append({"role": _SPEAKERS[role.lower()], "content": content})
     return chat
-
-
-def _parsed(cell: str) -> Any:
-    """Read a list as JSON or as pandas writes it. NumPy puts a line break, and no comma, between the items."""
-    with suppress(ValueError, RecursionError):
-        return json.loads(cell)
-    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        return ast.literal_eval(cell.strip().replace("}\n {", "}, {"))
-    return cell

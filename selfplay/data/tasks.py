@@ -1,6 +1,5 @@
 """Puts together a task that is spread over several fields of a row."""
 
-import ast
 import json
 import math
 import re
@@ -10,6 +9,7 @@ from string import ascii_uppercase
 from typing import Any
 
 from selfplay.core.errors import SelfplayError
+from selfplay.data.cells import literal_in
 from selfplay.data.columns import choice_series, columns_among
 from selfplay.data.fields import CONTEXTS, QUESTIONS, fold, squash
 
@@ -135,13 +135,7 @@ def _list_in_cell(cell: str) -> Any:
         items = next((cell.split(mark) for mark in "\n|;" if mark in cell), None)
         labelled = [] if items and _are_labelled(items) else _labelled_items(cell)
         return labelled if len(labelled) > 1 else items
-    for read in (json.loads, ast.literal_eval):
-        try:
-            # NumPy prints no commas, and Python would join such items into one.
-            return read(cell if read is json.loads else re.sub(r"""(?<=['"])\s+(?=['"])""", ", ", cell))
-        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            continue
-    return None
+    return literal_in(cell)
 
 
 def _labelled_items(cell: str) -> list[str]:
