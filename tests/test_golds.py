@@ -112,7 +112,7 @@ def test_a_list_that_is_the_answer_is_needed_whole(question, gold, right, wrong)
 def test_what_lists_mean_is_decided_by_the_column_or_by_the_user():
     years = ["1939", "1940"]
     grader, rows = fitted(column([years, ["Rome", "Roma"], ["Oslo", "Kristiania"]]))
-    assert pays(grader, rows[0], "1940", "1939, 1940") == [1, 0]
+    assert pays(grader, rows[0], "1940", "1939, 1940", "1939, 1941", "1939 or 1940") == [1, 1, 0, 0]
     grader, rows = fitted(column([years]), lists="any")
     assert pays(grader, rows[0], "1940") == [1]
     grader, rows = fitted(column(["[0, 1]", "5", "7"]))
