@@ -1,10 +1,12 @@
 """Finds the answers that a reply or a worked solution states."""
 
+import json
 import re
 
+from selfplay.data.corrections import afterthoughts, is_an_answer
 from selfplay.data.markup import unquoted, visible, without_fences, without_markdown
 from selfplay.data.numbers import normalise
-from selfplay.data.wording import ANSWER_IS, DOUBT, OR
+from selfplay.data.wording import ANSWER_IS, DOUBT, OR, SUPPOSING
 
 MARKER = "####"
 
@@ -19,10 +21,15 @@ _BRACE = re.compile(r"\\.|[{}]")
 _TAG = re.compile(r"<answer>(?! and </answer>)(.*?)(?:</answer>|\Z)", re.DOTALL | re.IGNORECASE)
 _PHRASE = re.compile(
     rf"(?:(?<![^\W_])(final )?answer[*_]*(?: is\b:?| ?[:=\uff1a])|^[#* ]+(?:final )?answer\**$|{ANSWER_IS})"
-    r"(?![:\"”]*[\"”] )(?:[*_]+(?!\S))?\s*",  # a phrase that ends in a quotation mark repeats the instruction
+    r"(?![:\"”]*[\"”] )"  # a phrase that ends in a quotation mark repeats the instruction
+    r"(?:[*_]+(?!\S))?(?: ?(?:\.{3,}+|…)(?= *[^\s\"”]))?\s*",
     re.IGNORECASE | re.MULTILINE,
 )
 _DENIED = re.compile(rf"(?:{DOUBT}[^,.:;\n]*|\b(?:not|wrong|incorrect)|n't) [$*]*$", re.IGNORECASE)
+_SUPPOSED = re.compile(rf"{SUPPOSING}$", re.IGNORECASE)
+_CONDITION = re.compile(r"(?i)\b(?:if|otherwise)\b[^.\n]*$")
+_STEP = re.compile(r"(?i)\**(?:step )?(\d{1,2})[.):] +\**[^\W\d]")
+_ANSWER_KEY = re.compile(r"(?i)(?:final[ _]?)?answer")
 _OFFERED_BEFORE = re.compile(rf"(\d+)[$ ,]*{OR}[$ ]*$")
 _LEAD_IN = re.compile(r"((so|thus|therefore),? )?(the|my|our)( correct)?|\.\.\.|", re.IGNORECASE)
 _ALTERNATIVE = re.compile(rf"[\s$,.(\\)\]]*(?:{OR}|and/or|maybe\b|perhaps\b)(?: maybe| perhaps)? *(.+)", re.IGNORECASE)
@@ -56,17 +63,35 @@ def stated_answers(reply: str) -> list[str]:
 def marked_answers(reply: str) -> list[str]:
     """Return the answers that the reply marks as such. There may be none."""
     text = without_fences(visible(reply))
-    if tagged := _TAG.findall(text):
-        return [answer for content in tagged for answer in _marked(content) or [content.strip()]]
+    if keyed := _json_answers(text):
+        return keyed
+    if tags := list(_TAG.finditer(text)):
+        answers = [answer for tag in tags for answer in _marked(tag[1]) or [tag[1].strip()]]
+        rest = text[tags[-1].end() :]
+        return [*answers, *afterthoughts(f".{rest}"), *_restated(rest)]
     before, *sections = text.split(MARKER)
     if not sections:
         return _marked(before)
     answers = _boxed_answers(MARKER.join([before, *sections[:-1]]))
     answers += [line for section in sections[:-1] if (line := _unless_heading(section))]
+    line = _unless_heading(sections[-1])
     if marked := _marked(sections[-1]):
-        line = _unless_heading(sections[-1])
         return [*answers, *marked, *([line] if line and not _marked(line) and "\n" in sections[-1].strip() else [])]
-    return [*answers, sections[-1].strip()]
+    step = _STEP.match(sections[-1].strip())
+    if step and not line and (step[1] == "1" or len(sections) > 1) and not answers:  # a heading's number is no answer
+        return _marked(text)
+    return [*answers, sections[-1].strip(), *(afterthoughts(sections[-1].strip()) if line else [])]
+
+
+def _json_answers(text: str) -> list[str]:
+    """Return what a reply that is one JSON object has under "answer". The key may come twice."""
+    try:
+        pairs = json.loads(text, object_pairs_hook=tuple, parse_float=str) if text.startswith("{") else ()
+    except (ValueError, RecursionError):
+        return []
+    values = [value for key, value in pairs if _ANSWER_KEY.fullmatch(key)]
+    texts = [value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) for value in values]
+    return [answer for said in texts for answer in _marked(said) or [said]]
 
 
 def _unless_heading(section: str) -> str:
@@ -89,18 +114,36 @@ def _boxed_answers(text: str) -> list[str]:
 
 
 def _marked(text: str) -> list[str]:
-    phrases = list(_PHRASE.finditer(text))
+    phrases = [phrase for phrase in _PHRASE.finditer(text) if not _SUPPOSED.search(_before(phrase))]
     final = [phrase for phrase in phrases if phrase[1]]
-    boxes = _boxed_answers(text)
-    chosen = final if boxes else final or phrases
-    ends = [phrase.start() for phrase in chosen[1:]] + [len(text)]
-    answers = list(boxes)
-    for phrase, end in zip(chosen, ends, strict=False):
-        answer = _after(phrase, text[phrase.end() : end])
-        if not (_LEAD_IN.fullmatch(answer) or boxed(answer)):
-            is_denied = _DENIED.search(text[max(0, phrase.start() - 100) : phrase.start()])
-            answers.append(f"not {answer}" if is_denied else answer)
-    return answers
+    answers = _boxed_answers(text)
+    stated = _stated(text, final if answers else final or phrases)
+    answers += [f"not {answer}" if _DENIED.search(_before(phrase)) else answer for phrase, answer in stated]
+    if not answers:
+        return []
+    # A weaker mark may belong to the working, but not once the answer has been given.
+    rest = text[max([phrase.end() for phrase, _ in stated] + [end - 1 for _, end in boxed(text)]) :]
+    return [*answers, *afterthoughts(rest), *_restated(rest)]
+
+
+def _stated(text: str, phrases: list[re.Match[str]]) -> list[tuple[re.Match[str], str]]:
+    ends = [phrase.start() for phrase in phrases[1:]] + [len(text)]
+    found = [(phrase, _after(phrase, text[phrase.end() : end])) for phrase, end in zip(phrases, ends, strict=False)]
+    return [(phrase, answer) for phrase, answer in found if not (_LEAD_IN.fullmatch(answer) or boxed(answer))]
+
+
+def _restated(rest: str) -> list[str]:
+    """Return the answers that follow the marked one, leaving out remarks such as "the answer is in lowest terms"."""
+    stated = _stated(rest, list(_PHRASE.finditer(rest)))
+    return [answer for phrase, answer in stated if is_an_answer(answer) and not _is_an_aside(_before(phrase))]
+
+
+def _is_an_aside(before: str) -> bool:
+    return bool(_CONDITION.search(before) or _SUPPOSED.search(before) or re.search(r"(?i)(wrong|incorrect) $", before))
+
+
+def _before(phrase: re.Match[str]) -> str:
+    return phrase.string[max(0, phrase.start() - 100) : phrase.start()]
 
 
 def _after(phrase: re.Match[str], rest: str) -> str:

@@ -20,7 +20,7 @@ _LETTER_IN_PROSE = re.compile(
 )
 _SPELLED = re.compile(r"\bchoice[A-Za-z]\b(?<!choices)")
 _TAKEN_BACK = re.compile(
-    r"(?i)\W*\w\W+(?:[^.]{0,60} )?(?:is|was) (?:wrong|incorrect|not (?:right|correct|the answer))\W*$"
+    r"(?i)\W*\w\W+(?:[^.]{0,60} )?(?:is|was|but) (?:wrong|incorrect|not (?:right|correct|the answer))\W*$"
 )
 
 

@@ -10,10 +10,11 @@ from selfplay.data.answers import MATH_SPAN, TEXT_COMMAND, as_words, bare, gold_
 from selfplay.data.choices import chosen_option, gold_option
 from selfplay.data.markup import visible
 from selfplay.data.numbers import normalise, numbers_in, numbers_stated, plain_value, simplify_numbers
-from selfplay.data.prose import NO_CONTEXT, Context, contains, inside_a_rival, mentions, states
+from selfplay.data.prose import NO_CONTEXT, Context, contains, inside_a_rival, lists_only, mentions, states
 from selfplay.data.scales import SCALE
+from selfplay.data.spellings import spellings
 from selfplay.data.symbolic import MAX_EXPRESSION, symbolically_equal
-from selfplay.data.worked import doubts_a_number, result_of
+from selfplay.data.worked import alters, doubts_a_number, gives_up, result_of
 
 __all__ = [
     "check_gold",
@@ -72,10 +73,11 @@ def gives_one_of(reply: str, golds: Sequence[str], context: Context = NO_CONTEXT
     if any(exact_match(reply, answer) for answer in expected):
         return True
     texts = [answer for answer in expected if not _is_in_digits(answer)]
+    texts += [other for text in texts for other in spellings(text, context.question)]
     values = [answer for answer in expected if _has_value(answer)]
 
     def is_one(answer: str, marked: bool) -> bool:
-        if states(answer, texts, context):
+        if states(answer, texts, context) or (len(expected) > 1 and lists_only(answer, expected)):
             return True
         return any(_gives_value(answer, value, context, marked) for value in values)
 
@@ -160,6 +162,9 @@ def _gives_value(answer: str, gold: str, context: Context, marked: bool) -> bool
     ):
         return False
     quantity, gold = _quantity(gold), _FRACTION.sub(r"\1\2/\3", gold)
+    value = plain_value(quantity[0] if quantity else gold)
+    if gives_up(answer) or (value is not None and alters(answer, value, context.question, marked)):
+        return False
 
     def is_same(text: str) -> bool:
         return _same_quantity(bare(text), *quantity) if quantity else _same_value(bare(text), gold)
@@ -175,7 +180,7 @@ def _has_words(text: str) -> bool:
 def _same_quantity(answer: str, number: str, unit: str) -> bool:
     """The unit may be left out, but not changed."""
     answer = TEXT_COMMAND.sub(r"\1", answer)
-    if numbers_in(unit) and not answer.endswith(unit):
+    if doubts_a_number(answer) or (numbers_in(unit) and not answer.endswith(unit)):
         return False
     rest = re.sub(
         rf"(?i)(?<=\d) ?\(?{re.escape(unit.removesuffix('s') or unit)}s?(?![\w/^])\)?(?: \D*)?$", "", answer

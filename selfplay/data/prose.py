@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from selfplay.data.answers import MATH_SPAN, TEXT_COMMAND, bare
+from selfplay.data.corrections import last_correction
 from selfplay.data.markup import without_markdown
 from selfplay.data.numbers import normalise
 from selfplay.data.wording import AND, BECAUSE, DOUBT, IS, MAYBE, NOT_AFTER, NOT_BEFORE, OR, SO
@@ -66,6 +67,7 @@ _RETRACTED = re.compile(
 )
 _BETWEEN = rf"(?:[^\w{GOLD}{RIVAL}]|{AND}|{OR}){{0,12}}"
 _BESIDE_RIVAL = re.compile(f"{GOLD}{_BETWEEN}{RIVAL}|{RIVAL}{_BETWEEN}{GOLD}")
+_SEVERAL_GOLDS = re.compile(rf"{GOLD}(?: (?:, {AND}|,|{AND}|&) (?:(?:the|an?) )?{GOLD})+")
 _YES_OR_NO = re.compile(r"(?i)^(\W*(?:yes|no)\**),")
 _AS_A_CLASS = re.compile(rf"{IS} an? {GOLD} \w+(?: \.)?$")
 _ITEM = r"[^\s,]+(?: [^\s,]+)?"
@@ -144,6 +146,11 @@ def mentions(text: str, answers: Iterable[str], context: Context = NO_CONTEXT) -
     return GOLD in said and said.count(RIVAL) <= rivals_allowed and not _IN_A_LIST.search(said)
 
 
+def lists_only(text: str, answers: Iterable[str]) -> bool:
+    """Say whether the text is several of the answers and nothing else, as "1999 and 2004" may be."""
+    return bool(_SEVERAL_GOLDS.fullmatch(_masked(bare(text), answers, NO_CONTEXT)))
+
+
 def inside_a_rival(text: str, answer: str, context: Context) -> bool:
     """Say whether the text has the answer only as a part of another, as "May 2018" has 2018."""
     return GOLD not in _masked(text, [answer], context) and contains(text, answer)
@@ -193,21 +200,30 @@ def _is_a_guess(said: Words, start: int, length: int, golds: Phrases, asked: set
 
 def _asserted(text: str, answers: Iterable[str], context: Context) -> list[str]:
     """Return the sentences that count, with their answers masked, or none if they deny the gold or hedge."""
-    masked = _masked(text, answers, context)
-    if GOLD not in masked:
+    answers = list(answers)
+    masked = _SEVERAL_GOLDS.sub(GOLD, _masked(text, answers, context))
+    if GOLD not in masked or _is_replaced(text, answers, context):
         return []
     sentences = [_REASON.sub("", part) for part in _SENTENCE_END.split(_NUMBERING.sub("", masked)) if part.strip()]
     if sentences and re.match(SO, sentences[-1]) and re.search(_SIGN, sentences[-1]):
         sentences = sentences[-1:]  # the working may weigh other answers
     if any(GOLD in denied for denied in _DENIED.findall(" ".join(sentences))):
         return []
-    sentences = [_DENIED.sub(lambda denied: denied[0].replace(RIVAL, "that"), sentence) for sentence in sentences]
+    sentences = [_DENIED.sub(lambda denied: denied[0].replace(RIVAL, "one"), sentence) for sentence in sentences]
     whole = "\n".join(sentences)
     if _HEDGED.search(whole) or _BESIDE_RIVAL.search(whole) or len(re.findall(MAYBE, whole)) > 1:
         return []
     if any(_offers(sentence, RIVAL, set()) for sentence in sentences) or _guesses_again(sentences):
         return []
     return sentences
+
+
+def _is_replaced(text: str, answers: Sequence[str], context: Context) -> bool:
+    """Find "It is Oslo. Sorry, I meant Bern." An answer may itself have such words."""
+    place = last_correction(text)
+    if place is None or GOLD in _masked(text[place:], answers, context):
+        return False
+    return GOLD in _masked(text[:place], answers, context)
 
 
 def _offers(sentence: str, sign: str, asked: set[str]) -> bool:

@@ -36,8 +36,11 @@ ANSWER_IS = (
     r"(?<!\w)(?:ответ|réponse|respuesta|resposta|risposta|antwort|الإجابة|الجواب|उत्तर|উত্তর)\**(?: ?:| [—-] | "
     rf"{IS}:?)|(?:答案|答え|정답|คำตอบ)\**(?:(?:是|为|為|は|은|คือ)[:\uff1a]?|[:\uff1a])|(?<!\w)答[:\uff1a]"
 )
+SUPPOSING = r"\b(?:if|whether|unless|suppose|supposing|assume|assuming)(?: that)? (?:the|my|our) (?:\w+ )?"
+"""Before "answer is", these try an answer out and do not give it."""
 DOUBT = (
-    r"(?:(?:not|n't|never) (?:think|believe|say|true|the case|sure|know)|"
+    rf"(?:{SUPPOSING}answer (?:is|was|were)|"
+    r"(?:not|n't|never) (?:think|believe|say|true|the case|sure|know)|"
     r"\b(?:doubt|deny|unlikely|no way)\b(?<!no doubt)|"
     r"\b(?:false|wrong|untrue|incorrect) (?:that|to say)|не думаю|不认为)"
 )
@@ -53,6 +56,8 @@ NOT_BEFORE = (
 NOT_AFTER = (
     r"(?:is|was|are|were|does|did|would|can|ca|could) ?(?:not|never)\b|(?:is|was|are|would be) (?:\w+ )?"
     r"(?:wrong|incorrect|false|a mistake)\b|\? no\b|[,-] no\b(?! \w)|"
+    r"(?:is|was|seems|looks|sounds)(?: \w+){1,4} ?,? but (?:it )?(?:is )?"
+    r"(?:wrong|incorrect|false|not (?:right|correct))\b|"
     r"не\b|неверн|n ?' ?est pas|ist (?:nicht|falsch)|no es\b|"
     r"不是|不对|是错|ではな|ではあり|じゃな|(?:이|가) ?아[니닙]|नहीं|নয়"
 )

@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from fractions import Fraction
 
 from selfplay.data.answers import MATH_SPAN
+from selfplay.data.corrections import last_correction
 from selfplay.data.markup import EMPHASIS, without_markdown
-from selfplay.data.numbers import normalise, numbers_in, numbers_stated, simplify_numbers
+from selfplay.data.numbers import NUMBER_WORDS, normalise, numbers_in, numbers_stated, simplify_numbers
 from selfplay.data.prose import GOLD, denies_or_hedges
 from selfplay.data.wording import AND, BECAUSE, IS, MAYBE, OR, SO
 
@@ -32,6 +34,60 @@ _LISTED = re.compile(
 _SECOND_THOUGHT = re.compile(
     rf"\W*(?:{OR}|(?:but |it )*{MAYBE}|(?:no|wait|actually)\b|.*\b(?:is|was) (?:wrong|incorrect))"
 )
+_PLAIN_REASON = re.compile(rf"(?:,? {BECAUSE}|, as\b)(?!.*(?:{OR}|\b(?:but|wrong|incorrect)\b)).*")
+_GIVES_UP = re.compile(
+    r"\bi(?: am|['\u2019]m)? (?:can ?not|can['\u2019]t|unable to|not able to|do not|don['\u2019]t) "
+    r"(?:determine|answer|solve|tell|know|work (?:\w+ )?out)\b|(?:not enough|insufficient) information|"
+    r"(?:not|n['\u2019]t|impossible to|unable to|no way to) (?:determine|know|find|give) (?:the|an) answer|"
+    r"(?:answer|question|problem) can(?: ?not|['\u2019]t) be (?:determined|answered|solved)"
+)
+_GOES_ON_ANYWAY = re.compile(rf"{SO}|\b(?:guess|think|assum\w+|let|estimate)\b|=")
+_DURATION = re.compile(r"(?i)(?:^| )(?:after|in|over|for|within) \d+ (?:second|minute|hour|day|week|month|year)s?\b")
+_ASKS_FOR_TIME = re.compile(
+    r"(?i)how (?:long|old|soon)|\b(?:time|when)\b[^.,]*\?|"
+    r"(?:many|number of)(?: \w+)? (?:second|minute|hour|day|week|month|year)s"
+)
+_ANY_NUMBER = re.compile(rf"{_NUMBER.pattern}|\b(?:{'|'.join(reversed(NUMBER_WORDS))})\b")
+_PART = r"(?:half|halves|thirds?|quarters?|(?:four|fif|six|seven|eigh|nin|ten)ths?)"
+_WORKED_ON_BEFORE = re.compile(
+    rf"\b(?:(?:{_PART}|square|cube|root|reciprocal|opposite|multiple) of|half|twice|thrice|double|triple)(?: the)? \W?$"
+)
+_WORKED_ON_AFTER = re.compile(
+    rf" (?:squared|cubed|factorial|doubled|tripled|halved)(?! [a-z]+s\b| feet)\b|(?: [a-z]+)? and (?:an?|one) {_PART}\b"
+)
+_BOUNDS = {
+    rf"(?:\bat least|(?:^|{IS} )(?:over|above))": r"least|minim|smallest|fewest|\bneed|\bmust\b|requir",
+    rf"(?:\bat most|(?:^|{IS} )(?:under|below|up to))": r"\bmost\b|maxim|largest|greatest|\bcan\b|\bcould\b",
+}
+"""A bound is the answer only to a question that asks for one."""
+
+
+def gives_up(text: str) -> bool:
+    """Say whether the text takes its number back or says that it has none, and does not go on to find one."""
+    if (place := last_correction(text)) is not None and _VALUE.search(text[:place]) and not _VALUE.search(text[place:]):
+        return True
+    _, *after = _GIVES_UP.split(text.casefold())
+    return bool(after) and not _GOES_ON_ANYWAY.search(after[-1])
+
+
+def alters(text: str, value: Fraction, question: str, marked: bool) -> bool:
+    """Say whether the text has the value only as the start of another, as in "half of 300" or "at least 300"."""
+    bounds = [f"{bound} \\W?$" for bound, asked in _BOUNDS.items() if not re.search(asked, question.casefold())]
+    sentences = _sentences(text)
+    for sentence in sentences if marked else reversed(sentences):
+        said = simplify_numbers(without_markdown(sentence).casefold())
+        found = [number for number in _ANY_NUMBER.finditer(said) if numbers_in(number[0]) == [value]]
+        if found:
+            return all(_is_altered(number, bounds, question) for number in found)
+    return False
+
+
+def _is_altered(number: re.Match[str], bounds: Sequence[str], question: str) -> bool:
+    if number.string.startswith(" dozen", number.end()) and "dozen" not in question.casefold():
+        return True
+    before = number.string[max(0, number.start() - 40) : number.start()]
+    is_worked_on = _WORKED_ON_BEFORE.search(before) or _WORKED_ON_AFTER.match(number.string, number.end())
+    return bool(is_worked_on) or any(re.search(bound, before) for bound in bounds)
 
 
 def doubts_a_number(text: str) -> bool:
@@ -47,7 +103,7 @@ def result_of(text: str, question: str = "", marked: bool = False) -> str | None
     """
     sentences = _sentences(text)
     valued = [place for place, sentence in enumerate(sentences) if _VALUE.search(sentence)]
-    if not valued:
+    if not valued or gives_up(text):
         return None
     explained = next((place for place, sentence in enumerate(sentences) if _EXPLANATION.match(sentence)), 0)
     valued = [place for place in valued if place < explained] or valued
@@ -57,16 +113,23 @@ def result_of(text: str, question: str = "", marked: bool = False) -> str | None
     if sentence.endswith("?") or len(sentence) > MAX_SENTENCE or _has_other_guesses(sentences, place):
         return None
     sentence = _ASIDE.sub("", sentence.rstrip(".!"))
-    if doubts_a_number(without_markdown(sentence)):
-        return None
     claim = _REASON.split(sentence)[0]
+    # A reason may deny other numbers: "300, since she does not keep the other 7".
+    if doubts_a_number(without_markdown(_PLAIN_REASON.sub("", sentence) if _VALUE.search(claim) else sentence)):
+        return None
+    if (corrected := last_correction(sentence)) is not None and _VALUE.search(sentence[:corrected]):
+        return None
     claim = claim if _VALUE.search(claim) else sentence
     if re.search(MAYBE, sentence.casefold()) and len(_NUMBER.findall(sentence)) > 1:
         return None
     claim = _CONCLUDES.split(claim)[-1].strip(", ")
     if leads and not re.search(f"[,;=]\\s|{AND}", claim) and (first := _WITH_UNIT.match(without_markdown(claim))):
         return first[1]
-    return _result_in(claim, [question, " ".join([question, *sentences[:place]])])
+    known = [question, " ".join([question, *sentences[:place]])]
+    if (result := _result_in(claim, known)) is not None or not question or _ASKS_FOR_TIME.search(question):
+        return result
+    timeless = _DURATION.sub("", claim, count=1)  # of "300 apples after 3 days", only the 300 can have been asked for
+    return _result_in(timeless, known) if timeless != claim and len(numbers_stated(timeless)) == 1 else None
 
 
 def _sentences(text: str) -> list[str]:
