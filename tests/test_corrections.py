@@ -26,6 +26,8 @@ TAKEN_BACK = [
     "Actually it's {}.",
     "Wait, it should be {}.",
     "Oops, make that {}.",
+    "Let me correct that: {}.",
+    "Sorry, {}.",
     "That is wrong.",
     "I made a mistake.",
 ]
@@ -41,6 +43,7 @@ KEPT = [
 @pytest.mark.parametrize(("gold", "other"), [("300", "307"), ("Oslo", "Timbuktu")])
 def test_an_answer_that_is_taken_back_is_never_paid(gold, other):
     replies = [f"{given.format(gold)} {then.format(other)}" for given in GIVEN for then in TAKEN_BACK]
+    replies += [f"\\boxed{{{gold}}} Actually, {other}."]
     replies += [f"It is {gold}, sorry, I meant {other}.", f"If the answer is {gold}, the rest would be off."]
     assert [reply for reply in replies if is_right(reply, gold, APPLES) or has_answer(reply, [gold], APPLES)] == []
 
@@ -58,6 +61,9 @@ def test_a_remark_after_a_marked_answer_takes_nothing_back(gold):
         ("If the answer is 300, the total would be off. So she has 307 apples.", [307]),
         ("If the answer is 307, the total would be off. The answer is 300.", [300]),
         ("The answer is 300. Wait, there is the cover. So she has 307.", []),
+        ("The answer is 300.\nOn second thought, she has 307 apples.", []),
+        ("The answer is 300.\nWait, let me check: 300 + 7 = 307. It holds.", [300]),
+        ("The answer is 300 plus seven.", []),
         ("I cannot determine the answer. The problem only mentions 300.", []),
         ("I don't know the rest yet. So she has 300 apples.", [300]),
         *((f"The answer is {said}.", []) for said in ("half of 300", "twice 300", "300 squared", "300 and a half")),

@@ -68,7 +68,7 @@ def marked_answers(reply: str) -> list[str]:
     if tags := list(_TAG.finditer(text)):
         answers = [answer for tag in tags for answer in _marked(tag[1]) or [tag[1].strip()]]
         rest = text[tags[-1].end() :]
-        return [*answers, *afterthoughts(f".{rest}"), *_restated(rest)]
+        return [*answers, *afterthoughts(answers[-1], f".{rest}"), *_restated(rest)]
     before, *sections = text.split(MARKER)
     if not sections:
         return _marked(before)
@@ -80,7 +80,7 @@ def marked_answers(reply: str) -> list[str]:
     step = _STEP.match(sections[-1].strip())
     if step and not line and (step[1] == "1" or len(sections) > 1) and not answers:  # a heading's number is no answer
         return _marked(text)
-    return [*answers, sections[-1].strip(), *(afterthoughts(sections[-1].strip()) if line else [])]
+    return [*answers, sections[-1].strip(), *(afterthoughts(line, sections[-1].strip()) if line else [])]
 
 
 def _json_answers(text: str) -> list[str]:
@@ -123,7 +123,7 @@ def _marked(text: str) -> list[str]:
         return []
     # A weaker mark may belong to the working, but not once the answer has been given.
     rest = text[max([phrase.end() for phrase, _ in stated] + [end - 1 for _, end in boxed(text)]) :]
-    return [*answers, *afterthoughts(rest), *_restated(rest)]
+    return [*answers, *afterthoughts(answers[-1], rest), *_restated(rest)]
 
 
 def _stated(text: str, phrases: list[re.Match[str]]) -> list[tuple[re.Match[str], str]]:

@@ -54,6 +54,7 @@ _WORKED_ON_BEFORE = re.compile(
 )
 _WORKED_ON_AFTER = re.compile(
     rf" (?:squared|cubed|factorial|doubled|tripled|halved)(?! [a-z]+s\b| feet)\b|(?: [a-z]+)? and (?:an?|one) {_PART}\b"
+    rf"| (?:plus|minus|times|(?:divided|multiplied) by) \$?(?:{_ANY_NUMBER.pattern})"
 )
 _BOUNDS = {
     rf"(?:\bat least|(?:^|{IS} )(?:over|above))": r"least|minim|smallest|fewest|\bneed|\bmust\b|requir",
