@@ -180,7 +180,7 @@ def all_tasks(game):
 def test_a_file_keeps_the_splits_and_fingerprint_that_stored_runs_hold(sums):
     game = make_game("mutation", tasks=sums)
     assert game.setting == "mutation, 40 tasks from a file (a1c635), menu mode, written answers, reversible"
-    assert (game.version, make_game("mutation").version) == (2, 2)
+    assert (game.version, make_game("mutation").version) == (4, 2)
     table = pandas.read_csv(sums)
     table.to_parquet(sums.with_name("a.parquet"))
     table.to_json(sums.with_name("a.json"))
