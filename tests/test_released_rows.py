@@ -1,20 +1,26 @@
-"""Runs on a user's rows, from before rows were split by their prompt. `released/record.py` made them."""
+"""Runs from before rows were split by their prompt and files had places. `released/record.py` made them."""
 
+import json
+import shutil
 import tarfile
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, without_timings
+from helpers import ROOT, files_in, without_timings
+from test_released_runs import assert_continued_as_the_release_did
 
 import selfplay
 from selfplay import SelfplayError, make_game
+from selfplay.commands.export import export
+from selfplay.commands.report import report
 from selfplay.runs.folder import RunFolder
 
 
 @pytest.fixture(autouse=True)
 def released(tmp_path, monkeypatch):
-    with tarfile.open(ROOT / "tests" / "released" / "00ea687" / "rows.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
+    for file in (ROOT / "tests" / "released" / "00ea687").glob("*.tar.xz"):
+        with tarfile.open(file) as archive:
+            archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
 
 
@@ -31,6 +37,36 @@ def test_a_run_continues_under_its_own_split_as_the_release_would_have():
         for key, value in theirs.items():
             assert own[key] == (pytest.approx(value, rel=1e-3, abs=1e-4) if isinstance(value, float) else value), key
     assert run.config()["env"]["reward_concurrency"] is None
+
+
+@pytest.mark.parametrize("name", ["lookahead", "branch"])
+def test_a_run_continues_as_the_release_would_have_without_the_other(name):
+    shutil.rmtree("branch" if name == "lookahead" else "lookahead")
+    assert_continued_as_the_release_did(selfplay.train(f"run_dir={name}", "rounds=3", quiet=True), Path())
+
+
+@pytest.mark.parametrize("name", ["task", "judged", "lookahead", "branch"])
+def test_a_run_opens_whole_from_another_folder(name, tmp_path, monkeypatch):
+    run = RunFolder(tmp_path / name)
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    Path("tickets.csv").write_text("prompt,answer\nAnother file?,yes\n")
+    report(run.path)
+    assert run.info()["setting"] in (run.path / "report.html").read_text()
+    policy = run.learners()[0]
+    export(f"{run}@2", Path("adapter"), "adapter", policy)
+    assert files_in("adapter") == files_in(run.snapshot_folder(2) / policy)
+    export(str(run), Path("merged"), "merged", policy)
+    export(str(run), Path("chats.jsonl"), "episodes")
+    assert json.loads(Path("chats.jsonl").read_text().splitlines()[0])["messages"][-1]["role"] == "assistant"
+    measured = selfplay.evaluate(f"{run}@2", games=run.config()["evaluation"]["games"], quiet=True)
+    ours, theirs = (
+        [row for row in own.metrics if (row["policy"], row.get("metric")) == (policy, run.info()["headline"])][-1]
+        for own in (measured, run)
+    )
+    assert ours["setting"] == theirs["setting"]
+    if name in ("lookahead", "branch"):  # a game on rows now tests each prompt once, and grades otherwise
+        assert ours["mean"] == pytest.approx(theirs["mean"], abs=1e-4)
 
 
 def test_a_run_whose_judge_would_now_be_refused_continues():

@@ -5,7 +5,6 @@ Run it from a checkout of that release: PYTHONPATH=. python record.py FOLDER
 
 import ast
 import json
-import shutil
 import subprocess
 import sys
 import tarfile
@@ -25,6 +24,10 @@ ON_ROWS = [*TINY, "env.data=tickets.csv", "sampling.max_tokens=4", "evaluation.g
 RUNS_ON_ROWS = {
     "task": [*ON_ROWS, "env=task", "env.reward={name:regex,pattern:'[a-m]'}"],
     "judged": [*ON_ROWS, "env=duel"],
+}
+LATER_RUNS = {
+    "lookahead": [*TINY, "env=kuhn", "algo=lookahead"],
+    "branch": [*SMALL, "from_run=lookahead@1", "algo=rloo"],
 }
 TICKETS = "ticket,prompt,answer,split\n" + "".join(
     f"T{n},Price of item {n // 2}?,{n // 2}.50,{'test' if n < 8 else 'train'}\n" for n in range(120)
@@ -94,7 +97,6 @@ def write_runs(archive, runs, files):
             train(name, ROUNDS + 1)
             for file in Path(scratch, name).rglob("metrics.jsonl"):
                 tar.add(file, f"continued/{file.relative_to(scratch)}")
-            shutil.rmtree(Path(scratch, name))
 
 
 def write_surface(file):
@@ -112,6 +114,7 @@ if __name__ == "__main__":
     folder.mkdir(parents=True, exist_ok=True)
     if Path("conf/env/task.yaml").exists():  # the first release had no games on a user's rows
         write_runs(folder / "rows.tar.xz", RUNS_ON_ROWS, {"tickets.csv": TICKETS})
+        write_runs(folder / "later.tar.xz", LATER_RUNS, {})
     else:
         write_surface(folder / "surface.json")
         write_runs(folder / "runs.tar.xz", RUNS, {})
