@@ -263,6 +263,7 @@ def _export(arguments: list[str]) -> None:
     parser.add_argument("target", metavar="TARGET", type=_path, help="a new folder; for episodes, a new JSONL file")
     parser.add_argument("--format", dest="form", choices=FORMATS, default="adapter")
     parser.add_argument("--policy", help="needed if the run has several; for episodes, also a role")
+    parser.add_argument("--base", type=_path, help="the folder of the run's base model, if that has moved")
     parser.add_argument("--min-reward", type=float, help="for episodes: only seats that were paid this much")
     chosen = parser.parse_args(arguments)
     say(f"Wrote {export(**vars(chosen))} to {chosen.target}")

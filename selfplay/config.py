@@ -280,6 +280,8 @@ class CommandConfig(Options):
     env: _Named
     model: ModelConfig
     players: Mapping[str, str | None] = {}
+    players_follow: Mapping[str, tuple[str, ...]] | None = None
+    """A seated run or adapter plays as it was measured, but for these keys. None is a run's from before this key."""
     bots: Mapping[str, Spec] = {}
     seed: int = 0
     run_dir: Path | None = None

@@ -17,8 +17,8 @@ from omegaconf.errors import OmegaConfBaseException
 
 from selfplay.commands.continuing import CommandLine
 from selfplay.commands.habits import as_meant
-from selfplay.commands.inheriting import inherited
-from selfplay.commands.overrides import expand, parse
+from selfplay.commands.inheriting import inherited, with_followed_keys
+from selfplay.commands.overrides import expand, parse, typed_keys
 from selfplay.commands.sweeps import job_folder
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.operational import is_operational
@@ -51,6 +51,8 @@ def settings_for(
 ) -> dict[str, Any]:
     """Complete `values`, which Hydra has composed from `overrides`, from the run that they name."""
     command = "train" if command in ("estimate", "doctor") else command
+    if command in ("check", "serve"):
+        return with_followed_keys(dict(values), typed_keys(overrides))
     if command not in ("train", "evaluate", "play"):
         return dict(values)
     has_own_configs |= any("hydra.searchpath" in word for word in overrides)

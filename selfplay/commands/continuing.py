@@ -1,8 +1,10 @@
 """A command that is given a stored run takes from that run whatever its command line does not name."""
 
 import logging
+import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ from selfplay.core.plugins import name_and_options
 from selfplay.core.settings import Key, copy_key, leaves
 from selfplay.runs.folder import RunFolder
 from selfplay.runs.identity import different_experiment
+from selfplay.runs.places import located_config, spelt_like
 from selfplay.runs.trust import refuse_unnamed
 
 log = logging.getLogger(__name__)
@@ -47,26 +50,36 @@ class CommandLine:
             return new(self, values)
         if run.info().get("command") != self.command or not (run.has_begun or self._names_only_operational_keys):
             return new(self, values)
-        settings, stored = run.config(), run.config()
+        stored = located_config(run)
+        settings = deepcopy(stored)
         named = self.named_keys(values, stored)
         for key in named:
             copy_key(key, values, settings)
+        alike = spelt_like(stored, run, settings)
         renamed = [
-            f"  {group}.name: was {stored[group].get('name')}, now {settings[group].get('name')}"
+            f"  {group}.name: was {stored[group].get('name')}, now {alike[group].get('name')}"
             for group in _IDENTIFIED_BY_NAME
-            if group in stored and settings[group].get("name") != stored[group].get("name")
+            if group in stored and alike[group].get("name") != stored[group].get("name")
         ]
         if renamed:  # the run's other keys would not even fit
             raise different_experiment(run, renamed)
         refuse_unnamed(run.path, settings, values)
-        if (
-            not self._names_only_operational_keys
-            and not launched_rank()[0]
-            and (kept := _differences(values, settings))
-        ):
+        if self._repeats_the_command_of(run) and not launched_rank()[0] and (kept := _differences(values, settings)):
             shown = ", ".join(".".join(key) for key in kept[:8]) + ", ..." * (len(kept) > 8)
             log.warning("The run keeps its own settings where the presets now have others: %s", shown)
         return settings
+
+    def _repeats_the_command_of(self, run: RunFolder) -> bool:
+        """Only then do the composed values show what the presets have become. A run that has a start took its own."""
+        info = run.info()
+        if self._names_only_operational_keys or info.get("started_from") or run.config()["from_run"]:
+            return False
+        if "command_line" not in info:  # the first release did not record it
+            return any(key_of(own) in (*_IDENTIFIED_BY_NAME, "experiment") for own in parse(self.overrides))
+        if any(word.startswith("--config") for word in info["command_line"]) and not self.has_own_configs:
+            return False
+        first = {key for key in _keys_in(info["command_line"]) if key == "experiment" or not is_operational(key)}
+        return first <= _keys_in(self.overrides)
 
     @property
     def experiment(self) -> str | None:
@@ -127,6 +140,11 @@ class CommandLine:
 
     def _is_preset(self, group: str, name: object) -> bool:
         return any(file.stem == name for file in self.presets.glob(f"{group}/*.yaml"))
+
+
+def _keys_in(words: Sequence[str]) -> set[str]:
+    keys = (word.partition("=")[0].lstrip("+~") for word in words if "=" in word and not word.startswith("-"))
+    return {re.sub(r"^algo\b", "algorithm", key) for key in keys if not key.startswith("hydra")}
 
 
 def _with_name(section: Any) -> Any:

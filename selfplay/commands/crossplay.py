@@ -30,6 +30,7 @@ from selfplay.results.crossplay import describe_cycling
 from selfplay.results.report import write_report
 from selfplay.runs.display import Display
 from selfplay.runs.folder import Row, RunFolder
+from selfplay.runs.places import located_config, spelt_like
 from selfplay.runs.splits import keep_splits
 from selfplay.runs.tables import Table, figure
 from selfplay.runs.trust import refuse_unnamed
@@ -82,16 +83,17 @@ def _game_of(runs: Sequence[RunFolder], config: CrossplayConfig) -> Game:
     for run in runs:
         if run.info()["command"] != "train" or not run.snapshot_rounds():
             raise SelfplayError(f"{run.path} has no snapshots to play")
-        refuse_unnamed(run.path, {"env": merged(run.config()["env"], config.env)}, config.model_dump())
-    game = make_game(**merged(runs[0].config()["env"], config.env))
+        refuse_unnamed(run.path, {"env": merged(located_config(run)["env"], config.env)}, config.model_dump())
+    game = make_game(**merged(located_config(runs[0])["env"], config.env))
     keep_splits(game, runs)
     defaults = defaults_of(game.options_type) | defaults_of(Ablation)
     for run in runs:
-        if merged(defaults, run.config()["env"]) != merged(defaults, runs[0].config()["env"]):
+        first = located_config(runs[0])
+        if merged(defaults, spelt_like(first, runs[0], located_config(run))["env"]) != merged(defaults, first["env"]):
             settings = f"'{run.info()['setting']}', not '{runs[0].info()['setting']}'"
             raise SelfplayError(f"{run.path} was trained with other env options than {runs[0].path}: {settings}")
         officials = _officials(game, run, config)
-        defined = merged(run.config()["bots"], config.bots)
+        defined = merged(located_config(run)["bots"], config.bots)
         bots = {name: spec for name, spec in defined.items() if name in officials.values()}
         # A game's own default for an official is as trusted as the game.
         named = merged({"players": game.officials}, config.model_dump())
@@ -104,7 +106,7 @@ def _game_of(runs: Sequence[RunFolder], config: CrossplayConfig) -> Game:
 
 
 def _officials(game: Game, run: RunFolder, config: CrossplayConfig) -> dict[str, str]:
-    players = {**run.config()["players"], **config.players}
+    players = {**located_config(run)["players"], **config.players}
     return {key: players.get(key) or default for key, default in game.officials.items()}
 
 
@@ -137,7 +139,7 @@ class _Referee:
         lineup: dict[str, Player] = {}
         for side, entry in {self.side: row, **dict.fromkeys(self.others, column)}.items():
             run = self._runs[entry.run]
-            model = ModelConfig.read(run.config()["model"] | {"device": self._config.device})
+            model = ModelConfig.read(located_config(run)["model"] | {"device": self._config.device})
             spec = f"{run.path}@{run.snapshot_folder(entry.round).name}"
             (source,) = read_sources(game, {side: spec}, model).values()
             sampling = SamplingConfig.read(getattr(source, "sampling", {}))

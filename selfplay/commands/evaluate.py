@@ -7,7 +7,7 @@ from typing import Any
 
 from selfplay.arena.seating import Lineup, seats_of_side
 from selfplay.commands.opening import already_finished, new_folder, opened, ranks_for
-from selfplay.commands.seating import lineup_of, source_run, trained_players
+from selfplay.commands.seating import source_run, trained_players
 from selfplay.config import EvaluateConfig
 from selfplay.core.game import Game
 from selfplay.evaluation.matches import Estimates, Evaluator, eval_rows, match_records
@@ -39,7 +39,9 @@ def run_evaluation(
         ):
             run.note_command_line(command_line)
             display.status(f"playing {config.games:,} matches of {game.setting}")
-            lineups = [[lineup_of(roster, own, config, greedy) for greedy in (False, True)] for _, own, _ in contests]
+            lineups = [
+                [roster.lineup(own, config.sampling, greedy) for greedy in (False, True)] for _, own, _ in contests
+            ]
             for sampler in roster.samplers.values():
                 display.say(sampler.predictor.model.summary)
             game.check_judges(lineups[0][False])

@@ -12,10 +12,12 @@ from selfplay.config import ModelConfig, SamplingConfig
 from selfplay.core.decision import with_reply
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.game import Ending
+from selfplay.players.measured import MEASURED_FILE, measured_in_run
 from selfplay.players.sources import SMALL_FILES
 from selfplay.results.model_card import model_card
-from selfplay.runs.files import whole_folder, write_text
+from selfplay.runs.files import whole_folder, write_json, write_text
 from selfplay.runs.folder import Row, RunFolder, run_and_snapshot
+from selfplay.runs.places import located_config
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +25,14 @@ FORMATS = ("adapter", "merged", "episodes")
 _POLICY_FILES = ({"adapter_config.json", "adapter_model.safetensors"}, *({name} for name in SMALL_FILES))
 
 
-def export(source: str, target: Path, form: str, policy: str | None = None, min_reward: float | None = None) -> str:
+def export(
+    source: str,
+    target: Path,
+    form: str,
+    policy: str | None = None,
+    min_reward: float | None = None,
+    base: Path | None = None,
+) -> str:
     """Returns what was written, in words."""
     path, snapshot = run_and_snapshot(source)
     run = RunFolder(path)
@@ -50,7 +59,7 @@ def export(source: str, target: Path, form: str, policy: str | None = None, min_
             if form == "adapter":
                 shutil.copytree(adapter, folder, dirs_exist_ok=True)
             if (adapter / "adapter_config.json").exists():
-                _write_model(run, adapter, folder, merged=form == "merged")
+                _write_model(run, adapter, folder, form == "merged", base)
                 write_text(folder / "README.md", model_card(run, adapter, merged=form == "merged"))
     except OSError as error:
         raise SelfplayError(f"cannot write {target}: {error}") from None
@@ -73,24 +82,29 @@ def _check_whole(adapter: Path) -> None:
             raise SelfplayError(f"{file} is damaged: {error}. Export another round, such as RUN@best.") from None
 
 
-def _write_model(run: RunFolder, adapter: Path, folder: Path, merged: bool) -> None:
-    from selfplay.lm.handover import write_chat_settings, write_merged
+def _write_model(run: RunFolder, adapter: Path, folder: Path, merged: bool, base: Path | None) -> None:
+    from selfplay.lm.handover import point_at_base, write_chat_settings, write_merged
 
-    config = run.config()
-    stored = ModelConfig.read(config["model"], "model")
-    model = stored.model_copy(
-        update={"revision": run.info().get("model_revision") or stored.revision, "four_bit": False}
-    )
-    overrides = config["policies"].get(adapter.name, {}).get("sampling", {})
-    sampling = SamplingConfig.read(config["sampling"] | overrides | config["evaluation"]["sampling"])
-    if merged:
-        write_merged(model, adapter, folder)
+    stored = ModelConfig.read(located_config(run)["model"], "model")
+    measured = measured_in_run(run, adapter.name, stored)
+    if base:
+        measured = measured._replace(model=measured.model.model_copy(update={"name": str(base), "revision": None}))
+    model, has_tokenizer = measured.model, True
     try:
-        write_chat_settings(model, sampling, folder)
-    except SelfplayError as error:
+        measured.check(run.path)
         if merged:
+            write_merged(model, adapter, folder)
+        else:
+            point_at_base(model, folder)
+        write_chat_settings(model, SamplingConfig.read(measured.sampling), folder)
+    except SelfplayError as error:
+        if merged or base:
             raise
+        # The weights are still worth having, and the template goes with them below.
         log.warning("The adapter goes without its tokenizer and generation config: %s", error)
+        has_tokenizer = False
+    if not merged:
+        write_json(folder / MEASURED_FILE, measured.to_json(with_template=not has_tokenizer))
 
 
 def _chats(run: RunFolder, policy: str | None, min_reward: float | None) -> Iterator[Row]:

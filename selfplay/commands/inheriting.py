@@ -1,16 +1,20 @@
 """`evaluate RUN`, `play RUN` and `branch RUN` take from the run whatever their command line does not name."""
 
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
 from selfplay.commands.continuing import CommandLine, Values
-from selfplay.commands.overrides import PLUGIN_GROUPS, chooses_preset, key_of, keys_set_by, parse
+from selfplay.commands.overrides import PLUGIN_GROUPS, chooses_preset, key_of, keys_set_by, parse, typed_keys
+from selfplay.config import ModelConfig
 from selfplay.core.errors import SelfplayError
 from selfplay.core.operational import is_operational
 from selfplay.core.settings import Key, copy_key, leaves, merged
+from selfplay.players.measured import PRECISION_KEYS, TEMPLATE_KEYS, measured_with
 from selfplay.runs.folder import RunFolder, names_a_run, run_and_snapshot
+from selfplay.runs.places import located_config, names_a_folder
 from selfplay.runs.trust import refuse_unnamed
 
 _NO_WARM_START = {"max_steps": 0, "data": None}
@@ -18,17 +22,58 @@ _NO_WARM_START = {"max_steps": 0, "data": None}
 
 def inherited(line: CommandLine, values: Values) -> Values:
     """Return the composed `values`, completed from the run in `from_run`, or else from one that `players` seats."""
-    if (spec := values.get("from_run")) is None:
-        return values if line.command == "train" or line.has_own_configs else _in_the_players_game(line, values)
-    run, snapshot = training_run(str(spec))
-    stored = run.config()
+    if (spec := values.get("from_run")) is not None:
+        settings = _from_run(line, values, str(spec))
+    elif line.command == "train":
+        settings = _under_the_starts_template(line, values)
+    else:
+        settings = values if line.has_own_configs else _in_the_players_game(line, values)
+    if not any(map(names_a_folder, (spec, *(settings.get("players") or {}).values()))):
+        return settings
+    named = {".".join(key) for key in line.named_keys(values, {"experiment": line.experiment})}
+    if line.command == "train":  # where `model` is the learner's, and `from_run` seats nobody
+        return with_followed_keys(settings, {key for key in named if not key.startswith("model.")}, seats_run=False)
+    return with_followed_keys(settings, named)
+
+
+def with_followed_keys(settings: Values, named: Collection[str], seats_run: bool = True) -> Values:
+    """Record which of the settings that a seated run would bring are `named` by the command, and so stand."""
+    keys = [key for key in sorted(named) if key.startswith("sampling.") or key.removeprefix("model.") in PRECISION_KEYS]
+    seated = {**(settings.get("players") or {}), "from_run": settings.get("from_run") if seats_run else None}
+    earlier, followed = settings.get("players_follow") or {}, {}
+    for player, spec in seated.items():
+        is_new = f"players.{player}" in named and not any(key.startswith("players_follow") for key in named)
+        own = [*(() if is_new else earlier.get(player, ())), *keys]
+        if own and names_a_folder(spec):
+            followed[player] = list(dict.fromkeys(own))
+    return settings | {"players_follow": followed}
+
+
+def _under_the_starts_template(line: CommandLine, values: Values) -> Values:
+    """A run goes on under the template of the adapter that it starts from, unless it is given another."""
+    sections = [values, *(values.get("policies") or {}).values()]
+    specs = [own["warm_start"].get("start_from") for own in sections if isinstance(own.get("warm_start"), Mapping)]
+    if not any(map(names_a_folder, specs)):
+        return values
+    model = ModelConfig.read(values["model"], "model")
+    if model.chat_template or model.chat_template_kwargs or "model.chat_template" in typed_keys(line.overrides):
+        return values
+    for spec in filter(names_a_folder, specs):
+        if (base := measured_with(spec, model)) and (base.chat_template or base.chat_template_kwargs):
+            return merged(values, {"model": base.model_dump(mode="json", include={*TEMPLATE_KEYS})})
+    return values
+
+
+def _from_run(line: CommandLine, values: Values, spec: str) -> Values:
+    run, snapshot = training_run(spec)
+    stored = located_config(run)
     stored["model"]["revision"] = run.info().get("model_revision") or stored["model"]["revision"]
     if line.command == "train":
         start = str(run.path.resolve()) + f"@{snapshot}" * (snapshot is not None)
         settings = _as_branch(line, values, _with_named_keys(line, values, stored, stored), start)
     else:
         settings = merged(values, {"sampling": stored["sampling"] | stored["evaluation"]["sampling"]})
-        settings |= {key: stored[key] for key in ("env", "players", "bots")}
+        settings |= {key: stored[key] for key in ("env", "players", "players_follow", "bots")}
         settings["model"] |= {key: own for key, own in stored["model"].items() if not is_operational(f"model.{key}")}
         settings = _with_named_keys(line, values, stored, settings)
     refuse_unnamed(run.path, settings, values)
@@ -61,7 +106,7 @@ def _in_the_players_game(line: CommandLine, values: Values) -> Values:
     if (spec := next(specs, None)) is None:
         return values
     run, _ = training_run(spec)
-    stored, names_game = run.config(), any(key_of(own) in ("env", "env.name") for own in parse(line.overrides))
+    stored, names_game = located_config(run), any(key_of(own) in ("env", "env.name") for own in parse(line.overrides))
     if names_game and stored["env"].get("name") != values["env"].get("name"):
         return values
     seated = {key: own for key, own in values["players"].items() if own is not None}

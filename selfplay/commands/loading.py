@@ -8,6 +8,7 @@ from typing import Any
 from selfplay.commands.composition import compose_config
 from selfplay.commands.habits import as_overrides
 from selfplay.commands.inheriting import training_run
+from selfplay.commands.overrides import typed_keys
 from selfplay.config import ModelConfig, PlayConfig, SamplingConfig
 from selfplay.core.decision import Decision, Messages
 from selfplay.core.episode import Player
@@ -15,6 +16,7 @@ from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Choice, Text
 from selfplay.core.game import Game
 from selfplay.core.seeds import derive
+from selfplay.players.measured import PRECISION_KEYS
 from selfplay.players.roster import Roster
 from selfplay.players.sources import ModelSource, run_source
 
@@ -26,10 +28,13 @@ class LoadedPolicy:
         run, snapshot = training_run(spec)
         self.name = policy or run.only_policy()
         self._spec, self._settings, self._calls = spec, settings, count()
-        named = compose_config("play", as_overrides((), {k: v for k, v in settings.items() if k in ("model", "seed")}))
+        words = as_overrides((), {key: value for key, value in settings.items() if key in ("model", "seed")})
+        named = compose_config("play", words)
         self._seed = named["seed"]
         source = run_source(run, snapshot, [self.name], ModelConfig.read(named["model"], "model"))
         if isinstance(source, ModelSource):
+            precision = {key: named["model"][key] for key in PRECISION_KEYS if f"model.{key}" in typed_keys(words)}
+            source = source._replace(model=source.model.model_copy(update=precision))
             sampling = SamplingConfig.read({**source.sampling, **settings.get("sampling", {})}, "sampling")
             self._player = _model_player(self.name, source, sampling, greedy)
         else:
@@ -60,6 +65,7 @@ def _model_player(name: str, source: ModelSource, sampling: SamplingConfig, gree
     from selfplay.lm.predictor import Predictor
     from selfplay.lm.sampler import LocalSampler
 
+    source.check_base()
     model, folder = load_model(source.model), source.adapters[name]
     adapter = model.lora.fit(Adapter.load(folder), folder)
     return ModelPlayer(name, model.chat, LocalSampler(Predictor(model)), adapter, sampling, greedy)

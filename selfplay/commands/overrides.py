@@ -59,6 +59,11 @@ def keys_set_by(override: Override) -> list[Key]:
     return [(inner[0], "name") if inner[1:] == ("_target_",) else inner for inner in keys or [key]]
 
 
+def typed_keys(overrides: Sequence[str]) -> set[str]:
+    """Return the dotted keys that the overrides set. Choosing a preset sets none."""
+    return {".".join(key) for own in parse(overrides) if not chooses_preset(own) for key in keys_set_by(own)}
+
+
 def as_values(overrides: Sequence[str]) -> dict[str, Any]:
     """Turn `a.b=1` into nested mappings, for a command that composes no config."""
     values: dict[str, Any] = {}

@@ -6,7 +6,7 @@ from contextlib import closing
 from typing import Any
 
 from selfplay.arena.seat import Seat, check_seat
-from selfplay.commands.seating import lineup_of, trained_players
+from selfplay.commands.seating import trained_players
 from selfplay.config import PlayConfig
 from selfplay.core.decision import Decision, Messages
 from selfplay.core.errors import SelfplayError
@@ -32,7 +32,7 @@ def run_play(values: Mapping[str, Any]) -> None:
     )
     with closing(Roster(game, config)) as roster:
         sources = read_sources(game, config.players_of(game) | trained_players(config, game), config.model)
-        others = lineup_of(roster, sources, config, greedy=game.headline_play == "greedy")
+        others = roster.lineup(sources, config.sampling, greedy=game.headline_play == "greedy")
         seat = Seat(game, others, key, deal, person=True)
         say(f"{game.setting}, deal={deal}. You are {seat.state.roles[seat.number]}, in seat {seat.number}.")
         say(f"Type {HELP} for the rules, or {QUIT} to leave.")

@@ -35,6 +35,7 @@ def run_training(
             return RunFolder(path)
         with opened(ranks, path, "train", resolved, game) as (run, display), closing(Roster(game, config)) as roster:
             run.note_command_line(command_line)
+            run.note_starts({name: own.first_adapter for name, own in experiment.policies.items()})
             is_new = not run.has_begun
             if ranks.leads:
                 write_split(run, game, experiment.inherited_splits)

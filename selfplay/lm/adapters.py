@@ -18,6 +18,8 @@ from safetensors.torch import load_file, save
 from torch.nn.functional import pad
 
 from selfplay.core.errors import SelfplayError
+from selfplay.lm.layers import TOWER, plain_name
+from selfplay.lm.naming import ONE_CLASS, LayerNames
 
 CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
 _PICKLED_FILE = "adapter_model.bin"
@@ -102,18 +104,21 @@ class Adapter:
     def to(self, device: torch.device) -> "Adapter":
         return Adapter({name: (a.to(device), b.to(device)) for name, (a, b) in self.factors.items()}, self.alpha)
 
-    def save(self, folder: Path, base_model: str, revision: str | None = None) -> None:
+    def save(self, folder: Path, base_model: str, revision: str | None = None, names: LayerNames = ONE_CLASS) -> None:
         folder.mkdir(parents=True, exist_ok=True)
+        saved = {own: pair for name, pair in self.factors.items() for own in names.get(plain_name(name), (name,))}
         tensors = {
             f"{_PREFIX}{name}.lora_{letter}.weight": tensor.contiguous()
-            for name, pair in self.factors.items()
+            for name, pair in saved.items()
             for letter, tensor in zip("AB", pair, strict=True)
         }
         save_tensors(tensors, folder / WEIGHTS_FILE)
         LoraConfig(
             r=self.rank,
             lora_alpha=self.alpha,
-            target_modules=list(self.factors),  # a bare name such as up_proj may also be an expert's or a tower's
+            target_modules=list(saved),  # a bare name such as up_proj may also be an expert's or a tower's
+            # PEFT matches the ends of names, and the decoder's own may also be how a tower's end.
+            exclude_modules=rf"(model\.)?\w*({TOWER.pattern}).*" if names else None,
             task_type="CAUSAL_LM",
             base_model_name_or_path=base_model,
             revision=revision,
@@ -159,7 +164,7 @@ def _from_peft(config: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -
     }
     if not matrices or len(matrices) < len(tensors):
         raise ValueError("it holds no weights, or those of several adapters")
-    pairs = {name: (matrices[name, "A"], matrices[name, "B"]) for name, _ in matrices}
+    pairs = _once_each({name: (matrices[name, "A"], matrices[name, "B"]) for name, _ in matrices})
     rank, alphas = max(len(a) for a, _ in pairs.values()), config.get("alpha_pattern") or {}
     alpha = config["lora_alpha"] * (math.sqrt(rank) if config.get("use_rslora") else 1)
     factors = {}
@@ -170,6 +175,17 @@ def _from_peft(config: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -
         scale *= (rank / len(a)) ** (0.5 if config.get("use_rslora") else 1)
         factors[name] = _padded(a, b * scale, rank)
     return Adapter(factors, alpha)
+
+
+def _once_each(pairs: Mapping[str, Factors]) -> dict[str, Factors]:
+    """Drop the copies that `save` makes under another class's names."""
+    first: dict[str, str] = {}
+    kept = {}
+    for name, pair in pairs.items():
+        original = first.setdefault(plain_name(name), name)
+        if original == name or not all(map(torch.equal, pair, pairs[original])):
+            kept[name] = pair
+    return kept
 
 
 def _padded(a: torch.Tensor, b: torch.Tensor, rank: int) -> Factors:

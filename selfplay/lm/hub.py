@@ -11,11 +11,16 @@ from huggingface_hub import is_offline_mode, snapshot_download, try_to_load_from
 from selfplay.config import TINY, ModelConfig
 from selfplay.core.errors import SelfplayError
 
-_BESIDE_WEIGHTS = ["*.json", "*.txt", "*.model", "*.jinja", "*.tiktoken"]
+_BESIDE_WEIGHTS = ["*.json", "*.txt", "*.model", "*.model.v*", "*.jinja", "*.tiktoken"]
 
 
 def on_hub(model: ModelConfig) -> bool:
     return model.name != TINY and not Path(model.name).is_dir()
+
+
+def place_of(model: ModelConfig) -> str:
+    """Return the name under which any working folder finds the model."""
+    return model.name if model.name == TINY or on_hub(model) else str(Path(model.name).resolve())
 
 
 def cached_revision(model: ModelConfig) -> str | None:

@@ -27,6 +27,7 @@ from selfplay.lm.attention import Kernel
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.hub import explained
 from selfplay.lm.model import LanguageModel
+from selfplay.lm.naming import has_fuller_class, layer_names
 from selfplay.lm.probes import choose_path
 from selfplay.lm.tiny import tiny_model, tiny_tokenizer
 
@@ -46,6 +47,8 @@ def load_model(
         torch.backends.cuda.enable_cudnn_sdp(False)
     network, tokenizer = stock_model(config, dtype, device)
     model = LanguageModel(network if spread else network.to(device), tokenizer, config, None, sharded, device)
+    if config.name != TINY:
+        model.layer_names = layer_names(stock_architecture(config))
     if spread:
         spread(model)
         network.to(device)
@@ -58,10 +61,10 @@ def load_model(
     return model
 
 
-def stock_model(config: ModelConfig, dtype: torch.dtype, device: torch.device) -> tuple[Any, Any]:
-    """The network as transformers builds it, and its tokenizer."""
+def stock_model(config: ModelConfig, dtype: torch.dtype, device: torch.device, whole: bool = False) -> tuple[Any, Any]:
+    """The network as transformers builds it, and its tokenizer. `whole` keeps a tower that text has no use for."""
     if config.name != TINY:
-        return _from_pretrained(config, dtype, device)
+        return _from_pretrained(config, dtype, device, whole)
     if not config.four_bit:
         return tiny_model().to(dtype), tiny_tokenizer()
     with TemporaryDirectory() as folder:  # weights are only quantised on their way from a folder
@@ -101,7 +104,9 @@ def _kernels(name: Any, device: torch.device, dtype: torch.dtype) -> list[Kernel
     return [] if name in ("rows", "plain") else [name]
 
 
-def _from_pretrained(config: ModelConfig, dtype: torch.dtype, device: torch.device) -> tuple[Any, Any]:
+def _from_pretrained(
+    config: ModelConfig, dtype: torch.dtype, device: torch.device, whole: bool = False
+) -> tuple[Any, Any]:
     transformers_logging.disable_progress_bar()
     source, placing = {"revision": config.revision, "trust_remote_code": False}, {}
     if config.four_bit:
@@ -111,6 +116,8 @@ def _from_pretrained(config: ModelConfig, dtype: torch.dtype, device: torch.devi
     with explained(config.name):
         architecture = stock_architecture(config)
         auto = _auto_class(config.name, architecture)
+        if whole and has_fuller_class(architecture):
+            auto = AutoModelForImageTextToText
         # With any dropout, training would not see the probabilities that were sampled from.
         text = architecture.get_text_config()
         for key, value in text.to_dict().items():

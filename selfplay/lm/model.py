@@ -14,10 +14,11 @@ from selfplay.core.errors import ContextOverflow
 from selfplay.lm.attention import TREE_ATTENTION, Kernel, Store
 from selfplay.lm.chat import ChatEncoder, stop_tokens_of
 from selfplay.lm.head import Logits, free_masks
-from selfplay.lm.hub import cached_revision
+from selfplay.lm.hub import cached_revision, place_of
 from selfplay.lm.interface import Piece
 from selfplay.lm.linear import Float32Head, Product, packing_pays
 from selfplay.lm.lora import LoraLayers
+from selfplay.lm.naming import LayerNames
 from selfplay.lm.tree import Segment
 
 _ACTIVATIONS_A_WIDTH = 28  # a layer keeps so many times its width for a token's backward pass
@@ -49,6 +50,9 @@ class LanguageModel:
         self.network = network.requires_grad_(False).eval()
         self.config = config
         self.revision = cached_revision(config)
+        self.place = place_of(config)
+        self.layer_names: LayerNames = {}
+        """A saved adapter calls the layers by these names."""
         self.kernel = kernel
         """None for a model that is off the tree."""
         self.rows: Rows | None = None

@@ -16,6 +16,7 @@ from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Game
 from selfplay.players.bot import BotPlayer
 from selfplay.players.lookup import LOOKUP_FILE, LookupPlayer, read_rows
+from selfplay.players.measured import PRECISION_KEYS
 from selfplay.players.sources import NETWORK_FILE, SMALL_FILES, ModelSource, RemoteSource, SmallSource, Source
 from selfplay.players.tabular import TabularPlayer, read_parameters
 from selfplay.runs.folder import RunFolder
@@ -70,7 +71,8 @@ class Roster:
                 return sampler
         if config not in self.samplers:
             predictor, command = Predictor(load_model(config, sharded, spread)), self._config
-            if command and command.sampler.name == "vllm" and config.name == command.model.name:
+            is_served = command and (config.name, config.four_bit) == (command.model.name, command.model.four_bit)
+            if command and command.sampler.name == "vllm" and is_served:
                 from selfplay.lm.vllm.check import check_agreement
                 from selfplay.lm.vllm.sampler import VllmSampler
 
@@ -84,8 +86,31 @@ class Roster:
         for sampler in self.samplers.values():
             sampler.close()
 
-    def lineup(self, sources: Mapping[str, Source], settings: SamplingConfig, greedy: bool = False) -> Lineup:
-        return {key: self._player(key, source, settings, greedy) for key, source in sources.items()}
+    def lineup(
+        self, sources: Mapping[str, Source], settings: SamplingConfig, greedy: bool = False, as_measured: bool = True
+    ) -> Lineup:
+        """A policy from a run brings that run's sampling, unless `as_measured` is off, as it is for a teacher."""
+        lineup = {}
+        for key, source in sources.items():
+            own = settings
+            if isinstance(source, ModelSource) and as_measured:
+                source, own = self._as_measured(key, source, settings)
+            lineup[key] = self._player(key, source, own, greedy)
+        return lineup
+
+    def _as_measured(
+        self, key: str, source: ModelSource, settings: SamplingConfig
+    ) -> tuple[ModelSource, SamplingConfig]:
+        """Only the keys in `players_follow` are the command's. Whoever `players` does not seat is from `from_run`."""
+        followed: Sequence[str] = ()
+        if (config := self._config) and source.adapters:
+            followed = (config.players_follow or {}).get(key if key in config.assigned_players else "from_run", ())
+            precision = {name: getattr(config.model, name) for name in PRECISION_KEYS if f"model.{name}" in followed}
+            if precision.get("four_bit", source.model.four_bit) != source.model.four_bit:
+                log.warning("players.%s was measured with model.four_bit=%s, but not here", key, source.model.four_bit)
+            source = source._replace(model=source.model.model_copy(update=precision))
+        brought = {name: value for name, value in source.sampling.items() if f"sampling.{name}" not in followed}
+        return source, SamplingConfig.read(settings.model_dump() | brought, "sampling")
 
     def _player(self, key: str, source: Source, settings: SamplingConfig, greedy: bool) -> Player:
         if isinstance(source, str):
@@ -146,6 +171,7 @@ class Roster:
         for setting, value in source.sampling.items():
             if value != getattr(settings, setting, value) and not greedy:
                 log.warning("players.%s was measured with sampling.%s=%s in its run, but not here", key, setting, value)
+        source.check_base()
         sampler = self.sampler(source.model)
         model = sampler.predictor.model
         name = f"{source.model.name} as {key}"

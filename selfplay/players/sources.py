@@ -1,6 +1,5 @@
 """Reads what `players.<name>=` says, without loading anything heavy."""
 
-import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +11,7 @@ from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.game import Game
 from selfplay.core.plugins import is_code
 from selfplay.players.lookup import LOOKUP_FILE
+from selfplay.players.measured import Measured, measured_in_folder, measured_in_run, other_model, run_holding
 from selfplay.players.tabular import PARAMETERS_FILE
 from selfplay.runs.folder import RunFolder, run_and_snapshot
 
@@ -29,6 +29,12 @@ class ModelSource(NamedTuple):
     trained_on: str | None = None
     sampling: Mapping[str, Any] = {}
     """How its run sampled it in evaluation, where it comes from a run."""
+    fingerprint: str | None = None
+    """Its run had these weights as its base, if that was a local folder."""
+
+    def check_base(self) -> None:
+        if self.adapters:
+            Measured(self.model, self.sampling, self.fingerprint).check(next(iter(self.adapters.values())))
 
 
 class SmallSource(NamedTuple):
@@ -72,21 +78,31 @@ def adapter_to_start_from(game: Game, spec: str, policy: str, model: ModelConfig
             return source.folders[policy]
         if not isinstance(source, ModelSource) or not source.adapters:
             raise SelfplayError("it must be an adapter folder or a run")
+        # Moving an adapter to another model is allowed, but not by the accident of a shared name.
+        if Path(source.model.name).name == Path(model.name).name:
+            source._replace(model=model).check_base()
     except SelfplayError as error:
         raise SelfplayError(f"warm_start.start_from={spec}: {error}") from None
     return source.adapters[policy]
 
 
+def own_start(run_dir: Path | None, policy: str) -> Path | None:
+    """Find a begun run's own earliest copy of a policy, which spares it the run that it started from."""
+    if run_dir is None or not (run := RunFolder(run_dir.expanduser())).has_begun:
+        return None
+    folders = (run.snapshot_folder("start"), run.snapshot_folder(0), run.path / "adapters")
+    return next((folder / policy for folder in folders if (folder / policy).is_dir()), None)
+
+
 def run_source(run: RunFolder, snapshot: str | None, policies: list[str], model: ModelConfig) -> Source:
-    adapters = {policy: run.adapter_folder(policy, snapshot) for policy in policies}
+    return _in_run(run, {policy: run.adapter_folder(policy, snapshot) for policy in policies}, model)
+
+
+def _in_run(run: RunFolder, adapters: Mapping[str, Path], model: ModelConfig) -> Source:
     if all(map(_is_small, adapters.values())):
         return SmallSource(adapters)
-    config = run.config()
-    overrides = config["policies"].get(adapters[policies[0]].name, {}).get("sampling", {})
-    base = _other(model, config["model"]["name"], run.info().get("model_revision"))
-    base = _with_template_of(ModelConfig.read(config["model"], "model"), base)
-    sampling = config["sampling"] | overrides | config["evaluation"]["sampling"]
-    return ModelSource(base, adapters, run.info()["setting"], sampling)
+    base, sampling, fingerprint = measured_in_run(run, next(iter(adapters.values())).name, model)
+    return ModelSource(base, adapters, run.info()["setting"], sampling, fingerprint)
 
 
 def models_of(sources: Mapping[str, Source]) -> list[ModelConfig]:
@@ -104,7 +120,7 @@ def _read(game: Game, spec: str, policies: list[str], model: ModelConfig) -> Sou
             raise SelfplayError(f"model={model.name} has no base model; name one as hf:ID")
         return ModelSource(model, {})
     if spec.startswith("hf:"):
-        return ModelSource(_other(model, spec.removeprefix("hf:")), {})
+        return ModelSource(other_model(model, spec.removeprefix("hf:")), {})
     if spec.startswith(("openai:", "http://", "https://")):
         if not (found := _REMOTE.fullmatch(spec)):
             raise SelfplayError(
@@ -115,7 +131,10 @@ def _read(game: Game, spec: str, policies: list[str], model: ModelConfig) -> Sou
     if (path / "run.json").is_file():
         return run_source(RunFolder(path), snapshot, policies, model)
     if (path / "adapter_config.json").is_file() and snapshot is None:
-        return ModelSource(_base_of(path, model), dict.fromkeys(policies, path))
+        if run := run_holding(path):
+            return _in_run(run, dict.fromkeys(policies, path.resolve()), model)
+        base, sampling, fingerprint = measured_in_folder(path, model)
+        return ModelSource(base, dict.fromkeys(policies, path), None, sampling, fingerprint)
     if _is_small(path) and snapshot is None:
         return SmallSource(dict.fromkeys(policies, path))
     kinds = [
@@ -132,24 +151,3 @@ def _read(game: Game, spec: str, policies: list[str], model: ModelConfig) -> Sou
 
 def _is_small(folder: Path) -> bool:
     return any((folder / name).is_file() for name in SMALL_FILES)
-
-
-def _other(model: ModelConfig, name: str, revision: str | None = None) -> ModelConfig:
-    if name == model.name and revision is None:
-        return model
-    other = model.model_copy(update={"name": name, "revision": revision})
-    if name == model.name:
-        return other
-    return _with_template_of(ModelConfig.model_construct(name=name), other).model_copy(update={"lora_targets": None})
-
-
-def _with_template_of(source: ModelConfig, model: ModelConfig) -> ModelConfig:
-    return model.model_copy(update={key: value for key, value in source if key.startswith("chat_template")})
-
-
-def _base_of(adapter: Path, model: ModelConfig) -> ModelConfig:
-    try:
-        config = json.loads((adapter / "adapter_config.json").read_bytes())
-        return _other(model, str(config.get("base_model_name_or_path") or model.name), config.get("revision"))
-    except (OSError, ValueError, AttributeError, RecursionError) as error:
-        raise SelfplayError(f"cannot read {adapter / 'adapter_config.json'}: {error}") from None

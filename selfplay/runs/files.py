@@ -4,9 +4,23 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+
+
+def absolute(text: object) -> Path:
+    """Any text may be asked about, also one that no path could be."""
+    with suppress(OSError, ValueError, RuntimeError):
+        return Path(str(text)).expanduser().resolve()
+    return Path(str(text))
+
+
+def exists(path: Path, as_folder: bool = False) -> bool:
+    """A path that is too long, or lies in another user's folder, does not."""
+    with suppress(OSError):
+        return path.is_dir() if as_folder else path.exists()
+    return False
 
 
 def flush_to_disk(path: Path) -> None:

@@ -48,6 +48,13 @@ class _Best(Options):
     round: int
 
 
+class _Place(Options):
+    given: str
+    path: str
+    from_run_folder: str
+    fingerprint: str | None
+
+
 class _BegunInfo(_Info):
     id: str
     setting: str
@@ -63,6 +70,7 @@ class _BegunInfo(_Info):
     return_range: tuple[float, float] | None = None
     rows_set_aside: int = 0
     code: Mapping[str, str] = {}
+    places: Mapping[str, _Place] = {}
     warnings: tuple[str, ...] = ()
 
 

@@ -11,6 +11,7 @@ from selfplay.core.plugins import file_of
 from selfplay.core.seeds import fingerprint
 from selfplay.core.settings import merged
 from selfplay.runs.folder import RunFolder, flat
+from selfplay.runs.places import check_models, located_config, spelt_like
 
 _MAX_SHOWN = 12
 
@@ -22,7 +23,9 @@ def check_same_experiment(
     info = run.info()
     if info["command"] != command:
         raise SelfplayError(f"run_dir={run.path} holds the results of `{info['command']}`; choose another folder")
-    stored, assumed, new = dict(flat(run.config())), dict(flat(merged(defaults, run.config()))), dict(flat(config))
+    located = located_config(run)
+    stored, assumed = dict(flat(located)), dict(flat(merged(defaults, located)))
+    new = dict(flat(spelt_like(located, run, config)))
     if new["model.revision"] in (None, info.get("model_revision")):  # `hold_to_revision` checks what it stands for
         new["model.revision"] = stored["model.revision"]
     changed = [
@@ -37,6 +40,7 @@ def check_same_experiment(
         changed = [f"  the game: was '{info['setting']}', now '{game.setting}'"]  # as when its data has been edited
     if changed:
         raise different_experiment(run, changed)
+    check_models(run, config)
     if config.get("rounds", 0) < info.get("rounds_done", 0):
         raise SelfplayError(f"rounds={config['rounds']}, but {run.path} has already finished {info['rounds_done']}")
 
@@ -46,21 +50,21 @@ def different_experiment(run: RunFolder, changed: Sequence[str]) -> SelfplayErro
     return SelfplayError("\n".join([f"run_dir={run.path} holds a different experiment:", *changed[:_MAX_SHOWN], *more]))
 
 
-def code_digests(config: Any) -> dict[str, str]:
-    """Fingerprint each of the user's files that the config names as a plug-in."""
+def code_digests(config: Any, written: Any) -> dict[str, str]:
+    """Fingerprint each of the user's files that `config` names as a plug-in, under its name in the stored config."""
     if isinstance(config, Mapping | list):
-        parts = config.values() if isinstance(config, Mapping) else config
-        return {name: digest for part in parts for name, digest in code_digests(part).items()}
+        keys = config if isinstance(config, Mapping) else range(len(config))
+        return {name: digest for key in keys for name, digest in code_digests(config[key], written[key]).items()}
     path: Path | None = file_of(config)
-    return {str(path): fingerprint(path.read_bytes())} if path and path.is_file() else {}
+    return {str(file_of(written)): fingerprint(path.read_bytes())} if path and path.is_file() else {}
 
 
-def corrections(info: Mapping[str, Any], config: Mapping[str, Any], game: Game) -> Iterator[str]:
+def corrections(info: Mapping[str, Any], code: Mapping[str, str], game: Game) -> Iterator[str]:
     """Yield a warning for each change of code under which the run goes on."""
     since = f"after round {info.get('rounds_done', 0)}, so earlier and later figures may not be comparable"
     if info["game_version"] != game.version:
         setting = f" (its setting was '{info['setting']}')" * (info["setting"] != game.setting)
         yield f"{game.name} went from version {info['game_version']} to {game.version}{setting} {since}"
-    for name, digest in code_digests(config).items():
+    for name, digest in code.items():
         if info.get("code", {}).get(name, digest) != digest:
             yield f"{name} was changed {since}"

@@ -23,6 +23,7 @@ from selfplay.runs.files import flush_to_disk, write_json, write_text
 from selfplay.runs.folder import FORMAT_VERSION, Row, RunFolder
 from selfplay.runs.identity import check_same_experiment, code_digests, corrections
 from selfplay.runs.logs import rewind_log
+from selfplay.runs.places import places_of, spelt_like
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,12 @@ class RunWriter(RunFolder):
         """Keep the words that began the run, and not those that continue it."""
         if not self.has_begun:
             self.note(command_line=list(words))
+
+    def note_starts(self, folders: Mapping[str, Path | None]) -> None:
+        """Record the snapshot from which each policy starts, since a bare run stands for others as it goes on."""
+        starts = {policy: str(folder.resolve()) for policy, folder in folders.items() if folder}
+        if not self.has_begun:
+            self.note(started_from=starts)
 
     def hold_to_revision(self, revision: str | None) -> None:
         """Record the model's commit, and refuse to go on with another: the adapters belong to it."""
@@ -153,9 +160,11 @@ def _foreign(entry: Path) -> bool:
 
 def _begin(run: RunWriter, command: str, config: Mapping[str, Any], game: Game, defaults: Mapping[str, Any]) -> None:
     info = run.info() if (run.path / "run.json").exists() else {}
+    written = dict(config)
     if info and run.has_begun:
         check_same_experiment(run, command, config, game, defaults)
-        for warning in corrections(info, config, game):
+        written = spelt_like(run.config(), run, config)  # so that seeds of one sweep keep one config
+        for warning in corrections(info, code_digests(config, written), game):
             log.warning("warning: %s", warning)
             info["warnings"] = [*info.get("warnings", ()), warning]
     info.pop("error", None)
@@ -175,12 +184,13 @@ def _begin(run: RunWriter, command: str, config: Mapping[str, Any], game: Game, 
         "policies": dict(game.policies),
         "reward_components": game.reward_components,
         **({"rows_set_aside": game.rows_set_aside} if game.rows_set_aside else {}),
-        "code": code_digests(config),
+        "code": code_digests(config, written),
+        "places": places_of(run, config, written, game.all_bots),
         "commit": _commit(),
         "versions": {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},
     }
     write_json(run.path / "run.json", info)
-    write_text(run.path / "config.yaml", yaml.safe_dump(dict(config), sort_keys=False))
+    write_text(run.path / "config.yaml", yaml.safe_dump(written, sort_keys=False))
 
 
 def _commit() -> str | None:

@@ -28,7 +28,7 @@ from selfplay.data.chats import Chats, read_chats
 from selfplay.league.curriculum import Curriculum
 from selfplay.league.schedule import Phase, Schedule, make_schedule
 from selfplay.learn.algorithm import Algorithm, make_algorithm
-from selfplay.players.sources import Source, adapter_to_start_from, models_of, read_sources
+from selfplay.players.sources import Source, adapter_to_start_from, models_of, own_start, read_sources
 from selfplay.runs.splits import keep_splits
 
 
@@ -196,13 +196,16 @@ def _settings(
         raise SelfplayError(f"sampling.temperature={sampling.temperature:g} for {name}: vLLM takes 0.01 to 2")
     if small_model == MLP and type(game).features is Game.features:
         raise SelfplayError(f"model=mlp needs a game that gives its state as numbers, and {game.name} does not")
+    start = None
+    if spec := warm_start.start_from:
+        start = own_start(config.run_dir, name) or adapter_to_start_from(game, spec, own[-1], config.model)
     return PolicySettings(
         algorithm,
         sampling.model_copy(update={"top_p": 1.0, "top_k": 0}),
         SamplingConfig.read({**sampling.model_dump(), **config.evaluation.sampling}, "evaluation.sampling"),
         warm_start,
         schedule.opponents(league),
-        adapter_to_start_from(game, warm_start.start_from, own[-1], config.model) if warm_start.start_from else None,
+        start,
         small_model,
         _chats(warm_start, game),
         _consulted(algorithm, game, own, config.model),

@@ -59,7 +59,7 @@ class Trainer:
     def _consulted(self, name: str) -> Lineup:
         """Load the teachers or playout players of a policy's algorithm, whose weights must not change either."""
         settings = self.experiment.policies[name]
-        lineup = self._roster.lineup(settings.consulted, settings.sampling)
+        lineup = self._roster.lineup(settings.consulted, settings.sampling, as_measured=False)
         for key, source in settings.consulted.items():
             if isinstance(source, ModelSource | SmallSource):
                 self.frozen_versions[f"{key}, as the teacher of {name},"] = self._roster.versions[key]

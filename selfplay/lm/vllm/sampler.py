@@ -48,7 +48,8 @@ class VllmSampler(LocalSampler):
         super().__init__(predictor)
         model = predictor.model
         predictor.cache = predictor.row_cache = None  # the servers keep the keys and values
-        self.servers, self.importance_cap = Servers(settings, model.config.name), settings.importance_cap
+        self.servers = Servers(settings, model.config.name, model.layer_names)
+        self.importance_cap = settings.importance_cap
         self._pool = DaemonPool(settings.concurrency)
         self._following = Lock()  # requests share a grammar, whose matchers take one thread at a time
         self._used: set[str] = set()

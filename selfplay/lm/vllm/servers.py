@@ -18,6 +18,7 @@ from selfplay.config import SamplerConfig
 from selfplay.core.errors import Outage, SelfplayError
 from selfplay.core.stops import pause
 from selfplay.lm.adapters import Adapter
+from selfplay.lm.naming import ONE_CLASS, LayerNames, of_own_class
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +32,9 @@ class _Unavailable(Exception):
 
 
 class Servers:
-    def __init__(self, settings: SamplerConfig, base_model: str) -> None:
+    def __init__(self, settings: SamplerConfig, base_model: str, names: LayerNames = ONE_CLASS) -> None:
         self.settings, self._base_model = settings, base_model
+        self._layer_names = of_own_class(names)
         self.urls = [url.rstrip("/").removesuffix("/v1") for url in settings.urls]
         self._local, self._lock = threading.local(), threading.Lock()
         self._failed_at = dict.fromkeys(self.urls, -float("inf"))
@@ -120,7 +122,7 @@ class Servers:
         if (url, adapter.version) in self._loaded:
             return
         if adapter.version not in self._exported:
-            adapter.save(self._folder / name, self._base_model)
+            adapter.save(self._folder / name, self._base_model, names=self._layer_names)
             self._exported[adapter.version] = self._folder / name
         response = self._send(url, "load_lora_adapter", {"lora_name": name, "lora_path": str(self._folder / name)})
         if not response.ok and "has already been loaded" not in response.text:

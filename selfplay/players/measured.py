@@ -1,0 +1,130 @@
+"""The base model and the sampling with which a saved adapter was measured. Loads nothing heavy unless it must."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from selfplay.config import TINY, ModelConfig, SamplingConfig
+from selfplay.core.errors import SelfplayError
+from selfplay.core.options import Options
+from selfplay.runs.files import absolute, exists
+from selfplay.runs.fingerprints import check_base, fingerprint_of
+from selfplay.runs.folder import RunFolder, run_and_snapshot
+from selfplay.runs.places import base_fingerprint, check_not_shadowed, located_config
+
+MEASURED_FILE = "selfplay.json"
+"""An exported adapter has this, for what PEFT's config cannot say."""
+PRECISION_KEYS = ("four_bit", "dtype")
+TEMPLATE_KEYS = ("chat_template", "chat_template_kwargs", "chat_template_date")
+_TEMPLATE_FILES = ("tokenizer_config.json", "chat_template.jinja", "chat_template.json")
+
+
+class Measured(NamedTuple):
+    model: ModelConfig
+    sampling: Mapping[str, Any] = {}
+    fingerprint: str | None = None
+    """A base model in a local folder must have these weights."""
+
+    def check(self, owner: object) -> None:
+        check_base(self.model.name, self.fingerprint, owner)
+        if self.fingerprint is None:
+            check_not_shadowed(self.model.name, self.model.revision)
+
+    def to_json(self, with_template: bool) -> dict[str, Any]:
+        keys = {*PRECISION_KEYS, *(TEMPLATE_KEYS if with_template else ())}
+        model = self.model.model_dump(mode="json", include=keys)
+        return {"model": model, "sampling": dict(self.sampling), "base_fingerprint": self.fingerprint}
+
+
+class _File(Options):
+    model: Mapping[str, Any] = {}
+    sampling: Mapping[str, Any] = {}
+    base_fingerprint: str | None = None
+
+
+def measured_in_run(run: RunFolder, policy: str, model: ModelConfig) -> Measured:
+    """`model` is the command's, which says how to run the base, and where it is if it has moved."""
+    config, fingerprint = located_config(run), base_fingerprint(run)
+    stored = ModelConfig.read(config["model"], "model")
+    revision = run.info().get("model_revision") or (None if _is_local(stored.name) else stored.revision)
+    base = other_model(model, _name_of_base(stored.name, fingerprint, model), revision)
+    overrides = config["policies"].get(policy, {}).get("sampling", {})
+    sampling = config["sampling"] | overrides | config["evaluation"]["sampling"]
+    return Measured(_with_keys(base, stored, (*PRECISION_KEYS, *TEMPLATE_KEYS)), sampling, fingerprint)
+
+
+def measured_in_folder(adapter: Path, model: ModelConfig) -> Measured:
+    """The same for an adapter outside a run, which may be an export or another trainer's."""
+    peft = _read_json(adapter / "adapter_config.json")
+    is_ours = (adapter / MEASURED_FILE).is_file()
+    own = _File.read(_read_json(adapter / MEASURED_FILE) if is_ours else {}, MEASURED_FILE)
+    name = str(peft.get("base_model_name_or_path") or model.name)
+    if name not in (
+        model.name,
+        TINY,
+    ):  # a relative name was seen from the trainer's working folder, which likely lies above
+        nearby = (above / name for above in adapter.resolve().parents)
+        name = next((str(folder) for folder in nearby if exists(folder / "config.json")), name)
+    base = other_model(model, _name_of_base(name, own.base_fingerprint, model), peft.get("revision"))
+    known = ModelConfig.read({**own.model, "name": name}, f"{MEASURED_FILE}: model")
+    base = _with_keys(base, known, tuple(key for key in (*PRECISION_KEYS, *TEMPLATE_KEYS) if key in own.model))
+    SamplingConfig.read(own.sampling, f"{MEASURED_FILE}: sampling")
+    measured = Measured(base, own.sampling, own.base_fingerprint)
+    if not any((adapter / file).is_file() for file in _TEMPLATE_FILES):
+        return measured
+    from selfplay.lm.saved_template import under_saved_template
+
+    measured.check(adapter)
+    return measured._replace(model=under_saved_template(base, adapter))
+
+
+def run_holding(adapter: Path) -> RunFolder | None:
+    """Return the run that saved this adapter, if it still lies there."""
+    for above in adapter.resolve().parents[:3]:
+        if above.name in ("adapters", "snapshots") and (above.parent / "run.json").is_file():
+            return RunFolder(above.parent)
+    return None
+
+
+def measured_with(spec: str, model: ModelConfig) -> ModelConfig | None:
+    """Return the base model of the run or adapter that `spec` names, if it names one."""
+    path = run_and_snapshot(spec)[0]
+    if run := RunFolder(path) if (path / "run.json").is_file() else run_holding(path):
+        return measured_in_run(run, "", model).model
+    return measured_in_folder(path, model).model if (path / "adapter_config.json").is_file() else None
+
+
+def other_model(model: ModelConfig, name: str, revision: str | None = None) -> ModelConfig:
+    """Return the config of the model `name`, run as `model` is."""
+    if _is_local(name) and _is_local(model.name) and absolute(name) == absolute(model.name):
+        name = model.name
+    if name == model.name and revision is None:
+        return model
+    other = model.model_copy(update={"name": name, "revision": revision})
+    if name == model.name:
+        return other
+    return _with_keys(other, ModelConfig.model_construct(name=name), (*TEMPLATE_KEYS, "lora_targets"))
+
+
+def _is_local(name: str) -> bool:
+    return name != TINY and exists(Path(name), as_folder=True)
+
+
+def _name_of_base(name: str, fingerprint: str | None, model: ModelConfig) -> str:
+    is_the_commands = fingerprint and _is_local(model.name) and fingerprint_of(Path(model.name)) == fingerprint
+    return model.name if is_the_commands and fingerprint_of(Path(name)) != fingerprint else name
+
+
+def _with_keys(model: ModelConfig, source: ModelConfig, keys: tuple[str, ...]) -> ModelConfig:
+    values = {key: getattr(source, key) for key in keys}
+    if values.get("dtype") == "auto":  # which was the machine's choice, as it is now
+        del values["dtype"]
+    return model.model_copy(update=values)
+
+
+def _read_json(file: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(file.read_bytes()).items())
+    except (OSError, ValueError, AttributeError, RecursionError) as error:
+        raise SelfplayError(f"cannot read {file}: {error}") from None

@@ -1,0 +1,196 @@
+"""A config names files as they were typed. `run.json` adds where each one was, so any working folder finds it."""
+
+import os
+from collections.abc import Callable, Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from selfplay.config import SMALL_MODELS, TINY
+from selfplay.core.errors import SelfplayError
+from selfplay.core.plugins import is_code
+from selfplay.runs.files import absolute, exists
+from selfplay.runs.fingerprints import check_base, fingerprint_of
+from selfplay.runs.folder import RunFolder
+
+_SECTIONS = ("env", "model", "players", "bots", "warm_start", "policies", "algorithm", "schedule", "evaluation")
+_FILE_KEYS = ("data", "tasks", "start_from", "include_path", "from_run")
+_PLAYER_KEYS = ("player", "teacher", "playout_player")
+
+Config = Mapping[str, Any]
+
+
+class _Mention(NamedTuple):
+    """A setting that may name a path, as in `hf:PATH`, `PATH:function` or `PATH@round`."""
+
+    before: str
+    path: str
+    after: str
+
+    def at(self, place: Path) -> str:
+        return f"{self.before}{place}{self.after}"
+
+
+def located_config(run: RunFolder) -> dict[str, Any]:
+    """Return the run's config, with each path written so that this process finds what the run meant by it."""
+    stored, info = run.config(), run.info()
+
+    def locate(key: str, text: str) -> str:
+        mention = _mention(key, text)
+        if mention is None or (key == "model.name" and info.get("model_revision")):
+            return text
+        if "places" not in info:
+            place = _guessed(run, stored["run_dir"], mention)
+        else:
+            record = info["places"].get(key)
+            place = _found(run, record, mention) if record and record["given"] == text else None
+        return text if place is None or place == absolute(mention.path) else mention.at(place)
+
+    return _with_former_players(_mapped(stored, locate))
+
+
+def spelt_like(other: Config, run: RunFolder, config: Config) -> dict[str, Any]:
+    """Return `config` with the words of `other`, a config of the run, wherever both name the same file or folder."""
+    wanted, located = dict(_texts(other)), dict(_texts(located_config(run)))
+    records = run.info().get("places", {})
+
+    def respell(key: str, text: str) -> str:
+        return wanted[key] if key in wanted and _is_same(run, key, text, located.get(key), records.get(key)) else text
+
+    return _mapped(config, respell)
+
+
+def places_of(run: RunFolder, config: Config, written: Config, bots: Collection[str]) -> dict[str, Any]:
+    """Make the record of each path in `config`. `written` is that config as it goes into the folder."""
+    given, earlier = dict(_texts(written)), run.info().get("places", {}) if run.has_begun else {}
+    places = {key: record for key, record in earlier.items() if record["given"] == given.get(key)}
+    for key, text in _texts(config):
+        mention = _mention(key, text)
+        if mention and not (_seats_a_player(key) and text in bots) and exists(place := absolute(mention.path)):
+            places[key] = {
+                "given": given[key],
+                "path": str(place),
+                "from_run_folder": os.path.relpath(place, run.path.resolve()),
+                "fingerprint": fingerprint_of(place),
+            }
+    return places
+
+
+def base_fingerprint(run: RunFolder) -> str | None:
+    """Return the fingerprint of the run's base model, if that is a local folder."""
+    record = run.info().get("places", {}).get("model.name")
+    return record["fingerprint"] if record else None
+
+
+def check_models(run: RunFolder, config: Config) -> None:
+    """Refuse a `config` of the run in which a local model has other weights than the run recorded."""
+    records = run.info().get("places", {})
+    for key, text in _texts(config):
+        if key in records and (key == "model.name" or (_seats_a_player(key) and text.startswith("hf:"))):
+            owner = run.path if key == "model.name" else f"{key} in {run.path}"
+            check_base(text.removeprefix("hf:"), records[key]["fingerprint"], owner)
+
+
+def check_not_shadowed(name: str, revision: str | None) -> None:
+    """transformers takes a local folder before the hub's model of that name, and then ignores the revision."""
+    if revision and not Path(name).is_absolute() and exists(Path(name), as_folder=True):
+        raise SelfplayError(f"the base model is {name} on the hub, but a folder here has that name; work elsewhere")
+
+
+def _mention(key: str, text: str) -> _Mention | None:
+    if is_code(text):
+        path, found, name = text.rpartition(".py")
+        return _Mention("", path + found, name) if found and name[:1] in ("", ":") else None
+    if key.startswith("model."):
+        return _Mention("", text, "") if key == "model.name" and text not in (TINY, *SMALL_MODELS) else None
+    before = "hf:" if text.startswith("hf:") else ""
+    path = text.removeprefix(before)
+    if _seats_a_player(key) or key.endswith(("start_from", "from_run")):
+        folder, at, snapshot = path.rpartition("@")
+        if text == "base" or text.startswith("openai:"):
+            return None
+        is_round = at and folder and "/" not in snapshot and "." not in snapshot
+        return _Mention(before, folder, at + snapshot) if is_round else _Mention(before, path, "")
+    # Any option of a plug-in may be a file, but a bare word is never taken for one.
+    is_pathlike = Path(path).name not in ("", "..") and ("/" in path or bool(Path(path).suffix))
+    return _Mention(before, path, "") if path and (is_pathlike or key.rpartition(".")[2] in _FILE_KEYS) else None
+
+
+def _seats_a_player(key: str) -> bool:
+    return key.startswith("players.") or key.rpartition(".")[2] in _PLAYER_KEYS
+
+
+def _own_places(run: RunFolder, record: Config) -> list[Path]:
+    """The second is for a run that has moved together with its files."""
+    return [absolute(record["path"]), absolute(run.path.resolve() / record["from_run_folder"])]
+
+
+def _found(run: RunFolder, record: Config, mention: _Mention) -> Path:
+    """The contents decide among the likely places. A file that has been edited is known by its place alone."""
+    own = _own_places(run, record)
+    if not mention.path.startswith(("/", "~")):
+        own.reverse()
+    there = [place for place in dict.fromkeys([*own, absolute(mention.path)]) if exists(place)]
+    if len(there) != 1 or there[0] not in own:
+        for place in there:
+            if fingerprint_of(place) == record["fingerprint"]:
+                return place
+    return next((place for place in own if place in there), absolute(record["path"]))
+
+
+def _guessed(run: RunFolder, run_dir: object, mention: _Mention) -> Path | None:
+    """Earlier releases recorded no places. A relative `run_dir` shows the working folder that they had."""
+    folder = run.path.resolve()
+    began_in = [above for above in folder.parents if absolute(above / str(run_dir)) == folder]
+    if str(run_dir).startswith(("/", "~")):
+        began_in = []
+    places = (absolute(start / mention.path) for start in (*began_in[:1], Path.cwd(), *folder.parents))
+    return next(filter(exists, places), None)
+
+
+def _is_same(run: RunFolder, key: str, text: str, located: str | None, record: Config | None) -> bool:
+    if text == located:
+        return True
+    new, old = _mention(key, text), _mention(key, located or "")
+    if new is None or old is None or (new.before, new.after) != (old.before, old.after):
+        return False
+    place, was = absolute(new.path), absolute(old.path)
+    if place == was or (record and not exists(was) and text == record["given"]):
+        return True
+    if record and place in _own_places(run, record):
+        return True
+    known = record["fingerprint"] if record else fingerprint_of(was)
+    return known is not None and fingerprint_of(place) == known
+
+
+def _with_former_players(config: dict[str, Any]) -> dict[str, Any]:
+    """Before `players_follow`, a seated run played as the config said, and so it goes on."""
+    if config["players_follow"] is None:
+        keys = [*(f"sampling.{name}" for name in config["sampling"]), "model.four_bit", "model.dtype"]
+        config["players_follow"] = {key: keys for key, spec in config["players"].items() if names_a_folder(spec)}
+    return config
+
+
+def names_a_folder(spec: object) -> bool:
+    """Say whether a player may be a run or an adapter."""
+    if not isinstance(spec, str) or spec == "base":
+        return False
+    return any(path and exists(absolute(path), as_folder=True) for path in (spec, spec.rpartition("@")[0]))
+
+
+def _texts(config: Config) -> Iterator[tuple[str, str]]:
+    found: dict[str, str] = {}
+    _mapped(config, found.setdefault)
+    yield from found.items()
+
+
+def _mapped(config: Config, change: Callable[[str, str], str]) -> dict[str, Any]:
+    """Apply `change` to each text in the sections that can name files."""
+
+    def walk(key: str, value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return {name: walk(f"{key}.{name}", item) for name, item in value.items()}
+        if isinstance(value, list):
+            return [walk(f"{key}.{index}", item) for index, item in enumerate(value)]
+        return change(key, value) if isinstance(value, str) else value
+
+    return {key: walk(key, value) if key in (*_SECTIONS, "from_run") else value for key, value in config.items()}
