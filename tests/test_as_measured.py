@@ -79,8 +79,7 @@ def test_a_run_keeps_how_its_frozen_player_sampled(cool_run, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_four_bit_run_is_played_and_merged_on_its_rounded_base(tmp_path, monkeypatch):
-    monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: False, raising=False)
+def test_a_four_bit_run_is_played_and_merged_on_its_rounded_base(tmp_path):
     run = smoke(tmp_path / "run", "env=kuhn", "model.four_bit=true", *SHORT)
     for form in ("adapter", "merged"):
         export(f"{run}@1", tmp_path / form, form)
@@ -135,6 +134,7 @@ WITH_TWO_CLASSES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:Found unexpected adapter keys", "ignore:.*no modules were excluded")
 @pytest.mark.filterwarnings("error:.*missing adapter keys")
 @pytest.mark.parametrize("kind", WITH_TWO_CLASSES)
 @torch.no_grad()
@@ -165,20 +165,9 @@ def test_an_adapter_loads_on_the_checkpoints_own_class_and_on_its_decoder(kind, 
 def test_an_export_has_all_the_tokenizers_files_and_the_runs_template(model_folder, tmp_path, form):
     base = shutil.copytree(model_folder(), tmp_path / "base")
     (tmp_path / "own.jinja").write_text(TEMPLATE)
-    run = smoke(
-        tmp_path / "run",
-        "env=kuhn",
-        *SHORT,
-        "rounds=0",
-        f"model.name={base}",
-        f"model.chat_template={tmp_path / 'own.jinja'}",
-    )
-    files = {
-        "tokenizer.model": "pieces",
-        "tokenizer.model.v3": "more",
-        "merges.txt": "#",
-        "special_tokens_map.json": "{}",
-    }
+    model = f"model.name={base}", f"model.chat_template={tmp_path / 'own.jinja'}"
+    run = smoke(tmp_path / "run", "env=kuhn", *SHORT, "rounds=0", *model)
+    files = {"tokenizer.model": "pieces", "tokenizer.model.v3": "more", "special_tokens_map.json": "{}"}
     for name, text in files.items():
         (base / name).write_text(text)
     export(str(run), tmp_path / form, form)

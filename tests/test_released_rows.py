@@ -75,6 +75,11 @@ def test_a_run_whose_judge_would_now_be_refused_continues():
     assert {own["case"] for own in run.records("round-0003")} == {own["case"] for own in run.records("start")}
 
 
+def test_that_judge_is_refused_wherever_it_is_not_the_runs_own():
+    with pytest.raises(SelfplayError, match="known verdicts wrong"):
+        selfplay.evaluate(Path("judged"), "players.judge=hf:tiny")
+
+
 def test_a_run_does_not_continue_on_edited_rows():
     add_columns("source")
     with pytest.raises(SelfplayError, match="different experiment"):

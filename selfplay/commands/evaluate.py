@@ -1,5 +1,6 @@
 """`selfplay evaluate` measures players against each other on held-out matches."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import partial
@@ -9,6 +10,7 @@ from selfplay.arena.seating import Lineup, seats_of_side
 from selfplay.commands.opening import already_finished, new_folder, opened, ranks_for
 from selfplay.commands.seating import source_run, trained_players
 from selfplay.config import EvaluateConfig
+from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Game
 from selfplay.evaluation.matches import Estimates, Evaluator, eval_rows, match_records
 from selfplay.players.roster import Roster
@@ -17,9 +19,12 @@ from selfplay.results.mishaps import refuse_unscored
 from selfplay.results.report import write_report
 from selfplay.results.verdict import verdict_of
 from selfplay.runs.folder import Row, RunFolder
+from selfplay.runs.places import located_config
 from selfplay.runs.records import records_file
 from selfplay.runs.replays import episodes_name
 from selfplay.runs.splits import keep_splits
+
+log = logging.getLogger(__name__)
 
 
 def run_evaluation(
@@ -44,7 +49,7 @@ def run_evaluation(
             ]
             for sampler in roster.samplers.values():
                 display.say(sampler.predictor.model.summary)
-            game.check_judges(lineups[0][False])
+            _check_judges(config, game, lineups[0][False])
             in_flight = config.matches_in_flight or roster.matches_that_fit(config.sampling)
             evaluator = Evaluator(game, config.seed, in_flight, config.logged_episodes, ranks)
             rows: list[Row] = []
@@ -72,6 +77,17 @@ def _contests(config: EvaluateConfig, game: Game) -> list[tuple[dict[str, str], 
     if run and len(trained) > 1 and run.config()["evaluation"]["against"] != "rivals":
         return [(players | {policy: spec}, [policy]) for policy, spec in trained.items()]
     return [(players | trained, [key for key in players if key not in game.officials])]
+
+
+def _check_judges(config: EvaluateConfig, game: Game, lineup: Lineup) -> None:
+    """A run is measured by the judge that it has, as it is continued with it. Only another judge is refused."""
+    try:
+        game.check_judges(lineup)
+    except SelfplayError as error:
+        own = located_config(run)["players"] if (run := source_run(config)) else None
+        if own is None or any(own.get(key) != config.players.get(key) for key in game.officials):
+            raise
+        log.warning("warning: the run's figures and these rest on a judge that a new run would refuse. %s", error)
 
 
 def _measured(

@@ -18,7 +18,7 @@ from safetensors.torch import load_file, save
 from torch.nn.functional import pad
 
 from selfplay.core.errors import SelfplayError
-from selfplay.lm.layers import TOWER, plain_name
+from selfplay.lm.layers import is_in_tower, plain_name
 from selfplay.lm.naming import ONE_CLASS, LayerNames
 
 CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
@@ -112,13 +112,15 @@ class Adapter:
             for name, pair in saved.items()
             for letter, tensor in zip("AB", pair, strict=True)
         }
+        # PEFT matches the ends of names, and a tower's may end as the decoder's do.
+        ends = tuple(f".{name}" for name in saved)
+        alike = [whole for whole, *_ in names.values() if is_in_tower(whole) and whole.endswith(ends)]
         save_tensors(tensors, folder / WEIGHTS_FILE)
         LoraConfig(
             r=self.rank,
             lora_alpha=self.alpha,
             target_modules=list(saved),  # a bare name such as up_proj may also be an expert's or a tower's
-            # PEFT matches the ends of names, and the decoder's own may also be how a tower's end.
-            exclude_modules=rf"(model\.)?\w*({TOWER.pattern}).*" if names else None,
+            exclude_modules=alike or None,
             task_type="CAUSAL_LM",
             base_model_name_or_path=base_model,
             revision=revision,

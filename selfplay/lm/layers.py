@@ -17,7 +17,7 @@ from selfplay.core.errors import SelfplayError
 _WRAPPERS = re.compile(
     r"base_model|model|language_model|text_model|transformer|backbone|module|_orig_mod|_\w+_wrapped_module"
 )
-TOWER = re.compile(r"vision|visual|audio|multi_?modal|connector")
+_TOWER = re.compile(r"vision|visual|audio|multi_?modal|connector")
 
 
 def plain_name(name: str) -> str:
@@ -25,7 +25,7 @@ def plain_name(name: str) -> str:
 
 
 def is_in_tower(name: str) -> bool:
-    return bool(TOWER.search(plain_name(name).partition(".")[0]))
+    return bool(_TOWER.search(plain_name(name).partition(".")[0]))
 
 
 @torch.no_grad()

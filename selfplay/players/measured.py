@@ -60,10 +60,8 @@ def measured_in_folder(adapter: Path, model: ModelConfig) -> Measured:
     is_ours = (adapter / MEASURED_FILE).is_file()
     own = _File.read(_read_json(adapter / MEASURED_FILE) if is_ours else {}, MEASURED_FILE)
     name = str(peft.get("base_model_name_or_path") or model.name)
-    if name not in (
-        model.name,
-        TINY,
-    ):  # a relative name was seen from the trainer's working folder, which likely lies above
+    if name not in (model.name, TINY):
+        # A relative name was seen from the trainer's working folder, which likely lies above.
         nearby = (above / name for above in adapter.resolve().parents)
         name = next((str(folder) for folder in nearby if exists(folder / "config.json")), name)
     base = other_model(model, _name_of_base(name, own.base_fingerprint, model), peft.get("revision"))
