@@ -85,14 +85,13 @@ def test_exports_evaluations_and_branches_take_the_runs_own_base(own):
     assert torch.equal(head_of("merged"), head_of(own / "base"))
     export("../own/run", Path("adapter"), "adapter")
     assert json.loads(Path("adapter/adapter_config.json").read_text())["base_model_name_or_path"] == str(own / "base")
-    for command in (selfplay.evaluate, selfplay.train):
-        made = command(own / "run", "env.reward=../own/pay.py:pay", quiet=True, run_dir=command.__name__, threads=1,
-                       **{"games": 2} if command is selfplay.evaluate else {"rounds": 0})  # fmt: skip
+    for command, size in ((selfplay.evaluate, "games=2"), (selfplay.train, "rounds=0")):
+        made = command(own / "run", "env.reward=../own/pay.py:pay", size, quiet=True, threads=1)
         assert made.info()["setting"] == RunFolder(own / "run").info()["setting"]
         assert made.config()["model"]["name"] == str(own / "base")
 
 
-def test_a_run_that_has_moved_alone_goes_by_fingerprints(own, monkeypatch):
+def test_a_run_that_has_moved_alone_goes_by_fingerprints(own):
     selfplay.train("env.reward=../own/pay.py:pay", run_dir="../own/run")
     shutil.move(own / "run", "run")
     export("run", Path("merged"), "merged")
@@ -147,6 +146,7 @@ def test_a_seated_run_is_found_from_another_folder(tmp_path, monkeypatch):
     assert_same_run(selfplay.train(run_dir="../run-1", rounds=2), unbroken, "tabular.json")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", [TABLE, ("env=kuhn", "quiet=true")])
 def test_a_branch_records_its_start_and_outlives_its_parent(tmp_path, words):
     parent = smoke(tmp_path / "parent", *words)

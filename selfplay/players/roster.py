@@ -164,6 +164,7 @@ class Roster:
 
     def _model_player(self, key: str, source: ModelSource, settings: SamplingConfig, greedy: bool) -> Player:
         from selfplay.lm.adapters import NO_ADAPTER, Adapter
+        from selfplay.lm.hub import on_hub
         from selfplay.lm.player import ModelPlayer
 
         if source.trained_on not in (None, self._game.setting) and not greedy:
@@ -174,7 +175,7 @@ class Roster:
         source.check_base()
         sampler = self.sampler(source.model)
         model = sampler.predictor.model
-        name = f"{source.model.name} as {key}"
+        name = f"{source.model.name if on_hub(source.model) else Path(model.place).name} as {key}"
         adapters = {policy: model.lora.fit(Adapter.load(path), path) for policy, path in source.adapters.items()}
         self.versions[key] = [adapter.version for adapter in adapters.values()] or [NO_ADAPTER.version]
         players = {

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from selfplay.config import SMALL_MODELS, TINY
+from selfplay.config import SMALL_MODELS, TINY, CommandConfig
 from selfplay.core.errors import SelfplayError
 from selfplay.core.plugins import is_code
 from selfplay.runs.files import absolute, exists
@@ -39,7 +39,7 @@ def located_config(run: RunFolder) -> dict[str, Any]:
         if mention is None or (key == "model.name" and info.get("model_revision")):
             return text
         if "places" not in info:
-            place = _guessed(run, stored["run_dir"], mention)
+            place = _guessed(run, stored["run_dir"], mention, may_be_a_bot=_seats_a_player(key))
         else:
             record = info["places"].get(key)
             place = _found(run, record, mention) if record and record["given"] == text else None
@@ -73,6 +73,13 @@ def places_of(run: RunFolder, config: Config, written: Config, bots: Collection[
                 "fingerprint": fingerprint_of(place),
             }
     return places
+
+
+def player_names(config: CommandConfig) -> dict[str, str]:
+    """Name each assigned player as the run first did, so that its figures keep one opponent from any folder."""
+    run = RunFolder(config.run_dir.expanduser()) if config.run_dir else None
+    stored = run.config()["players"] if run and run.has_begun else {}
+    return {key: stored.get(key) or spec for key, spec in config.assigned_players.items()}
 
 
 def base_fingerprint(run: RunFolder) -> str | None:
@@ -137,13 +144,14 @@ def _found(run: RunFolder, record: Config, mention: _Mention) -> Path:
     return next((place for place in own if place in there), absolute(record["path"]))
 
 
-def _guessed(run: RunFolder, run_dir: object, mention: _Mention) -> Path | None:
+def _guessed(run: RunFolder, run_dir: object, mention: _Mention, may_be_a_bot: bool) -> Path | None:
     """Earlier releases recorded no places. A relative `run_dir` shows the working folder that they had."""
     folder = run.path.resolve()
     began_in = [above for above in folder.parents if absolute(above / str(run_dir)) == folder]
     if str(run_dir).startswith(("/", "~")):
         began_in = []
-    places = (absolute(start / mention.path) for start in (*began_in[:1], Path.cwd(), *folder.parents))
+    around = () if may_be_a_bot else folder.parents  # runs are often named after the bots that they met
+    places = (absolute(start / mention.path) for start in (*began_in[:1], Path.cwd(), *around))
     return next(filter(exists, places), None)
 
 

@@ -12,6 +12,7 @@ from selfplay.evaluation.exact import RunningAverage
 from selfplay.evaluation.matches import Estimates, Evaluator, Subjects, eval_rows, exploitability, match_records
 from selfplay.players.bot import BotPlayer
 from selfplay.runs.folder import Row
+from selfplay.runs.places import player_names
 from selfplay.training.trainer import Trainer
 
 
@@ -22,7 +23,7 @@ class RoundEvaluator:
         experiment = trainer.experiment
         self._trainer, self._game, self._config = trainer, experiment.game, experiment.config
         self._settings = experiment.config.evaluation
-        assigned = self._config.assigned_players if self._settings.against != "bot" else {}
+        assigned = player_names(self._config) if self._settings.against != "bot" else {}
         assigned = {key: spec for key, spec in assigned.items() if key not in self._game.officials}
         self._frozen = {key: trainer.frozen[key] for key in assigned}
         self._officials = {key: trainer.frozen[key] for key in self._game.officials}
