@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import assert_same_run, files_in, smoke
+from helpers import assert_same_run, files_in, smoke, without_timings
 from safetensors.torch import load_file
 
 import selfplay
@@ -60,7 +60,8 @@ def test_a_run_continues_from_another_project_as_from_its_own(own, monkeypatch, 
     with pytest.raises(SelfplayError, match=rf"\+\+env.reward=.?{own}/pay.py:pay"):
         selfplay.train(run_dir="../own/run", rounds=2)
     run = selfplay.train("env.reward=../own/pay.py:pay", run_dir="../own/run", rounds=2)
-    assert_same_run(run, RunFolder(own / "unbroken"))
+    assert without_timings(run.metrics) == without_timings(RunFolder(own / "unbroken").metrics)
+    assert files_in(run.path / "adapters") == files_in(own / "unbroken" / "adapters")
     assert (run.config()["model"]["name"], list(run.info()["code"])) == ("base", ["pay.py"])
     monkeypatch.chdir(own)
     assert smoke("run", *TASK, "rounds=2").status() == "finished"
