@@ -19,8 +19,8 @@ from omegaconf.resolvers import oc
 
 from selfplay.commands.continuing import CommandLine
 from selfplay.commands.habits import as_meant
-from selfplay.commands.inheriting import inherited
-from selfplay.commands.overrides import expand, parse
+from selfplay.commands.inheriting import inherited, with_followed_keys
+from selfplay.commands.overrides import expand, parse, typed_keys
 from selfplay.commands.sweeps import job_folder
 from selfplay.config import CommandConfig, TrainConfig
 from selfplay.core.errors import SelfplayError, unknown
@@ -79,6 +79,8 @@ def settings_for(
     command = "train" if command in ("estimate", "doctor") else command
     if command not in ("train", "crossplay"):
         values = _without_training_keys(values, overrides)
+    if command in ("check", "serve"):
+        return with_followed_keys(dict(values), typed_keys(overrides))
     if command not in ("train", "evaluate", "play"):
         return dict(values)
     has_own_configs |= any("hydra.searchpath" in word for word in overrides)

@@ -38,6 +38,7 @@ from selfplay.results.crossplay import describe_cycling, read_table
 from selfplay.results.report import write_report
 from selfplay.runs.display import Display
 from selfplay.runs.folder import Row, RunFolder
+from selfplay.runs.places import located_config, spelt_like
 from selfplay.runs.splits import keep_splits
 from selfplay.runs.tables import Table, figure
 from selfplay.runs.trust import refuse_unnamed
@@ -106,16 +107,17 @@ def _game_of(runs: Sequence[RunFolder], config: CrossplayConfig) -> Game:
     for run in runs:
         if run.info()["command"] != "train" or not run.snapshot_rounds():
             raise SelfplayError(f"{run.path} has no snapshots to play")
-        refuse_unnamed(run.path, {"env": merged(run.config()["env"], config.env)}, config.model_dump())
-    game = make_game(**merged(runs[0].config()["env"], config.env))
+        refuse_unnamed(run.path, {"env": merged(located_config(run)["env"], config.env)}, config.model_dump())
+    game = make_game(**merged(located_config(runs[0])["env"], config.env))
     keep_splits(game, runs)
     defaults = defaults_of(game.options_type) | defaults_of(Ablation)
     for run in runs:
-        if merged(defaults, run.config()["env"]) != merged(defaults, runs[0].config()["env"]):
+        first = located_config(runs[0])
+        if merged(defaults, spelt_like(first, runs[0], located_config(run))["env"]) != merged(defaults, first["env"]):
             settings = f"'{run.info()['setting']}', not '{runs[0].info()['setting']}'"
             raise SelfplayError(f"{run.path} was trained with other env options than {runs[0].path}: {settings}")
         frozen = _frozen_players(game, run, config)
-        defined = merged(run.config()["bots"], config.bots)
+        defined = merged(located_config(run)["bots"], config.bots)
         bots = {name: spec for name, spec in defined.items() if name in frozen.values()}
         # A game's own default for an official is as trusted as the game.
         named = merged({"players": game.officials}, config.model_dump())
@@ -129,7 +131,7 @@ def _game_of(runs: Sequence[RunFolder], config: CrossplayConfig) -> Game:
 
 def _frozen_players(game: Game, run: RunFolder, config: CrossplayConfig) -> dict[str, str]:
     """Name the officials, and whoever had a side that the run did not train."""
-    assigned = {key: spec for key, spec in {**run.config()["players"], **config.players}.items() if spec}
+    assigned = {key: spec for key, spec in {**located_config(run)["players"], **config.players}.items() if spec}
     untrained = {key for side in sides(game) for key in (side, policy_of(game, side))} & assigned.keys()
     return {key: assigned.get(key) or game.officials[key] for key in (*game.officials, *sorted(untrained))}
 
@@ -147,7 +149,7 @@ def _entries(
     prefix = f"run {index + 1} " if len(runs) > 1 else ""
     digest = blake2b(_way_of_playing(run).encode())
     contestants = {key: spec for key, spec in frozen.items() if key not in game.officials}
-    for key, source in read_sources(game, contestants, ModelConfig.read(run.config()["model"])).items():
+    for key, source in read_sources(game, contestants, ModelConfig.read(located_config(run)["model"])).items():
         digest.update(repr((key, source, merged(run.config()["bots"], config.bots))).encode())
         if isinstance(source, ModelSource | SmallSource):
             for folder in (source.adapters if isinstance(source, ModelSource) else source.folders).values():
@@ -186,7 +188,7 @@ class _Referee:
         lineup: dict[str, Player] = {}
         for side, entry in {self.side: row, **dict.fromkeys(self.others, column)}.items():
             run = self._runs[entry.run]
-            model = ModelConfig.read(run.config()["model"] | {"device": self._config.device})
+            model = ModelConfig.read(located_config(run)["model"] | {"device": self._config.device})
             frozen = _frozen_players(game, run, self._config)
             spec = frozen.get(side) or frozen.get(policy_of(game, side))
             greedy = self.greedy and not spec  # a frozen side samples, as it did in its run

@@ -52,6 +52,13 @@ class _Best(Options):
     stage: Literal["start"] | None = None
 
 
+class _Place(Options):
+    given: str
+    path: str
+    from_run_folder: str
+    fingerprint: str | None
+
+
 class _BegunInfo(_Info):
     id: str
     setting: str
@@ -69,6 +76,7 @@ class _BegunInfo(_Info):
     rows_set_aside: int = 0
     code: Mapping[str, str] = {}
     environment: Mapping[str, str] = {}
+    places: Mapping[str, _Place] = {}
     warnings: tuple[str, ...] = ()
 
 
