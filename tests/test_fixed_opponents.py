@@ -1,5 +1,6 @@
 """A role is measured against opponents that stand still, and a run hands over the weights that it measured."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import selfplay
 from selfplay import SelfplayError
 from selfplay.commands.composition import compose_config
 from selfplay.commands.export import export
+from selfplay.runs.places import as_first_meant
 from selfplay.runs.scoring_code import scoring_code
 
 ARMS_RACE = '''
@@ -126,6 +128,16 @@ def test_a_bare_run_is_the_best_on_validation_even_if_that_is_the_untrained_mode
     assert f"That is round 2; the run hands over its starting point, the best on validation: {start:.3f}" in card
     (found,) = selfplay.compare(harmed, f"{harmed}@last")
     assert (found.baseline_mean, found.verdict) == (start, "worse")
+
+
+def test_a_run_from_before_that_rule_keeps_the_frozen_player_that_it_had(harmed, tmp_path):
+    chosen = "env=task", "env.repeats=1", "warm_start.max_steps=0", *SHORT
+    run = smoke(tmp_path / "run", *chosen, f"players.simulated_user={harmed.path / 'adapters' / 'assistant'}")
+    assert as_first_meant(run.path, {"a": str(harmed)}) == {"a": str(harmed)}
+    (run.path / "run.json").write_text(json.dumps({key: own for key, own in run.info().items() if key != "bare_run"}))
+    run = selfplay.train(f"run_dir={run}", "rounds=2", quiet=True)
+    players = {"a": str(harmed), "b": f"{harmed}@1", "c": "base"}
+    assert as_first_meant(run.path, players) == players | {"a": f"{harmed}@last"}
 
 
 def test_the_card_gives_no_figure_to_weights_that_were_not_evaluated(harmed, tmp_path):

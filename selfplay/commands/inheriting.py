@@ -14,7 +14,7 @@ from selfplay.core.operational import is_operational
 from selfplay.core.settings import Key, copy_key, leaves, merged
 from selfplay.players.measured import PRECISION_KEYS, TEMPLATE_KEYS, measured_with
 from selfplay.runs.folder import RunFolder, names_a_run, run_and_snapshot
-from selfplay.runs.places import located_config, names_a_folder
+from selfplay.runs.places import as_first_meant, located_config, names_a_folder
 from selfplay.runs.trust import refuse_unnamed
 
 _NO_WARM_START = {"max_steps": 0, "data": None}
@@ -67,6 +67,7 @@ def _under_the_starts_template(line: CommandLine, values: Values) -> Values:
 def _from_run(line: CommandLine, values: Values, spec: str) -> Values:
     run, snapshot = training_run(spec)
     stored = located_config(run)
+    stored["players"] = as_first_meant(run.path, stored["players"])
     stored["model"]["revision"] = run.info().get("model_revision") or stored["model"]["revision"]
     if line.command == "train":
         start = str(run.path.resolve()) + f"@{snapshot}" * (snapshot is not None)

@@ -82,6 +82,15 @@ def player_names(config: CommandConfig) -> dict[str, str]:
     return {key: stored.get(key) or spec for key, spec in config.assigned_players.items()}
 
 
+def as_first_meant(run_dir: Path | None, players: Mapping[str, Any]) -> dict[str, Any]:
+    """A run from when a bare RUN stood for its latest weights keeps the frozen players that it had."""
+    run = RunFolder(run_dir.expanduser()) if run_dir else None
+    if not (run and run.has_begun and run.info().get("bare_run", "last") == "last"):
+        return dict(players)
+    bare = {key for key, spec in players.items() if isinstance(spec, str) and exists(absolute(spec) / "run.json")}
+    return {key: f"{spec}@last" if key in bare else spec for key, spec in players.items()}
+
+
 def base_fingerprint(run: RunFolder) -> str | None:
     """Return the fingerprint of the run's base model, if that is a local folder."""
     record = run.info().get("places", {}).get("model.name")

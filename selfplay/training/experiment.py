@@ -29,6 +29,7 @@ from selfplay.league.curriculum import Curriculum
 from selfplay.league.schedule import Phase, Schedule, make_schedule
 from selfplay.learn.algorithm import Algorithm, make_algorithm
 from selfplay.players.sources import ModelSource, Source, adapter_to_start_from, models_of, own_start, read_sources
+from selfplay.runs.places import as_first_meant
 from selfplay.runs.splits import keep_splits
 
 
@@ -68,7 +69,8 @@ class Experiment:
         inherited = keep_splits(game, [*starts, *config.players.values()], config.run_dir)
         schedule = make_schedule(config.schedule.model_dump())
         make_algorithm(config.algorithm.model_dump())
-        frozen = read_sources(game, {**game.officials, **config.assigned_players}, config.model)
+        players = as_first_meant(config.run_dir, {**game.officials, **config.assigned_players})
+        frozen = read_sources(game, players, config.model)
         free = [policy_of(game, side) for side in sides(game) if not {side, policy_of(game, side)} & frozen.keys()]
         if not free:
             raise SelfplayError("`players` assigns every policy, so none is left to train")
@@ -217,7 +219,7 @@ def _settings(
         start,
         small_model,
         _chats(warm_start, game),
-        _consulted(algorithm, game, own, config.model, small_model),
+        _consulted(algorithm, game, own, config, small_model),
     )
 
 
@@ -243,11 +245,11 @@ def _check_algorithm(algorithm: Algorithm, game: Game, small_model: str | None, 
 
 
 def _consulted(
-    algorithm: Algorithm, game: Game, own: Sequence[str], model: ModelConfig, small_model: str | None
+    algorithm: Algorithm, game: Game, own: Sequence[str], config: TrainConfig, small_model: str | None
 ) -> dict[str, Source]:
     try:
         specs = algorithm.frozen_players(game, own)
-        sources = read_sources(game, specs, model)
+        sources = read_sources(game, as_first_meant(config.run_dir, specs), config.model)
     except SelfplayError as error:
         raise SelfplayError(f"algo={algorithm.name} asks for {str(error).partition('=')[2] or error}") from None
     for key, source in sources.items():
