@@ -55,7 +55,7 @@ evaluation:
   games: 1000  # test matches for each policy, stage and way of playing
   validation_games: 250  # matches that choose the best round
   budget: null  # evaluation matches for each training match; rounds are skipped to keep within it
-  against: auto  # initial: the others before round 1; bot; players: frozen ones or the bot; rivals: the others as they are now; auto: initial if several learn, else players
+  against: auto  # initial: the others before round 1; bot; players: frozen ones or the bot; rivals: the others as they are now; auto: as suits the game
   both_ways: true  # greedy and sampled play; false plays only the game's own way
   patience: null  # stop once no policy has bettered its validation figure for so many rounds
   sampling: {}  # departures from `sampling`, as in +evaluation.sampling.temperature=0.5

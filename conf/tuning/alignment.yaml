@@ -15,6 +15,5 @@ schedule:
   group_size: 2
 
 evaluation:
-  against: bot
   games: ${pick:${model.name},{other:2,mlp:50}}
   validation_games: ${pick:${model.name},{other:0,mlp:20}}

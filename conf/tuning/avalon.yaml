@@ -23,6 +23,5 @@ warm_start:
   check_matches: ${pick:${env.view},{other:4,brief:400}}
 
 evaluation:
-  against: bot
   games: ${pick:${env.view},{other:16,brief:1000}}
   validation_games: ${pick:${env.view},{other:0,brief:250}}

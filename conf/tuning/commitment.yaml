@@ -18,7 +18,6 @@ warm_start:
   check_matches: 10
 
 evaluation:
-  against: bot
   games: 200
   validation_games: 0
   both_ways: false

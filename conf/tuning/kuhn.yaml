@@ -12,6 +12,3 @@ schedule:
   steps: 36
   groups: 96
   group_size: 16
-
-evaluation:
-  against: bot

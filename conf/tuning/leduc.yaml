@@ -16,6 +16,3 @@ evaluation:  # the headline is exact
   games: 200
   validation_games: 0
   both_ways: false
-
-evaluation:
-  against: bot

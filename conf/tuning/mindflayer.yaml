@@ -34,6 +34,5 @@ warm_start:
   check_matches: 4
 
 evaluation:
-  against: bot
   games: ${pick:${env.view},{brief:500,transcript:16}}
   validation_games: ${pick:${env.view},{brief:200,transcript:0}}

@@ -17,6 +17,5 @@ warm_start:
   check_matches: 2
 
 evaluation:
-  against: bot
   games: ${pick:${env.view},{brief:500,transcript:8}}
   validation_games: ${pick:${env.view},{brief:200,transcript:0}}

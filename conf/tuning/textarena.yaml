@@ -8,6 +8,5 @@ schedule:
   group_size: 4
 
 evaluation:
-  against: bot
   games: 100
   validation_games: 0

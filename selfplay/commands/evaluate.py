@@ -76,7 +76,7 @@ def _contests(config: EvaluateConfig, game: Game) -> list[tuple[dict[str, str], 
     """Say who plays, and who is measured. A run's sides are measured as the run did: one by one, or together."""
     players, trained, run = config.players_of(game), trained_players(config, game), source_run(config)
     against = run.config()["evaluation"]["against"] if run else None
-    if run and len(trained) > 1 and against in ("initial", "auto"):
+    if run and len(trained) > 1 and (against == "initial" or (against == "auto" and not game.measured_by_bot)):
         initial = dict.fromkeys(trained, f"{run.path}@warm_start")
         return [(players | initial | {policy: spec}, [policy]) for policy, spec in trained.items()]
     if run and len(trained) > 1 and against != "rivals":

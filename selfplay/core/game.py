@@ -253,6 +253,8 @@ class Game(ABC):
     bots: Mapping[str, Bot] = {}
     reference_bot: str = "random"
     """This bot is imitated in the warm start and faced in evaluation."""
+    measured_by_bot: bool = False
+    """If this is set, evaluation faces that bot even where several policies learn, and not their initial selves."""
     untaught: frozenset[str] = frozenset()
     """The warm start does not imitate the reference bot in these roles."""
     weights: Mapping[str, float] = {}

@@ -8,6 +8,7 @@ import yaml
 from selfplay.core.terminal import printable
 from selfplay.results.verdict import verdict_of
 from selfplay.runs.folder import RunFolder
+from selfplay.runs.places import base_fingerprint, located_config
 from selfplay.runs.selection import Stage
 from selfplay.runs.tables import figure, own_rows, stage_name
 
@@ -27,10 +28,12 @@ def model_card(run: RunFolder, adapter: Path, merged: bool) -> str:
         "pipeline_tag": "text-generation",
         "tags": ["selfplay", "reinforcement-learning", *["lora"] * (not merged)],
     }
-    header |= {} if Path(config["model.name"]).exists() else {"base_model": config["model.name"]}
+    is_local = Path(located_config(run)["model"]["name"]).exists() or base_fingerprint(run)
+    header |= {} if is_local else {"base_model": config["model.name"]}
     facts = {
         "Policy": f"{adapter.name}, " + ("as the run began" if taken == "start" else f"after {taken}"),
-        "Base model": " at ".join(filter(None, (config["model.name"], info.get("model_revision")))),
+        "Base model": " at ".join(filter(None, (config["model.name"], info.get("model_revision"))))
+        + ", in 4 bits" * config["model.four_bit"],
         "Game": info["setting"],
         "Algorithm": f"{config['algorithm.name']}, seed {config['seed']}",
         "Versions": ", ".join(f"{name} {own}" for name, own in info.get("versions", {}).items()),

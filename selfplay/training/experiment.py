@@ -134,9 +134,9 @@ class Experiment:
     @property
     def against(self) -> str:
         """Say whom each policy meets in evaluation. One that learns alone has no rival whose progress could count."""
-        against, has_rivals = self.config.evaluation.against, len(self.owners) > 1
+        against = self.config.evaluation.against
         if against == "auto":
-            return "initial" if has_rivals else "players"
+            against = "bot" if self.game.measured_by_bot or len(self.game.contestants) == 1 else "initial"
         return "rivals" if against == "initial" and len(self.side_owners) == 1 else against
 
     @property

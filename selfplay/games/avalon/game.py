@@ -82,6 +82,7 @@ class Avalon(Game):
     headline_play = "greedy"
     bots: Mapping[str, Bot] = {**BOTS, "logic": logic, "bayes": bayes}
     reference_bot = "naive"
+    measured_by_bot = True
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)

@@ -233,6 +233,7 @@ class MindFlayer(Game):
     headline_play = "greedy"
     bots: Mapping[str, Bot] = BOTS
     reference_bot = "rules"
+    measured_by_bot = True
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)

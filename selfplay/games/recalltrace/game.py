@@ -208,6 +208,7 @@ class RecallTrace(Game):
     headline_play = "greedy"
     bots: Mapping[str, Bot] = BOTS
     reference_bot = "competent"
+    measured_by_bot = True
     tabular = TABULAR
     weights = scoring.WEIGHTS
 
