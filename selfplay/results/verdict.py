@@ -44,7 +44,7 @@ def verdict_of(run: RunFolder, status: str | None = None, metrics: Sequence[Row]
     stage.rows = [row for row in metrics if row["kind"] == "eval"]
     for row in own_rows(stage.rows, stage.info):
         curves[row["policy"]].append(row)
-    tests = defaultdict(list)
+    tests: dict[str, list[str]] = defaultdict(list)
     for policy, curve in curves.items():
         sentences = tests[_test(stage, curve[-1])]
         sentences.append(_sentence(stage, policy, curve) + _best(stage, policy, curve))

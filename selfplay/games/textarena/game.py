@@ -90,6 +90,7 @@ class TextArena(Game):
     can_fork = False
     version = 2
     options_type = TextArenaOptions
+    measured_by_bot = True
     payoff_range = (LOSS, WIN)
     endings = ("finished", "invalid_move", "turn_limit")
     bots: Mapping[str, Bot] = {"random": _random_move}
