@@ -103,7 +103,8 @@ def harmed(tmp_path_factory):
     return smoke(
         folder / "run",
         "env=task",
-        f"env.data={write_rows(folder)}",
+        f"env.data={write_rows(folder, [{'prompt': f'Task {n}'} for n in range(100)])}",
+        "evaluation.games=12",
         rewards,
         "rounds=2",
         "warm_start.max_steps=0",
@@ -142,7 +143,7 @@ def test_a_run_from_before_that_rule_keeps_the_frozen_player_that_it_had(harmed,
 
 def test_the_card_gives_no_figure_to_weights_that_were_not_evaluated(harmed, tmp_path):
     run = Path(shutil.copytree(harmed.path, tmp_path / "run"))
-    shutil.copytree(run / "snapshots" / "1", run / "adapters", dirs_exist_ok=True)
+    shutil.copytree(run / "snapshots" / "warm_start", run / "adapters", dirs_exist_ok=True)
     export(f"{run}@last", tmp_path / "last", "adapter")
     card = (tmp_path / "last" / "README.md").read_text()
     assert "a part of round 3, which was not evaluated" in card and "Held-out" not in card

@@ -6,6 +6,8 @@ from selfplay.core.game import CONTEXT_LIMIT
 from selfplay.core.ranks import Ranks
 
 MANY = 16
+FEWEST_DEALS = 4
+"""Among fewer, a few odd rows could be all that there is."""
 
 
 class OverlongTally:
@@ -30,6 +32,6 @@ class OverlongTally:
         mine = self._matches, self._overlong, len(self._groups), self._answered, self._example
         *counts, examples = zip(*ranks.gather(mine), strict=True)
         matches, overlong, deals, answered = map(sum, counts)
-        nothing_fits = overlong == matches and deals > 1 and not answered
+        nothing_fits = overlong == matches and deals >= FEWEST_DEALS and not answered
         if nothing_fits or (overlong >= MANY and overlong > matches / 2):
             raise SelfplayError(f"{overlong:,} of {matches:,} matches were too long. In one, {max(examples)}")

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from selfplay.core.decision import prefill_of
+
 INSTRUCTION = "Finish with the sentence: The answer is ..."
 """A small model copies a phrase in quotation marks, and follows this better."""
 FORM = "The answer is {}"
@@ -36,5 +38,7 @@ def text_of(task: Any) -> str:
 
 def form_asked(row: Mapping[str, Any]) -> str | None:
     """Return the form, for `str.format`, in which the row's task asks for its answer, or None if it does not say."""
+    if isinstance(chat := row.get("whole_task"), list) and prefill_of(chat) is not None:
+        return "{}"  # the reply has been begun in a form of its own
     task = text_of([row.get("system"), row.get("whole_task")])
     return next((form for words, form in _FORMS.items() if re.search(words, task, re.IGNORECASE)), None)

@@ -1,5 +1,6 @@
 """The order of a training run: evaluate, warm up, then rounds of phases, with checkpoints in between."""
 
+import math
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -204,20 +205,26 @@ class Orchestrator:
         self._progress.evaluated(measured._replace(rows=measured.rows + rows, records=measured.records + records))
 
     def _measure_again(self) -> None:
-        """The game or its reward has changed, so every stage whose weights are kept takes the new test."""
+        """The game or its reward has changed, so every stage whose weights are kept takes the new test.
+
+        If no figure has moved, the logs stay as they are.
+        """
         run, earlier = self._run, self._ranks.from_leader(self._run.metrics if self._ranks.leads else [])
         stages = dict.fromkeys((row["stage"], row["round"]) for row in earlier if is_of_the_game(row))
         self._progress.measuring_again()
-        self._evaluator.best, again = {}, []
+        best, self._evaluator.best, again = self._evaluator.best, {}, []
         for stage, number in stages:
             snapshot = run.snapshot_folder("start" if stage == "start" and self._trainer.imitates else number)
             if snapshot.is_dir():
                 due = number % self._experiment.rounds_between_evaluations == 0
                 again.append(self._evaluate(stage, number, snapshot, due)._replace(episodes=[]))
+        self._measured_with = self._test
+        if _agree(earlier, [row for measured in again for row in measured.rows]):
+            self._evaluator.best = best
+            return
         run.outdate(stages)
         for measured in again:
             self._report(measured)
-        self._measured_with = self._test
 
     def _mark(self, position: int) -> Mark:
         state = {"position": position, "rounds_done": self._rounds_done, "measured_with": self._measured_with}
@@ -227,8 +234,17 @@ class Orchestrator:
         self._saver.save_mark(mark)
         self._saved_position = mark.state["position"]
 
+    def _recover_start(self) -> None:
+        """Earlier releases kept no snapshot of the start, but until a checkpoint is loaded the policies are just that."""
+        run, settings = self._run, self._experiment.policies.values()
+        is_lost = run.snapshot_folder(0).is_dir() and not run.snapshot_folder("start").is_dir()
+        is_needed = is_lost and self._trainer.imitates and bool(run.info().get("warnings"))
+        if self._ranks.from_leader(is_needed) and not any(own.first_adapter for own in settings):
+            self._saver.save_snapshot("start")
+
     def _restore(self) -> int:
         """Go back to the last whole checkpoint, and return how many tasks lie behind it."""
+        self._recover_start()
         in_a_round = 1 + sum(phase.steps for phase in self._experiment.phases)
         state = self._saver.restore(2 + sum(self._warm_start_steps.values()) + self._config.rounds * in_a_round)
         if state is None:
@@ -240,3 +256,12 @@ class Orchestrator:
             part.load(state)
         self._progress.continuing(self._rounds_done)
         return state["position"]
+
+
+def _agree(earlier: Sequence[Row], again: Sequence[Row]) -> bool:
+    def means(rows: Sequence[Row]) -> dict[tuple[object, ...], float]:
+        evaluated = (row for row in rows if row["kind"] == "eval")
+        return {(row["stage"], row["round"], row["policy"], row["metric"]): row["mean"] for row in evaluated}
+
+    old, new = means(earlier), means(again)
+    return all(math.isclose(old[key], new[key], abs_tol=1e-9) for key in old.keys() & new.keys())

@@ -64,8 +64,7 @@ class Task(Conversation):
 
 
 def _instructed(task: str | Messages, instruction: str) -> str | Messages:
-    """A prefill has begun the reply in a form of its own, which is left to stand."""
     if isinstance(task, str):
         return f"{task}\n\n{instruction}"
     *earlier, last = task
-    return [*earlier, last | {"content": f"{last['content']}\n\n{instruction}"}] if last["role"] == "user" else task
+    return [*earlier, last | {"content": f"{last['content']}\n\n{instruction}"}]
