@@ -54,6 +54,8 @@ def spelt_like(other: Config, run: RunFolder, config: Config) -> dict[str, Any]:
     records = run.info().get("places", {})
 
     def respell(key: str, text: str) -> str:
+        if wanted.get(key) == text:  # which may know that it came from the environment
+            return text
         return wanted[key] if key in wanted and _is_same(run, key, text, located.get(key), records.get(key)) else text
 
     return _mapped(config, respell)

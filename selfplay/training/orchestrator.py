@@ -235,7 +235,7 @@ class Orchestrator:
         self._saved_position = mark.state["position"]
 
     def _recover_start(self) -> None:
-        """Earlier releases kept no snapshot of the start, but until a checkpoint is loaded the policies are just that."""
+        """Earlier releases kept no snapshot of the start, which the policies are until a checkpoint loads."""
         run, settings = self._run, self._experiment.policies.values()
         is_lost = run.snapshot_folder(0).is_dir() and not run.snapshot_folder("start").is_dir()
         is_needed = is_lost and self._trainer.imitates and bool(run.info().get("warnings"))
