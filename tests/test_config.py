@@ -127,7 +127,7 @@ def test_bad_players_are_named(smoke_run, model_folder, tmp_path):
     other_base = [f"players.evil={tmp_path / 'adapter'}"]
     random_adapter(load()).save(tmp_path / "adapter", model_folder(hidden_size=32))
     for overrides, message in [
-        ([f"players.evil={smoke_run.path}@7"], "unknown snapshot '7'.*1, 2, best, warm_start"),
+        ([f"players.evil={smoke_run.path}@7"], "unknown snapshot '7'.*1, 2, best, last, start, warm_start"),
         (["env=kuhn", f"players.player={smoke_run.path}"], "no adapter for the policy 'player'; it has: evil, good"),
         (other_base, "made for another model"),
     ]:

@@ -79,7 +79,7 @@ def test_a_users_own_yaml_trains(tmp_path, monkeypatch):
     monkeypatch.chdir(ROOT / "examples" / "own_study")
     run = smoke(tmp_path, "env=relay", "hydra.searchpath=[file://.]", *SHORT)
     assert figures_of(run) >= {("clerk", "return"), ("driver", "reward_contains")}
-    assert {row["opponent"] for row in run.metrics if row["kind"] == "eval"} == {"rivals"}
+    assert {row["opponent"] for row in run.metrics if row["kind"] == "eval"} == {"initial"}
 
 
 @pytest.mark.slow

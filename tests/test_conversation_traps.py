@@ -208,8 +208,9 @@ def test_attempts_are_compared_within_a_rewrite_and_pay_the_mutator_their_mean()
 
 
 @pytest.mark.parametrize("name", ["task", "duel", "audit", "conversation"])
-def test_evaluation_is_against_the_other_trained_role(name):
-    assert compose_config("train", [f"env={name}"])["evaluation"]["against"] == "rivals"
+def test_evaluation_is_against_the_other_role_and_not_a_script(name):
+    against = compose_config("train", [f"env={name}"])["evaluation"]["against"]
+    assert against == ("rivals" if name == "task" else "initial")
 
 
 def test_evaluation_also_uses_fixed_attacks_that_training_never_shows():

@@ -70,7 +70,7 @@ def damage_and_try_every_command(run, victim, harm, scratch):
         lambda: report(run, curves=scratch / "curves.svg"),
         lambda: selfplay.compare(str(run)),
         lambda: selfplay.load_runs(run).records,
-        lambda: export(str(run), scratch / "adapter", "adapter", policy),
+        lambda: export(f"{run}@last", scratch / "adapter", "adapter", policy),
         lambda: export(f"{run}@1", scratch / "first", "adapter", policy),
         lambda: export(str(run), scratch / "chats.jsonl", "episodes"),
         lambda: selfplay.cross_play(f"runs={run}", "games=2", "budget=8"),
@@ -170,5 +170,5 @@ def test_export_refuses_a_damaged_adapter(smoke_run, tmp_path, name, harm):
     run = shutil.copytree(smoke_run.path, tmp_path / "run")
     HARMS[harm](run / "adapters" / "good" / name)
     with pytest.raises(SelfplayError, match=f"{name} is (damaged|missing)"):
-        export(str(run), tmp_path / "out", "adapter", "good")
+        export(f"{run}@last", tmp_path / "out", "adapter", "good")
     assert not (tmp_path / "out").exists()

@@ -63,7 +63,7 @@ def assert_opens(run, scratch):
     options = [f"env={env['name']}", *(f"env.{key}={env[key]}" for key in {"days", "trail"} & env.keys())]
     policy = min(folder.name for folder in (run.path / "adapters").iterdir())
     target = scratch / "opened" / run.path.name
-    measured = selfplay.evaluate(*options, f"players.{policy}={run.path}", "games=4", f"run_dir={target / 'test'}")
+    measured = selfplay.evaluate(*options, f"players.{policy}={run}@last", "games=4", f"run_dir={target / 'test'}")
     headline = [
         [row["mean"] for row in own.metrics if (row["policy"], row.get("metric")) == (policy, run.info()["headline"])]
         for own in (measured, run)

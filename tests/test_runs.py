@@ -116,7 +116,7 @@ def test_a_run_without_its_checkpoints_is_not_overwritten(copied_run, smoke_run)
 
 
 def test_a_frozen_opponent_may_not_change_under_a_run(copied_run, tmp_path):
-    opponent = f"players.good={copied_run.path}"
+    opponent = f"players.good={copied_run.path}@last"
     run = smoke(tmp_path / "run", opponent)
     assert [path.name for path in (run.path / "adapters").iterdir()] == ["evil"]
     shutil.copytree(copied_run.snapshot_folder(0), copied_run.path / "adapters", dirs_exist_ok=True)
@@ -227,7 +227,7 @@ def test_evaluate_repeats_the_runs_own_figures(smoke_run, tmp_path):
         }
 
     best = smoke_run.info()["best"]["evil"]["round"]
-    sources = {"": 2, "@warm_start": 0, "@1": 1, "@best": best, "/adapters/evil": 2}
+    sources = {"": best, "@last": 2, "@warm_start": 0, "@1": 1, "@best": best, "/adapters/evil": 2}
     for index, (suffix, number) in enumerate(sources.items()):
         run = selfplay.evaluate(f"players.evil={smoke_run.path}{suffix}", "games=4", f"run_dir={tmp_path / str(index)}")
         stage = "round" if number else "warm_start"
