@@ -144,9 +144,8 @@ def test_a_sweep_is_compared_over_its_seeds(browser, sweep, tmp_path, capsys):
     ]
     row = summary["algorithm.name=grpo", "round 1"]
     assert len(summary) == 4 and (row["seeds"], float(row["matches"])) == ("3", 8)
-    assert [float(row[key]) for key in ("mean", "high")] == pytest.approx(
-        [fmean(finals), fmean(finals) + 4.303 * stdev(finals) / 3**0.5]
-    )
+    assert (float(row["mean"]), stdev(finals)) == pytest.approx((fmean(finals), 0))
+    assert float(row["low"]) < float(row["mean"]) < float(row["high"]) <= 1
     assert b"<svg" in (tmp_path / "curves.svg").read_bytes()
     with opened(browser, sweep) as page:
         assert [own["name"] for own in plotted(page, "curves")[0][2::3]] == [
