@@ -44,10 +44,11 @@ class RoundEvaluator:
         self.best: dict[str, Row] = {}
         self._average = RunningAverage()
 
-    def evaluate(
-        self, stage: str, round_number: int, with_matches: bool = True, snapshot: Path | None = None
-    ) -> Measured:
-        """Measure the policies as they are, or as they were in `snapshot`."""
+    def evaluate(self, stage: str, round_number: int, with_matches: bool) -> Measured:
+        """Measure the policies as they are."""
+        return self.evaluate_as_in(None, stage, round_number, with_matches)
+
+    def evaluate_as_in(self, snapshot: Path | None, stage: str, round_number: int, with_matches: bool) -> Measured:
         evaluator, results = self._evaluator(), {}
         exact = self._exact(evaluator, stage, snapshot)
         played = self._played(evaluator, stage, snapshot) if with_matches else {}

@@ -198,7 +198,9 @@ class Orchestrator:
 
     def _evaluate(self, stage: str, number: int, snapshot: Path | None = None, with_matches: bool = True) -> Measured:
         self._progress.evaluating(self._evaluator.opponent)
-        return self._evaluator.evaluate(stage, number, with_matches, snapshot)
+        if snapshot:
+            return self._evaluator.evaluate_as_in(snapshot, stage, number, with_matches)
+        return self._evaluator.evaluate(stage, number, with_matches)
 
     def _report(self, measured: Measured, hooked: tuple[list[Row], list[Row]] = ([], [])) -> None:
         rows, records = hooked
