@@ -30,13 +30,14 @@ def with_wins(smoke_run, folder, **wins):
 
 def test_the_verdict_says_who_gained_against_whom_by_how_much_and_when(smoke_run, tmp_path):
     run = with_wins(smoke_run, tmp_path, good=[0, 429, 429, 429], evil=[650, 602, 808, 808])
-    (paired,) = selfplay.compare(f"{run}@warm_start", run, policy="evil")
+    (paired,) = selfplay.compare(f"{run}@warm_start", f"{run}@last", policy="evil")
     assert str(selfplay.verdict(run)).splitlines() == [
         f"tiny with grpo in {run.info()['setting']}: finished 2 rounds.",
         "Against the naive bots, 1,000 held-out matches, greedy:",
         "  Good had no change since the warm start: win_rate 42.9%. Untrained it had 0.0%.",
         "  Evil gained since the warm start: win_rate 60.2% to 80.8% (+20.6 points, 95% interval "
-        f"{100 * paired.low:+.1f} to {100 * paired.high:+.1f}; all in round 1). Untrained it had 65.0%.",
+        f"{100 * paired.low:+.1f} to {100 * paired.high:+.1f}; all in round 1). Untrained it had 65.0%. "
+        "That is round 2; the run hands over the warm start, the best on validation: 60.2%.",
     ]
 
 
