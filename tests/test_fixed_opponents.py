@@ -177,6 +177,22 @@ def test_after_a_reward_changes_every_stage_is_measured_again(tmp_path):
         selfplay.compare(tmp_path / "earlier", run)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["file", "environment"])
+def test_a_changed_option_of_a_reward_is_no_gain(source, tmp_path, monkeypatch):
+    reward = (
+        "import os\ndef score(row, replies, pay):\n  return float(open(pay).read() if os.path.exists(pay) else pay[4:])"
+    )
+    option = tmp_path / "pay.txt" if source == "file" else "${oc.env:PAY}"
+    chosen = "env=task", f"env.reward={{name:{write_code(tmp_path, reward)},pay:{option}}}", "warm_start.max_steps=0"
+    for rounds, pay in enumerate(["0.1", "0.6"], start=1):
+        (tmp_path / "pay.txt").write_text(pay)
+        monkeypatch.setenv("PAY", f"pay-{pay}")
+        run = smoke(tmp_path / "run", *chosen, *SHORT, f"rounds={rounds}")
+    assert curve(run, "assistant") == pytest.approx([0.6] * 3)
+    assert len(run.info()["warnings"]) == 1
+
+
 def test_a_change_in_an_imported_neighbour_counts_and_a_comment_does_not(tmp_path):
     env = {"reward": [{"name": write_code(tmp_path, "from helper import x\n")}]}
     digests = []

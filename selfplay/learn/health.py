@@ -16,7 +16,7 @@ def diagnose(step: Mapping[str, float], first_entropy: float) -> Iterator[tuple[
             "cut",
             (
                 f"{step['cut_share']:.0%} of its replies were cut at the token limit, so what they were about to say "
-                "earns nothing. If they need the room, raise sampling.max_tokens (or sampling.reasoning_tokens)."
+                "is lost. If they need the room, raise sampling.max_tokens (or sampling.reasoning_tokens)."
             ),
         )
     elif step["no_signal_share"] >= NO_SIGNAL_SHARE:

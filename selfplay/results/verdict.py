@@ -129,7 +129,8 @@ def _sentence(stage: Stage, policy: str, curve: Sequence[Row]) -> str:
 def _best(stage: Stage, policy: str, curve: Sequence[Row]) -> str:
     """Give the figure of the weights that the run hands over, where those are not its last."""
     with suppress(SelfplayError):  # a metric may be missing at that stage
-        if (best := stage.row(policy, curve[-1]["metric"]))["mean"] != curve[-1]["mean"]:
+        best = stage.row(policy, curve[-1]["metric"])
+        if best["mean"] != curve[-1]["mean"] or best["stage"] == "start" != curve[-1]["stage"]:
             handed_over = f"the run hands over {_named(best)}, the best on validation: {_value(best)}"
             return f" That is {_named(curve[-1])}; {handed_over}."
     return ""

@@ -9,13 +9,27 @@ from typing import Any
 
 from selfplay.core.plugins import file_of, is_code
 from selfplay.core.seeds import fingerprint
+from selfplay.runs.fingerprints import fingerprint_of
+from selfplay.runs.identity import environment_digests
 
 
-def scoring_code(section: Any) -> str:
-    """Fingerprint the user's files that a section of the config names, and the neighbours that they import.
+def scoring_code(env: Mapping[str, Any]) -> str:
+    """Fingerprint what scores a game beyond its stored config: code, files named as options, and the environment."""
+    options = {key: value for key, value in env.items() if key not in ("data", "tasks")}  # the setting names those
+    files = map(_contents, _texts(options))
+    parts = [code_in(env), *filter(None, files), *environment_digests({"env": env}).values()]
+    return fingerprint(parts) if any(parts) else ""
 
-    Comments and layout do not count.
-    """
+
+def _contents(text: str) -> str | None:
+    with suppress(OSError, ValueError, RuntimeError):  # most texts are no paths at all
+        if not is_code(text) and (file := Path(text).expanduser()).is_file():
+            return fingerprint_of(file)
+    return None
+
+
+def code_in(section: Any) -> str:
+    """Fingerprint the code that a section names, and the neighbours that it imports. Comments do not count."""
     trees: dict[Path, str] = {}
     waiting = list(_named_files(section))
     while waiting:
@@ -27,15 +41,21 @@ def scoring_code(section: Any) -> str:
 
 
 def _named_files(section: Any) -> Iterator[Path]:
+    for name in filter(is_code, _texts(section)):
+        if file := file_of(name):
+            yield file
+        else:
+            with suppress(ImportError, ValueError):
+                if (spec := find_spec(name.partition(":")[0])) and spec.origin:
+                    yield Path(spec.origin)
+
+
+def _texts(section: Any) -> Iterator[str]:
     if isinstance(section, Mapping | list | tuple):
         for part in section.values() if isinstance(section, Mapping) else section:
-            yield from _named_files(part)
-    elif file := file_of(section):
-        yield file
-    elif is_code(section):
-        with suppress(ImportError, ValueError):
-            if (spec := find_spec(section.partition(":")[0])) and spec.origin:
-                yield Path(spec.origin)
+            yield from _texts(part)
+    elif isinstance(section, str):
+        yield section
 
 
 def _neighbours(file: Path, tree: ast.AST) -> Iterator[Path]:

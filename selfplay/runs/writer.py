@@ -167,11 +167,16 @@ def _foreign(entry: Path) -> bool:
 
 def _begin(run: RunWriter, command: str, config: Mapping[str, Any], game: Game, defaults: Mapping[str, Any]) -> None:
     info = run.info() if (run.path / "run.json").exists() else {}
-    written = dict(config)
+    written, scoring = dict(config), scoring_code(config["env"])
     if info and run.has_begun:
         check_same_experiment(run, command, config, game, defaults)
         written = spelt_like(run.config(), run, config)  # so that seeds of one sweep keep one config
-        for warning in corrections(info, config, code_digests(config, written), game):
+        warnings = list(corrections(info, config, code_digests(config, written), game))
+        if not warnings and info.get("scoring_code", scoring) != scoring:
+            warnings = [
+                f"a file that the game or its reward reads was changed after round {info.get('rounds_done', 0)}"
+            ]
+        for warning in warnings:
             log.warning("warning: %s", warning)
             info["warnings"] = [*info.get("warnings", ()), warning]
     info.pop("error", None)
@@ -195,7 +200,7 @@ def _begin(run: RunWriter, command: str, config: Mapping[str, Any], game: Game, 
         **({"rows_set_aside": game.rows_set_aside} if game.rows_set_aside else {}),
         "code": code_digests(config, written),
         "places": places_of(run, config, written, game.all_bots),
-        "scoring_code": scoring_code(config["env"]),
+        "scoring_code": scoring,
         **({"environment": digests} if (digests := environment_digests(config)) else {}),
         "commit": _commit(),
         "versions": {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}},

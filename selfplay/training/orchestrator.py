@@ -15,7 +15,7 @@ from selfplay.evaluation.hooks.hook import Hook
 from selfplay.league.schedule import Phase
 from selfplay.runs.display import Display
 from selfplay.runs.folder import Callback, Row, is_of_the_game
-from selfplay.runs.scoring_code import scoring_code
+from selfplay.runs.scoring_code import code_in
 from selfplay.runs.tracking import Recorder
 from selfplay.runs.writer import RunWriter
 from selfplay.training.evaluator import Measured, RoundEvaluator
@@ -55,8 +55,8 @@ class Orchestrator:
             name: policy.warm_start.settings.max_steps for name, policy in trainer.policies.items() if policy.warm_start
         }
         self._rounds_done = self._saved_position = 0
-        code = {key: getattr(self._config, key) for key in ("bots", "players")} | self._config.env.model_dump()
-        self._test = self._measured_with = [self._experiment.game.version, scoring_code(code)]
+        code = {key: getattr(self._config, key) for key in ("bots", "players")}
+        self._test = self._measured_with = [self._experiment.game.version, run.info()["scoring_code"], code_in(code)]
 
     def train(self) -> None:
         """Run whatever lies after the last checkpoint."""

@@ -89,6 +89,8 @@ class Conversation(Game):
         self._reward, self._failures = Reward(self.parts, self.learners), FailureTally(settings.max_failures)
         self.plugins["worst rewards"] = self._reward.extremes
         self.pays_for_reasoning = all(part.sees_reasoning for part in self.parts)
+        if settings.reward is not None and self.headline != "return":  # a user's reward is what is trained
+            self.verdict_metrics = {role: (*self.verdict_metrics.get(role, ()), "return") for role in self.learners}
         self._seat(roles, spoken)
         self.bots = {"script": script_bot}
         self._load()
