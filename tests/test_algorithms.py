@@ -259,13 +259,13 @@ def test_a_run_warns_once_a_round(tmp_path, caplog):
 
 def test_gradients_that_stay_not_finite_stop_the_run_with_its_checkpoint_good(tmp_path, monkeypatch, caplog):
     run = smoke(tmp_path, "env=kuhn")
-    good = Adapter.load(run.adapter_folder("player", "last")).version
+    good = Adapter.load(run.adapter_folder("player")).version
     compute = PolicyLoss.__call__
     monkeypatch.setattr(PolicyLoss, "__call__", lambda *arguments: compute(*arguments) * math.nan)
     with pytest.raises(SelfplayError, match="not finite in 5 updates in a row"):
         smoke(tmp_path, "env=kuhn", "rounds=9")
     assert "1 updates were skipped" in caplog.text
     assert sum(row.get("skipped_updates", 0) for row in RunFolder(tmp_path).metrics) == 4
-    assert Adapter.load(run.adapter_folder("player", "last")).version == good
+    assert Adapter.load(run.adapter_folder("player")).version == good
     monkeypatch.undo()
-    assert Adapter.load(smoke(tmp_path, "env=kuhn", "rounds=4").adapter_folder("player", "last")).version != good
+    assert Adapter.load(smoke(tmp_path, "env=kuhn", "rounds=4").adapter_folder("player")).version != good

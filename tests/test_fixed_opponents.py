@@ -114,7 +114,7 @@ def harmed(tmp_path_factory):
 
 def test_a_bare_run_is_the_best_on_validation_even_if_that_is_the_untrained_model(harmed, tmp_path):
     snapshots = harmed.path / "snapshots"
-    assert [harmed.adapter_folder("assistant", name).parent for name in (None, "best", "last")] == [
+    assert [harmed.handed_over("assistant", name).parent for name in (None, "best", "last")] == [
         *[snapshots / "warm_start"] * 2,
         harmed.path / "adapters",
     ]

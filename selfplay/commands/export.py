@@ -51,7 +51,7 @@ def export(
                 raise SelfplayError(f"{path} has no such decisions among its logged episodes; raise logged_episodes")
             write_text(target, "".join(lines))
             return f"{len(lines):,} decisions"
-        adapter = run.adapter_folder(policy or run.only_policy(" with --policy"), snapshot)
+        adapter = run.handed_over(policy or run.only_policy(" with --policy"), snapshot)
         _check_whole(adapter)
         if form == "merged" and not (adapter / "adapter_config.json").exists():
             raise SelfplayError(f"{adapter} is no LoRA adapter, so there is nothing to merge it into")

@@ -96,7 +96,7 @@ def own_start(run_dir: Path | None, policy: str) -> Path | None:
 
 
 def run_source(run: RunFolder, snapshot: str | None, policies: list[str], model: ModelConfig) -> Source:
-    return _in_run(run, {policy: run.adapter_folder(policy, snapshot) for policy in policies}, model)
+    return _in_run(run, {policy: run.handed_over(policy, snapshot) for policy in policies}, model)
 
 
 def _in_run(run: RunFolder, adapters: Mapping[str, Path], model: ModelConfig) -> Source:

@@ -112,7 +112,7 @@ class Display:
         if verdict:
             self.say(f"\n{verdict}")
         if best := info.get("best"):
-            folders = (run.adapter_folder(name).relative_to(run.path) for name in best)
+            folders = (run.handed_over(name).relative_to(run.path) for name in best)
             self.say(f"Best on validation: {', '.join(map(str, folders))}")
         self.say(f"Finished in {_clock(time.monotonic() - self._started)}. Everything is in {run.path}")
         self.say(f"Open its report.html, or follow a match with: selfplay show {shlex.quote(str(run.path))}")

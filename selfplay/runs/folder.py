@@ -174,16 +174,18 @@ class RunFolder:
             raise SelfplayError(f"name one of the run's policies{how}. It has: {', '.join(names) or 'none'}")
         return names[0]
 
-    def adapter_folder(self, policy: str, snapshot: int | str | None = None) -> Path:
-        """Find a policy's adapter at `start`, `warm_start`, a round, `last`, or `best` on validation.
+    def handed_over(self, policy: str, snapshot: str | None = None) -> Path:
+        """Find the adapter that `RUN` or `RUN@snapshot` names: by default the best on validation, if it had any."""
+        has_best = {policy, SHARED} & self.info().get("best", {}).keys()
+        return self.adapter_folder(policy, "best" if snapshot is None and has_best else snapshot)
 
-        By default that is the best, and the last in a run that had no validation.
-        """
+    def adapter_folder(self, policy: str, snapshot: int | str | None = None) -> Path:
+        """Find a policy's latest adapter, or the one at `start`, `warm_start`, a round, or `best` on validation."""
         folder = self.path / "adapters"
         policy = SHARED if (folder / SHARED).is_dir() else policy
         best = self.info().get("best", {}).get(policy)
         kept = [path.name for path in self.path.glob("snapshots/[!.]*")]
-        if snapshot in (None, "best") and best:
+        if snapshot == "best" and best:
             snapshot = best.get("stage", best["round"])
         if snapshot == "start" and "start" not in kept and not self._was_warm_started():
             snapshot = 0
