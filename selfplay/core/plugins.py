@@ -177,13 +177,14 @@ def _run_file(path: Path, kind: str) -> ModuleType:
     name = f"selfplay_plugin_{fingerprint(path)}_{fingerprint(path.read_bytes())}"
     if name not in sys.modules:
         spec = spec_from_file_location(name, path)
-        assert spec is not None and spec.loader is not None
+        assert spec is not None
         USER_FILES.add(str(path))
         if str(path.parent) not in sys.path:
             sys.path.append(str(path.parent))
         sys.modules[name] = module_from_spec(spec)
         try:
-            spec.loader.exec_module(sys.modules[name])
+            # Cached bytecode goes by size and second, and would hide a quick edit.
+            exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(sys.modules[name]))
         except BaseException:
             del sys.modules[name]
             raise
