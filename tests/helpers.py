@@ -15,6 +15,7 @@ from selfplay.arena.seating import deal_matches
 from selfplay.commands.composition import compose_config
 from selfplay.config import ModelConfig
 from selfplay.core.episode import Draw, Free, Trace
+from selfplay.core.game import UNREADABLE_PENALTY
 from selfplay.learn.engine import Engine
 from selfplay.lm.adapters import Adapter
 from selfplay.lm.loading import load_model
@@ -134,7 +135,8 @@ def mended_ends(ours, theirs):
     is_inside = theirs["low"] - 1e-4 <= ours["low"] and ours["high"] <= theirs["high"] + 1e-4
     if theirs["low"] == theirs["high"] or (is_inside and theirs["metric"].endswith("return")):
         return {"low", "high"}
-    return {"low"} if theirs["low"] < 0 == ours["low"] else set()
+    left_the_payoffs = theirs["metric"].endswith("return") and theirs["low"] == ours["low"] - UNREADABLE_PENALTY
+    return {"low"} if left_the_payoffs or theirs["low"] < 0 == ours["low"] else set()
 
 
 def files_in(folder, pattern="*.safetensors"):
