@@ -131,6 +131,21 @@ def test_a_bare_run_is_the_best_on_validation_even_if_that_is_the_untrained_mode
     assert (found.baseline_mean, found.verdict) == (start, "worse")
 
 
+def test_one_lucky_validation_match_does_not_hand_over_the_untrained_model(tmp_path):
+    data = write_rows(tmp_path, [{"prompt": f"Task {n}"} for n in range(100)])
+    lucky = selfplay.make_game("task", data=data, reward={"name": "regex", "pattern": "x"}).data.held_out(
+        "validation", 1
+    )
+    source = (
+        "def score(prompts, trainer_state, **_):\n"
+        f"  return [float(own == {lucky[0]['prompt']!r} and not trainer_state.global_step) for own in prompts]"
+    )
+    chosen = f"env.data={data}", f"env.reward={write_code(tmp_path, source)}", "evaluation.validation_games=5"
+    run = smoke(tmp_path / "run", "env=task", *chosen, "warm_start.max_steps=0", *SHORT)
+    start, trained = (row["mean"] for row in run.metrics if row.get("metric") == "validation_return")
+    assert start > trained and run.handed_over("assistant").parent.name == "1"
+
+
 def test_a_run_from_before_that_rule_keeps_the_frozen_player_that_it_had(harmed, tmp_path):
     chosen = "env=task", "env.repeats=1", "warm_start.max_steps=0", *SHORT
     run = smoke(tmp_path / "run", *chosen, f"players.simulated_user={harmed.path / 'adapters' / 'assistant'}")

@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 from selfplay.arena.seating import Lineup, policy_of, seats_of_side, sides
 from selfplay.core.episode import Episode, Player
 from selfplay.evaluation.exact import RunningAverage
+from selfplay.evaluation.intervals import case_means
 from selfplay.evaluation.matches import Estimates, Evaluator, Subjects, eval_rows, exploitability, match_records
 from selfplay.players.bot import BotPlayer
 from selfplay.runs.folder import Row
@@ -42,6 +43,7 @@ class RoundEvaluator:
         others = self._against if self._against in ("rivals", "initial") else self._bot.name
         self.opponent = ", ".join(dict.fromkeys(assigned.values())) or others
         self.best: dict[str, Row] = {}
+        self._start_values: dict[str, dict[str, float]] = {}
         self._average = RunningAverage()
 
     def evaluate(self, stage: str, round_number: int, with_matches: bool) -> Measured:
@@ -80,19 +82,26 @@ class RoundEvaluator:
         return [row | {"kind": "phase", "phase": phase} for row in rows]
 
     def _choose_best(self, stage: str, round_number: int, results: Mapping[str, Estimates]) -> None:
-        """The earliest of equals is the best, except that the untrained model must be strictly better."""
-        scores = defaultdict(list)
+        """The earliest of equals is the best. The start must lead by more than luck, or one match could undo a run."""
+        scores, values = defaultdict(list), defaultdict[str, dict[str, float]](dict)
         for policy, estimates in results.items():
+            owner = self._owners[policy]
             if "exploitability" in estimates:  # exact, so it needs no validation matches
-                scores[self._owners[policy]].append(-estimates["exploitability"].mean)
-            elif "validation_return" in estimates:
-                scores[self._owners[policy]].append(estimates["validation_return"].mean)
+                scores[owner].append(-estimates["exploitability"].mean)
+            elif validation := estimates.get("validation_return"):
+                scores[owner].append(validation.mean)
+                samples = getattr(validation, "samples", ())
+                values[owner] |= case_means((f"{policy} {sample.case}", sample.value) for sample in samples)
+        if stage == "start":
+            self._start_values = dict(values)
         for owner, by_policy in scores.items():
-            score, best = fmean(by_policy), self.best.get(owner)
-            if best is None or score > best["score"] or (score == best["score"] and best.get("stage") == "start"):
-                self.best[owner] = {"round": round_number, "score": score} | (
-                    {"stage": stage} if stage == "start" else {}
-                )
+            found, best = {"round": round_number, "score": fmean(by_policy)}, self.best.get(owner)
+            if best is None or found["score"] > best["score"]:
+                self.best[owner] = found | ({"stage": stage} if stage == "start" else {})
+            elif best.get("stage") == "start":
+                luck = _standard_error(self._start_values.get(owner, {}), values[owner])
+                if best["score"] - found["score"] <= luck + 1e-12:
+                    self.best[owner] = found
 
     def _measured(self, stage: str, number: int, results: Mapping[str, Estimates], evaluator: Evaluator) -> Measured:
         measured = Measured(stage, number, [], evaluator.kept, [])
@@ -193,10 +202,17 @@ class RoundEvaluator:
         return {f"bot_{metric}": estimates[metric] for metric in measures if metric in estimates}
 
     def to_json(self) -> dict[str, Any]:
-        return {"best": self.best, "average_policy": self._average.sums}
+        return {"best": self.best, "average_policy": self._average.sums, "start_values": self._start_values}
 
     def load(self, state: Mapping[str, Any]) -> None:
         self.best, self._average = state["best"], RunningAverage(state["average_policy"])
+        self._start_values = state.get("start_values", {})
+
+
+def _standard_error(first: Mapping[str, float], second: Mapping[str, float]) -> float:
+    """Return that of the mean difference on the cases that both have."""
+    differences = [first[case] - second[case] for case in sorted(first.keys() & second.keys())]
+    return stdev(differences) / len(differences) ** 0.5 if len(differences) > 1 else 0.0
 
 
 def _subject(policy: str, owner: str) -> Subjects:
