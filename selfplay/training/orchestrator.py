@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, NoReturn
@@ -55,11 +55,17 @@ class Orchestrator:
             name: policy.warm_start.settings.max_steps for name, policy in trainer.policies.items() if policy.warm_start
         }
         self._rounds_done = self._saved_position = 0
-        code = {key: getattr(self._config, key) for key in ("bots", "players")}
-        self._test = self._measured_with = [self._experiment.game.version, run.info()["scoring_code"], code_in(code)]
+        self._measured_with: list[object] = []
+
+    @cached_property
+    def _test(self) -> list[object]:
+        """Figures are comparable for as long as this stays the same."""
+        opponents = code_in([self._config.bots, self._config.players])
+        return [self._experiment.game.version, self._run.info()["scoring_code"], opponents]
 
     def train(self) -> None:
         """Run whatever lies after the last checkpoint."""
+        self._measured_with = self._test
         done = self._saved_position = self._restore()
         saved_at = time.monotonic()
         with stop_requests() as received:
