@@ -121,6 +121,7 @@ def test_the_documented_tables_are_the_codes():
         assert [tuple(map(float, row.split("|"))) for row in rows] == expected
 
 
+@pytest.mark.slow
 def test_ppo_teaches_the_network_and_it_plays_again(tmp_path):
     run = selfplay.train("experiment=alignment_classic", *MLP, "rounds=1", f"run_dir={tmp_path / 'run'}")
     last = {row["metric"]: row["mean"] for row in run.metrics if row["kind"] == "eval"}

@@ -13,6 +13,7 @@ def matches(count, good="naive", evil="naive", **options):
     return deal_matches(game, {"good": BotPlayer(game, good), "evil": BotPlayer(game, evil)}, "test", 0, count)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("good", "options", "reference"),
     [

@@ -66,6 +66,7 @@ def test_a_seated_run_brings_its_options_and_the_command_line_wins(seven, smoke_
     assert (env(smoke_run)["backers"], env(smoke_run, "env.view=transcript")["backers"]) == (True, False)
 
 
+@pytest.mark.slow
 def test_a_run_is_not_trusted_with_code_by_any_command(cli):
     shutil.copy(ROOT / "examples/own_game/nim.py", "nim.py")
     cli("train", "env=nim.py", *QUICK[1:], "run_dir=run")
@@ -94,6 +95,7 @@ def test_resume_goes_on_and_runs_lists_it(cli):
         assert message in cli("resume", *words, fails=True)
 
 
+@pytest.mark.slow
 def test_a_branch_starts_from_a_rounds_adapters_with_the_runs_settings_and_no_warm_start(cli, smoke_run):
     cli("branch", f"{smoke_run}@1", "algo=ppo", "algo.kl=0.3", "rounds=1", "run_dir=branch")
     run = RunFolder(Path("branch"))
@@ -160,6 +162,7 @@ def test_an_export_has_a_model_card(cli, smoke_run):
     assert "evil, after round 1" in text and "Held-out win_rate of evil against naive" in text
 
 
+@pytest.mark.slow
 def test_hydras_habits_work(cli):
     cli("train", *QUICK[:2], "+experiment=smoke", "~logger", "hydra.run.dir=mine", "algo.learning_rate=0.002")
     config = RunFolder(Path("mine")).config()

@@ -122,6 +122,7 @@ def test_a_full_pool_drops_its_oldest_and_retention_spares_the_rest(tmp_path):
     assert {"latest", "random", "round 7"} <= league["ratings"]["first"].keys()
 
 
+@pytest.mark.slow
 def test_a_past_opponent_plays_with_its_own_weights(tmp_path):
     run = smoke(tmp_path, "rounds=3", "league={latest:0,bots:0,uniform:1}")
     past = [(e["players"][t["seat"]], t["tokens"]["version"]) for e in run.episodes("train-*") for t in e["turns"]]
@@ -178,6 +179,7 @@ def test_scenarios_rotate_evenly_across_steps_and_a_group_shares_one(monkeypatch
     assert trainer.experiment.game.lessons == list(zip(["easy"] * 4 + ["medium"] * 2, "xyzxyz", strict=True))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["reinforce", "ppo"])
 def test_resuming_restores_pool_ratings_baselines_and_curriculum(tmp_path, monkeypatch, algorithm):
     install(monkeypatch, School)

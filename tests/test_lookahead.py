@@ -84,6 +84,7 @@ def test_playouts_keep_within_their_budget():
         trainer_for("algo=lookahead", "algorithm.budget=1").step(Phase(("good",), 1), 0)
 
 
+@pytest.mark.slow
 def test_a_language_model_learns_by_lookahead(tmp_path):
     sizes = ("schedule.steps=50", "schedule.groups=12", "schedule.group_size=1", "evaluation.games=600")
     rates = ("algorithm.learning_rate=3e-3", "algorithm.anneal.steps=0", "algorithm.entropy=0")
@@ -112,6 +113,7 @@ def test_dagger_learns_its_teacher_on_the_learners_own_matches(tmp_path):
     assert after < 0.05 < 0.4 < before
 
 
+@pytest.mark.slow
 def test_distillation_lowers_the_kl_to_another_model(model_folder):
     student, teacher = model_folder(), model_folder(num_hidden_layers=3)
     own = (f"model.name={student}", f"algorithm.teacher=hf:{teacher}", "algorithm.learning_rate=2e-3")

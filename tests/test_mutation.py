@@ -230,6 +230,7 @@ def test_a_rewrite_needs_two_of_three_checks(checks, passes):
     assert answer(state, lambda d: next(replies)).done is not passes
 
 
+@pytest.mark.slow
 def test_the_checker_never_learns(tmp_path):
     run = smoke(tmp_path, "env=mutation", "env.mode=free", "env.attempts=2")
     assert {path.name for path in (run.path / "adapters").iterdir()} == {"mutator", "user"}
@@ -264,6 +265,7 @@ def test_attempts_that_all_agree_teach_nothing_and_are_counted():
     assert trainer.policies["user"].adapter.version == before
 
 
+@pytest.mark.slow
 def test_earlier_edits_survive_a_restart(tmp_path):
     small = ("env=mutation", "schedule.groups=4", "schedule.group_size=2", "schedule.steps=1", "evaluation.games=1")
     whole = smoke(tmp_path / "whole", *small, "rounds=2")

@@ -137,6 +137,7 @@ def test_a_large_file_is_told_apart_by_any_matrix(tmp_path):
     assert fingerprint_of(tmp_path) != before
 
 
+@pytest.mark.slow
 def test_a_seated_run_is_found_from_another_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     smoke("rival", *TABLE)

@@ -42,6 +42,7 @@ def test_the_example_loss_is_the_default_at_weight_one_and_another_below():
     assert (weights(mine, "algorithm.positive_weight=0") - stock).norm() > 0.1 * stock.norm()
 
 
+@pytest.mark.slow
 def test_the_example_schedule_adapts_and_a_run_stopped_in_mid_round_goes_on_unchanged(tmp_path, monkeypatch):
     words = (*TABULAR, f"schedule={SCHEDULE}:Underdog", "schedule.extra_steps=3", "rounds=3")
     straight = smoke(tmp_path / "straight", *words)

@@ -215,6 +215,7 @@ def test_a_trained_adversary_hurts_more_than_a_uniform_one(tmp_path):
     assert trained < uniform - 0.04
 
 
+@pytest.mark.slow
 def test_a_tabular_run_continues_reports_every_match_and_can_face_a_language_model(tmp_path, capsys):
     small = (*TABULAR, "experiment=smoke")
     whole = selfplay.train(*small, "rounds=2", "verbose=true", f"run_dir={tmp_path / 'whole'}")
@@ -243,6 +244,7 @@ def test_tabular_pairings_that_make_no_sense_are_refused(overrides, message):
         selfplay.train(*TABULAR, *overrides)
 
 
+@pytest.mark.slow
 def test_both_roles_train_on_json_actions(tmp_path):
     run = smoke(
         tmp_path,

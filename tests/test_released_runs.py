@@ -40,12 +40,14 @@ def test_the_fixtures_are_small():
     assert sum(file.stat().st_size for file in RELEASE.parent.rglob("*.*")) < 2_000_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SINGLE)
 def test_the_original_command_continues_a_released_run(released, name):
     run = selfplay.train(*COMMANDS[name], "rounds=3", f"run_dir={released / name}")
     assert_continued_as_the_release_did(run, released)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SINGLE)
 def test_a_released_run_that_lacks_keys_continues_from_its_folder_alone_and_opens(released, name):
     def forget(config):

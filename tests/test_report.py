@@ -51,6 +51,7 @@ def plotted(page, section):
     return page.eval_on_selector_all(f"#{section} .js-plotly-plot", "plots => plots.map(plot => plot.data)")
 
 
+@pytest.mark.slow
 def test_curves_cross_play_and_ratings_show_the_runs_figures(browser, run):
     cells = selfplay.cross_play(f"runs={run.path}", "games=2")
     with opened(browser, run.path) as page:
@@ -134,6 +135,7 @@ def test_a_rates_interval_over_seeds_stays_within_what_is_possible(sweep):
     assert {(point["seeds"], point["low"], point["high"]) for point in points} == {(3, 0, 1)}
 
 
+@pytest.mark.slow
 def test_a_sweep_is_compared_over_its_seeds(browser, sweep, tmp_path, capsys):
     report(sweep, "return", tmp_path / "curves.svg", "tokens")
     assert "algorithm.name=reinforce" in capsys.readouterr().out
@@ -229,6 +231,7 @@ def test_a_moment_outlasts_a_change_of_view_and_a_reload(browser, smoke_run):
         assert page.inner_text("#pane h3") == title
 
 
+@pytest.mark.slow
 def test_matches_side_by_side_are_one_deal_played_one_way_at_one_moment(browser, tmp_path):
     smoke(tmp_path, "model=lookup", "logged_episodes=3")
     run = selfplay.train(run_dir=tmp_path, rounds=2, logged_episodes=1)
@@ -265,6 +268,7 @@ def test_an_odd_reply_is_marked(browser, run, change, bubble, flag):
         assert page.inner_text("#pane .reply.odd") == bubble and flag in page.inner_text("#pane .flag")
 
 
+@pytest.mark.slow
 def test_cross_play_that_is_partial_stale_or_cycling_says_so(browser, tmp_path):
     def notes():
         with opened(browser, tmp_path) as page:

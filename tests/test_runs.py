@@ -54,6 +54,7 @@ def test_the_run_folder(smoke_run):
     assert all(0 < row["tokens_saved"] < row["tokens_played"] for row in steps)
 
 
+@pytest.mark.slow
 def test_plain_peft_gives_the_probabilities_of_a_logged_decision(tmp_path, model_folder):
     base = model_folder()
     run = smoke(tmp_path, f"model.name={base}", "warm_start.learning_rate=1e-2")
@@ -74,6 +75,7 @@ def test_plain_peft_gives_the_probabilities_of_a_logged_decision(tmp_path, model
             assert float(bare) != pytest.approx(draw["logprob"], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_four_rounds_equal_two_and_two_more(copied_run, tmp_path):
     assert_same_run(smoke(copied_run.path, "rounds=4"), smoke(tmp_path / "straight", "rounds=4"))
 
@@ -115,6 +117,7 @@ def test_a_run_without_its_checkpoints_is_not_overwritten(copied_run, smoke_run)
     assert files_in(copied_run.path / "adapters") == files_in(smoke_run.path / "adapters")
 
 
+@pytest.mark.slow
 def test_a_frozen_opponent_may_not_change_under_a_run(copied_run, tmp_path):
     opponent = f"players.good={copied_run.path}@last"
     run = smoke(tmp_path / "run", opponent)
@@ -218,6 +221,7 @@ def test_unconstrained_nonsense_is_counted_and_never_wins(tmp_path):
     assert (evil["unreadable_rate"], evil["win_rate"], evil["return"]) == (1, 0, -1.5)
 
 
+@pytest.mark.slow
 def test_evaluate_repeats_the_runs_own_figures(smoke_run, tmp_path):
     def figures(rows, stage, number):
         return {

@@ -100,6 +100,7 @@ def test_a_process_takes_its_share_of_the_cores(monkeypatch, variables, threads)
     assert share_of_cores() == threads
 
 
+@pytest.mark.slow
 def test_sync_makes_one_wandb_run_of_a_run_that_was_restarted(tmp_path, wandb_server):
     for rounds in (1, 2, 3):
         run = smoke(tmp_path, "env=kuhn", f"rounds={rounds}")
@@ -133,6 +134,7 @@ def test_a_wandb_outage_never_stops_training(tmp_path, wandb_server, up_at_first
     assert (RunFolder(tmp_path).info()["rounds_done"], len(wandb_server.runs)) == (4, up_at_first)
 
 
+@pytest.mark.slow
 def test_prepare_caches_what_an_offline_job_loads_and_the_run_keeps_to_that_revision(tmp_path, model_folder):
     cache, overrides = {"HF_HUB_CACHE": str(tmp_path / "cache")}, [*KUHN, f"model.name={HUB_MODEL}"]
 

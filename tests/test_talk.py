@@ -84,6 +84,7 @@ def test_an_accusation_moves_the_talking_bot_and_not_the_deaf_one():
     assert sum(quiet.messages != accusing.messages for quiet, accusing in pairs) > 20
 
 
+@pytest.mark.slow
 def test_side_guessing_is_reported_with_its_floor(tmp_path):
     episodes = play_bots(make_game("avalon", talk=True), 60)
     guesses = [own for episode in episodes for own in episode.metrics if "side_guess_accuracy" in own]

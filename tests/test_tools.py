@@ -87,6 +87,7 @@ def test_a_merged_model_gives_the_adapters_logits_and_nothing_is_overwritten(smo
             export(str(smoke_run.path), tmp_path / target, "adapter", policy)
 
 
+@pytest.mark.slow
 def test_exported_episodes_feed_trl_and_another_games_warm_start(smoke_run, model_folder, tmp_path):
     from datasets import load_dataset
     from trl import SFTConfig, SFTTrainer
@@ -170,6 +171,7 @@ def test_every_reward_weight_can_be_changed(name):
     check_game(make_game(name, weights={key: -2 * value for key, value in make_game(name).weights.items()}), matches=2)
 
 
+@pytest.mark.slow
 def test_the_tutorial_game_learns_from_a_built_wheel_in_an_unrelated_folder(tmp_path):
     assert len((TUTORIAL / "nim.py").read_text().splitlines()) < 80
     subprocess.run(

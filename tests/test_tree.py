@@ -118,6 +118,7 @@ def test_a_shared_prefix_is_computed_once_in_sampling_and_in_training():
     assert model.tokens_computed == 117 + 115
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(seed=st.integers(0, 10**6), attention=st.sampled_from(["tiled", "varlen"]))
 def test_a_small_cache_changes_nothing_but_the_work(seed, attention):

@@ -124,6 +124,7 @@ def test_each_kind_is_refused_with_words_that_accept_it(folder, key):
     assert compose_config("train", ["run_dir=run", *words])["seed"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", [*RUNS_ITS_GAME, *ONLY_READS, "sync {}"])
 def test_no_command_runs_or_contacts_what_only_a_folder_names(folder, server, command, monkeypatch, line):
     for variable in ("OPENAI_BASE_URL", "WANDB_BASE_URL"):

@@ -151,6 +151,7 @@ def test_a_busy_server_is_asked_again_after_ever_longer_waits(folder, monkeypatc
     assert [f"{url}: 503" in message for message in caplog.messages] == [True]
 
 
+@pytest.mark.slow
 def test_the_reward_rises_and_no_adapter_is_left_behind(served, tmp_path, monkeypatch):
     install(monkeypatch, Errand)
     sizes = ("schedule.steps=25", "schedule.groups=8", "algorithm.learning_rate=2e-3", "algorithm.entropy=0")
@@ -225,6 +226,7 @@ def test_no_cache_is_reserved_beside_servers(served, monkeypatch):
     trainer.adapters.sampler.close()
 
 
+@pytest.mark.slow
 def test_with_overlap_matches_are_one_version_behind_and_the_reward_still_rises(served, tmp_path, monkeypatch):
     install(monkeypatch, Errand)
     update, versions = AdapterWeights.update, []
