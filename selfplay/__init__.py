@@ -4,7 +4,6 @@ from importlib.util import find_spec
 
 from selfplay.api import compare, cross_play, estimate, evaluate, load_policy, train, verdict
 from selfplay.cluster.process import limit_spinning
-from selfplay.core import aliases
 from selfplay.core.conformance import check_game
 from selfplay.core.decision import Decision, chat
 from selfplay.core.errors import SelfplayError
@@ -57,7 +56,6 @@ __all__ = [
     "verdict",
 ]
 
-aliases.install()
 limit_spinning()
 
 if find_spec("gymnasium"):  # which has no other way to learn of an environment

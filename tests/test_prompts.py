@@ -7,10 +7,10 @@ from conversations import converse, shown_to, task, write_rows
 from test_templates import NAMES, published
 
 from selfplay import SelfplayError, make_game
-from selfplay.core.aliases import FORMER_OPTIONS
 from selfplay.data.prompts import task_fields
 from selfplay.data.rows import Row
 from selfplay.data.tasks import options_of
+from selfplay.runs.migrations import FORMER_OPTIONS
 
 SYSTEM, USER, REPLY = "system", "user", "assistant"
 NOT_READ_BACK = ("gptoss", "inkling", "muse")

@@ -1,6 +1,7 @@
 """Run folders that a release wrote stay whole. `released/record.py` made them."""
 
 import json
+import runpy
 import tarfile
 
 import pytest
@@ -13,7 +14,7 @@ from selfplay.commands.report import report
 from selfplay.runs.folder import RunFolder
 
 RELEASE = ROOT / "tests" / "released" / "804b094"
-COMMANDS = json.loads((RELEASE / "surface.json").read_text())["runs"]
+COMMANDS = runpy.run_path(ROOT / "tests/released/record.py")["RUNS"]
 SINGLE = [name for name in COMMANDS if name != "sweep"]
 
 

@@ -13,13 +13,13 @@ from filelock import FileLock
 from pydantic import ConfigDict
 
 from selfplay.config import SHARED, AlgorithmConfig, EvaluateConfig, ScheduleConfig, TrainConfig
-from selfplay.core.aliases import FORMER_OPTIONS
 from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.options import Options
 from selfplay.core.secrets import REFERENCE, FromEnvironment, map_strings
 from selfplay.core.settings import defaults_of, merged
 from selfplay.runs.logs import OUTDATED, read_rows
 from selfplay.runs.logs import Row as Row
+from selfplay.runs.migrations import FORMER_OPTIONS
 
 log = logging.getLogger(__name__)
 
