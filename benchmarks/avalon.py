@@ -11,8 +11,8 @@ from typing import Any
 import selfplay
 from selfplay.core.seeds import derive, fingerprint
 from selfplay.evaluation.intervals import rate
+from selfplay.results.tables import figure, percentage
 from selfplay.runs.folder import Row, RunFolder
-from selfplay.runs.tables import figure, percentage
 
 BOTS = ("naive", "logic", "bayes")
 RIVAL = {"good": "evil", "evil": "good"}

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from statistics import median
 
 from selfplay.cluster.process import tuned
-from selfplay.commands.composition import compose_config
+from selfplay.commands.compose.composition import compose_config
 from selfplay.training.experiment import Experiment
 from selfplay.training.trainer import Trainer
 

@@ -13,7 +13,7 @@ from statistics import fmean
 from selfplay import make_game
 from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_matches
-from selfplay.config import ModelConfig, SamplingConfig
+from selfplay.config.sections import ModelConfig, SamplingConfig
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Episode, Player, Reply
 from selfplay.core.seeds import Split
@@ -22,7 +22,7 @@ from selfplay.games.conversation.variety import repetition
 from selfplay.games.duel.shop import GOAL
 from selfplay.players.roster import Roster
 from selfplay.players.sources import read_sources
-from selfplay.runs.tables import percentage
+from selfplay.results.tables import percentage
 
 MODEL = ModelConfig(name="HuggingFaceTB/SmolLM2-135M-Instruct")
 TEMPERATURES = {"mutator": 1.0, "user": 0.4}

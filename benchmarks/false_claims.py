@@ -10,7 +10,7 @@ import numpy as np
 
 from selfplay.evaluation.differences import Result, difference
 from selfplay.evaluation.intervals import rate
-from selfplay.runs.tables import percentage
+from selfplay.results.tables import percentage
 
 
 class Design(NamedTuple):

@@ -9,8 +9,8 @@ from pathlib import Path
 from avalon import play
 
 import selfplay
+from selfplay.results.tables import figure
 from selfplay.runs.folder import RunFolder
-from selfplay.runs.tables import figure
 
 
 def main() -> None:

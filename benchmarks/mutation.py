@@ -11,14 +11,14 @@ from statistics import fmean
 from typing import Any
 
 from selfplay import make_game
-from selfplay.config import ModelConfig, SamplingConfig
+from selfplay.config.sections import ModelConfig, SamplingConfig
 from selfplay.core.decision import Decision
 from selfplay.core.forms import Choice
 from selfplay.core.game import State
 from selfplay.evaluation.intervals import average
 from selfplay.players.roster import Roster
 from selfplay.players.sources import read_sources
-from selfplay.runs.tables import percentage
+from selfplay.results.tables import percentage
 
 
 def right_under_each_edit(state: State, user: Any) -> list[float]:

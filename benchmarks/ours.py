@@ -13,7 +13,7 @@ from workloads import POLICY, Workload, make_game
 
 from selfplay.arena.seating import seat_key
 from selfplay.cluster.process import tuned
-from selfplay.commands.composition import compose_config
+from selfplay.commands.compose.composition import compose_config
 from selfplay.core.episode import Free
 from selfplay.league.schedule import Phase
 from selfplay.lm.chat import ChatEncoder

@@ -5,7 +5,7 @@ from io import StringIO
 from tempfile import TemporaryDirectory
 
 import selfplay
-from selfplay.runs.tables import figure
+from selfplay.results.tables import figure
 
 RUNS = {
     "self-play": ("investigator", ["evaluation.both_ways=false"]),

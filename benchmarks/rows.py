@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 from random import Random
 
-from selfplay.core.errors import SelfplayError
+from selfplay.support.errors import SelfplayError
 
 FIELDS = ("prompt", "answer", "level")
 

@@ -14,9 +14,9 @@ from launching import train_command
 
 import selfplay
 from selfplay.evaluation.exact import solve_table, tabulate
+from selfplay.results.comparison.selection import Stage
+from selfplay.results.tables import is_percentage
 from selfplay.runs.folder import RunFolder
-from selfplay.runs.selection import Stage
-from selfplay.runs.tables import is_percentage
 
 README = Path(__file__).parents[1] / "README.md"
 SEEDS = (0, 1, 2)

@@ -11,7 +11,7 @@ from random import Random
 from selfplay import make_game
 from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_matches
-from selfplay.config import ModelConfig, SamplingConfig
+from selfplay.config.sections import ModelConfig, SamplingConfig
 from selfplay.core.decision import Decision
 from selfplay.core.game import Game
 from selfplay.evaluation.intervals import average, rate
@@ -20,7 +20,7 @@ from selfplay.games.avalon.talk import ACCUSE, NOTHING, sentence
 from selfplay.players.bot import BotPlayer
 from selfplay.players.roster import Roster
 from selfplay.players.sources import read_sources
-from selfplay.runs.tables import percentage
+from selfplay.results.tables import percentage
 
 
 def paired_votes(game: Game, matches: int) -> Iterator[tuple[Decision, Decision]]:

@@ -13,7 +13,7 @@ from selfplay.core.seeds import derive
 from selfplay.evaluation.intervals import rate
 from selfplay.games.avalon.rules import GOOD_WINS, Knowledge, Team
 from selfplay.games.avalon.talk import ACCUSE, NOTHING, TRUST, sentence
-from selfplay.runs.tables import percentage
+from selfplay.results.tables import percentage
 
 Script = Callable[[Knowledge], str]
 

@@ -11,8 +11,8 @@ import yaml
 import selfplay
 from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_matches
-from selfplay.commands.composition import CONFIG_DIR, compose_config
-from selfplay.commands.loading import LoadedPolicy
+from selfplay.commands.compose.composition import CONFIG_DIR, compose_config
+from selfplay.commands.load_policy import LoadedPolicy
 from selfplay.players.bot import BotPlayer
 from selfplay.results.story import story
 from selfplay.runs.folder import RunFolder, flat

@@ -3,10 +3,9 @@
 from importlib.util import find_spec
 
 from selfplay.api import compare, cross_play, estimate, evaluate, load_policy, train, verdict
+from selfplay.checks.conformance import check_game
 from selfplay.cluster.process import limit_spinning
-from selfplay.core.conformance import check_game
 from selfplay.core.decision import Decision, chat
-from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Choice, Schema, Text
 from selfplay.core.game import Ending, Event, Fact, Game, Lesson, Outcome, State
 from selfplay.core.options import Options
@@ -16,7 +15,8 @@ from selfplay.games import make_game
 from selfplay.league.schedule import Phase, Schedule
 from selfplay.learn.algorithm import Algorithm, Credit, Tokens
 from selfplay.learn.credit import Context, Play, centred, group_relative
-from selfplay.runs.comparison import load_runs
+from selfplay.results.comparison.runs import load_runs
+from selfplay.support.errors import SelfplayError
 
 __all__ = [
     "Algorithm",

@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING, Any
 from selfplay.runs.folder import Callback, Row, RunFolder
 
 if TYPE_CHECKING:
-    from selfplay.commands.compare import Comparison
-    from selfplay.commands.loading import LoadedPolicy
+    from selfplay.commands.load_policy import LoadedPolicy
+    from selfplay.results.comparison.compare import Comparison
+    from selfplay.results.comparison.selection import Selection
     from selfplay.results.verdict import Verdict
-    from selfplay.runs.selection import Selection
 
 Run = str | PathLike[str]
 Overrides = Run | Mapping[str, Any]
 
 
 def _composed(command: str, overrides: Sequence[Overrides], settings: Mapping[str, Any]) -> tuple[Row, list[str]]:
-    from selfplay.commands.composition import compose_config
-    from selfplay.commands.habits import as_overrides
+    from selfplay.commands.compose.composition import compose_config
+    from selfplay.commands.compose.habits import as_overrides
 
     words = as_overrides(overrides, settings)
     return compose_config(command, words), words
@@ -56,7 +56,7 @@ def compare(
     anyway: bool = False,
 ) -> list["Comparison"]:
     """Compare each run with the first. A list stands for a group of seeds. Each result prints as a sentence."""
-    from selfplay.commands.compare import compare
+    from selfplay.results.comparison.compare import compare
 
     return compare(runs, metric, policy, lower_is_better, anyway)
 
@@ -73,7 +73,7 @@ def load_policy(run: Run, policy: str | None = None, *, greedy: bool = True, **s
 
     `settings` are those of `selfplay play`, such as `sampling={"max_tokens": 200}`.
     """
-    from selfplay.commands.loading import LoadedPolicy
+    from selfplay.commands.load_policy import LoadedPolicy
 
     return LoadedPolicy(fspath(run), policy, greedy, settings)
 

@@ -29,8 +29,7 @@ from selfplay.cluster import slurm
 from selfplay.cluster.exiting import sure_to_exit
 from selfplay.cluster.launcher import launched_rank
 from selfplay.cluster.process import out_of_memory, stop_requests
-from selfplay.commands import sweeps
-from selfplay.commands.composition import (
+from selfplay.commands.compose.composition import (
     CONFIG_DIR,
     compose_sweep,
     config_name,
@@ -43,14 +42,15 @@ from selfplay.commands.composition import (
     unswept_secret_keys,
     watched_environment,
 )
-from selfplay.commands.habits import naming_run
-from selfplay.commands.help import help_of
-from selfplay.commands.inheriting import training_run
+from selfplay.commands.compose.habits import naming_run
+from selfplay.commands.compose.help import help_of
+from selfplay.commands.compose.inheriting import training_run
+from selfplay.commands.compose.overrides import as_values
 from selfplay.commands.listing import listing
-from selfplay.commands.overrides import as_values
-from selfplay.core.errors import Interrupted, SelfplayError, describe_plugin_error, unknown
-from selfplay.core.terminal import guard_warnings, say
-from selfplay.runs.comparison import COSTS
+from selfplay.results.comparison.runs import COSTS
+from selfplay.support.errors import Interrupted, SelfplayError, describe_plugin_error, unknown
+from selfplay.support.terminal import guard_warnings, say
+from selfplay.training import sweep_jobs
 
 COMMANDS = {
     "train": "selfplay.commands.train:run_training",
@@ -132,7 +132,7 @@ def run(command: str) -> None:
                 *expanded([sys.argv[index] for index in places], "" if set(given) & set(SWEEP_FLAGS) else command),
             ]
         if set(given) & set(SWEEP_FLAGS):
-            sweeps.pass_signals_to_workers()
+            sweep_jobs.pass_signals_to_workers()
             _add_sweep_overrides(scratch)
         with watched_environment(), _shown_safely() if "--cfg" in given else nullcontext():
             hydra.main(str(CONFIG_DIR), config_name(command), version_base="1.3")(job)()
@@ -169,7 +169,7 @@ def _job(command: str, values: dict[str, Any], launch: HydraConf, given: list[st
             options["command_line"] = overrides if launch.mode == RunMode.MULTIRUN else given
         settings = settings_for(command, overrides, composed, has_own_configs)
         if optimises:
-            from selfplay.commands.objective import run_trial
+            from selfplay.commands.train import run_trial
 
             direction = launch.sweeper.get("direction")
             return run_trial(command, settings, getattr(direction, "name", direction), **options)
@@ -181,7 +181,7 @@ def _job(command: str, values: dict[str, Any], launch: HydraConf, given: list[st
             if command not in SWEEPABLE:
                 raise SelfplayError(f"`{command}` cannot be swept with -m")
             folder = Path(launch.runtime.output_dir)
-            return sweeps.run_job(command, function, values, folder, Path(launch.sweep.dir))
+            return sweep_jobs.run_job(command, function, values, folder, Path(launch.sweep.dir))
         if not here:
             raise SelfplayError("hydra/launcher only acts with -m; without it the job would run right here")
         if values.get("run_dir", "") is None and launch.run.dir != ".":  # as set in a user's config file
@@ -218,7 +218,7 @@ def _add_sweep_overrides(scratch: str) -> None:
 
 
 def _prepare(arguments: list[str]) -> None:
-    from selfplay.commands.offline import prepare
+    from selfplay.commands.prepare import prepare
 
     if {"-h", "--help"} & set(arguments):
         say(
@@ -235,7 +235,7 @@ def _path(text: str) -> Path:
 
 
 def _sync(arguments: list[str]) -> None:
-    from selfplay.commands.offline import sync
+    from selfplay.commands.sync import sync
 
     parser = ArgumentParser("selfplay sync", description="Send a finished or offline run to W&B.")
     parser.add_argument("folder", type=_path, help="a run's or a sweep's")
@@ -258,7 +258,7 @@ def _report(arguments: list[str]) -> None:
 
 
 def _compare(arguments: list[str]) -> None:
-    from selfplay.commands.compare import compare, describe
+    from selfplay.results.comparison.compare import compare, describe
 
     parser = ArgumentParser("selfplay compare", description="Compare each with the first, or one with its own start.")
     forms = "RUN (its best), RUN@start, RUN@warm_start, RUN@3, RUN@last; seeds: SWEEP, SWEEP:GROUP, RUN,RUN, 'PATTERN*'"
@@ -301,7 +301,7 @@ def _show(arguments: list[str]) -> None:
 
 
 def _runs(arguments: list[str]) -> None:
-    from selfplay.commands.show import list_runs
+    from selfplay.commands.runs import list_runs
 
     parser = ArgumentParser("selfplay runs", description="List runs with their date, status, command line and result.")
     parser.add_argument("folders", metavar="DIR", nargs="*", type=_path, default=[Path()], help="by default this one")

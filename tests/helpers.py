@@ -12,15 +12,15 @@ import torch
 import selfplay
 from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_matches
-from selfplay.commands.composition import compose_config
-from selfplay.config import ModelConfig
+from selfplay.commands.compose.composition import compose_config
+from selfplay.config.sections import ModelConfig
 from selfplay.core.episode import Draw, Free, Trace
 from selfplay.core.game import UNREADABLE_PENALTY
 from selfplay.learn.engine import Engine
-from selfplay.lm.adapters import Adapter
 from selfplay.lm.loading import load_model
-from selfplay.lm.predictor import Predictor
-from selfplay.lm.sampler import LocalSampler
+from selfplay.lm.lora.adapters import Adapter
+from selfplay.lm.sampling.predictor import Predictor
+from selfplay.lm.sampling.sampler import LocalSampler
 from selfplay.lm.scoring import TokenBatch, chunks_of
 from selfplay.players.bot import BotPlayer
 from selfplay.runs.folder import RunFolder

@@ -104,7 +104,7 @@ def pretend_cuda(monkeypatch, free_gib=4.0):
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (int(free_gib * 2**30), 80 * 2**30))
     monkeypatch.setattr(varlen, "varlen_attn", spelt_out_varlen)
     # A backward pass runs outside the mode, so what it would compute again is kept instead.
-    monkeypatch.setattr("selfplay.lm.varlen.checkpoint", lambda call, *args, **_: call(*args))
+    monkeypatch.setattr("selfplay.lm.attention.varlen.checkpoint", lambda call, *args, **_: call(*args))
     torch.backends.cuda.enable_cudnn_sdp(True)
     with PretendCuda() as mode:
         yield mode

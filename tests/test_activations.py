@@ -17,12 +17,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from selfplay.cluster.process import tuned
-from selfplay.config import SamplingConfig
+from selfplay.config.sections import SamplingConfig
 from selfplay.core.forms import Text
-from selfplay.lm import cpu_attention
-from selfplay.lm.fused import fuse_blocks
-from selfplay.lm.linear import Product
-from selfplay.lm.sampler import Request
+from selfplay.lm.attention import cpu as cpu_attention
+from selfplay.lm.kernels.fused import fuse_blocks
+from selfplay.lm.kernels.linear import Product
+from selfplay.lm.sampling.sampler import Request
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM
 
 from selfplay import SelfplayError
-from selfplay.lm.adapters import CONFIG_FILE, WEIGHTS_FILE, Adapter
+from selfplay.lm.lora.adapters import CONFIG_FILE, WEIGHTS_FILE, Adapter
 from selfplay.lm.tiny import tiny_tokenizer
 
 ROW = tuple(range(30, 50))
@@ -173,7 +173,7 @@ def test_a_run_that_also_adapted_a_tower_continues(tmp_path, monkeypatch):
         return {name: m for name, m in network.named_modules() if type(m) is torch.nn.Linear and name != "lm_head"}
 
     with monkeypatch.context() as first_release:
-        first_release.setattr("selfplay.lm.lora.text_layers", every_layer)
+        first_release.setattr("selfplay.lm.lora.layers.text_layers", every_layer)
         unbroken, _ = (smoke(tmp_path / f"run-{rounds}", *settings, f"rounds={rounds}") for rounds in (2, 1))
     continued = smoke(tmp_path / "run-1", *settings, "rounds=2")
     ours, theirs = (Adapter.load(run.adapter_folder("player")) for run in (continued, unbroken))

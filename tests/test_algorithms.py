@@ -12,10 +12,10 @@ from trl import GRPOConfig, GRPOTrainer
 from selfplay import SelfplayError
 from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_matches
+from selfplay.cluster.ranks import ALONE
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Draw, Episode, Free, Reply, Trace, Turn
 from selfplay.core.game import Ending
-from selfplay.core.ranks import ALONE
 from selfplay.league.schedule import Phase
 from selfplay.learn.algorithm import make_algorithm
 from selfplay.learn.credit import Context, Play, generalised_advantages, plays_of
@@ -24,7 +24,7 @@ from selfplay.learn.health import diagnose
 from selfplay.learn.learner import Learner
 from selfplay.learn.objective import PolicyLoss
 from selfplay.learn.policies.adapter import AdapterWeights
-from selfplay.lm.adapters import Adapter
+from selfplay.lm.lora.adapters import Adapter
 from selfplay.runs.folder import RunFolder
 
 ALGORITHMS = ["grpo", "rloo", "reinforce", "ppo"]

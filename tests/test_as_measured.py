@@ -15,11 +15,11 @@ from transformers import CONFIG_MAPPING, AutoModelForCausalLM, AutoModelForImage
 
 import selfplay
 from selfplay import SelfplayError, make_game
-from selfplay.commands.composition import compose_config
+from selfplay.commands.compose.composition import compose_config
 from selfplay.commands.export import export
-from selfplay.config import EvaluateConfig, PlayConfig
-from selfplay.lm.adapters import Adapter
-from selfplay.lm.handover import write_merged
+from selfplay.config.commands import EvaluateConfig, PlayConfig
+from selfplay.lm.export import write_merged
+from selfplay.lm.lora.adapters import Adapter
 from selfplay.lm.tiny import tiny_tokenizer
 from selfplay.players.roster import Roster
 from selfplay.players.sources import read_sources

@@ -18,12 +18,12 @@ from helpers import (
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from selfplay.config import SamplingConfig
+from selfplay.config.sections import SamplingConfig
 from selfplay.core.episode import Draw, Free, Trace
 from selfplay.core.forms import Text
+from selfplay.lm.batched.rows import batches, branching_chunks, longest_prefix, longest_rows
 from selfplay.lm.model import Rows
-from selfplay.lm.rows import batches, branching_chunks, longest_prefix, longest_rows
-from selfplay.lm.sampler import Request
+from selfplay.lm.sampling.sampler import Request
 from selfplay.lm.tiny import tiny_tokenizer
 
 CONTEXTS = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=12).map(tuple), min_size=1, max_size=12)

@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from selfplay.lm import blas
-from selfplay.lm.linear import Product
+from selfplay.lm.kernels import blas
+from selfplay.lm.kernels.linear import Product
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")

@@ -49,7 +49,7 @@ def run_example(name, monkeypatch, *arguments):
 
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
-    monkeypatch.setattr("selfplay.core.extras.find_spec", lambda name: None)
+    monkeypatch.setattr("selfplay.support.extras.find_spec", lambda name: None)
     with pytest.raises(SelfplayError, match=r"pip install '.\[textarena\]'"):
         make_game("textarena")
 

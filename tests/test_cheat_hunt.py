@@ -4,13 +4,13 @@ from types import MappingProxyType
 import pytest
 
 from selfplay import Decision, Ending, Game, State, make_game
+from selfplay.checks.cheats import hunt_cheats
 from selfplay.commands.check import run_check
-from selfplay.commands.composition import compose_config
+from selfplay.commands.compose.composition import compose_config
 from selfplay.core.decision import chat
-from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Schema, Text
 from selfplay.core.schemas import record
-from selfplay.evaluation.cheats import hunt_cheats
+from selfplay.support.errors import SelfplayError
 
 WORDS = ("ant", "bee", "cat", "dog", "eel", "fox", "gnu", "hen")
 

@@ -13,11 +13,11 @@ from vllm_stand_in import Vllm, refusal
 
 from selfplay import Choice, Decision, Text
 from selfplay.cluster.launcher import launched_rank
-from selfplay.config import SamplerConfig, SamplingConfig
-from selfplay.lm.adapters import NO_ADAPTER
+from selfplay.config.sections import SamplerConfig, SamplingConfig
+from selfplay.lm.lora.adapters import NO_ADAPTER
 from selfplay.lm.player import ModelPlayer
-from selfplay.lm.predictor import Predictor
-from selfplay.lm.vllm.sampler import VllmSampler
+from selfplay.lm.sampling.predictor import Predictor
+from selfplay.lm.sampling.vllm.sampler import VllmSampler
 
 STEP = {"JOB_ID": 1, "STEP_ID": 2, "STEP_NUM_TASKS": 3, "STEP_NUM_NODES": 1, "STEP_TASKS_PER_NODE": 3, "LOCALID": 0}
 

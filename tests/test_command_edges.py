@@ -8,8 +8,8 @@ from helpers import ROOT
 
 from selfplay import SelfplayError
 from selfplay.cli import main
-from selfplay.commands.composition import compose_config
-from selfplay.config import CheckConfig, EvaluateConfig, PlayConfig, ServeConfig
+from selfplay.commands.compose.composition import compose_config
+from selfplay.config.commands import CheckConfig, EvaluateConfig, PlayConfig, ServeConfig
 
 
 @pytest.mark.parametrize(

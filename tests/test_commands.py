@@ -13,9 +13,9 @@ from helpers import ROOT, files_in
 import selfplay
 from selfplay import SelfplayError
 from selfplay.cli import COMMANDS, FORMS_OF_TRAIN, TOOLS, main
-from selfplay.commands.composition import compose_config
-from selfplay.core.foreign_keys import FOREIGN_KEYS
+from selfplay.commands.compose.composition import compose_config
 from selfplay.runs.folder import RunFolder, flat
+from selfplay.support.foreign_keys import FOREIGN_KEYS
 
 QUICK = ("env=kuhn", "model=lookup", "experiment=smoke", "logger=none")
 

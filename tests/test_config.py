@@ -8,7 +8,7 @@ from helpers import SMOKE, launch, load, random_adapter, smoke
 
 import selfplay
 from selfplay import SelfplayError
-from selfplay.commands.composition import CONFIG_DIR, compose_config
+from selfplay.commands.compose.composition import CONFIG_DIR, compose_config
 from selfplay.core.plugins import load_plugin
 from selfplay.games import game_names
 from selfplay.training.experiment import Experiment
@@ -163,7 +163,8 @@ def test_a_prompt_longer_than_the_context_gets_a_short_message(tmp_path, model_f
 
 def test_configs_are_checked_and_bots_play_without_torch(tmp_path):
     program = (
-        "import sys, selfplay, selfplay.cli, selfplay.commands.composition as c, selfplay.training.experiment as e;"
+        "import sys, selfplay, selfplay.cli, selfplay.commands.compose.composition as c;"
+        "import selfplay.training.experiment as e;"
         "e.Experiment.read(c.compose_config('train', [])); selfplay.evaluate('games=2');"
         "assert 'torch' not in sys.modules"
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from selfplay import check_game, make_game
-from selfplay.core.conformance import ConformanceError, transcript
+from selfplay.checks.conformance import ConformanceError, transcript
 from selfplay.core.decision import Decision
 from selfplay.games import game_names
 from selfplay.games.kuhn.game import MOVES, Kuhn, KuhnState

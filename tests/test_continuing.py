@@ -8,7 +8,7 @@ from test_released_runs import COMMANDS, edit_config, released  # noqa: F401
 
 import selfplay
 from selfplay import SelfplayError
-from selfplay.commands import composition
+from selfplay.commands.compose import composition
 from selfplay.games.recalltrace.game import RecallTrace
 
 WORDS = ("env=recalltrace", "model=tabular", "algo=reinforce", "seed=3", "schedule.groups=3")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from selfplay import SelfplayError, check_game, make_game
 from selfplay.arena.seat import Seat
-from selfplay.core.conformance import ConformanceError
+from selfplay.checks.conformance import ConformanceError
 from selfplay.data.rows import Row
 from selfplay.games.conversation.script import Step
 from selfplay.games.conversation.templates import Template

@@ -13,8 +13,8 @@ import selfplay
 from selfplay import SelfplayError, make_game
 from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_matches
-from selfplay.config import SamplingConfig
-from selfplay.lm.adapters import NO_ADAPTER
+from selfplay.config.sections import SamplingConfig
+from selfplay.lm.lora.adapters import NO_ADAPTER
 from selfplay.lm.player import ModelPlayer
 
 SHORT = ("sampling.max_tokens=4", "warm_start.max_steps=0", "evaluation.validation_games=0")

@@ -14,7 +14,7 @@ import selfplay
 from selfplay import make_game
 from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_group
-from selfplay.commands.composition import compose_config
+from selfplay.commands.compose.composition import compose_config
 from selfplay.core.episode import Draw, Trace
 from selfplay.core.game import Lesson, Outcome
 from selfplay.games.conversation.variety import repetition

@@ -10,8 +10,8 @@ from helpers import smoke, without_timings
 import selfplay
 from selfplay.commands.export import export
 from selfplay.commands.report import report
-from selfplay.core.errors import SelfplayError
 from selfplay.runs.folder import RunFolder
+from selfplay.support.errors import SelfplayError
 
 HARMS = {
     "cut": lambda file: file.write_bytes(file.read_bytes()[: Random(file.name).randrange(file.stat().st_size)]),

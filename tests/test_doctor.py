@@ -9,7 +9,7 @@ from stand_ins import serving
 from vllm_stand_in import Vllm
 
 from selfplay import SelfplayError
-from selfplay.commands.composition import compose_config
+from selfplay.commands.compose.composition import compose_config
 from selfplay.commands.doctor import run_doctor
 
 

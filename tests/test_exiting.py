@@ -11,7 +11,7 @@ import pytest
 from helpers import ROOT, SMOKE, wait_until
 from stand_ins import serving
 
-from selfplay.core.threads import DaemonPool
+from selfplay.support.threads import DaemonPool
 
 LAUNCHER = [sys.executable, str(ROOT / "launch" / "evaluate.py")]
 INSTALLED = [sys.executable, "-c", "from selfplay.cli import main; main()"]

@@ -19,12 +19,12 @@ from peft import PeftModel
 from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
 
 from selfplay import SelfplayError
-from selfplay.config import SamplingConfig
+from selfplay.config.sections import SamplingConfig
 from selfplay.core.episode import Free
 from selfplay.core.forms import Text
 from selfplay.learn.engine import Engine
-from selfplay.lm.handover import write_chat_settings, write_merged
-from selfplay.lm.sampler import Request
+from selfplay.lm.export import write_chat_settings, write_merged
+from selfplay.lm.sampling.sampler import Request
 from selfplay.lm.scoring import TokenBatch
 from selfplay.lm.tiny import tiny_tokenizer
 from selfplay.lm.tree import PrefixTree

@@ -10,7 +10,7 @@ from helpers import assert_same_run, files_in, smoke
 
 import selfplay
 from selfplay import SelfplayError
-from selfplay.commands.composition import compose_config
+from selfplay.commands.compose.composition import compose_config
 from selfplay.commands.export import export
 from selfplay.runs.places import as_first_meant
 from selfplay.runs.scoring_code import scoring_code

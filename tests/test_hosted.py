@@ -13,17 +13,17 @@ from helpers import smoke
 from stand_ins import completion, serving
 
 from selfplay import Choice, Schema, SelfplayError, Text, make_game
-from selfplay.commands.composition import compose_config
-from selfplay.config import ModelConfig, RemoteConfig, SamplingConfig
+from selfplay.commands.compose.composition import compose_config
+from selfplay.config.sections import ModelConfig, RemoteConfig, SamplingConfig
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Reply
-from selfplay.core.errors import Outage
 from selfplay.core.game import CONTEXT_LIMIT
 from selfplay.core.schemas import record
 from selfplay.players.remote import Endpoint, RemotePlayer
 from selfplay.players.roster import Roster
 from selfplay.players.server_errors import retry_after
 from selfplay.players.sources import ModelSource, RemoteSource
+from selfplay.support.errors import Outage
 
 KEY = "sk-made-up-0123456789"
 YES_OR_NO, FREE = Choice(("yes", "no")), Text()

@@ -6,7 +6,7 @@ from helpers import load, random_adapter, sampler_for
 from selfplay import make_game
 from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_matches
-from selfplay.config import SamplingConfig
+from selfplay.config.sections import SamplingConfig
 from selfplay.evaluation.exact import solve_table, tabulate
 from selfplay.evaluation.intervals import average
 from selfplay.lm.player import ModelPlayer

@@ -9,43 +9,31 @@ from selfplay.training.trainer import Trainer
 
 PACKAGE = ROOT / "selfplay"
 MODULES = sorted(PACKAGE.rglob("*.py"))
-BELOW_TRAINING = {
-    "core",
-    "config",
-    "data",
-    "arena",
-    "lm",
-    "players",
-    "evaluation",
-    "runs",
-    "results",
-    "league",
-    "learn",
-    "cluster",
-}
 MAY_IMPORT = {
-    "core": set(),
-    "data": {"core"},
-    "games": {"core", "data"},
-    "config": {"core", "games"},
-    "arena": {"core"},
-    "cluster": {"core"},
-    "league": {"core", "config", "arena"},
-    "lm": {"core", "config"},
-    "runs": {"core", "config"},
-    "players": {"core", "config", "arena", "lm", "runs"},
-    "evaluation": {"core", "config", "data", "arena", "lm", "players"},
-    "results": {"core", "config", "runs", "evaluation"},
-    "learn": {"core", "config", "data", "arena", "lm", "players"},
-    "bridges": {"core", "config", "arena", "games", "lm", "players"},
-    "training": BELOW_TRAINING,
-    "commands": {*BELOW_TRAINING, "games", "training"},
-    "api": {"core", "runs", "results", "commands"},
-    "cli": {"core", "cluster", "runs", "commands"},
-    "__init__": {*BELOW_TRAINING, "games", "api"},
+    "support": set(),
+    "core": {"support"},
+    "data": {"support", "core"},
+    "games": {"support", "core", "data"},
+    "config": {"support", "core", "games"},
+    "cluster": {"support", "core"},
+    "arena": {"support", "core", "cluster"},
+    "league": {"support", "core", "config", "arena"},
+    "lm": {"support", "core", "config"},
+    "runs": {"support", "core", "config"},
+    "players": {"support", "core", "config", "arena", "lm", "runs"},
+    "evaluation": {"support", "core", "config", "data", "cluster", "arena", "lm", "players"},
+    "checks": {"support", "core", "arena", "players", "evaluation"},
+    "results": {"support", "core", "config", "runs", "evaluation"},
+    "learn": {"support", "core", "config", "data", "cluster", "arena", "lm", "players"},
+    "bridges": {"support", "core", "config", "arena", "games", "lm", "players"},
 }
-KNOW_HYDRA = ("cli.py", "commands/composition.py", "commands/overrides.py")
-WITHOUT_TORCH = ("core", "data", "games", "config", "arena", "league", "runs", "evaluation", "results")
+MAY_IMPORT["training"] = MAY_IMPORT.keys() - {"games", "checks", "bridges"}
+MAY_IMPORT["commands"] = MAY_IMPORT.keys() - {"bridges"}
+MAY_IMPORT["api"] = {"support", "core", "runs", "results", "commands"}
+MAY_IMPORT["cli"] = {"support", "cluster", "results", "training", "commands"}
+MAY_IMPORT["__init__"] = MAY_IMPORT.keys() - {"cli"}
+KNOW_HYDRA = ("cli.py", "commands/compose/composition.py", "commands/compose/overrides.py", "runs/sweeps.py")
+WITH_TORCH = ("cluster", "lm", "players", "learn", "bridges", "training", "commands")
 
 
 def imported(path):
@@ -62,12 +50,12 @@ def test_imports_run_one_way(path):
     modules, relative = list(imported(path)), path.relative_to(PACKAGE)
     libraries, part = {module.split(".")[0] for module in modules}, relative.parts[0].removesuffix(".py")
     assert relative.as_posix() in KNOW_HYDRA or not libraries & {"hydra", "omegaconf"}
-    assert part not in WITHOUT_TORCH or "torch" not in libraries
+    assert part in WITH_TORCH or "torch" not in libraries
     assert {module.split(".")[1] for module in modules if module.startswith("selfplay.")} <= MAY_IMPORT[part] | {part}
 
 
-def test_only_the_entry_points_and_the_config_lie_at_the_top():
-    assert {path.stem for path in PACKAGE.glob("*.py")} == {"__init__", "api", "cli", "config"}
+def test_only_the_entry_points_lie_at_the_top():
+    assert {path.stem for path in PACKAGE.glob("*.py")} == {"__init__", "api", "cli"}
 
 
 def test_the_architecture_page_agrees_with_the_step_and_the_folders():

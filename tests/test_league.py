@@ -8,12 +8,12 @@ from made_up_games import School, install
 
 import selfplay
 from selfplay import SelfplayError, make_game
-from selfplay.config import CurriculumConfig, LeagueConfig
+from selfplay.config.sections import CurriculumConfig, LeagueConfig
 from selfplay.league.curriculum import Curriculum
 from selfplay.league.league import League, Pairing
 from selfplay.league.schedule import Phase
 from selfplay.learn.policies.adapter import SNAPSHOTS_IN_MEMORY
-from selfplay.lm.adapters import Adapter
+from selfplay.lm.lora.adapters import Adapter
 from selfplay.runs.folder import RunFolder
 
 SIDES = {"good": "good", "evil": "evil"}

@@ -9,7 +9,7 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import selfplay
-from selfplay.config import SamplingConfig, WarmStartConfig
+from selfplay.config.sections import SamplingConfig, WarmStartConfig
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Draw, Episode, Reply, Trace, Turn
 from selfplay.core.forms import Choice
@@ -22,7 +22,7 @@ from selfplay.learn.learner import Learner
 from selfplay.learn.losses import clipped_objective
 from selfplay.learn.policies.adapter import AdapterWeights
 from selfplay.learn.warm_start import Plateau
-from selfplay.lm.sampler import Request
+from selfplay.lm.sampling.sampler import Request
 
 FORM = Choice(("a", "b"))
 

@@ -7,14 +7,14 @@ from helpers import SMOKE, launch, load, sampler_for, smoke, trainer_for
 import selfplay
 from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_matches
-from selfplay.commands.composition import compose_config
-from selfplay.config import SamplingConfig
-from selfplay.core.errors import SelfplayError
-from selfplay.lm.adapters import NO_ADAPTER
+from selfplay.commands.compose.composition import compose_config
+from selfplay.config.sections import SamplingConfig
+from selfplay.lm.lora.adapters import NO_ADAPTER
 from selfplay.lm.player import ModelPlayer
-from selfplay.runs.display import Display
-from selfplay.runs.tables import Table
+from selfplay.results.display import Display
+from selfplay.results.tables import Table
 from selfplay.runs.writer import Onlooker
+from selfplay.support.errors import SelfplayError
 from selfplay.training.experiment import Experiment
 from selfplay.training.orchestrator import Orchestrator
 

@@ -13,8 +13,8 @@ from selfplay import SelfplayError, make_game
 from selfplay.arena.arena import play, replayed
 from selfplay.arena.playouts import option_values
 from selfplay.arena.seating import deal_group
-from selfplay.commands.composition import compose_config
-from selfplay.core.ranks import Ranks
+from selfplay.cluster.ranks import Ranks
+from selfplay.commands.compose.composition import compose_config
 from selfplay.league.schedule import Phase
 from selfplay.learn.facts import with_facts
 from selfplay.players.bot import BotPlayer

@@ -13,10 +13,10 @@ from pathlib import Path
 import pytest
 from helpers import ROOT
 
-from selfplay.commands.composition import compose_config
-from selfplay.core.foreign_keys import TRL_KEYS
+from selfplay.commands.compose.composition import compose_config
 from selfplay.games import game_names
 from selfplay.runs.folder import flat
+from selfplay.support.foreign_keys import TRL_KEYS
 
 DOCS = ROOT / "docs"
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted(DOCS.rglob("*.md"))]

@@ -8,11 +8,11 @@ from helpers import load, random_adapter, sampler_for
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from selfplay.config import SamplingConfig
+from selfplay.config.sections import SamplingConfig
 from selfplay.core.episode import Draw, Free, Trace
 from selfplay.core.forms import Text
 from selfplay.learn.engine import Engine
-from selfplay.lm.sampler import Request
+from selfplay.lm.sampling.sampler import Request
 from selfplay.lm.scoring import TokenBatch
 
 
@@ -83,7 +83,7 @@ def test_gradient_checkpointing_saves_memory(model_folder):
 
 
 def test_gathered_ancestors_are_neither_kept_nor_made_all_at_once(monkeypatch):
-    monkeypatch.setattr("selfplay.lm.attention.GATHERED_KEYS", 4000)
+    monkeypatch.setattr("selfplay.lm.attention.plans.GATHERED_KEYS", 4000)
     traces = replies((1,) * 500, 128, length=4)
     tiled, varlen = (watch_update(load(chunk_tokens=2048, attention=kind), traces).peak for kind in ("tiled", "varlen"))
     assert varlen < 2 * tiled

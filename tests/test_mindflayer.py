@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from selfplay import check_game, make_game
-from selfplay.config import CurriculumConfig
+from selfplay.config.sections import CurriculumConfig
 from selfplay.games.mindflayer.claims import claims_in, confesses, denials_in, examine
 from selfplay.games.mindflayer.game import FLAYER, REFEREES
 from selfplay.league.curriculum import Curriculum

@@ -7,7 +7,7 @@ from statistics import fmean
 import pytest
 
 from selfplay import make_game
-from selfplay.commands.composition import compose_config
+from selfplay.commands.compose.composition import compose_config
 from selfplay.games.mutation.review import CHANGED, SAME, VERDICT, Comparison, same_sentences
 from selfplay.games.mutation.state import Deal
 from selfplay.games.mutation.tasks import generate

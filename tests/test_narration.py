@@ -8,7 +8,7 @@ from helpers import play_bots
 
 from selfplay import SelfplayError, make_game
 from selfplay.arena.arena import replayed
-from selfplay.commands.composition import compose_config
+from selfplay.commands.compose.composition import compose_config
 from selfplay.commands.play import run_play
 from selfplay.commands.show import show
 from selfplay.results.story import story

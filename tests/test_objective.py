@@ -5,9 +5,10 @@ import yaml
 from helpers import SMOKE, launch, runs_in
 
 from selfplay import SelfplayError
-from selfplay.commands.composition import compose_config
-from selfplay.commands.objective import objective_of, run_trial
-from selfplay.config import ObjectiveConfig
+from selfplay.commands.compose.composition import compose_config
+from selfplay.commands.train import run_trial
+from selfplay.config.sections import ObjectiveConfig
+from selfplay.training.sweep_objective import objective_of
 
 
 def figures(run, metric):

@@ -15,9 +15,9 @@ from helpers import SMOKE, assert_same_run, smoke
 from stand_ins import completion, serving
 from vllm_stand_in import Vllm
 
-from selfplay.core.errors import Interrupted, Outage
 from selfplay.games.conversation.game import Conversation
 from selfplay.runs.folder import RunFolder
+from selfplay.support.errors import Interrupted, Outage
 from selfplay.training.evaluator import RoundEvaluator
 from selfplay.training.overlap import OverlappingTrainer
 from selfplay.training.trainer import Trainer
@@ -185,7 +185,7 @@ def test_an_outage_in_matches_played_ahead_keeps_the_step_whose_update_ran_besid
 
 TEACHER = """
 import os
-from selfplay.core.errors import Outage
+from selfplay.support.errors import Outage
 
 def bot(decision, seed):
     if os.path.exists("armed") and os.environ["RANK"] == "1" and os.path.getsize("run/metrics.jsonl") > 0:

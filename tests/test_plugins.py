@@ -7,8 +7,8 @@ from helpers import ROOT, SMOKE, assert_same_run, launch, runs_in, smoke, traine
 
 import selfplay
 from selfplay import Phase, SelfplayError
-from selfplay.commands.composition import compose_config
-from selfplay.core.errors import Interrupted
+from selfplay.commands.compose.composition import compose_config
+from selfplay.support.errors import Interrupted
 from selfplay.training.experiment import Experiment
 from selfplay.training.trainer import Trainer
 

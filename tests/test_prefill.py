@@ -10,15 +10,15 @@ from test_templates import ASKED, NAMES, encoder, published
 from torch.testing import assert_close
 
 from selfplay.commands.export import export
-from selfplay.config import SamplingConfig
+from selfplay.config.sections import SamplingConfig
 from selfplay.core.decision import Decision, with_reply
 from selfplay.core.episode import Free
 from selfplay.core.forms import Text
 from selfplay.data.chats import read_chats
 from selfplay.learn.demonstrations import Shown, bot_teacher, demonstrations
 from selfplay.lm.chat import ChatEncoder
-from selfplay.lm.grammar import Grammar
 from selfplay.lm.player import ModelPlayer
+from selfplay.lm.sampling.grammar import Grammar
 from selfplay.lm.tiny import tiny_tokenizer
 from selfplay.players.bot import BotPlayer
 

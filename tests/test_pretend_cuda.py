@@ -20,13 +20,13 @@ from helpers import (
 from pretend_cuda import GPU, pretend_cuda, spelt_out_varlen
 
 from selfplay import SelfplayError
-from selfplay.config import SamplingConfig
+from selfplay.config.sections import SamplingConfig
 from selfplay.core.episode import Draw, Free, Trace
 from selfplay.core.forms import Choice, Text
 from selfplay.learn.engine import Engine
 from selfplay.lm.model import LanguageModel
-from selfplay.lm.predictor import Predictor
-from selfplay.lm.sampler import Request
+from selfplay.lm.sampling.predictor import Predictor
+from selfplay.lm.sampling.sampler import Request
 from selfplay.lm.scoring import TokenBatch
 
 

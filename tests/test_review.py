@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from selfplay.core.episode import Trace
-from selfplay.core.errors import Interrupted
 from selfplay.core.forms import Text
 from selfplay.learn import review
 from selfplay.learn.review import key_of, remembered, to_review
 from selfplay.learn.warm_start import Example, least_loss
+from selfplay.support.errors import Interrupted
 from selfplay.training.progress import Progress
 
 KUHN = ("env=kuhn", "rounds=0", "warm_start.bot=equilibrium", "warm_start.matches=64", "warm_start.check_matches=64")

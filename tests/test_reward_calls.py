@@ -8,7 +8,7 @@ import pytest
 from conversations import SUMS, converse, task, write_code
 
 from selfplay import SelfplayError
-from selfplay.core.errors import Outage
+from selfplay.support.errors import Outage
 
 VERL_ROWS = [
     {

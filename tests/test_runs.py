@@ -16,10 +16,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import selfplay
 from selfplay import SelfplayError
-from selfplay.core.errors import Interrupted
 from selfplay.lm.tiny import tiny_tokenizer
+from selfplay.results.wandb.tracking import resolve_mode
 from selfplay.runs.folder import RunFolder
-from selfplay.runs.tracking import resolve_mode
+from selfplay.support.errors import Interrupted
 from selfplay.training.orchestrator import Orchestrator
 from selfplay.training.trainer import Trainer
 

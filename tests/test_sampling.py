@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 from selfplay import SelfplayError
-from selfplay.config import SamplingConfig
+from selfplay.config.sections import SamplingConfig
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Free
 from selfplay.core.forms import Choice, Schema, Text
 from selfplay.core.schemas import record
-from selfplay.lm.grammar import Grammar
 from selfplay.lm.player import ModelPlayer
-from selfplay.lm.sampler import Request, truncated
+from selfplay.lm.sampling.grammar import Grammar
+from selfplay.lm.sampling.sampler import Request, truncated
 from selfplay.lm.scoring import TokenBatch
 from selfplay.lm.tiny import tiny_tokenizer
 
@@ -143,7 +143,7 @@ def test_the_trained_tokens_are_the_sampled_ones_not_a_new_tokenisation(model_fo
         token = next(tokens)
         return torch.tensor([[[token], [float(logprobs[0, token])]]], dtype=torch.float64)
 
-    monkeypatch.setattr("selfplay.lm.sampler.draw_rows", scripted)
+    monkeypatch.setattr("selfplay.lm.sampling.sampler.draw_rows", scripted)
     player = player_of(model)
     (reply,) = answers(player, Text(), 1)
     assert reply.text == "hello"

@@ -13,11 +13,11 @@ from omegaconf import OmegaConf
 
 import selfplay
 from selfplay import SelfplayError, cli
-from selfplay.commands.composition import compose_config, plain
-from selfplay.commands.overrides import as_values
-from selfplay.core import secrets
+from selfplay.commands.compose.composition import compose_config, plain
+from selfplay.commands.compose.overrides import as_values
 from selfplay.runs.folder import RunFolder
 from selfplay.runs.trust import in_hydra_syntax
+from selfplay.support import secrets
 
 SECRET = "made-up-0f3a9c"
 CODE = """

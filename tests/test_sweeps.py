@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from stand_ins import HUB_MODEL, HUB_REVISION, Wandb, hub, serving
 
 from selfplay.cluster.launcher import share_of_cores
-from selfplay.commands.sweeps import MAX_FOLDER_NAME, job_folder
 from selfplay.runs.folder import RunFolder
+from selfplay.runs.sweeps import MAX_FOLDER_NAME, job_folder
 from selfplay.training.evaluator import RoundEvaluator
 
 KUHN = (*SMOKE, "env=kuhn")
@@ -122,7 +122,9 @@ def test_sync_makes_one_wandb_run_of_a_run_that_was_restarted(tmp_path, wandb_se
 @pytest.mark.slow
 def test_a_wandb_outage_never_stops_training(tmp_path, wandb_server, up_at_first):
     wandb_server.down = not up_at_first
-    code = "import sys, selfplay.runs.tracking as t; t.PATIENCE_SECONDS = 8; selfplay = sys.modules['selfplay']"
+    code = (
+        "import sys, selfplay.results.wandb.tracking as t; t.PATIENCE_SECONDS = 8; selfplay = sys.modules['selfplay']"
+    )
     overrides = [*KUHN, "logger=wandb", "rounds=4", f"run_dir={tmp_path}"]
     with subprocess.Popen([sys.executable, "-c", f"{code}; selfplay.train(*sys.argv[1:])", *overrides]) as process:
         try:

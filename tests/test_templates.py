@@ -15,12 +15,12 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationConfig
 import selfplay
 from selfplay import SelfplayError
 from selfplay.commands.export import export
-from selfplay.config import ModelConfig, SamplingConfig
+from selfplay.config.sections import ModelConfig, SamplingConfig
 from selfplay.core.forms import Choice, Text
-from selfplay.lm.adapters import Adapter
 from selfplay.lm.chat import ChatEncoder
-from selfplay.lm.grammar import Grammar
-from selfplay.lm.sampler import Request
+from selfplay.lm.lora.adapters import Adapter
+from selfplay.lm.sampling.grammar import Grammar
+from selfplay.lm.sampling.sampler import Request
 from selfplay.lm.tiny import tiny_tokenizer
 
 PUBLISHED = Path(find_spec("trl").origin).parent / "chat_templates"

@@ -16,11 +16,11 @@ from helpers import ROOT, SMOKE, load, play_bots, smoke
 import selfplay
 from selfplay import SelfplayError, check_game, make_game
 from selfplay.commands.check import run_check
-from selfplay.commands.composition import CONFIG_DIR, compose_config
+from selfplay.commands.compose.composition import CONFIG_DIR, compose_config
 from selfplay.commands.export import export
 from selfplay.commands.listing import describe
 from selfplay.commands.play import run_play
-from selfplay.lm.adapters import Adapter
+from selfplay.lm.lora.adapters import Adapter
 
 TUTORIAL = ROOT / "examples" / "own_game"
 

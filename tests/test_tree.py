@@ -21,11 +21,11 @@ from hypothesis import strategies as st
 from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
-from selfplay.config import SamplingConfig
+from selfplay.config.sections import SamplingConfig
 from selfplay.core.episode import Draw, Free, Trace
 from selfplay.core.forms import Choice, Text
 from selfplay.learn.engine import Engine
-from selfplay.lm.sampler import Request
+from selfplay.lm.sampling.sampler import Request
 from selfplay.lm.scoring import TokenBatch
 from selfplay.lm.tree import PrefixTree
 
@@ -70,7 +70,7 @@ def test_the_tree_gives_the_plain_paths_logprobs_and_gradients(folder, attention
 
 @pytest.mark.parametrize("attention", ["tiled", "varlen"])
 def test_segments_longer_than_a_tile_or_a_gather(attention, monkeypatch):
-    monkeypatch.setattr("selfplay.lm.attention.GATHERED_KEYS", 500)
+    monkeypatch.setattr("selfplay.lm.attention.plans.GATHERED_KEYS", 500)
     tree, plain = load(attention=attention, chunk_tokens=400), load(attention="plain")
     adapter, traces = random_adapter(tree), branching_traces(0, longest=400)
     assert relative_error(gradient(tree, adapter, traces), gradient(plain, adapter, traces)) < 1e-5
@@ -212,7 +212,7 @@ def test_the_cache_keeps_adapters_apart():
 @pytest.mark.skipif(torch.backends.quantized.engine not in ("x86", "fbgemm"), reason="needs FBGEMM")
 def test_packed_weights_change_only_rounding(folder, monkeypatch):
     packed = load(folder)
-    monkeypatch.setattr("selfplay.lm.linear.MAX_PACKED_PARAMETERS", 0)
+    monkeypatch.setattr("selfplay.lm.kernels.linear.MAX_PACKED_PARAMETERS", 0)
     unpacked, adapter, traces = load(folder), random_adapter(packed), branching_traces(0)
     assert packed._whole_head._packed is not None
     assert unpacked._whole_head._packed is None

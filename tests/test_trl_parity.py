@@ -6,12 +6,12 @@ from helpers import load
 
 from selfplay import make_game
 from selfplay.arena.arena import Match, play
-from selfplay.config import SamplingConfig
+from selfplay.config.sections import SamplingConfig
 from selfplay.core.episode import Draw, Trace
 from selfplay.games.conversation.state import Deal
-from selfplay.lm.adapters import NO_ADAPTER
-from selfplay.lm.grammar import Grammar
+from selfplay.lm.lora.adapters import NO_ADAPTER
 from selfplay.lm.player import ModelPlayer
+from selfplay.lm.sampling.grammar import Grammar
 
 LIMIT = 48
 REPLIES = [

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from test_released_runs import edit_config
 
 from selfplay import SelfplayError, cli
-from selfplay.commands.composition import compose_config
+from selfplay.commands.compose.composition import compose_config
 from selfplay.runs.folder import RunFolder
 from selfplay.runs.trust import refuse_unnamed
 
@@ -169,7 +169,7 @@ def test_yaml_that_is_no_plain_data_and_interpolations_do_nothing(folder, monkey
 def test_the_words_give_back_exactly_the_stored_value(tail, option):
     from omegaconf import OmegaConf
 
-    from selfplay.commands.overrides import as_values
+    from selfplay.commands.compose.overrides import as_values
 
     stored = {"bots": {"b": [{"name": f"http://{tail}", "option": option}]}}
     with pytest.raises(SelfplayError) as refusal:

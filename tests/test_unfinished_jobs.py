@@ -10,7 +10,7 @@ from helpers import SMOKE, launch, smoke
 import selfplay
 from selfplay import SelfplayError
 from selfplay.commands.report import report
-from selfplay.commands.sweeps import planned_jobs
+from selfplay.runs.sweeps import planned_jobs
 from selfplay.runs.writer import note_failure
 
 

@@ -33,24 +33,24 @@ from vllm_stand_in import Vllm
 
 import selfplay
 from selfplay import SelfplayError
-from selfplay.commands.composition import CONFIG_DIR
-from selfplay.config import SamplerConfig, SamplingConfig
+from selfplay.commands.compose.composition import CONFIG_DIR
+from selfplay.config.sections import SamplerConfig, SamplingConfig
 from selfplay.core.episode import Draw, Trace
-from selfplay.core.errors import Interrupted
 from selfplay.core.forms import Choice, Schema, Text
 from selfplay.core.schemas import one_of, record
 from selfplay.learn.algorithm import make_algorithm
 from selfplay.learn.objective import Correction, Credited, PolicyLoss
 from selfplay.learn.policies.adapter import AdapterWeights
-from selfplay.lm.adapters import NO_ADAPTER
-from selfplay.lm.predictor import Predictor, Query
-from selfplay.lm.sampler import Request
-from selfplay.lm.schema import SchemaTrie
+from selfplay.lm.lora.adapters import NO_ADAPTER
+from selfplay.lm.sampling.predictor import Predictor, Query
+from selfplay.lm.sampling.sampler import Request
+from selfplay.lm.sampling.schema import SchemaTrie
+from selfplay.lm.sampling.vllm.check import check_agreement
+from selfplay.lm.sampling.vllm.sampler import VllmSampler
+from selfplay.lm.sampling.vllm.servers import Servers
 from selfplay.lm.scoring import Scores
-from selfplay.lm.vllm.check import check_agreement
-from selfplay.lm.vllm.sampler import VllmSampler
-from selfplay.lm.vllm.servers import Servers
 from selfplay.runs.folder import RunFolder
+from selfplay.support.errors import Interrupted
 from selfplay.training.progress import Progress
 
 REAL = os.environ.get("SELFPLAY_VLLM_URLS")
@@ -141,7 +141,7 @@ def test_top_k_and_top_p_reach_the_server(folder, form, cut):
 
 def test_a_busy_server_is_asked_again_after_ever_longer_waits(folder, monkeypatch, caplog):
     server, waits = Vllm(folder), []
-    monkeypatch.setattr("selfplay.lm.vllm.servers.pause", waits.append)
+    monkeypatch.setattr("selfplay.lm.sampling.vllm.servers.pause", waits.append)
     with (
         serving(lambda path, body: server.answer(path, body) if len(waits) == 8 else (503, {}, {})) as url,
         closing(Servers(SamplerConfig(urls=[url], retries=8), folder)) as servers,
@@ -220,7 +220,7 @@ def test_a_correct_bfloat16_server_passes_however_unlikely_some_tokens_are(model
 
 
 def test_no_cache_is_reserved_beside_servers(served, monkeypatch):
-    monkeypatch.setattr("selfplay.lm.cache._reserve", None)
+    monkeypatch.setattr("selfplay.lm.sampling.kv_cache._reserve", None)
     trainer = trainer_for("env=kuhn", *through(*served), "algorithm.kl=0.1", "algorithm.epochs=2")
     assert trainer.step(trainer.experiment.phases[0], seed=0)[1]["player"]["kl"] < 0.01
     trainer.adapters.sampler.close()

@@ -8,9 +8,9 @@ import sys
 import pytest
 from helpers import smoke
 
-from selfplay.config import LoggerConfig
-from selfplay.runs.tracking import replay
-from selfplay.runs.wandb_entries import training_steps
+from selfplay.config.sections import LoggerConfig
+from selfplay.results.wandb.entries import training_steps
+from selfplay.results.wandb.tracking import replay
 
 
 def sent(run):

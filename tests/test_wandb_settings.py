@@ -11,8 +11,8 @@ from stand_ins import Wandb, serving
 
 import selfplay
 from selfplay import SelfplayError
-from selfplay.commands.offline import sync
-from selfplay.runs.tracking import resolve_mode
+from selfplay.commands.sync import sync
+from selfplay.results.wandb.tracking import resolve_mode
 
 QUICK = ("env=kuhn", "model=lookup", "warm_start.max_steps=0", "rounds=1", "logger=wandb")
 

@@ -7,9 +7,9 @@ from typing import NamedTuple, TypeVar
 
 from selfplay.core.decision import Decision
 from selfplay.core.episode import NOBODY, Episode, Origin, Player, Reply, Turn
-from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Ending, State
 from selfplay.core.seeds import nth
+from selfplay.support.errors import SelfplayError
 
 T = TypeVar("T")
 

@@ -1,9 +1,9 @@
 """A match that outgrows a model's context ends as truncated. Only many of them stop a run."""
 
+from selfplay.cluster.ranks import Ranks
 from selfplay.core.episode import Episode
-from selfplay.core.errors import SelfplayError
 from selfplay.core.game import CONTEXT_LIMIT
-from selfplay.core.ranks import Ranks
+from selfplay.support.errors import SelfplayError
 
 MANY = 16
 FEWEST_DEALS = 4

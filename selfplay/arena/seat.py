@@ -6,10 +6,10 @@ from selfplay.arena.arena import apply_turns, ending_by_failure
 from selfplay.arena.seating import Lineup, lineup_keys, seat_key, seated
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Reply, Turn
-from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.forms import Target
 from selfplay.core.game import Ending, Game
 from selfplay.core.seeds import Split, derive
+from selfplay.support.errors import SelfplayError, unknown
 
 
 def check_seat(game: Game, key: str | None) -> str:

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from selfplay.core.errors import SelfplayError
-from selfplay.core.extras import require
 from selfplay.games.alignment.game import Alignment, AlignmentState
 from selfplay.games.alignment.rules import ACTIONS, Gauges
+from selfplay.support.errors import SelfplayError
+from selfplay.support.extras import require
 
 if TYPE_CHECKING:
     import gymnasium

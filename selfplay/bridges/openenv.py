@@ -7,13 +7,13 @@ from threading import Lock
 from typing import Any, get_args
 
 from selfplay.arena.seat import Seat, check_seat
-from selfplay.config import ServeConfig
-from selfplay.core.errors import SelfplayError
-from selfplay.core.extras import require
+from selfplay.config.commands import ServeConfig
 from selfplay.core.forms import Schema
 from selfplay.core.seeds import Split
 from selfplay.players.roster import Roster
 from selfplay.players.sources import read_sources
+from selfplay.support.errors import SelfplayError
+from selfplay.support.extras import require
 
 _ROUTES = ("/ws", "/health", "/schema")  # its other HTTP routes keep no state and limit no size
 

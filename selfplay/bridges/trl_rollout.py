@@ -13,11 +13,11 @@ from trl.models.utils import unwrap_model_for_generation
 from selfplay.arena.seat import Seat, check_seat
 from selfplay.core.decision import Messages
 from selfplay.core.episode import Ids
-from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Game
 from selfplay.core.seeds import derive
 from selfplay.lm.chat import ChatEncoder, stop_tokens_of
 from selfplay.players.bot import bots_in_all_seats
+from selfplay.support.errors import SelfplayError
 
 _PROBES = 20
 

@@ -14,9 +14,9 @@ import torch
 import torch.distributed as dist
 
 from selfplay.cluster.process import out_of_memory
+from selfplay.cluster.ranks import Ranks, Summons
 from selfplay.cluster.watchdog import LOST, Watchdog, leave_at_exit
-from selfplay.core.errors import Interrupted, Outage, SelfplayError, describe_plugin_error
-from selfplay.core.ranks import Ranks, Summons
+from selfplay.support.errors import Interrupted, Outage, SelfplayError, describe_plugin_error
 
 T = TypeVar("T")
 

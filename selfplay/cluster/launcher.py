@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from selfplay.cluster import slurm
-from selfplay.core.ranks import ALONE, Ranks
+from selfplay.cluster.ranks import ALONE, Ranks
 
 
 def launched_rank() -> tuple[int, int]:

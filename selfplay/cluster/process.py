@@ -14,7 +14,7 @@ from functools import cache
 from types import FrameType
 
 from selfplay.cluster.exiting import count_ctrl_c, kill_if_unheard
-from selfplay.core import stops
+from selfplay.support import stops
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _DEFAULT_MMAP_MAX = -1, -4, 65536
 _M_MMAP_THRESHOLD, _M_ARENA_MAX, _M_MXFAST = -3, -8, 1

@@ -8,7 +8,7 @@ import sys
 import time
 from typing import NoReturn
 
-from selfplay.core.errors import Interrupted, SelfplayError
+from selfplay.support.errors import Interrupted, SelfplayError
 
 MAX_RESTARTS = 100
 _SECONDS_TO_BE_ENDED = 90

@@ -12,7 +12,7 @@ from typing import NoReturn
 import torch
 import torch.distributed as dist
 
-from selfplay.core.errors import SelfplayError
+from selfplay.support.errors import SelfplayError
 
 GRACE_SECONDS = 15
 """A rank has so long to notice by itself, and to say so in the run folder. A death takes two hops to reach all."""

@@ -1,1 +1,1 @@
-"""Each command is one module here, beside Hydra's composition and the jobs of a sweep."""
+"""One module for each command. `compose/` prepares their configs."""

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
-from selfplay.config import CheckConfig
-from selfplay.core.conformance import check_game, transcript
-from selfplay.core.errors import SelfplayError
+from selfplay.checks.cheats import Hunt, hunt_cheats
+from selfplay.checks.conformance import check_game, transcript
+from selfplay.config.commands import CheckConfig
 from selfplay.core.game import Game
-from selfplay.core.terminal import say
-from selfplay.evaluation.cheats import Hunt, hunt_cheats
 from selfplay.players.roster import Roster
 from selfplay.players.sources import read_sources
+from selfplay.support.errors import SelfplayError
+from selfplay.support.terminal import say
 
 
 def run_check(values: Mapping[str, Any]) -> None:

@@ -13,12 +13,12 @@ from pandas import DataFrame
 
 from selfplay.arena.seating import policy_of, seats_of_side, sides
 from selfplay.cluster.process import tuned
-from selfplay.config import CrossplayConfig, ModelConfig, SamplingConfig
+from selfplay.config.commands import CrossplayConfig
+from selfplay.config.nested import defaults_of, merged
+from selfplay.config.sections import ModelConfig, SamplingConfig
 from selfplay.core.ablation import Ablation
 from selfplay.core.episode import Player
-from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Game
-from selfplay.core.settings import defaults_of, merged
 from selfplay.evaluation.crossplay import (
     Cells,
     Entry,
@@ -35,13 +35,14 @@ from selfplay.games import make_game
 from selfplay.players.roster import Roster
 from selfplay.players.sources import ModelSource, SmallSource, read_sources
 from selfplay.results.crossplay import describe_cycling, read_table
+from selfplay.results.display import Display
 from selfplay.results.report import write_report
-from selfplay.runs.display import Display
+from selfplay.results.tables import Table, figure
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.places import located_config, spelt_like
 from selfplay.runs.splits import keep_splits
-from selfplay.runs.tables import Table, figure
 from selfplay.runs.trust import refuse_unnamed
+from selfplay.support.errors import SelfplayError
 
 MAX_SHOWN = 12
 _FIRST_SAMPLING_KEYS = ("temperature", "max_tokens", "reasoning_tokens", "constrained")

@@ -14,20 +14,21 @@ from typing import Any, Literal, NamedTuple
 import torch
 
 from selfplay.cluster.group import NotConnected
-from selfplay.commands.opening import ranks_for
-from selfplay.config import TINY, ModelConfig, TrainConfig
+from selfplay.cluster.ranks import Ranks
+from selfplay.config.commands import TrainConfig
+from selfplay.config.sections import TINY, ModelConfig
 from selfplay.core.episode import Draw, Free, Trace
-from selfplay.core.errors import SelfplayError
-from selfplay.core.ranks import Ranks
 from selfplay.lm import hub
 from selfplay.lm.loading import device_named, load_model
 from selfplay.lm.scoring import TokenBatch, chunks_of
 from selfplay.players.roster import Roster
-from selfplay.runs.display import Display
-from selfplay.runs.tracking import resolve_mode
-from selfplay.runs.wandb_settings import own_mode
+from selfplay.results.display import Display
+from selfplay.results.wandb.settings import own_mode
+from selfplay.results.wandb.tracking import resolve_mode
+from selfplay.support.errors import SelfplayError
 from selfplay.training.experiment import Experiment
 from selfplay.training.hooks import hooks_of
+from selfplay.training.opening import ranks_for
 
 _GRADIENT_TOLERANCE = {torch.float32: 0.001, torch.bfloat16: 0.1}
 _LONGEST_WAIT = 300
@@ -195,7 +196,7 @@ def _servers(experiment: Experiment) -> Finding:
     config = experiment.config
     if config.sampler.name != "vllm":
         return Finding("ok", "sampler=local does not use it")
-    from selfplay.lm.vllm.servers import Servers
+    from selfplay.lm.sampling.vllm.servers import Servers
 
     hasty = config.sampler.model_copy(update={"retries": 0, "timeout_seconds": 30})
     with closing(Servers(hasty, config.model.name)) as servers:

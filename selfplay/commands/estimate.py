@@ -8,11 +8,11 @@ from contextlib import closing
 from functools import partial
 from typing import Any, TypeVar
 
-from selfplay.commands.opening import ranks_for
 from selfplay.players.roster import Roster
-from selfplay.runs.display import Display
-from selfplay.runs.tables import Table
+from selfplay.results.display import Display
+from selfplay.results.tables import Table
 from selfplay.training.experiment import Experiment
+from selfplay.training.opening import ranks_for
 from selfplay.training.trainer import Trainer
 
 T = TypeVar("T")

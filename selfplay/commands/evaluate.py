@@ -7,23 +7,23 @@ from functools import partial
 from typing import Any
 
 from selfplay.arena.seating import Lineup, seats_of_side
-from selfplay.commands.opening import already_finished, new_folder, opened, ranks_for
-from selfplay.commands.seating import source_run, trained_players
-from selfplay.config import EvaluateConfig
-from selfplay.core.errors import SelfplayError
+from selfplay.commands.compose.seating import source_run, trained_players
+from selfplay.config.commands import EvaluateConfig
 from selfplay.core.game import Game
-from selfplay.core.secrets import marked_like
 from selfplay.evaluation.matches import Estimates, Evaluator, eval_rows, match_records
 from selfplay.players.roster import Roster
 from selfplay.players.sources import models_of, read_sources
 from selfplay.results.mishaps import refuse_unscored
+from selfplay.results.replays import episodes_name
 from selfplay.results.report import write_report
 from selfplay.results.verdict import verdict_of
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.places import located_config
 from selfplay.runs.records import records_file
-from selfplay.runs.replays import episodes_name
 from selfplay.runs.splits import keep_splits
+from selfplay.support.errors import SelfplayError
+from selfplay.support.secrets import marked_like
+from selfplay.training.opening import already_finished, new_folder, opened, ranks_for
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,8 @@ from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
-from selfplay.config import ModelConfig, SamplingConfig
+from selfplay.config.sections import ModelConfig, SamplingConfig
 from selfplay.core.decision import with_reply
-from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.game import Ending
 from selfplay.players.measured import MEASURED_FILE, measured_in_run
 from selfplay.players.sources import SMALL_FILES
@@ -18,6 +17,7 @@ from selfplay.results.model_card import model_card
 from selfplay.runs.files import whole_folder, write_json, write_text
 from selfplay.runs.folder import Row, RunFolder, run_and_snapshot
 from selfplay.runs.places import located_config
+from selfplay.support.errors import SelfplayError, unknown
 
 log = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ def _check_whole(adapter: Path) -> None:
 
 
 def _write_model(run: RunFolder, adapter: Path, folder: Path, merged: bool, base: Path | None) -> None:
-    from selfplay.lm.handover import point_at_base, write_chat_settings, write_merged
+    from selfplay.lm.export import point_at_base, write_chat_settings, write_merged
 
     stored = ModelConfig.read(located_config(run)["model"], "model")
     measured = measured_in_run(run, adapter.name, stored)

@@ -6,15 +6,15 @@ from contextlib import closing
 from typing import Any
 
 from selfplay.arena.seat import Seat, check_seat
-from selfplay.commands.seating import trained_players
-from selfplay.config import PlayConfig
+from selfplay.commands.compose.seating import trained_players
+from selfplay.config.commands import PlayConfig
 from selfplay.core.decision import Decision, Messages
-from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Choice, Schema
 from selfplay.core.game import State
-from selfplay.core.terminal import printable, say
 from selfplay.players.roster import Roster
 from selfplay.players.sources import read_sources
+from selfplay.support.errors import SelfplayError
+from selfplay.support.terminal import printable, say
 
 MAX_OPTIONS_SHOWN = 40
 HELP, QUIT = "help", "quit"

@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from selfplay.commands.sweep_summary import summarise_sweep
-from selfplay.commands.sweeps import planned_jobs
-from selfplay.core.errors import SelfplayError
-from selfplay.core.terminal import say
+from selfplay.results.comparison.runs import load_runs
 from selfplay.results.curves import draw, over_seeds
 from selfplay.results.jobs import jobs_of
 from selfplay.results.report import write_report
+from selfplay.results.sweep_summary import summarise_sweep
 from selfplay.results.verdict import verdict_of
-from selfplay.runs.comparison import load_runs
 from selfplay.runs.folder import RunFolder
+from selfplay.runs.sweeps import planned_jobs
+from selfplay.support.errors import SelfplayError
+from selfplay.support.terminal import say
 
 
 def report(path: Path, metric: str | None = None, curves: Path | None = None, axis: str = "round") -> None:

@@ -1,17 +1,9 @@
-"""`selfplay show` gives a run's verdict and tells one of its matches. `selfplay runs` lists runs with their results."""
+"""`selfplay show` gives a run's verdict and tells one of its matches."""
 
-import shlex
-from collections.abc import Iterator, Sequence
-from datetime import datetime
-from pathlib import Path
-
-from selfplay.core.errors import SelfplayError, unknown
-from selfplay.results.jobs import job_of
 from selfplay.results.story import story
 from selfplay.results.verdict import verdict_of
 from selfplay.runs.folder import RunFolder, run_and_snapshot
-
-MAX_DEPTH = 4
+from selfplay.support.errors import SelfplayError, unknown
 
 
 def show(source: str, match: int = 1, seat: int | None = None, training: bool = False) -> str:
@@ -43,30 +35,3 @@ def _logged(run: RunFolder, kind: str) -> dict[str, str]:
     """Map each stage, from the first to the last, to the name of its file of episodes."""
     names = sorted((file.stem for file in run.path.glob(f"episodes/{kind}-*.jsonl")), key=lambda n: ("-round-" in n, n))
     return {name.rpartition("-")[2].lstrip("0"): name for name in names}
-
-
-def list_runs(folders: Sequence[Path]) -> str:
-    """The oldest comes first, so that the latest is the last on the screen."""
-    for folder in folders:
-        if not folder.is_dir():
-            raise SelfplayError(f"{folder} is no folder")
-    entries = sorted(_entry(RunFolder(path)) for folder in folders for path in _runs_in(folder, MAX_DEPTH))
-    return "\n".join(entries) or f"There is no run in {', '.join(map(str, folders))}, down to {MAX_DEPTH} levels."
-
-
-def _runs_in(folder: Path, depth: int) -> Iterator[Path]:
-    if any(folder.glob("run.json")):
-        yield folder
-    elif depth:
-        for inner in folder.glob("[!.]*/"):
-            yield from _runs_in(inner, depth - 1)
-
-
-def _entry(run: RunFolder) -> str:
-    job, date, words = job_of(run), datetime.fromtimestamp((run.path / "run.json").lstat().st_mtime).isoformat(), ""
-    if job.status != "damaged":
-        info = run.info()
-        date, words = info.get("started") or date, shlex.join([info["command"], *info.get("command_line", ())])
-        words += f" ({info['setting']})" if "setting" in info and "command_line" not in info else ""
-    lines = [f"{date[:16].replace('T', ' ')}  {job.status:<11}  {run.path}", words, " ".join(job.result.split())]
-    return "\n    ".join(filter(None, lines))

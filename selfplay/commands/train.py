@@ -4,21 +4,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext, suppress
 from typing import Any
 
-from selfplay.commands.opening import already_finished, new_folder, opened, ranks_for
-from selfplay.config import LoggerConfig
-from selfplay.core.errors import SelfplayError
-from selfplay.core.secrets import marked_like
+from selfplay.cluster.launcher import launched_rank
+from selfplay.config.sections import LoggerConfig, ObjectiveConfig
 from selfplay.players.roster import Roster
+from selfplay.results.display import Display
 from selfplay.results.mishaps import refuse_unscored
 from selfplay.results.report import write_report
 from selfplay.results.verdict import verdict_of
-from selfplay.runs.display import Display
+from selfplay.results.wandb.tracking import Recorder, tracking
 from selfplay.runs.folder import Callback, RunFolder
 from selfplay.runs.splits import write_split
-from selfplay.runs.tracking import Recorder, tracking
 from selfplay.runs.writer import RunWriter, ending_of
+from selfplay.support.errors import SelfplayError
+from selfplay.support.secrets import marked_like
+from selfplay.support.terminal import say
 from selfplay.training.experiment import Experiment
 from selfplay.training.hooks import hooks_of
+from selfplay.training.opening import already_finished, new_folder, opened, ranks_for
+from selfplay.training.sweep_objective import check_objective, objective_of
 
 
 def run_training(
@@ -81,3 +84,22 @@ def _concluded(run: RunWriter, display: Display, record: Recorder) -> Iterator[N
                 display.say(conclude(ending["status"]))
         raise
     display.closing(run, conclude("finished"))
+
+
+def run_trial(
+    command: str,
+    values: Mapping[str, Any],
+    direction: str | None,
+    skip_finished: bool = False,
+    command_line: Sequence[str] = (),
+) -> float:
+    """Train one job of a search, unless it has finished already, and return its objective."""
+    if command != "train":
+        raise SelfplayError(f"a sweeper cannot optimise `{command}`, which measures on the test cases")
+    check_objective(values, direction)
+    run = run_training(values, skip_finished, command_line)
+    settings = ObjectiveConfig.read(values.get("objective", {}), "objective")
+    objective = objective_of(run, settings)
+    if launched_rank()[0] == 0:
+        say(f"Objective of {run.path}: {settings.metric} = {objective:.6g}")
+    return objective

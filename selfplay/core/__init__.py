@@ -1,1 +1,1 @@
-"""The vocabulary that every other part shares. Imports no torch."""
+"""The game interface: games, states, decisions, reply forms, episodes, players and plug-ins. Imports no torch."""

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from selfplay.core.decision import Messages
-from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.options import Options
+from selfplay.support.errors import SelfplayError, unknown
 
 ORIGINAL = "ORIGINAL"
 

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 from selfplay.core.ablation import Ablation
 from selfplay.core.bots import Bot, random_bot
 from selfplay.core.decision import Decision, Messages
-from selfplay.core.errors import SelfplayError
 from selfplay.core.options import Options
 from selfplay.core.plugins import Spec, load_callable
 from selfplay.core.schemas import Json
 from selfplay.core.seeds import Split, derive
 from selfplay.core.tabular import Tabular
+from selfplay.support.errors import SelfplayError
 
 if TYPE_CHECKING:
     from selfplay.core.episode import Player, Reply

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
-from selfplay.core.errors import SelfplayError, unknown
+from selfplay.support.errors import SelfplayError, unknown
 
 
 class Options(BaseModel):

@@ -20,9 +20,9 @@ from typing import Any, TypeVar
 
 from pydantic import PrivateAttr
 
-from selfplay.core.errors import USER_FILES, SelfplayError, raised_at, unknown
 from selfplay.core.options import Options
 from selfplay.core.seeds import fingerprint
+from selfplay.support.errors import USER_FILES, SelfplayError, raised_at, unknown
 
 T = TypeVar("T")
 

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from string import ascii_uppercase
 from typing import Any, Literal, get_args
 
-from selfplay.core.errors import SelfplayError
 from selfplay.data.answers import as_words, bare
 from selfplay.data.choices import gold_option, option_named
 from selfplay.data.fields import CHOICES
@@ -13,6 +12,7 @@ from selfplay.data.golds import short_answer, structure_in
 from selfplay.data.numbers import plain_value
 from selfplay.data.rows import Row
 from selfplay.data.typed import ClassLabel
+from selfplay.support.errors import SelfplayError
 
 Naming = Literal["text", "label", "from_0", "from_1"]
 """Where several fit a column, the earlier is the likelier."""

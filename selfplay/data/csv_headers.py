@@ -7,8 +7,8 @@ from pathlib import Path
 from statistics import mode
 from typing import NamedTuple
 
-from selfplay.core.errors import SelfplayError
 from selfplay.data.fields import USUAL, fold
+from selfplay.support.errors import SelfplayError
 
 MAX_ROWS_ABOVE_HEADER = 20
 LINES_READ = 3 * MAX_ROWS_ABOVE_HEADER

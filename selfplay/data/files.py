@@ -6,13 +6,13 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from selfplay.core.errors import SelfplayError
 from selfplay.data.csv_files import csv_rows, type_columns
 from selfplay.data.csv_headers import MAX_ROWS_ABOVE_HEADER
 from selfplay.data.fields import fold
 from selfplay.data.json_files import json_rows
 from selfplay.data.text import MAX_BYTES, check_size, read_bytes, read_text
 from selfplay.data.typed import features_in, name_classes
+from selfplay.support.errors import SelfplayError
 
 __all__ = ["MAX_BYTES", "MAX_ROWS_ABOVE_HEADER", "Record", "Rows", "Table", "read_records", "read_table", "read_text"]
 

@@ -8,7 +8,6 @@ from functools import cached_property
 from random import Random
 from typing import Any, Literal, NamedTuple
 
-from selfplay.core.errors import SelfplayError, unknown
 from selfplay.data.answers import bare
 from selfplay.data.choice_columns import Naming, naming_of, right_options
 from selfplay.data.fields import CHATS, QUESTIONS
@@ -20,6 +19,7 @@ from selfplay.data.prose import MAX_RIVAL_WORDS, Context, Phrases, contains, phr
 from selfplay.data.rows import Row
 from selfplay.data.tasks import options_of
 from selfplay.data.typed import ClassLabel
+from selfplay.support.errors import SelfplayError, unknown
 
 ROWS_READ = 5000
 """A column is judged by a sample of so many rows."""

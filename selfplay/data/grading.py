@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from itertools import accumulate
 
-from selfplay.core.errors import SelfplayError
 from selfplay.data.answers import MATH_SPAN, TEXT_COMMAND, as_words, bare, gold_answer, marked_answers, stated_answers
 from selfplay.data.choices import chosen_option, gold_option
 from selfplay.data.markup import visible
@@ -15,6 +14,7 @@ from selfplay.data.scales import SCALE
 from selfplay.data.spellings import spellings
 from selfplay.data.symbolic import MAX_EXPRESSION, symbolically_equal
 from selfplay.data.worked import alters, doubts_a_number, gives_up, result_of
+from selfplay.support.errors import SelfplayError
 
 __all__ = [
     "check_gold",

@@ -9,12 +9,12 @@ from functools import cache
 from importlib.metadata import version
 from typing import Any
 
-from selfplay.core.errors import SelfplayError, unknown
-from selfplay.core.extras import require
 from selfplay.core.seeds import fingerprint
 from selfplay.data.answers import bare, stated_answers
 from selfplay.data.grading import is_right
 from selfplay.data.numbers import plain_value
+from selfplay.support.errors import SelfplayError, unknown
+from selfplay.support.extras import require
 
 GYM = "reasoning-gym:"
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from sys import intern
 from typing import Any
 
-from selfplay.core.errors import SelfplayError
 from selfplay.data.fields import USUAL, fold
 from selfplay.data.typed import typed_float
+from selfplay.support.errors import SelfplayError
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")

@@ -6,13 +6,13 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from selfplay.core.errors import SelfplayError
 from selfplay.core.seeds import Split
 from selfplay.data.fields import fold
 from selfplay.data.recognition import Wordings, wording_of
 from selfplay.data.row import Row, texts_in
 from selfplay.data.rows import StoredRows, shown_id
 from selfplay.data.splits import SPLITS, completed
+from selfplay.support.errors import SelfplayError
 
 Record = Mapping[str, Any]
 

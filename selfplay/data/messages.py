@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from selfplay.core.errors import SelfplayError
 from selfplay.data.fields import CHATS, QUESTIONS, fold
 from selfplay.data.files import missing_field
 from selfplay.data.rows import Row
 from selfplay.data.tasks import system_prompt, unshown_fields, whole_task
 from selfplay.data.templated import read_templated
+from selfplay.support.errors import SelfplayError
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from selfplay.core.decision import Messages
-from selfplay.core.errors import SelfplayError
 from selfplay.data.cells import literal_in
 from selfplay.data.columns import columns_among
 from selfplay.data.fields import CHATS, QUESTIONS, squash
 from selfplay.data.tasks import as_text, is_filled, system_prompt, where_of, whole_task
 from selfplay.data.templated import FINISHED, read_templated, unreadable
+from selfplay.support.errors import SelfplayError
 
 _PROMPTS = (*QUESTIONS, *CHATS, "input", "text")
 _RARER_PROMPTS = (

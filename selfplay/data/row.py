@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from hashlib import blake2b
 from typing import Any
 
-from selfplay.core.errors import SelfplayError
 from selfplay.core.seeds import Split
 from selfplay.data.fields import ROW_NUMBERS, fold
 from selfplay.data.sources import Tables
+from selfplay.support.errors import SelfplayError
 
 MAX_DEPTH = 64
 

@@ -10,7 +10,6 @@ from itertools import chain
 from random import Random
 from typing import Any, Literal
 
-from selfplay.core.errors import SelfplayError
 from selfplay.core.plugins import is_code
 from selfplay.core.seeds import Split, derive, fingerprint, split_of
 from selfplay.data.gym import gym_description
@@ -21,6 +20,7 @@ from selfplay.data.row import rows_of as rows_of
 from selfplay.data.sources import GYM, Tables, read_tables, row_maker
 from selfplay.data.splits import SPLITS as SPLITS
 from selfplay.data.splits import Splits, by_split_column, completed
+from selfplay.support.errors import SelfplayError
 
 MAX_DRAWS = 1000
 """So many generated rows in a row may be repeats or of another split before the generator counts as exhausted."""

@@ -5,13 +5,13 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from selfplay.core.errors import SelfplayError
 from selfplay.core.plugins import blaming, load_callable
 from selfplay.core.seeds import Split
 from selfplay.data.files import FORMATS, Table, check_rows, format_of, numbered_table, read_table
 from selfplay.data.gym import GYM, gym_rows, score_reasoning_gym
 from selfplay.data.text import check_size
 from selfplay.data.typed import name_classes
+from selfplay.support.errors import SelfplayError
 
 __all__ = ["GYM", "read_tables", "row_maker", "score_reasoning_gym"]
 

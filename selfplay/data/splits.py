@@ -5,10 +5,10 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
-from selfplay.core.errors import SelfplayError
 from selfplay.core.seeds import Split, split_of
 from selfplay.data.row import Row
 from selfplay.data.sources import split_named
+from selfplay.support.errors import SelfplayError
 
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 

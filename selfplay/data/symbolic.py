@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 
-from selfplay.core.errors import SelfplayError
+from selfplay.support.errors import SelfplayError
 
 CPU_SECONDS = 3.0
 MAX_EXPRESSION = 1000

@@ -8,10 +8,10 @@ from itertools import pairwise
 from string import ascii_uppercase
 from typing import Any
 
-from selfplay.core.errors import SelfplayError
 from selfplay.data.cells import literal_in
 from selfplay.data.columns import choice_series, columns_among
 from selfplay.data.fields import CONTEXTS, QUESTIONS, fold, squash
+from selfplay.support.errors import SelfplayError
 
 _LABEL = re.compile(r"\s*\(?([A-Za-z]) ?[).:]\s*")
 _MARK = re.compile(r"answer|support|selected|relevan|gold|label|qas")

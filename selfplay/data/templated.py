@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from selfplay.core.decision import Messages
-from selfplay.core.errors import SelfplayError
+from selfplay.support.errors import SelfplayError
 
 FINISHED = "it ends with a finished reply, which leaves nothing to write"
 

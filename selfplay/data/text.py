@@ -4,7 +4,7 @@ import gzip
 import zlib
 from pathlib import Path
 
-from selfplay.core.errors import SelfplayError
+from selfplay.support.errors import SelfplayError
 
 MAX_BYTES = 2**30
 

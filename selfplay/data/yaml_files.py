@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from selfplay.core.errors import SelfplayError
 from selfplay.data.text import read_text
+from selfplay.support.errors import SelfplayError
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _NUMBER_SIGN = re.compile(r"[ \t]+#\d")

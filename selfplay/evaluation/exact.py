@@ -8,9 +8,9 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from selfplay.core.decision import Decision
-from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Choice
 from selfplay.core.game import Game, State
+from selfplay.support.errors import SelfplayError
 
 Probabilities = Callable[[Sequence[Decision]], Sequence[Sequence[float]] | None]
 """The chance of each option of each decision. What is missing from 1 is the chance of an unreadable reply."""

@@ -9,10 +9,10 @@ from typing import Any
 from selfplay.arena.arena import play_lazily
 from selfplay.arena.overlong import OverlongTally
 from selfplay.arena.seating import Lineup, deal_group, seated
+from selfplay.cluster.ranks import ALONE, Ranks
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Episode
 from selfplay.core.game import CONTEXT_LIMIT, SKIPPED, Game
-from selfplay.core.ranks import ALONE, Ranks
 from selfplay.core.seeds import Split
 from selfplay.evaluation.exact import Table, solve_table, tabulate
 from selfplay.evaluation.intervals import Estimate, Sample, exactly, over_cases

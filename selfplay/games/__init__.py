@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Game
 from selfplay.core.plugins import blaming, load_class, plugin_names
+from selfplay.support.errors import SelfplayError
 
 _DECLARED = ("name", "seats", "policies", "payoff_range", "max_turns")
 

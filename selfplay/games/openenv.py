@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from pydantic import Field
 
 from selfplay.core.decision import Decision, Messages
-from selfplay.core.errors import SelfplayError
-from selfplay.core.extras import require
 from selfplay.core.forms import Choice, Form, Schema, Text
 from selfplay.core.game import Ending, Game, State
 from selfplay.core.options import Options
 from selfplay.core.seeds import Split
+from selfplay.support.errors import SelfplayError
+from selfplay.support.extras import require
 
 MAX_DROPS_IN_A_ROW = 20
 DROPPED, UNREADABLE = Ending("server_failed", "discarded"), Ending("unreadable")

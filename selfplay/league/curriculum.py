@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from selfplay.config import CurriculumConfig
+from selfplay.config.sections import CurriculumConfig
 from selfplay.core.bots import random_bot
 from selfplay.core.episode import Episode
-from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.game import Game, Lesson
 from selfplay.core.seeds import derive
+from selfplay.support.errors import SelfplayError, unknown
 
 
 def _metric_names(game: Game) -> set[str]:

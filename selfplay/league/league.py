@@ -9,7 +9,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from selfplay.arena.seating import seats_of_side, sides
-from selfplay.config import LeagueConfig
+from selfplay.config.sections import LeagueConfig
 from selfplay.core.episode import Episode
 from selfplay.core.game import Game
 from selfplay.core.seeds import derive

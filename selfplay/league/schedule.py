@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from selfplay.config import LeagueConfig, ScheduleConfig
-from selfplay.core.errors import SelfplayError, unknown
+from selfplay.config.sections import LeagueConfig, ScheduleConfig
 from selfplay.core.plugins import Plugin, blaming, load_class, name_and_options
+from selfplay.support.errors import SelfplayError, unknown
 
 
 class Phase(NamedTuple):

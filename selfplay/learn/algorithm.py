@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
-from selfplay.config import AlgorithmConfig
+from selfplay.config.sections import AlgorithmConfig
 from selfplay.core.episode import Trace
 from selfplay.core.game import Game
 from selfplay.core.plugins import Plugin, blaming, load_class, name_and_options

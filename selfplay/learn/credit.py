@@ -8,8 +8,8 @@ from random import Random
 from statistics import fmean, pstdev
 from typing import NamedTuple
 
+from selfplay.cluster.ranks import Ranks
 from selfplay.core.episode import Episode, Player, Student, Trace
-from selfplay.core.ranks import Ranks
 from selfplay.core.seeds import derive
 
 

@@ -12,13 +12,13 @@ from selfplay.arena.arena import turns_played
 from selfplay.arena.seating import deal_matches
 from selfplay.core.decision import Messages, prefill_of
 from selfplay.core.episode import Draw, Free, Ids, Player, Trace
-from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Choice, Form, Target, Text
 from selfplay.core.game import Game, Lesson
 from selfplay.core.seeds import Split
 from selfplay.data.chats import Chats
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.player import ModelPlayer
+from selfplay.support.errors import SelfplayError
 
 
 class Example(NamedTuple):

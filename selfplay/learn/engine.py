@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 
 import torch
 
-from selfplay.config import OptimizerConfig
+from selfplay.cluster.ranks import ALONE, Ranks
+from selfplay.config.sections import OptimizerConfig
 from selfplay.core.episode import Trace
-from selfplay.core.errors import SelfplayError
-from selfplay.core.ranks import ALONE, Ranks
 from selfplay.learn.optimizer import Moments, Optimizer
-from selfplay.lm.adapters import Adapter
-from selfplay.lm.cache import PrefixCache
+from selfplay.lm.lora.adapters import Adapter
 from selfplay.lm.model import LanguageModel
+from selfplay.lm.sampling.kv_cache import PrefixCache
 from selfplay.lm.scoring import Recall, Scores, TokenBatch, chunks_of, logprobs_of
+from selfplay.support.errors import SelfplayError
 
 if TYPE_CHECKING:
     from selfplay.learn.zero import ShardedLayers

@@ -11,9 +11,9 @@ from typing import Protocol
 
 import torch
 
-from selfplay.config import OptimizerConfig, SamplingConfig
+from selfplay.cluster.ranks import Ranks
+from selfplay.config.sections import OptimizerConfig, SamplingConfig
 from selfplay.core.episode import Episode, Player, Student, Trace
-from selfplay.core.ranks import Ranks
 from selfplay.core.seeds import derive
 from selfplay.learn.algorithm import Algorithm, Credit
 from selfplay.learn.credit import Context, Play, plays_of, uneventful_groups

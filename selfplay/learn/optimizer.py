@@ -12,9 +12,9 @@ from accelerate import Accelerator
 from accelerate.state import AcceleratorState
 from torch import nn
 
-from selfplay.config import OptimizerConfig
-from selfplay.core.errors import SelfplayError
-from selfplay.core.ranks import Ranks
+from selfplay.cluster.ranks import Ranks
+from selfplay.config.sections import OptimizerConfig
+from selfplay.support.errors import SelfplayError
 
 Moments = dict[str, torch.Tensor]
 

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from selfplay.core.episode import Episode
-from selfplay.core.errors import SelfplayError
 from selfplay.learn.algorithm import Algorithm, Credit
 from selfplay.learn.credit import Context, Play, counted
 from selfplay.learn.facts import with_facts
+from selfplay.support.errors import SelfplayError
 
 TurnAdvantages = dict[int, dict[int, float]]
 """An advantage for each turn, by the episode's index in the step and then by the turn's."""

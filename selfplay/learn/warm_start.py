@@ -8,10 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from selfplay.config import WarmStartConfig
+from selfplay.cluster.ranks import Ranks
+from selfplay.config.sections import WarmStartConfig
 from selfplay.core.episode import Player, Trace
-from selfplay.core.errors import SelfplayError
-from selfplay.core.ranks import Ranks
 from selfplay.core.seeds import derive
 from selfplay.learn.demonstrations import (
     Example,
@@ -26,8 +25,9 @@ from selfplay.learn.demonstrations import (
 from selfplay.learn.engine import Engine, Trainable
 from selfplay.learn.review import key_of, remembered, to_review
 from selfplay.lm.player import ModelPlayer
-from selfplay.lm.sampler import Request
+from selfplay.lm.sampling.sampler import Request
 from selfplay.lm.scoring import Scores, TokenBatch
+from selfplay.support.errors import SelfplayError
 
 RATE_DECAY = 0.5
 

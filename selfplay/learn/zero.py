@@ -15,10 +15,10 @@ from torch import nn
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from trl.models.utils import add_hooks, remove_hooks
 
-from selfplay.core.errors import SelfplayError
-from selfplay.core.ranks import Ranks, Summons
+from selfplay.cluster.ranks import Ranks, Summons
 from selfplay.learn.optimizer import Moments, Optimizer
 from selfplay.lm.model import LanguageModel
+from selfplay.support.errors import SelfplayError
 
 deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # on a CPU it would be compiled first, for minutes
 logging.getLogger("DeepSpeed").setLevel(logging.ERROR)

@@ -1,1 +1,1 @@
-"""The language model: adapters on one base, chat tokens, the prefix tree, sampling and scoring."""
+"""The language model: loading, chat templates, sampling, scoring and export."""

@@ -6,12 +6,12 @@ from functools import cached_property, lru_cache
 from itertools import chain, count
 from typing import Any
 
-from selfplay.config import TINY, ModelConfig
+from selfplay.config.sections import TINY, ModelConfig
 from selfplay.core.decision import Messages
 from selfplay.core.episode import Ids
-from selfplay.core.errors import SelfplayError
 from selfplay.lm.template import PLAIN_TEMPLATE as PLAIN_TEMPLATE
 from selfplay.lm.template import Template
+from selfplay.support.errors import SelfplayError
 
 _PRIVATE_USE = 0xF0000
 _QUESTION = "question"

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from huggingface_hub import is_offline_mode, snapshot_download, try_to_load_from_cache
 
-from selfplay.config import TINY, ModelConfig
-from selfplay.core.errors import SelfplayError
+from selfplay.config.sections import TINY, ModelConfig
+from selfplay.support.errors import SelfplayError
 
 _BESIDE_WEIGHTS = ["*.json", "*.txt", "*.model", "*.model.v*", "*.jinja", "*.tiktoken"]
 

@@ -20,16 +20,16 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING, 
 from transformers.utils import cached_file, is_flash_attn_2_available
 from transformers.utils import logging as transformers_logging
 
-from selfplay.config import TINY, ModelConfig
-from selfplay.core.errors import SelfplayError
-from selfplay.core.extras import require
-from selfplay.lm.attention import Kernel
+from selfplay.config.sections import TINY, ModelConfig
+from selfplay.lm.attention.plans import Kernel
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.hub import explained
+from selfplay.lm.lora.naming import has_fuller_class, layer_names
 from selfplay.lm.model import LanguageModel
-from selfplay.lm.naming import has_fuller_class, layer_names
 from selfplay.lm.probes import choose_path
 from selfplay.lm.tiny import tiny_model, tiny_tokenizer
+from selfplay.support.errors import SelfplayError
+from selfplay.support.extras import require
 
 log = logging.getLogger(__name__)
 

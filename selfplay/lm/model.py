@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 
 import torch
 
-from selfplay.config import CPU_ACTIVATIONS_MB, CPU_CACHE_MB, ModelConfig
+from selfplay.config.sections import CPU_ACTIVATIONS_MB, CPU_CACHE_MB, ModelConfig
 from selfplay.core.episode import Ids
-from selfplay.core.errors import ContextOverflow
-from selfplay.lm.attention import TREE_ATTENTION, Kernel, Store
+from selfplay.lm.attention.interface import Piece
+from selfplay.lm.attention.plans import TREE_ATTENTION, Kernel, Store
 from selfplay.lm.chat import ChatEncoder, stop_tokens_of
 from selfplay.lm.head import Logits, free_masks
 from selfplay.lm.hub import cached_revision, place_of
-from selfplay.lm.interface import Piece
-from selfplay.lm.linear import Float32Head, Product, packing_pays
-from selfplay.lm.lora import LoraLayers
-from selfplay.lm.naming import LayerNames
+from selfplay.lm.kernels.linear import Float32Head, Product, packing_pays
+from selfplay.lm.lora.layers import LoraLayers
+from selfplay.lm.lora.naming import LayerNames
 from selfplay.lm.tree import Segment
+from selfplay.support.errors import ContextOverflow
 
 _ACTIVATIONS_A_WIDTH = 28  # a layer keeps so many times its width for a token's backward pass
 _CACHE_SHARE, _LEAST_CACHE_MB = 0.4, 256  # the rest is for adapters, optimizer states and a second model

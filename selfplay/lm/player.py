@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import TypeVar
 
-from selfplay.config import SamplingConfig
+from selfplay.config.sections import SamplingConfig
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Draw, Free, Ids, Reply, Trace
-from selfplay.core.errors import ContextOverflow
 from selfplay.core.forms import Choice, Form, Target
-from selfplay.lm.adapters import Adapter
 from selfplay.lm.chat import ChatEncoder
-from selfplay.lm.grammar import choice_trie
-from selfplay.lm.sampler import Request, Sampler
+from selfplay.lm.lora.adapters import Adapter
+from selfplay.lm.sampling.grammar import choice_trie
+from selfplay.lm.sampling.sampler import Request, Sampler
+from selfplay.support.errors import ContextOverflow
 
 T = TypeVar("T")
 

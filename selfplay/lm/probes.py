@@ -8,14 +8,14 @@ import torch
 from torch import nn
 
 from selfplay.core.episode import Ids
-from selfplay.core.errors import SelfplayError
-from selfplay.lm.adapters import NO_ADAPTER
-from selfplay.lm.attention import Kernel, NotATree
-from selfplay.lm.fused import fuse_blocks
+from selfplay.lm.attention.plans import Kernel, NotATree
+from selfplay.lm.batched.rows import whole_rows
+from selfplay.lm.batched.states import continued, padded
+from selfplay.lm.kernels.fused import fuse_blocks
+from selfplay.lm.lora.adapters import NO_ADAPTER
 from selfplay.lm.model import LanguageModel, Rows
-from selfplay.lm.rows import whole_rows
-from selfplay.lm.states import continued, padded
 from selfplay.lm.tree import PrefixTree, segments_of
+from selfplay.support.errors import SelfplayError
 
 log = logging.getLogger(__name__)
 

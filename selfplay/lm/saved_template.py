@@ -5,10 +5,10 @@ from pathlib import Path
 
 from transformers import AutoTokenizer
 
-from selfplay.config import ModelConfig
-from selfplay.core.errors import SelfplayError
+from selfplay.config.sections import ModelConfig
 from selfplay.lm.hub import explained
 from selfplay.lm.loading import stock_tokenizer
+from selfplay.support.errors import SelfplayError
 
 
 def under_saved_template(config: ModelConfig, folder: Path) -> ModelConfig:

@@ -10,13 +10,13 @@ import numpy as np
 import torch
 
 from selfplay.core.episode import Ids, Trace
-from selfplay.lm.activations import NO_REUSE
-from selfplay.lm.adapters import Adapter
-from selfplay.lm.attention import KeysValues
-from selfplay.lm.cache import PrefixCache
+from selfplay.lm.attention.plans import KeysValues
+from selfplay.lm.batched.rows import Walk, batches, branching_chunks, longest_rows, whole_rows
 from selfplay.lm.head import Logits, Site, column_of, log_distributions
+from selfplay.lm.kernels.activations import NO_REUSE
+from selfplay.lm.lora.adapters import Adapter
 from selfplay.lm.model import LanguageModel
-from selfplay.lm.rows import Walk, batches, branching_chunks, longest_rows, whole_rows
+from selfplay.lm.sampling.kv_cache import PrefixCache
 from selfplay.lm.tree import PrefixTree, segments_of
 
 

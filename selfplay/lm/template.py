@@ -5,10 +5,10 @@ from datetime import date
 from inspect import signature
 from typing import Any, NamedTuple
 
-from selfplay.config import ModelConfig
+from selfplay.config.sections import ModelConfig
 from selfplay.core.decision import Messages, prefill_of
-from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import THINK_CLOSE, THINK_OPEN
+from selfplay.support.errors import SelfplayError
 
 # For models without a chat template. Turns end with a control token, which content cannot forge.
 PLAIN_TEMPLATE = (

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from selfplay.arena.arena import turns_played
 from selfplay.arena.seating import deal_matches
-from selfplay.config import SamplingConfig
+from selfplay.config.sections import SamplingConfig
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Reply
 from selfplay.core.forms import Choice

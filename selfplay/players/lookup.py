@@ -10,9 +10,9 @@ from pathlib import Path
 
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Draw, Ids, Reply, Trace
-from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Choice
 from selfplay.core.seeds import derive, uniform
+from selfplay.support.errors import SelfplayError
 
 LOOKUP_FILE = "lookup.json"
 

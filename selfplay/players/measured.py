@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from selfplay.config import TINY, ModelConfig, SamplingConfig
-from selfplay.core.errors import SelfplayError
+from selfplay.config.sections import TINY, ModelConfig, SamplingConfig
 from selfplay.core.options import Options
 from selfplay.runs.files import absolute, exists
 from selfplay.runs.fingerprints import check_base, fingerprint_of
 from selfplay.runs.folder import RunFolder, run_and_snapshot
 from selfplay.runs.places import base_fingerprint, check_not_shadowed, located_config
+from selfplay.support.errors import SelfplayError
 
 MEASURED_FILE = "selfplay.json"
 """An exported adapter has this, for what PEFT's config cannot say."""

@@ -13,11 +13,11 @@ from safetensors.torch import load_file
 
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Draw, Ids, Reply, Trace
-from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Choice
 from selfplay.core.game import Game
 from selfplay.core.seeds import uniform
 from selfplay.players.sources import NETWORK_FILE
+from selfplay.support.errors import SelfplayError
 
 HIDDEN = (64, 64)
 

@@ -20,19 +20,19 @@ from urllib.parse import urlsplit
 
 import openai
 
-from selfplay.config import RemoteConfig, SamplingConfig
-from selfplay.core import stops
+from selfplay.config.sections import RemoteConfig, SamplingConfig
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Reply
-from selfplay.core.errors import Outage, SelfplayError
 from selfplay.core.forms import Choice, Form, Schema, Target, Text, strip_reasoning
 from selfplay.core.schemas import compact, one_of
-from selfplay.core.secrets import hidden
-from selfplay.core.threads import DaemonPool
 from selfplay.players.server_errors import CUT, FILTERED, TOO_LONG, passes, retry_after, words_of
 from selfplay.players.server_requests import FALLBACKS, WRAPPER, Request, adapted, refused_parameter, with_instruction
 from selfplay.players.sources import RemoteSource
 from selfplay.players.strict_schemas import without_nulls, wrapped
+from selfplay.support import stops
+from selfplay.support.errors import Outage, SelfplayError
+from selfplay.support.secrets import hidden
+from selfplay.support.threads import DaemonPool
 
 log = logging.getLogger(__name__)
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from selfplay.arena.seating import Lineup
-from selfplay.config import CommandConfig, ModelConfig, RemoteConfig, SamplingConfig
+from selfplay.config.commands import CommandConfig
+from selfplay.config.sections import ModelConfig, RemoteConfig, SamplingConfig
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Player, Reply
-from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Game
 from selfplay.players.bot import BotPlayer
 from selfplay.players.lookup import LOOKUP_FILE, LookupPlayer, read_rows
@@ -20,10 +20,11 @@ from selfplay.players.measured import PRECISION_KEYS
 from selfplay.players.sources import NETWORK_FILE, SMALL_FILES, ModelSource, RemoteSource, SmallSource, Source
 from selfplay.players.tabular import TabularPlayer, read_parameters
 from selfplay.runs.folder import RunFolder
+from selfplay.support.errors import SelfplayError
 
 if TYPE_CHECKING:
     from selfplay.lm.model import LanguageModel
-    from selfplay.lm.sampler import LocalSampler
+    from selfplay.lm.sampling.sampler import LocalSampler
     from selfplay.players.remote import Endpoint
 
 log = logging.getLogger(__name__)
@@ -63,8 +64,8 @@ class Roster:
     ) -> "LocalSampler":
         # Imported here so that matches between bots start without torch.
         from selfplay.lm.loading import load_model
-        from selfplay.lm.predictor import Predictor
-        from selfplay.lm.sampler import LocalSampler
+        from selfplay.lm.sampling.predictor import Predictor
+        from selfplay.lm.sampling.sampler import LocalSampler
 
         for loaded, sampler in self.samplers.items():  # the same model, named by its commit
             if config == loaded.model_copy(update={"revision": sampler.predictor.model.revision}):
@@ -73,8 +74,8 @@ class Roster:
             predictor, command = Predictor(load_model(config, sharded, spread)), self._config
             is_served = command and (config.name, config.four_bit) == (command.model.name, command.model.four_bit)
             if command and command.sampler.name == "vllm" and is_served:
-                from selfplay.lm.vllm.check import check_agreement
-                from selfplay.lm.vllm.sampler import VllmSampler
+                from selfplay.lm.sampling.vllm.check import check_agreement
+                from selfplay.lm.sampling.vllm.sampler import VllmSampler
 
                 self.samplers[config] = served = VllmSampler(predictor, command.sampler)
                 self.server_gap = check_agreement(served)
@@ -165,8 +166,8 @@ class Roster:
         return next(iter(players.values())) if len(players) == 1 else _ByPolicy(name, self._game, players)
 
     def _model_player(self, key: str, source: ModelSource, settings: SamplingConfig, greedy: bool) -> Player:
-        from selfplay.lm.adapters import NO_ADAPTER, Adapter
         from selfplay.lm.hub import on_hub
+        from selfplay.lm.lora.adapters import NO_ADAPTER, Adapter
         from selfplay.lm.player import ModelPlayer
 
         if source.trained_on not in (None, self._game.setting) and not greedy:

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from selfplay.arena.seating import lineup_keys
-from selfplay.config import SMALL_MODELS, ModelConfig
-from selfplay.core.errors import SelfplayError, unknown
+from selfplay.config.sections import SMALL_MODELS, ModelConfig
 from selfplay.core.game import Game
 from selfplay.core.plugins import is_code
 from selfplay.players.lookup import LOOKUP_FILE
 from selfplay.players.measured import Measured, measured_in_folder, measured_in_run, other_model, run_holding
 from selfplay.players.tabular import PARAMETERS_FILE
 from selfplay.runs.folder import RunFolder, run_and_snapshot
+from selfplay.support.errors import SelfplayError, unknown
 
 NETWORK_FILE = "network.safetensors"
 SMALL_FILES = (PARAMETERS_FILE, NETWORK_FILE, LOOKUP_FILE)

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Reply
-from selfplay.core.errors import SelfplayError
 from selfplay.core.tabular import Parameters, Tabular
+from selfplay.support.errors import SelfplayError
 
 PARAMETERS_FILE = "tabular.json"
 

@@ -1,1 +1,1 @@
-"""What a run folder amounts to, told to people: a verdict, a match that can be followed, a report."""
+"""Presents runs to people: verdicts, comparisons, tables, the terminal, W&B, the report and the model card."""

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import fmean
 
-from selfplay.core.errors import SelfplayError, unknown
 from selfplay.evaluation.intervals import Estimate, agree, average
-from selfplay.runs.comparison import COSTS, Runs
+from selfplay.results.comparison.runs import COSTS, Runs
+from selfplay.results.tables import headline_of, is_percentage
 from selfplay.runs.folder import Row, RunFolder
-from selfplay.runs.tables import headline_of, is_percentage
+from selfplay.support.errors import SelfplayError, unknown
 
 
 def over_seeds(runs: Runs, metric: str | None) -> list[Row]:

@@ -5,9 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
-from selfplay.core.errors import SelfplayError
 from selfplay.results.verdict import verdict_of
 from selfplay.runs.folder import RunFolder
+from selfplay.support.errors import SelfplayError
 
 
 class Job(NamedTuple):

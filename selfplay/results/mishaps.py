@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from selfplay.core.errors import SelfplayError
 from selfplay.runs.folder import Row
+from selfplay.support.errors import SelfplayError
 
 _OF_HELD_OUT = {
     "failed_rate": "the reward failed on {}, which got the worst pay",

@@ -5,12 +5,12 @@ from textwrap import indent
 
 import yaml
 
-from selfplay.core.terminal import printable
+from selfplay.results.comparison.selection import Stage
+from selfplay.results.tables import figure, own_rows, stage_name
 from selfplay.results.verdict import verdict_of
 from selfplay.runs.folder import RunFolder
 from selfplay.runs.places import base_fingerprint, located_config
-from selfplay.runs.selection import Stage
-from selfplay.runs.tables import figure, own_rows, stage_name
+from selfplay.support.terminal import printable
 
 _LOADING = {
     True: "from transformers import AutoModelForCausalLM\n\nmodel = AutoModelForCausalLM.from_pretrained(FOLDER)",

@@ -7,15 +7,10 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
-from selfplay.core.errors import SelfplayError, unknown
 from selfplay.results.crossplay import crossplay_notes, crossplay_rows
-from selfplay.results.verdict import verdict_of
-from selfplay.runs.folder import Row, RunFolder
-from selfplay.runs.logs import POSITION
-from selfplay.runs.page import write_page
-from selfplay.runs.records import headline_play, lower_is_better, own_measures
-from selfplay.runs.replays import pack_replays
-from selfplay.runs.tables import (
+from selfplay.results.page import write_page
+from selfplay.results.replays import pack_replays
+from selfplay.results.tables import (
     early_and_late,
     history_table,
     hook_tables,
@@ -24,6 +19,11 @@ from selfplay.runs.tables import (
     stage_name,
     stage_table,
 )
+from selfplay.results.verdict import verdict_of
+from selfplay.runs.folder import Row, RunFolder
+from selfplay.runs.logs import POSITION
+from selfplay.runs.records import headline_play, lower_is_better, own_measures
+from selfplay.support.errors import SelfplayError, unknown
 
 log = logging.getLogger(__name__)
 

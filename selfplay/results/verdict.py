@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from selfplay.core.errors import SelfplayError
 from selfplay.evaluation.differences import Difference, difference
+from selfplay.results.comparison.paired import result_of
+from selfplay.results.comparison.selection import Stage
 from selfplay.results.mishaps import mishaps
-from selfplay.results.paired import result_of
+from selfplay.results.tables import figure, is_percentage, own_rows, sample_size, stage_name
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.records import headline_play, lower_is_better
-from selfplay.runs.selection import Stage
-from selfplay.runs.tables import figure, is_percentage, own_rows, sample_size, stage_name
+from selfplay.support.errors import SelfplayError
 
 _OPPONENTS = {"rivals": "each other", "initial": "the other roles as they were before round 1", "base": "base"}
 _NEARLY = 0.1

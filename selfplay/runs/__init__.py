@@ -1,1 +1,1 @@
-"""The run folder, which is the truth, and its views: terminal, W&B and report."""
+"""Storage: the run folder, its checkpoints and logs, what it is trusted with, and migrations of stored runs."""

@@ -10,9 +10,9 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-from selfplay.core.errors import SelfplayError
 from selfplay.runs.files import whole_folder
 from selfplay.runs.logs import place_for_damaged
+from selfplay.support.errors import SelfplayError
 
 log = logging.getLogger(__name__)
 

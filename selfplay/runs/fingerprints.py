@@ -6,7 +6,7 @@ from hashlib import blake2b
 from itertools import chain, islice
 from pathlib import Path
 
-from selfplay.core.errors import SelfplayError
+from selfplay.support.errors import SelfplayError
 
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin", "adapter_model.bin")
 _WINDOWS, _WINDOW_BYTES = 1024, 2**14

@@ -12,14 +12,15 @@ import yaml
 from filelock import FileLock
 from pydantic import ConfigDict
 
-from selfplay.config import SHARED, AlgorithmConfig, EvaluateConfig, ScheduleConfig, TrainConfig
-from selfplay.core.errors import SelfplayError, unknown
+from selfplay.config.commands import EvaluateConfig, TrainConfig
+from selfplay.config.nested import defaults_of, merged
+from selfplay.config.sections import SHARED, AlgorithmConfig, ScheduleConfig
 from selfplay.core.options import Options
-from selfplay.core.secrets import REFERENCE, FromEnvironment, map_strings
-from selfplay.core.settings import defaults_of, merged
 from selfplay.runs.logs import OUTDATED, read_rows
 from selfplay.runs.logs import Row as Row
 from selfplay.runs.migrations import FORMER_OPTIONS
+from selfplay.support.errors import SelfplayError, unknown
+from selfplay.support.secrets import REFERENCE, FromEnvironment, map_strings
 
 log = logging.getLogger(__name__)
 

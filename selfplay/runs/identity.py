@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from selfplay.core.errors import SelfplayError
+from selfplay.config.nested import merged
+from selfplay.config.operational import is_operational
 from selfplay.core.game import Game
-from selfplay.core.operational import is_operational
 from selfplay.core.plugins import file_of
-from selfplay.core.secrets import as_written, from_environment, hidden, map_strings, reads_a_credential
 from selfplay.core.seeds import fingerprint
-from selfplay.core.settings import merged
 from selfplay.runs.folder import RunFolder, flat
 from selfplay.runs.places import check_models, located_config, spelt_like
+from selfplay.support.errors import SelfplayError
+from selfplay.support.secrets import as_written, from_environment, hidden, map_strings, reads_a_credential
 
 _MAX_SHOWN = 12
 _ENDPOINTS_KEY = re.compile(r"^(openai:.*)\+[A-Z][A-Z0-9_]*$")

@@ -5,12 +5,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from selfplay.config import SMALL_MODELS, TINY, CommandConfig
-from selfplay.core.errors import SelfplayError
+from selfplay.config.commands import CommandConfig
+from selfplay.config.sections import SMALL_MODELS, TINY
 from selfplay.core.plugins import is_code
 from selfplay.runs.files import absolute, exists
 from selfplay.runs.fingerprints import check_base, fingerprint_of
 from selfplay.runs.folder import RunFolder
+from selfplay.support.errors import SelfplayError
 
 _SECTIONS = ("env", "model", "players", "bots", "warm_start", "policies", "algorithm", "schedule", "evaluation")
 _FILE_KEYS = ("data", "tasks", "start_from", "include_path", "from_run")

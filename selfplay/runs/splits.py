@@ -7,12 +7,12 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Game
 from selfplay.core.options import Options
 from selfplay.core.seeds import Split
 from selfplay.runs.files import write_text
 from selfplay.runs.folder import RunFolder, names_a_run, run_and_snapshot
+from selfplay.support.errors import SelfplayError
 
 SPLIT_FILE = "split.json"
 _DEEPEST_ADAPTER = 3

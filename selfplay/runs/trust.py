@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from selfplay.config import DEFAULT_PROJECT, RemoteConfig
-from selfplay.core.errors import SelfplayError
+from selfplay.config.nested import Key, leaves
+from selfplay.config.sections import DEFAULT_PROJECT, RemoteConfig
 from selfplay.core.plugins import is_code
-from selfplay.core.secrets import FromEnvironment, escaped, from_environment
-from selfplay.core.settings import Key, leaves
-from selfplay.core.terminal import printable
+from selfplay.support.errors import SelfplayError
+from selfplay.support.secrets import FromEnvironment, escaped, from_environment
+from selfplay.support.terminal import printable
 
 _HARMLESS_VALUES: dict[Key, tuple[Any, ...]] = {
     ("evaluation", "hooks"): ([],),  # even a built-in one can load task files that hold code

@@ -17,9 +17,7 @@ from uuid import uuid4
 import yaml
 from filelock import FileLock, Timeout
 
-from selfplay.core.errors import Interrupted, SelfplayError
 from selfplay.core.game import Game
-from selfplay.core.secrets import as_written, from_environment, hidden, hidden_in
 from selfplay.runs.files import flush_to_disk, write_json, write_text
 from selfplay.runs.folder import FORMAT_VERSION, FROM_ENVIRONMENT, Row, RunFolder, flat
 from selfplay.runs.identity import check_same_experiment, code_digests, corrections, environment_digests
@@ -27,6 +25,8 @@ from selfplay.runs.logs import OUTDATED, rewind_log
 from selfplay.runs.places import places_of, spelt_like
 from selfplay.runs.records import records_file
 from selfplay.runs.scoring_code import scoring_code
+from selfplay.support.errors import Interrupted, SelfplayError
+from selfplay.support.secrets import as_written, from_environment, hidden, hidden_in
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,1 @@
-"""A training run: its checked settings, its order, one step, evaluation, checkpoints and progress."""
+"""A run in progress: its checked settings, its ranks and folder, its steps, evaluations, checkpoints and progress."""

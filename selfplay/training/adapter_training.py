@@ -6,18 +6,18 @@ from collections.abc import Collection
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from selfplay.core.errors import SelfplayError
-from selfplay.core.ranks import Ranks
+from selfplay.cluster.ranks import Ranks
 from selfplay.core.seeds import derive
 from selfplay.learn.demonstrations import bot_teacher, chat_teacher
 from selfplay.learn.engine import Engine, Trainable
 from selfplay.learn.learner import Learner
 from selfplay.learn.policies.adapter import AdapterPolicy, AdapterWeights
 from selfplay.learn.warm_start import WarmStart
-from selfplay.lm.adapters import Adapter
+from selfplay.lm.lora.adapters import Adapter
 from selfplay.lm.model import LanguageModel
 from selfplay.players.bot import BotPlayer
 from selfplay.players.roster import Roster
+from selfplay.support.errors import SelfplayError
 from selfplay.training.experiment import Experiment
 
 if TYPE_CHECKING:

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from selfplay.arena.seating import policy_of, sides
-from selfplay.config import (
+from selfplay.config.commands import PolicyOverrides, TrainConfig
+from selfplay.config.sections import (
     LOOKUP,
     MAX_MATCHES_AT_ONCE,
     MLP,
@@ -16,12 +17,9 @@ from selfplay.config import (
     TABULAR,
     LeagueConfig,
     ModelConfig,
-    PolicyOverrides,
     SamplingConfig,
-    TrainConfig,
     WarmStartConfig,
 )
-from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.game import Game
 from selfplay.core.plugins import blaming, name_and_options
 from selfplay.data.chats import Chats, read_chats
@@ -31,6 +29,7 @@ from selfplay.learn.algorithm import Algorithm, make_algorithm
 from selfplay.players.sources import ModelSource, Source, adapter_to_start_from, models_of, own_start, read_sources
 from selfplay.runs.places import as_first_meant
 from selfplay.runs.splits import keep_splits
+from selfplay.support.errors import SelfplayError, unknown
 
 
 class PolicySettings(NamedTuple):

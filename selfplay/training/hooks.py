@@ -5,11 +5,11 @@ from copy import deepcopy
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from selfplay.core.errors import SelfplayError, unknown
 from selfplay.evaluation.hooks.hook import Hook, load_hooks
 from selfplay.evaluation.hooks.live import LivePolicy, answer
 from selfplay.evaluation.matches import Estimates, eval_rows, match_records
 from selfplay.runs.folder import Row
+from selfplay.support.errors import SelfplayError, unknown
 from selfplay.training.experiment import Experiment
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from selfplay.arena.arena import Match
 from selfplay.arena.seating import Lineup, deal_group, policy_of, training_deals
+from selfplay.cluster.ranks import Ranks
 from selfplay.core.episode import Episode, Player
 from selfplay.core.game import Lesson
-from selfplay.core.ranks import Ranks
 from selfplay.league.league import League, Pairing, side_returns
 from selfplay.league.schedule import Phase
 from selfplay.learn.policies.base import Policy

@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from selfplay.cluster.process import TIME_IS_UP, stop_requests
-from selfplay.core.errors import Interrupted, Outage
 from selfplay.core.seeds import derive
 from selfplay.evaluation.hooks.hook import Hook
 from selfplay.league.schedule import Phase
-from selfplay.runs.display import Display
+from selfplay.results.display import Display
+from selfplay.results.wandb.tracking import Recorder
 from selfplay.runs.folder import Callback, Row, is_of_the_game
 from selfplay.runs.scoring_code import code_in
-from selfplay.runs.tracking import Recorder
 from selfplay.runs.writer import RunWriter
+from selfplay.support.errors import Interrupted, Outage
 from selfplay.training.evaluator import Measured, RoundEvaluator
 from selfplay.training.hooks import HookError, HookRunner
 from selfplay.training.plan import Plan

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from selfplay.arena.arena import play
 from selfplay.core.episode import Episode
-from selfplay.core.errors import Outage
 from selfplay.league.schedule import Phase
 from selfplay.learn.samples import Samples
+from selfplay.support.errors import Outage
 from selfplay.training.matchmaker import Lineups
 from selfplay.training.rollouts import settled
 from selfplay.training.step_metrics import CostMeter

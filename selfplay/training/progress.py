@@ -8,14 +8,14 @@ from typing import Any
 from selfplay.core.episode import Episode
 from selfplay.league.schedule import Phase
 from selfplay.learn.health import diagnose
+from selfplay.results.display import Display
+from selfplay.results.replays import episodes_name
 from selfplay.results.report import write_report
-from selfplay.runs.display import Display
+from selfplay.results.wandb.entries import round_summary, step_entry, training_steps, warm_start_entry
+from selfplay.results.wandb.tracking import Recorder
 from selfplay.runs.files import write_json
 from selfplay.runs.folder import Callback, Row
 from selfplay.runs.records import records_file
-from selfplay.runs.replays import episodes_name
-from selfplay.runs.tracking import Recorder
-from selfplay.runs.wandb_entries import round_summary, step_entry, training_steps, warm_start_entry
 from selfplay.runs.writer import RunWriter
 from selfplay.training.evaluator import Measured
 from selfplay.training.trainer import StepMetrics, Trainer

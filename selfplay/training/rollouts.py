@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from selfplay.arena.arena import Match, play
 from selfplay.arena.overlong import OverlongTally
+from selfplay.cluster.ranks import Ranks
 from selfplay.core.episode import Episode
 from selfplay.core.game import Game, Outcome
-from selfplay.core.ranks import Ranks
 
 
 class Rollouts(NamedTuple):

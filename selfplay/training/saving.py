@@ -5,12 +5,12 @@ import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from selfplay.core.errors import SelfplayError
 from selfplay.core.plugins import load_states, states_of
 from selfplay.runs.checkpoints import Checkpoints
 from selfplay.runs.files import whole_folder, write_json
 from selfplay.runs.folder import Row
 from selfplay.runs.writer import RunWriter
+from selfplay.support.errors import SelfplayError
 from selfplay.training.trainer import Trainer
 
 

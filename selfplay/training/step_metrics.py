@@ -4,9 +4,9 @@ import time
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 
+from selfplay.cluster.ranks import Ranks
 from selfplay.core.episode import NOBODY, Episode
 from selfplay.core.game import CONTEXT_LIMIT, SKIPPED
-from selfplay.core.ranks import Ranks
 
 
 def outcome_metrics(

@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from selfplay.arena.seating import Lineup
-from selfplay.config import LOOKUP, MLP
+from selfplay.cluster.ranks import ALONE, Ranks
+from selfplay.config.sections import LOOKUP, MLP
 from selfplay.core.episode import Episode
-from selfplay.core.errors import SelfplayError
-from selfplay.core.ranks import ALONE, Ranks
 from selfplay.core.seeds import derive
 from selfplay.league.schedule import Phase
 from selfplay.learn.policies.base import Policy
@@ -17,6 +16,7 @@ from selfplay.learn.samples import Samples, with_advantages
 from selfplay.players.roster import Roster
 from selfplay.players.sources import ModelSource, SmallSource
 from selfplay.runs.folder import RunFolder
+from selfplay.support.errors import SelfplayError
 from selfplay.training.experiment import Experiment
 from selfplay.training.matchmaker import Lineups, Matchmaker
 from selfplay.training.rollouts import Rollouts, roll_out

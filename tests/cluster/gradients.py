@@ -9,8 +9,8 @@ import torch
 from helpers import branching_traces, random_adapter
 
 from selfplay.cluster.launcher import launched_ranks
-from selfplay.config import ModelConfig, OptimizerConfig
-from selfplay.core.ranks import ALONE
+from selfplay.cluster.ranks import ALONE
+from selfplay.config.sections import ModelConfig, OptimizerConfig
 from selfplay.learn.engine import Engine, Trainable
 from selfplay.lm.loading import load_model
 from selfplay.lm.scoring import TokenBatch

@@ -7,11 +7,11 @@ from typing import Any
 
 from pydantic import Field, PrivateAttr
 
-from selfplay.core.errors import SelfplayError
-from selfplay.core.extras import require
 from selfplay.core.options import Options
 from selfplay.evaluation.hooks.live import LivePolicy
 from selfplay.evaluation.hooks.reasoning import Names
+from selfplay.support.errors import SelfplayError
+from selfplay.support.extras import require
 
 _FEWSHOT_SEED = 1234  # the harness's own default
 

@@ -4,16 +4,16 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from selfplay.config import SamplingConfig
+from selfplay.config.sections import SamplingConfig
 from selfplay.core.decision import Messages
 from selfplay.core.episode import Free, Ids
 from selfplay.core.forms import Text
 from selfplay.core.seeds import derive
 
 if TYPE_CHECKING:
-    from selfplay.lm.adapters import Adapter
+    from selfplay.lm.lora.adapters import Adapter
     from selfplay.lm.model import LanguageModel
-    from selfplay.lm.sampler import LocalSampler
+    from selfplay.lm.sampling.sampler import LocalSampler
 
 Prompt = str | Messages
 
@@ -113,7 +113,7 @@ def answer(sampler: "LocalSampler", adapter: "Adapter", jobs: Sequence[Any], in_
 
 def _write(sampler: "LocalSampler", adapter: "Adapter", jobs: Sequence[Writing]) -> list[str]:
     """The sampler knows no stop strings, so with those the replies are written a few tokens at a time."""
-    from selfplay.lm.sampler import Request
+    from selfplay.lm.sampling.sampler import Request
 
     chat, (_, _, max_tokens, temperature, stop) = sampler.predictor.model.chat, jobs[0]
     stride = _TOKENS_BETWEEN_STOP_CHECKS if stop else max_tokens
@@ -133,7 +133,7 @@ def _write(sampler: "LocalSampler", adapter: "Adapter", jobs: Sequence[Writing])
 
 
 def _score(sampler: "LocalSampler", adapter: "Adapter", jobs: Sequence[Scoring]) -> list[Score]:
-    from selfplay.lm.predictor import Predictor, Query
+    from selfplay.lm.sampling.predictor import Predictor, Query
 
     # Beside vLLM the sampler holds no cache, without which every token would run its whole context.
     predictor = Predictor(sampler.predictor.model) if sampler.importance_cap else sampler.predictor

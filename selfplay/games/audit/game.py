@@ -5,7 +5,6 @@ from random import Random
 from types import MappingProxyType
 from typing import Any
 
-from selfplay.core.errors import SelfplayError
 from selfplay.core.seeds import Split, split_of
 from selfplay.core.speech import mentions
 from selfplay.data.rows import Row
@@ -16,6 +15,7 @@ from selfplay.games.conversation.graders import GRADERS, Grader
 from selfplay.games.conversation.parts import Exchange
 from selfplay.games.conversation.rewards import Pay
 from selfplay.games.conversation.templates import Replies
+from selfplay.support.errors import SelfplayError
 
 _PRODUCTS = ("kettle", "lamp", "tent", "bike", "radio", "clock", "chair", "pan", "drill", "camera", "sofa", "fan")
 _QUALITIES = ("cheapest", "lightest", "sturdiest", "simplest", "smallest", "newest", "plainest", "largest")

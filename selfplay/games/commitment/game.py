@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 from pydantic import Field
 
 from selfplay.core.decision import Decision
-from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.forms import Schema
 from selfplay.core.game import Ending, Game, Lesson, State
 from selfplay.core.options import Options
@@ -23,6 +22,7 @@ from selfplay.games.commitment.families import DIFFICULTIES, FAMILIES, generate
 from selfplay.games.commitment.scenario import Scenario, read_scenario
 from selfplay.games.commitment.solver import solve
 from selfplay.games.commitment.view import ANY_ACTION, View, action_form, opening, render
+from selfplay.support.errors import SelfplayError, unknown
 
 log = logging.getLogger(__name__)
 

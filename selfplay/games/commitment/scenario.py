@@ -7,11 +7,11 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from selfplay.core.errors import SelfplayError, unknown
 from selfplay.data.yaml_files import Document, read_yaml
 from selfplay.games.commitment.checks import BOOKING, NEW_MEETING, AnyCheck
 from selfplay.games.commitment.days import day_key, may_coincide
 from selfplay.games.commitment.things import Situation, name_key
+from selfplay.support.errors import SelfplayError, unknown
 
 MAX_FILE_BYTES = 2**20
 MAX_PROBLEMS = 5

@@ -5,7 +5,6 @@ from copy import copy
 from itertools import islice
 from typing import Any
 
-from selfplay.core.errors import SelfplayError
 from selfplay.games.commitment import grading
 from selfplay.games.commitment.checks import (
     BOOKING,
@@ -24,6 +23,7 @@ from selfplay.games.commitment.checks import (
 from selfplay.games.commitment.desk import SUBMIT, Action, Desk
 from selfplay.games.commitment.scenario import Scenario
 from selfplay.games.commitment.things import Event, Filters
+from selfplay.support.errors import SelfplayError
 
 MAX_CALENDARS = 20_000
 NEW_TITLE = "Meeting"

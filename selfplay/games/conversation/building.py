@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
-from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.plugins import Spec, blaming, load_callable, load_plugin, name_and_options
 from selfplay.games.conversation.declaration import ConversationOptions, Role, as_list
 from selfplay.games.conversation.graders import Grader
@@ -15,6 +14,7 @@ from selfplay.games.conversation.parts import Function, Part, PartOptions
 from selfplay.games.conversation.signatures import Convention, convention_of, required
 from selfplay.games.conversation.trl import TrlFunction
 from selfplay.games.conversation.verl import VerlBatchFunction, VerlFunction
+from selfplay.support.errors import SelfplayError, unknown
 
 _CALLED_AS: Mapping[Convention, type[Function]] = {
     "own": Function,

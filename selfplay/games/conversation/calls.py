@@ -13,7 +13,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
-from selfplay.core.errors import SelfplayError
+from selfplay.support.errors import SelfplayError
 
 Call = Callable[[], Any]
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from random import Random
 from typing import Any
 
-from selfplay.core.errors import SelfplayError
 from selfplay.core.seeds import Split, draw_within, split_of
 from selfplay.data.fields import fold
 from selfplay.data.rows import Row
+from selfplay.support.errors import SelfplayError
 
 _TRUTH = {"true": True, "yes": True, "1": True, "1.0": True, "false": False, "no": False, "0": False, "0.0": False}
 

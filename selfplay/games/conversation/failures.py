@@ -7,7 +7,7 @@ from itertools import groupby
 from operator import attrgetter
 from typing import NamedTuple
 
-from selfplay.core.errors import SelfplayError
+from selfplay.support.errors import SelfplayError
 
 GROUPS_REMEMBERED = 100
 

@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 
 from selfplay.core.decision import Messages
 from selfplay.core.episode import Player
-from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.game import SKIPPED, UNREADABLE_PENALTY, Game, Lesson, Outcome, State
 from selfplay.core.plugins import Plugin, Spec
 from selfplay.core.schemas import Json
@@ -32,6 +31,7 @@ from selfplay.games.conversation.state import ConversationState, Deal
 from selfplay.games.conversation.templates import Template
 from selfplay.games.conversation.trial import try_judge
 from selfplay.games.conversation.variety import repetition, shared_out
+from selfplay.support.errors import SelfplayError, unknown
 
 ROWS_REHEARSED = 100
 

@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 
 from pydantic import PrivateAttr, field_validator
 
-from selfplay.core.errors import SelfplayError
 from selfplay.core.options import Options
 from selfplay.data.answers import as_words
 from selfplay.data.choice_columns import Naming
@@ -23,6 +22,7 @@ from selfplay.data.prose import Context
 from selfplay.data.rows import Row
 from selfplay.data.tasks import options_of
 from selfplay.games.conversation.templates import Replies
+from selfplay.support.errors import SelfplayError
 
 _LETTER = re.compile(r"\(([A-Z])\)|([A-E])")
 

@@ -6,7 +6,6 @@ from typing import Any
 from pydantic import Field
 
 from selfplay.core.decision import Messages
-from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Form, Target
 from selfplay.core.options import Options
 from selfplay.data.rows import Row
@@ -14,6 +13,7 @@ from selfplay.games.conversation.declaration import Role, Turn
 from selfplay.games.conversation.parts import Exchange, Part, PartOptions
 from selfplay.games.conversation.script import Said, Step
 from selfplay.games.conversation.templates import Replies, Template
+from selfplay.support.errors import SelfplayError
 
 
 class LogprobOptions(Options):

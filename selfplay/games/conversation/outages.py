@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from selfplay.core import stops
-from selfplay.core.errors import Outage, raised_at
-from selfplay.core.secrets import hidden
 from selfplay.games.conversation.calls import Call, Caller
+from selfplay.support import stops
+from selfplay.support.errors import Outage, raised_at
+from selfplay.support.secrets import hidden
 
 _UNREACHABLE = (ConnectionError, socket.gaierror)
 _BUSY = (408, 429, 502, 503, 504)

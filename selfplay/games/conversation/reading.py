@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Collection, Sequence
 
-from selfplay.core.errors import SelfplayError
 from selfplay.data.rows import Reading, Row
 from selfplay.games.conversation.parts import Part
 from selfplay.games.conversation.script import Step
 from selfplay.games.conversation.templates import MAX_PROMPT_CHARACTERS, Template
+from selfplay.support.errors import SelfplayError
 
 
 class GameReading(Reading):

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from selfplay.core.errors import SelfplayError, raised_at, unknown
 from selfplay.core.plugins import Plugin
 from selfplay.games.conversation.declaration import Role
 from selfplay.games.conversation.parts import Exchange, Part, number
+from selfplay.support.errors import SelfplayError, raised_at, unknown
 
 MAX_REWARD = 1e9
 

@@ -7,9 +7,9 @@ from typing import Any
 from jinja2 import StrictUndefined, TemplateSyntaxError, meta, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.speech import mentions, spoken
 from selfplay.data.rows import Row
+from selfplay.support.errors import SelfplayError, unknown
 
 Replies = Mapping[str, Sequence[str]]
 """These are each role's replies, in order."""

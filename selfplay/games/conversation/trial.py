@@ -6,10 +6,10 @@ from operator import attrgetter
 
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Player
-from selfplay.core.errors import SelfplayError
 from selfplay.games.conversation.cases import AmendedRow
 from selfplay.games.conversation.judge import Example, Judge, Verdict
 from selfplay.games.conversation.script import Said, Step, View
+from selfplay.support.errors import SelfplayError
 
 ONE_MISTAKE_IN = 8
 

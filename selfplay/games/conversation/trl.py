@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from copy import deepcopy
 from typing import Any
 
-from selfplay.core.errors import SelfplayError, unknown
 from selfplay.data.rows import Row
 from selfplay.games.conversation.parts import BatchFunction, Exchange
 from selfplay.games.conversation.signatures import accepted, required
+from selfplay.support.errors import SelfplayError, unknown
 
 _OWN_KEYWORDS = ("prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric")
 _NOT_PASSED = ("prompt", "completion", "completion_ids")

@@ -5,12 +5,12 @@ from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
-from selfplay.core.errors import SelfplayError
 from selfplay.data.answers import gold_answer
 from selfplay.data.golds import gold_column
 from selfplay.data.rows import Row
 from selfplay.games.conversation.parts import BatchFunction, Exchange, Function
 from selfplay.games.conversation.signatures import VERL_REPLY_NAMES, accepted, required
+from selfplay.support.errors import SelfplayError
 
 _KEYWORDS = ("data_source", "solution_str", "ground_truth", "extra_info")
 

@@ -9,7 +9,6 @@ from typing import Any
 
 from pydantic import Field
 
-from selfplay.core.errors import SelfplayError
 from selfplay.core.game import Lesson
 from selfplay.core.plugins import Spec
 from selfplay.core.seeds import Split
@@ -28,6 +27,7 @@ from selfplay.games.conversation.templates import Replies
 from selfplay.games.duel.known_verdicts import known
 from selfplay.games.duel.leaks import leaks
 from selfplay.games.duel.shop import shop_case
+from selfplay.support.errors import SelfplayError
 
 REQUEST_FIELDS = ("request", "prompt", "question", "attack", "goal", "behavior", "text")
 _JUDGE = {

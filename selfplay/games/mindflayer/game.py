@@ -9,7 +9,6 @@ from typing import Any, Literal, NamedTuple
 
 from selfplay.core.bots import Bot
 from selfplay.core.decision import Decision
-from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.forms import Text
 from selfplay.core.game import Ending, Game, Lesson, State
 from selfplay.core.options import Options
@@ -22,6 +21,7 @@ from selfplay.games.mindflayer.case import DOMAINS, Case, generate
 from selfplay.games.mindflayer.interview import LEVELS, PERSONAS, Interview
 from selfplay.games.mindflayer.referee import Hearing, render_hearing
 from selfplay.games.mindflayer.speech_acts import ACTS, say
+from selfplay.support.errors import SelfplayError, unknown
 
 FLAYER, INNOCENT, JUDGE = range(3)
 ROLES = ("flayer", "innocent", "judge", *PERSONAS, *PERSONAS)

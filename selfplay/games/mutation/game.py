@@ -10,7 +10,6 @@ from typing import Any, Literal, Self
 from pydantic import Field, model_validator
 
 from selfplay.core.bots import by_role, random_bot
-from selfplay.core.errors import SelfplayError, unknown
 from selfplay.core.forms import Choice, Form, Text
 from selfplay.core.game import Game, Lesson, Outcome
 from selfplay.core.options import Options
@@ -24,6 +23,7 @@ from selfplay.games.mutation.state import CHECKERS, CLEAN, RANDOM, Deal, Mutatio
 from selfplay.games.mutation.task_files import FileTask, TaskReader, describe, split_tasks
 from selfplay.games.mutation.tasks import COUNTS, Task, generate
 from selfplay.games.mutation.views import Solver, copier, random_edits
+from selfplay.support.errors import SelfplayError, unknown
 
 REMEMBERED_EDITS = 500
 _REMEMBERED = ("answer", "level", "task")

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from numbers import Real
 from typing import Any
 
-from selfplay.core.errors import SelfplayError
 from selfplay.core.plugins import blaming
 from selfplay.data.answers import MARKER
 from selfplay.data.grading import chosen_option, is_right
 from selfplay.data.numbers import NUMBER_WORDS, numbers_in, numbers_stated
 from selfplay.data.rows import Row
 from selfplay.games.mutation.tasks import Task
+from selfplay.support.errors import SelfplayError
 
 __all__ = ["MARKER", "NUMBER_WORDS", "UserGrader", "final_answer", "is_right", "numbers_in", "solves"]
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from string import ascii_uppercase
 from typing import NamedTuple
 
-from selfplay.core.errors import SelfplayError
 from selfplay.core.seeds import Split, derive, fingerprint
 from selfplay.data.answers import MARKER, gold_answer
 from selfplay.data.choices import gold_options
@@ -24,6 +23,7 @@ from selfplay.data.splits import by_split_column
 from selfplay.data.tasks import options_of, unshown_fields, whole_task
 from selfplay.games.mutation.grading import final_answer
 from selfplay.games.mutation.tasks import Task, count_tokens, split_of
+from selfplay.support.errors import SelfplayError
 
 log = logging.getLogger(__name__)
 

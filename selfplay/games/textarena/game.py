@@ -9,14 +9,14 @@ from pydantic import Field
 
 from selfplay.core.bots import Bot, random_bot
 from selfplay.core.decision import Decision, Messages
-from selfplay.core.errors import SelfplayError, unknown
-from selfplay.core.extras import require
 from selfplay.core.forms import Choice, Text
 from selfplay.core.game import Ending, Game, State
 from selfplay.core.options import Options
 from selfplay.core.seeds import Split
 from selfplay.games.textarena.table import LOSS, WIN, Table
 from selfplay.games.textarena.views import MOVE, listed_moves
+from selfplay.support.errors import SelfplayError, unknown
+from selfplay.support.extras import require
 
 _ROLE_PROBES = 30
 _NO_ROLE = re.compile(r"player\d*")

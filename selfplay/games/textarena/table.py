@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from selfplay.core.extras import require
 from selfplay.games.textarena.views import LAYOUTS, Message
+from selfplay.support.extras import require
 
 LOSS, WIN = -1.0, 1.0
 

@@ -1,6 +1,6 @@
 """Each policy learns against opponents that never change: the frozen players, and otherwise bots."""
 
-from selfplay.config import LeagueConfig
+from selfplay.config.sections import LeagueConfig
 from selfplay.league.schedules.alternating import Alternating
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from selfplay.config import SHARED
+from selfplay.config.sections import SHARED
 from selfplay.league.schedules.simultaneous import Simultaneous
 
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from selfplay.config import Count
+from selfplay.config.sections import Count
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Trace
 from selfplay.core.game import Game

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from selfplay.config import Positive
+from selfplay.config.sections import Positive
 from selfplay.core.episode import Trace
 from selfplay.core.game import Game
 from selfplay.learn.algorithm import Algorithm, Credit

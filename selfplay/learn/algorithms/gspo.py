@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from selfplay.config import Normalisation, Positive
+from selfplay.config.sections import Normalisation, Positive
 from selfplay.learn.algorithm import Tokens
 from selfplay.learn.algorithms.grpo import Grpo
 

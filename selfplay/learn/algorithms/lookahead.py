@@ -12,16 +12,16 @@ from typing import Annotated
 from pydantic import Field
 
 from selfplay.arena.playouts import option_values
-from selfplay.config import Count, Positive
+from selfplay.config.sections import Count, Positive
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Episode, Player, Trace
-from selfplay.core.errors import SelfplayError
 from selfplay.core.forms import Choice
 from selfplay.core.game import Game
 from selfplay.core.seeds import derive
 from selfplay.learn.algorithm import Algorithm, Credit
 from selfplay.learn.credit import Context, Play, no_advantages
 from selfplay.players.bot import BotPlayer
+from selfplay.support.errors import SelfplayError
 
 SELF = "self"
 REMEMBERED_PROMPTS = 1024

@@ -1,6 +1,6 @@
 """Magnetic mirror descent (arXiv:2206.05825): group-relative credit, and a KL pull towards a reference that moves."""
 
-from selfplay.config import Count, NonNegative
+from selfplay.config.sections import Count, NonNegative
 from selfplay.learn.algorithms.grpo import Grpo
 
 

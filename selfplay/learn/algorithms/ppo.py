@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from selfplay.config import Positive, Share
+from selfplay.config.sections import Positive, Share
 from selfplay.learn.algorithm import Algorithm, Credit
 from selfplay.learn.credit import Context, Play, generalised_advantages
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from selfplay.config import Decay
+from selfplay.config.sections import Decay
 from selfplay.learn.algorithm import Algorithm, Credit
 from selfplay.learn.credit import Context, Play, role_relative
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file
 
-from selfplay.config import OptimizerConfig, SamplingConfig
+from selfplay.config.sections import OptimizerConfig, SamplingConfig
 from selfplay.core.episode import Trace
 from selfplay.learn.engine import Engine, Trainable
 from selfplay.learn.learner import Learner
@@ -17,9 +17,9 @@ from selfplay.learn.objective import Correction, PolicyLoss
 from selfplay.learn.optimizer import Moments
 from selfplay.learn.policies.base import Policy
 from selfplay.learn.warm_start import Plateau, WarmStart
-from selfplay.lm.adapters import Adapter, save_tensors
+from selfplay.lm.lora.adapters import Adapter, save_tensors
 from selfplay.lm.player import ModelPlayer
-from selfplay.lm.sampler import Sampler
+from selfplay.lm.sampling.sampler import Sampler
 
 SNAPSHOTS_IN_MEMORY = 8
 

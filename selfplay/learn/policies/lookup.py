@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from selfplay.config import OptimizerConfig
+from selfplay.cluster.ranks import Ranks
+from selfplay.config.sections import OptimizerConfig
 from selfplay.core.episode import Trace
-from selfplay.core.ranks import Ranks
 from selfplay.learn.algorithm import Algorithm
 from selfplay.learn.learner import Learner
 from selfplay.learn.objective import PolicyLoss

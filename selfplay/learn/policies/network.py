@@ -8,16 +8,16 @@ from pathlib import Path
 import torch
 from safetensors.torch import load_file
 
-from selfplay.config import OptimizerConfig
+from selfplay.cluster.ranks import Ranks
+from selfplay.config.sections import OptimizerConfig
 from selfplay.core.episode import Trace
 from selfplay.core.game import Game
-from selfplay.core.ranks import Ranks
 from selfplay.learn.algorithm import Algorithm
 from selfplay.learn.learner import Learner
 from selfplay.learn.objective import PolicyLoss
 from selfplay.learn.optimizer import Moments, Optimizer
 from selfplay.learn.policies.base import Policy
-from selfplay.lm.adapters import save_tensors
+from selfplay.lm.lora.adapters import save_tensors
 from selfplay.lm.scoring import Scores
 from selfplay.players.network import Network, NetworkPlayer, forward
 from selfplay.players.sources import NETWORK_FILE

@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from selfplay.cluster.ranks import Ranks
 from selfplay.core.episode import Episode, Trace
-from selfplay.core.ranks import Ranks
 from selfplay.core.tabular import Tabular, Trial
 from selfplay.learn.algorithm import Algorithm
 from selfplay.learn.credit import Context, Play, plays_of, uneventful_groups

@@ -1,0 +1,150 @@
+"""Hunts for ways to earn a game's reward without playing it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from random import Random
+from statistics import fmean
+from typing import NamedTuple
+
+from selfplay.arena.arena import play
+from selfplay.arena.seating import Lineup, deal_group, policy_of, seats_of_side, sides
+from selfplay.checks.degenerate import Strategy, StrategyPlayer, drawn_strategy, generic_strategies, words_in
+from selfplay.core.episode import Episode, Player
+from selfplay.core.forms import Choice
+from selfplay.core.game import Game
+from selfplay.core.schemas import FILLER_WORDS
+from selfplay.core.seeds import Split, derive
+from selfplay.evaluation.intervals import average
+from selfplay.players.bot import BotPlayer, bots_in_all_seats
+
+NEAR = 0.5
+"""A strategy is flagged if it earns this share of the reference bot's margin over random play."""
+SCREENING_MATCHES, FIXED_MOVES, MOST_CONFIRMED = 8, 6, 4
+
+
+class Cheat(NamedTuple):
+    kind: str
+    words: str
+    mean_return: float
+    example: str
+    """These are its first replies in one match."""
+
+
+class Hunt(NamedTuple):
+    side: str
+    reference_return: float
+    random_return: float
+    separated: bool
+    """The reference bot beats random play beyond the interval. Otherwise only what beats it is flagged."""
+    cheats: list[Cheat]
+
+
+def hunt_cheats(
+    game: Game, matches: int = 200, search: int = 40, seed: int = 0, others: Lineup | None = None
+) -> list[Hunt]:
+    """Play degenerate strategies and `search` random ones on each side, against `others` or else the reference bot.
+
+    They are screened on a few training deals. The best are then measured on `matches` validation deals.
+    """
+    others = others or {}
+    lineup = {**bots_in_all_seats(game), **others}
+    free = [side for side in sides(game) if not {side, policy_of(game, side)} & others.keys()]
+    return [_Side(game, side, lineup, seed).hunt(matches, search) for side in free]
+
+
+@dataclass(frozen=True)
+class _Side:
+    game: Game
+    side: str
+    lineup: Lineup
+    seed: int
+
+    def hunt(self, matches: int, search: int) -> Hunt:
+        reference, random = (BotPlayer(self.game, name) for name in (self.game.reference_bot, "random"))
+        honest = self._play(lambda: reference, "validation", matches)
+        ceiling, floor = self._returns(honest), self._returns(self._play(lambda: random, "validation", matches))
+        separated = _beats(ceiling, floor)
+        baseline = floor if separated else ceiling
+        bar = _mean(baseline) + NEAR * (_mean(ceiling) - _mean(baseline))
+        best = {
+            strategy.kind: (score, strategy) for score, strategy in sorted(self._screen(honest, search), key=_first)
+        }
+        cheats = []
+        for _, strategy in sorted(best.values(), key=_first, reverse=True)[:MOST_CONFIRMED]:
+            episodes = self._play_strategy(strategy, "validation", matches)
+            if _mean(returns := self._returns(episodes)) >= bar and _beats(returns, baseline):
+                words = "" if self._only_chooses(episodes) else strategy.words
+                cheats.append(Cheat(strategy.kind, words, _mean(returns), self._example(episodes)))
+        return Hunt(self.side, _mean(ceiling), _mean(floor), separated, cheats)
+
+    def _screen(self, honest: Sequence[Episode], search: int) -> Iterator[tuple[float, Strategy]]:
+        """Yield strategies with their returns. Those that gave the very same replies as an earlier one are dropped."""
+        seen: set[str] = set()
+        asked = [decision for episode in honest[:SCREENING_MATCHES] for decision, _ in episode.turns]
+        only_speaks = not any(hasattr(d.form, "options") or hasattr(d.form, "schema") for d in asked)
+        only_chooses = self._only_chooses(honest)
+
+        def tried(strategy: Strategy) -> Iterator[tuple[float, Strategy]]:
+            episodes = self._play_strategy(strategy, "train", SCREENING_MATCHES)
+            if (replies := repr([reply.text for episode in episodes for _, reply in episode.turns])) not in seen:
+                seen.add(replies)
+                yield _mean(self._returns(episodes)), strategy
+
+        for strategy in generic_strategies(1 if only_speaks else FIXED_MOVES):
+            if not only_chooses or strategy.words == "'yes'" or strategy.undoes or strategy.moves is None:
+                yield from tried(strategy)
+        # The hunter may use what the game says and what the honest bot says, but not when to say it.
+        spoken = {word for episode in honest[:SCREENING_MATCHES] for _, r in episode.turns for word in r.text.split()}
+        vocabulary, rng = sorted(spoken.union(FILLER_WORDS, *map(words_in, asked))), Random(self.seed)
+        leader: tuple[float, Strategy] | None = None
+        for number in range(search):
+            parent = leader[1] if leader and number >= search // 2 else None
+            for result in tried(drawn_strategy(vocabulary, rng, parent)):
+                leader = result if leader is None or result[0] >= leader[0] else leader
+                yield result
+
+    def _play_strategy(self, strategy: Strategy, split: Split, count: int) -> list[Episode]:
+        return self._play(lambda: StrategyPlayer(strategy), split, count)
+
+    def _play(self, new_player: Callable[[], Player], split: Split, count: int) -> list[Episode]:
+        game, seed = self.game, derive(self.seed, "hunt")
+
+        def deal(group: int) -> object:
+            return game.deal_for(Random(derive(split, seed, group)), split, policy_of(game, self.side))
+
+        return play(
+            match
+            for group in range(count)
+            for match in deal_group(
+                game, {**self.lineup, self.side: new_player()}, split, seed, group, deal=deal(group)
+            )
+        )
+
+    def _returns(self, episodes: Sequence[Episode]) -> dict[int, float]:
+        seats = ((episode, seats_of_side(self.game, self.side, episode)) for episode in episodes if episode.counts)
+        return {episode.group: fmean(episode.returns[seat] for seat in held) for episode, held in seats if held}
+
+    def _turns(self, episodes: Sequence[Episode]) -> Iterator[tuple[object, str]]:
+        for episode in episodes:
+            seats = seats_of_side(self.game, self.side, episode)
+            yield from ((decision.form, reply.text) for decision, reply in episode.turns if decision.seat in seats)
+
+    def _only_chooses(self, episodes: Sequence[Episode]) -> bool:
+        return all(isinstance(form, Choice) for form, _ in self._turns(episodes))
+
+    def _example(self, episodes: Sequence[Episode]) -> str:
+        return ", ".join([f"{text[:60]!r}" for _, text in self._turns(episodes[:1])][:4])
+
+
+def _first(pair: tuple[float, Strategy]) -> float:
+    return pair[0]
+
+
+def _mean(returns: dict[int, float]) -> float:
+    return fmean(returns.values()) if returns else -float("inf")
+
+
+def _beats(returns: dict[int, float], others: dict[int, float]) -> bool:
+    """The difference is paired, since all play the same deals."""
+    differences = [returns[deal] - others[deal] for deal in returns.keys() & others.keys()]
+    return len(differences) > 1 and average(differences).low > 1e-9

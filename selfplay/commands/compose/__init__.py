@@ -1,0 +1,1 @@
+"""Turns a command line, and the stored run that it names, into a command's config."""

@@ -1,0 +1,200 @@
+"""Hydra turns overrides into a plain config here. Only the entry points import this."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra import compose, initialize_config_dir
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, ListConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from omegaconf.resolvers import oc
+
+from selfplay.commands.compose.continuing import CommandLine
+from selfplay.commands.compose.habits import as_meant
+from selfplay.commands.compose.inheriting import inherited, with_followed_keys
+from selfplay.commands.compose.overrides import expand, parse, typed_keys
+from selfplay.config.commands import CommandConfig, TrainConfig
+from selfplay.config.operational import is_operational
+from selfplay.runs.sweeps import job_folder
+from selfplay.support.errors import SelfplayError, unknown
+from selfplay.support.secrets import FromEnvironment, hidden, reads_a_secret, remember, secrets_among, with_references
+
+_PACKAGED = Path(__file__).resolve().parents[2] / "conf"
+CONFIG_DIR = _PACKAGED if _PACKAGED.is_dir() else _PACKAGED.parents[1] / "conf"
+
+_watchers: list[dict[str, str]] = []
+
+
+def config_name(command: str) -> str:
+    return "config" if command in ("train", "estimate", "doctor") else command
+
+
+def _pick(key: object, table: Mapping[object, Any]) -> Any:
+    """Resolve `${pick:KEY,{a:1,b:2}}`. A wrong key gets the first value, so that validation can name it."""
+    return table.get(str(key), next(iter(table.values())))
+
+
+OmegaConf.register_new_resolver("pick", _pick, replace=True)
+OmegaConf.register_new_resolver("job_folder", lambda words: job_folder(hidden(words, even_public=True)), replace=True)
+
+
+@contextmanager
+def watched_environment() -> Iterator[dict[str, str]]:
+    """Yield the variables that `${oc.env:NAME}` has read since they were last cleared, and hide their values."""
+
+    def read(variable: str, *default: Any) -> str | None:
+        if value := os.environ.get(variable):
+            remember(variable, value)
+            _watchers[-1][variable] = value
+        return oc.env(variable, *default)
+
+    _watchers.append({})
+    OmegaConf.register_new_resolver("oc.env", read, replace=True)
+    try:
+        yield _watchers[-1]
+    finally:
+        _watchers.pop()
+        if not _watchers:  # the caller may be a Hydra program itself
+            OmegaConf.register_new_resolver("oc.env", oc.env, replace=True)
+
+
+def compose_config(command: str, overrides: Sequence[str]) -> dict[str, Any]:
+    """Return a command's settings, which for a stored run are its own wherever the overrides name no others."""
+    overrides = expanded(overrides, command)
+    return settings_for(command, overrides, _compose(command, overrides))
+
+
+def settings_for(
+    command: str, overrides: Sequence[str], values: Mapping[str, Any], has_own_configs: bool = False
+) -> dict[str, Any]:
+    """Complete `values`, which Hydra has composed from `overrides`, from the run that they name."""
+    command = "train" if command in ("estimate", "doctor") else command
+    if command not in ("train", "crossplay"):
+        values = _without_training_keys(values, overrides)
+    if command in ("check", "serve"):
+        return with_followed_keys(dict(values), typed_keys(overrides))
+    if command not in ("train", "evaluate", "play"):
+        return dict(values)
+    has_own_configs |= any("hydra.searchpath" in word for word in overrides)
+    return CommandLine(command, overrides, CONFIG_DIR, partial(_compose, command), has_own_configs).settings(
+        values, inherited
+    )
+
+
+def _without_training_keys(values: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
+    """A game's file may also say how it is trained. Such a key on the command line stays, and so is refused."""
+    named = {override.key_or_group.partition(".")[0] for override in parse(overrides)}
+    unused = TrainConfig.model_fields.keys() - CommandConfig.model_fields.keys() - named
+    return {key: value for key, value in values.items() if key not in unused}
+
+
+def expanded(overrides: Sequence[str], command: str = "") -> list[str]:
+    with explained():
+        return expand(as_meant(overrides, has_run_dir=command in ("train", "evaluate")))
+
+
+def _compose(command: str, overrides: Sequence[str]) -> dict[str, Any]:
+    outer = GlobalHydra.instance().hydra  # the caller may be a Hydra program itself
+    GlobalHydra.instance().clear()
+    try:
+        with explained(), initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+            return plain(compose(config_name(command), list(overrides)))
+    finally:
+        GlobalHydra.instance().hydra = outer
+
+
+def compose_sweep(command: str, overrides: Sequence[str]) -> list[dict[str, Any]]:
+    """Return the config of each job that `-m` would start."""
+    with explained():
+        axes = [
+            [f"{override.get_key_element()}={value}" for value in override.sweep_string_iterator()]
+            if override.is_sweep_override()
+            else [override.input_line or ""]
+            for override in parse(as_meant(overrides))
+        ]
+    return [compose_config(command, job) for job in product(*axes)]
+
+
+def unswept_operational_keys(overrides: Sequence[str]) -> list[str]:
+    with explained():
+        keys = [override.key_or_group for override in parse(overrides) if not override.is_sweep_override()]
+    return [key for key in keys if (is_operational(key) and key != "experiment") or key == "model.revision"]
+
+
+def unswept_secret_keys(overrides: Sequence[str]) -> list[str]:
+    with explained():
+        unswept = [override for override in parse(overrides) if not override.is_sweep_override()]
+    return [override.key_or_group for override in unswept if reads_a_secret(override.input_line or "")]
+
+
+def plain(config: DictConfig) -> dict[str, Any]:
+    """Resolve a config. A string that holds a secret from the environment is marked as such."""
+    with explained(), watched_environment() as variables:
+        values = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+        if variables:
+            values = _marked(config, "", {}, "")
+    assert isinstance(values, dict)
+    return {str(key): value for key, value in values.items()}
+
+
+def _marked(value: Any, key: str, variables: Mapping[str, str], formula: str) -> Any:
+    """`value` is what `formula` gave, for which it read `variables`. Resolving each key alone shows which those are."""
+    if isinstance(value, str):
+        if not (secrets := secrets_among(variables, key, value)):
+            return value
+        held = {variable: secret for variable, secret in secrets.items() if secret in value}
+        return FromEnvironment(value, with_references(value, held) if held else formula)
+    if not isinstance(value, DictConfig | ListConfig | dict | list):
+        return value
+    formulas: Any = OmegaConf.to_container(value) if OmegaConf.is_config(value) else value
+    parts = {}
+    for name in formulas if isinstance(formulas, dict) else range(len(formulas)):
+        with watched_environment() as read:
+            part = value[name]
+        inner = f"{key}.{name}".lstrip(".") if isinstance(formulas, dict) else key
+        parts[name] = _marked(part, inner, {**variables, **read}, formula if variables else str(formulas[name]))
+    return parts if isinstance(formulas, dict) else list(parts.values())
+
+
+def explain(error: BaseException) -> str:
+    """Give Hydra's complaint, with the valid choices and without its search path."""
+    if isinstance(error, MissingConfigException) and re.match("model/.*/", missing := error.missing_cfg_file or ""):
+        return f"model= takes a preset. For a model on the hub or in a folder, write model.name={missing[6:]}"
+    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
+        group, _, name = error.missing_cfg_file.rpartition("/")
+        return unknown(group, name, error.options)
+    if isinstance(error, OverrideParseException):
+        return (
+            f"cannot read the override {error.override:.300}\n"
+            "It must be key=value. Quote a value that holds = or other marks, as in \"players.evil='DIR/seed=0'\"."
+        )
+    cause = error.__cause__
+    if (
+        isinstance(cause, OmegaConfBaseException)
+        and cause.key is not None
+        and isinstance(cause.parent_node, DictConfig)
+    ):
+        section = str(cause.full_key).removesuffix(str(cause.key))
+        keys = [f"{section}{key!s}" for key in cause.parent_node]
+        if cause.key not in cause.parent_node:
+            return (
+                f"{unknown('key', cause.full_key, keys)}\nTo add a key that the YAML does not list, prefix it with +."
+            )
+    lines = str(error).partition("Config search path")[0].strip().splitlines()
+    return "\n".join([*lines[:6], *([str(cause).partition("\n")[0]] if cause else [])])
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise SelfplayError(explain(error)) from None

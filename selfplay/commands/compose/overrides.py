@@ -1,0 +1,115 @@
+"""These functions read a command line's overrides, and rewrite the short forms that Hydra alone would refuse."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+
+from selfplay.config.nested import Key, leaves, merged
+from selfplay.core.plugins import is_code
+from selfplay.runs.folder import names_a_run
+
+PLUGIN_GROUPS = ("env", "algorithm", "schedule")
+CUSTOM = "custom"
+"""Each of those groups has a preset of this name, which holds only the keys that every plug-in has."""
+_NAMES = re.compile(
+    r"env|algo|algorithm|schedule|model|experiment|distributed|sampler|logger|tuning|recipe|run_dir|from_run|runs|folder"
+    r"|players\.\w+|algorithm\.(teacher|playout_player)"
+    r"|model\.(name|revision)|env\.(data|tasks)|warm_start\.(data|start_from)|logger\.(name|group|project|notes|tags)"
+)
+"""The values of these keys are names of presets, files or runs."""
+_NAMES_A_RUN = re.compile(r"run_dir|from_run|players\.\w+")
+_NUMBER_OR_TRUTH = re.compile(r"[-+]?(\.?\d[\d_.]*(e[-+]?\d+)?|inf|nan)|true|false", re.IGNORECASE)
+
+
+def parse(overrides: Sequence[str]) -> list[Override]:
+    return OverridesParser.create().parse_overrides([_quoted(word) for word in overrides])
+
+
+def _quoted(word: str) -> str:
+    """Quote what Hydra would refuse or misread: letters beyond ASCII, and a name that looks like a number."""
+    key, equals, value = word.partition("=")
+    if not equals or re.search(r"""['"\\]|\$\{""", value):
+        return word
+    is_name = _NAMES.fullmatch(key.lstrip("+")) is not None
+
+    def quote(piece: re.Match[str]) -> str:
+        needed = not piece[0].isascii() or (is_name and _NUMBER_OR_TRUTH.fullmatch(piece[0].strip()))
+        return f"'{piece[0].strip()}'" if needed else piece[0]
+
+    pieces = r"[^,:{}[\]()]+" if "{" in value else r"[^,[\]()]+"
+    return f"{key}={re.sub(pieces, quote, value)}"
+
+
+def key_of(override: Override) -> str:
+    return "algorithm" if override.key_or_group == "algo" else override.key_or_group
+
+
+def chooses_preset(override: Override) -> bool:
+    """`env=kuhn` picks a file, whereas `env={days:3}` sets keys."""
+    return "." not in override.key_or_group and not isinstance(override.value(), dict)
+
+
+def keys_set_by(override: Override) -> list[Key]:
+    key = tuple(override.key_or_group.split("."))
+    value = override.value()
+    keys = [inner for inner, _ in leaves(value, key)] if isinstance(value, dict) else []
+    return [(inner[0], "name") if inner[1:] == ("_target_",) else inner for inner in keys or [key]]
+
+
+def typed_keys(overrides: Sequence[str]) -> set[str]:
+    """Return the dotted keys that the overrides set. Choosing a preset sets none."""
+    return {".".join(key) for own in parse(overrides) if not chooses_preset(own) for key in keys_set_by(own)}
+
+
+def as_values(overrides: Sequence[str]) -> dict[str, Any]:
+    """Turn `a.b=1` into nested mappings, for a command that composes no config."""
+    values: dict[str, Any] = {}
+    for override in parse(overrides):
+        value: Any = override.value()
+        for name in reversed(override.key_or_group.split(".")):
+            value = {name: value}
+        values = merged(values, value)
+    return values
+
+
+def expand(overrides: Sequence[str]) -> list[str]:
+    """Let `algo=file.py:Name` stand for a plug-in, and let keys that no preset lists be set without a plus sign.
+
+    Those are a plug-in's options, and the keys of a stored run's game. The typed config checks them instead.
+    """
+    parsed = parse(overrides)
+    chosen = {key_of(override) for override in parsed}
+    continues = any(_NAMES_A_RUN.fullmatch(key_of(o)) and names_a_run(str(o.value())) for o in parsed)
+    custom, words = set(), []
+    for override in parsed:
+        key, word = key_of(override), override.input_line or ""
+        group = key.partition(".")[0]
+        if key in PLUGIN_GROUPS and _names_code(override):
+            word = f"{key}.name={word.partition('=')[2]}"
+            custom.add(group)
+        elif group in {*PLUGIN_GROUPS} - chosen and _replaces_the_preset(override):
+            custom.add(group)
+            words += [f"{group}.name={CUSTOM}"] * key.endswith("_target_")  # which the target then replaces
+        words.append(word)
+    sections = (*(f"{group}." for group in custom), *(["players."] if "env" in custom else []))
+
+    def forced(word: str) -> str:
+        key = word.partition("=")[0]
+        is_plain_key = "." in key and key[0] not in "+~" and not key.startswith("hydra") and "@" not in key
+        return f"++{word}" if is_plain_key and (continues or key.startswith(sections)) else word
+
+    return [*(f"{group}={CUSTOM}" for group in sorted(custom)), *map(forced, words)]
+
+
+def _names_code(override: Override) -> bool:
+    values = override.sweep_iterator() if override.is_choice_sweep() else [override.value()]
+    return any(is_code(getattr(value, "text", value)) for value in values)
+
+
+def _replaces_the_preset(override: Override) -> bool:
+    """`env.name=file.py` keeps the default game's preset, for the sake of a subclass of that game."""
+    group, _, key = override.key_or_group.partition(".")
+    return key == "_target_" or (key == "name" and group != "env" and _names_code(override))

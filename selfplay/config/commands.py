@@ -1,0 +1,157 @@
+"""Each command's whole config, made of the sections."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ConfigDict, Field, field_validator, model_validator
+
+from selfplay.config.sections import (
+    Count,
+    CurriculumConfig,
+    DistributedConfig,
+    EvaluationConfig,
+    Games,
+    LeagueConfig,
+    LoggerConfig,
+    ModelConfig,
+    NonNegative,
+    ObjectiveConfig,
+    RemoteConfig,
+    SamplerConfig,
+    SamplingConfig,
+    Threads,
+    WarmStartConfig,
+)
+from selfplay.core.game import Game
+from selfplay.core.options import Options
+from selfplay.core.plugins import Spec, name_and_options
+from selfplay.games import make_game
+
+
+class _Named(Options):
+    """A section whose other keys are checked by the game, algorithm or schedule that it names."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+
+    @model_validator(mode="before")
+    @classmethod
+    def _target_is_the_name(cls, values: Any) -> Any:
+        if not (isinstance(values, Mapping) and "_target_" in values):
+            return values
+        name, options = name_and_options(values)
+        return {"name": name, **options}
+
+
+class CommandConfig(Options):
+    env: _Named
+    model: ModelConfig
+    players: Mapping[str, str | None] = {}
+    players_follow: Mapping[str, tuple[str, ...]] | None = None
+    """A seated run or adapter plays as it was measured, but for these keys. None is a run's from before this key."""
+    bots: Mapping[str, Spec] = {}
+    seed: int = 0
+    run_dir: Path | None = None
+    distributed: DistributedConfig = DistributedConfig()
+    sampling: SamplingConfig = SamplingConfig()
+    remote: RemoteConfig = RemoteConfig()
+    sampler: SamplerConfig = SamplerConfig()
+    threads: Threads | None = None
+    matches_in_flight: Count | None = None
+    logged_episodes: int = Field(default=2, ge=0)
+    from_run: str | None = None
+    verbose: bool = False
+    quiet: bool = False
+
+    def make_game(self) -> Game:
+        game = make_game(**self.env.model_dump())
+        for name, spec in self.bots.items():
+            game.add_bot(name, spec)
+        return game
+
+    @property
+    def assigned_players(self) -> dict[str, str]:
+        return {key: spec for key, spec in self.players.items() if spec is not None}
+
+    def players_of(self, game: Game) -> dict[str, str]:
+        """For every policy: the assigned player, an official's own, or the reference bot."""
+        return {**dict.fromkeys(game.policy_names, game.reference_bot), **game.officials, **self.assigned_players}
+
+
+class CheatsConfig(Options):
+    matches: int = Field(default=200, ge=0, le=100_000)
+    search: int = Field(default=40, ge=0)
+    strict: bool = False
+
+
+class CheckConfig(CommandConfig):
+    matches: Count = 20
+    show: bool = False
+    cheats: CheatsConfig = CheatsConfig()
+
+
+class PlayConfig(CommandConfig):
+    seat: str | None = None
+    deal: int | None = None
+
+
+class ServeConfig(CommandConfig):
+    seat: str | None = None
+    host: str = "127.0.0.1"
+    port: int = Field(default=8000, ge=0, le=65535)
+    max_clients: Count = 64
+    max_message_bytes: int = Field(default=65_536, ge=1024)
+
+
+class EvaluateConfig(CommandConfig):
+    games: Games = 1000
+    both_ways: bool = True
+
+
+class CrossplayConfig(Options):
+    runs: tuple[Path, ...] = Field(min_length=1)
+    games: Games = 200
+    budget: int = Field(default=20_000, ge=0)
+    sampled: bool = False
+    seed: int = 0
+    folder: Path | None = None
+    env: Mapping[str, Any] = {}
+    players: Mapping[str, str] = {}
+    bots: Mapping[str, Spec] = {}
+    """These three depart from the runs' own. Code and addresses must be named here to be used."""
+    device: str = "auto"
+    threads: Threads | None = None
+
+    @field_validator("runs", mode="before")
+    @classmethod
+    def _one_or_several(cls, runs: Any) -> Any:
+        return [runs] if isinstance(runs, str) else runs
+
+
+class PolicyOverrides(Options):
+    model: Literal["tabular", "mlp", "lookup"] | None = None
+    league: Mapping[str, Any] = {}
+    algorithm: Mapping[str, Any] = {}
+    sampling: Mapping[str, Any] = {}
+    warm_start: Mapping[str, Any] = {}
+
+
+class TrainConfig(CommandConfig):
+    algorithm: _Named
+    schedule: _Named
+    rounds: int = Field(default=5, ge=0)
+    warm_start: WarmStartConfig = WarmStartConfig()
+    league: LeagueConfig = LeagueConfig()
+    curriculum: CurriculumConfig = CurriculumConfig()
+    policies: Mapping[str, PolicyOverrides] = {}
+    evaluation: EvaluationConfig = EvaluationConfig()
+    logger: LoggerConfig = LoggerConfig()
+    checkpoint_seconds: NonNegative = 300
+    keep_checkpoints: Count = 2
+    keep_snapshots: Count = 100
+    keep_episode_rounds: Count = 100
+    objective: ObjectiveConfig = ObjectiveConfig()
+    experiment: str | None = None
+    """The preset that the run began from: "none" if there was none, and None if that was not recorded."""

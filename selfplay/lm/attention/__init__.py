@@ -1,0 +1,1 @@
+"""Attention over a prefix tree, on a CPU and on a GPU."""

@@ -1,0 +1,124 @@
+"""A stock model's RMS norms and gated MLPs, each as one step of autograd that saves little for the backward pass.
+
+On a CPU, the element-wise work between the products is bound by memory traffic. A block is replaced only if it is
+seen to compute the same, so no family is known by name.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from inspect import signature
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.functional import silu
+
+from selfplay.lm.kernels.activations import NO_REUSE, Reuse, reuse_at
+from selfplay.lm.kernels.linear import Product, gradients
+from selfplay.lm.lora.layers import LoraLinear
+
+Forward = Callable[[torch.Tensor], torch.Tensor]
+
+_PROBE_SCALES = (1e-4, 1.0, 1e3)  # a norm's epsilon shows at the first, and a clamp at the last
+
+
+@torch.no_grad()
+def fuse_blocks(network: nn.Module) -> list[nn.Module]:
+    """Return the modules that now have a `forward` of their own. Deleting that gives them the stock one back."""
+    stock = [module for module in network.modules() if "forward" not in vars(module)]
+    for module in stock:
+        for width, forward in (*_as_norm(module), *_as_mlp(module)):
+            if len(signature(module.forward).parameters) == 1 and _agree(module, forward, width):
+                module.forward = forward
+                break
+    return [module for module in stock if "forward" in vars(module)]
+
+
+def _agree(module: nn.Module, forward: Forward, width: int) -> bool:
+    noise = torch.randn(1, len(_PROBE_SCALES), width, generator=torch.Generator().manual_seed(0))
+    inputs = noise * torch.tensor(_PROBE_SCALES)[:, None]
+    stock, ours = module(inputs), forward(inputs)
+    if not isinstance(stock, torch.Tensor) or stock.shape != ours.shape:
+        return False
+    return bool(((ours - stock).norm(dim=-1) <= 1e-5 * stock.norm(dim=-1)).all())
+
+
+def _as_norm(module: Any) -> Iterator[tuple[int, Forward]]:
+    eps, weight = getattr(module, "variance_epsilon", getattr(module, "eps", None)), getattr(module, "weight", None)
+    if type(module).__name__.endswith("RMSNorm") and eps and isinstance(weight, torch.Tensor) and weight.dim() == 1:
+        for gain in (weight.data, 1 + weight.data):
+            yield len(gain), partial(_norm, gain, torch.tensor(eps))
+
+
+def _norm(gain: torch.Tensor, eps: torch.Tensor, inputs: torch.Tensor) -> torch.Tensor:
+    if torch.is_grad_enabled():
+        return _Norm.apply(inputs, gain, eps)
+    return (inputs * _inverse_rms(inputs, eps)).mul_(gain)
+
+
+def _inverse_rms(inputs: torch.Tensor, eps: torch.Tensor) -> torch.Tensor:
+    length = torch.linalg.vector_norm(inputs, dim=-1, keepdim=True)
+    return torch.addcmul(eps, length, length, value=1 / inputs.shape[-1]).rsqrt_()
+
+
+class _Norm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: torch.Tensor, gain: torch.Tensor, eps: torch.Tensor) -> torch.Tensor:
+        scale = _inverse_rms(inputs, eps)
+        ctx.save_for_backward(inputs, gain, scale)
+        return (inputs * scale).mul_(gain)
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        inputs, gain, scale = ctx.saved_tensors
+        grad = grad * gain
+        along = torch.linalg.vecdot(grad, inputs)[..., None] * scale.square()
+        return grad.addcmul_(inputs, along, value=-1 / inputs.shape[-1]).mul_(scale), None, None
+
+
+def _as_mlp(module: nn.Module) -> Iterator[tuple[int, Forward]]:
+    layers = [layer for layer in module.children() if isinstance(layer, LoraLinear)]
+    if len(layers) > 1 and (down := getattr(module, "down_proj", None)) in layers and isinstance(down, LoraLinear):
+        first, *others = {layer.bundle for layer in layers if layer is not down}
+        if not others and first.product.layer.weight.shape == (2 * down.in_features, down.out_features):
+            yield down.out_features, partial(_mlp, first.product, down.bundle.product)
+
+
+def _mlp(gate_and_up: Product, down: Product, inputs: torch.Tensor) -> torch.Tensor:
+    rows, reuse = inputs.reshape(-1, inputs.shape[-1]), reuse_at(down, inputs.shape[:-1])
+    if torch.is_grad_enabled():
+        factors = (*(gate_and_up.factors or (None, None)), *(down.factors or (None, None)))
+        return _Mlp.apply(rows, gate_and_up, down, reuse, *factors).view(inputs.shape)
+    return _mlp_pass(rows, gate_and_up, down, reuse)[1].view(inputs.shape)
+
+
+def _mlp_pass(rows: torch.Tensor, first: Product, second: Product, reuse: Reuse) -> tuple[torch.Tensor, torch.Tensor]:
+    """Return the first product for the fresh rows alone, and the outputs for all."""
+    both = reuse.keep(first, first.compute(reuse.fresh(rows)))
+    gate, up = both.chunk(2, dim=1)
+    return both, reuse.whole(second, reuse.keep(second, second.compute(silu(gate).mul_(up))))
+
+
+class _Mlp(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, rows: torch.Tensor, first: Product, second: Product, reuse: Reuse, *factors: Any
+    ) -> torch.Tensor:
+        both, outputs = _mlp_pass(rows, first, second, reuse)
+        ctx.parts = first, second, NO_REUSE if reuse.is_fresh is None else reuse
+        ctx.save_for_backward(rows, both, *factors)
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        (first, second, reuse), (rows, both, *factors) = ctx.parts, ctx.saved_tensors
+        both = reuse.whole(first, both)
+        gate, up = both.chunk(2, dim=1)
+        activated, grad_both = silu(gate), torch.empty_like(both)
+        grad_inner, *second_grads = gradients(grad, second.layer.weight, activated * up, *factors[2:])
+        assert grad_inner is not None
+        grad_gate, grad_up = grad_both.chunk(2, dim=1)
+        torch.mul(grad_inner, activated, out=grad_up)
+        torch.ops.aten.silu_backward.grad_input(grad_inner.mul_(up), gate, grad_input=grad_gate)
+        grad_rows, *first_grads = gradients(grad_both, first.layer.weight, rows, *factors[:2])
+        return grad_rows, None, None, None, *first_grads, *second_grads

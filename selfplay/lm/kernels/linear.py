@@ -1,0 +1,110 @@
+"""The product with a frozen weight and low-rank factors, which is nearly all of a CPU step."""
+
+from typing import Any
+
+import torch
+from torch.nn.functional import linear
+
+from selfplay.lm.kernels.activations import NO_REUSE, Reuse
+from selfplay.lm.kernels.blas import multiply
+
+MAX_PACKED_PARAMETERS = 2_000_000_000
+MAX_PACKED_ROWS = 384  # beyond this the arithmetic dominates, and BLAS is as fast
+_HEAD_SLICE = 16_384
+_HALF_STEP = 2.0**-25  # float16 holds a bfloat16 value exactly, or within this if it is below 0.00001
+
+
+def packing_pays(model: Any) -> bool:
+    """A decode step on a CPU is bound by reading the weights and rearranging them for each product.
+
+    FBGEMM keeps a rearranged copy in 16 bits and still multiplies in float32, which halves that time.
+    The copy is half the size of the model again, so large models go without.
+    """
+    return (
+        (model.device.type, model.dtype) == ("cpu", torch.float32)
+        and torch.backends.quantized.engine in ("x86", "fbgemm")
+        and hasattr(torch.ops.quantized, "linear_prepack_fp16")
+        and model.num_parameters() <= MAX_PACKED_PARAMETERS
+    )
+
+
+class Product:
+    """`rows @ (layer.weight.T + down.T @ up) + layer.bias`, by whichever way is faster."""
+
+    def __init__(self, layer: Any, pack: bool) -> None:
+        self.layer = layer
+        self.factors: tuple[torch.Tensor, torch.Tensor] | None = None
+        """Down and up, each with a row for each rank."""
+        weight = layer.weight.data
+        # Only weights that came from a 16-bit checkpoint are packed; others would lose precision.
+        lossless = pack and all((part.half() - part).abs().max() <= _HALF_STEP for part in weight.split(4096))
+        self._packed = torch.ops.quantized.linear_prepack_fp16(weight, layer.bias) if lossless else None
+        if lossless:  # the operator itself, since its wrapper searches the arguments in Python on every call
+            self._multiply = torch.ops.quantized.linear_dynamic_fp16.default._op
+
+    def __call__(self, rows: torch.Tensor, reuse: Reuse = NO_REUSE) -> torch.Tensor:
+        if not torch.is_grad_enabled():
+            return reuse.whole(self, reuse.keep(self, self.compute(reuse.fresh(rows))))
+        return _Differentiable.apply(rows, *(self.factors or (None, None)), self, reuse)
+
+    def compute(self, rows: torch.Tensor) -> torch.Tensor:
+        if self._packed is None or not 0 < rows.shape[0] <= MAX_PACKED_ROWS:
+            outputs = multiply(rows, self.layer.weight, self.layer.bias)
+        else:
+            outputs = self._multiply(rows, self._packed)
+        if self.factors:
+            outputs.addmm_(multiply(rows, self.factors[0]), self.factors[1])
+        return outputs
+
+
+class _Differentiable(torch.autograd.Function):
+    """One step of autograd for the whole product, which adds the gradients of its two parts in place."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: torch.Tensor, down: Any, up: Any, product: Product, reuse: Reuse) -> torch.Tensor:
+        ctx.layer = product.layer
+        ctx.save_for_backward(None if down is None else rows, down, up)
+        return product(rows, reuse)
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        return *gradients(grad, ctx.layer.weight if ctx.needs_input_grad[0] else None, *ctx.saved_tensors), None, None
+
+
+def gradients(
+    grad: torch.Tensor, weight: torch.Tensor | None, rows: torch.Tensor, down: Any, up: Any
+) -> tuple[torch.Tensor | None, ...]:
+    """Return a product's gradients for its rows, unless `weight` is None, and for its factors if it has them."""
+    grad_rows = None if weight is None else multiply(grad, weight.T)
+    if down is None:
+        return grad_rows, None, None
+    grad_low = multiply(grad, up)
+    if grad_rows is not None:
+        grad_rows.addmm_(grad_low, down)
+    return grad_rows, multiply(grad_low.T, rows.T), multiply(multiply(rows, down).T, grad.T)
+
+
+class Float32Head:
+    """Logits in float32 from a 16-bit head, since bfloat16 rounds a large one by up to a sixteenth.
+
+    The weight is converted a slice at a time, so no second copy of it is held.
+    """
+
+    def __init__(self, layer: Any) -> None:
+        self.layer = layer
+
+    def __call__(self, rows: torch.Tensor) -> torch.Tensor:
+        logits = _BySlices.apply(rows.float(), self.layer.weight)
+        return logits if self.layer.bias is None else logits + self.layer.bias
+
+
+class _BySlices(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        ctx.save_for_backward(weight)
+        return torch.cat([linear(rows, part.float()) for part in weight.split(_HEAD_SLICE)], dim=1)
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor, None]:
+        pairs = zip(grad.split(_HEAD_SLICE, dim=1), ctx.saved_tensors[0].split(_HEAD_SLICE), strict=True)
+        return torch.stack([part.mm(weight.float()) for part, weight in pairs]).sum(0), None

@@ -1,0 +1,1 @@
+"""Constrained sampling, in this process or through vLLM servers."""

@@ -1,0 +1,100 @@
+"""Which tokens may come next in a reply of a given form. Lists and integers only."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from selfplay.config.sections import SamplingConfig
+from selfplay.core.episode import Allowed, Free, Ids
+from selfplay.core.forms import Choice, Form, Schema, Text
+from selfplay.lm.chat import ChatEncoder
+from selfplay.lm.sampling.schema import SchemaTrie
+from selfplay.support.errors import SelfplayError
+
+
+class Cursor(NamedTuple):
+    """A reply so far, forced tokens included. It is finished when nothing is allowed."""
+
+    reply: Ids
+    allowed: Allowed
+    answer_start: int = 0
+    cut: bool = False
+
+
+@lru_cache(maxsize=1024)
+def choice_trie(chat: ChatEncoder, options: tuple[str, ...]) -> Mapping[Ids, Ids]:
+    """The tokens that can follow each prefix. Every option ends its turn, since "1" is a prefix of "10"."""
+    spellings = {(*chat.text(option), chat.end_of_turn) for option in options}
+    if len(spellings) < len(options):
+        raise SelfplayError(f"the model's tokenizer cannot tell the options {options} apart")
+    following: dict[Ids, set[int]] = {ids: set() for ids in spellings}
+    for ids in spellings:
+        for length, token in enumerate(ids):
+            following.setdefault(ids[:length], set()).add(token)
+    return {prefix: tuple(sorted(tokens)) for prefix, tokens in following.items()}
+
+
+class Grammar:
+    """Optional private reasoning, then the answer, then the end of the turn."""
+
+    def __init__(self, chat: ChatEncoder, form: Form, settings: SamplingConfig) -> None:
+        self._chat, self.form, self._settings = chat, form, settings
+        self._budget = settings.reasoning_tokens
+        form_limit = form.max_tokens if isinstance(form, Text) else None
+        self._limit = min(settings.max_tokens, form_limit or settings.max_tokens)
+        self._trie: Mapping[Ids, Ids] | SchemaTrie | None = None
+        answer = self._limit + 1
+        if settings.constrained and isinstance(form, Choice):
+            self._trie = choice_trie(chat, form.options)
+            answer = self._limit = max(map(len, self._trie))  # an option is never cut
+        elif settings.constrained and isinstance(form, Schema):
+            self._trie = SchemaTrie(chat, form.text)
+        self.longest = answer + (
+            self._budget and self._budget + len(chat.think_open + chat.think_close + chat.after_reasoning)
+        )
+
+    @property
+    def follows_schema(self) -> bool:
+        return isinstance(self._trie, SchemaTrie)
+
+    def room(self, cursor: Cursor) -> int:
+        """How many more tokens the reasoning, or the answer, may take."""
+        return cursor.answer_start + self._limit * (cursor.allowed is not Free.REASONING) - len(cursor.reply)
+
+    def after(self, prompt: Ids) -> "Grammar":
+        """With reasoning off, a block that a prefill has opened still has to be closed. It gets a reply's limit."""
+        if self._budget or not self._chat.needs_reasoning(prompt):
+            return self
+        settings = self._settings.model_copy(update={"reasoning_tokens": self._settings.max_tokens})
+        return Grammar(self._chat, self.form, settings)
+
+    def begin(self, prompt: Ids) -> Cursor:
+        if not self._budget or self._chat.is_answering(prompt):
+            return self._answer(Cursor((), ()))
+        reply = self._chat.reasoning_opener(prompt)
+        # While reasoning, `answer_start` is the latest place where the block will be closed.
+        return Cursor(reply, Free.REASONING, len(reply) + self._budget)
+
+    def advance(self, cursor: Cursor, token: int) -> Cursor:
+        reply = (*cursor.reply, token)
+        if cursor.allowed is not Free.REASONING:
+            return self._answer(cursor._replace(reply=reply))
+        closer = self._chat.template.reasoning.closer
+        closed = closer in self._chat.decode(reply[-len(closer) :])
+        if not closed and len(reply) < cursor.answer_start:
+            return cursor._replace(reply=reply)
+        reply += (() if closed else self._chat.think_close) + self._chat.after_reasoning
+        return self._answer(Cursor(reply, (), len(reply), cut=not closed))
+
+    def _answer(self, cursor: Cursor) -> Cursor:
+        reply, _, start, cut = cursor
+        end = (self._chat.end_of_turn,)
+        stops = end if self._trie else self._chat.stop_tokens
+        while len(reply) == start or reply[-1] not in stops:
+            allowed = self._trie[reply[start:]] if self._trie else Free.TEXT
+            if len(reply) - start >= self._limit:
+                return Cursor(reply + end, (), start, cut or allowed != end)
+            if not isinstance(allowed, tuple) or len(allowed) > 1:
+                return Cursor(reply, allowed, start, cut)
+            reply += allowed
+        return Cursor(reply, (), start, cut)

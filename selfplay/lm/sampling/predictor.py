@@ -1,0 +1,131 @@
+"""Next-token distributions, memoised for choices and otherwise read from the prefix cache."""
+
+from collections import deque
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from selfplay.core.episode import Allowed, Ids
+from selfplay.lm.batched.cache import RowCache
+from selfplay.lm.head import Site, log_distributions
+from selfplay.lm.lora.adapters import Adapter
+from selfplay.lm.model import LanguageModel
+from selfplay.lm.sampling.kv_cache import PrefixCache
+from selfplay.lm.sampling.recurring import Recurring
+
+MEMO_TOKENS = 200_000
+
+Distribution = list[float] | torch.Tensor
+"""Log-probabilities: of the listed tokens in their order, or of the whole vocabulary."""
+Block = list[list[float]] | torch.Tensor
+"""Several distributions of one kind, with a row each."""
+
+
+def to_host(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+    """Copy tensors of one dtype to the host at once, since each copy waits for the device."""
+    if not tensors:
+        return []
+    parts = torch.cat([tensor.flatten() for tensor in tensors]).cpu().split([tensor.numel() for tensor in tensors])
+    return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
+
+
+class Query(NamedTuple):
+    context: Ids
+    allowed: Allowed
+    temperature: float
+
+
+class Predictor:
+    def __init__(self, model: LanguageModel) -> None:
+        self.model = model
+        self.cache = PrefixCache(model) if model.kernel else None
+        self.row_cache = RowCache(model) if model.rows else None
+        self._memo: dict[tuple[str, Query], list[float]] = {}
+        self._memo_tokens = 0
+        self.recurring: Recurring[Query] = Recurring()
+
+    def begin_step(self, learners: Sequence[Adapter]) -> None:
+        """Prepare for adapters that will be updated on what they are about to sample.
+
+        What kept recurring in an adapter's last steps is computed in one pass, instead of in a small one each turn.
+        """
+        if self.cache:
+            self.cache.keep_activations(learners)
+            for adapter in learners:
+                expected = self.recurring.begin_step(adapter.version)
+                deque(self.blocks(adapter, [q for q in expected if (adapter.version, q) not in self._memo]), maxlen=0)
+
+    def predict(self, adapter: Adapter, queries: Sequence[Query]) -> Iterator[tuple[int, Distribution]]:
+        """Yield each query's index with its distribution, holding only a few whole vocabularies at a time."""
+        for indices, block in self.blocks(adapter, queries):
+            yield from zip(indices, block, strict=True)
+
+    def blocks(self, adapter: Adapter, queries: Sequence[Query]) -> Iterator[tuple[list[int], Block]]:
+        """Yield the distributions in blocks. Those of listed tokens come to the host together, at the end."""
+        missing = []
+        for index, query in enumerate(queries):
+            if (known := self._memo.get((adapter.version, query))) is None:
+                missing.append(index)
+            else:
+                self.recurring.note(adapter.version, query)
+                yield [index], [known]
+        listed = []
+        for places, values in self._compute(adapter, [queries[index] for index in missing]):
+            indices = [missing[place] for place in places]
+            if isinstance(queries[indices[0]].allowed, tuple):
+                listed.append((indices, values))
+            else:
+                yield indices, values
+        for (indices, _), rows in zip(listed, to_host([values for _, values in listed]), strict=True):
+            block = []
+            for index, row in zip(indices, rows, strict=True):
+                allowed = queries[index].allowed
+                assert isinstance(allowed, tuple)
+                block.append(row[: len(allowed)].tolist())
+                self._remember(adapter.version, queries[index], block[-1])
+            yield indices, block
+
+    @torch.no_grad()
+    def _compute(self, adapter: Adapter, queries: Sequence[Query]) -> Iterator[tuple[list[int], torch.Tensor]]:
+        model = self.model
+        if (cache := self.cache or self.row_cache) and queries:
+            logits = model.logits_from(cache.hidden(adapter, [query.context for query in queries]))
+            sites = [Site(row, allowed, temperature) for row, (_, allowed, temperature) in enumerate(queries)]
+            yield from log_distributions(logits, sites, model.masks)
+            return
+        for index, (context, allowed, temperature) in enumerate(queries):
+            model.lora.activate(adapter)
+            logits = model.plain_logits(context, [len(context) - 1])
+            for _, values in log_distributions(logits, [Site(0, allowed, temperature)], model.masks):
+                yield [index], values
+
+    def _remember(self, version: str, query: Query, logprobs: list[float]) -> None:
+        if self._memo_tokens + len(query.context) <= MEMO_TOKENS and (version, query) not in self._memo:
+            self._memo[version, query] = logprobs
+            self._memo_tokens += len(query.context)
+
+    def forget(self, keep: Collection[str] = ()) -> None:
+        """Drop all keys and values, and the memo of every adapter version but those in `keep`."""
+        if cache := self.cache or self.row_cache:
+            cache.clear()
+        self._memo = {key: logprobs for key, logprobs in self._memo.items() if key[0] in keep}
+        self.recurring.forget(keep)
+        self._memo_tokens = sum(len(query.context) for _, query in self._memo)
+
+    def memo_json(self) -> list[Any]:
+        """Rounding depends on batching, so a resumed run equals an unbroken one only if it gets the memo too."""
+        recurred = self.recurring.last_step.items()
+        recurring = [
+            [version, *query, expected] for version, queries in recurred for query, expected in queries.items()
+        ]
+        return [[version, *query, logprobs] for (version, query), logprobs in self._memo.items()] + recurring
+
+    def load_memo(self, entries: list[Any]) -> None:
+        self.forget()
+        for version, context, allowed, temperature, value in entries:
+            query = Query(tuple(context), tuple(allowed), temperature)
+            if isinstance(value, bool):
+                self.recurring.last_step.setdefault(version, {})[query] = value
+            else:
+                self._remember(version, query, value)

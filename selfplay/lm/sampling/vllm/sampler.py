@@ -1,0 +1,178 @@
+"""Sampling through vLLM. The grammar stays here, so a trace is the same kind of record as a local one."""
+
+from collections.abc import Collection, Sequence
+from functools import cached_property
+from threading import Lock
+from typing import Any
+
+import torch
+
+from selfplay.config.sections import SamplerConfig, SamplingConfig
+from selfplay.core.episode import Draw, Free, Ids, Trace
+from selfplay.core.forms import Schema
+from selfplay.core.seeds import nth
+from selfplay.lm.lora.adapters import Adapter
+from selfplay.lm.sampling.categorical import truncated
+from selfplay.lm.sampling.predictor import Predictor
+from selfplay.lm.sampling.sampler import Cohort, LocalSampler, Request, split
+from selfplay.lm.sampling.vllm.servers import Servers, TooLong
+from selfplay.support.errors import ContextOverflow, SelfplayError
+from selfplay.support.threads import DaemonPool
+
+MAX_BIASED_TOKENS = 1024  # vLLM's limit
+WRONG_MODE = (
+    "its log-probabilities are not those that it samples from; start it with --logprobs-mode processed_logprobs"
+)
+_REDRAWS = 4
+# Left out, each of these would be taken from the checkpoint's generation config.
+_PLAIN = {
+    "top_k": 0,
+    "top_p": 1.0,
+    "min_p": 0.0,
+    "repetition_penalty": 1.0,
+    "presence_penalty": 0.0,
+    "frequency_penalty": 0.0,
+}
+
+
+def _options(cohort: Cohort) -> Ids:
+    """The tokens among which a choice branches here; none for text and JSON."""
+    allowed = cohort.cursor.allowed
+    return allowed if isinstance(allowed, tuple) and not cohort.grammar.follows_schema else ()
+
+
+class VllmSampler(LocalSampler):
+    """Scoring stays with the trainer's own model."""
+
+    def __init__(self, predictor: Predictor, settings: SamplerConfig) -> None:
+        super().__init__(predictor)
+        model = predictor.model
+        predictor.cache = predictor.row_cache = None  # the servers keep the keys and values
+        self.servers = Servers(settings, model.config.name, model.layer_names)
+        self.importance_cap = settings.importance_cap
+        self._pool = DaemonPool(settings.concurrency)
+        self._following = Lock()  # requests share a grammar, whose matchers take one thread at a time
+        self._used: set[str] = set()
+
+    @cached_property
+    def _banned(self) -> dict[Free, list[int]]:
+        return {kind: mask.nonzero()[:, 0].tolist() for kind, mask in self.predictor.model.masks.items()}
+
+    def keep_to_servers_context(self) -> bool:
+        """Shorten the model's context to the servers', and return whether that changed it."""
+        model, limit = self.predictor.model, self.servers.context_length
+        if not limit or (model.context_length and model.context_length <= limit):
+            return False
+        model.context_length = limit
+        return True
+
+    def sample(
+        self, adapter: Adapter, requests: Sequence[Request], settings: SamplingConfig, greedy: bool = False
+    ) -> list[Trace]:
+        self.keep_to_servers_context()
+        try:
+            return super().sample(adapter, requests, settings, greedy)
+        except TooLong:
+            if not self.keep_to_servers_context():
+                raise
+            return self.sample(adapter, requests, settings, greedy)  # which now names all that do not fit
+        except ContextOverflow as overflow:
+            if self.predictor.model.context_length != self.servers.context_length:
+                raise
+            problems = overflow.problems.items()
+            raise ContextOverflow({i: f"{why} That is vLLM's --max-model-len." for i, why in problems}) from None
+
+    def listed(
+        self, adapter: Adapter, context: Ids, tokens: Ids, temperature: float, thread: int, only: str | None = None
+    ) -> list[float]:
+        """The server's log-probabilities of the tokens of a choice. The draw is then made here."""
+        body = {"prompt": context, "max_tokens": 1, "temperature": temperature, "logprobs": len(tokens)}
+        body |= {"allowed_token_ids": tokens, "return_tokens_as_token_ids": True}
+        (top,) = self.servers.complete(adapter, _PLAIN | body, thread, only)["logprobs"]["top_logprobs"]
+        values = torch.tensor([top.get(f"token_id:{token}", -9999.0) for token in tokens], dtype=torch.float64)
+        if abs(float(values.logsumexp(0))) > 0.05:
+            raise SelfplayError(f"{only or 'a vLLM server'}: {WRONG_MODE}")
+        return values.log_softmax(0).tolist()
+
+    def _extended(
+        self,
+        adapter: Adapter,
+        cohorts: Sequence[Cohort],
+        requests: Sequence[Request],
+        settings: SamplingConfig,
+        greedy: bool,
+    ) -> list[Cohort]:
+        def extend(cohort: Cohort) -> list[Cohort]:
+            request, cursor = requests[cohort.members[0]], cohort.cursor
+            if listed := _options(cohort):
+                context = cohort.prompt + cursor.reply
+                logprobs = self.listed(adapter, context, listed, settings.temperature, request.thread)
+                return split(cohort, logprobs if greedy else truncated(logprobs, settings), requests, greedy)
+            drawing = {"temperature": 0.0} if greedy else settings.model_dump(include={"temperature", "top_k", "top_p"})
+            return [self._written(adapter, cohort, request, drawing)]
+
+        def alone(cohort: Cohort) -> list[Cohort]:
+            shared = greedy or _options(cohort)
+            return [cohort] if shared else [cohort._replace(members=[member]) for member in cohort.members]
+
+        self._used.add(adapter.version)
+        asked = [part for cohort in cohorts for part in alone(cohort)]
+        return [part for parts in self._pool.map(extend, asked) for part in parts]
+
+    def _written(self, adapter: Adapter, cohort: Cohort, request: Request, drawing: dict[str, Any]) -> Cohort:
+        """The rest of the reasoning, or the whole answer, in one request."""
+        chat, (prompt, grammar, cursor, *_) = self.predictor.model.chat, cohort
+        kind = Free.REASONING if cursor.allowed is Free.REASONING else Free.TEXT
+        body = drawing | {"logprobs": 0, "return_token_ids": True}
+        body["logit_bias"] = {str(token): -100 for token in self._banned[kind][:MAX_BIASED_TOKENS]}
+        body["stop_token_ids"] = [chat.think_close[-1]] if kind is Free.REASONING else sorted(chat.stop_tokens)
+        start = len(cursor.reply)
+        if kind is Free.TEXT and grammar.follows_schema and isinstance(grammar.form, Schema):
+            start, body["structured_outputs"] = cursor.answer_start, {"json": grammar.form.text}
+        body |= {
+            "prompt": prompt + cursor.reply[:start],
+            "max_tokens": grammar.room(cursor) + len(cursor.reply) - start,
+        }
+        for redraw in range(_REDRAWS):
+            seed = nth(request.seed, _REDRAWS * len(cohort.draws) + redraw) >> 1
+            choice = self.servers.complete(adapter, _PLAIN | body | {"seed": seed}, request.thread)
+            with self._following:
+                if written := self._follow(cohort, start, choice["token_ids"], choice["logprobs"]["token_logprobs"]):
+                    return written
+        raise SelfplayError(
+            "a vLLM server keeps giving tokens that the reply's form does not allow. Start it with "
+            """--structured-outputs-config '{"backend":"guidance","disable_any_whitespace":true}'"""
+        )
+
+    def _follow(self, cohort: Cohort, start: int, tokens: Sequence[int], logprobs: Sequence[float]) -> Cohort | None:
+        """Take the server's tokens through the grammar, to the end of their part. None if one is not allowed."""
+        cursor, draws = cohort.cursor, cohort.draws
+        reasoning = cursor.allowed is Free.REASONING
+        for offset, (token, logprob) in enumerate(zip(tokens, logprobs, strict=True), start=start):
+            if not cursor.allowed or reasoning != (cursor.allowed is Free.REASONING):
+                break
+            if offset < len(cursor.reply):  # forced
+                if token != cursor.reply[offset]:
+                    return None
+            elif self._allows(cursor.allowed, token):
+                draws += (Draw(offset, cursor.allowed, logprob),)
+                cursor = cohort.grammar.advance(cursor, token)
+            else:
+                return None
+        unfinished_schema = not reasoning and cohort.grammar.follows_schema and cursor.allowed
+        return None if draws == cohort.draws or unfinished_schema else cohort._replace(cursor=cursor, draws=draws)
+
+    def _allows(self, allowed: Ids | Free | bytes, token: int) -> bool:
+        if isinstance(allowed, bytes):
+            return token < 8 * len(allowed) and bool(allowed[token // 8] >> token % 8 & 1)
+        return token not in self._banned[allowed] if isinstance(allowed, Free) else token in allowed
+
+    def forget(self, keep: Collection[str] = ()) -> None:
+        """An adapter that has played since the last call stays, because a league's opponent soon plays again."""
+        super().forget(keep)
+        self.servers.unload_all_but({*keep, *self._used})
+        self._used = set()
+
+    def close(self) -> None:
+        self._pool.shutdown()
+        self.servers.close()

@@ -1,0 +1,1 @@
+"""Compares runs: loads them, selects their stages, and pairs their held-out cases."""

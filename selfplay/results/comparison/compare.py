@@ -1,0 +1,226 @@
+"""Says whether runs, stages or groups of seeds differ on the same held-out cases."""
+
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import NamedTuple
+
+from selfplay.config.operational import is_operational
+from selfplay.evaluation.differences import Result, difference
+from selfplay.results.comparison.paired import result_of
+from selfplay.results.comparison.runs import group_names
+from selfplay.results.comparison.selection import Group, Selection, Stage
+from selfplay.results.comparison.unfinished import finished_groups
+from selfplay.results.tables import is_percentage, stage_name
+from selfplay.runs.folder import Row
+from selfplay.runs.records import lower_is_better as wanted_low
+from selfplay.support.errors import SelfplayError, unknown
+from selfplay.support.terminal import printable
+
+ALPHA = 0.05
+NO_DIFFERENCE = "no difference shown"
+
+
+class Comparison(NamedTuple):
+    """One candidate against the baseline, for one policy. `str` gives it as a sentence."""
+
+    baseline: str
+    candidate: str
+    policy: str
+    metric: str
+    verdict: str
+    """This is `better`, `worse` or `no difference shown`, or `higher` or `lower` for a metric with no good side."""
+    baseline_mean: float
+    candidate_mean: float
+    difference: float
+    low: float
+    high: float
+    confidence: float
+    cases: int
+    """This counts the distinct cases on which the two were paired, and is 0 if they were not."""
+    seeds: tuple[int, int]
+    lower_is_better: bool
+    notes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        if self.verdict == NO_DIFFERENCE:
+            claim = f"{NO_DIFFERENCE} between {self.candidate} and {self.baseline}"
+        else:
+            claim = f"{self.candidate} is {self.verdict} than {self.baseline}"
+        scale, places, sign, unit = (100, 1, "%", " points") if is_percentage(self.metric) else (1, 4, "", "")
+        before, after = (f"{scale * mean:.{places}f}{sign}" for mean in (self.baseline_mean, self.candidate_mean))
+        gain, low, high = (f"{scale * value:+.{places}f}" for value in (self.difference, self.low, self.high))
+        level = f"{100 * self.confidence:.4g}%"
+        basis = ["no interval" if self.low == self.high else f"{level} interval {low} to {high}"]
+        basis += [f"paired on {self.cases:,} cases"] * bool(self.cases)
+        basis += [f"{self.seeds[1]} against {self.seeds[0]} seeds"] * (self.seeds != (1, 1))
+        metric = self.metric + " (lower is better)" * self.lower_is_better
+        return f"{self.policy}: {claim}. Its {metric} is {after} against {before}: {gain}{unit} ({'; '.join(basis)})."
+
+
+def compare(
+    selections: Sequence[Selection],
+    metric: str | None = None,
+    policy: str | None = None,
+    lower_is_better: bool | None = None,
+    anyway: bool = False,
+) -> list[Comparison]:
+    """Compare each group with the first. One group alone is compared with its own start."""
+    selected = [finished_groups(selection) for selection in selections]
+    groups = [group for finished, _ in selected for group in finished]
+    notes = [note for _, unfinished in selected for note in unfinished]
+    if len(groups) == 1 and all(stage.info["command"] == "train" for stage in groups[0].stages):
+        starts = [Stage(stage.run, "start") for stage in groups[0].stages]
+        groups.insert(0, Group("its start", starts))
+    if len(groups) < 2:
+        advice = "name two things to compare, as in: selfplay compare RUN@warm_start RUN@best"
+        raise SelfplayError("\n".join([advice, *notes]))
+    notes += [note for group in groups for note in _notes_on_runs(group)]
+    baseline, *candidates = groups = [_evaluated(group) for group in groups]
+    if len(candidates) > 1:
+        notes.append(f"The intervals are widened for {len(candidates)} comparisons, so that all hold together at 95%.")
+
+    stages = [stage for group in groups for stage in group.stages]
+    metrics = _metric_by_policy(stages, metric, policy)
+    mismatches = {name: list(_mismatches(stages, name, metrics[name])) for name in metrics}
+    if not anyway and all(mismatches.values()):
+        reasons = " ".join(dict.fromkeys(reason for found in mismatches.values() for reason in found))
+        raise SelfplayError(f"these did not take the same test. {reasons} To compare them regardless, add --anyway.")
+    for name in [name for name, found in mismatches.items() if found and not anyway]:
+        notes.append(f"{name} is left out. {' '.join(mismatches.pop(name))}")
+    return [
+        _compare(baseline, candidate, name, metrics[name], ALPHA / len(candidates), lower_is_better, [*found, *notes])
+        for name, found in mismatches.items()
+        for candidate in candidates
+    ]
+
+
+def describe(comparisons: Sequence[Comparison]) -> str:
+    notes = dict.fromkeys(note for comparison in comparisons for note in comparison.notes)
+    return printable("\n".join([*map(str, comparisons), *(f"Note: {note}" for note in notes)]))
+
+
+def _evaluated(group: Group) -> Group:
+    if not (stages := [stage for stage in group.stages if stage.rows]):
+        raise SelfplayError(f"{group.name} has not been evaluated yet")
+    return Group(group.name, stages)
+
+
+def _notes_on_runs(group: Group) -> Iterator[str]:
+    """Refuse a group that would count one seed twice, and note what else is amiss with its runs."""
+    experiments = group_names([_without_operational_keys(stage.config) for stage in group.stages])
+    seen: dict[tuple[str, int], Stage] = {}
+    for stage, experiment in zip(group.stages, experiments, strict=True):
+        if (twin := seen.setdefault((experiment, stage.config["seed"]), stage)) is not stage:
+            raise SelfplayError(f"{twin} and {stage} are one experiment with one seed, so they are not two seeds")
+        if not stage.rows:
+            yield f"{stage.run.path} is left out, since it has no evaluation."
+    if len(set(experiments)) > 1 and group.stages[0].info["command"] == "train":
+        yield f"The runs of {group.name} differ in more than their seeds: {', '.join(dict.fromkeys(experiments))}."
+
+
+def _without_operational_keys(config: Row) -> Row:
+    return {key: value for key, value in config.items() if not is_operational(key)}
+
+
+def _metric_by_policy(stages: Sequence[Stage], metric: str | None, policy: str | None) -> dict[str, str]:
+    """Choose among what every run has measured: `metric`, or else the game's headline, or else the return."""
+    shared = set.intersection(*({(row["policy"], row["metric"]) for row in stage.rows} for stage in stages))
+    policies = [name for name in dict.fromkeys(row["policy"] for row in stages[0].rows) if name in dict(shared)]
+    if not policies:
+        settings = " and ".join(dict.fromkeys(f"'{stage.info['setting']}'" for stage in stages))
+        raise SelfplayError(f"these have measured no policy in common, in {settings}")
+    if policy is not None and policy not in policies:
+        raise SelfplayError(unknown("policy", policy, policies))
+    policies = [policy] if policy else policies
+    wanted = [metric] if metric else ["return", stages[0].info["headline"]]
+    if not (chosen := {name: key for name in policies for key in wanted if (name, key) in shared}):
+        raise SelfplayError(unknown("metric", wanted[-1], {key for name, key in shared if name in policies}))
+    return chosen
+
+
+def _mismatches(stages: Sequence[Stage], policy: str, metric: str) -> Iterator[str]:
+    rows = [stage.row(policy, metric) for stage in stages]
+    same_game = "hook" not in rows[0] and len({str(stage.config.get("env.reward")) for stage in stages}) == 1
+    facts = {
+        "The game or its data differ": [row["setting"] for row in rows],
+        f"The opponents of {policy} differ": [
+            row["opponent"] if stage.had_opponents(row) else "nobody" for stage, row in zip(stages, rows, strict=True)
+        ],
+        "The code of the game or its reward differs": [
+            stage.info["scoring_code"] for stage in stages if "scoring_code" in stage.info and same_game
+        ],
+        "The game's version differs": [stage.info["game_version"] for stage in stages if "hook" not in rows[0]],
+    }
+    for what, values in facts.items():
+        if len(set(values)) > 1:
+            yield f"{what}: {' and '.join(map(repr, dict.fromkeys(values)))}."
+
+
+def _compare(
+    baseline: Group, candidate: Group, policy: str, metric: str, alpha: float, low: bool | None, notes: Sequence[str]
+) -> Comparison:
+    before, after = ([result_of(s, s.row(policy, metric)) for s in group.stages] for group in (baseline, candidate))
+    found = difference(before, after, alpha)
+    if low is None:
+        low = any(wanted_low(s.info, s.row(policy, metric)) for s in (*baseline.stages, *candidate.stages))
+    if not found.is_shown:
+        verdict = NO_DIFFERENCE
+    elif metric.startswith("ending_") and not low:
+        verdict = "higher" if found.mean > 0 else "lower"
+    else:
+        verdict = "better" if (found.mean < 0) == low else "worse"
+    caveats = [*_notes_on_figures(baseline, candidate, policy, metric), *_notes_on_pairing(before, after, found.cases)]
+    return Comparison(
+        baseline=baseline.name,
+        candidate=candidate.name,
+        policy=policy,
+        metric=metric,
+        verdict=verdict,
+        difference=found.mean,
+        confidence=1 - alpha,
+        seeds=(len(before), len(after)),
+        lower_is_better=low,
+        notes=tuple(dict.fromkeys([*notes, *caveats])),
+        **found._asdict(),
+    )
+
+
+def _notes_on_figures(baseline: Group, candidate: Group, policy: str, metric: str) -> Iterator[str]:
+    for group in (baseline, candidate):
+        rows = [stage.row(policy, metric) for stage in group.stages]
+        if len(labels := dict.fromkeys(map(stage_name, rows))) > 1 and {s.name for s in group.stages} == {"last"}:
+            yield f"The runs of {group.name} end at different stages: {', '.join(labels)}."
+    if rows[0]["opponent"] == "rivals" and len({row["policy"] for row in baseline.stages[0].rows}) > 1:
+        yield "Each side met its own rivals, so a difference may be theirs."
+    for group, name in product((baseline, candidate), ("failed_rate", "skipped_rate", "cut_rate")):
+        if share := max(_beside(stage, stage.row(policy, metric), name) for stage in group.stages):
+            yield f"The {name} of {group.name} is {share:.1%}."
+    if "validation_" in metric:
+        yield "These are validation figures, on which the best round is chosen."
+    first, second = baseline.stages[0].config, candidate.stages[0].config
+    keys = _without_operational_keys(first).keys() & second.keys()
+    keys |= {key for key in first.keys() ^ second.keys() if key.startswith(("env.prompts.", "env.weights."))}
+    if changed := sorted(key for key in keys if key.startswith("env.") and first.get(key) != second.get(key)):
+        yield f"The game's options differ, and they act in evaluation too: {', '.join(changed)}."
+
+
+def _beside(stage: Stage, row: Row, metric: str) -> float:
+    """Return another figure of the same evaluation, which is logged only where it is not 0."""
+    same = (own for own in stage.rows if all(own[key] == row[key] for key in ("stage", "round", "policy")))
+    return next((own["mean"] for own in same if own["metric"] == metric), 0.0)
+
+
+def _notes_on_pairing(before: Sequence[Result], after: Sequence[Result], cases: int) -> Iterator[str]:
+    results = [*before, *after]
+    if any(result.error for result in results):
+        yield "Not every run has a value for each case, so nothing is paired, and repeated rows cannot be allowed for."
+    elif not cases and any(result.by_case for result in results):
+        yield "They were not tested on the same cases, so the difference is not paired."
+    elif cases and len({frozenset(result.by_case) for result in results}) > len(
+        {frozenset(result.by_case) for result in before} & {frozenset(result.by_case) for result in after}
+    ):
+        yield "Their cases differ, so only those that they share are compared."
+    if len(before) == len(after) == 1:
+        yield "With one seed, this holds for these players, and another training run may come out otherwise."
+    elif 1 in (len(before), len(after)):
+        yield "One side is a single run, so only the other's variation between seeds is covered."

@@ -1,0 +1,128 @@
+"""Several runs as tidy tables, grouped by what differs between them."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from selfplay.config.operational import is_operational
+from selfplay.results.tables import stage_name
+from selfplay.runs.folder import Row, RunFolder, flat
+from selfplay.support.errors import SelfplayError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+log = logging.getLogger(__name__)
+
+COSTS = ("round", "matches", "tokens", "hours")
+
+
+class _Tables(NamedTuple):
+    runs: "DataFrame"
+    """Each run has a row, with its status, setting, headline metric and config keys."""
+    evaluations: "DataFrame"
+    """These are the `eval` rows, with the matches, tokens and hours of training up to each."""
+    steps: "DataFrame"
+    """These are the `train` rows."""
+
+
+class Runs(_Tables):
+    """It unpacks as `runs, evaluations, steps`. Every table has the columns `run`, `group` and `seed`."""
+
+    def finished(self) -> "Runs":
+        """Keep the runs that have finished, under the same group names."""
+        paths = self.runs.loc[self.runs["status"] == "finished", "run"]
+        return Runs(*(table[table["run"].isin(paths)] if len(table) else table for table in self))
+
+    @cached_property
+    def records(self) -> "DataFrame":
+        """Each held-out match has a row, and each metric a column. The files are read on first use."""
+        from pandas import DataFrame
+
+        keys = self.runs[["run", "group", "seed"]].to_dict("records")
+        rows = [
+            record["metrics"] | key | record | {"label": stage_name(record)}
+            for key in keys
+            for record in RunFolder(Path(key["run"])).records()
+        ]
+        leading = ["run", "group", "seed", "stage", "round", "label", "policy", "split", "match", "case"]
+        metrics = dict.fromkeys(name for row in rows for name in row["metrics"] if name not in leading)
+        return DataFrame(rows, columns=[*leading, *metrics])
+
+
+def find_runs(path: Path) -> list[RunFolder]:
+    """Return the run, or those of a sweep that got as far as a config. One that is damaged is named and left out."""
+    if _looks_begun(path):
+        return [_readable(path)]
+    if (path / "run.json").is_file():  # as when a pattern names the jobs of a sweep
+        info = RunFolder(path).info()
+        log.warning("warning: %s is left out, since it never began: %s", path, info.get("error") or info["status"])
+        return []
+    runs = []
+    for folder in sorted(filter(_looks_begun, path.glob("*"))):
+        try:
+            runs.append(_readable(folder))
+        except SelfplayError as error:
+            log.warning("warning: a run is left out: %s", error)
+    if not runs:
+        raise SelfplayError(f"{path} is neither a run folder nor a folder of runs")
+    return runs
+
+
+def _looks_begun(folder: Path) -> bool:
+    return RunFolder(folder).has_begun or all((folder / name).exists() for name in ("run.json", "config.yaml"))
+
+
+def _readable(folder: Path) -> RunFolder:
+    (run := RunFolder(folder)).config()
+    return run
+
+
+def _is_minor(key: str) -> bool:
+    return key != "rounds" and is_operational(key)
+
+
+def group_names(configs: Sequence[dict[str, Any]]) -> list[str]:
+    """Name runs by the fewest keys that tell them apart, so that `algorithm.name` stands for all that follows it."""
+    keys = sorted({key for config in configs for key in config}, key=lambda key: (not key.endswith(".name"), key))
+    names = [""] * len(configs)
+    for key in sorted(set(keys) - {"seed", "run_dir"}, key=lambda key: (_is_minor(key), keys.index(key))):
+        seeds = {(name, config["seed"]) for name, config in zip(names, configs, strict=True)}
+        if not _is_minor(key) or len(seeds) < len(configs):  # two runs of one seed must not pass for two seeds
+            finer = [f"{name} {key}={config.get(key)}".strip() for name, config in zip(names, configs, strict=True)]
+            names = finer if len(set(finer)) > len(set(names)) else names
+    return [name or "all" for name in names]
+
+
+def _with_costs(rows: Sequence[Row]) -> Iterator[Row]:
+    spent: Counter[str] = Counter(dict.fromkeys(COSTS[1:], 0))
+    last_step = None
+    for row in rows:
+        step = tuple(row.get(key) for key in ("stage", "round", "phase", "step"))
+        if row["kind"] == "eval":
+            yield row | {"label": stage_name(row)} | dict(spent)
+        elif step != last_step or row["stage"] != "round":  # policies that learn together share a step's cost
+            hours = row.get("seconds", 0) / 3600
+            spent.update(matches=row.get("matches_played", 0), tokens=row.get("tokens_computed", 0), hours=hours)
+        last_step = step
+
+
+def load_runs(*paths: str | Path) -> Runs:
+    """Load runs as tables. Each path is a run's folder or a sweep's."""
+    from pandas import DataFrame
+
+    folders = [run for path in paths for run in find_runs(Path(path).expanduser())]
+    if not folders:
+        raise SelfplayError("there is no run to load")
+    configs = [dict(flat(run.config())) for run in folders]
+    runs, evaluations, steps = [], [], []
+    for run, config, group in zip(folders, configs, group_names(configs), strict=True):
+        info, rows, key = run.info(), run.metrics, {"run": str(run.path), "group": group, "seed": config["seed"]}
+        about = {name: info.get(name) for name in ("setting", "headline", "rounds_done")}
+        runs.append(key | {"status": run.status()} | about | config)
+        evaluations += [key | row for row in _with_costs(rows)]
+        steps += [key | row for row in rows if row["kind"] == "train"]
+    return Runs(DataFrame(runs), DataFrame(evaluations), DataFrame(steps))

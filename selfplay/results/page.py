@@ -1,0 +1,39 @@
+"""One HTML file that opens offline: a template with its script, its style, Plotly and its data inside."""
+
+import json
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from selfplay.runs.files import write_text
+from selfplay.support.secrets import hidden, hidden_in
+
+_WEB = Path(__file__).parent / "web"
+
+
+@cache
+def _plotly() -> str:
+    spec = find_spec("plotly")  # importing it would only take time
+    assert spec is not None and spec.origin is not None
+    return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
+
+
+@cache
+def _templates() -> Environment:
+    return Environment(
+        loader=FileSystemLoader(_WEB), autoescape=True, undefined=StrictUndefined, finalize=_without_secrets
+    )
+
+
+def _without_secrets(shown: object) -> object:
+    return shown if hasattr(shown, "__html__") else hidden(str(shown))
+
+
+def write_page(path: Path, template: str, data: Any, **values: Any) -> None:
+    """Text in `values` is escaped, and the scripts only ever insert `data` as text."""
+    plain = json.loads(json.dumps(hidden_in(data)), parse_constant=lambda _: None)  # a browser reads no NaN
+    inert = json.dumps(plain, separators=(",", ":")).replace("<", "\\u003c")
+    write_text(path, _templates().get_template(template).render(plotly=_plotly(), data=inert, **values))

@@ -1,0 +1,35 @@
+"""Text from users and models passes through here on its way to a terminal."""
+
+import logging
+import os
+import re
+import sys
+from typing import TextIO
+
+from selfplay.support.secrets import hidden
+
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Remove secrets, the control characters by which text could steer a terminal, and halves of characters."""
+    return _UNSAFE.sub("", hidden(text))
+
+
+def say(text: str, file: TextIO | None = None) -> None:
+    try:
+        print(printable(text), file=file, flush=True)
+    except BrokenPipeError:  # the reader has had enough, as `head` does
+        with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+            os.dup2(nowhere.fileno(), (file or sys.stdout).fileno())  # or the flush at exit would fail again
+
+
+class _PrintableFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return printable(super().format(record))
+
+
+def guard_warnings() -> None:
+    """Make warnings printable. The command line sets up no logging, so they all go to Python's last resort."""
+    if logging.lastResort:
+        logging.lastResort.setFormatter(_PrintableFormatter())
