@@ -14,7 +14,7 @@ from workloads import POLICY, Workload, make_game
 from selfplay.arena.seating import seat_key
 from selfplay.cluster.process import tuned
 from selfplay.commands.compose.composition import compose_config
-from selfplay.core.episode import Free
+from selfplay.core.episode import TokenSet
 from selfplay.league.schedule import Phase
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.head import BANNED
@@ -44,7 +44,9 @@ def run_ours(workload: Workload, setup: Setup, overrides: Sequence[str] = ()) ->
         bots = dict.fromkeys(map(seat_key, range(game.seats - workload.bots, game.seats)), game.reference_bot)
         trainer = Trainer(replace(experiment, game=game, frozen=bots))
         model = _model_of(trainer)
-        model.masks[Free.TEXT][list(model.chat.stop_tokens)] = BANNED  # as TRL's min_new_tokens: no reply ends early
+        model.masks[TokenSet.TEXT][list(model.chat.stop_tokens)] = (
+            BANNED  # as TRL's min_new_tokens: no reply ends early
+        )
         steps = [_timed_step(trainer, setup, workload, seed) for seed in range(workload.steps)]
     figures, script = sorted(steps, key=lambda step: step[0]["s"])[len(steps) // 2]
     every_step = [{key: step[key] for key in ("s", "cpu_s", "floor_s")} for step, _ in steps]

@@ -27,12 +27,12 @@ def script_of(episodes: Sequence[Episode], end_of_turn: int) -> Script:
             board = getattr(decision.knowledge, "board", None)  # seats that decide at once see the same board
             turn += board is None or board.phase == "propose" or board is not previous
             previous = board
-            if not (trace := reply.trace) or not trace.draws:
+            if not (trace := reply.trace) or not trace.sampled:
                 continue
             before, row = chats.get(decision.seat, ([], []))
             if not before or len(decision.messages) <= len(before) or decision.messages[: len(before)] != before:
                 script.append(row := [])
-            sampled = trace.reply[: trace.draws[-1].offset + 1]
+            sampled = trace.reply[: trace.sampled[-1].offset + 1]
             row.append(Exchange(turn, _new_part(trace.prompt, tokens_of(row), end_of_turn), sampled))
             chats[decision.seat] = decision.messages, row
     return script

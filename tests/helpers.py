@@ -14,7 +14,7 @@ from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_matches
 from selfplay.commands.compose.composition import compose_config
 from selfplay.config.sections import ModelConfig
-from selfplay.core.episode import Draw, Free, Trace
+from selfplay.core.episode import SampledToken, TokenSet, Trace
 from selfplay.core.game import UNREADABLE_PENALTY
 from selfplay.learn.engine import Engine
 from selfplay.lm.loading import load_model
@@ -113,7 +113,7 @@ def training_logprobs(model, adapter, traces):
 
 
 def sampled_logprobs(traces):
-    return torch.tensor([draw.logprob for trace in traces for draw in trace.draws])
+    return torch.tensor([draw.logprob for trace in traces for draw in trace.sampled])
 
 
 def without_timings(rows):
@@ -200,7 +200,7 @@ def branching_traces(seed, count=10, longest=40):
         for _ in range(rng.randint(1, 2)):
             reply = tuple(rng.choices(range(4, 256), k=rng.randint(1, 4)))
             draws = [
-                Draw(i, rng.choice([Free.TEXT, Free.ANY, (1, token), (token, 2, 3)]), 0.0)
+                SampledToken(i, rng.choice([TokenSet.TEXT, TokenSet.ANY, (1, token), (token, 2, 3)]), 0.0)
                 for i, token in enumerate(reply)
             ]
             traces.append(Trace(prompt, reply, tuple(draws[rng.randrange(len(draws)) :]), rng.choice([0.7, 1.0])))

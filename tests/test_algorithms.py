@@ -14,7 +14,7 @@ from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_matches
 from selfplay.cluster.ranks import ALONE
 from selfplay.core.decision import Decision
-from selfplay.core.episode import Draw, Episode, Free, Reply, Trace, Turn
+from selfplay.core.episode import Episode, Reply, SampledToken, TokenSet, Trace, Turn
 from selfplay.core.game import Ending
 from selfplay.league.schedule import Phase
 from selfplay.learn.algorithm import make_algorithm
@@ -132,7 +132,7 @@ def test_every_algorithm_lowers_kuhns_exploitability(tmp_path, name):
 
 
 def test_values_are_the_same_on_the_plain_path():
-    traces = [Trace((1, 2, last), (4, 5), (Draw(1, (5, 6), 0.0),), 1.0) for last in (3, 7, 3)]
+    traces = [Trace((1, 2, last), (4, 5), (SampledToken(1, (5, 6), 0.0),), 1.0) for last in (3, 7, 3)]
     tree, plain = (
         Engine(model).values(Trainable(random_adapter(model), value_head=torch.linspace(-1, 1, 65)), traces)
         for model in (load(), load(attention="plain"))
@@ -151,7 +151,12 @@ def test_loss_and_gradient_equal_trls(model_folder, tmp_path, monkeypatch, name,
     lengths, rewards = torch.tensor([1, 6, 3, 4, 5, 2, 6, 3]), torch.tensor([[1.0, 0, 0.5, 3], [2, 2, 2, 2]])
     ids = torch.randint(256, (8, 11), generator=generator)
     traces = [
-        Trace(tuple(row[:5]), tuple(row[5 : 5 + length]), tuple(Draw(i, Free.ANY, 0.0) for i in range(length)), 1.0)
+        Trace(
+            tuple(row[:5]),
+            tuple(row[5 : 5 + length]),
+            tuple(SampledToken(i, TokenSet.ANY, 0.0) for i in range(length)),
+            1.0,
+        )
         for row, length in zip(ids.tolist(), lengths.tolist(), strict=True)
     ]
 
@@ -160,7 +165,7 @@ def test_loss_and_gradient_equal_trls(model_folder, tmp_path, monkeypatch, name,
 
     old = padded(sampler.score(adapter, traces)) + 0.3 * torch.randn(8, 6, generator=generator)
     traces = [
-        t._replace(draws=tuple(d._replace(logprob=float(old[i, d.offset])) for d in t.draws))
+        t._replace(sampled=tuple(d._replace(logprob=float(old[i, d.offset])) for d in t.sampled))
         for i, t in enumerate(traces)
     ]
     turns = [[Turn(Decision(0, "role", None, None, list), Reply("", trace))] for trace in traces]

@@ -19,7 +19,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from selfplay.config.sections import SamplingConfig
-from selfplay.core.episode import Draw, Free, Trace
+from selfplay.core.episode import SampledToken, TokenSet, Trace
 from selfplay.core.forms import Text
 from selfplay.lm.batched.rows import batches, branching_chunks, longest_prefix, longest_rows
 from selfplay.lm.model import Rows
@@ -76,7 +76,7 @@ def test_rows_give_the_plain_paths_replies_and_gradients(folder, plain, abilitie
 def test_replies_to_prompts_of_any_length_are_written_together_from_their_states(folder):
     model, passes = load(folder), []
     sampler, adapter = sampler_for(model), random_adapter(model)
-    model.masks[Free.TEXT][model.chat.end_of_turn] = -1e9
+    model.masks[TokenSet.TEXT][model.chat.end_of_turn] = -1e9
     model.network.register_forward_pre_hook(
         lambda _, __, given: passes.append(given["input_ids"].shape), with_kwargs=True
     )
@@ -90,8 +90,11 @@ def test_replies_to_prompts_of_any_length_are_written_together_from_their_states
 
 @pytest.mark.parametrize("checkpointing", [False, True])
 def test_a_transcript_is_one_row_and_a_branch_costs_only_itself(folder, plain, checkpointing):
-    model, draws = load(folder, gradient_checkpointing=checkpointing), (Draw(0, Free.ANY, 0.0), Draw(1, Free.ANY, 0.0))
-    turns = [Trace(tuple(range(end)), (end, end + 1), draws, 1.0) for end in (50, 100, 150)]
+    model, sampled = (
+        load(folder, gradient_checkpointing=checkpointing),
+        (SampledToken(0, TokenSet.ANY, 0.0), SampledToken(1, TokenSet.ANY, 0.0)),
+    )
+    turns = [Trace(tuple(range(end)), (end, end + 1), sampled, 1.0) for end in (50, 100, 150)]
     retokenised = [turn._replace(reply=(0, 0)) for turn in turns]
     adapter, costs = random_adapter(model), []
     for traces in (turns, retokenised):

@@ -15,7 +15,7 @@ from selfplay import make_game
 from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_group
 from selfplay.commands.compose.composition import compose_config
-from selfplay.core.episode import Draw, Trace
+from selfplay.core.episode import SampledToken, Trace
 from selfplay.core.game import Lesson, Outcome
 from selfplay.games.conversation.variety import repetition
 from selfplay.games.duel.leaks import leaks
@@ -197,7 +197,7 @@ def test_attempts_are_compared_within_a_rewrite_and_pay_the_mutator_their_mean()
     assert [len(shown_to(episode, "mutator")) for episode in episodes] == [1, 1]
     assert [episode.returns[0] for episode in episodes] == [0.25, 0.75]
     for episode in episodes:  # as if a model had played both in one group
-        trace = Trace((), (1,), (Draw(0, (1, 2), 0.0),), 1.0)
+        trace = Trace((), (1,), (SampledToken(0, (1, 2), 0.0),), 1.0)
         episode.group, episode.turns = (
             0,
             [turn._replace(reply=turn.reply._replace(trace=trace)) for turn in episode.turns],

@@ -20,7 +20,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 
 from selfplay import SelfplayError
 from selfplay.config.sections import SamplingConfig
-from selfplay.core.episode import Free
+from selfplay.core.episode import TokenSet
 from selfplay.core.forms import Text
 from selfplay.learn.engine import Engine
 from selfplay.lm.export import write_chat_settings, write_merged
@@ -33,7 +33,7 @@ QUICK = 6
 AUTO_CLASSES = (AutoModelForCausalLM, AutoModelForImageTextToText)
 CHATS = [[{"role": "user", "content": text}] for text in ("Say a word.", "Say a word, or say several.")]
 TRACES = [
-    trace._replace(draws=tuple(draw._replace(allowed=Free.ANY) for draw in trace.draws))
+    trace._replace(sampled=tuple(draw._replace(allowed=TokenSet.ANY) for draw in trace.sampled))
     for trace in branching_traces(3, count=5, longest=24)
 ]
 

@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import selfplay
 from selfplay.config.sections import SamplingConfig, WarmStartConfig
 from selfplay.core.decision import Decision
-from selfplay.core.episode import Draw, Episode, Reply, Trace, Turn
+from selfplay.core.episode import Episode, Reply, SampledToken, Trace, Turn
 from selfplay.core.forms import Choice
 from selfplay.core.game import Ending
 from selfplay.league.schedule import Phase
@@ -94,7 +94,7 @@ def test_shuffled_rewards_keep_their_values_and_lose_their_matches():
 
 
 def test_shuffled_rewards_say_nothing_about_attempts_within_a_match():
-    trace = Trace((1,), (2,), (Draw(0, (2, 3), 0.0),), 1.0)
+    trace = Trace((1,), (2,), (SampledToken(0, (2, 3), 0.0),), 1.0)
     attempts = replace(episode(trace, [1, 0], roles=("role", "role")), peers=["same", "same"])
     first = [group_relative(plays_of(shuffle_rewards([attempts], seed), "p"), centred)[0][0] for seed in range(400)]
     assert set(first) == {0.5, -0.5}
@@ -159,7 +159,7 @@ def test_the_entropy_bonus_evens_out_the_options():
 @pytest.mark.parametrize("reward", [-1, 0, 1])
 def test_an_absurd_old_logprob_leaves_the_gradient_finite(reward):
     bandit = Bandit(kl=0.1, entropy=0.1)
-    absurd = bandit.a._replace(draws=(bandit.a.draws[0]._replace(logprob=-200.0),))
+    absurd = bandit.a._replace(sampled=(bandit.a.sampled[0]._replace(logprob=-200.0),))
     metrics = bandit.learn([episode(absurd, [reward]), episode(bandit.b, [0])])
     assert metrics["skipped_updates"] == 0
     assert all(map(math.isfinite, metrics.values()))
@@ -168,7 +168,7 @@ def test_an_absurd_old_logprob_leaves_the_gradient_finite(reward):
 
 def test_a_batch_of_forced_tokens_alone_is_no_update():
     bandit = Bandit(kl=0.1, entropy=0.1)
-    metrics = bandit.learn([episode(bandit.a._replace(draws=()), [reward]) for reward in (0, 1)])
+    metrics = bandit.learn([episode(bandit.a._replace(sampled=()), [reward]) for reward in (0, 1)])
     assert all(map(math.isfinite, metrics.values()))
     assert bandit.learner.model.trainable.adapter is bandit.start
 

@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from selfplay.config.sections import SamplingConfig
-from selfplay.core.episode import Draw, Free, Trace
+from selfplay.core.episode import SampledToken, TokenSet, Trace
 from selfplay.core.forms import Text
 from selfplay.learn.engine import Engine
 from selfplay.lm.sampling.sampler import Request
@@ -48,7 +48,7 @@ def watch_update(model, traces):
 
 
 def replies(prompt, count, length=8):
-    draws = tuple(Draw(offset, Free.ANY, 0.0) for offset in range(length))
+    draws = tuple(SampledToken(offset, TokenSet.ANY, 0.0) for offset in range(length))
     return [Trace(prompt, (first % 256, first // 256, *range(length - 2)), draws, 1.0) for first in range(count)]
 
 

@@ -162,7 +162,7 @@ def test_free_speech_is_interactive_and_trained_on_the_sampled_tokens():
     first, second = ([t for t in e.turns if t.decision.seat == 0] for e in episodes[:2])
     assert first[0].reply.trace.prompt == second[0].reply.trace.prompt
     assert first[1].reply.trace.prompt != second[1].reply.trace.prompt
-    assert all(draw.logprob < 0 for draw in first[1].reply.trace.draws)
+    assert all(draw.logprob < 0 for draw in first[1].reply.trace.sampled)
 
 
 def test_a_run_reports_both_sides_beside_its_baselines_and_a_model_can_judge(tmp_path):

@@ -254,7 +254,7 @@ def test_a_phase_trains_its_own_role_on_the_right_diet_and_only_on_its_own_token
             trainer.matchmaker.end_round(1)
     chat = trainer.adapters.model.chat
     split = [turn.reply.trace for e in episodes for turn in e.turns if len(turn.decision.messages) > 2]
-    assert split and all("OK." in chat.decode(t.prompt) and len(t.draws) == 1 for t in split)
+    assert split and all("OK." in chat.decode(t.prompt) and len(t.sampled) == 1 for t in split)
 
 
 def test_attempts_that_all_agree_teach_nothing_and_are_counted():

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from selfplay.commands.export import export
 from selfplay.config.sections import SamplingConfig
 from selfplay.core.decision import Decision, with_reply
-from selfplay.core.episode import Free
+from selfplay.core.episode import TokenSet
 from selfplay.core.forms import Text
 from selfplay.data.chats import read_chats
 from selfplay.learn.demonstrations import Shown, bot_teacher, demonstrations
@@ -46,7 +46,7 @@ def test_a_prefill_has_the_ids_that_transformers_gives_it_and_reasoning_goes_on_
             assert list(chat.prompt(prefilled(text), reasoning)) == stock
         cursor = Grammar(chat, Text(), SamplingConfig(reasoning_tokens=9)).begin(tuple(stock))
         is_open = chat.template.reasoning.opener.strip() in text
-        assert (cursor.reply, cursor.allowed) == ((), Free.REASONING if is_open else Free.TEXT)
+        assert (cursor.reply, cursor.allowed) == ((), TokenSet.REASONING if is_open else TokenSet.TEXT)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -85,7 +85,7 @@ def test_a_sampled_continuation_is_trained_on_as_it_was_drawn(text, reasons):
     player = ModelPlayer("tiny", model.chat, sampler_for(model), adapter, settings)
     (reply,) = player.answer([Decision(0, "assistant", Text(), prefilled(text), list)], [0])
     assert model.chat.decode(reply.trace.prompt).endswith(f"assistant\n{text}")
-    assert bool(reply.trace.answer_start) == reasons and reply.trace.draws[0].offset == 0
+    assert bool(reply.trace.answer_start) == reasons and reply.trace.sampled[0].offset == 0
     assert_close(training_logprobs(model, adapter, [reply.trace]), sampled_logprobs([reply.trace]), atol=1e-4, rtol=0)
 
 
@@ -113,7 +113,7 @@ def test_imitating_a_continuation_teaches_the_finished_chat(make, prefill, rest,
     finished = chat.template.render(prefilled(prefill + rest, asked))
     assert finished.startswith(chat.decode(trace.prompt + trace.reply[:-1]))
     assert chat.decode(trace.prompt + trace.reply[:-1]).endswith(prefill + rest)
-    assert len(trace.draws) == len(trace.reply)
+    assert len(trace.sampled) == len(trace.reply)
 
 
 @pytest.mark.parametrize(

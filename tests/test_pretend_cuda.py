@@ -21,7 +21,7 @@ from pretend_cuda import GPU, pretend_cuda, spelt_out_varlen
 
 from selfplay import SelfplayError
 from selfplay.config.sections import SamplingConfig
-from selfplay.core.episode import Draw, Free, Trace
+from selfplay.core.episode import SampledToken, TokenSet, Trace
 from selfplay.core.forms import Choice, Text
 from selfplay.learn.engine import Engine
 from selfplay.lm.model import LanguageModel
@@ -72,7 +72,7 @@ def test_a_decode_step_waits_at_most_twice_whatever_the_batch(cuda, rows, settin
     requests = [Request((1, 2, row), form, row) for row in range(rows) for form in (Text(3), Choice(("ab", "ac", "d")))]
     before = cuda.syncs
     traces = sampler.sample(adapter, requests, SamplingConfig(**settings))
-    assert cuda.syncs - before <= 2 * max(len(trace.draws) for trace in traces)
+    assert cuda.syncs - before <= 2 * max(len(trace.sampled) for trace in traces)
     before = cuda.syncs
     sampler.score(random_adapter(model, seed=1), traces)
     assert cuda.syncs - before <= 3  # one is for the adapter's digest
@@ -146,7 +146,10 @@ def test_running_out_of_memory_names_the_keys_and_leaves_the_checkpoint(tmp_path
 )
 def test_the_gradient_of_1000_branches_in_bfloat16_is_within_a_hundredth(attention, chunk_tokens):
     stem = tuple(range(40, 60))
-    traces = [Trace((*stem, 100 + n // 32, 150 + n % 32), (7,), (Draw(0, Free.ANY, 0.0),), 1.0) for n in range(1000)]
+    traces = [
+        Trace((*stem, 100 + n // 32, 150 + n % 32), (7,), (SampledToken(0, TokenSet.ANY, 0.0),), 1.0)
+        for n in range(1000)
+    ]
     gradients = []
     for settings in ({"dtype": "bfloat16", "attention": attention, "chunk_tokens": chunk_tokens}, {}):
         model = load(**settings)
@@ -172,7 +175,8 @@ def test_the_samplers_rounding_stays_out_of_the_ratio(monkeypatch, epochs):
 
     def rounded(*arguments):
         return [
-            t._replace(draws=tuple(d._replace(logprob=d.logprob - 0.3) for d in t.draws)) for t in sample(*arguments)
+            t._replace(sampled=tuple(d._replace(logprob=d.logprob - 0.3) for d in t.sampled))
+            for t in sample(*arguments)
         ]
 
     monkeypatch.setattr(policy.sampler, "sample", rounded)
@@ -188,7 +192,7 @@ def test_scoring_a_long_reply_holds_no_context_for_each_token(attention):
     sampler, adapter = sampler_for(model), random_adapter(model)
     for length in (500, 2000):
         reply = tuple(n % 251 for n in range(length))
-        trace = Trace((1, 2), reply, tuple(Draw(n, Free.ANY, 0.0) for n in range(length)), 1.0)
+        trace = Trace((1, 2), reply, tuple(SampledToken(n, TokenSet.ANY, 0.0) for n in range(length)), 1.0)
         model.tokens_computed = 0
         tracemalloc.start()
         (scores,) = sampler.score(adapter, [trace])
@@ -196,5 +200,5 @@ def test_scoring_a_long_reply_holds_no_context_for_each_token(attention):
         tracemalloc.stop()
         assert model.tokens_computed <= 2 * length + 4
     assert peaks[1] < 8 * peaks[0], peaks  # a context for each token would make it 16 times
-    short = sampler.score(adapter, [trace._replace(draws=trace.draws[-3:])])[0]
+    short = sampler.score(adapter, [trace._replace(sampled=trace.sampled[-3:])])[0]
     assert scores[-3:] == pytest.approx(short, abs=1e-4)

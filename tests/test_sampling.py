@@ -11,7 +11,7 @@ from transformers import TopKLogitsWarper, TopPLogitsWarper
 from selfplay import SelfplayError
 from selfplay.config.sections import SamplingConfig
 from selfplay.core.decision import Decision
-from selfplay.core.episode import Free
+from selfplay.core.episode import TokenSet
 from selfplay.core.forms import Choice, Schema, Text
 from selfplay.core.schemas import record
 from selfplay.lm.player import ModelPlayer
@@ -49,8 +49,8 @@ def test_choices_are_drawn_with_their_stated_probabilities(model):
     assert [counts[option] / 4000 for option in form.options] == pytest.approx(chances, abs=0.025)
     for reply in replies[:50]:
         assert reply.trace.reply == (*model.chat.text(reply.text), model.chat.end_of_turn)
-        assert len(reply.trace.draws) == (2 if reply.text.startswith("1") else 1)
-        assert math.exp(sum(d.logprob for d in reply.trace.draws)) == pytest.approx(
+        assert len(reply.trace.sampled) == (2 if reply.text.startswith("1") else 1)
+        assert math.exp(sum(d.logprob for d in reply.trace.sampled)) == pytest.approx(
             chances[form.options.index(reply.text)]
         )
 
@@ -78,7 +78,7 @@ def test_a_single_option_costs_nothing(model):
     player = player_of(model)
     before = model.tokens_computed
     (reply,) = answers(player, Choice(("pass",)), 1)
-    assert (reply.text, reply.trace.draws, model.tokens_computed) == ("pass", (), before)
+    assert (reply.text, reply.trace.sampled, model.tokens_computed) == ("pass", (), before)
 
 
 @pytest.mark.parametrize("form", [Choice(("yes", "no", "not yet")), Text(5)])
@@ -111,7 +111,7 @@ def test_free_text_holds_no_control_token_and_is_closed_at_its_limit(model):
         assert model.chat.control_ids.isdisjoint(trace.reply[:-1])
         assert trace.reply[-1] == end
         assert len(trace.reply) == 21 if trace.cut else len(trace.reply) <= 20
-        assert len(trace.draws) == len(trace.reply) - trace.cut  # a sampled end is trained, a forced one is not
+        assert len(trace.sampled) == len(trace.reply) - trace.cut  # a sampled end is trained, a forced one is not
     assert {trace.cut for trace in traces} == {True, False}
 
 
@@ -119,7 +119,7 @@ def test_reasoning_is_closed_at_its_budget_and_kept_from_the_game(model):
     for reply in answers(player_of(model, reasoning_tokens=6), Choice(("yes", "no")), 5):
         assert reply.text in ("yes", "no")
         assert model.chat.decode(reply.trace.reply) == f"<think>{reply.reasoning}</think>{reply.text}<|end|>"
-        assert [draw.allowed is Free.REASONING for draw in reply.trace.draws] == [True] * 6 + [False]
+        assert [draw.allowed is TokenSet.REASONING for draw in reply.trace.sampled] == [True] * 6 + [False]
         assert reply.trace.cut
 
 
@@ -127,7 +127,7 @@ def test_a_model_may_close_its_reasoning_early(model):
     grammar = Grammar(model.chat, Choice(("a", "b")), SamplingConfig(reasoning_tokens=50))
     cursor = grammar.begin(model.chat.prompt(MESSAGES))
     for token in model.chat.text("hm</think>"):
-        assert cursor.allowed is Free.REASONING
+        assert cursor.allowed is TokenSet.REASONING
         cursor = grammar.advance(cursor, token)
     assert (cursor.allowed, cursor.answer_start, cursor.cut) == (model.chat.text("ab"), len(cursor.reply), False)
 
@@ -212,8 +212,8 @@ def test_a_schema_is_enforced_and_training_renormalises_alike():
     adapter, requests = random_adapter(model), [Request((1, 2, 3), form, seed) for seed in range(20)]
     traces = sampler_for(model).sample(adapter, requests, SamplingConfig(temperature=0.8))
     assert all(form.read(model.chat.decode(trace.reply[:-1])) and not trace.cut for trace in traces)
-    assert {type(draw.allowed) for trace in traces for draw in trace.draws} == {tuple, bytes}
-    assert all(trace.draws[0].offset == len('{"n":') for trace in traces)
+    assert {type(draw.allowed) for trace in traces for draw in trace.sampled} == {tuple, bytes}
+    assert all(trace.sampled[0].offset == len('{"n":') for trace in traces)
     assert torch.allclose(training_logprobs(model, adapter, traces), sampled_logprobs(traces), atol=1e-4)
     (short,) = sampler_for(model).sample(adapter, requests[:1], SamplingConfig(max_tokens=8))
     assert short.cut and len(short.reply) == 9

@@ -22,7 +22,7 @@ from peft import PeftModel
 from transformers import AutoModelForCausalLM
 
 from selfplay.config.sections import SamplingConfig
-from selfplay.core.episode import Draw, Free, Trace
+from selfplay.core.episode import SampledToken, TokenSet, Trace
 from selfplay.core.forms import Choice, Text
 from selfplay.learn.engine import Engine
 from selfplay.lm.sampling.sampler import Request
@@ -80,7 +80,9 @@ def test_segments_longer_than_a_tile_or_a_gather(attention, monkeypatch):
 def test_stock_peft_gives_the_same_logprobs_and_gradients(folder, tmp_path):
     model = load(folder, chunk_tokens=30)
     adapter = random_adapter(model)
-    traces = [t._replace(draws=tuple(d._replace(allowed=Free.ANY) for d in t.draws)) for t in branching_traces(1)]
+    traces = [
+        t._replace(sampled=tuple(d._replace(allowed=TokenSet.ANY) for d in t.sampled)) for t in branching_traces(1)
+    ]
     ours = Engine(model).gradient(adapter, TokenBatch(traces), lambda scores: scores.logprobs.sum())
     ours = ours[: len(adapter.flat())]  # the value head follows
 
@@ -100,7 +102,9 @@ def test_stock_peft_gives_the_same_logprobs_and_gradients(folder, tmp_path):
 def test_a_row_scores_the_same_beside_a_longer_one(model_folder):
     model = load(model_folder("gpt2"))
     adapter = random_adapter(model)
-    short, long = (Trace(tuple(range(start, 60)), (7,), (Draw(0, Free.ANY, 0.0),), 1.0) for start in (55, 5))
+    short, long = (
+        Trace(tuple(range(start, 60)), (7,), (SampledToken(0, TokenSet.ANY, 0.0),), 1.0) for start in (55, 5)
+    )
     beside = training_logprobs(model, adapter, [long, short])[1]
     assert float(beside) == pytest.approx(float(training_logprobs(model, adapter, [short])), abs=1e-5)
 

@@ -7,7 +7,7 @@ from helpers import load
 from selfplay import make_game
 from selfplay.arena.arena import Match, play
 from selfplay.config.sections import SamplingConfig
-from selfplay.core.episode import Draw, Trace
+from selfplay.core.episode import SampledToken, Trace
 from selfplay.games.conversation.state import Deal
 from selfplay.lm.lora.adapters import NO_ADAPTER
 from selfplay.lm.player import ModelPlayer
@@ -53,12 +53,12 @@ class Forced:
         return [self.trace(request, text, settings) for request, text in zip(requests, self.replies, strict=True)]
 
     def trace(self, request, text, settings):
-        grammar, draws = Grammar(self.chat, request.form, settings), []
+        grammar, sampled = Grammar(self.chat, request.form, settings), []
         cursor, tokens = grammar.begin(request.prompt), iter((*self.chat.text(text), self.chat.end_of_turn))
         while cursor.allowed:
-            draws.append(Draw(len(cursor.reply), cursor.allowed, 0.0))
+            sampled.append(SampledToken(len(cursor.reply), cursor.allowed, 0.0))
             cursor = grammar.advance(cursor, next(tokens))
-        return Trace(request.prompt, cursor.reply, tuple(draws), 1.0, "", cursor.cut, cursor.answer_start)
+        return Trace(request.prompt, cursor.reply, tuple(sampled), 1.0, "", cursor.cut, cursor.answer_start)
 
 
 def play_forced(game, replies, **sampling):

@@ -35,7 +35,7 @@ import selfplay
 from selfplay import SelfplayError
 from selfplay.commands.compose.composition import CONFIG_DIR
 from selfplay.config.sections import SamplerConfig, SamplingConfig
-from selfplay.core.episode import Draw, Trace
+from selfplay.core.episode import SampledToken, Trace
 from selfplay.core.forms import Choice, Schema, Text
 from selfplay.core.schemas import one_of, record
 from selfplay.learn.algorithm import make_algorithm
@@ -163,7 +163,9 @@ def test_the_reward_rises_and_no_adapter_is_left_behind(served, tmp_path, monkey
 
 
 def test_importance_weights_are_truncated_and_clipping_is_about_the_trainers_own_policy():
-    traces = [Trace((1,), (token,), (Draw(0, (2, 3), logprob),), 1.0) for token, logprob in ((2, -1.0), (3, -5.0))]
+    traces = [
+        Trace((1,), (token,), (SampledToken(0, (2, 3), logprob),), 1.0) for token, logprob in ((2, -1.0), (3, -5.0))
+    ]
     decisions, logprobs = (
         [Credited(trace, 1.0, None, 0, 1) for trace in traces],
         torch.tensor([-0.5, -0.5], requires_grad=True),

@@ -17,7 +17,7 @@ from selfplay.cluster.group import NotConnected
 from selfplay.cluster.ranks import Ranks
 from selfplay.config.commands import TrainConfig
 from selfplay.config.sections import TINY, ModelConfig
-from selfplay.core.episode import Draw, Free, Trace
+from selfplay.core.episode import SampledToken, TokenSet, Trace
 from selfplay.lm import hub
 from selfplay.lm.loading import device_named, load_model
 from selfplay.lm.scoring import TokenBatch, chunks_of
@@ -120,7 +120,7 @@ def _attention(config: ModelConfig) -> Finding:
     kept = config.model_dump(include={"device", "dtype", "attention", "four_bit", "gradient_checkpointing"})
     model = load_model(ModelConfig(name=TINY, chunk_tokens=64, **kept))
     adapter, stem = model.lora.new_adapter(4, 4, seed=0), tuple(range(70))
-    traces = [Trace((*stem, *range(n, 3 * n)), (n,), (Draw(0, Free.ANY, 0.0),), 1.0) for n in (1, 9, 20)]
+    traces = [Trace((*stem, *range(n, 3 * n)), (n,), (SampledToken(0, TokenSet.ANY, 0.0),), 1.0) for n in (1, 9, 20)]
     path, gradients = model.kernel or config.attention, []
     for kernel in (model.kernel, None):
         model.kernel, weights = kernel, adapter.flat().requires_grad_()

@@ -16,12 +16,12 @@ Bot = Callable[[Decision, int], str]
 class MixedBot:
     """A bot given by its chance of each option, which also lets it be evaluated exactly."""
 
-    chances: Callable[[Decision], Sequence[float]]
+    probabilities: Callable[[Decision], Sequence[float]]
 
     def __call__(self, decision: Decision, seed: int) -> str:
         rng = Random(seed)
         if isinstance(decision.form, Choice):
-            return rng.choices(decision.form.options, self.chances(decision))[0]
+            return rng.choices(decision.form.options, self.probabilities(decision))[0]
         if isinstance(decision.form, Schema):
             return compact(random_value(decision.form.schema, rng))
         if isinstance(decision.form, Target):

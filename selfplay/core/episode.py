@@ -11,7 +11,7 @@ from selfplay.core.game import CONTEXT_LIMIT, Ending, Event, State
 Ids = tuple[int, ...]
 
 
-class Free(Enum):
+class TokenSet(Enum):
     """Sets of allowed tokens that are too large to list."""
 
     TEXT = "text"  # no control token but the end of the turn
@@ -19,14 +19,14 @@ class Free(Enum):
     ANY = "any"  # the whole vocabulary
 
 
-Allowed = Ids | Free | bytes
+Allowed = Ids | TokenSet | bytes
 """Bytes hold a bit for each token of the vocabulary."""
 
 NOBODY = ""
 """The player of a seat that took no part."""
 
 
-class Draw(NamedTuple):
+class SampledToken(NamedTuple):
     """One token of a reply that was chosen, not forced."""
 
     offset: int
@@ -39,14 +39,14 @@ class Trace(NamedTuple):
 
     prompt: Ids
     reply: Ids
-    draws: tuple[Draw, ...]
+    sampled: tuple[SampledToken, ...]
     temperature: float
     version: str = ""
     cut: bool = False
     """Whether text reached its limit and was closed by force."""
     answer_start: int = 0
     """Where private reasoning ends in `reply`."""
-    odds: tuple[tuple[float, ...], ...] = ()
+    option_logprobs: tuple[tuple[float, ...], ...] = ()
     """For each draw within a choice, the log-probabilities of all allowed tokens."""
 
 
@@ -56,7 +56,7 @@ class Reply(NamedTuple):
     reasoning: str = ""
     failure: str = ""
     """Why the player could not answer at all. The match is then discarded."""
-    chances: tuple[tuple[tuple[str, ...], float], ...] = ()
+    probabilities: tuple[tuple[tuple[str, ...], float], ...] = ()
     """Of a choice's options. Those that only part ways off the path that was drawn share one figure."""
     overlong: bool = False
     """The failure is that the match has outgrown the model's context, so it ends as truncated instead."""
@@ -171,7 +171,7 @@ def _turn_json(turn: Turn, advantage: float | None, unreadable: bool) -> dict[st
         "options": getattr(decision.form, "options", None),
         "reply": reply.text,
     }
-    extras: dict[str, Any] = {"reasoning": reply.reasoning, "failure": reply.failure, "chances": reply.chances}
+    extras: dict[str, Any] = {"reasoning": reply.reasoning, "failure": reply.failure, "chances": reply.probabilities}
     extras |= {"unreadable": unreadable}
     record |= {key: value for key, value in extras.items() if value} | (
         {} if advantage is None else {"advantage": advantage}
@@ -185,11 +185,11 @@ def _turn_json(turn: Turn, advantage: float | None, unreadable: bool) -> dict[st
             "cut": trace.cut,
             "draws": [
                 {"offset": offset, "allowed": _allowed_json(allowed), "logprob": value}
-                for offset, allowed, value in trace.draws
+                for offset, allowed, value in trace.sampled
             ],
         }
     return record
 
 
 def _allowed_json(allowed: Allowed) -> Ids | str:
-    return allowed.value if isinstance(allowed, Free) else "schema" if isinstance(allowed, bytes) else allowed
+    return allowed.value if isinstance(allowed, TokenSet) else "schema" if isinstance(allowed, bytes) else allowed

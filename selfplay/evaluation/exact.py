@@ -73,10 +73,10 @@ def _roots(game: Game) -> list[_Node]:
 def tabulate(game: Game, probabilities: Probabilities) -> Table | None:
     """A policy's chances at every information state; None if it cannot give them, or the game is too large."""
     decisions = {node.view: node.decision for root in _roots(game) for node in root.walk()}
-    chances = probabilities(list(decisions.values())) if decisions else None
-    if chances is None:
+    rows = probabilities(list(decisions.values())) if decisions else None
+    if rows is None:
         return None
-    return {view: [*row, max(0.0, 1 - sum(row))] for view, row in zip(decisions, chances, strict=True)}
+    return {view: [*row, max(0.0, 1 - sum(row))] for view, row in zip(decisions, rows, strict=True)}
 
 
 def solve_table(game: Game, table: Table) -> Solution:

@@ -69,7 +69,7 @@ def plays_of(episodes: Sequence[Episode], policy: str) -> list[Play]:
         }
         turns = defaultdict(list)
         for index, (decision, reply) in enumerate(episode.turns):
-            if (play := by_seat.get(decision.seat)) and reply.trace and reply.trace.draws:
+            if (play := by_seat.get(decision.seat)) and reply.trace and reply.trace.sampled:
                 play.traces.append(reply.trace)
                 turns[play.seat].append(index)
                 play.to_go.append(episode.returns[play.seat] - (episode.earned[index] if episode.earned else 0.0))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from selfplay.arena.arena import turns_played
 from selfplay.arena.seating import deal_matches
 from selfplay.core.decision import Messages, prefill_of
-from selfplay.core.episode import Draw, Free, Ids, Player, Trace
+from selfplay.core.episode import Ids, Player, SampledToken, TokenSet, Trace
 from selfplay.core.forms import Choice, Form, Target, Text
 from selfplay.core.game import Game, Lesson
 from selfplay.core.seeds import Split
@@ -111,7 +111,7 @@ def _continuing(prompt: Ids, prefill: str, text: str, chat: ChatEncoder) -> Ids:
 
 def _answering(prompt: Ids, block: Ids, answer: Ids, chat: ChatEncoder) -> Trace:
     reply = (*block, *answer, chat.end_of_turn)
-    draws = tuple(Draw(offset, Free.ANY, 0.0) for offset in range(len(block), len(reply)))
+    draws = tuple(SampledToken(offset, TokenSet.ANY, 0.0) for offset in range(len(block), len(reply)))
     return Trace(prompt, reply, draws, 1.0, answer_start=len(block))
 
 

@@ -82,7 +82,7 @@ class Engine:
         """What the value head expects where each trace's first token was drawn."""
         if trainable.value_head is None:
             trainable.value_head = self._new_head
-        batch = TokenBatch([trace._replace(draws=trace.draws[:1]) for trace in traces])
+        batch = TokenBatch([trace._replace(sampled=trace.sampled[:1]) for trace in traces])
         values = torch.zeros(len(traces), device=self.model.device)
         self.model.lora.activate(trainable.adapter)
         for chunk in chunks_of(self.model, batch, self._recall(trainable.adapter), trainable.value_head):

@@ -133,7 +133,7 @@ class Learner:
 
 
 def _drawn_tokens(play: Play) -> int:
-    return sum(len(trace.draws) for trace in play.traces)
+    return sum(len(trace.sampled) for trace in play.traces)
 
 
 def _credited(plays: Sequence[Play], credit: Credit) -> list[Credited]:
@@ -153,7 +153,7 @@ def _by_group(
     """Spread the targets over the groups, and so over the minibatches. Those of one prompt stay together."""
     spread = defaultdict(list)
     for trace, weight in targets.items():
-        if trace.draws and weight and groups:
+        if trace.sampled and weight and groups:
             spread[groups[hash(trace.prompt) % len(groups)]].append((trace, weight * scale))
     return dict(spread)
 
@@ -175,8 +175,8 @@ def _described(
 ) -> dict[str, float]:
     """Take metrics from the draws themselves, so that these figures are there even when nothing is trained."""
     counts = Counter(decision.trace for decision in decisions)
-    logprobs = torch.tensor([draw.logprob for trace in counts for draw in trace.draws], dtype=torch.float64)
-    times = torch.tensor([count for trace, count in counts.items() for _ in trace.draws], dtype=torch.float64)
+    logprobs = torch.tensor([draw.logprob for trace in counts for draw in trace.sampled], dtype=torch.float64)
+    times = torch.tensor([count for trace, count in counts.items() for _ in trace.sampled], dtype=torch.float64)
     sums = {
         "groups": len({play.group for play in plays}),
         "groups_with_signal": len(

@@ -78,7 +78,7 @@ class PolicyLoss:
         self.batch = batch = TokenBatch([*played, *targets], with_entropy=algorithm.entropy > 0)
         self.totals: Counter[str] = Counter()
         self._algorithm, self._value_weight = algorithm, value_weight
-        padding = [0.0] * sum(len(trace.draws) for trace in targets)
+        padding = [0.0] * sum(len(trace.sampled) for trace in targets)
 
         def by_token(of_decisions: Sequence[float], of_targets: Sequence[float] = ()) -> torch.Tensor:
             values = [*of_decisions, *(of_targets or [0.0] * len(targets))]

@@ -33,10 +33,10 @@ def to_review(weights: Mapping[Trace, float], known: Probabilities, share: float
     for prompt, traces in sorted(replies.items()):
         if all(key in known for key in map(key_of, traces)):
             errors[prompt] = _error([weights[trace] for trace in traces], [known[key_of(trace)] for trace in traces])
-    chances = _chances(np.array(list(errors.values())), share)
+    probabilities = _chances(np.array(list(errors.values())), share)
     # One uniform number draws them all, so that their count hardly varies.
-    drawn = np.diff(np.floor(chances.cumsum() + uniform(seed)), prepend=0) > 0
-    factors = dict(zip(errors, (drawn / chances).tolist(), strict=True))
+    drawn = np.diff(np.floor(probabilities.cumsum() + uniform(seed)), prepend=0) > 0
+    factors = dict(zip(errors, (drawn / probabilities).tolist(), strict=True))
     return {trace: weight * factor for trace, weight in weights.items() if (factor := factors.get(trace.prompt, 1))}
 
 
@@ -49,13 +49,13 @@ def _error(weights: list[float], probabilities: list[float]) -> float:
 
 def _chances(errors: np.ndarray, share: float) -> np.ndarray:
     """Return chances that are in proportion to the errors, but at most 1, and `share` on average."""
-    chances, open_ = np.ones(len(errors)), np.ones(len(errors), dtype=bool)
+    probabilities, open_ = np.ones(len(errors)), np.ones(len(errors), dtype=bool)
     while open_.any():
-        chances[open_] = errors[open_] / errors[open_].sum() * (share * len(errors) - np.count_nonzero(~open_))
-        if not (certain := open_ & (chances >= 1)).any():
+        probabilities[open_] = errors[open_] / errors[open_].sum() * (share * len(errors) - np.count_nonzero(~open_))
+        if not (certain := open_ & (probabilities >= 1)).any():
             break
-        chances[certain], open_ = 1, open_ & ~certain
-    return chances
+        probabilities[certain], open_ = 1, open_ & ~certain
+    return probabilities
 
 
 def remembered(known: Probabilities, latest: Probabilities) -> dict[str, float]:

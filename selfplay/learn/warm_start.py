@@ -42,7 +42,7 @@ def measure(examples: Counter[Example], player: ModelPlayer, ranks: Ranks, smoot
     tally: dict[str, float] = defaultdict(float)
     for (example, weight), logprobs, played in zip(weights.items(), scores, greedy, strict=True):
         tally["loss"] -= weight * sum(logprobs)
-        if played.draws:
+        if played.sampled:
             tally["open"] += examples[example]
             tally["agreed"] += examples[example] * (played.reply == example.trace.reply[example.trace.answer_start :])
     totals = ranks.all_reduce(tally)

@@ -11,7 +11,7 @@ from peft import PeftModel
 from transformers import GenerationConfig
 
 from selfplay.config.sections import ModelConfig, SamplingConfig
-from selfplay.core.episode import Free
+from selfplay.core.episode import TokenSet
 from selfplay.lm.chat import ChatEncoder, stop_tokens_of
 from selfplay.lm.head import free_masks
 from selfplay.lm.hub import place_of
@@ -68,7 +68,7 @@ def write_chat_settings(config: ModelConfig, sampling: SamplingConfig, folder: P
     tokenizer, stock = stock_tokenizer(config), stock_generation_config(config)
     chat = ChatEncoder(tokenizer, config, stop_tokens_of(stock))
     masks = free_masks(chat, stock_architecture(config).get_text_config().vocab_size, _CPU)
-    banned = set(masks[Free.TEXT].nonzero()[:, 0].tolist())
+    banned = set(masks[TokenSet.TEXT].nonzero()[:, 0].tolist())
     if sampling.reasoning_tokens:  # `generate` has to write the markup itself
         banned -= {*chat.think_open, *chat.think_close, *chat.after_reasoning}
     drawing = sampling.model_dump(include={"temperature", "top_k", "top_p"}) | {"do_sample": True}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from selfplay.core.episode import Allowed, Free
+from selfplay.core.episode import Allowed, TokenSet
 from selfplay.lm.chat import ChatEncoder
 
 BANNED = -1e9  # finite, so that probability times log-probability is zero and not NaN
@@ -29,13 +29,13 @@ def column_of(allowed: Allowed, token: int) -> int:
     return allowed.index(token) if isinstance(allowed, tuple) else token
 
 
-def free_masks(chat: ChatEncoder, vocabulary: int, device: torch.device) -> dict[Free, torch.Tensor]:
+def free_masks(chat: ChatEncoder, vocabulary: int, device: torch.device) -> dict[TokenSet, torch.Tensor]:
     speech = torch.zeros(vocabulary, device=device)
     speech[len(chat.tokenizer) :] = BANNED  # many heads have spare rows that no token stands for
     speech[[token for token in chat.control_ids if token < vocabulary]] = BANNED
-    masks = {Free.TEXT: speech.clone(), Free.REASONING: speech.clone(), Free.ANY: torch.zeros_like(speech)}
-    masks[Free.TEXT][[token for token in chat.stop_tokens if token < vocabulary]] = 0
-    masks[Free.REASONING][list(chat.think_close)] = 0
+    masks = {TokenSet.TEXT: speech.clone(), TokenSet.REASONING: speech.clone(), TokenSet.ANY: torch.zeros_like(speech)}
+    masks[TokenSet.TEXT][[token for token in chat.stop_tokens if token < vocabulary]] = 0
+    masks[TokenSet.REASONING][list(chat.think_close)] = 0
     return masks
 
 
@@ -45,13 +45,13 @@ def _mask(bits: bytes, like: torch.Tensor) -> torch.Tensor:
 
 
 def log_distributions(
-    logits: Logits, sites: Sequence[Site], masks: Mapping[Free, torch.Tensor]
+    logits: Logits, sites: Sequence[Site], masks: Mapping[TokenSet, torch.Tensor]
 ) -> Iterator[tuple[list[int], torch.Tensor]]:
     """Yield indices into `sites` with their log-probabilities, whose columns are given by `column_of`."""
-    kinds: dict[Free | bytes | None, list[int]] = defaultdict(list)
+    kinds: dict[TokenSet | bytes | None, list[int]] = defaultdict(list)
     for index, site in enumerate(sites):
         kinds[None if isinstance(site.allowed, tuple) else site.allowed].append(index)
-    device = masks[Free.ANY].device
+    device = masks[TokenSet.ANY].device
     for kind, members in kinds.items():
         for start in range(0, len(members), ROWS_AT_ONCE):
             indices = members[start : start + ROWS_AT_ONCE]
@@ -65,7 +65,7 @@ def log_distributions(
             else:
                 values, mask = (
                     logits(rows, None),
-                    masks[kind] if isinstance(kind, Free) else _mask(kind, masks[Free.ANY]),
+                    masks[kind] if isinstance(kind, TokenSet) else _mask(kind, masks[TokenSet.ANY]),
                 )
             if any(temperature != 1 for temperature in temperatures):
                 values = values.float() / torch.tensor(temperatures, device=device)[:, None]

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from selfplay.config.sections import SamplingConfig
 from selfplay.core.decision import Decision
-from selfplay.core.episode import Draw, Free, Ids, Reply, Trace
+from selfplay.core.episode import Ids, Reply, SampledToken, TokenSet, Trace
 from selfplay.core.forms import Choice, Form, Target
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.lora.adapters import Adapter
@@ -29,7 +29,7 @@ def _fitting(answer: Callable[[Sequence[T]], list[Reply]], questions: Sequence[T
     return [failed.get(index) or next(answered) for index in range(len(questions))]
 
 
-def _is_forced(draw: Draw) -> bool:
+def _is_forced(draw: SampledToken) -> bool:
     return isinstance(draw.allowed, tuple) and len(draw.allowed) == 1
 
 
@@ -55,7 +55,7 @@ class ModelPlayer:
     def _target(self, decision: Decision, form: Target) -> Trace:
         """The target opens a reply, and is scored at temperature 1 with no reasoning before it."""
         reply = self.chat.text(form.text)
-        draws = tuple(Draw(offset, Free.ANY, 0.0) for offset in range(len(reply)))
+        draws = tuple(SampledToken(offset, TokenSet.ANY, 0.0) for offset in range(len(reply)))
         return Trace(self.chat.prompt(decision.messages), reply, draws, 1.0)
 
     def _sample(self, asked: Sequence[tuple[Decision, int]]) -> list[Reply]:
@@ -72,15 +72,17 @@ class ModelPlayer:
         """Reasoning is split off by position, so the game never receives it."""
         text = self.chat.decode(trace.reply[trace.answer_start : -1])
         reasoning = self.chat.reasoning_in(trace.reply[: trace.answer_start]) if trace.answer_start else ""
-        chances = tuple(self._chances(trace, form)) if trace.odds else ()
+        probabilities = tuple(self._chances(trace, form)) if trace.option_logprobs else ()
         whole = self.chat.decode(trace.reply[:-1], skip_special=True) if trace.answer_start else ""
-        return Reply(text, trace, reasoning, chances=chances, cut=trace.cut, whole=whole)
+        return Reply(text, trace, reasoning, probabilities=probabilities, cut=trace.cut, whole=whole)
 
     def _chances(self, trace: Trace, form: Form) -> Iterator[tuple[tuple[str, ...], float]]:
         assert isinstance(form, Choice)
         spellings = {option: (*self.chat.text(option), self.chat.end_of_turn) for option in form.options}
         left, reached = form.options, 1.0
-        for (offset, allowed, logprob), logprobs in zip(trace.draws[-len(trace.odds) :], trace.odds, strict=True):
+        for (offset, allowed, logprob), logprobs in zip(
+            trace.sampled[-len(trace.option_logprobs) :], trace.option_logprobs, strict=True
+        ):
             assert isinstance(allowed, tuple)
             place = offset - trace.answer_start
             branches = {token: tuple(name for name in left if spellings[name][place] == token) for token in allowed}
@@ -104,22 +106,24 @@ class ModelPlayer:
             for decision, form in zip(decisions, forms, strict=True)
             for option in form.options
         ]
-        chances = (math.exp(sum(logprobs)) for logprobs in self.sampler.score(self.adapter, traces, self.settings))
-        return [[next(chances) for _ in form.options] for form in forms]
+        probabilities = (
+            math.exp(sum(logprobs)) for logprobs in self.sampler.score(self.adapter, traces, self.settings)
+        )
+        return [[next(probabilities) for _ in form.options] for form in forms]
 
     def trace_of(self, decision: Decision, reply: str) -> Trace:
         """Text is cut to the policy's own reply limit, and is learnt against the whole vocabulary."""
         if isinstance(decision.form, Choice):
             trace = self._spelling(self.prompt(decision), decision.form, reply)
-            return trace._replace(draws=tuple(draw for draw in trace.draws if not _is_forced(draw)))
+            return trace._replace(sampled=tuple(draw for draw in trace.sampled if not _is_forced(draw)))
         ids = (*self.chat.text(reply), self.chat.end_of_turn)[: self.settings.max_tokens + 1]
-        draws = tuple(Draw(offset, Free.ANY, 0.0) for offset in range(len(ids)))
+        draws = tuple(SampledToken(offset, TokenSet.ANY, 0.0) for offset in range(len(ids)))
         return Trace(self.prompt(decision), ids, draws, self.settings.temperature)
 
     def _spelling(self, prompt: Ids, form: Choice, option: str) -> Trace:
         reply, trie = (*self.chat.text(option), self.chat.end_of_turn), choice_trie(self.chat, form.options)
         draws = tuple(
-            Draw(offset, trie[reply[:offset]] if self.settings.constrained else Free.TEXT, 0.0)
+            SampledToken(offset, trie[reply[:offset]] if self.settings.constrained else TokenSet.TEXT, 0.0)
             for offset in range(len(reply))
         )
         return Trace(prompt, reply, draws, self.settings.temperature)

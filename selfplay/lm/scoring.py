@@ -48,14 +48,14 @@ class TokenBatch:
         for trace in first_pick:
             first_pick[trace] = len(self.picks)
             # Nothing after the last draw is needed, and neither is that token itself.
-            row = trace.prompt + trace.reply[: trace.draws[-1].offset] if trace.draws else ()
-            if trace.draws:
-                self.rows[row] += range(len(self.picks), len(self.picks) + len(trace.draws))
-            for offset, allowed, logprob in trace.draws:
+            row = trace.prompt + trace.reply[: trace.sampled[-1].offset] if trace.sampled else ()
+            if trace.sampled:
+                self.rows[row] += range(len(self.picks), len(self.picks) + len(trace.sampled))
+            for offset, allowed, logprob in trace.sampled:
                 site = Site(len(trace.prompt) + offset - 1, allowed, trace.temperature)
                 self.picks.append(_Pick(row, site, column_of(allowed, trace.reply[offset])))
                 logprobs.append(logprob)
-        counts = np.array([len(trace.draws) for trace in traces], dtype=np.int64)
+        counts = np.array([len(trace.sampled) for trace in traces], dtype=np.int64)
         starts = np.array([first_pick[trace] for trace in traces], dtype=np.int64)
         self.trace_of_token = np.repeat(np.arange(len(traces)), counts)
         self.pick_of_token = np.repeat(starts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
@@ -99,7 +99,7 @@ def logprobs_of(
     for chunk in chunks_of(model, batch, recall):
         scores, _ = chunk()
         logprobs[scores.tokens] = scores.logprobs
-    return [part.tolist() for part in logprobs.cpu().split([len(trace.draws) for trace in traces])]
+    return [part.tolist() for part in logprobs.cpu().split([len(trace.sampled) for trace in traces])]
 
 
 def _row_chunks(

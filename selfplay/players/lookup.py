@@ -9,7 +9,7 @@ from itertools import accumulate
 from pathlib import Path
 
 from selfplay.core.decision import Decision
-from selfplay.core.episode import Draw, Ids, Reply, Trace
+from selfplay.core.episode import Ids, Reply, SampledToken, Trace
 from selfplay.core.forms import Choice
 from selfplay.core.seeds import derive, uniform
 from selfplay.support.errors import SelfplayError
@@ -43,16 +43,20 @@ class LookupPlayer:
         prompt = (derive(*(message["content"] for message in decision.messages), *options), len(options))
         if prompt not in self._replies:
             logprobs, every = log_chances(self.rows, prompt), tuple(range(len(options)))
-            chances = list(map(math.exp, logprobs))
-            shown = tuple(((option,), chance) for option, chance in zip(options, chances, strict=True))
-            traces = [Trace(prompt, (n,), (Draw(0, every, logprobs[n]),) * (len(every) > 1), 1.0) for n in every]
-            self._replies[prompt] = chances, [Reply(options[n], traces[n], chances=shown) for n in every]
+            probabilities = list(map(math.exp, logprobs))
+            shown = tuple(((option,), chance) for option, chance in zip(options, probabilities, strict=True))
+            traces = [
+                Trace(prompt, (n,), (SampledToken(0, every, logprobs[n]),) * (len(every) > 1), 1.0) for n in every
+            ]
+            self._replies[prompt] = probabilities, [Reply(options[n], traces[n], probabilities=shown) for n in every]
         return self._replies[prompt]
 
     def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
         answers = []
-        for (chances, replies), seed in zip(map(self._row, decisions), seeds, strict=True):
-            weights = [chance == max(chances) for chance in chances] if self.greedy else chances  # ties are drawn
+        for (probabilities, replies), seed in zip(map(self._row, decisions), seeds, strict=True):
+            weights = (
+                [chance == max(probabilities) for chance in probabilities] if self.greedy else probabilities
+            )  # ties are drawn
             bounds = list(accumulate(weights))
             answers.append(replies[bisect_right(bounds[:-1], uniform(seed) * bounds[-1])])
         return answers

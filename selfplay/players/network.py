@@ -12,7 +12,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from selfplay.core.decision import Decision
-from selfplay.core.episode import Draw, Ids, Reply, Trace
+from selfplay.core.episode import Ids, Reply, SampledToken, Trace
 from selfplay.core.forms import Choice
 from selfplay.core.game import Game
 from selfplay.core.seeds import uniform
@@ -86,11 +86,11 @@ class NetworkPlayer:
     def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
         features, every = [self.game.features(decision) for decision in decisions], tuple(range(len(self.options)))
         logprobs = forward(self.layers, "policy", torch.tensor(features, dtype=torch.float32)).log_softmax(-1)
-        chances = torch.tensor([[uniform(seed)] for seed in seeds])
-        picks = logprobs.argmax(-1) if self.greedy else (logprobs.exp().cumsum(-1)[:, :-1] <= chances).sum(-1)
+        probabilities = torch.tensor([[uniform(seed)] for seed in seeds])
+        picks = logprobs.argmax(-1) if self.greedy else (logprobs.exp().cumsum(-1)[:, :-1] <= probabilities).sum(-1)
         replies = []
         for inputs, pick, row in zip(features, picks.tolist(), logprobs.tolist(), strict=True):
-            trace = Trace(cast(Ids, inputs), (pick,), (Draw(0, every, row[pick]),), 1.0)
+            trace = Trace(cast(Ids, inputs), (pick,), (SampledToken(0, every, row[pick]),), 1.0)
             shown = tuple([((option,), math.exp(logprob)) for option, logprob in zip(self.options, row, strict=True)])
-            replies.append(Reply(self.options[pick], trace, chances=shown))
+            replies.append(Reply(self.options[pick], trace, probabilities=shown))
         return replies

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from selfplay.config.sections import SamplingConfig
 from selfplay.core.decision import Messages
-from selfplay.core.episode import Free, Ids
+from selfplay.core.episode import Ids, TokenSet
 from selfplay.core.forms import Text
 from selfplay.core.seeds import derive
 
@@ -144,7 +144,7 @@ def _score(sampler: "LocalSampler", adapter: "Adapter", jobs: Sequence[Scoring])
     greedy = [True] * len(jobs)
     for start in range(0, len(sites), _TOKENS_SCORED_AT_ONCE):
         batch = sites[start : start + _TOKENS_SCORED_AT_ONCE]
-        queries = [Query(jobs[i].prompt + jobs[i].continuation[:offset], Free.ANY, 1.0) for i, offset in batch]
+        queries = [Query(jobs[i].prompt + jobs[i].continuation[:offset], TokenSet.ANY, 1.0) for i, offset in batch]
         for places, block in predictor.blocks(adapter, queries):
             assert not isinstance(block, list)
             owners = [batch[place][0] for place in places]

@@ -34,7 +34,7 @@ def written(reply: Reply, move: str | None = None) -> Written:
     own = Written(text if move is None else move)
     own.reasoning, own.cut, own.whole = reasoning.strip(), reply.cut, whole
     if trace := reply.trace:
-        own.token_ids = tuple(trace.reply[draw.offset] for draw in trace.draws)
+        own.token_ids = tuple(trace.reply[draw.offset] for draw in trace.sampled)
     else:
         own.token_ids = whole.encode(errors="replace")
     return own

@@ -113,11 +113,11 @@ class Lookahead(Algorithm):
         read = [json.loads(prompt) for prompt in prompts]
         decisions = [Decision(0, "", Choice(options), messages, list) for messages, options in read]
         policy = student.option_probabilities(decisions) or []
-        for prompt, (_, options), decision, chances in zip(prompts, read, decisions, policy, strict=True):
+        for prompt, (_, options), decision, probabilities in zip(prompts, read, decisions, policy, strict=True):
             count, sums = self.state["prompts"][prompt]
             logits = [
                 math.log(max(chance, _LEAST_CHANCE)) / count + total / math.sqrt(count) / self.temperature
-                for chance, total in zip(chances, sums, strict=True)
+                for chance, total in zip(probabilities, sums, strict=True)
             ]
             odds = [math.exp(logit - max(logits)) for logit in logits]
             for option, own in zip(options, odds, strict=True):

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from selfplay.config.sections import SamplingConfig
-from selfplay.core.episode import Allowed, Free, Ids
+from selfplay.core.episode import Allowed, Ids, TokenSet
 from selfplay.core.forms import Choice, Form, Schema, Text
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.sampling.schema import SchemaTrie
@@ -59,7 +59,7 @@ class Grammar:
 
     def room(self, cursor: Cursor) -> int:
         """How many more tokens the reasoning, or the answer, may take."""
-        return cursor.answer_start + self._limit * (cursor.allowed is not Free.REASONING) - len(cursor.reply)
+        return cursor.answer_start + self._limit * (cursor.allowed is not TokenSet.REASONING) - len(cursor.reply)
 
     def after(self, prompt: Ids) -> "Grammar":
         """With reasoning off, a block that a prefill has opened still has to be closed. It gets a reply's limit."""
@@ -73,11 +73,11 @@ class Grammar:
             return self._answer(Cursor((), ()))
         reply = self._chat.reasoning_opener(prompt)
         # While reasoning, `answer_start` is the latest place where the block will be closed.
-        return Cursor(reply, Free.REASONING, len(reply) + self._budget)
+        return Cursor(reply, TokenSet.REASONING, len(reply) + self._budget)
 
     def advance(self, cursor: Cursor, token: int) -> Cursor:
         reply = (*cursor.reply, token)
-        if cursor.allowed is not Free.REASONING:
+        if cursor.allowed is not TokenSet.REASONING:
             return self._answer(cursor._replace(reply=reply))
         closer = self._chat.template.reasoning.closer
         closed = closer in self._chat.decode(reply[-len(closer) :])
@@ -91,7 +91,7 @@ class Grammar:
         end = (self._chat.end_of_turn,)
         stops = end if self._trie else self._chat.stop_tokens
         while len(reply) == start or reply[-1] not in stops:
-            allowed = self._trie[reply[start:]] if self._trie else Free.TEXT
+            allowed = self._trie[reply[start:]] if self._trie else TokenSet.TEXT
             if len(reply) - start >= self._limit:
                 return Cursor(reply + end, (), start, cut or allowed != end)
             if not isinstance(allowed, tuple) or len(allowed) > 1:

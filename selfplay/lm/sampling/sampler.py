@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 import torch
 
 from selfplay.config.sections import SamplingConfig
-from selfplay.core.episode import Draw, Ids, Trace
+from selfplay.core.episode import Ids, SampledToken, Trace
 from selfplay.core.forms import Choice, Form
 from selfplay.core.seeds import uniform
 from selfplay.lm.head import column_of
@@ -43,15 +43,15 @@ class Sampler(Protocol):
         """The log-probability that `adapter` gives each draw of each trace, after any top-k and top-p of `settings`."""
 
 
-class Cohort(NamedTuple):
+class SequenceGroup(NamedTuple):
     """Requests whose prompts and replies are the same so far. They cost as much as one."""
 
     prompt: Ids
     grammar: Grammar
     cursor: Cursor
-    draws: tuple[Draw, ...]
+    sampled: tuple[SampledToken, ...]
     members: list[int]
-    odds: tuple[tuple[float, ...], ...] = ()
+    option_logprobs: tuple[tuple[float, ...], ...] = ()
     """For each draw within a choice, the log-probabilities of all allowed tokens."""
 
 
@@ -78,14 +78,14 @@ class LocalSampler:
                 cohorts = self._extended(adapter, writing, requests, settings, greedy)
         return [traces[index] for index in range(len(requests))]
 
-    def _waves(self, cohorts: list[Cohort]) -> Iterator[list[Cohort]]:
+    def _waves(self, cohorts: list[SequenceGroup]) -> Iterator[list[SequenceGroup]]:
         """Batched rows each hold a whole state, so only as many replies as fit are written at once."""
         cache = self.predictor.row_cache
         if not cache or not cohorts or self.importance_cap:
             yield cohorts
             return
         most = cache.rows_that_fit(max(len(cohort.prompt) + cohort.grammar.longest for cohort in cohorts))
-        wave: list[Cohort] = []
+        wave: list[SequenceGroup] = []
         rows = 0
         for cohort in sorted(cohorts, key=lambda cohort: cohort.prompt):
             # The members of a choice hardly ever part for longer than a token.
@@ -106,16 +106,16 @@ class LocalSampler:
     def _extended(
         self,
         adapter: Adapter,
-        cohorts: Sequence[Cohort],
+        cohorts: Sequence[SequenceGroup],
         requests: Sequence[Request],
         settings: SamplingConfig,
         greedy: bool,
-    ) -> list[Cohort]:
+    ) -> list[SequenceGroup]:
         queries = [
             Query(prompt + cursor.reply, cursor.allowed, settings.temperature) for prompt, _, cursor, *_ in cohorts
         ]
-        extended: list[Cohort] = []
-        writing: list[Cohort] = []
+        extended: list[SequenceGroup] = []
+        writing: list[SequenceGroup] = []
         drawn = []
         for indices, block in self.predictor.blocks(adapter, queries):
             chosen = [cohorts[index] for index in indices]
@@ -139,7 +139,7 @@ class LocalSampler:
     def close(self) -> None:
         """Release what is held outside this process."""
 
-    def _first_cohorts(self, requests: Sequence[Request], settings: SamplingConfig) -> list[Cohort]:
+    def _first_cohorts(self, requests: Sequence[Request], settings: SamplingConfig) -> list[SequenceGroup]:
         model = self.predictor.model
         alike = defaultdict(list)
         for index, request in enumerate(requests):
@@ -149,7 +149,7 @@ class LocalSampler:
         if any(model.overflow(prompt, grammar.longest) for (prompt, _), grammar in grammars.items()):
             model.check_all_fit((prompt, grammars[prompt, form].longest) for prompt, form, *_ in requests)
         return [
-            Cohort(prompt, grammar, grammar.begin(prompt), (), alike[prompt, form])
+            SequenceGroup(prompt, grammar, grammar.begin(prompt), (), alike[prompt, form])
             for (prompt, form), grammar in grammars.items()
         ]
 
@@ -162,7 +162,7 @@ class LocalSampler:
             long = []
         else:  # a query for each token would hold its whole context
             cached = self.predictor.cache or self.predictor.row_cache
-            long = [trace for trace in distinct if len(trace.draws) > (_MOST_QUERIES if cached else 0)]
+            long = [trace for trace in distinct if len(trace.sampled) > (_MOST_QUERIES if cached else 0)]
         with model.in_use:
             scores = dict(zip(long, logprobs_of(model, adapter, long), strict=True))
             scores |= self._score_by_queries(adapter, [trace for trace in distinct if trace not in scores], settings)
@@ -172,7 +172,7 @@ class LocalSampler:
         self, adapter: Adapter, traces: Sequence[Trace], settings: SamplingConfig | None
     ) -> dict[Trace, list[float]]:
         """Short replies go through the memo and the cache, which the choices of a game keep hitting."""
-        places = [(trace, draw) for trace in traces for draw in trace.draws]
+        places = [(trace, draw) for trace in traces for draw in trace.sampled]
         queries = [Query(t.prompt + t.reply[: draw.offset], draw.allowed, t.temperature) for t, draw in places]
         columns = [column_of(draw.allowed, trace.reply[draw.offset]) for trace, draw in places]
         found: dict[int, float] = {}
@@ -187,25 +187,27 @@ class LocalSampler:
                 picked.append(rows[list(range(len(indices))), [columns[index] for index in indices]])
         found |= zip(waiting, torch.cat(picked).tolist() if picked else (), strict=True)
         in_order = (found[index] for index in range(len(places)))
-        return {trace: [next(in_order) for _ in trace.draws] for trace in traces}
+        return {trace: [next(in_order) for _ in trace.sampled] for trace in traces}
 
 
-def split(cohort: Cohort, distribution: Distribution, requests: Sequence[Request], greedy: bool) -> list[Cohort]:
+def split(
+    cohort: SequenceGroup, distribution: Distribution, requests: Sequence[Request], greedy: bool
+) -> list[SequenceGroup]:
     """Draw each member's next token, and regroup by token."""
     row = distribution if isinstance(distribution, list) else distribution.tolist()
     if isinstance(distribution, list) and isinstance(cohort.grammar.form, Choice):
-        cohort = cohort._replace(odds=(*cohort.odds, tuple(row)))
+        cohort = cohort._replace(option_logprobs=(*cohort.option_logprobs, tuple(row)))
     columns = draw_listed(row, None if greedy else _uniforms(cohort, requests), len(cohort.members))
     return _regrouped(cohort, ((column, row[column]) for column in columns))
 
 
-def _uniforms(cohort: Cohort, requests: Sequence[Request]) -> list[float]:
-    return [uniform(requests[member].seed, len(cohort.draws)) for member in cohort.members]
+def _uniforms(cohort: SequenceGroup, requests: Sequence[Request]) -> list[float]:
+    return [uniform(requests[member].seed, len(cohort.sampled)) for member in cohort.members]
 
 
-def _regrouped(cohort: Cohort, drawn: Iterable[tuple[int, float]]) -> list[Cohort]:
+def _regrouped(cohort: SequenceGroup, drawn: Iterable[tuple[int, float]]) -> list[SequenceGroup]:
     """`drawn` has a column and its log-probability for each member, and may go on with padding."""
-    prompt, grammar, cursor, draws, members, odds = cohort
+    prompt, grammar, cursor, draws, members, option_logprobs = cohort
     alike = defaultdict(list)
     for member, pair in zip(members, drawn, strict=False):
         alike[pair].append(member)
@@ -214,6 +216,8 @@ def _regrouped(cohort: Cohort, drawn: Iterable[tuple[int, float]]) -> list[Cohor
         if not math.isfinite(logprob):  # one bad logit spoils the whole normalised row
             raise SelfplayError("the model's probabilities are not finite; lower the learning rate or use float32")
         token = cursor.allowed[column] if isinstance(cursor.allowed, tuple) else column
-        draw = Draw(len(cursor.reply), cursor.allowed, logprob)
-        cohorts.append(Cohort(prompt, grammar, grammar.advance(cursor, token), (*draws, draw), sharers, odds))
+        draw = SampledToken(len(cursor.reply), cursor.allowed, logprob)
+        cohorts.append(
+            SequenceGroup(prompt, grammar, grammar.advance(cursor, token), (*draws, draw), sharers, option_logprobs)
+        )
     return cohorts

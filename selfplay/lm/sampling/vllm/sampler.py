@@ -8,13 +8,13 @@ from typing import Any
 import torch
 
 from selfplay.config.sections import SamplerConfig, SamplingConfig
-from selfplay.core.episode import Draw, Free, Ids, Trace
+from selfplay.core.episode import Ids, SampledToken, TokenSet, Trace
 from selfplay.core.forms import Schema
 from selfplay.core.seeds import nth
 from selfplay.lm.lora.adapters import Adapter
 from selfplay.lm.sampling.categorical import truncated
 from selfplay.lm.sampling.predictor import Predictor
-from selfplay.lm.sampling.sampler import Cohort, LocalSampler, Request, split
+from selfplay.lm.sampling.sampler import LocalSampler, Request, SequenceGroup, split
 from selfplay.lm.sampling.vllm.servers import Servers, TooLong
 from selfplay.support.errors import ContextOverflow, SelfplayError
 from selfplay.support.threads import DaemonPool
@@ -35,7 +35,7 @@ _PLAIN = {
 }
 
 
-def _options(cohort: Cohort) -> Ids:
+def _options(cohort: SequenceGroup) -> Ids:
     """The tokens among which a choice branches here; none for text and JSON."""
     allowed = cohort.cursor.allowed
     return allowed if isinstance(allowed, tuple) and not cohort.grammar.follows_schema else ()
@@ -55,7 +55,7 @@ class VllmSampler(LocalSampler):
         self._used: set[str] = set()
 
     @cached_property
-    def _banned(self) -> dict[Free, list[int]]:
+    def _banned(self) -> dict[TokenSet, list[int]]:
         return {kind: mask.nonzero()[:, 0].tolist() for kind, mask in self.predictor.model.masks.items()}
 
     def keep_to_servers_context(self) -> bool:
@@ -97,12 +97,12 @@ class VllmSampler(LocalSampler):
     def _extended(
         self,
         adapter: Adapter,
-        cohorts: Sequence[Cohort],
+        cohorts: Sequence[SequenceGroup],
         requests: Sequence[Request],
         settings: SamplingConfig,
         greedy: bool,
-    ) -> list[Cohort]:
-        def extend(cohort: Cohort) -> list[Cohort]:
+    ) -> list[SequenceGroup]:
+        def extend(cohort: SequenceGroup) -> list[SequenceGroup]:
             request, cursor = requests[cohort.members[0]], cohort.cursor
             if listed := _options(cohort):
                 context = cohort.prompt + cursor.reply
@@ -111,7 +111,7 @@ class VllmSampler(LocalSampler):
             drawing = {"temperature": 0.0} if greedy else settings.model_dump(include={"temperature", "top_k", "top_p"})
             return [self._written(adapter, cohort, request, drawing)]
 
-        def alone(cohort: Cohort) -> list[Cohort]:
+        def alone(cohort: SequenceGroup) -> list[SequenceGroup]:
             shared = greedy or _options(cohort)
             return [cohort] if shared else [cohort._replace(members=[member]) for member in cohort.members]
 
@@ -119,22 +119,24 @@ class VllmSampler(LocalSampler):
         asked = [part for cohort in cohorts for part in alone(cohort)]
         return [part for parts in self._pool.map(extend, asked) for part in parts]
 
-    def _written(self, adapter: Adapter, cohort: Cohort, request: Request, drawing: dict[str, Any]) -> Cohort:
+    def _written(
+        self, adapter: Adapter, cohort: SequenceGroup, request: Request, drawing: dict[str, Any]
+    ) -> SequenceGroup:
         """The rest of the reasoning, or the whole answer, in one request."""
         chat, (prompt, grammar, cursor, *_) = self.predictor.model.chat, cohort
-        kind = Free.REASONING if cursor.allowed is Free.REASONING else Free.TEXT
+        kind = TokenSet.REASONING if cursor.allowed is TokenSet.REASONING else TokenSet.TEXT
         body = drawing | {"logprobs": 0, "return_token_ids": True}
         body["logit_bias"] = {str(token): -100 for token in self._banned[kind][:MAX_BIASED_TOKENS]}
-        body["stop_token_ids"] = [chat.think_close[-1]] if kind is Free.REASONING else sorted(chat.stop_tokens)
+        body["stop_token_ids"] = [chat.think_close[-1]] if kind is TokenSet.REASONING else sorted(chat.stop_tokens)
         start = len(cursor.reply)
-        if kind is Free.TEXT and grammar.follows_schema and isinstance(grammar.form, Schema):
+        if kind is TokenSet.TEXT and grammar.follows_schema and isinstance(grammar.form, Schema):
             start, body["structured_outputs"] = cursor.answer_start, {"json": grammar.form.text}
         body |= {
             "prompt": prompt + cursor.reply[:start],
             "max_tokens": grammar.room(cursor) + len(cursor.reply) - start,
         }
         for redraw in range(_REDRAWS):
-            seed = nth(request.seed, _REDRAWS * len(cohort.draws) + redraw) >> 1
+            seed = nth(request.seed, _REDRAWS * len(cohort.sampled) + redraw) >> 1
             choice = self.servers.complete(adapter, _PLAIN | body | {"seed": seed}, request.thread)
             with self._following:
                 if written := self._follow(cohort, start, choice["token_ids"], choice["logprobs"]["token_logprobs"]):
@@ -144,28 +146,30 @@ class VllmSampler(LocalSampler):
             """--structured-outputs-config '{"backend":"guidance","disable_any_whitespace":true}'"""
         )
 
-    def _follow(self, cohort: Cohort, start: int, tokens: Sequence[int], logprobs: Sequence[float]) -> Cohort | None:
+    def _follow(
+        self, cohort: SequenceGroup, start: int, tokens: Sequence[int], logprobs: Sequence[float]
+    ) -> SequenceGroup | None:
         """Take the server's tokens through the grammar, to the end of their part. None if one is not allowed."""
-        cursor, draws = cohort.cursor, cohort.draws
-        reasoning = cursor.allowed is Free.REASONING
+        cursor, sampled = cohort.cursor, cohort.sampled
+        reasoning = cursor.allowed is TokenSet.REASONING
         for offset, (token, logprob) in enumerate(zip(tokens, logprobs, strict=True), start=start):
-            if not cursor.allowed or reasoning != (cursor.allowed is Free.REASONING):
+            if not cursor.allowed or reasoning != (cursor.allowed is TokenSet.REASONING):
                 break
             if offset < len(cursor.reply):  # forced
                 if token != cursor.reply[offset]:
                     return None
             elif self._allows(cursor.allowed, token):
-                draws += (Draw(offset, cursor.allowed, logprob),)
+                sampled += (SampledToken(offset, cursor.allowed, logprob),)
                 cursor = cohort.grammar.advance(cursor, token)
             else:
                 return None
         unfinished_schema = not reasoning and cohort.grammar.follows_schema and cursor.allowed
-        return None if draws == cohort.draws or unfinished_schema else cohort._replace(cursor=cursor, draws=draws)
+        return None if sampled == cohort.sampled or unfinished_schema else cohort._replace(cursor=cursor, sampled=draws)
 
-    def _allows(self, allowed: Ids | Free | bytes, token: int) -> bool:
+    def _allows(self, allowed: Ids | TokenSet | bytes, token: int) -> bool:
         if isinstance(allowed, bytes):
             return token < 8 * len(allowed) and bool(allowed[token // 8] >> token % 8 & 1)
-        return token not in self._banned[allowed] if isinstance(allowed, Free) else token in allowed
+        return token not in self._banned[allowed] if isinstance(allowed, TokenSet) else token in allowed
 
     def forget(self, keep: Collection[str] = ()) -> None:
         """An adapter that has played since the last call stays, because a league's opponent soon plays again."""
