@@ -164,7 +164,9 @@ class VllmSampler(LocalSampler):
             else:
                 return None
         unfinished_schema = not reasoning and cohort.grammar.follows_schema and cursor.allowed
-        return None if sampled == cohort.sampled or unfinished_schema else cohort._replace(cursor=cursor, sampled=draws)
+        return (
+            None if sampled == cohort.sampled or unfinished_schema else cohort._replace(cursor=cursor, sampled=sampled)
+        )
 
     def _allows(self, allowed: Ids | TokenSet | bytes, token: int) -> bool:
         if isinstance(allowed, bytes):
