@@ -104,7 +104,7 @@ def random_adapter(model, seed=0):
 @torch.no_grad()
 def training_logprobs(model, adapter, traces):
     batch = TokenBatch(traces)
-    logprobs = torch.full((len(batch.pick_of_token),), torch.nan)
+    logprobs = torch.full((len(batch.label_of_token),), torch.nan)
     model.lora.activate(adapter)
     for chunk in chunks_of(model, batch):
         scores, _ = chunk()
@@ -210,7 +210,7 @@ def branching_traces(seed, count=10, longest=40):
 
 def gradient(model, adapter, traces, cache=None):
     batch = TokenBatch(traces, with_entropy=True)
-    weights = torch.randn(len(batch.pick_of_token), generator=torch.Generator().manual_seed(0)).to(model.device)
+    weights = torch.randn(len(batch.label_of_token), generator=torch.Generator().manual_seed(0)).to(model.device)
     whole = Engine(model, cache).gradient(
         adapter, batch, lambda s: (weights[s.tokens] * s.logprobs + 0.1 * s.entropy).sum()
     )

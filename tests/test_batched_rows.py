@@ -22,7 +22,7 @@ from selfplay.config.sections import SamplingConfig
 from selfplay.core.episode import SampledToken, TokenSet, Trace
 from selfplay.core.forms import Text
 from selfplay.lm.batched.rows import batches, branching_chunks, longest_prefix, longest_rows
-from selfplay.lm.model import Rows
+from selfplay.lm.model import CacheSupport
 from selfplay.lm.sampling.sampler import Request
 from selfplay.lm.tiny import tiny_tokenizer
 
@@ -58,7 +58,7 @@ def plain(folder):
 @given(seed=st.integers(0, 10**6), chunk_tokens=st.integers(10, 200), cache_mb=st.sampled_from([0.05, 16]))
 def test_rows_give_the_plain_paths_replies_and_gradients(folder, plain, abilities, seed, chunk_tokens, cache_mb):
     model = load(folder, chunk_tokens=chunk_tokens, cache_mb=cache_mb)
-    model.rows = Rows(*[True] * abilities)
+    model.cache_support = CacheSupport(*[True] * abilities)
     adapter, traces, sampler = random_adapter(model), branching_traces(seed, count=4), sampler_for(model)
     requests = [Request(trace.prompt, Text(3), index) for index, trace in enumerate(traces)]
     sampler.sample(random_adapter(model, seed=1), requests, SamplingConfig())  # its states must not be taken

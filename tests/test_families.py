@@ -54,7 +54,7 @@ def saved(family, folder):
 
 
 def path_of(model):
-    return TREE if model.kernel else (UNCACHED, STEPS, SAMPLING, ROWS)[sum(model.rows)]
+    return TREE if model.kernel else (UNCACHED, STEPS, SAMPLING, ROWS)[sum(model.cache_support)]
 
 
 def stock_logprobs(network):
@@ -100,7 +100,7 @@ def test_a_family_agrees_with_stock_and_its_export_does_too(family, tmp_path):
     assert relative_error(ours[: len(stock_gradient)], stock_gradient.detach()) < 2e-4
     if family.path == TREE:
         assert sampler.predictor.cache.activations.used
-        assert model.tokens_computed == len(PrefixTree([pick.row for pick in batch.picks]))
+        assert model.tokens_computed == len(PrefixTree([label.row for label in batch.labels]))
 
     settings = SamplingConfig(max_tokens=WINDOW)
     traces = sampler.sample(adapter, [Request(model.chat.prompt(c), Text(), 0) for c in CHATS], settings, greedy=True)

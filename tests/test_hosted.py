@@ -19,7 +19,8 @@ from selfplay.core.decision import Decision
 from selfplay.core.episode import Reply
 from selfplay.core.game import CONTEXT_LIMIT
 from selfplay.core.schemas import record
-from selfplay.players.remote import Endpoint, RemotePlayer
+from selfplay.players.endpoint import Endpoint
+from selfplay.players.remote import RemotePlayer
 from selfplay.players.roster import Roster
 from selfplay.players.server_errors import retry_after
 from selfplay.players.sources import ModelSource, RemoteSource
@@ -32,7 +33,7 @@ QUESTION = [{"role": "user", "content": "Well?"}]
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr("selfplay.players.remote.FIRST_WAIT", 0.01)
+    monkeypatch.setattr("selfplay.players.endpoint.FIRST_WAIT", 0.01)
 
 
 @contextmanager

@@ -54,7 +54,7 @@ def test_requests_run_concurrently_and_carry_the_form(tmp_path):
     ids=["408", "429", "500", "hang", "html", "no choice", "broken off"],
 )
 def test_a_failure_that_no_reply_caused_is_retried_and_costs_no_match(tmp_path, monkeypatch, caplog, failure):
-    monkeypatch.setattr("selfplay.players.remote.FIRST_WAIT", 0.01)
+    monkeypatch.setattr("selfplay.players.endpoint.FIRST_WAIT", 0.01)
     calls = count()
     with serving(lambda path, body: failure() if next(calls) in (1, 2) else completion("b")) as url:
         rows = evaluate(url, tmp_path, "remote.concurrency=1", "remote.timeout_seconds=1")

@@ -143,12 +143,12 @@ def test_the_trained_tokens_are_the_sampled_ones_not_a_new_tokenisation(model_fo
         token = next(tokens)
         return torch.tensor([[[token], [float(logprobs[0, token])]]], dtype=torch.float64)
 
-    monkeypatch.setattr("selfplay.lm.sampling.sampler.draw_rows", scripted)
+    monkeypatch.setattr("selfplay.lm.sampling.sampler.sample_batch", scripted)
     player = player_of(model)
     (reply,) = answers(player, Text(), 1)
     assert reply.text == "hello"
     assert len(model.chat.text("hello")) == 1
-    assert [pick.column for pick in TokenBatch([reply.trace]).picks] == script
+    assert [label.column for label in TokenBatch([reply.trace]).labels] == script
     ratios = (training_logprobs(model, player.adapter, [reply.trace]) - sampled_logprobs([reply.trace])).exp()
     torch.testing.assert_close(ratios, torch.ones(3), atol=1e-4, rtol=0)
 
@@ -178,9 +178,9 @@ def test_an_environment_message_is_context_without_loss_even_if_pad_is_eos(model
         return player.answer([decision(Choice(("1", "10")), messages)] * 200, range(200))
 
     calm, storm = (next(r.trace for r in second_turn(news) if r.text == "1") for news in ("calm", "storm"))
-    (pick,) = TokenBatch([calm]).picks
-    assert pick.row == calm.prompt + calm.reply[:1]
-    assert pick.site.allowed[pick.column] == model.chat.end_of_turn
+    (label,) = TokenBatch([calm]).labels
+    assert label.row == calm.prompt + calm.reply[:1]
+    assert label.position.allowed[label.column] == model.chat.end_of_turn
     scores = training_logprobs(model, player.adapter, [calm, storm])
     assert abs(scores[0] - scores[1]) > 1e-3
 

@@ -150,7 +150,7 @@ def test_training_reuses_what_sampling_computed(folder, sampled, checkpointing):
         model.tokens_computed = 0
         work.append((gradient(model, adapter, traces, cache), model.tokens_computed))
     assert relative_error(work[1][0], work[0][0]) < 1e-5
-    distinct = len(PrefixTree([pick.row for pick in TokenBatch(traces).picks]))
+    distinct = len(PrefixTree([label.row for label in TokenBatch(traces).labels]))
     assert distinct <= work[1][1] < work[0][1]
     assert (work[1][1] == distinct) == (sampled.stop is None)
 

@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 
 from selfplay.cluster.process import out_of_memory
-from selfplay.cluster.ranks import Ranks, Summons
+from selfplay.cluster.ranks import Ranks, WorkRequest
 from selfplay.cluster.watchdog import LOST, Watchdog, leave_at_exit
 from selfplay.support.errors import Interrupted, Outage, SelfplayError, describe_plugin_error
 
@@ -47,11 +47,11 @@ class _Group(Ranks):
     def gather(self, value: T) -> list[T]:
         while True:
             values = self._exchange(value)
-            summons = max((other for other in values if isinstance(other, Summons)), default=None)
-            if summons is None or (isinstance(value, Summons) and value == summons):
+            summons = max((other for other in values if isinstance(other, WorkRequest)), default=None)
+            if summons is None or (isinstance(value, WorkRequest) and value == summons):
                 return values
-            assert self.on_summons is not None
-            self.on_summons(summons.kind)
+            assert self.on_work_request is not None
+            self.on_work_request(summons.kind)
 
     def share_outage(self, outage: Outage) -> None:
         if not isinstance(outage, _SharedOutage):
@@ -118,7 +118,7 @@ def joined(device: str, timeout_seconds: float) -> Iterator[Ranks]:
         leave_at_exit(130 if isinstance(stop, KeyboardInterrupt) else 1)
         raise
     finally:
-        ranks.on_summons = None
+        ranks.on_work_request = None
 
 
 @contextmanager

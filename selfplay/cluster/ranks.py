@@ -9,7 +9,7 @@ from selfplay.support.errors import Outage
 T = TypeVar("T")
 
 
-class Summons(NamedTuple):
+class WorkRequest(NamedTuple):
     """A rank passes this to `gather` when it needs all others for a piece of work. The highest kind goes first."""
 
     kind: int
@@ -20,7 +20,7 @@ class Ranks:
 
     rank = 0
     size = 1
-    on_summons: Callable[[int], None] | None = None
+    on_work_request: Callable[[int], None] | None = None
     """A rank calls this for each summons that is not its own, in whichever `gather` it waits, and then waits on."""
 
     def gather(self, value: T) -> list[T]:

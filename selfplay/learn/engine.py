@@ -16,7 +16,7 @@ from selfplay.learn.optimizer import Moments, Optimizer
 from selfplay.lm.lora.adapters import Adapter
 from selfplay.lm.model import LanguageModel
 from selfplay.lm.sampling.kv_cache import PrefixCache
-from selfplay.lm.scoring import Recall, Scores, TokenBatch, chunks_of, logprobs_of
+from selfplay.lm.scoring import KVCacheHandle, Scores, TokenBatch, chunks_of, logprobs_of
 from selfplay.support.errors import SelfplayError
 
 if TYPE_CHECKING:
@@ -85,16 +85,16 @@ class Engine:
         batch = TokenBatch([trace._replace(sampled=trace.sampled[:1]) for trace in traces])
         values = torch.zeros(len(traces), device=self.model.device)
         self.model.lora.activate(trainable.adapter)
-        for chunk in chunks_of(self.model, batch, self._recall(trainable.adapter), trainable.value_head):
+        for chunk in chunks_of(self.model, batch, self._kv_cache(trainable.adapter), trainable.value_head):
             scores, _ = chunk()
             values[scores.tokens] = scores.values
         return values.tolist()
 
     def logprobs(self, adapter: Adapter, traces: Sequence[Trace]) -> list[list[float]]:
-        return logprobs_of(self.model, adapter, traces, self._recall(adapter))
+        return logprobs_of(self.model, adapter, traces, self._kv_cache(adapter))
 
-    def _recall(self, adapter: Adapter) -> Recall | None:
-        return Recall(self._cache, adapter) if self._cache else None
+    def _kv_cache(self, adapter: Adapter) -> KVCacheHandle | None:
+        return KVCacheHandle(self._cache, adapter) if self._cache else None
 
     def gradient(
         self, adapter: Adapter, batch: TokenBatch, loss: Loss, value_head: torch.Tensor | None = None
@@ -114,7 +114,7 @@ class Engine:
         model.checkpoint_layers(True)
         try:
             with self._sharded.spread(idle) if self._sharded else nullcontext():
-                for chunk in chunks_of(model, batch, self._recall(adapter), None if value_head is None else head):
+                for chunk in chunks_of(model, batch, self._kv_cache(adapter), None if value_head is None else head):
                     model.lora.activate(adapter.with_weights(weights))
                     scores, carried = chunk()
                     (loss(scores) + carried).backward()

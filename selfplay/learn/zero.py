@@ -15,7 +15,7 @@ from torch import nn
 from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from trl.models.utils import add_hooks, remove_hooks
 
-from selfplay.cluster.ranks import Ranks, Summons
+from selfplay.cluster.ranks import Ranks, WorkRequest
 from selfplay.learn.optimizer import Moments, Optimizer
 from selfplay.lm.model import LanguageModel
 from selfplay.support.errors import SelfplayError
@@ -113,14 +113,14 @@ class ShardedLayers:
         remove_hooks(self._engine)
         for layer in self._layers:
             self._gathered.enter_context(deepspeed.zero.GatheredParameters(list(layer.parameters())))
-        self._model.run_pass, self._ranks.on_summons = self._alone, None
+        self._model.run_pass, self._ranks.on_work_request = self._alone, None
 
     def _keep_in_step(self) -> None:
         """From now on every pass needs all ranks. One that has none of that kind due runs an idle one."""
-        self._model.run_pass, self._ranks.on_summons = self._in_step, self._join_in
+        self._model.run_pass, self._ranks.on_work_request = self._in_step, self._join_in
 
     def _in_step(self, run: Callable[[], torch.Tensor]) -> torch.Tensor:
-        self._ranks.gather(Summons(_Pass.TRAINING if torch.is_grad_enabled() else _Pass.FORWARD))
+        self._ranks.gather(WorkRequest(_Pass.TRAINING if torch.is_grad_enabled() else _Pass.FORWARD))
         return self._layers(run)
 
     def _join_in(self, kind: int) -> None:

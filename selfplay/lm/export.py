@@ -14,8 +14,14 @@ from selfplay.config.sections import ModelConfig, SamplingConfig
 from selfplay.core.episode import TokenSet
 from selfplay.lm.chat import ChatEncoder, stop_tokens_of
 from selfplay.lm.head import free_masks
-from selfplay.lm.hub import place_of
-from selfplay.lm.loading import stock_architecture, stock_file, stock_generation_config, stock_model, stock_tokenizer
+from selfplay.lm.hub import name_or_path
+from selfplay.lm.loading import (
+    pretrained_config,
+    pretrained_file,
+    pretrained_generation_config,
+    pretrained_model,
+    pretrained_tokenizer,
+)
 from selfplay.lm.lora.adapters import CONFIG_FILE, Adapter
 from selfplay.lm.lora.naming import layer_names, of_own_class
 
@@ -39,12 +45,12 @@ def write_merged(config: ModelConfig, adapter: Path, folder: Path) -> None:
 
     A 4-bit run's adapter was trained on the rounded weights, so it is merged into those.
     """
-    network, _ = stock_model(config, torch.float32, _CPU, whole=True)
+    network, _ = pretrained_model(config, torch.float32, _CPU, whole=True)
     if config.four_bit:
         network = network.dequantize(torch.float32)
     network.generation_config = GenerationConfig()  # some published ones are refused on saving; ours follows
     with TemporaryDirectory() as scratch:
-        names = of_own_class(layer_names(stock_architecture(config)))
+        names = of_own_class(layer_names(pretrained_config(config)))
         Adapter.load(adapter).save(Path(scratch), config.name, names=names)
         PeftModel.from_pretrained(network, scratch).merge_and_unload().save_pretrained(folder)
     _copy_missing(config, _PROCESSOR_FILES, folder)
@@ -52,22 +58,22 @@ def write_merged(config: ModelConfig, adapter: Path, folder: Path) -> None:
 
 def point_at_base(config: ModelConfig, adapter: Path) -> None:
     """Rewrite an adapter that gives its base's place, or its layers' names, otherwise than other tools need them."""
-    names, base = layer_names(stock_architecture(config)), place_of(config)
+    names, base = layer_names(pretrained_config(config)), name_or_path(config)
     if names or json.loads((adapter / CONFIG_FILE).read_bytes()).get("base_model_name_or_path") != base:
         Adapter.load(adapter).save(adapter, base, config.revision, names)
 
 
 def _copy_missing(config: ModelConfig, names: Iterable[str], folder: Path) -> None:
     for name in names:
-        if not (folder / name).exists() and (file := stock_file(config, name)):
+        if not (folder / name).exists() and (file := pretrained_file(config, name)):
             shutil.copyfile(file, folder / name)
 
 
 def write_chat_settings(config: ModelConfig, sampling: SamplingConfig, folder: Path) -> None:
     """The tokenizer with the run's template, and a generation config that stops and samples as the run did."""
-    tokenizer, stock = stock_tokenizer(config), stock_generation_config(config)
+    tokenizer, stock = pretrained_tokenizer(config), pretrained_generation_config(config)
     chat = ChatEncoder(tokenizer, config, stop_tokens_of(stock))
-    masks = free_masks(chat, stock_architecture(config).get_text_config().vocab_size, _CPU)
+    masks = free_masks(chat, pretrained_config(config).get_text_config().vocab_size, _CPU)
     banned = set(masks[TokenSet.TEXT].nonzero()[:, 0].tolist())
     if sampling.reasoning_tokens:  # `generate` has to write the markup itself
         banned -= {*chat.think_open, *chat.think_close, *chat.after_reasoning}
@@ -83,6 +89,6 @@ def write_chat_settings(config: ModelConfig, sampling: SamplingConfig, folder: P
     tokenizer.chat_template = chat.template.standalone(sampling.reasoning_tokens > 0)
     tokenizer.save_pretrained(folder)
     # transformers writes only what it reads itself, whereas converters and servers read the original vocabulary.
-    base = stock_file(config, "config.json")
+    base = pretrained_file(config, "config.json")
     present = [file.name for pattern in _VOCABULARY_PATTERNS for file in base.parent.glob(pattern)] if base else []
     _copy_missing(config, sorted({*_VOCABULARY_FILES, *tokenizer.vocab_files_names.values(), *present}), folder)

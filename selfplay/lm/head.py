@@ -17,7 +17,7 @@ Logits = Callable[[Sequence[int], torch.Tensor | None], torch.Tensor]
 """The logits of some rows, for some tokens or for all."""
 
 
-class Site(NamedTuple):
+class Position(NamedTuple):
     """A place where a token is chosen."""
 
     row: int
@@ -45,17 +45,17 @@ def _mask(bits: bytes, like: torch.Tensor) -> torch.Tensor:
 
 
 def log_distributions(
-    logits: Logits, sites: Sequence[Site], masks: Mapping[TokenSet, torch.Tensor]
+    logits: Logits, positions: Sequence[Position], masks: Mapping[TokenSet, torch.Tensor]
 ) -> Iterator[tuple[list[int], torch.Tensor]]:
-    """Yield indices into `sites` with their log-probabilities, whose columns are given by `column_of`."""
+    """Yield indices into `positions` with their log-probabilities, whose columns are given by `column_of`."""
     kinds: dict[TokenSet | bytes | None, list[int]] = defaultdict(list)
-    for index, site in enumerate(sites):
-        kinds[None if isinstance(site.allowed, tuple) else site.allowed].append(index)
+    for index, position in enumerate(positions):
+        kinds[None if isinstance(position.allowed, tuple) else position.allowed].append(index)
     device = masks[TokenSet.ANY].device
     for kind, members in kinds.items():
         for start in range(0, len(members), ROWS_AT_ONCE):
             indices = members[start : start + ROWS_AT_ONCE]
-            rows, allowed, temperatures = zip(*(sites[index] for index in indices), strict=True)
+            rows, allowed, temperatures = zip(*(positions[index] for index in indices), strict=True)
             if kind is None:
                 width = max(map(len, allowed))
                 listed = np.array([ids + (-1,) * (width - len(ids)) for ids in allowed])

@@ -18,7 +18,7 @@ def on_hub(model: ModelConfig) -> bool:
     return model.name != TINY and not Path(model.name).is_dir()
 
 
-def place_of(model: ModelConfig) -> str:
+def name_or_path(model: ModelConfig) -> str:
     """Return the name under which any working folder finds the model."""
     return model.name if model.name == TINY or on_hub(model) else str(Path(model.name).resolve())
 

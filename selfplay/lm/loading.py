@@ -45,10 +45,10 @@ def load_model(
         raise SelfplayError("distributed=zero3 cannot spread the layers of model.four_bit=true; use zero2")
     if device.type == "cuda":  # cuDNN plans each new shape anew, for up to half a second
         torch.backends.cuda.enable_cudnn_sdp(False)
-    network, tokenizer = stock_model(config, dtype, device)
+    network, tokenizer = pretrained_model(config, dtype, device)
     model = LanguageModel(network if spread else network.to(device), tokenizer, config, None, sharded, device)
     if config.name != TINY:
-        model.layer_names = layer_names(stock_architecture(config))
+        model.layer_names = layer_names(pretrained_config(config))
     if spread:
         spread(model)
         network.to(device)
@@ -61,7 +61,9 @@ def load_model(
     return model
 
 
-def stock_model(config: ModelConfig, dtype: torch.dtype, device: torch.device, whole: bool = False) -> tuple[Any, Any]:
+def pretrained_model(
+    config: ModelConfig, dtype: torch.dtype, device: torch.device, whole: bool = False
+) -> tuple[Any, Any]:
     """The network as transformers builds it, and its tokenizer. `whole` keeps a tower that text has no use for."""
     if config.name != TINY:
         return _from_pretrained(config, dtype, device, whole)
@@ -114,7 +116,7 @@ def _from_pretrained(
         nf4 = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype)
         placing = {"quantization_config": nf4, "device_map": {"": device}}
     with explained(config.name):
-        architecture = stock_architecture(config)
+        architecture = pretrained_config(config)
         auto = _auto_class(config.name, architecture)
         if whole and has_fuller_class(architecture):
             auto = AutoModelForImageTextToText
@@ -123,7 +125,7 @@ def _from_pretrained(
         for key, value in text.to_dict().items():
             if ("dropout" in key or key.endswith(("pdrop", "layerdrop"))) and isinstance(value, float):
                 setattr(text, key, 0.0)
-        tokenizer = stock_tokenizer(config)
+        tokenizer = pretrained_tokenizer(config)
         ChatEncoder(tokenizer, config)  # a template is refused before the weights are read
         return auto.from_pretrained(config.name, config=architecture, dtype=dtype, **source, **placing), tokenizer
 
@@ -138,33 +140,33 @@ def _auto_class(name: str, architecture: Any) -> Any:
     raise SelfplayError(f"'{name}' is a {architecture.model_type} model, not a causal language model")
 
 
-def stock_tokenizer(config: ModelConfig) -> Any:
+def pretrained_tokenizer(config: ModelConfig) -> Any:
     if config.name == TINY:
         return tiny_tokenizer()
     with explained(config.name):
         tokenizer = AutoTokenizer.from_pretrained(config.name, revision=config.revision, trust_remote_code=False)
         # Beside a vision tower, the template may be the processor's.
-        if not tokenizer.chat_template and (file := stock_file(config, "chat_template.json")):
+        if not tokenizer.chat_template and (file := pretrained_file(config, "chat_template.json")):
             tokenizer.chat_template = json.loads(file.read_bytes())["chat_template"]
         return tokenizer
 
 
-def stock_generation_config(config: ModelConfig) -> GenerationConfig:
+def pretrained_generation_config(config: ModelConfig) -> GenerationConfig:
     """What `generate` would use, read without the weights."""
     with explained(config.name):
-        if stock_file(config, "generation_config.json"):
+        if pretrained_file(config, "generation_config.json"):
             return GenerationConfig.from_pretrained(config.name, revision=config.revision)
-        return GenerationConfig.from_model_config(stock_architecture(config))
+        return GenerationConfig.from_model_config(pretrained_config(config))
 
 
-def stock_architecture(config: ModelConfig) -> Any:
+def pretrained_config(config: ModelConfig) -> Any:
     if config.name == TINY:
         return tiny_model().config
     with explained(config.name):
         return AutoConfig.from_pretrained(config.name, revision=config.revision, trust_remote_code=False)
 
 
-def stock_file(config: ModelConfig, name: str) -> Path | None:
+def pretrained_file(config: ModelConfig, name: str) -> Path | None:
     """One of the model's files, if it has it."""
     lenient = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}
     file = None if config.name == TINY else cached_file(config.name, name, revision=config.revision, **lenient)

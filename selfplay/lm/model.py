@@ -14,7 +14,7 @@ from selfplay.lm.attention.interface import Piece
 from selfplay.lm.attention.plans import TREE_ATTENTION, Kernel, Store
 from selfplay.lm.chat import ChatEncoder, stop_tokens_of
 from selfplay.lm.head import Logits, free_masks
-from selfplay.lm.hub import cached_revision, place_of
+from selfplay.lm.hub import cached_revision, name_or_path
 from selfplay.lm.kernels.linear import Float32Head, Product, packing_pays
 from selfplay.lm.lora.layers import LoraLayers
 from selfplay.lm.lora.naming import LayerNames
@@ -25,7 +25,7 @@ _ACTIVATIONS_A_WIDTH = 28  # a layer keeps so many times its width for a token's
 _CACHE_SHARE, _LEAST_CACHE_MB = 0.4, 256  # the rest is for adapters, optimizer states and a second model
 
 
-class Rows(NamedTuple):
+class CacheSupport(NamedTuple):
     """How far batched rows can go on from a state in the model's stock cache. Each needs those before it."""
 
     steps: bool = False
@@ -50,12 +50,12 @@ class LanguageModel:
         self.network = network.requires_grad_(False).eval()
         self.config = config
         self.revision = cached_revision(config)
-        self.place = place_of(config)
+        self.name_or_path = name_or_path(config)
         self.layer_names: LayerNames = {}
         """A saved adapter calls the layers by these names."""
         self.kernel = kernel
         """None for a model that is off the tree."""
-        self.rows: Rows | None = None
+        self.cache_support: CacheSupport | None = None
         """Set for a model that runs batched rows. With neither this nor a kernel, it is on the plain path."""
         self.summary = ""
         """Which path it takes and why, in one line."""

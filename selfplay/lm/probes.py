@@ -13,7 +13,7 @@ from selfplay.lm.batched.rows import whole_rows
 from selfplay.lm.batched.states import continued, padded
 from selfplay.lm.kernels.fused import fuse_blocks
 from selfplay.lm.lora.adapters import NO_ADAPTER
-from selfplay.lm.model import LanguageModel, Rows
+from selfplay.lm.model import CacheSupport, LanguageModel
 from selfplay.lm.tree import PrefixTree, segments_of
 from selfplay.support.errors import SelfplayError
 
@@ -56,8 +56,8 @@ def choose_path(model: LanguageModel, sharded: bool, kernels: Sequence[Kernel]) 
     forks = steps and not _failure(lambda: probe.states(3))
     # Checkpointing drops the cache, and ZeRO-3 needs each forward pass to have a backward pass of its own.
     gradients = forks and not (sharded or model.config.gradient_checkpointing or _failure(probe.gradients))
-    model.rows = Rows(steps, forks, gradients)
-    model.summary = f"{name} runs in batched rows, {_CACHE_USE[sum(model.rows)]}: {reason}"
+    model.cache_support = CacheSupport(steps, forks, gradients)
+    model.summary = f"{name} runs in batched rows, {_CACHE_USE[sum(model.cache_support)]}: {reason}"
 
 
 def _choose_kernel(model: LanguageModel, probe: "_Probe", kernels: Sequence[Kernel]) -> str | None:

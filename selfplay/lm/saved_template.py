@@ -7,7 +7,7 @@ from transformers import AutoTokenizer
 
 from selfplay.config.sections import ModelConfig
 from selfplay.lm.hub import explained
-from selfplay.lm.loading import stock_tokenizer
+from selfplay.lm.loading import pretrained_tokenizer
 from selfplay.support.errors import SelfplayError
 
 
@@ -19,7 +19,7 @@ def under_saved_template(config: ModelConfig, folder: Path) -> ModelConfig:
         template = _template_in(folder) or _default(saved.get("chat_template"))
         if not template:
             return config
-        stock = stock_tokenizer(config)
+        stock = pretrained_tokenizer(config)
         if (folder / "tokenizer.json").is_file():
             tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
             saved, added = saved | tokenizer.special_tokens_map, tokenizer.get_added_vocab()

@@ -12,7 +12,7 @@ import torch
 from selfplay.core.episode import Ids, Trace
 from selfplay.lm.attention.plans import KeysValues
 from selfplay.lm.batched.rows import Walk, batches, branching_chunks, longest_rows, whole_rows
-from selfplay.lm.head import Logits, Site, column_of, log_distributions
+from selfplay.lm.head import Logits, Position, column_of, log_distributions
 from selfplay.lm.kernels.activations import NO_REUSE
 from selfplay.lm.lora.adapters import Adapter
 from selfplay.lm.model import LanguageModel
@@ -20,18 +20,18 @@ from selfplay.lm.sampling.kv_cache import PrefixCache
 from selfplay.lm.tree import PrefixTree, segments_of
 
 
-class Recall(NamedTuple):
+class KVCacheHandle(NamedTuple):
     """What sampling may have left behind under the adapter that is being trained."""
 
     cache: PrefixCache
     adapter: Adapter
 
 
-class _Pick(NamedTuple):
+class _Label(NamedTuple):
     """A drawn token. Its site's row is the position before it in `row`."""
 
     row: Ids
-    site: Site
+    position: Position
     column: int
 
 
@@ -40,26 +40,26 @@ class TokenBatch:
 
     def __init__(self, traces: Sequence[Trace], with_entropy: bool = False) -> None:
         self.traces, self.with_entropy = traces, with_entropy
-        self.picks: list[_Pick] = []
+        self.labels: list[_Label] = []
         self.rows: dict[Ids, list[int]] = defaultdict(list)
         """Each row has the indices of its picks here, since looking a row up costs its length."""
         first_pick: dict[Trace, int] = dict.fromkeys(traces, 0)
         logprobs: list[float] = []
         for trace in first_pick:
-            first_pick[trace] = len(self.picks)
+            first_pick[trace] = len(self.labels)
             # Nothing after the last draw is needed, and neither is that token itself.
             row = trace.prompt + trace.reply[: trace.sampled[-1].offset] if trace.sampled else ()
             if trace.sampled:
-                self.rows[row] += range(len(self.picks), len(self.picks) + len(trace.sampled))
+                self.rows[row] += range(len(self.labels), len(self.labels) + len(trace.sampled))
             for offset, allowed, logprob in trace.sampled:
-                site = Site(len(trace.prompt) + offset - 1, allowed, trace.temperature)
-                self.picks.append(_Pick(row, site, column_of(allowed, trace.reply[offset])))
+                position = Position(len(trace.prompt) + offset - 1, allowed, trace.temperature)
+                self.labels.append(_Label(row, position, column_of(allowed, trace.reply[offset])))
                 logprobs.append(logprob)
         counts = np.array([len(trace.sampled) for trace in traces], dtype=np.int64)
         starts = np.array([first_pick[trace] for trace in traces], dtype=np.int64)
         self.trace_of_token = np.repeat(np.arange(len(traces)), counts)
-        self.pick_of_token = np.repeat(starts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
-        self.sampled_logprobs = np.array(logprobs, dtype=np.float32)[self.pick_of_token]
+        self.label_of_token = np.repeat(starts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
+        self.sampled_logprobs = np.array(logprobs, dtype=np.float32)[self.label_of_token]
 
 
 class Scores(NamedTuple):
@@ -77,24 +77,28 @@ Chunk = Callable[[], tuple[Scores, torch.Tensor | float]]
 
 
 def chunks_of(
-    model: LanguageModel, batch: TokenBatch, recall: Recall | None = None, value_head: torch.Tensor | None = None
+    model: LanguageModel, batch: TokenBatch, recall: KVCacheHandle | None = None, value_head: torch.Tensor | None = None
 ) -> Iterator[Chunk]:
     """Cover the batch under the active adapter. Run each chunk's backward pass before taking the next."""
     score = partial(_score, model, batch, value_head)
     if model.kernel:
         return _tree_chunks(model, batch, recall, score)
-    return _row_chunks(model, batch, score, model.rows.gradients) if model.rows else _plain_chunks(model, batch, score)
+    return (
+        _row_chunks(model, batch, score, model.cache_support.gradients)
+        if model.cache_support
+        else _plain_chunks(model, batch, score)
+    )
 
 
 @torch.no_grad()
 def logprobs_of(
-    model: LanguageModel, adapter: Adapter, traces: Sequence[Trace], recall: Recall | None = None
+    model: LanguageModel, adapter: Adapter, traces: Sequence[Trace], recall: KVCacheHandle | None = None
 ) -> list[list[float]]:
     """Score each draw of each trace as training does, with every token computed about once."""
     if not traces:
         return []
     batch = TokenBatch(traces)
-    logprobs = torch.zeros(len(batch.pick_of_token), device=model.device)
+    logprobs = torch.zeros(len(batch.label_of_token), device=model.device)
     model.lora.activate(adapter)
     for chunk in chunks_of(model, batch, recall):
         scores, _ = chunk()
@@ -106,39 +110,39 @@ def _row_chunks(
     model: LanguageModel, batch: TokenBatch, score: Callable[..., Scores], branching: bool
 ) -> Iterator[Chunk]:
     def forward(rows: list[Ids]) -> tuple[Scores, float]:
-        picks = [index for row in rows for index in by_row[row]]
-        positions = [[batch.picks[index].site.row for index in by_row[row]] for row in rows]
+        labels = [index for row in rows for index in by_row[row]]
+        positions = [[batch.labels[index].position.row for index in by_row[row]] for row in rows]
         hidden = Walk(model, rows).run(len(rows), positions)[0] if branching else whole_rows(model, rows, positions)
-        return score(hidden, model.logits_from(hidden), picks, range(len(picks))), 0.0
+        return score(hidden, model.logits_from(hidden), labels, range(len(labels))), 0.0
 
     rows = longest_rows(batch.rows)
     by_row: dict[Ids, list[int]] = defaultdict(list)
-    for row, picks in batch.rows.items():
-        by_row[rows[bisect_left(rows, row)]] += picks
+    for row, labels in batch.rows.items():
+        by_row[rows[bisect_left(rows, row)]] += labels
     return (partial(forward, chunk) for chunk in (branching_chunks if branching else batches)(rows, model.chunk_tokens))
 
 
 def _plain_chunks(model: LanguageModel, batch: TokenBatch, score: Callable[..., Scores]) -> Iterator[Chunk]:
-    def forward(row: Ids, picks: list[int]) -> tuple[Scores, float]:
-        hidden, logits = model.plain_pass(row, [batch.picks[index].site.row for index in picks])
-        return score(hidden, logits, picks, range(len(picks))), 0.0
+    def forward(row: Ids, labels: list[int]) -> tuple[Scores, float]:
+        hidden, logits = model.plain_pass(row, [batch.labels[index].position.row for index in labels])
+        return score(hidden, logits, labels, range(len(labels))), 0.0
 
-    return (partial(forward, row, picks) for row, picks in batch.rows.items())
+    return (partial(forward, row, labels) for row, labels in batch.rows.items())
 
 
 def _tree_chunks(
-    model: LanguageModel, batch: TokenBatch, recall: Recall | None, score: Callable[..., Scores]
+    model: LanguageModel, batch: TokenBatch, recall: KVCacheHandle | None, score: Callable[..., Scores]
 ) -> Iterator[Chunk]:
     """Chunks run last to first, so that each has its descendants' gradients when its turn comes."""
-    tree, nodes = PrefixTree(list(batch.rows)), np.zeros(len(batch.picks), dtype=np.int64)
+    tree, nodes = PrefixTree(list(batch.rows)), np.zeros(len(batch.labels), dtype=np.int64)
     for row, indices in batch.rows.items():
-        nodes[indices] = tree.paths[row][[batch.picks[index].site.row for index in indices]]
+        nodes[indices] = tree.paths[row][[batch.labels[index].position.row for index in indices]]
     path = _AncestorPath(model, tree, recall)
 
     def forward(chunk: range, exports: list[int], grads: dict[int, KeysValues]) -> tuple[Scores, torch.Tensor | float]:
         hidden, computed = path.run(chunk)
-        picks = np.flatnonzero((chunk.start <= nodes) & (nodes < chunk.stop))
-        scores = score(hidden, model.logits_from(hidden), picks.tolist(), nodes[picks] - chunk.start)
+        labels = np.flatnonzero((chunk.start <= nodes) & (nodes < chunk.stop))
+        scores = score(hidden, model.logits_from(hidden), labels.tolist(), nodes[labels] - chunk.start)
         pairs = (pair for layer in grads for pair in zip(computed[layer], grads[layer], strict=True))
         # The empty sum takes the backward pass through every layer, as ZeRO-3 needs, even if nothing is scored here.
         return scores, sum(((tensor[exports] * grad).sum() for tensor, grad in pairs), hidden[:0].sum())
@@ -154,7 +158,7 @@ class _AncestorPath:
     Merely detaching them would give the right log-probabilities and a wrong gradient.
     """
 
-    def __init__(self, model: LanguageModel, tree: PrefixTree, recall: Recall | None) -> None:
+    def __init__(self, model: LanguageModel, tree: PrefixTree, recall: KVCacheHandle | None) -> None:
         self._cache = recall.cache if recall else None
         self._slots = np.full(len(tree), -1)
         if recall:
@@ -227,32 +231,32 @@ def _score(
     value_head: torch.Tensor | None,
     hidden: torch.Tensor,
     logits: Logits,
-    picks: list[int],
+    labels: list[int],
     rows: Sequence[int] | np.ndarray,
 ) -> Scores:
-    """Score `picks`, whose sites are at `rows` of `logits`, and spread the results over the batch's tokens."""
-    by_site = defaultdict(list)
-    for index, row in zip(picks, rows, strict=True):
-        by_site[batch.picks[index].site._replace(row=int(row))].append(index)
-    sharers = list(by_site.values())
+    """Score `labels`, whose sites are at `rows` of `logits`, and spread the results over the batch's tokens."""
+    by_position = defaultdict(list)
+    for index, row in zip(labels, rows, strict=True):
+        by_position[batch.labels[index].position._replace(row=int(row))].append(index)
+    sharers = list(by_position.values())
     scored: list[int] = []
     logprobs, entropies = [torch.zeros(0, device=model.device)], [torch.zeros(0, device=model.device)]
-    for sites, values in log_distributions(logits, list(by_site), model.masks):
-        places = [place for place, site in enumerate(sites) for _ in sharers[site]]
-        indices = [index for site in sites for index in sharers[site]]
+    for positions, values in log_distributions(logits, list(by_position), model.masks):
+        places = [place for place, position in enumerate(positions) for _ in sharers[position]]
+        indices = [index for position in positions for index in sharers[position]]
         scored += indices
-        logprobs.append(values[places, [batch.picks[index].column for index in indices]])
+        logprobs.append(values[places, [batch.labels[index].column for index in indices]])
         entropies.append(
             -(values.exp() * values).sum(-1)[places] if batch.with_entropy else values.new_zeros(len(places))
         )
-    place_of_pick = np.full(len(batch.picks), -1)
+    place_of_pick = np.full(len(batch.labels), -1)
     place_of_pick[scored] = np.arange(len(scored))
-    place_of_token = place_of_pick[batch.pick_of_token]
+    place_of_token = place_of_pick[batch.label_of_token]
     here = np.flatnonzero(place_of_token >= 0)
     tokens, order = (torch.from_numpy(array).to(model.device) for array in (here, place_of_token[here]))
     values = torch.zeros(len(scored), device=model.device)
     if value_head is not None:
-        row_of = dict(zip(picks, map(int, rows), strict=True))
+        row_of = dict(zip(labels, map(int, rows), strict=True))
         states = hidden[[row_of[index] for index in scored]].float()
         # Normalised, so that one learning rate suits every model's head.
         values = torch.nn.functional.rms_norm(states, states.shape[1:]) @ value_head[1:] + value_head[0]

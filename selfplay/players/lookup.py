@@ -16,11 +16,11 @@ from selfplay.support.errors import SelfplayError
 
 LOOKUP_FILE = "lookup.json"
 
-Rows = Mapping[int, Sequence[float]]
+LogitTable = Mapping[int, Sequence[float]]
 """Each row is under the hash of its prompt and options. A row that is missing is all zeros."""
 
 
-def log_chances(rows: Rows, prompt: Ids) -> list[float]:
+def table_logprobs(rows: LogitTable, prompt: Ids) -> list[float]:
     """`prompt` is a row's hash and its number of options."""
     logits = rows.get(prompt[0]) or [0.0] * prompt[1]
     top = max(logits)
@@ -31,7 +31,7 @@ def log_chances(rows: Rows, prompt: Ids) -> list[float]:
 @dataclass(frozen=True, eq=False)
 class LookupPlayer:
     name: str
-    rows: Rows
+    rows: LogitTable
     greedy: bool = False
     _replies: dict[Ids, tuple[list[float], list[Reply]]] = field(default_factory=dict)
 
@@ -42,7 +42,7 @@ class LookupPlayer:
         options = decision.form.options
         prompt = (derive(*(message["content"] for message in decision.messages), *options), len(options))
         if prompt not in self._replies:
-            logprobs, every = log_chances(self.rows, prompt), tuple(range(len(options)))
+            logprobs, every = table_logprobs(self.rows, prompt), tuple(range(len(options)))
             probabilities = list(map(math.exp, logprobs))
             shown = tuple(((option,), chance) for option, chance in zip(options, probabilities, strict=True))
             traces = [
@@ -68,7 +68,7 @@ class LookupPlayer:
         return next(own.trace for own in self._row(decision)[1] if own.text == reply and own.trace)
 
 
-def read_rows(folder: Path) -> dict[int, list[float]]:
+def read_table(folder: Path) -> dict[int, list[float]]:
     file = folder / LOOKUP_FILE
     try:
         rows = {int(key): list(map(float, row)) for key, row in json.loads(file.read_bytes()).items()}

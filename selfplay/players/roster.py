@@ -15,7 +15,7 @@ from selfplay.core.decision import Decision
 from selfplay.core.episode import Player, Reply
 from selfplay.core.game import Game
 from selfplay.players.bot import BotPlayer
-from selfplay.players.lookup import LOOKUP_FILE, LookupPlayer, read_rows
+from selfplay.players.lookup import LOOKUP_FILE, LookupPlayer, read_table
 from selfplay.players.measured import PRECISION_KEYS
 from selfplay.players.sources import NETWORK_FILE, SMALL_FILES, ModelSource, RemoteSource, SmallSource, Source
 from selfplay.players.tabular import TabularPlayer, read_parameters
@@ -25,7 +25,7 @@ from selfplay.support.errors import SelfplayError
 if TYPE_CHECKING:
     from selfplay.lm.model import LanguageModel
     from selfplay.lm.sampling.sampler import LocalSampler
-    from selfplay.players.remote import Endpoint
+    from selfplay.players.endpoint import Endpoint
 
 log = logging.getLogger(__name__)
 
@@ -132,7 +132,7 @@ class Roster:
         return self._model_player(key, source, settings, greedy)
 
     def _endpoint(self, source: RemoteSource) -> "Endpoint":
-        from selfplay.players.remote import Endpoint, refuse_shared_key
+        from selfplay.players.endpoint import Endpoint, refuse_shared_key
 
         if source not in self._endpoints:
             config = self._config
@@ -152,7 +152,7 @@ class Roster:
     def _saved(self, name: str, policy: str, folder: Path, greedy: bool) -> Player:
         game = self._game
         if (folder / LOOKUP_FILE).exists():
-            return LookupPlayer(name, read_rows(folder), greedy)
+            return LookupPlayer(name, read_table(folder), greedy)
         if (folder / NETWORK_FILE).exists():
             from selfplay.players.network import Network, NetworkPlayer
 
@@ -178,7 +178,7 @@ class Roster:
         source.check_base()
         sampler = self.sampler(source.model)
         model = sampler.predictor.model
-        name = f"{source.model.name if on_hub(source.model) else Path(model.place).name} as {key}"
+        name = f"{source.model.name if on_hub(source.model) else Path(model.name_or_path).name} as {key}"
         adapters = {policy: model.lora.fit(Adapter.load(path), path) for policy, path in source.adapters.items()}
         self.versions[key] = [adapter.version for adapter in adapters.values()] or [NO_ADAPTER.version]
         players = {

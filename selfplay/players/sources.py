@@ -87,7 +87,7 @@ def adapter_to_start_from(game: Game, spec: str, policy: str, model: ModelConfig
     return source.adapters[policy]
 
 
-def own_start(run_dir: Path | None, policy: str) -> Path | None:
+def stored_start(run_dir: Path | None, policy: str) -> Path | None:
     """Find a begun run's own earliest copy of a policy, which spares it the run that it started from."""
     if run_dir is None or not (run := RunFolder(run_dir.expanduser())).has_begun:
         return None

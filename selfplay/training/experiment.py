@@ -26,7 +26,7 @@ from selfplay.data.chats import Chats, read_chats
 from selfplay.league.curriculum import Curriculum
 from selfplay.league.schedule import Phase, Schedule, make_schedule
 from selfplay.learn.algorithm import Algorithm, make_algorithm
-from selfplay.players.sources import ModelSource, Source, adapter_to_start_from, models_of, own_start, read_sources
+from selfplay.players.sources import ModelSource, Source, adapter_to_start_from, models_of, read_sources, stored_start
 from selfplay.runs.places import as_first_meant
 from selfplay.runs.splits import keep_splits
 from selfplay.support.errors import SelfplayError, unknown
@@ -208,7 +208,7 @@ def _settings(
         raise SelfplayError(f"model=mlp needs a game that gives its state as numbers, and {game.name} does not")
     start = None
     if spec := warm_start.start_from:
-        start = own_start(config.run_dir, name) or adapter_to_start_from(game, spec, own[-1], config.model)
+        start = stored_start(config.run_dir, name) or adapter_to_start_from(game, spec, own[-1], config.model)
     return PolicySettings(
         algorithm,
         sampling.model_copy(update={"top_p": 1.0, "top_k": 0}),

@@ -99,14 +99,15 @@ class AdapterPolicy(Policy):
         self.weights.trainable.moments, self.warm_start.known = {}, {}
 
     def export(self, folder: Path) -> None:
-        self.adapter.save(folder, self.model.place, self.model.revision, self.model.layer_names)
+        self.adapter.save(folder, self.model.name_or_path, self.model.revision, self.model.layer_names)
 
     def checkpoint(self) -> Callable[[Path], None]:
         return partial(self._save, self.weights.engine.optimizer.whole(self.weights.trainable.moments))
 
     def _save(self, whole_moments: Moments, folder: Path) -> None:
-        self.adapter.save(folder, self.model.place, self.model.revision)  # under the names that the optimizer has
-        self.weights.reference.save(folder / "reference", self.model.place)
+        # Under the names that the optimizer has.
+        self.adapter.save(folder, self.model.name_or_path, self.model.revision)
+        self.weights.reference.save(folder / "reference", self.model.name_or_path)
         save_tensors(whole_moments, folder / "optimizer.safetensors")
         if (head := self.weights.trainable.value_head) is not None:
             save_tensors({"value_head": head}, folder / "value_head.safetensors")

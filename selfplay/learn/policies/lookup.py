@@ -16,7 +16,7 @@ from selfplay.learn.learner import Learner
 from selfplay.learn.objective import PolicyLoss
 from selfplay.learn.policies.base import Policy
 from selfplay.lm.scoring import Scores
-from selfplay.players.lookup import LOOKUP_FILE, LookupPlayer, Rows, log_chances, read_rows
+from selfplay.players.lookup import LOOKUP_FILE, LogitTable, LookupPlayer, read_table, table_logprobs
 
 RATE_SCALE = 300
 """A step of an adapter moves a logit by about so many learning rates, so one setting serves both."""
@@ -29,7 +29,7 @@ class LookupPolicy(Policy):
 
     def __init__(self, name: str, algorithm: Algorithm, ranks: Ranks, start: Path | None) -> None:
         self.ranks = ranks
-        self.rows = self._reference = read_rows(start) if start else {}
+        self.rows = self._reference = read_table(start) if start else {}
         self._moments: dict[int, tuple[int, list[float], list[float]]] = {}
         self.learner = Learner(name, algorithm, self, reply_limit=1, student=self.player)
 
@@ -43,7 +43,7 @@ class LookupPolicy(Policy):
         return self.past_evaluation_player(name, folder, greedy=False)
 
     def past_evaluation_player(self, name: str, folder: Path, greedy: bool) -> LookupPlayer:
-        return LookupPlayer(name, read_rows(folder), greedy)
+        return LookupPlayer(name, read_table(folder), greedy)
 
     def values(self, traces: Sequence[Trace]) -> list[float]:
         return [0.0] * len(traces)
@@ -77,7 +77,7 @@ class LookupPolicy(Policy):
             return {}
         places = {prompt: place for place, prompt in enumerate(dict.fromkeys(trace.prompt for trace in traces))}
         width = max(size for _, size in places)
-        padded = [log_chances(self.rows, prompt) + [_NO_OPTION] * (width - prompt[1]) for prompt in places]
+        padded = [table_logprobs(self.rows, prompt) + [_NO_OPTION] * (width - prompt[1]) for prompt in places]
         logits = torch.tensor(padded, requires_grad=True)
         logprobs, tokens = logits.log_softmax(-1)[[places[trace.prompt] for trace in traces]], torch.arange(len(traces))
         drawn, entropy = logprobs[tokens, [trace.reply[0] for trace in traces]], -(logprobs.exp() * logprobs).sum(-1)
@@ -106,11 +106,11 @@ class LookupPolicy(Policy):
         (folder / "learner.json").write_text(json.dumps(state | {"reference": self._reference, "adam": self._moments}))
 
     def load(self, folder: Path) -> None:
-        self.rows, state = read_rows(folder), json.loads((folder / "learner.json").read_bytes())
+        self.rows, state = read_table(folder), json.loads((folder / "learner.json").read_bytes())
         self._reference = {int(key): row for key, row in state["reference"].items()}
         self._moments = {int(key): moments for key, moments in state["adam"].items()}
         self.learner.steps, self.learner.baselines = state["steps"], state["baselines"]
 
 
-def _logprobs(rows: Rows, traces: Sequence[Trace]) -> list[list[float]]:
-    return [[log_chances(rows, trace.prompt)[trace.reply[0]]] for trace in traces]
+def _logprobs(rows: LogitTable, traces: Sequence[Trace]) -> list[list[float]]:
+    return [[table_logprobs(rows, trace.prompt)[trace.reply[0]]] for trace in traces]

@@ -17,8 +17,8 @@ _COPIES = 4  # of a row's state: after its prompt, before and after a step, and 
 
 class RowCache:
     def __init__(self, model: LanguageModel) -> None:
-        assert model.rows is not None
-        self._model, self._has_states = model, model.rows.steps
+        assert model.cache_support is not None
+        self._model, self._has_states = model, model.cache_support.steps
         self._budget = model.cache_mb * 2**20
         self._row_bytes, self._token_bytes = self._measure() if self._has_states else (1, 0)
         self.clear()

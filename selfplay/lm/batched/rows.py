@@ -106,8 +106,8 @@ class Walk:
             while place < len(ordered) and extends(ordered[place], context):
                 del ordered[place]
         self._rows = longest_rows(contexts)
-        assert model.rows is not None
-        self.parents = self._by_forks(ordered) if model.rows.forks else self._by_steps(ordered)
+        assert model.cache_support is not None
+        self.parents = self._by_forks(ordered) if model.cache_support.forks else self._by_steps(ordered)
         """Where each pass ends, and where it begins."""
 
     def _by_forks(self, ordered: list[Ids]) -> dict[Ids, Ids]:

@@ -28,7 +28,7 @@ def truncated(distribution: Logprobs, settings: SamplingConfig) -> Logprobs:
     return torch.full_like(distribution, BANNED).scatter(-1, tokens, ranked).log_softmax(-1)
 
 
-def draw_listed(logprobs: list[float], uniforms: Sequence[float] | None, count: int) -> list[int]:
+def sample_listed(logprobs: list[float], uniforms: Sequence[float] | None, count: int) -> list[int]:
     """Return a column for each of `uniforms`, or without those the likeliest one `count` times."""
     if uniforms is None or not math.isfinite(logprobs[0]):
         return [max(range(len(logprobs)), key=logprobs.__getitem__)] * count
@@ -36,7 +36,7 @@ def draw_listed(logprobs: list[float], uniforms: Sequence[float] | None, count: 
     return [bisect_right(bounds, point * bounds[-1]) for point in uniforms]
 
 
-def draw_rows(logprobs: torch.Tensor, uniforms: Sequence[list[float]] | None) -> torch.Tensor:
+def sample_batch(logprobs: torch.Tensor, uniforms: Sequence[list[float]] | None) -> torch.Tensor:
     """Draw for all rows on their device, and return tokens and log-probabilities, shaped (rows, 2, draws).
 
     Rows with fewer uniforms than others are padded. Without any, each row has its one likeliest token.

@@ -8,7 +8,7 @@ import torch
 
 from selfplay.core.episode import Allowed, Ids
 from selfplay.lm.batched.cache import RowCache
-from selfplay.lm.head import Site, log_distributions
+from selfplay.lm.head import Position, log_distributions
 from selfplay.lm.lora.adapters import Adapter
 from selfplay.lm.model import LanguageModel
 from selfplay.lm.sampling.kv_cache import PrefixCache
@@ -40,7 +40,7 @@ class Predictor:
     def __init__(self, model: LanguageModel) -> None:
         self.model = model
         self.cache = PrefixCache(model) if model.kernel else None
-        self.row_cache = RowCache(model) if model.rows else None
+        self.row_cache = RowCache(model) if model.cache_support else None
         self._memo: dict[tuple[str, Query], list[float]] = {}
         self._memo_tokens = 0
         self.recurring: Recurring[Query] = Recurring()
@@ -91,13 +91,13 @@ class Predictor:
         model = self.model
         if (cache := self.cache or self.row_cache) and queries:
             logits = model.logits_from(cache.hidden(adapter, [query.context for query in queries]))
-            sites = [Site(row, allowed, temperature) for row, (_, allowed, temperature) in enumerate(queries)]
-            yield from log_distributions(logits, sites, model.masks)
+            positions = [Position(row, allowed, temperature) for row, (_, allowed, temperature) in enumerate(queries)]
+            yield from log_distributions(logits, positions, model.masks)
             return
         for index, (context, allowed, temperature) in enumerate(queries):
             model.lora.activate(adapter)
             logits = model.plain_logits(context, [len(context) - 1])
-            for _, values in log_distributions(logits, [Site(0, allowed, temperature)], model.masks):
+            for _, values in log_distributions(logits, [Position(0, allowed, temperature)], model.masks):
                 yield [index], values
 
     def _remember(self, version: str, query: Query, logprobs: list[float]) -> None:

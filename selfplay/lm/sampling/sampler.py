@@ -13,7 +13,7 @@ from selfplay.core.forms import Choice, Form
 from selfplay.core.seeds import uniform
 from selfplay.lm.head import column_of
 from selfplay.lm.lora.adapters import Adapter
-from selfplay.lm.sampling.categorical import draw_listed, draw_rows, truncated
+from selfplay.lm.sampling.categorical import sample_batch, sample_listed, truncated
 from selfplay.lm.sampling.grammar import Cursor, Grammar
 from selfplay.lm.sampling.predictor import Distribution, Predictor, Query, to_host
 from selfplay.lm.scoring import logprobs_of
@@ -125,7 +125,7 @@ class LocalSampler:
             else:
                 writing += chosen
                 uniforms = None if greedy else [_uniforms(cohort, requests) for cohort in chosen]
-                drawn.append(draw_rows(block if greedy else truncated(block, settings), uniforms))
+                drawn.append(sample_batch(block if greedy else truncated(block, settings), uniforms))
         rows = (row for part in to_host(drawn) for row in part.tolist())
         for cohort, (tokens, logprobs) in zip(writing, rows, strict=True):
             copies = len(cohort.members) if greedy else 1
@@ -197,7 +197,7 @@ def split(
     row = distribution if isinstance(distribution, list) else distribution.tolist()
     if isinstance(distribution, list) and isinstance(cohort.grammar.form, Choice):
         cohort = cohort._replace(option_logprobs=(*cohort.option_logprobs, tuple(row)))
-    columns = draw_listed(row, None if greedy else _uniforms(cohort, requests), len(cohort.members))
+    columns = sample_listed(row, None if greedy else _uniforms(cohort, requests), len(cohort.members))
     return _regrouped(cohort, ((column, row[column]) for column in columns))
 
 

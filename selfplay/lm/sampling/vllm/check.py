@@ -57,7 +57,9 @@ def check_agreement(sampler: VllmSampler) -> float:
         expected.append(local(adapters[-1]))
     for url in sampler.servers.urls:
         for index, adapter in enumerate(adapters):
-            served = [sampler.listed(adapter, query.context, tokens, _TEMPERATURE, 0, url) for query in queries]
+            served = [
+                sampler.choice_logprobs(adapter, query.context, tokens, _TEMPERATURE, 0, url) for query in queries
+            ]
             gaps.append(_gap(expected[index], served))
             if gaps[-1] > tolerance:
                 like = next((other for other in range(index) if _gap(expected[other], served) <= tolerance), None)

@@ -82,7 +82,7 @@ class VllmSampler(LocalSampler):
             problems = overflow.problems.items()
             raise ContextOverflow({i: f"{why} That is vLLM's --max-model-len." for i, why in problems}) from None
 
-    def listed(
+    def choice_logprobs(
         self, adapter: Adapter, context: Ids, tokens: Ids, temperature: float, thread: int, only: str | None = None
     ) -> list[float]:
         """The server's log-probabilities of the tokens of a choice. The draw is then made here."""
@@ -106,7 +106,7 @@ class VllmSampler(LocalSampler):
             request, cursor = requests[cohort.members[0]], cohort.cursor
             if listed := _options(cohort):
                 context = cohort.prompt + cursor.reply
-                logprobs = self.listed(adapter, context, listed, settings.temperature, request.thread)
+                logprobs = self.choice_logprobs(adapter, context, listed, settings.temperature, request.thread)
                 return split(cohort, logprobs if greedy else truncated(logprobs, settings), requests, greedy)
             drawing = {"temperature": 0.0} if greedy else settings.model_dump(include={"temperature", "top_k", "top_p"})
             return [self._written(adapter, cohort, request, drawing)]
