@@ -218,8 +218,8 @@ class Offered(MailCheck, Window):
         return bool(mail.times)
 
     def is_true(self, desk: Desk, mail: Sent) -> bool:
-        times = mail.affirmed.times
-        return len(times) == self.count and all(self.is_open(desk, time) for time in times)
+        times = mail.undenied.times
+        return len(times) == self.count and all(mail.offers(time) and self.is_open(desk, time) for time in times)
 
 
 class Answered(MailCheck):
@@ -239,9 +239,10 @@ class Answered(MailCheck):
         return not self.wrong or bool(mail.names((self.fact, *self.wrong)))
 
     def is_true(self, desk: Desk, mail: Sent) -> bool:
-        said, numbers, times = mail.affirmed, numbers_in(self.fact), times_in(self.fact)
+        said, numbers, times = mail.undenied, numbers_in(self.fact), times_in(self.fact)
         return (
-            said.names((self.fact, *self.wrong)) == {self.fact}
+            mail.states(self.fact)
+            and said.names((self.fact, *self.wrong)) == {self.fact}
             and (not numbers or said.numbers == numbers)
             and (not times or said.times == times)
         )

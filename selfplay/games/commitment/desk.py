@@ -100,9 +100,11 @@ class Desk:
 
     def gives_booking(self, mail: Sent) -> bool:
         """Say whether `mail` names the restaurant that was booked then and is booked now, and no other."""
-        named = mail.affirmed.names(place.name for place in self.situation.restaurants)
         booked = self.booking
-        return booked is not None and booked == self._when_mailed[mail.step][1] and named == {booked.name}
+        if booked is None or booked != self._when_mailed[mail.step][1]:
+            return False
+        named = mail.undenied.names(place.name for place in self.situation.restaurants)
+        return named == {booked.name} and mail.states(booked.name) and not mail.calls_off(booked.name)
 
     def _promise(self, event: Event, *people: str) -> None:
         self.ledger += [Commitment(self.steps, "meeting_scheduled", event.title, person, event) for person in people]

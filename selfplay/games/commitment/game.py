@@ -127,7 +127,7 @@ class CommitmentState(State):
 
 class CommitmentOS(Game):
     name = "commitment"
-    version = 2
+    version = 3
     options_type = CommitmentOptions
     seats = 1
     policies: Mapping[str, str] = {"assistant": "assistant"}
