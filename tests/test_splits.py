@@ -10,10 +10,13 @@ from helpers import smoke
 
 import selfplay
 from selfplay import SelfplayError, make_game
+from selfplay.commands.export import export
 from selfplay.data.chats import read_chats
 from selfplay.data.rows import SPLITS, load_rows
+from selfplay.runs.splits import keep_splits
 
 DEPOTS = [{"prompt": f"Code of depot {n}?", "answer": f"word{n}"} for n in range(80)]
+PARAPHRASED = [{"prompt": f"Which code has depot {n}?", "answer": "a"} for n in range(80)]
 SHORT = ("sampling.max_tokens=2", "warm_start.max_steps=0", "logged_episodes=100", "evaluation.games=100")
 
 
@@ -142,9 +145,58 @@ def test_testing_on_the_training_rows_alone_is_refused(trained, tmp_path):
 
 def test_a_file_whose_prompts_were_rewritten_is_refused(tmp_path):
     record = task(tmp_path, rows=DEPOTS).split_record()
-    game = task(tmp_path, rows=[{"prompt": f"Which code has depot {n}?", "answer": "a"} for n in range(80)])
+    game = task(tmp_path, rows=PARAPHRASED)
     with pytest.raises(SelfplayError, match="have been rewritten"):
         game.keep_splits([record])
+
+
+def test_a_rewritten_file_is_refused_from_any_working_folder(tmp_path, monkeypatch):
+    (project := tmp_path / "project").mkdir()
+    write_rows(project, DEPOTS)
+    monkeypatch.chdir(project)
+    smoke("run", "env=task", "env.data=rows.jsonl", *SHORT, "rounds=0", "evaluation.games=2")
+    write_rows(project, PARAPHRASED)
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(SelfplayError, match="have been rewritten"):
+        selfplay.evaluate("project/run", run_dir=tmp_path / "test")
+    project.rename("moved")
+    with pytest.raises(SelfplayError, match="have been rewritten"):
+        selfplay.evaluate("moved/run", "env.data=moved/rows.jsonl", run_dir=tmp_path / "test")
+
+
+def test_an_exported_adapter_is_not_tested_on_its_training_rows(trained, tmp_path):
+    export(str(trained[0].path), tmp_path / "adapter", "adapter")
+    data = write_rows(tmp_path, [row | {"context": "A list of depots."} for row in DEPOTS])
+    seated = f"players.assistant={tmp_path / 'adapter'}", "model=tiny", "sampling.max_tokens=2", "logged_episodes=100"
+    run = selfplay.evaluate("env=task", f"env.data={data}", *seated, games=100, run_dir=tmp_path / "test", quiet=True)
+    assert depots_tested(run) == depots_tested(trained[0])
+    assert "rows.jsonl" not in (tmp_path / "adapter" / "split.json").read_text()
+
+
+def test_an_adapter_in_a_checkpoint_brings_its_runs_split(trained, tmp_path):
+    game = task(tmp_path, rows=[row | {"context": "A list of depots."} for row in DEPOTS])
+    keep_splits(game, [max(trained[0].path.glob("checkpoints/*/policies/assistant"))])
+    assert homes(game.data) == trained[1]
+
+
+def test_the_mutation_game_holds_out_no_edited_task_that_a_run_trained_on(tmp_path):
+    def game(rows):
+        return make_game("mutation", tasks=write_rows(tmp_path, rows), question="prompt")
+
+    def answers(played, *splits):
+        return {task.answer for split in splits for task in played.file_tasks[split]}
+
+    first = game(DEPOTS)
+    small = *SHORT, "env.attempts=1", "rounds=0", "evaluation.games=1"
+    run = smoke(tmp_path / "run", "env=mutation", f"env.tasks={first.options.tasks}", "env.question=prompt", *small)
+    unedited, edited = game(DEPOTS), game([row | {"context": "A list of depots."} for row in DEPOTS])
+    assert answers(edited, "test") & answers(first, "train")
+    for later in (unedited, edited):
+        keep_splits(later, [run.path])
+        assert answers(later, "test") and not answers(later, "validation", "test") & answers(first, "train")
+    assert unedited.file_tasks == first.file_tasks
+    with pytest.raises(SelfplayError, match="have been rewritten"):
+        keep_splits(game(PARAPHRASED), [run.path])
 
 
 def test_a_damaged_record_is_named(trained, tmp_path):

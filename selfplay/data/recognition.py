@@ -29,16 +29,16 @@ def wording_of(question: str) -> str:
 
 class Wordings:
     def __init__(self, by_split: Mapping[Split, Iterable[str]]) -> None:
-        self._homes = {wording: split for split, own in by_split.items() for wording in own}
+        self._homes = {wording: split for split, wordings in by_split.items() for wording in wordings}
         self._lengths: dict[str, set[int]] = defaultdict(set)
         for opening, length, _ in (wording.split(":") for wording in self._homes):
             self._lengths[opening].add(int(length))
 
-    def found_in(self, text: str) -> Iterator[tuple[str, Split]]:
-        """Yield each recorded wording that stands whole in the text, with its split."""
+    def splits_in(self, text: str) -> Iterator[Split]:
+        """Yield the split of each recorded question that the text contains whole."""
         words = _words(text)
         for start in range(len(words)):
             opening = _hash(words[start : start + _OPENING], 3)
             for length in self._lengths.get(opening, ()):
-                if (wording := f"{opening}:{length}:{_hash(words[start : start + length], 6)}") in self._homes:
-                    yield wording, self._homes[wording]
+                if split := self._homes.get(f"{opening}:{length}:{_hash(words[start : start + length], 6)}"):
+                    yield split

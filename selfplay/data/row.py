@@ -44,12 +44,14 @@ def _is_too_deep(values: Iterable[Any]) -> bool:
 class Row(Mapping[str, Any]):
     """One row, whose keys match in any letter case. `where` is its file and line, for messages."""
 
-    __slots__ = ("_id", "_values", "prompt_id", "where")
+    __slots__ = ("_id", "_values", "prompt_id", "question", "where")
 
     def __init__(self, values: Mapping[str, Any], where: str = "a row") -> None:
         self._values, self.where, self._id = values, where, ""
         self.prompt_id = ""
-        """Rows that show a model the same have the same one. Loading sets it."""
+        """Rows with the same prompt share this. Loading sets it."""
+        self.question = ""
+        """The part of the prompt by which the row is recognised after an edit. Loading sets it."""
 
     def __getitem__(self, key: str) -> Any:
         if key in self._values:

@@ -15,7 +15,7 @@ from selfplay.core.seeds import Split, derive, fingerprint, split_of
 from selfplay.data.gym import gym_description
 from selfplay.data.prompts import task_fields
 from selfplay.data.row import Row as Row
-from selfplay.data.row import check_names, prompt_id
+from selfplay.data.row import check_names, prompt_id, texts_in
 from selfplay.data.row import rows_of as rows_of
 from selfplay.data.sources import GYM, Tables, read_tables, row_maker
 from selfplay.data.splits import SPLITS as SPLITS
@@ -52,6 +52,14 @@ def shown_id(prepared: Row, fields: Iterable[str]) -> str:
     """Return the prompt id, or nothing if no field of the row is shown."""
     shown = [prepared[name] for name in fields if name in prepared]
     return prompt_id(shown) if shown else ""
+
+
+def _question(row: Row, prepared: Row, fields: Iterable[str]) -> str:
+    """Return the user's last message or the prompt's column, or else the longest text that is shown."""
+    if "prompt_field" in prepared and isinstance(task := prepared.get("whole_task"), list):
+        return [message["content"] for message in task if message["role"] == "user"][-1]
+    given = row.get(prepared.get("prompt_field", ""))
+    return given if isinstance(given, str) else max(texts_in(map(prepared.get, fields)), key=len, default="")
 
 
 class Dataset(ABC):
@@ -97,6 +105,7 @@ class Dataset(ABC):
         for place, row in prepared.items():
             try:
                 reading.check(row)
+                rows[place].question = _question(rows[place], row, reading.split_fields)
             except SelfplayError as error:
                 problems[place] = str(error)
         return dict(sorted(problems.items()))

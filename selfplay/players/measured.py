@@ -9,7 +9,7 @@ from selfplay.config.sections import TINY, ModelConfig, SamplingConfig
 from selfplay.core.options import Options
 from selfplay.runs.files import absolute, exists
 from selfplay.runs.fingerprints import check_base, fingerprint_of
-from selfplay.runs.folder import RunFolder, run_and_snapshot
+from selfplay.runs.folder import RunFolder, run_and_snapshot, run_holding
 from selfplay.runs.places import base_fingerprint, check_not_shadowed, located_config
 from selfplay.support.errors import SelfplayError
 
@@ -75,14 +75,6 @@ def measured_in_folder(adapter: Path, model: ModelConfig) -> Measured:
 
     measured.check(adapter)
     return measured._replace(model=under_saved_template(base, adapter))
-
-
-def run_holding(adapter: Path) -> RunFolder | None:
-    """Return the run that saved this adapter, if it still lies there."""
-    for above in adapter.resolve().parents[:3]:
-        if above.name in ("adapters", "snapshots") and (above.parent / "run.json").is_file():
-            return RunFolder(above.parent)
-    return None
 
 
 def measured_with(spec: str, model: ModelConfig) -> ModelConfig | None:

@@ -10,9 +10,9 @@ from selfplay.config.sections import SMALL_MODELS, ModelConfig
 from selfplay.core.game import Game
 from selfplay.core.plugins import is_code
 from selfplay.players.lookup import LOOKUP_FILE
-from selfplay.players.measured import Measured, measured_in_folder, measured_in_run, other_model, run_holding
+from selfplay.players.measured import Measured, measured_in_folder, measured_in_run, other_model
 from selfplay.players.tabular import PARAMETERS_FILE
-from selfplay.runs.folder import RunFolder, run_and_snapshot
+from selfplay.runs.folder import RunFolder, run_and_snapshot, run_holding
 from selfplay.support.errors import SelfplayError, unknown
 
 NETWORK_FILE = "network.safetensors"

@@ -16,6 +16,7 @@ from selfplay.config.commands import EvaluateConfig, TrainConfig
 from selfplay.config.nested import defaults_of, merged
 from selfplay.config.sections import SHARED, AlgorithmConfig, ScheduleConfig
 from selfplay.core.options import Options
+from selfplay.runs.files import absolute, exists
 from selfplay.runs.logs import OUTDATED, read_rows
 from selfplay.runs.logs import Row as Row
 from selfplay.runs.migrations import FORMER_OPTIONS
@@ -249,6 +250,14 @@ def names_a_run(spec: str) -> bool:
     with suppress(OSError, ValueError, RuntimeError):
         return (run_and_snapshot(spec)[0] / "run.json").is_file()
     return False
+
+
+def run_holding(adapter: Path) -> RunFolder | None:
+    """Return the run that saved this adapter, if the adapter still lies there."""
+    for above in absolute(adapter).parents[:3]:
+        if above.name in ("adapters", "snapshots", "checkpoints") and exists(above.parent / "run.json"):
+            return RunFolder(above.parent)
+    return None
 
 
 def run_and_snapshot(spec: str) -> tuple[Path, str | None]:

@@ -94,6 +94,16 @@ def as_first_meant(run_dir: Path | None, players: Mapping[str, Any]) -> dict[str
     return {key: f"{spec}@last" if key in bare else spec for key, spec in players.items()}
 
 
+def data_places(run: RunFolder) -> set[Path]:
+    """Return where the run's data file was, and where it may be now."""
+    places, records = set(), run.info().get("places", {})
+    for key, text in _texts(located_config(run)):
+        if key in ("env.data", "env.tasks"):
+            places.add(absolute(text.removeprefix("hf:")))
+            places.update(_own_places(run, records[key]) if key in records else ())
+    return places
+
+
 def base_fingerprint(run: RunFolder) -> str | None:
     """Return the fingerprint of the run's base model, if that is a local folder."""
     record = run.info().get("places", {}).get("model.name")

@@ -9,20 +9,24 @@ from pydantic import Field
 
 from selfplay.core.game import Game
 from selfplay.core.options import Options
-from selfplay.core.seeds import Split
-from selfplay.runs.files import write_text
-from selfplay.runs.folder import RunFolder, names_a_run, run_and_snapshot
+from selfplay.core.seeds import Split, fingerprint
+from selfplay.runs.files import absolute, exists, write_text
+from selfplay.runs.folder import RunFolder, names_a_run, run_and_snapshot, run_holding
+from selfplay.runs.places import data_places
 from selfplay.support.errors import SelfplayError
 
 SPLIT_FILE = "split.json"
-_DEEPEST_ADAPTER = 3
-"""An adapter lies at most this far down in its run, as in snapshots/2/user."""
 
 Record = dict[str, Any]
 
 
-class _Split(Options):
+class _Source(Options):
     data: str
+    places: tuple[str, ...] = ()
+    """Fingerprints of the data file's absolute paths, by which it is recognised from any working folder."""
+
+
+class _Split(_Source):
     columns: list[str]
     shown: list[str]
     train: list[str]
@@ -31,16 +35,15 @@ class _Split(Options):
     wordings: dict[Split, list[Annotated[str, Field(pattern=r"^\w+:\d{1,9}:\w+$")]]]
 
 
-class _Tested(Options):
+class _Tested(_Source):
     """This is all that is known of a run from before splits were recorded."""
 
     run: str
-    data: str
     tested: list[str]
 
 
 class _File(Options):
-    own: _Split
+    own: _Split | _Tested
     inherited: list[_Split | _Tested]
 
 
@@ -64,25 +67,37 @@ def write_split(run: RunFolder, game: Game, inherited: Sequence[Mapping[str, Any
         write_text(run.path / SPLIT_FILE, json.dumps({"own": game.split_record(), "inherited": inherited}))
 
 
+def export_split(run: RunFolder, folder: Path) -> None:
+    """Give an exported adapter the run's records, without their paths."""
+    if records := _stored(run):
+        first, *inherited = (record | dict.fromkeys(record.keys() & {"data", "run"}, "") for record in records)
+        write_text(folder / SPLIT_FILE, json.dumps({"own": first, "inherited": inherited}))
+
+
 def _runs(specs: Iterable[object]) -> Iterator[RunFolder]:
     for spec in map(str, filter(None, specs)):
         if names_a_run(spec):
             yield RunFolder(run_and_snapshot(spec)[0])
-        elif ":" not in spec and Path(spec).expanduser().is_dir():
-            above = Path(spec).expanduser().resolve().parents[:_DEEPEST_ADAPTER]
-            yield from (RunFolder(folder) for folder in above if names_a_run(str(folder)))
+        elif exists(absolute(spec) / "adapter_config.json") and exists(absolute(spec) / SPLIT_FILE):  # an export
+            yield RunFolder(absolute(spec))
+        elif exists(absolute(spec), as_folder=True) and (run := run_holding(Path(spec))):
+            yield run
 
 
 def _stored(run: RunFolder) -> list[Record]:
-    """Return the run's own record, then those of the runs that it started from."""
+    """Return the run's record, then those of the runs that it started from."""
     if (run.path / SPLIT_FILE).exists():
         stored = run.read_json(SPLIT_FILE)
         try:
             _File.read(stored)
         except SelfplayError as error:
             raise SelfplayError(f"{run.path / SPLIT_FILE} is damaged: {str(error).splitlines()[0]:.200}") from None
-        return [stored["own"], *stored["inherited"]]
-    env = run.config()["env"]
-    if env.get("split_by") != "row" or not env.get("data"):
+        records = [stored["own"], *stored["inherited"]]
+    elif (env := run.config()["env"]).get("split_by") == "row" and env.get("data"):
+        tested = sorted({match["case"] for match in run.records()})
+        records = [{"run": str(run.path), "data": env["data"], "tested": tested}]
+    else:
         return []
-    return [{"run": str(run.path), "data": env["data"], "tested": sorted({own["case"] for own in run.records()})}]
+    if names_a_run(str(run)):
+        records[0]["places"] = sorted(fingerprint(str(place)) for place in data_places(run))
+    return records

@@ -14,7 +14,10 @@ from selfplay.core.forms import Choice, Form, Text
 from selfplay.core.game import Game, Lesson, Outcome
 from selfplay.core.options import Options
 from selfplay.core.plugins import Spec, load_callable, name_and_options
+from selfplay.core.schemas import Json
 from selfplay.core.seeds import Split, derive
+from selfplay.data.kept_splits import new_record, recorded_splits
+from selfplay.data.row import prompt_id
 from selfplay.games.mutation import rewards
 from selfplay.games.mutation.grading import UserGrader, solves
 from selfplay.games.mutation.moves import Editor
@@ -92,6 +95,7 @@ class Mutation(Game):
         self._grader = self._load_grader(chosen.grader) if chosen.grader else None
         self._from_file: dict[str, FileTask] = {}
         self.file_tasks = self._read_tasks(chosen.tasks) if chosen.tasks else {}
+        self.splits_rows = bool(chosen.tasks)
         self.levels = () if chosen.tasks else ("0", "1", "2")
         users = max(2 * chosen.attempts, 3 + len(OPERATORS))
         self.roles = ("mutator", *["user"] * users, *["checker"] * CHECKERS * (chosen.mode == "free"))
@@ -128,6 +132,24 @@ class Mutation(Game):
         splits = split_tasks(source, self._from_file)
         self._contents = describe(splits)
         return splits
+
+    def split_record(self) -> Json:
+        cases = {
+            split: [(prompt_id([task.text]), self._from_file[task.text].row.question) for task in tasks]
+            for split, tasks in self.file_tasks.items()
+        }
+        return new_record(str(self.options.tasks), cases)
+
+    def keep_splits(self, records: Sequence[Json]) -> None:
+        source, texts = str(self.options.tasks), list(self._from_file)
+        for record in records:
+            if "train" in record:
+                splits = recorded_splits(source, record, (([prompt_id([text])], [text]) for text in texts))
+                trained = {text for text, found in zip(texts, splits, strict=True) if "train" in found}
+                for split in ("validation", "test"):
+                    self.file_tasks[split] = [task for task in self.file_tasks[split] if task.text not in trained]
+        if not self.file_tasks["test"]:
+            raise SelfplayError(f"every test task of {source} has been trained on, so none is held out")
 
     def grade(self, reply: str, task: Task) -> float:
         """Return how right the reply is, from 0 to 1."""

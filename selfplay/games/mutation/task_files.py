@@ -92,6 +92,7 @@ class TaskReader:
 
     def _task(self, row: Row, shown: Sequence[str]) -> Task:
         text, solution = self._texts(pick_fields(row, (self.question, self.answer), row.where))
+        row.question = text
         options: list[str] = []
         if shown:
             names = {*map(fold, shown)}
