@@ -17,6 +17,7 @@ from selfplay.results.model_card import model_card
 from selfplay.runs.files import whole_folder, write_json, write_text
 from selfplay.runs.folder import Row, RunFolder, run_and_snapshot
 from selfplay.runs.places import located_config
+from selfplay.runs.splits import export_split
 from selfplay.support.errors import SelfplayError, unknown
 
 log = logging.getLogger(__name__)
@@ -58,6 +59,7 @@ def export(
         with whole_folder(target.resolve()) as folder:
             if form == "adapter":
                 shutil.copytree(adapter, folder, dirs_exist_ok=True)
+                export_split(run, folder)
             if (adapter / "adapter_config.json").exists():
                 _write_model(run, adapter, folder, form == "merged", base)
                 write_text(folder / "README.md", model_card(run, adapter, merged=form == "merged"))
