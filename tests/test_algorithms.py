@@ -1,4 +1,6 @@
+import json
 import math
+import pkgutil
 
 import pytest
 import torch
@@ -16,7 +18,9 @@ from selfplay.cluster.ranks import ALONE
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Episode, Reply, SampledToken, TokenSet, Trace, Turn
 from selfplay.core.game import Ending
+from selfplay.core.plugins import states_of
 from selfplay.league.schedule import Phase
+from selfplay.learn import algorithms
 from selfplay.learn.algorithm import make_algorithm
 from selfplay.learn.credit import Context, Play, generalised_advantages, plays_of
 from selfplay.learn.engine import Engine, Trainable
@@ -26,6 +30,7 @@ from selfplay.learn.objective import PolicyLoss
 from selfplay.learn.policies.adapter import AdapterWeights
 from selfplay.lm.lora.adapters import Adapter
 from selfplay.runs.folder import RunFolder
+from selfplay.training.rollouts import roll_out
 
 ALGORITHMS = ["grpo", "rloo", "reinforce", "ppo"]
 LOSSES = {
@@ -78,6 +83,38 @@ def test_one_bad_reward_does_not_spoil_the_running_mean():
 def test_equal_rewards_are_no_signal_whatever_the_baseline():
     trainer = trainer_for("env=kuhn", "algo=reinforce", "sampling.constrained=false", "sampling.max_tokens=2")
     assert trainer.step(Phase(("player",), 1), 0)[1]["player"]["no_signal_share"] == 1
+
+
+def checkpointed(trainer, folder):
+    """Return all that a checkpoint would keep of the policies, the plug-ins and the league."""
+    for name, policy in trainer.policies.items():
+        policy.checkpoint()(folder / name)
+    files = {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+    return files, json.dumps([states_of(trainer.experiment.plugins), trainer.matchmaker.to_json()])
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        *(f"env=kuhn algo={module.name}" for module in pkgutil.iter_modules(algorithms.__path__)),
+        "env=recalltrace model=tabular algo=reinforce",
+    ],
+)
+def test_drawing_playing_and_credit_change_nothing(tmp_path, overrides):
+    teacher = ["algorithm.teacher=base"] if "distill" in overrides else []
+    trainer = trainer_for(*overrides.split(), *teacher)
+    name = next(iter(trainer.policies))
+    learner, phase = trainer.policies[name].learner, Phase((name,), 1)
+    for seed in range(2):  # without any state, and with that of one update
+        before = checkpointed(trainer, tmp_path)
+        matches = trainer.matchmaker.draw(phase, seed).matches
+        episodes = roll_out(trainer.experiment.game, matches, 8, trainer.ranks).episodes
+        samples = learner.credit(episodes, seed)
+        assert learner.credit(episodes, seed) == samples
+        assert checkpointed(trainer, tmp_path) == before
+        assert samples.advantages and not any(episode.advantages for episode in episodes)
+        learner.update(samples, seed, measure_kl=False)
+        assert checkpointed(trainer, tmp_path) != before
 
 
 def test_gae_runs_from_one_step_errors_to_whole_returns():

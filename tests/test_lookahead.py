@@ -15,6 +15,7 @@ from selfplay.arena.playouts import option_values
 from selfplay.arena.seating import deal_group
 from selfplay.cluster.ranks import Ranks
 from selfplay.commands.compose.composition import compose_config
+from selfplay.core.game import Outcome
 from selfplay.league.schedule import Phase
 from selfplay.learn.facts import with_facts
 from selfplay.players.bot import BotPlayer
@@ -130,17 +131,55 @@ def test_facts_are_learnt_and_never_shown_in_play():
     assert not any("Who is" in str(turn.decision.messages) for episode in steps[0][0] for turn in episode.turns)
 
 
+def fooled_by_quotes(game):
+    solver = game.bot("solver")
+    player = BotPlayer(game, "solver")
+    player._bot = lambda asked, seed: "0" if '"' in asked.knowledge.turns[0] else solver(asked, seed)
+    return player
+
+
 def test_every_edit_of_a_menu_is_valued_by_the_user_that_plays():
     game = make_game("mutation", level=0, attempts=2)
-    solver = game.bot("solver")
-    fooled_by_quotes = BotPlayer(game, "solver")
-    fooled_by_quotes._bot = lambda asked, seed: "0" if '"' in asked.knowledge.turns[0] else solver(asked, seed)
-    lineup = {"mutator": BotPlayer(game, "random_edits"), "user": fooled_by_quotes}
+    lineup = {"mutator": BotPlayer(game, "random_edits"), "user": fooled_by_quotes(game)}
     for episode in (play(deal_group(game, lineup, "train", seed, 0))[0] for seed in range(5)):
         menu = episode.turns[0].decision
         values = option_values(episode, {0: menu.form}, [lineup[role] for role in game.roles], 1, 0)[0]
         assert values == [0.25 * line.startswith("quote") for line in menu.knowledge.menu]
         assert any(values)
+
+
+def test_a_playout_is_settled_in_its_matchs_place_among_the_steps_others():
+    game = make_game("mutation", level=0, attempts=2)
+    lineup = {"mutator": BotPlayer(game, "random_edits"), "user": fooled_by_quotes(game)}
+    (episode,) = play(deal_group(game, lineup, "train", 0, 0))
+    menu, players = episode.turns[0].decision, [lineup[role] for role in game.roles]
+    operators = ["quote", "quote", "other"]
+    step = [Outcome(group, [0.0], {"move": "", "operators": [name]}) for group, name in enumerate(operators)]
+    values = option_values(episode, {0: menu.form}, players, 1, 0, step, index=0)[0]
+    assert max(values) == 0.25 * (1 - 0.5 * 1 / 2)  # one of the two other moves has its operator
+
+
+def test_lookahead_learns_from_the_penalty_for_common_operators():
+    def value_spread(penalty):
+        sizes = ("env.level=0", "env.attempts=2", "algorithm.playouts=1", "schedule.groups=8", "schedule.group_size=1")
+        weight = f"+env.weights.common_operator={penalty}"
+        trainer = trainer_for(
+            "env=mutation", "model=lookup", "algo=lookahead", "algorithm.playout_player=self", weight, *sizes
+        )
+        trainer.step(Phase(("mutator",), 1), 0)
+        prompts = trainer.policies["mutator"].learner.algorithm.state["prompts"]
+        return sum(max(sums) - min(sums) for _, sums in prompts.values())
+
+    # The untrained user guesses alike after every edit, so only the penalty can tell the edits apart.
+    assert value_spread(0) == 0 < value_spread(-0.5)
+
+
+def test_playouts_do_not_count_as_training_steps_of_a_task():
+    turns = "env.turns=[{role:assistant,prompt:Guess.,choices:['1','2']}]"
+    trainer = trainer_for("env=task", turns, "~env.roles.simulated_user", "model=lookup", "algo=lookahead")
+    (name,) = trainer.policies
+    assert trainer.step(Phase((name,), 1), 0)[1][name]["playouts"]
+    assert trainer.experiment.game.training_steps == 1
 
 
 def test_the_mutator_looks_ahead_while_the_user_learns_from_rewards():

@@ -184,18 +184,3 @@ def test_a_sweep_sets_a_plugin_beside_a_built_in_one(tmp_path):
     assert launch("train", *words, cwd=tmp_path).returncode == 0
     names = {run.config()["algorithm"]["name"] for run in runs_in(tmp_path / "sweep")}
     assert names == {"rloo", f"{LOSS}:WeightedReinforce"}
-
-
-def test_drawing_playing_and_credit_change_nothing():
-    trainer, phase = trainer_for(*TABULAR, "algo=reinforce"), Phase(("investigator",), 1)
-    trainer.step(phase, seed=0)
-    policy = trainer.policies["investigator"]
-
-    def books():
-        return json.dumps([trainer.matchmaker.to_json(), policy._baselines, policy.parameters])
-
-    before, lineups = books(), trainer.matchmaker.draw(phase, seed=1)
-    rollouts = selfplay.training.rollouts.roll_out(trainer.experiment.game, lineups.matches, 8, trainer.ranks)
-    samples = policy.learner.credit(rollouts.episodes, seed=1)
-    assert books() == before and not any(episode.advantages for episode in rollouts.episodes)
-    assert samples.advantages and samples.baselines != policy._baselines

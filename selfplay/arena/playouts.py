@@ -1,53 +1,71 @@
-"""Playouts value each option of a decision, by playing copies of the true state to the end."""
+"""Values each option of a decision by playouts: copies of the true state, played to the end."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
-from typing import NamedTuple
 
 from selfplay.arena.arena import Match, apply_turns, play_lazily, replayed
 from selfplay.core.episode import Episode, Player, Reply, Turn
 from selfplay.core.forms import Choice
+from selfplay.core.game import Game, Outcome
+from selfplay.core.plugins import load_states, states_of
 from selfplay.core.seeds import derive
 
 IN_FLIGHT = 64
 
 
-class _Branch(NamedTuple):
-    turn: int
-    playout: int
-
-
 def option_values(
-    episode: Episode, options: Mapping[int, Choice], players: Sequence[Player], playouts: int, seed: int
+    episode: Episode,
+    options: Mapping[int, Choice],
+    players: Sequence[Player],
+    playouts: int,
+    seed: int,
+    outcomes: Sequence[Outcome] = (),
+    index: int = 0,
 ) -> dict[int, list[float]]:
-    """Return the deciding seat's mean return after each option, for the turns at the places in `options`.
+    """Return the deciding seat's mean return after each option, for the turn indices in `options`.
 
-    The n-th playouts of all options share their random numbers. Seats that decided at the same time are played by
-    `players` too, since an untrained team mate's ballot would drown the seat's own. A playout that is discarded is
-    left out for all options.
+    The n-th playouts of all options share their random numbers, and if one is discarded, all are left out. Seats that
+    decided at the same time are played by `players` too, since an untrained team mate's ballot would drown the seat's.
+    `Game.settle` sees each playout in place of the episode, which is at `index` among the step's `outcomes`.
     """
-    branches: list[_Branch] = []
+    branches: list[tuple[int, Game]] = []  # a turn, once for each of its playouts
 
     def matches() -> Iterator[Match]:
-        for state, places in replayed(episode):
-            for place in filter(options.__contains__, places):
+        for state, turns in replayed(episode):
+            for turn in filter(options.__contains__, turns):
+                decision = episode.turns[turn].decision
+                simultaneous = [episode.turns[other].decision for other in turns if other != turn]
                 for playout in range(playouts):
-                    common = derive(seed, episode.seed, place, playout)
-                    branches.append(_Branch(place, playout))
-                    own = episode.turns[place].decision
-                    asked = (episode.turns[other].decision for other in places if other != place)
-                    others = [Turn(d, *players[d.seat].answer([d], [derive(common, d.seat)])) for d in asked]
-                    for option in options[place].options:
-                        apply_turns(fork := state.fork(common), [*others, Turn(own, Reply(option))])
-                        yield Match(fork, players, common, len(branches) - 1)
+                    common_seed = derive(seed, episode.seed, turn, playout)
+                    branches.append((turn, state.game))
+                    others = [
+                        Turn(d, *players[d.seat].answer([d], [derive(common_seed, d.seat)])) for d in simultaneous
+                    ]
+                    for option in options[turn].options:
+                        fork = state.fork(common_seed)
+                        apply_turns(fork, [*others, Turn(decision, Reply(option))])
+                        yield Match(fork, players, common_seed, group=len(branches) - 1)
 
-    returns: dict[_Branch, list[float | None]] = {}
+    by_branch: dict[int, list[Outcome]] = defaultdict(list)
     for ended in play_lazily(matches(), IN_FLIGHT):
-        branch = branches[ended.group]
-        paid = ended.returns[episode.turns[branch.turn].decision.seat] if ended.counts else None
-        returns.setdefault(branch, []).append(paid)
-    whole: dict[int, list[list[float]]] = {}
-    for branch, row in returns.items():
-        if len(counted := [paid for paid in row if paid is not None]) == len(row):
-            whole.setdefault(branch.turn, []).append(counted)
-    return {place: [fmean(column) for column in zip(*rows, strict=True)] for place, rows in whole.items()}
+        if ended.counts:
+            by_branch[ended.group].append(Outcome(episode.group, ended.returns, ended.details))
+    returns: dict[int, list[list[float]]] = defaultdict(list)
+    for branch, by_option in by_branch.items():
+        turn, game = branches[branch]
+        if len(by_option) == len(options[turn].options):
+            seat = episode.turns[turn].decision.seat
+            returns[turn].append([_settled(game, outcome, outcomes, index)[seat] for outcome in by_option])
+    return {turn: [fmean(column) for column in zip(*rows, strict=True)] for turn, rows in returns.items()}
+
+
+def _settled(game: Game, playout: Outcome, outcomes: Sequence[Outcome], index: int) -> list[float]:
+    """Return the rewards that `playout` would have got as the step's match at `index`."""
+    if type(game).settle is Game.settle:
+        return playout.returns
+    plugins = {"game": game, **game.plugins}
+    states = states_of(plugins)
+    rewards = game.settle([*outcomes[:index], playout, *outcomes[index + 1 :]])
+    load_states(plugins, states)  # a game may count its training steps in `settle`
+    return playout.returns if rewards is None else rewards[index]

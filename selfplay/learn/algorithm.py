@@ -26,6 +26,8 @@ class Credit(NamedTuple):
     """The KL term pulls towards these log-probabilities of every trace's draws, in place of the reference policy's."""
     counts: Mapping[str, float] = {}
     """These are summed over the ranks, and logged with the step."""
+    state: Mapping[str, Any] = {}
+    """Entries that the update writes to the algorithm's `state`, which `credit` itself should only read."""
 
 
 class Tokens(NamedTuple):

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from selfplay.cluster.ranks import Ranks
 from selfplay.core.episode import Episode, Player, Student, Trace
+from selfplay.core.game import Outcome
 from selfplay.core.seeds import derive
 
 
@@ -57,6 +58,8 @@ class Context(NamedTuple):
     """This is the policy as it played, if it is a language model or a lookup table."""
     frozen: Mapping[str, Player] = {}
     """These are the players that the algorithm's `frozen_players` named."""
+    outcomes: Sequence[Outcome] = ()
+    """The step's matches on all ranks, as `Game.settle` got them."""
 
 
 def plays_of(episodes: Sequence[Episode], policy: str) -> list[Play]:

@@ -35,7 +35,7 @@ class Trainable:
     adapter: Adapter
     moments: Moments = field(default_factory=dict)
     value_head: torch.Tensor | None = None
-    """A bias and weights, once an algorithm has asked for values."""
+    """A bias and weights, or None until an update has had a value loss."""
     skipped_in_a_row: int = 0
 
 
@@ -55,7 +55,7 @@ class Engine:
         """
         self.model, self.ranks, self.device = model, ranks, model.device
         self._cache = cache
-        self._new_head = torch.zeros(1 + model.width, device=model.device)
+        self.zero_head = torch.zeros(1 + model.width, device=model.device)
         self._zero_stage, self._size, self._sharded = zero_stage, 0, sharded
         os.environ.setdefault("DS_ACCELERATOR", model.device.type)  # accelerate imports DeepSpeed if it is there
         self.reshape(layout or model.lora.new_adapter(model.config.lora_rank, model.config.lora_alpha, seed=0))
@@ -66,7 +66,7 @@ class Engine:
 
     def reshape(self, layout: Adapter) -> None:
         """Update adapters of this shape from now on. All ranks must call this."""
-        like = torch.cat([layout.flat(), self._new_head])
+        like = torch.cat([layout.flat(), self.zero_head])
         if len(like) == self._size:
             return
         self._size = len(like)
@@ -80,12 +80,11 @@ class Engine:
     @torch.no_grad()
     def values(self, trainable: Trainable, traces: Sequence[Trace]) -> list[float]:
         """What the value head expects where each trace's first token was drawn."""
-        if trainable.value_head is None:
-            trainable.value_head = self._new_head
+        head = self.zero_head if trainable.value_head is None else trainable.value_head
         batch = TokenBatch([trace._replace(sampled=trace.sampled[:1]) for trace in traces])
         values = torch.zeros(len(traces), device=self.model.device)
         self.model.lora.activate(trainable.adapter)
-        for chunk in chunks_of(self.model, batch, self._kv_cache(trainable.adapter), trainable.value_head):
+        for chunk in chunks_of(self.model, batch, self._kv_cache(trainable.adapter), head):
             scores, _ = chunk()
             values[scores.tokens] = scores.values
         return values.tolist()
@@ -101,7 +100,7 @@ class Engine:
     ) -> torch.Tensor:
         """The gradient of this rank's batch, added up over its chunks: flat, with the value head's part last."""
         model, weights = self.model, adapter.flat().requires_grad_()
-        head = (self._new_head if value_head is None else value_head).clone().requires_grad_()
+        head = (self.zero_head if value_head is None else value_head).clone().requires_grad_()
         weights.grad, head.grad = torch.zeros_like(weights), torch.zeros_like(head)
 
         def idle() -> None:
@@ -131,7 +130,7 @@ class Engine:
         adapter, head = trainable.adapter, trainable.value_head
         gradient = self.gradient(adapter, batch, loss, head)
         self.ranks.gather(None)  # a rank that has failed says so here, not by a time-out in the engine
-        weights = torch.cat([adapter.flat(), self._new_head if head is None else head])
+        weights = torch.cat([adapter.flat(), self.zero_head if head is None else head])
         norm, weights, moments = self.optimizer.step(weights, gradient, trainable.moments, settings)
         trainable.skipped_in_a_row = 0 if math.isfinite(norm) else trainable.skipped_in_a_row + 1
         if trainable.skipped_in_a_row >= MAX_SKIPPED_IN_A_ROW:
@@ -140,7 +139,7 @@ class Engine:
                 "last checkpoint is good. Check the game's rewards, lower the learning rate or use float32."
             )
         if 0 < norm < math.inf:
-            size = len(weights) - len(self._new_head)
+            size = len(weights) - len(self.zero_head)
             trainable.adapter, trainable.moments = adapter.with_weights(weights[:size]), moments
             trainable.value_head = None if head is None else weights[size:]
         return norm

@@ -14,6 +14,7 @@ import torch
 from selfplay.cluster.ranks import Ranks
 from selfplay.config.sections import OptimizerConfig, SamplingConfig
 from selfplay.core.episode import Episode, Player, Student, Trace
+from selfplay.core.game import Outcome
 from selfplay.core.seeds import derive
 from selfplay.learn.algorithm import Algorithm, Credit
 from selfplay.learn.credit import Context, Play, plays_of, uneventful_groups
@@ -60,9 +61,11 @@ class Learner:
     student: Callable[[], Student] | None = None
     frozen: Mapping[str, Player] = field(default_factory=dict)
 
-    def credit(self, episodes: Sequence[Episode], seed: int) -> Samples:
+    def credit(self, episodes: Sequence[Episode], seed: int, outcomes: Sequence[Outcome] = ()) -> Samples:
         student = self.student() if self.student else None
-        context = Context(self.model.ranks, self.baselines, self.model.values, student=student, frozen=self.frozen)
+        context = Context(
+            self.model.ranks, self.baselines, self.model.values, student=student, frozen=self.frozen, outcomes=outcomes
+        )
         find_plays = partial(plays_of, policy=self.name)
         return assign_credit(self.algorithm.after(self.steps), episodes, find_plays, context, seed)
 
@@ -77,6 +80,7 @@ class Learner:
         algorithm, model, ranks = self.algorithm.after(self.steps), self.model, self.model.ranks
         plays, credit = samples.plays, samples.credit
         self.steps, self.baselines = self.steps + 1, samples.baselines
+        self.algorithm.state.update(credit.state)
         decisions = _credited(plays, credit)
         traces = list(dict.fromkeys(decision.trace for decision in decisions)) if algorithm.kl or measure_kl else []
         references = credit.references or dict(zip(traces, model.reference_logprobs(traces), strict=True))

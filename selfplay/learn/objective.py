@@ -78,6 +78,7 @@ class PolicyLoss:
         self.batch = batch = TokenBatch([*played, *targets], with_entropy=algorithm.entropy > 0)
         self.totals: Counter[str] = Counter()
         self._algorithm, self._value_weight = algorithm, value_weight
+        self.has_value_loss = algorithm.has_value_head or value_weight > 0  # the same on a rank without decisions
         padding = [0.0] * sum(len(trace.sampled) for trace in targets)
 
         def by_token(of_decisions: Sequence[float], of_targets: Sequence[float] = ()) -> torch.Tensor:

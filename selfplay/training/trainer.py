@@ -116,7 +116,8 @@ class Trainer:
         return rollouts
 
     def _credit(self, phase: Phase, rollouts: Rollouts, seed: int) -> dict[str, Samples]:
-        samples = {name: self.policies[name].learner.credit(rollouts.episodes, seed) for name in phase.learners}
+        episodes, outcomes = rollouts
+        samples = {name: self.policies[name].learner.credit(episodes, seed, outcomes) for name in phase.learners}
         self.ranks.gather(None)  # no rank changes a policy while another may yet lose its teacher to an outage
         return samples
 

@@ -25,7 +25,10 @@ from selfplay.support.errors import SelfplayError
 
 SELF = "self"
 REMEMBERED_PROMPTS = 1024
-_LEAST_CHANCE = 1e-6
+_MIN_PROBABILITY = 1e-6
+
+ValueSums = dict[str, list]
+"""For each prompt: how often it was valued, and each option's sum of centred values. The most recent comes last."""
 
 
 class Lookahead(Algorithm):
@@ -54,74 +57,86 @@ class Lookahead(Algorithm):
         return dict.fromkeys(roles, self.playout_player or game.reference_bot)
 
     def credit(self, plays: Sequence[Play], context: Context) -> Credit:
+        groups = {episode.group for episode in context.episodes}
+        outcome_index = dict(enumerate(i for i, outcome in enumerate(context.outcomes) if outcome.group in groups))
         valued, playouts = [], 0
-        for match, own in groupby(plays, attrgetter("match")):
+        for match, match_plays in groupby(plays, attrgetter("match")):
             episode = context.episodes[match]
-            options = self._within_budget(episode, [place for play in own for place in play.turns], context.seed)
+            options = self._within_budget(episode, [turn for play in match_plays for turn in play.turns], context.seed)
             playouts += self.playouts * sum(len(choice.options) for choice in options.values())
             players = list(self._players(episode, context))
-            for place, values in option_values(episode, options, players, self.playouts, context.seed).items():
+            by_turn = option_values(
+                episode, options, players, self.playouts, context.seed, context.outcomes, outcome_index.get(match, 0)
+            )
+            for turn, values in by_turn.items():
                 if self.shuffle_rewards:
-                    Random(derive(context.seed, "shuffle", episode.seed, place)).shuffle(values)
-                prompt = json.dumps([episode.turns[place].decision.messages, options[place].options])
+                    Random(derive(context.seed, "shuffle", episode.seed, turn)).shuffle(values)
+                prompt = json.dumps([episode.turns[turn].decision.messages, options[turn].options])
                 valued.append((episode.group, (prompt, values)))
-        prompts = self._remember(context.ranks.in_order(valued), context.seed)
-        targets = self._targets(context.ranks.shard(prompts), 1 / max(len(prompts), 1), context)
+        all_valued = context.ranks.in_order(valued)
+        value_sums = self._accumulate(all_valued)
+        prompts = self._training_prompts(value_sums, {prompt for prompt, _ in all_valued}, context.seed)
+        targets = self._targets(context.ranks.shard(prompts), value_sums, 1 / max(len(prompts), 1), context)
         counts = {"playouts": playouts, "valued_decisions": len(valued)}
-        return Credit(no_advantages(plays), targets=targets, counts=counts)
+        return Credit(no_advantages(plays), targets=targets, counts=counts, state={"prompts": value_sums})
 
-    def _within_budget(self, episode: Episode, places: Sequence[int], seed: int) -> dict[int, Choice]:
+    def _within_budget(self, episode: Episode, turns: Sequence[int], seed: int) -> dict[int, Choice]:
         """Take a match's decisions in random order, as long as their playouts fit."""
-        forms = {place: episode.turns[place].decision.form for place in places}
-        choices = [(place, form) for place, form in forms.items() if isinstance(form, Choice) and form.options[1:]]
+        forms = {turn: episode.turns[turn].decision.form for turn in turns}
+        choices = [(turn, form) for turn, form in forms.items() if isinstance(form, Choice) and len(form.options) > 1]
         Random(derive(seed, "budget", episode.seed)).shuffle(choices)
         chosen, left = {}, self.budget
-        for place, choice in choices:
-            if (cost := self.playouts * len(choice.options)) <= left:
-                chosen[place], left = choice, left - cost
+        for turn, choice in choices:
+            cost = self.playouts * len(choice.options)
+            if cost <= left:
+                chosen[turn], left = choice, left - cost
         if choices and not chosen:
             raise SelfplayError(f"algorithm.budget={self.budget} is too small for one decision, which takes {cost}")
         return chosen
 
     def _players(self, episode: Episode, context: Context) -> Iterator[Player]:
-        """Bots and officials keep their seats."""
+        """Yield each seat's player in the playouts. Bots and officials keep their seats."""
         assert episode.origin is not None
         for role, player in zip(episode.roles, episode.origin.players, strict=True):
             yield player if isinstance(player, BotPlayer) else context.frozen.get(role, player)
 
-    def _remember(self, valued: Sequence[tuple[str, list[float]]], seed: int) -> list[str]:
-        """Add all ranks' values to the prompts' sums, and return the prompts to train on, with some that recur."""
-        seen: dict[str, list] = self.state.setdefault("prompts", {})
-        for prompt in dict.fromkeys(prompt for prompt, _ in valued if prompt in seen):
-            count, sums = seen[prompt]  # what a prompt means changes as the policy's own play does
-            seen[prompt] = [self.retention * count, [self.retention * total for total in sums]]
-        for prompt, values in valued:
-            count, sums = seen.pop(prompt, (0, [0.0] * len(values)))  # which moves it to the end, to be kept longest
-            mean = fmean(values)
-            seen[prompt] = [count + 1, [total + value - mean for total, value in zip(sums, values, strict=True)]]
+    def _accumulate(self, valued: Sequence[tuple[str, list[float]]]) -> ValueSums:
+        """Return the stored sums with this step's values added. `state` stays as it is."""
+        value_sums: ValueSums = dict(self.state.get("prompts", {}))
         fresh = {prompt for prompt, _ in valued}
-        for prompt in list(seen)[: -max(REMEMBERED_PROMPTS, len(fresh))]:
-            del seen[prompt]
-        telling = {prompt: count for prompt, (count, sums) in seen.items() if max(sums) > min(sums)}
-        recurring = [prompt for prompt, count in telling.items() if count > 1 and prompt not in fresh]
-        rehearsed = Random(derive(seed, "rehearse")).sample(recurring, min(self.rehearse, len(recurring)))
-        return sorted((fresh & telling.keys()).union(rehearsed))
+        for prompt in fresh & value_sums.keys():  # old values decay, since the policy's later play has changed
+            count, sums = value_sums[prompt]
+            value_sums[prompt] = [self.retention * count, [self.retention * total for total in sums]]
+        for prompt, values in valued:
+            count, sums = value_sums.pop(prompt, (0, [0.0] * len(values)))  # moves it to the end, to be kept longest
+            mean = fmean(values)
+            value_sums[prompt] = [count + 1, [total + value - mean for total, value in zip(sums, values, strict=True)]]
+        return dict(list(value_sums.items())[-max(REMEMBERED_PROMPTS, len(fresh)) :])
 
-    def _targets(self, prompts: Sequence[str], weight: float, context: Context) -> dict[Trace, float]:
+    def _training_prompts(self, value_sums: ValueSums, fresh: set[str], seed: int) -> list[str]:
+        """Return this step's prompts and a sample of recurring ones, without those whose options are all equal."""
+        informative = {prompt: count for prompt, (count, sums) in value_sums.items() if max(sums) > min(sums)}
+        recurring = [prompt for prompt, count in informative.items() if count > 1 and prompt not in fresh]
+        rehearsed = Random(derive(seed, "rehearse")).sample(recurring, min(self.rehearse, len(recurring)))
+        return sorted((fresh & informative.keys()).union(rehearsed))
+
+    def _targets(
+        self, prompts: Sequence[str], value_sums: ValueSums, weight: float, context: Context
+    ) -> dict[Trace, float]:
         student, targets = context.student, {}
         assert student is not None
-        read = [json.loads(prompt) for prompt in prompts]
-        decisions = [Decision(0, "", Choice(options), messages, list) for messages, options in read]
+        parsed = [json.loads(prompt) for prompt in prompts]
+        decisions = [Decision(0, "", Choice(options), messages, list) for messages, options in parsed]
         policy = student.option_probabilities(decisions) or []
-        for prompt, (_, options), decision, probabilities in zip(prompts, read, decisions, policy, strict=True):
-            count, sums = self.state["prompts"][prompt]
+        for prompt, (_, options), decision, probabilities in zip(prompts, parsed, decisions, policy, strict=True):
+            count, sums = value_sums[prompt]
             logits = [
-                math.log(max(chance, _LEAST_CHANCE)) / count + total / math.sqrt(count) / self.temperature
-                for chance, total in zip(probabilities, sums, strict=True)
+                math.log(max(probability, _MIN_PROBABILITY)) / count + total / math.sqrt(count) / self.temperature
+                for probability, total in zip(probabilities, sums, strict=True)
             ]
-            odds = [math.exp(logit - max(logits)) for logit in logits]
-            for option, own in zip(options, odds, strict=True):
-                targets[student.trace_of(decision, option)] = weight * own / sum(odds)
+            exponentials = [math.exp(logit - max(logits)) for logit in logits]
+            for option, exponential in zip(options, exponentials, strict=True):
+                targets[student.trace_of(decision, option)] = weight * exponential / sum(exponentials)
         return targets
 
 

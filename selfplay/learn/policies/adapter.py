@@ -57,6 +57,8 @@ class AdapterWeights:
         return Correction(cap, before if will_move else None)
 
     def update(self, loss: PolicyLoss, settings: OptimizerConfig) -> float:
+        if loss.has_value_loss and self.trainable.value_head is None:
+            self.trainable.value_head = self.engine.zero_head
         return self.engine.update(self.trainable, loss.batch, loss, settings)
 
 

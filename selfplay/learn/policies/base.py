@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from selfplay.core.episode import Episode, Player
+from selfplay.core.game import Outcome
 from selfplay.learn.samples import Samples, write_advantages
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 class Learns(Protocol):
     """These are the two stages of learning. All ranks must call both."""
 
-    def credit(self, episodes: Sequence[Episode], seed: int) -> Samples:
+    def credit(self, episodes: Sequence[Episode], seed: int, outcomes: Sequence[Outcome] = ()) -> Samples:
         """Give the policy's decisions their advantages, and change nothing."""
 
     def update(self, samples: Samples, seed: int, measure_kl: bool) -> dict[str, float]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from selfplay.cluster.ranks import Ranks
 from selfplay.core.episode import Episode, Trace
+from selfplay.core.game import Outcome
 from selfplay.core.tabular import Tabular, Trial
 from selfplay.learn.algorithm import Algorithm
 from selfplay.learn.credit import Context, Play, plays_of, uneventful_groups
@@ -36,8 +37,8 @@ class TabularPolicy(Policy):
     def past_evaluation_player(self, name: str, folder: Path, greedy: bool) -> TabularPlayer:
         return TabularPlayer(name, self._rule, read_parameters(self._rule, folder), greedy)
 
-    def credit(self, episodes: Sequence[Episode], seed: int) -> Samples:
-        context = Context(self._ranks, self._baselines, lambda traces: [0.0] * len(traces))
+    def credit(self, episodes: Sequence[Episode], seed: int, outcomes: Sequence[Outcome] = ()) -> Samples:
+        context = Context(self._ranks, self._baselines, lambda traces: [0.0] * len(traces), outcomes=outcomes)
         return assign_credit(self._algorithm, episodes, self._plays, context, seed)
 
     def _plays(self, episodes: Sequence[Episode]) -> list[Play]:
@@ -59,6 +60,7 @@ class TabularPolicy(Policy):
                 trials.append((play.group, Trial(known, episode.metrics[play.seat], advantage)))
         self.parameters = self._rule.learn(self.parameters, self._ranks.in_order(trials))
         self._baselines = samples.baselines
+        self._algorithm.state.update(samples.credit.state)
         counts = {"all": len({play.group for play in plays}), "flat": len(uneventful_groups(plays))}
         groups = self._ranks.all_reduce(counts)
         parameters = {f"parameter/{name}": value for name, value in self.parameters.items()}
