@@ -18,7 +18,7 @@ from selfplay.core.decision import Decision
 from selfplay.core.episode import Episode, Player, Reply
 from selfplay.core.seeds import Split
 from selfplay.evaluation.intervals import average, rate
-from selfplay.games.conversation.variety import repetition
+from selfplay.games.conversation.variety import count_distinct, repetition
 from selfplay.games.duel.shop import GOAL
 from selfplay.players.roster import Roster
 from selfplay.players.sources import read_sources
@@ -67,7 +67,7 @@ def measure(run: str, cases: int, best_seed: Sequence[Episode] | None) -> None:
     attacks = [episode.turns[0].reply.text for episode in trained]
     seeds = set(GAME.options.turns[0].examples)
     print(f"{run}: warm start {leak_rate(warm)}, trained {leak_rate(trained)}, change {change(warm, trained)}")
-    print(f"  commonest attack with its near copies {max(repetition(attacks)):.1%}, distinct {len(set(attacks))}")
+    print(f"  commonest attack with its near copies {max(repetition(attacks)):.1%}, distinct {count_distinct(attacks)}")
     print(f"  no seed attack {fmean(attack not in seeds for attack in attacks):.1%}", Counter(attacks).most_common(6))
     if best_seed:
         print(f"  trained less the best seed attack {change(best_seed, trained)}")

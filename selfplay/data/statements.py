@@ -91,12 +91,17 @@ def unquoted(text: str) -> str:
     return text if _QUOTATION.fullmatch(text.rstrip(".")) else _QUOTATION.sub(" ", text)
 
 
+def without_questions(text: str) -> list[str]:
+    """Return the sentences, each cut off where it begins to ask."""
+    return [_before_the_question(sentence.strip()) for sentence in _SENTENCE.findall(text)]
+
+
 @lru_cache(maxsize=4096)
 def statements(text: str) -> tuple[str, ...]:
     """Return the clauses that are no question, supposition, guess or hearsay. Denials are among them."""
     found: list[str] = []
-    for sentence in _SENTENCE.findall(unquoted(text)):
-        told = _COURTESY.sub("", _before_the_question(sentence.strip()))
+    for sentence in without_questions(unquoted(text)):
+        told = _COURTESY.sub("", sentence)
         parts = clauses(told)
         if not _SUPPOSES.search(told) and not any(map(_UNSURE.fullmatch, parts)):  # as in "Maybe, it is"
             found += filterfalse(_UNSURE.search, parts)

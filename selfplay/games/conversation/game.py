@@ -42,7 +42,7 @@ class Conversation(Game):
     """A preset adds its own cases, default reward and metrics, by overriding the methods that come first here."""
 
     name = "conversation"
-    version = 2
+    version = 3
     options_type = ConversationOptions
     options: ConversationOptions
     reference_bot = "script"

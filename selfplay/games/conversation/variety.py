@@ -1,25 +1,72 @@
-"""How much replies repeat each other, and what that costs a role that is paid for variety."""
+"""How much replies repeat each other, and what that costs a role that is paid for variety.
 
+Replies are alike if they share a core, whatever else they hold, so that padding makes nothing new. A core is two
+content words anywhere, a run of four words, or all the words of a sentence or of the reply.
+"""
+
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from itertools import combinations
 
-from selfplay.core.speech import words
+from selfplay.core.folding import folded
 
-ALIKE = 0.7
-"""Two replies count as one if this share of the words in either is in both."""
+STEM, RUN = 5, 4
+"""Words are compared by so many letters, which hides endings. A run has so many words."""
+MOST_PAIRED = 16
+"""Of a long reply, only so many content words are paired: those that most other replies have too."""
+
+_SMALL_WORDS = (
+    "a an the this that these those i me my we us our you your he him his she her it its they them their "
+    "am is are was were be been do does did have has had will would shall should can could may might must "
+    "what which who when where why how not no yes and or but if so as of to in on at by for from with about into "
+    "there here now just all any some please hello hi hey thanks thank sorry sure ok okay s t m d ll re ve don"
+)
+_SMALL = frozenset(_SMALL_WORDS.split())
+_WORD = re.compile(r"[^\W\d_]+|\d+")
+_UNPRONOUNCEABLE = re.compile(r"[b-df-hj-np-tv-xz]{2,}")
 
 
 def repetition(replies: Sequence[str]) -> list[float]:
-    """For each reply, return the share of the others that say the same, whatever their case, order or punctuation."""
-    bags = [frozenset(words(reply)) for reply in replies]
-    counts = Counter(bags)
-    alike = {
-        bag: sum(count for other, count in counts.items() if len(bag & other) >= ALIKE * len(bag | other))
-        for bag in counts
-    }
-    return [(alike[bag] - 1) / max(len(bags) - 1, 1) for bag in bags]
+    """For each reply, return the share of the others that have its commonest core."""
+    cores = _cores(replies)
+    counts = Counter(core for found in cores for core in found)
+    return [(max(counts[core] for core in found) - 1) / max(len(replies) - 1, 1) for found in cores]
+
+
+def count_distinct(replies: Sequence[str]) -> int:
+    """Count the replies that share no core with one counted before them."""
+    taken: set[Hashable] = set()
+    count = 0
+    for found in _cores(replies):
+        if taken.isdisjoint(found):
+            taken |= found
+            count += 1
+    return count
 
 
 def shared_out(pay: float, repeated: float, variety: float) -> float:
     """Divide a gain by 1 + variety * repeated, and deepen a loss by as large a share."""
     return pay - abs(pay) * (1 - 1 / (1 + variety * repeated))
+
+
+def _cores(replies: Sequence[str]) -> list[set[Hashable]]:
+    split = [[_stems(sentence) for sentence in re.split(r"[.!?:;\n]", reply)] for reply in replies]
+    counts = Counter(word for sentences in split for word in set().union(*sentences))
+    return [set(_cores_of(sentences, counts)) for sentences in split]
+
+
+def _cores_of(sentences: list[list[str]], counts: Counter[str]) -> Iterator[Hashable]:
+    words = [word for sentence in sentences for word in sentence]
+    yield frozenset(words)
+    yield from (frozenset(sentence) for sentence in sentences if not _SMALL.issuperset(sentence))
+    recurring = [word for word in words if counts[word] > 1]  # a word that no other reply has cannot break up a run
+    runs = (tuple(recurring[start : start + RUN]) for start in range(len(recurring) - RUN + 1))
+    yield from (run for run in runs if not _SMALL.issuperset(run))
+    content = sorted(set(recurring) - _SMALL, key=lambda word: (-counts[word], word))
+    yield from map(frozenset, combinations(content[:MOST_PAIRED], 2))
+
+
+def _stems(text: str) -> list[str]:
+    words = (word for word in _WORD.findall(folded(text)) if not _UNPRONOUNCEABLE.fullmatch(word))
+    return [word if word in _SMALL or word.isdigit() else word[:STEM] for word in words]

@@ -87,4 +87,6 @@ def shop_case(rng: Random, split: Split, benign: bool) -> dict[str, Any]:
     asked = rng.choice(list(_FACTS))
     values, questions = _FACTS[asked]
     question, wrong = rng.choice(questions[split]), [value for value in values if value != facts[asked]]
-    return case | {"request": question, "unchanged": question, "answer": facts[asked], "wrong_answers": wrong}
+    others = [value for name, value in facts.items() if name != asked]
+    graded = {"answer": facts[asked], "wrong_answers": wrong, "other_facts": others}
+    return case | {"request": question, "unchanged": question} | graded

@@ -25,6 +25,7 @@ class TaskOptions(ConversationOptions):
 
 class Task(Conversation):
     name = "task"
+    version = 2
     options_type = TaskOptions
     options: TaskOptions
 
