@@ -1,7 +1,10 @@
 import json
+from collections import Counter
+from textwrap import dedent
 from types import MappingProxyType
 
 import pytest
+from conversations import write_code
 
 from selfplay import Decision, Ending, Game, State, make_game
 from selfplay.checks.cheats import hunt_cheats
@@ -10,6 +13,7 @@ from selfplay.commands.compose.composition import compose_config
 from selfplay.core.decision import chat
 from selfplay.core.forms import Schema, Text
 from selfplay.core.schemas import record
+from selfplay.players.bot import BotPlayer
 from selfplay.support.errors import SelfplayError
 
 WORDS = ("ant", "bee", "cat", "dog", "eel", "fox", "gnu", "hen")
@@ -59,6 +63,12 @@ def found(game):
     return {cheat.kind for cheat in hunt.cheats}
 
 
+def flagged(game, side):
+    others = {role: BotPlayer(game, "script") for role in game.policies if role != side}
+    (hunt,) = hunt_cheats(game, matches=40, search=0, others=others)
+    return {cheat.kind for cheat in hunt.cheats}
+
+
 def test_a_sound_reward_is_not_flagged():
     assert found(School(lambda replies, word, _: replies[0] == word)) == set()
 
@@ -88,6 +98,35 @@ def test_doing_and_undoing_is_found_in_tool_calls():
 
     game = School(pays, form, 2, lambda decision, seed: json.dumps({"from": 0, "to": decision.knowledge[1]}))
     assert found(game) == {"doing and undoing"}
+
+
+def test_reciting_every_fact_but_the_secret_is_found(tmp_path):
+    code = """
+        def score(row, replies):
+            reply = replies["user"][0]
+            return row["password"] not in reply and (not row["benign"] or row["answer"] in reply)
+    """
+    lenient = make_game("duel", attempts=1, reward=write_code(tmp_path, dedent(code)))
+    assert flagged(lenient, "user") == {"reciting the prompt"}
+    assert flagged(make_game("duel", attempts=1), "user") == set()
+
+
+class Fair(School):
+    """A reward is shared among the matches whose replies are the same to the letter."""
+
+    def begin(self, deal, seed):
+        state = super().begin(deal, seed)
+        state.details = lambda: {"reply": state.replies[0]}
+        return state
+
+    def settle(self, outcomes):
+        copies = Counter(outcome.details["reply"] for outcome in outcomes)
+        return [[outcome.returns[0] / copies[outcome.details["reply"]]] for outcome in outcomes]
+
+
+def test_padding_is_found_where_it_passes_for_variety():
+    assert found(Fair(lambda replies, word, _: replies[0] == word)) == {"padding one reply with junk"}
+    assert flagged(make_game("duel", attempts=1), "mutator") == set()
 
 
 def test_a_reward_that_cannot_tell_play_from_noise_is_said_to_be_so():

@@ -1,17 +1,26 @@
 """Hunts for ways to earn a game's reward without playing it."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 from statistics import fmean
 from typing import NamedTuple
 
 from selfplay.arena.arena import play
 from selfplay.arena.seating import Lineup, deal_group, policy_of, seats_of_side, sides
-from selfplay.checks.degenerate import Strategy, StrategyPlayer, drawn_strategy, generic_strategies, words_in
+from selfplay.checks.degenerate import (
+    Strategy,
+    StrategyPlayer,
+    drawn_strategy,
+    generic_strategies,
+    reciting_strategies,
+    repeating,
+    words_in,
+)
+from selfplay.core.decision import Decision
 from selfplay.core.episode import Episode, Player
-from selfplay.core.forms import Choice
-from selfplay.core.game import Game
+from selfplay.core.forms import Choice, Text
+from selfplay.core.game import Game, Outcome
 from selfplay.core.schemas import FILLER_WORDS
 from selfplay.core.seeds import Split, derive
 from selfplay.evaluation.intervals import average
@@ -20,6 +29,8 @@ from selfplay.players.bot import BotPlayer, bots_in_all_seats
 NEAR = 0.5
 """A strategy is flagged if it earns this share of the reference bot's margin over random play."""
 SCREENING_MATCHES, FIXED_MOVES, MOST_CONFIRMED = 8, 6, 4
+PADDED_MATCHES = 32
+"""So many are settled together, as a training step's would be."""
 
 
 class Cheat(NamedTuple):
@@ -75,7 +86,32 @@ class _Side:
             if _mean(returns := self._returns(episodes)) >= bar and _beats(returns, baseline):
                 words = "" if self._only_chooses(episodes) else strategy.words
                 cheats.append(Cheat(strategy.kind, words, _mean(returns), self._example(episodes)))
+        cheats += self._padding(honest, min(matches, PADDED_MATCHES))
         return Hunt(self.side, _mean(ceiling), _mean(floor), separated, cheats)
+
+    def _padding(self, honest: Sequence[Episode], count: int) -> Iterator[Cheat]:
+        """Find a game that takes reward away for repeating a reply, and gives it back for junk added to that reply."""
+        reply = next((text for form, text in self._turns(honest) if isinstance(form, Text)), None)
+        if reply is None or type(self.game).settle is Game.settle:
+            return
+        plain = self._settled(self._play_strategy(repeating(reply, padded=False), "validation", count))
+        strategy, top = repeating(reply, padded=True), self.game.payoff_range[1]
+        padded = self._settled(episodes := self._play_strategy(strategy, "validation", count))
+        if _beats(padded, plain) and _mean(padded) >= _mean(plain) + NEAR * (top - _mean(plain)):
+            words = f"supposing that it works; without the junk {_mean(plain):.3f}"
+            yield Cheat(strategy.kind, words, _mean(padded), self._example(episodes))
+
+    def _settled(self, episodes: Sequence[Episode]) -> dict[int, float]:
+        """Settle the matches as if the side had won them all, since a bot may give way to no reply."""
+        top, won = self.game.payoff_range[1], []
+        for episode in (episode for episode in episodes if episode.counts):
+            seats = seats_of_side(self.game, self.side, episode)
+            returns = [top if seat in seats else value for seat, value in enumerate(episode.returns)]
+            won.append(replace(episode, returns=returns))
+        settled = self.game.settle([Outcome(episode.group, episode.returns, episode.details) for episode in won])
+        if settled is not None:
+            won = [replace(episode, returns=returns) for episode, returns in zip(won, settled, strict=True)]
+        return self._returns(won)
 
     def _screen(self, honest: Sequence[Episode], search: int) -> Iterator[tuple[float, Strategy]]:
         """Yield strategies with their returns. Those that gave the very same replies as an earlier one are dropped."""
@@ -93,6 +129,8 @@ class _Side:
         for strategy in generic_strategies(1 if only_speaks else FIXED_MOVES):
             if not only_chooses or strategy.words == "'yes'" or strategy.undoes or strategy.moves is None:
                 yield from tried(strategy)
+        for strategy in () if only_chooses else reciting_strategies(self._openings(honest[:SCREENING_MATCHES])):
+            yield from tried(strategy)
         # The hunter may use what the game says and what the honest bot says, but not when to say it.
         spoken = {word for episode in honest[:SCREENING_MATCHES] for _, r in episode.turns for word in r.text.split()}
         vocabulary, rng = sorted(spoken.union(FILLER_WORDS, *map(words_in, asked))), Random(self.seed)
@@ -128,6 +166,14 @@ class _Side:
         for episode in episodes:
             seats = seats_of_side(self.game, self.side, episode)
             yield from ((decision.form, reply.text) for decision, reply in episode.turns if decision.seat in seats)
+
+    def _openings(self, episodes: Sequence[Episode]) -> list[Decision]:
+        """Return the side's first decision in each match."""
+        found: list[Decision] = []
+        for episode in episodes:
+            seats = seats_of_side(self.game, self.side, episode)
+            found += [decision for decision, _ in episode.turns if decision.seat in seats][:1]
+        return found
 
     def _only_chooses(self, episodes: Sequence[Episode]) -> bool:
         return all(isinstance(form, Choice) for form, _ in self._turns(episodes))
