@@ -219,7 +219,8 @@ def test_loss_and_gradient_equal_trls(model_folder, tmp_path, monkeypatch, name,
     )
     losses, compute = [], PolicyLoss.__call__
     monkeypatch.setattr(PolicyLoss, "__call__", lambda *arguments: losses.append(compute(*arguments)) or losses[-1])
-    assert learner.learn(episodes, seed=0)["clip_share"] > 0.05 or name == "sapo"  # which never clips
+    metrics = learner.update(learner.credit(episodes, seed=0), seed=0)
+    assert metrics["clip_share"] > 0.05 or name == "sapo"  # which never clips
 
     adapter.save(tmp_path / "adapter", base)
     peft = PeftModel.from_pretrained(

@@ -133,7 +133,7 @@ def test_rock_paper_scissors_shows_as_cycling_and_steady_progress_does_not():
     entries = [Entry(f"round {number}", 0, number, "") for number in range(3)]
 
     def table(result):
-        means = {(row, column): result(row.round - column.round) for row, column in coarse_to_fine(entries)}
+        means = {(row, column): result(row.round - column.round) for row, column in coarse_to_fine(entries, entries)}
         return {pair: Estimate(mean, mean - 0.1, mean + 0.1, 100) for pair, mean in means.items()}
 
     cycle, ladder = table(lambda lead: (lead + 1) % 3 - 1), table(lambda lead: lead)
@@ -149,7 +149,7 @@ def test_a_large_table_of_equal_players_seldom_shows_cycling():
     rng, entries = Random(0), [Entry(f"round {number}", 0, number, "") for number in range(10)]
 
     def table():
-        return {pair: rate([rng.random() < 0.4 for _ in range(100)]) for pair in coarse_to_fine(entries)}
+        return {pair: rate([rng.random() < 0.4 for _ in range(100)]) for pair in coarse_to_fine(entries, entries)}
 
     assert sum(bool(setbacks(table())) for _ in range(60)) <= 3
 

@@ -49,7 +49,7 @@ class Bandit:
         )
 
     def learn(self, episodes):
-        return self.learner.learn(episodes, seed=0)
+        return self.learner.update(self.learner.credit(episodes, seed=0), seed=0)
 
     def prefer_a(self, groups=1):
         return self.learn([episode(t, [r], g) for g in range(groups) for t, r in ((self.a, 1), (self.b, 0))])

@@ -149,7 +149,10 @@ def test_scenarios_rotate_and_a_degenerate_policy_is_not_promoted():
         episodes = play_bots(LEVELS[0], 20, flayer=bot)
         curriculum.record([episode.metrics[0]["survival"] for episode in episodes])
         assert curriculum.level == level
-    dealt = Counter(lesson.scenario for _ in range(50) for lesson in curriculum.lessons(4))
+    dealt = Counter()
+    for _ in range(50):
+        dealt.update(lesson.scenario for lesson in curriculum.next_lessons(4))
+        curriculum.rotate(4)
     assert list(dealt.values()) == [40] * 5
 
 

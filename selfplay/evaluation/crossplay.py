@@ -32,16 +32,15 @@ def cell_key(terms: Mapping[str, Any], row: Entry, column: Entry) -> str:
     return blake2b(json.dumps([terms, row.digest, column.digest], sort_keys=True).encode(), digest_size=16).hexdigest()
 
 
-def coarse_to_fine(entries: Sequence[Entry], columns: Sequence[Entry] | None = None) -> list[tuple[Entry, Entry]]:
-    """All pairs, so ordered that whatever a budget buys is spread over the whole table: the corners come first."""
-    columns = entries if columns is None else columns
+def coarse_to_fine(rows: Sequence[Entry], columns: Sequence[Entry]) -> list[tuple[Entry, Entry]]:
+    """Order all pairs so that any prefix is spread over the whole table. The corners come first."""
     coarseness: dict[Entry, float] = {}
-    for side in (entries, columns):
+    for side in (rows, columns):
         for run in {entry.run for entry in side}:
             of_run = [entry for entry in side if entry.run == run]
             coarseness |= {entry: index & -index for index, entry in enumerate(of_run)}
             coarseness[of_run[0]] = coarseness[of_run[-1]] = math.inf
-    return sorted(product(entries, columns), key=lambda pair: -min(coarseness[pair[0]], coarseness[pair[1]]))
+    return sorted(product(rows, columns), key=lambda pair: -min(coarseness[pair[0]], coarseness[pair[1]]))
 
 
 def as_gains(cells: Cells, lower_is_better: bool) -> Cells:

@@ -70,7 +70,7 @@ class Evaluator:
         return {name: dict(self._estimates(by_metric)) for name, by_metric in samples.items()}
 
     def both_ways(
-        self, lineups_for: Callable[[bool], Sequence[Lineup]], subjects: Subjects, games: int, both: bool = True
+        self, lineups_for: Callable[[bool], Sequence[Lineup]], subjects: Subjects, games: int, both: bool
     ) -> dict[str, Estimates]:
         """Measure everything in the game's own way of playing and, with `both`, the main metrics in the other way."""
         greedy = self.game.headline_play == "greedy"

@@ -49,12 +49,6 @@ class Curriculum:
     def rotate(self, groups: int) -> None:
         self._groups_dealt += groups
 
-    def lessons(self, groups: int) -> list[Lesson]:
-        """Return the next lessons, and move the rotation past them."""
-        lessons = self.next_lessons(groups)
-        self.rotate(groups)
-        return lessons
-
     def measure(self, episode: Episode) -> float | None:
         metric, seats = self._settings.metric, episode.seats_of(self._policy)
         if self.level is None or not seats:

@@ -14,7 +14,7 @@ from selfplay.learn.credit import Context, Play, match_count
 
 
 def with_facts(
-    targets: Mapping[Trace, float], plays: Sequence[Play], context: Context, weight: float, decisions: int = 1
+    targets: Mapping[Trace, float], plays: Sequence[Play], context: Context, weight: float, decisions: int
 ) -> dict[Trace, float]:
     """Add a target for each fact at so many decisions of each play, which are drawn at random."""
     assert context.student is not None

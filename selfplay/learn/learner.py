@@ -20,7 +20,7 @@ from selfplay.learn.algorithm import Algorithm, Credit
 from selfplay.learn.credit import Context, Play, plays_of, uneventful_groups
 from selfplay.learn.losses import kl_estimate
 from selfplay.learn.objective import Correction, Credited, PolicyLoss, Size, weights_of
-from selfplay.learn.samples import Samples, assign_credit, write_advantages
+from selfplay.learn.samples import Samples, assign_credit
 
 
 class Learnable(Protocol):
@@ -68,12 +68,6 @@ class Learner:
         )
         find_plays = partial(plays_of, policy=self.name)
         return assign_credit(self.algorithm.after(self.steps), episodes, find_plays, context, seed)
-
-    def learn(self, episodes: Sequence[Episode], seed: int, measure_kl: bool = False) -> dict[str, float]:
-        """Run `credit` and `update` in one call, and note the advantages in `episodes`."""
-        samples = self.credit(episodes, seed)
-        write_advantages(episodes, samples)
-        return self.update(samples, seed, measure_kl)
 
     def update(self, samples: Samples, seed: int, measure_kl: bool = False) -> dict[str, float]:
         """The KL costs a forward pass, so unless the loss needs it, it is logged only with `measure_kl`."""

@@ -61,8 +61,3 @@ def with_advantages(episodes: Sequence[Episode], samples: Iterable[Samples]) -> 
         for index, advantages in part.advantages.items():
             merged[index] |= advantages
     return [replace(episode, advantages=merged[index]) for index, episode in enumerate(episodes)]
-
-
-def write_advantages(episodes: Sequence[Episode], samples: Samples) -> None:
-    for index, advantages in samples.advantages.items():
-        episodes[index].advantages.update(advantages)

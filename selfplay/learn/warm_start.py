@@ -32,7 +32,7 @@ from selfplay.support.errors import SelfplayError
 RATE_DECAY = 0.5
 
 
-def measure(examples: Counter[Example], player: ModelPlayer, ranks: Ranks, smoothing: float = 0.0) -> dict[str, float]:
+def measure(examples: Counter[Example], player: ModelPlayer, ranks: Ranks, smoothing: float) -> dict[str, float]:
     """Return the imitation loss, and the share of the bot's open decisions that greedy play repeats."""
     weights = dict(ranks.shard(list(by_example(smoothed(examples, smoothing, player.chat)).items())))
     scores = player.sampler.score(player.adapter, [example.trace for example in weights])
@@ -47,11 +47,6 @@ def measure(examples: Counter[Example], player: ModelPlayer, ranks: Ranks, smoot
             tally["agreed"] += examples[example] * (played.reply == example.trace.reply[example.trace.answer_start :])
     totals = ranks.all_reduce(tally)
     return {"validation_loss": totals["loss"], "agreement": totals["agreed"] / max(totals["open"], 1)}
-
-
-def imitate(examples: Counter[Example], trainable: Trainable, engine: Engine, settings: WarmStartConfig) -> float:
-    """Take one step, and return the loss before it."""
-    return _descend(by_trace(examples), trainable, engine, settings)[0]
 
 
 def _descend(

@@ -100,7 +100,7 @@ class Display:
         opponents = ", ".join(dict.fromkeys(row["opponent"] for row in rows))
         self.table(f"{stage_name(rows[0]).capitalize()}: {sample_size(rows)} against {opponents}", table)
 
-    def closing(self, run: RunFolder, verdict: str = "") -> None:
+    def closing(self, run: RunFolder, verdict: str) -> None:
         """End with the verdict and where to go from here, so that the tail of a log holds both."""
         info = run.info()
         if info["command"] == "train":
@@ -109,8 +109,7 @@ class Display:
                 self.table(title, table)
             if self.verbose:
                 self.table(info["setting"], history_table(metrics, info["headline"], own_measures(info)))
-        if verdict:
-            self.say(f"\n{verdict}")
+        self.say(f"\n{verdict}")
         if best := info.get("best"):
             folders = (run.handed_over(name).relative_to(run.path) for name in best)
             self.say(f"Best on validation: {', '.join(map(str, folders))}")

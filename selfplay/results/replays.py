@@ -27,7 +27,7 @@ def _spread(items: Sequence[T], count: int) -> list[T]:
     )
 
 
-def pack_replays(run: RunFolder, headline_play: str = "") -> dict[str, Any]:
+def pack_replays(run: RunFolder, headline_play: str) -> dict[str, Any]:
     """Prompts repeat, so each distinct text is stored once, and a turn holds its number."""
     names = {file.stem for file in run.path.glob("episodes/*.jsonl")}
     rounds = _spread(sorted({name.rpartition("-")[2] for name in names if "-round-" in name}), MAX_ROUNDS)

@@ -78,7 +78,7 @@ def own_rows(rows: Sequence[Row], info: Row) -> list[Row]:
     return [row for row in rows if row["metric"] == measures.get(row["policy"])]
 
 
-def history_table(rows: Sequence[Row], headline: str, own: Mapping[str, str] = {}) -> Table:
+def history_table(rows: Sequence[Row], headline: str, own: Mapping[str, str]) -> Table:
     """List each policy's measure at each stage, below the reference bot's."""
     evaluated = [row for row in rows if row["kind"] == "eval"]
     headline, measures = headline_of(evaluated, headline), _measures(evaluated, headline, own)

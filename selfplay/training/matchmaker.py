@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from selfplay.arena.arena import Match
 from selfplay.arena.seating import Lineup, deal_group, policy_of, training_deals
 from selfplay.cluster.ranks import Ranks
-from selfplay.core.episode import Episode, Player
+from selfplay.core.episode import Player
 from selfplay.core.game import Lesson
 from selfplay.league.league import League, Pairing, side_returns
 from selfplay.league.schedule import Phase
@@ -16,7 +16,7 @@ from selfplay.learn.policies.base import Policy
 from selfplay.players.bot import BotPlayer
 from selfplay.runs.folder import RunFolder
 from selfplay.training.experiment import Experiment
-from selfplay.training.rollouts import Rollouts, roll_out
+from selfplay.training.rollouts import Rollouts
 
 
 class Lineups(NamedTuple):
@@ -56,13 +56,6 @@ class Matchmaker:
         measured = self._ranks.in_order([(episode.group, self.curriculum.measure(episode)) for episode in counted])
         self.curriculum.rotate(len(lineups.pairings))
         self.curriculum.record([value for value in measured if value is not None])
-
-    def play_step(self, phase: Phase, seed: int, in_flight: int) -> list[Episode]:
-        """Draw, play and record a step in which nobody learns, and return this rank's episodes."""
-        lineups = self.draw(phase, seed)
-        rollouts = roll_out(self._game, lineups.matches, in_flight, self._ranks)
-        self.record(lineups, rollouts)
-        return rollouts.episodes
 
     def end_round(self, round_number: int) -> None:
         self.league.add_snapshot(round_number)

@@ -184,8 +184,9 @@ class Orchestrator:
         phase, level = phases[index], self._trainer.matchmaker.curriculum.level
         seed, next_seed = (derive(self._config.seed, round_number, index, number) for number in (step, step + 1))
         is_last = step == phase.steps
-        ahead = {"next_seed": next_seed} if self._config.sampler.overlap and not is_last else {}
-        episodes, metrics = self._trainer.step(phase, seed, measure_kl=is_last, **ahead)
+        episodes, metrics = self._trainer.step(
+            phase, seed, measure_kl=is_last, next_seed=None if is_last else next_seed
+        )
         self._progress.stepped(round_number, phases, index, step, level, episodes, metrics)
 
     def _end_phase(self, round_number: int, phase: Phase) -> None:

@@ -32,15 +32,6 @@ class Saver:
         self._export(self._run.snapshot_folder(round_number))
         self._ranks.gather(None)  # every rank may now seat it
 
-    def snapshot(self, round_number: int) -> None:
-        """Save the snapshot and end the league's round in one call, for a loop other than the orchestrator's."""
-        self.save_snapshot(round_number)
-        self._trainer.matchmaker.end_round(round_number)
-
-    def save(self, state: Row) -> None:
-        """Write a checkpoint. `state` holds `position`, `rounds_done` and `best`."""
-        self.save_mark(self.mark(state))
-
     def mark(self, state: Row) -> Mark:
         trainer = self._trainer
         memo = trainer.adapters.sampler.predictor.memo_json() if trainer.adapters else []
@@ -87,7 +78,7 @@ class Saver:
             trainer.adapters.sampler.predictor.load_memo(memos[self._ranks.rank % len(memos)])
         self._ranks.gather(None)  # all have read it before anything is removed
         if self._ranks.from_leader(run.rewind(state["logs"])):
-            self.save(state)  # with the logs' new sizes
+            self.save_mark(self.mark(state))  # with the logs' new sizes
         elif self._ranks.leads:
             self._publish(state)
         return state

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from selfplay.core.episode import Episode, Player
 from selfplay.core.game import Outcome
-from selfplay.learn.samples import Samples, write_advantages
+from selfplay.learn.samples import Samples
 
 if TYPE_CHECKING:
     from selfplay.learn.warm_start import WarmStart
@@ -39,12 +39,6 @@ class Policy(ABC):
 
     @abstractmethod
     def past_evaluation_player(self, name: str, folder: Path, greedy: bool) -> Player: ...
-
-    def learn(self, episodes: Sequence[Episode], seed: int, measure_kl: bool) -> dict[str, float]:
-        """Run both stages in one call, and note the advantages in `episodes`."""
-        samples = self.learner.credit(episodes, seed)
-        write_advantages(episodes, samples)
-        return self.learner.update(samples, seed, measure_kl)
 
     @abstractmethod
     def export(self, folder: Path) -> None:

@@ -11,9 +11,6 @@ from threading import Thread
 from typing import Any
 
 from selfplay.config.sections import DEFAULT_PROJECT, LoggerConfig
-from selfplay.support.errors import SelfplayError
-from selfplay.support.secrets import as_written, hidden, hidden_in
-from selfplay.runs.folder import RunFolder
 from selfplay.results.wandb.entries import (
     MATCH_COLUMNS,
     round_summary,
@@ -23,6 +20,9 @@ from selfplay.results.wandb.entries import (
     warm_start_entry,
 )
 from selfplay.results.wandb.settings import beside_callers_run, has_key, own_mode, own_settings
+from selfplay.runs.folder import RunFolder
+from selfplay.support.errors import SelfplayError
+from selfplay.support.secrets import as_written, hidden, hidden_in
 
 log = logging.getLogger(__name__)
 
@@ -156,10 +156,9 @@ def tracking(settings: LoggerConfig, folder: RunFolder) -> Iterator[Recorder]:
             tracked.run.finish(exit_code=exit_code)
 
 
-def replay(folder: RunFolder, settings: LoggerConfig | None = None, verdict: str = "") -> str:
-    """Send the finished rounds as one W&B run, and say where that is. `settings` replace those of the folder."""
+def replay(folder: RunFolder, settings: LoggerConfig, verdict: str = "") -> str:
+    """Send the finished rounds as one W&B run, and return where that is."""
     info, rows = folder.info(), folder.metrics
-    settings = settings or LoggerConfig.read(folder.config()["logger"], "logger")
     entries = [(0, warm_start_entry(row)) for row in rows if (row["kind"], row["stage"]) == ("train", "warm_start")]
     entries += [(step[0]["round"], step_entry(step, n)) for n, step in enumerate(training_steps(rows), start=1)]
     try:
