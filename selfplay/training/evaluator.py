@@ -46,6 +46,10 @@ class RoundEvaluator:
         self._start_values: dict[str, dict[str, float]] = {}
         self._average = RunningAverage()
 
+    def is_due(self, round_number: int) -> bool:
+        """Return whether the evaluation budget allows held-out matches after this round."""
+        return round_number % self._trainer.experiment.rounds_between_evaluations == 0
+
     def evaluate(self, stage: str, round_number: int, with_matches: bool) -> Measured:
         """Measure the policies as they are."""
         return self.evaluate_as_in(None, stage, round_number, with_matches)

@@ -1,9 +1,8 @@
 """The order of a training run: evaluate, warm up, then rounds of phases, with checkpoints in between."""
 
-import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, NoReturn
@@ -14,14 +13,14 @@ from selfplay.evaluation.hooks.hook import Hook
 from selfplay.league.schedule import Phase
 from selfplay.results.display import Display
 from selfplay.results.wandb.tracking import Recorder
-from selfplay.runs.folder import Callback, Row, is_of_the_game
-from selfplay.runs.scoring_code import code_in
+from selfplay.runs.folder import Callback, Row
 from selfplay.runs.writer import RunWriter
 from selfplay.support.errors import Interrupted, Outage
 from selfplay.training.evaluator import Measured, RoundEvaluator
 from selfplay.training.hooks import HookError, HookRunner
 from selfplay.training.plan import Plan
 from selfplay.training.progress import Progress
+from selfplay.training.reevaluation import Reevaluation
 from selfplay.training.saving import Mark, Saver
 from selfplay.training.trainer import Trainer
 
@@ -51,27 +50,21 @@ class Orchestrator:
         self._evaluator = RoundEvaluator(trainer)
         self._hooks = HookRunner(trainer, hooks)
         self._progress = Progress(trainer, run, display, record, callbacks)
+        self._reevaluation = Reevaluation(trainer, run, self._evaluator, self._progress)
+        self._checkpointed = (self._reevaluation, self._plan, self._progress, self._evaluator)
         self._warm_start_steps = {
             name: policy.warm_start.settings.max_steps for name, policy in trainer.policies.items() if policy.warm_start
         }
         self._rounds_done = self._saved_position = 0
-        self._measured_with: list[object] = []
-
-    @cached_property
-    def _test(self) -> list[object]:
-        """Figures are comparable for as long as this stays the same."""
-        opponents = code_in([self._config.bots, self._config.players])
-        return [self._experiment.game.version, self._run.info()["scoring_code"], opponents]
 
     def train(self) -> None:
         """Run whatever lies after the last checkpoint."""
-        self._measured_with = self._test
         done = self._saved_position = self._restore()
         saved_at = time.monotonic()
         with stop_requests() as received:
-            if self._measured_with != self._test:
+            if self._reevaluation.is_due():
                 try:
-                    self._measure_again()
+                    self._reevaluation.run()
                 except Outage as outage:
                     self._stop_for(outage, None, received)
                 self._save(self._mark(done))
@@ -94,15 +87,15 @@ class Orchestrator:
                     saved_at = time.monotonic()
                 if signals and not task.is_last:
                     self._interrupt(signals)
-        if (last := self._rounds_done) % self._experiment.rounds_between_evaluations:
+        if not self._evaluator.is_due(self._rounds_done):
             # After the last checkpoint, so that a run which is given more rounds equals one that had them.
             try:
-                measured = self._evaluator.evaluate_skipped(last)
+                measured = self._evaluator.evaluate_skipped(self._rounds_done)
             except Outage as outage:
                 self._stop_for(outage, None, received)
             self._run.note(best=self._evaluator.best)
             self._progress.evaluated(measured)
-            self._progress.round_ended(last)
+            self._progress.round_ended(self._rounds_done)
 
     def _stop_for(self, outage: Outage, before: Mark | None, received: set[int]) -> NoReturn:
         """Save the run as it was `before` the task that cannot be finished. All ranks come here together."""
@@ -144,7 +137,7 @@ class Orchestrator:
     def _stops_early(self) -> bool:
         """Tell whether a callback has asked for it, or no policy has bettered its validation figure for too long."""
         patience, best = self._config.evaluation.patience, [own["round"] for own in self._evaluator.best.values()]
-        just_evaluated = self._rounds_done % self._experiment.rounds_between_evaluations == 0
+        just_evaluated = self._evaluator.is_due(self._rounds_done)
         stalled = bool(patience and best and just_evaluated and self._rounds_done - max(best) >= patience)
         return self._ranks.from_leader(stalled or self._progress.stop_requested)
 
@@ -190,7 +183,7 @@ class Orchestrator:
         self._progress.stepped(round_number, phases, index, step, level, episodes, metrics)
 
     def _end_phase(self, round_number: int, phase: Phase) -> None:
-        if round_number % self._experiment.rounds_between_evaluations == 0:
+        if self._evaluator.is_due(round_number):
             self._progress.evaluating("each other")
             self._progress.phase_evaluated(self._evaluator.evaluate_phase(round_number, phase.name))
 
@@ -198,13 +191,13 @@ class Orchestrator:
         hooked = self._hooks.run("round", round_number)
         self._saver.save_snapshot(round_number)
         self._trainer.matchmaker.end_round(round_number)
-        due = round_number % self._experiment.rounds_between_evaluations == 0
-        self._report(self._evaluate("round", round_number, with_matches=due), hooked)
+        self._report(self._evaluate("round", round_number), hooked)
         self._progress.round_ended(round_number)
         self._rounds_done = round_number
 
-    def _evaluate(self, stage: str, number: int, snapshot: Path | None = None, with_matches: bool = True) -> Measured:
+    def _evaluate(self, stage: str, number: int, snapshot: Path | None = None) -> Measured:
         self._progress.evaluating(self._evaluator.opponent)
+        with_matches = self._evaluator.is_due(number)
         if snapshot:
             return self._evaluator.evaluate_as_in(snapshot, stage, number, with_matches)
         return self._evaluator.evaluate(stage, number, with_matches)
@@ -213,64 +206,25 @@ class Orchestrator:
         rows, records = hooked
         self._progress.evaluated(measured._replace(rows=measured.rows + rows, records=measured.records + records))
 
-    def _measure_again(self) -> None:
-        """The game or its reward has changed, so every stage whose weights are kept takes the new test.
-
-        If no figure has moved, the logs stay as they are.
-        """
-        run, earlier = self._run, self._ranks.from_leader(self._run.metrics if self._ranks.leads else [])
-        stages = dict.fromkeys((row["stage"], row["round"]) for row in earlier if is_of_the_game(row))
-        self._progress.measuring_again()
-        best, self._evaluator.best, again = self._evaluator.best, {}, []
-        for stage, number in stages:
-            snapshot = run.snapshot_folder("start" if stage == "start" and self._trainer.imitates else number)
-            if snapshot.is_dir():
-                due = number % self._experiment.rounds_between_evaluations == 0
-                again.append(self._evaluate(stage, number, snapshot, due)._replace(episodes=[]))
-        self._measured_with = self._test
-        if _agree(earlier, [row for measured in again for row in measured.rows]):
-            self._evaluator.best = best
-            return
-        run.outdate(stages)
-        for measured in again:
-            self._report(measured)
-
     def _mark(self, position: int) -> Mark:
-        state = {"position": position, "rounds_done": self._rounds_done, "measured_with": self._measured_with}
-        return self._saver.mark(state | self._plan.to_json() | self._progress.to_json() | self._evaluator.to_json())
+        state: Row = {"position": position, "rounds_done": self._rounds_done}
+        for part in self._checkpointed:
+            state |= part.to_json()
+        return self._saver.mark(state)
 
     def _save(self, mark: Mark) -> None:
         self._saver.save_mark(mark)
         self._saved_position = mark.state["position"]
 
-    def _recover_start(self) -> None:
-        """Earlier releases kept no snapshot of the start, which the policies are until a checkpoint loads."""
-        run, settings = self._run, self._experiment.policies.values()
-        is_lost = run.snapshot_folder(0).is_dir() and not run.snapshot_folder("start").is_dir()
-        is_needed = is_lost and self._trainer.imitates and bool(run.info().get("warnings"))
-        if self._ranks.from_leader(is_needed) and not any(own.first_adapter for own in settings):
-            self._saver.save_snapshot("start")
-
     def _restore(self) -> int:
         """Go back to the last whole checkpoint, and return how many tasks lie behind it."""
-        self._recover_start()
+        self._reevaluation.recover_start(self._saver)
         in_a_round = 1 + sum(phase.steps for phase in self._experiment.phases)
         state = self._saver.restore(2 + sum(self._warm_start_steps.values()) + self._config.rounds * in_a_round)
         if state is None:
             return 0
         self._rounds_done = state["rounds_done"]
-        # An earlier release's checkpoint does not say what measured it, but the run warns of any change since.
-        self._measured_with = state.get("measured_with", [] if self._run.info().get("warnings") else self._test)
-        for part in (self._plan, self._progress, self._evaluator):
+        for part in self._checkpointed:
             part.load(state)
         self._progress.continuing(self._rounds_done)
         return state["position"]
-
-
-def _agree(earlier: Sequence[Row], again: Sequence[Row]) -> bool:
-    def means(rows: Sequence[Row]) -> dict[tuple[object, ...], float]:
-        evaluated = (row for row in rows if row["kind"] == "eval")
-        return {(row["stage"], row["round"], row["policy"], row["metric"]): row["mean"] for row in evaluated}
-
-    old, new = means(earlier), means(again)
-    return all(math.isclose(old[key], new[key], abs_tol=1e-9) for key in old.keys() & new.keys())
