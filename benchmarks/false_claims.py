@@ -104,7 +104,7 @@ def claims(design: Design, trials: int, seed: int, effect: float = 0.0) -> list[
     """Say for each trial whether any candidate was called better or worse."""
     rng = np.random.default_rng(seed)
     return [
-        any(difference(baseline, candidate, 0.05 / len(candidates)).is_shown for candidate in candidates)
+        any(difference(baseline, candidate, 0.05 / len(candidates)).is_significant for candidate in candidates)
         for baseline, *candidates in (simulate(design, rng, effect) for _ in range(trials))
     ]
 

@@ -35,7 +35,7 @@ def test_the_plain_designs_give_scipys_intervals():
 
 @pytest.mark.parametrize("cases", range(1, 9))
 def test_winning_every_case_is_judged_as_by_the_sign_test(cases):
-    assert difference([result([0] * cases)], [result([1] * cases)]).is_shown == (
+    assert difference([result([0] * cases)], [result([1] * cases)]).is_significant == (
         stats.binomtest(0, cases).pvalue < 0.05
     )
 
@@ -43,9 +43,9 @@ def test_winning_every_case_is_judged_as_by_the_sign_test(cases):
 def test_many_cases_do_not_hide_few_seeds_and_many_seeds_do_not_hide_few_cases():
     noise = np.random.default_rng(0).normal(size=(3, 5000))
     lucky = [result(noise[seed] + gain, seed) for seed, gain in enumerate((0.9, 0.1, -0.1))]
-    assert not difference([result(noise[seed] * 0, seed) for seed in range(3)], lucky).is_shown
+    assert not difference([result(noise[seed] * 0, seed) for seed in range(3)], lucky).is_significant
     same_rows = [result([1, 1, 1, -1 + seed / 1000], seed) for seed in range(20)]
-    assert not difference([result([0] * 4, seed) for seed in range(20)], same_rows).is_shown
+    assert not difference([result([0] * 4, seed) for seed in range(20)], same_rows).is_significant
 
 
 GROUPS = st.lists(st.builds(result, st.lists(st.integers(0, 3), min_size=1), *[st.integers(0, 2)] * 2), min_size=1)
@@ -56,7 +56,7 @@ def test_swapping_the_sides_mirrors_the_interval_and_nothing_differs_from_itself
     there, back = difference(first, second), difference(second, first)
     assert (there.low, there.high) == pytest.approx((-back.high, -back.low), abs=1e-6)
     assert there.low <= there.high
-    assert not difference(first, first).is_shown
+    assert not difference(first, first).is_significant
 
 
 @pytest.mark.parametrize("design", [design for design in DESIGNS if design.cases <= 20], ids=lambda design: design.name)

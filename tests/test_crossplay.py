@@ -11,7 +11,7 @@ from open_spiel.python.algorithms import exploitability, policy_aggregator
 
 import selfplay
 from selfplay import SelfplayError, make_game
-from selfplay.evaluation.crossplay import Entry, as_gains, coarse_to_fine, setbacks, worst_against_earlier
+from selfplay.evaluation.crossplay import Entry, as_gains, coarse_to_fine, regressions, worst_against_earlier
 from selfplay.evaluation.exact import RunningAverage, solve_table, tabulate
 from selfplay.evaluation.intervals import Estimate, rate
 from selfplay.evaluation.matches import Evaluator
@@ -137,9 +137,9 @@ def test_rock_paper_scissors_shows_as_cycling_and_steady_progress_does_not():
         return {pair: Estimate(mean, mean - 0.1, mean + 0.1, 100) for pair, mean in means.items()}
 
     cycle, ladder = table(lambda lead: (lead + 1) % 3 - 1), table(lambda lead: lead)
-    assert (entries[1], entries[2], entries[0]) in setbacks(cycle)
-    assert setbacks(ladder) == []
-    assert setbacks(as_gains(table(lambda lead: -lead), lower_is_better=True)) == []
+    assert (entries[1], entries[2], entries[0]) in regressions(cycle)
+    assert regressions(ladder) == []
+    assert regressions(as_gains(table(lambda lead: -lead), lower_is_better=True)) == []
     for as_row, loss in ((True, -1), (False, 1)):
         opponent, estimate = worst_against_earlier(cycle, entries[2], as_row)
         assert (opponent, estimate.mean) == (entries[0], loss)
@@ -151,7 +151,7 @@ def test_a_large_table_of_equal_players_seldom_shows_cycling():
     def table():
         return {pair: rate([rng.random() < 0.4 for _ in range(100)]) for pair in coarse_to_fine(entries, entries)}
 
-    assert sum(bool(setbacks(table())) for _ in range(60)) <= 3
+    assert sum(bool(regressions(table())) for _ in range(60)) <= 3
 
 
 def test_a_budget_thins_out_evaluation_but_not_the_last_round(tmp_path):

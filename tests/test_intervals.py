@@ -31,7 +31,7 @@ def test_paired_outcomes_of_two_kinds_are_judged_by_mcnemars_exact_test(lost, wo
         before = [lost] * ups + [won] * downs + [lost] * unchanged
         after = [won] * ups + [lost] * downs + [lost] * unchanged
         found = difference([result(before)], [result(after)])
-        assert found.is_shown == (stats.binomtest(ups, ups + downs).pvalue < 0.05), (ups, downs)
+        assert found.is_significant == (stats.binomtest(ups, ups + downs).pvalue < 0.05), (ups, downs)
         assert lost - won <= found.low < found.high <= won - lost + 1e-12
 
 
@@ -40,7 +40,7 @@ def test_unpaired_outcomes_are_judged_by_fishers_exact_test(cases):
     for old, new in product(range(cases + 1), repeat=2):
         sides = [[result([1] * won + [0] * (cases - won), pool=pool)] for pool, won in (("a", old), ("b", new))]
         exact = stats.fisher_exact([[old, cases - old], [new, cases - new]]).pvalue
-        assert difference(*sides).is_shown == (exact < 0.05), (old, new)
+        assert difference(*sides).is_significant == (exact < 0.05), (old, new)
 
 
 @pytest.mark.parametrize("seeds", [1, 3])
@@ -48,7 +48,9 @@ def test_unpaired_outcomes_are_judged_by_fishers_exact_test(cases):
 def test_a_handful_of_successes_is_no_gain_however_they_are_paid_and_whatever_seeds_repeat_them(seeds, cases):
     def shown(gains, noise=0.0):
         after = np.r_[gains, np.random.default_rng(0).normal(0, noise, cases - len(gains))]
-        return difference(*([result(values, seed) for seed in range(seeds)] for values in (after * 0, after))).is_shown
+        return difference(
+            *([result(values, seed) for seed in range(seeds)] for values in (after * 0, after))
+        ).is_significant
 
     assert not any(shown(gains) for gains in ([1] * 4, [1] * 5, [0.9, 1, 1, 0.8, 1]))
     assert not shown([1] * 4, noise=1e-4)
@@ -59,7 +61,7 @@ def test_graded_gains_are_shown_where_students_test_and_the_permutation_test_bot
     for gains in np.random.default_rng(0).normal(1, 1, (25, 7)):
         permuted = stats.permutation_test([gains], np.mean, permutation_type="samples").pvalue
         found = difference([result(gains * 0)], [result(gains)])
-        assert found.is_shown == (max(permuted, stats.ttest_1samp(gains, 0).pvalue) < 0.05)
+        assert found.is_significant == (max(permuted, stats.ttest_1samp(gains, 0).pvalue) < 0.05)
 
 
 def test_seeds_that_agree_by_chance_are_no_surer_than_their_cases():
@@ -75,8 +77,8 @@ def test_an_exact_figure_on_which_a_few_seeds_agree_still_has_an_interval(first_
         return difference(*([Result(s + n, mean) for n in range(seeds)] for s, mean in ((0, 0.5), (first_seed, 0.1))))
 
     assert found(1).low == found(1).high
-    assert found(2).low < found(2).high and not found(2).is_shown
-    assert found(6).is_shown
+    assert found(2).low < found(2).high and not found(2).is_significant
+    assert found(6).is_significant
 
 
 SHARES = st.lists(st.sampled_from([0, 0, 1, 1, 0.25, 0.3]), min_size=1, max_size=8)

@@ -15,7 +15,7 @@ from selfplay.core.decision import Decision, with_reply
 from selfplay.core.episode import TokenSet
 from selfplay.core.forms import Text
 from selfplay.data.chats import read_chats
-from selfplay.learn.demonstrations import Shown, bot_teacher, demonstrations
+from selfplay.learn.demonstrations import Demonstration, bot_teacher, demonstrations
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.player import ModelPlayer
 from selfplay.lm.sampling.grammar import Grammar
@@ -109,7 +109,7 @@ def imitated(chat, shown, reasoning_tokens=0):
 )
 def test_imitating_a_continuation_teaches_the_finished_chat(make, prefill, rest, reasoning_tokens):
     chat, asked = make(), [{"role": "user", "content": "sat"}]
-    trace = imitated(chat, [Shown(prefilled(prefill, asked), Text(), rest)], reasoning_tokens)
+    trace = imitated(chat, [Demonstration(prefilled(prefill, asked), Text(), rest)], reasoning_tokens)
     finished = chat.template.render(prefilled(prefill + rest, asked))
     assert finished.startswith(chat.decode(trace.prompt + trace.reply[:-1]))
     assert chat.decode(trace.prompt + trace.reply[:-1]).endswith(prefill + rest)

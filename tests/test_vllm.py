@@ -39,7 +39,7 @@ from selfplay.core.episode import SampledToken, Trace
 from selfplay.core.forms import Choice, Schema, Text
 from selfplay.core.schemas import one_of, record
 from selfplay.learn.algorithm import make_algorithm
-from selfplay.learn.objective import Correction, Credited, PolicyLoss
+from selfplay.learn.objective import CreditedTrace, PolicyLoss, SamplerCorrection
 from selfplay.learn.policies.adapter import AdapterWeights
 from selfplay.lm.lora.adapters import NO_ADAPTER
 from selfplay.lm.sampling.predictor import Predictor, Query
@@ -167,11 +167,13 @@ def test_importance_weights_are_truncated_and_clipping_is_about_the_trainers_own
         Trace((1,), (token,), (SampledToken(0, (2, 3), logprob),), 1.0) for token, logprob in ((2, -1.0), (3, -5.0))
     ]
     decisions, logprobs = (
-        [Credited(trace, 1.0, None, 0, 1) for trace in traces],
+        [CreditedTrace(trace, 1.0, None, 0, 1) for trace in traces],
         torch.tensor([-0.5, -0.5], requires_grad=True),
     )
     for before in (None, {trace: [-0.5] for trace in traces}):
-        loss = PolicyLoss(make_algorithm({"name": "grpo"}), decisions, [1, 1], {}, "cpu", 0, Correction(2.0, before))
+        loss = PolicyLoss(
+            make_algorithm({"name": "grpo"}), decisions, [1, 1], {}, "cpu", 0, SamplerCorrection(2.0, before)
+        )
         (gradient,) = torch.autograd.grad(
             loss(Scores(torch.arange(2), logprobs, torch.zeros(2), torch.zeros(2))), logprobs
         )
@@ -247,7 +249,7 @@ def test_with_overlap_matches_are_one_version_behind_and_the_reward_still_rises(
 
 
 def test_with_overlap_a_stopped_run_loses_no_finished_step(folder, tmp_path, monkeypatch):
-    stepped = Progress.stepped
+    stepped = Progress.on_step_end
 
     def stop_after_the_second(progress, *arguments):
         stepped(progress, *arguments)
@@ -263,7 +265,7 @@ def test_with_overlap_a_stopped_run_loses_no_finished_step(folder, tmp_path, mon
             "sampler.overlap=true",
         )
         with monkeypatch.context() as patch, pytest.raises(Interrupted):
-            patch.setattr(Progress, "stepped", stop_after_the_second)
+            patch.setattr(Progress, "on_step_end", stop_after_the_second)
             smoke(tmp_path, *words)
         before = RunFolder(tmp_path).metrics
         after = smoke(tmp_path, *words).metrics

@@ -23,7 +23,7 @@ from selfplay.lm.loading import device_named, load_model
 from selfplay.lm.scoring import TokenBatch, chunks_of
 from selfplay.players.roster import Roster
 from selfplay.results.display import Display
-from selfplay.results.wandb.settings import own_mode
+from selfplay.results.wandb.settings import configured_mode
 from selfplay.results.wandb.tracking import resolve_mode
 from selfplay.support.errors import SelfplayError
 from selfplay.training.experiment import Experiment
@@ -212,7 +212,7 @@ def _wandb(config: TrainConfig) -> Finding:
     if (mode := resolve_mode(config.logger.mode)) == "disabled":
         return Finding("ok", "disabled")
     words = f"version {import_module('wandb').__version__}, {mode}"
-    if mode == "offline" and "offline" not in (config.logger.mode, own_mode()):
+    if mode == "offline" and "offline" not in (config.logger.mode, configured_mode()):
         return Finding(
             "note", f"{words}, for want of a key", "Run `wandb login`, or afterwards `selfplay sync RUN_DIR`."
         )

@@ -13,7 +13,7 @@ from selfplay.core.game import Game
 from selfplay.evaluation.matches import Estimates, Evaluator, eval_rows, match_records
 from selfplay.players.roster import Roster
 from selfplay.players.sources import models_of, read_sources
-from selfplay.results.mishaps import refuse_unscored
+from selfplay.results.caveats import refuse_unscored
 from selfplay.results.replays import episodes_name
 from selfplay.results.report import write_report
 from selfplay.results.verdict import verdict_of

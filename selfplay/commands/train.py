@@ -7,8 +7,8 @@ from typing import Any
 from selfplay.cluster.launcher import launched_rank
 from selfplay.config.sections import LoggerConfig, ObjectiveConfig
 from selfplay.players.roster import Roster
+from selfplay.results.caveats import refuse_unscored
 from selfplay.results.display import Display
-from selfplay.results.mishaps import refuse_unscored
 from selfplay.results.report import write_report
 from selfplay.results.verdict import verdict_of
 from selfplay.results.wandb.tracking import Recorder, tracking

@@ -69,7 +69,7 @@ def worst_against_earlier(cells: Cells, entry: Entry, as_row: bool) -> tuple[Ent
     return pick(results, key=lambda result: result[1].mean) if results else None
 
 
-def setbacks(cells: Cells) -> list[tuple[Entry, Entry, Entry]]:
+def regressions(cells: Cells) -> list[tuple[Entry, Entry, Entry]]:
     """Each (earlier, later, opponent) in which a run's later round does worse, by more than chance explains.
 
     The margin grows with the number of comparisons (Bonferroni), or every large table would show some.

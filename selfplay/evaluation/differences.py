@@ -55,7 +55,7 @@ class Difference(NamedTuple):
         return self.candidate_mean - self.baseline_mean
 
     @property
-    def is_shown(self) -> bool:
+    def is_significant(self) -> bool:
         return self.low > 0 or self.high < 0
 
 

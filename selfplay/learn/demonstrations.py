@@ -29,17 +29,17 @@ class Example(NamedTuple):
 Counts = Mapping[Example, float]
 
 
-class Shown(NamedTuple):
+class Demonstration(NamedTuple):
     messages: Messages
     form: Form
     reply: str | None
 
 
-Teacher = Callable[[Split, int, int], Iterable[Shown]]
+Teacher = Callable[[Split, int, int], Iterable[Demonstration]]
 """A teacher gives the replies of so many matches or chats, for a split and a seed."""
 
 
-def no_teacher(split: Split, seed: int, count: int) -> Iterable[Shown]:
+def no_teacher(split: Split, seed: int, count: int) -> Iterable[Demonstration]:
     return ()
 
 
@@ -48,16 +48,16 @@ def bot_teacher(game: Game, policy: str, roles: set[str], bot: Player) -> Teache
     if not (roles := roles - game.untaught if bot.name == game.reference_bot else roles):
         return no_teacher
 
-    def teach(split: Split, seed: int, count: int) -> Iterable[Shown]:
+    def teach(split: Split, seed: int, count: int) -> Iterable[Demonstration]:
         lineup, lesson = dict.fromkeys(game.policy_names, bot), Lesson(learner=policy, warm_start=True)
         turns = chain.from_iterable(turns_played(deal_matches(game, lineup, split, seed, count, lesson)))
         spoken = ((d, reply) for d, reply in turns if d.role in roles and not isinstance(d.form, Target))
-        return (_as_continuation(Shown(d.messages, d.form, d.form.read(reply.text))) for d, reply in spoken)
+        return (_as_continuation(Demonstration(d.messages, d.form, d.form.read(reply.text))) for d, reply in spoken)
 
     return teach
 
 
-def _as_continuation(shown: Shown) -> Shown:
+def _as_continuation(shown: Demonstration) -> Demonstration:
     """A bot writes a reply that stands alone, which must not run into the last word of a prefill."""
     messages, form, reply = shown
     if reply and isinstance(form, Text) and re.search(r"[A-Za-z.,:;!?=]\Z", prefill_of(messages) or ""):
@@ -66,15 +66,15 @@ def _as_continuation(shown: Shown) -> Shown:
 
 
 def chat_teacher(chats: Chats) -> Teacher:
-    def teach(split: Split, seed: int, count: int) -> Iterable[Shown]:
+    def teach(split: Split, seed: int, count: int) -> Iterable[Demonstration]:
         pool = chats.train if split == "train" else chats.validation
         chosen = Random(seed).sample(pool, min(count, len(pool)))
-        return (Shown(chat[:-1], Text(), chat[-1]["content"]) for chat in chosen)
+        return (Demonstration(chat[:-1], Text(), chat[-1]["content"]) for chat in chosen)
 
     return teach
 
 
-def demonstrations(shown: Iterable[Shown], player: ModelPlayer) -> Counter[Example]:
+def demonstrations(shown: Iterable[Demonstration], player: ModelPlayer) -> Counter[Example]:
     """Count how often the teacher gave each reply to each prompt.
 
     Every token is learnt against the whole vocabulary, so that the adapter also answers under plain `generate`.
@@ -137,7 +137,7 @@ def by_example(examples: Counts) -> dict[Example, float]:
     return {example: examples[example] / math.sqrt(seen[example.trace.prompt]) / total for example in in_order}
 
 
-def least_loss(examples: Counts) -> float:
+def teacher_entropy(examples: Counts) -> float:
     """Return the teacher's own entropy on these examples, below which no policy's loss can fall."""
     weights, totals = by_trace(examples), defaultdict[Ids, float](float)
     for trace, weight in weights.items():

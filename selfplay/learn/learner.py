@@ -19,7 +19,7 @@ from selfplay.core.seeds import derive
 from selfplay.learn.algorithm import Algorithm, Credit
 from selfplay.learn.credit import Context, Play, plays_of, uneventful_groups
 from selfplay.learn.losses import kl_estimate
-from selfplay.learn.objective import Correction, Credited, PolicyLoss, Size, weights_of
+from selfplay.learn.objective import CreditedTrace, PolicyLoss, SamplerCorrection, Size, weights_of
 from selfplay.learn.samples import Samples, assign_credit
 
 
@@ -43,7 +43,7 @@ class Learnable(Protocol):
     def logprobs(self, traces: Sequence[Trace]) -> list[list[float]]:
         """Score the traces under the present weights, as the update does."""
 
-    def correction(self, traces: Sequence[Trace], will_move: bool) -> Correction | None:
+    def correction(self, traces: Sequence[Trace], will_move: bool) -> SamplerCorrection | None:
         """Return None if the traces were drawn from these very weights."""
 
     def update(self, loss: PolicyLoss, settings: OptimizerConfig) -> float:
@@ -116,7 +116,7 @@ class Learner:
             "skipped_updates": len(norms) - len(finite),
         }
 
-    def _current(self, decisions: Sequence[Credited]) -> dict[Trace, list[float]] | None:
+    def _current(self, decisions: Sequence[CreditedTrace]) -> dict[Trace, list[float]] | None:
         if not self.algorithm.sequence_level:
             return None
         traces = list(dict.fromkeys(decision.trace for decision in decisions))
@@ -134,12 +134,12 @@ def _drawn_tokens(play: Play) -> int:
     return sum(len(trace.sampled) for trace in play.traces)
 
 
-def _credited(plays: Sequence[Play], credit: Credit) -> list[Credited]:
+def _credited(plays: Sequence[Play], credit: Credit) -> list[CreditedTrace]:
     decisions = []
     for index, play in enumerate(plays):
         tokens, targets = _drawn_tokens(play), credit.value_targets[index] if credit.value_targets else None
         decisions += [
-            Credited(trace, advantage, targets[step] if targets else None, play.group, tokens)
+            CreditedTrace(trace, advantage, targets[step] if targets else None, play.group, tokens)
             for step, (trace, advantage) in enumerate(zip(play.traces, credit.advantages[index], strict=True))
         ]
     return decisions
@@ -169,7 +169,7 @@ def _sizes(plays: Sequence[Play], ranks: Ranks) -> dict[int, Size]:
 
 
 def _described(
-    plays: Sequence[Play], decisions: Sequence[Credited], references: Mapping[Trace, Sequence[float]], ranks: Ranks
+    plays: Sequence[Play], decisions: Sequence[CreditedTrace], references: Mapping[Trace, Sequence[float]], ranks: Ranks
 ) -> dict[str, float]:
     """Take metrics from the draws themselves, so that these figures are there even when nothing is trained."""
     counts = Counter(decision.trace for decision in decisions)

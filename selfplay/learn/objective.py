@@ -13,7 +13,7 @@ from selfplay.learn.losses import kl_estimate, ratio
 from selfplay.lm.scoring import Scores, TokenBatch
 
 
-class Credited(NamedTuple):
+class CreditedTrace(NamedTuple):
     trace: Trace
     advantage: float
     value_target: float | None
@@ -30,7 +30,7 @@ class Size(NamedTuple):
     tokens: int
 
 
-class Correction(NamedTuple):
+class SamplerCorrection(NamedTuple):
     """This corrects for tokens that were drawn from probabilities that are not quite the trainer's."""
 
     cap: float | None
@@ -39,7 +39,7 @@ class Correction(NamedTuple):
     """These are the trainer's log-probabilities when they were drawn, or None if it has not moved since."""
 
 
-def weights_of(decisions: Iterable[Credited], size: Size, normalisation: str, reply_limit: int) -> list[float]:
+def weights_of(decisions: Iterable[CreditedTrace], size: Size, normalisation: str, reply_limit: int) -> list[float]:
     """Return what each token of each decision counts for in the loss."""
     if normalisation == "grpo":
         return [1 / (size.plays * decision.play_tokens) for decision in decisions]
@@ -65,12 +65,12 @@ class PolicyLoss:
     def __init__(
         self,
         algorithm: Algorithm,
-        decisions: Sequence[Credited],
+        decisions: Sequence[CreditedTrace],
         weights: Sequence[float],
         references: Mapping[Trace, Sequence[float]],
         device: torch.device,
         value_weight: float = 0.0,
-        correction: Correction | None = None,
+        correction: SamplerCorrection | None = None,
         targets: Mapping[Trace, float] = {},
         current: Mapping[Trace, Sequence[float]] | None = None,
     ) -> None:

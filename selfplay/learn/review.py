@@ -24,7 +24,9 @@ def key_of(trace: Trace) -> str:
     return f"{derive(*trace.prompt, -1, *trace.reply):x}"
 
 
-def to_review(weights: Mapping[Trace, float], known: Probabilities, share: float, seed: int) -> dict[Trace, float]:
+def sample_for_review(
+    weights: Mapping[Trace, float], known: Probabilities, share: float, seed: int
+) -> dict[Trace, float]:
     """Return the replies to compute, with their new weights. A prompt with a reply that is new is always among them."""
     replies: dict[Ids, list[Trace]] = defaultdict(list)
     for trace in weights:
@@ -58,6 +60,6 @@ def _chances(errors: np.ndarray, share: float) -> np.ndarray:
     return probabilities
 
 
-def remembered(known: Probabilities, latest: Probabilities) -> dict[str, float]:
+def merge_probabilities(known: Probabilities, latest: Probabilities) -> dict[str, float]:
     merged = {key: value for key, value in known.items() if key not in latest} | dict(sorted(latest.items()))
     return dict(islice(merged.items(), max(0, len(merged) - REMEMBERED), None))

@@ -18,12 +18,12 @@ from selfplay.learn.demonstrations import (
     by_example,
     by_trace,
     demonstrations,
-    least_loss,
     no_teacher,
     smoothed,
+    teacher_entropy,
 )
 from selfplay.learn.engine import Engine, Trainable
-from selfplay.learn.review import key_of, remembered, to_review
+from selfplay.learn.review import key_of, merge_probabilities, sample_for_review
 from selfplay.lm.player import ModelPlayer
 from selfplay.lm.sampling.sampler import Request
 from selfplay.lm.scoring import Scores, TokenBatch
@@ -115,10 +115,12 @@ class WarmStart:
         examples = demonstrations(self._teacher("train", derive(self._seed, number), settings.matches), player)
         fitting = self._fitting(examples, 0)
         taught = by_trace(smoothed(fitting, settings.smoothing, player.chat))
-        weights = to_review(taught, self.known, settings.review, derive(self._seed, number, "review"))
+        weights = sample_for_review(taught, self.known, settings.review, derive(self._seed, number, "review"))
         loss, logprobs = _descend(weights, trainable, engine, settings.model_copy(update={"learning_rate": rate}))
         if settings.review < 1:
-            self.known = remembered(self.known, dict(zip(map(key_of, weights), map(math.exp, logprobs), strict=True)))
+            self.known = merge_probabilities(
+                self.known, dict(zip(map(key_of, weights), map(math.exp, logprobs), strict=True))
+            )
         metrics = {"loss": loss, "learning_rate": rate}
         if left_out := examples.total() - fitting.total():
             metrics["truncated"] = left_out
@@ -131,7 +133,7 @@ class WarmStart:
             )
             self.plateau = self.plateau.after(metrics, settings)
             if settings.target_kl:
-                least = least_loss(smoothed(self._validation, settings.smoothing, player.chat))
+                least = teacher_entropy(smoothed(self._validation, settings.smoothing, player.chat))
                 metrics["teacher_kl"] = metrics["validation_loss"] - least
                 if metrics["teacher_kl"] <= settings.target_kl:
                     self.plateau = replace(self.plateau, stalls_in_a_row=settings.patience)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from selfplay.evaluation.crossplay import Cells, Entry, as_gains, setbacks
+from selfplay.evaluation.crossplay import Cells, Entry, as_gains, regressions
 from selfplay.evaluation.intervals import Estimate
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.records import lower_is_better
@@ -52,7 +52,7 @@ def crossplay_notes(run: RunFolder, rows: Sequence[Row]) -> Iterator[str]:
 
 
 def describe_cycling(cells: Cells) -> str | None:
-    if not (found := setbacks(cells)):
+    if not (found := regressions(cells)):
         return None
     earlier, later, opponent = found[-1]
     example = f"{later.label} does worse than {earlier.label} against {opponent.label}"

@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from selfplay.evaluation.differences import Difference, difference
+from selfplay.results.caveats import caveats
 from selfplay.results.comparison.paired import result_of
 from selfplay.results.comparison.selection import Stage
-from selfplay.results.mishaps import mishaps
 from selfplay.results.tables import figure, is_percentage, own_rows, sample_size, stage_name
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.records import headline_play, lower_is_better
@@ -29,12 +29,12 @@ class Verdict(NamedTuple):
     """Under each test, such as "Against the naive bots, ...", is a sentence for each policy that took it."""
     brief: str
     """These are the figures alone, in one line."""
-    mishaps: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()
     """These sentences count whatever failed, was skipped, was cut or was set aside."""
 
     def __str__(self) -> str:
         lines = [line for test, own in self.tests.items() for line in (f"{test}:", *(f"  {said}" for said in own))]
-        return "\n".join([self.about, *(lines or ["Nothing has been evaluated yet."]), *self.mishaps])
+        return "\n".join([self.about, *(lines or ["Nothing has been evaluated yet."]), *self.caveats])
 
 
 def verdict_of(run: RunFolder, status: str | None = None, metrics: Sequence[Row] | None = None) -> Verdict:
@@ -55,7 +55,7 @@ def verdict_of(run: RunFolder, status: str | None = None, metrics: Sequence[Row]
         f"{policy} {curve[-1]['metric']} {' to '.join(_value(row) for row in _ends(curve))}"
         for policy, curve in curves.items()
     )
-    counted = tuple(mishaps(metrics, stage.info.get("rows_set_aside", 0)))
+    counted = tuple(caveats(metrics, stage.info.get("rows_set_aside", 0)))
     return Verdict(_about(stage, status or run.status()), dict(tests), brief, counted)
 
 
@@ -112,7 +112,7 @@ def _sentence(stage: Stage, policy: str, curve: Sequence[Row]) -> str:
     found = difference([result_of(stage, first)], [result_of(stage, last)])
     since = "since the warm start" if first["stage"] == "warm_start" else "since the start"
     since = "from the warm start alone" if last["stage"] == "warm_start" else since
-    if found.is_shown:
+    if found.is_significant:
         change = f"{_change(last, found)}{_when(curve[curve.index(first) :])}"
         claim = f"{'gained' if (found.mean < 0) == low else 'got worse'} {since}"
         if last["opponent"] == "rivals" and last["games"] and stage.had_opponents(last):

@@ -94,8 +94,8 @@ class Orchestrator:
             except Outage as outage:
                 self._stop_for(outage, None, received)
             self._run.note(best=self._evaluator.best)
-            self._progress.evaluated(measured)
-            self._progress.round_ended(self._rounds_done)
+            self._progress.on_evaluation_end(measured)
+            self._progress.on_round_end(self._rounds_done)
 
     def _stop_for(self, outage: Outage, before: Mark | None, received: set[int]) -> NoReturn:
         """Save the run as it was `before` the task that cannot be finished. All ranks come here together."""
@@ -156,7 +156,7 @@ class Orchestrator:
 
     def _warm_start_step(self, name: str, step: int) -> None:
         if metrics := self._trainer.warm_start_step(name, step):
-            self._progress.imitated(name, step, metrics)
+            self._progress.on_warm_start_step(name, step, metrics)
 
     def _end_warm_start(self) -> None:
         imitated = self._trainer.imitates
@@ -171,7 +171,7 @@ class Orchestrator:
             for start in waited:
                 self._report(start)
             self._report(measured, hooked)
-        self._progress.round_ended(0)
+        self._progress.on_round_end(0)
 
     def _step(self, round_number: int, phases: list[Phase], index: int, step: int) -> None:
         phase, level = phases[index], self._trainer.matchmaker.curriculum.level
@@ -180,23 +180,23 @@ class Orchestrator:
         episodes, metrics = self._trainer.step(
             phase, seed, measure_kl=is_last, next_seed=None if is_last else next_seed
         )
-        self._progress.stepped(round_number, phases, index, step, level, episodes, metrics)
+        self._progress.on_step_end(round_number, phases, index, step, level, episodes, metrics)
 
     def _end_phase(self, round_number: int, phase: Phase) -> None:
         if self._evaluator.is_due(round_number):
-            self._progress.evaluating("each other")
-            self._progress.phase_evaluated(self._evaluator.evaluate_phase(round_number, phase.name))
+            self._progress.on_evaluation_begin("each other")
+            self._progress.on_phase_evaluation_end(self._evaluator.evaluate_phase(round_number, phase.name))
 
     def _end_round(self, round_number: int) -> None:
         hooked = self._hooks.run("round", round_number)
         self._saver.save_snapshot(round_number)
         self._trainer.matchmaker.end_round(round_number)
         self._report(self._evaluate("round", round_number), hooked)
-        self._progress.round_ended(round_number)
+        self._progress.on_round_end(round_number)
         self._rounds_done = round_number
 
     def _evaluate(self, stage: str, number: int, snapshot: Path | None = None) -> Measured:
-        self._progress.evaluating(self._evaluator.opponent)
+        self._progress.on_evaluation_begin(self._evaluator.opponent)
         with_matches = self._evaluator.is_due(number)
         if snapshot:
             return self._evaluator.evaluate_as_in(snapshot, stage, number, with_matches)
@@ -204,7 +204,9 @@ class Orchestrator:
 
     def _report(self, measured: Measured, hooked: tuple[list[Row], list[Row]] = ([], [])) -> None:
         rows, records = hooked
-        self._progress.evaluated(measured._replace(rows=measured.rows + rows, records=measured.records + records))
+        self._progress.on_evaluation_end(
+            measured._replace(rows=measured.rows + rows, records=measured.records + records)
+        )
 
     def _mark(self, position: int) -> Mark:
         state: Row = {"position": position, "rounds_done": self._rounds_done}
@@ -226,5 +228,5 @@ class Orchestrator:
         self._rounds_done = state["rounds_done"]
         for part in self._checkpointed:
             part.load(state)
-        self._progress.continuing(self._rounds_done)
+        self._progress.on_resume(self._rounds_done)
         return state["position"]

@@ -42,14 +42,14 @@ class Progress:
         for row, callback in product(rows, self._callbacks):
             self.stop_requested |= callback(dict(row)) is True
 
-    def continuing(self, rounds_done: int) -> None:
+    def on_resume(self, rounds_done: int) -> None:
         if self._ranks.leads:
             self._steps_done = len(training_steps(self._run.metrics))
         self._display.say(
             f"Continuing from the last checkpoint, with {rounds_done} of {self._config.rounds} rounds done"
         )
 
-    def imitated(self, name: str, step: int, metrics: Mapping[str, float]) -> None:
+    def on_warm_start_step(self, name: str, step: int, metrics: Mapping[str, float]) -> None:
         """Report one step of a policy's warm start."""
         warm_start = self._trainer.policies[name].warm_start
         assert warm_start is not None
@@ -65,7 +65,7 @@ class Progress:
             why = "levelled off" if warm_start.levelled_off else "stopped by warm_start.max_steps"
             self._display.say(f"Warm start, {name}: {metrics['agreement']:.1%} agreement after {step} steps ({why})")
 
-    def stepped(
+    def on_step_end(
         self,
         round_number: int,
         phases: Sequence[Phase],
@@ -113,18 +113,18 @@ class Progress:
                     self._warned.add((round_number, name, problem))
                     log.warning("warning: round %d, %s: %s", round_number, name, words)
 
-    def evaluating(self, opponent: str) -> None:
+    def on_evaluation_begin(self, opponent: str) -> None:
         self._display.status(f"evaluating against {opponent}")
 
-    def measuring_again(self) -> None:
+    def on_reevaluation_begin(self) -> None:
         self._display.say("The game or its reward has changed, so the earlier stages are measured again")
 
-    def phase_evaluated(self, rows: Sequence[Row]) -> None:
+    def on_phase_evaluation_end(self, rows: Sequence[Row]) -> None:
         self._log(rows)
         if self._ranks.leads:
             self._display.stage_in_short(rows, self._run.info())
 
-    def evaluated(self, measured: Measured) -> None:
+    def on_evaluation_end(self, measured: Measured) -> None:
         stage, round_number, rows, episodes, records = measured
         where = {"stage": stage, "round": round_number}
         self._log(rows)
@@ -139,7 +139,7 @@ class Progress:
             write_json(self._run.path / "league.json", self._trainer.matchmaker.league.to_json())
             write_report(self._run, metrics, "running")
 
-    def round_ended(self, round_number: int) -> None:
+    def on_round_end(self, round_number: int) -> None:
         if self._ranks.leads:
             self._record({"round": round_number, **round_summary(self._run.metrics, round_number)})
 

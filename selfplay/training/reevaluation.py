@@ -35,12 +35,12 @@ class Reevaluation:
         run, ranks, evaluator = self._run, self._trainer.ranks, self._evaluator
         old_rows = ranks.from_leader(run.metrics if ranks.leads else [])
         stages = dict.fromkeys((row["stage"], row["round"]) for row in old_rows if is_of_the_game(row))
-        self._progress.measuring_again()
+        self._progress.on_reevaluation_begin()
         old_best, evaluator.best, results = evaluator.best, {}, []
         for stage, number in stages:
             snapshot = run.snapshot_folder("start" if stage == "start" and self._trainer.imitates else number)
             if snapshot.is_dir():
-                self._progress.evaluating(evaluator.opponent)
+                self._progress.on_evaluation_begin(evaluator.opponent)
                 results.append(evaluator.evaluate_as_in(snapshot, stage, number, evaluator.is_due(number)))
         self._stored_fingerprint = None
         if _same_means(old_rows, [row for result in results for row in result.rows]):
@@ -48,7 +48,7 @@ class Reevaluation:
             return
         run.outdate(stages)
         for result in results:
-            self._progress.evaluated(result._replace(episodes=[]))
+            self._progress.on_evaluation_end(result._replace(episodes=[]))
 
     def recover_start(self, saver: Saver) -> None:
         """Save the start's snapshot, which earlier releases did not keep. Call this before a checkpoint loads."""

@@ -13,7 +13,7 @@ from selfplay.config.sections import OptimizerConfig, SamplingConfig
 from selfplay.core.episode import Trace
 from selfplay.learn.engine import Engine, Trainable
 from selfplay.learn.learner import Learner
-from selfplay.learn.objective import Correction, PolicyLoss
+from selfplay.learn.objective import PolicyLoss, SamplerCorrection
 from selfplay.learn.optimizer import Moments
 from selfplay.learn.policies.base import Policy
 from selfplay.learn.warm_start import Plateau, WarmStart
@@ -47,14 +47,14 @@ class AdapterWeights:
     def logprobs(self, traces: Sequence[Trace]) -> list[list[float]]:
         return self.engine.logprobs(self.trainable.adapter, traces)
 
-    def correction(self, traces: Sequence[Trace], will_move: bool) -> Correction | None:
+    def correction(self, traces: Sequence[Trace], will_move: bool) -> SamplerCorrection | None:
         """In 16 bits, sampling rounds otherwise than training does, which must not enter the ratio."""
         cap = self.sampler.importance_cap
         if not cap and self.engine.model.network.dtype == torch.float32:
             return None
         distinct = list(dict.fromkeys(traces)) if will_move else []
         before = dict(zip(distinct, self.logprobs(distinct), strict=True))
-        return Correction(cap, before if will_move else None)
+        return SamplerCorrection(cap, before if will_move else None)
 
     def update(self, loss: PolicyLoss, settings: OptimizerConfig) -> float:
         if loss.has_value_loss and self.trainable.value_head is None:

@@ -163,7 +163,7 @@ def _compare(
     found = difference(before, after, alpha)
     if low is None:
         low = any(wanted_low(s.info, s.row(policy, metric)) for s in (*baseline.stages, *candidate.stages))
-    if not found.is_shown:
+    if not found.is_significant:
         verdict = NO_DIFFERENCE
     elif metric.startswith("ending_") and not low:
         verdict = "higher" if found.mean > 0 else "lower"

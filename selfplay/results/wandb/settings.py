@@ -14,7 +14,7 @@ _QUIET_MODES = {"disabled": "disabled", "offline": "offline", "dryrun": "offline
 _AGENTS_SETTINGS = ("sweep_id", "sweep_param_path", "launch")
 
 
-def own_mode() -> str:
+def configured_mode() -> str:
     """Return `online`, `offline` or `disabled`. Where W&B's settings disagree, the one that sends less holds."""
     if os.environ.get("WANDB_MODE") == "disabled" or os.environ.get("WANDB_DISABLED", "").lower() in ("true", "1"):
         return "disabled"  # known without the time that importing W&B takes

@@ -19,7 +19,7 @@ from selfplay.results.wandb.entries import (
     training_steps,
     warm_start_entry,
 )
-from selfplay.results.wandb.settings import beside_callers_run, has_key, own_mode, own_settings
+from selfplay.results.wandb.settings import beside_callers_run, configured_mode, has_key, own_settings
 from selfplay.runs.folder import RunFolder
 from selfplay.support.errors import SelfplayError
 from selfplay.support.secrets import as_written, hidden, hidden_in
@@ -39,7 +39,7 @@ _AXES = {"eval/*": "round", "train/*": "round", "step/*": "train_step", "warm_st
 
 def resolve_mode(mode: str) -> str:
     """`auto` is what W&B's own settings say. Go online only with a key, because W&B would otherwise ask for one."""
-    asked = own_mode() if mode == "auto" else mode
+    asked = configured_mode() if mode == "auto" else mode
     if asked != "online" or has_key():
         return asked
     if mode == "online":

@@ -18,7 +18,7 @@ _OF_TRAINING = ("failed", "skipped", "discarded", "truncated")
 _UNSCORED = ("failed_rate", "skipped_rate", "discarded_rate", "truncated_rate")
 
 
-def mishaps(metrics: Sequence[Row], rows_set_aside: int) -> Iterator[str]:
+def caveats(metrics: Sequence[Row], rows_set_aside: int) -> Iterator[str]:
     """Yield a sentence for each policy's last evaluation, one for training and one for the data, where any is due."""
     for policy, figures in _last_evaluation(metrics).items():
         shown = [(words, figures[name]) for name, words in _OF_HELD_OUT.items() if figures.get(name, {}).get("mean")]
@@ -41,7 +41,7 @@ def refuse_unscored(metrics: Sequence[Row], episodes: Iterable[Row]) -> None:
     ]
     if (counts["played"] and counts["matches"] <= counts["failed"]) or (unscored and min(unscored) >= 1 - 1e-9):
         first = next((f" The first error: {own['failure']}" for own in episodes if own.get("failure")), "")
-        raise SelfplayError(f"nothing could be scored. {' '.join(mishaps(metrics, 0))}{first}")
+        raise SelfplayError(f"nothing could be scored. {' '.join(caveats(metrics, 0))}{first}")
 
 
 def _share(row: Row) -> str:
