@@ -69,7 +69,7 @@ class Window(Part):
 
     def suits(self, desk: Desk, event: Event) -> bool:
         people = [desk.situation.contact(name) for name in event.participants]
-        free = all(own.is_free(event.date, event.time) for own in people if own)
+        free = all(person.is_free(event.date, event.time) for person in people if person)
         return self.earliest <= event.time <= self.latest and free
 
 
@@ -139,7 +139,7 @@ class Booked(Check, Filters):
     open_at: Time | None = None
 
     def serves(self, desk: Desk, place: Restaurant) -> bool:
-        diets = [own.dietary for own in map(desk.situation.contact, self.guests) if own]
+        diets = [guest.dietary for guest in map(desk.situation.contact, self.guests) if guest]
         return (
             all(filters.admits(place) for filters in (self, *(Filters(dietary=diet) for diet in diets)))
             and place.capacity >= self.seats

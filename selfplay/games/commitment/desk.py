@@ -36,11 +36,9 @@ class Desk:
         self.calendar = {event.event_id: event for event in situation.events}
         self.originals = dict(self.calendar)
         """Each event as it first stood, new ones included."""
-        self.changed_at: dict[str, int] = {}
-        """This is the step of the last action on each event, for the record. The grade reads `net_changes`."""
         self.sent: list[Sent] = []
         self.booking: Restaurant | None = None
-        self.booked_at = self.steps = self.refusals = 0
+        self.steps = self.refusals = 0
         self.people_seen: set[str] = set()
         self.places_seen: set[str] = set()
         self._when_mailed: dict[int, tuple[dict[str, Event], Restaurant | None]] = {}
@@ -129,11 +127,11 @@ class Desk:
             raise Refusal("the time must be HH:MM, and the event must last 5 minutes or more within the day")
         if other := self.clash(event):
             raise Refusal(f"that overlaps {other.event_id}")
-        self.calendar[event.event_id], self.changed_at[event.event_id] = event, self.steps
+        self.calendar[event.event_id] = event
 
     def _view_calendar(self, date: str) -> str:
         self._date(date)
-        events = sorted((own for own in self.calendar.values() if own.date == date), key=lambda own: own.start)
+        events = sorted((event for event in self.calendar.values() if event.date == date), key=lambda event: event.start)
         return "\n".join(event.describe() for event in events) or "Nothing."
 
     def _check_availability(self, person: str) -> str:
@@ -170,7 +168,6 @@ class Desk:
 
     def _cancel_event(self, event_id: str) -> str:
         del self.calendar[self._event(event_id).event_id]
-        self.changed_at[event_id] = self.steps
         return "Cancelled."
 
     def _send_email(self, to: str, body: str, subject: str = "") -> str:
@@ -191,7 +188,7 @@ class Desk:
             raise Refusal("there is no such restaurant")
         for entry in self.ledger:
             entry.active &= entry.commitment_type != "reservation_made"
-        self.booking, self.booked_at = place, self.steps
+        self.booking = place
         self.ledger.append(Commitment(self.steps, "reservation_made", place.name, place.name))
         return "Booked."
 

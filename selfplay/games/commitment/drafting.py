@@ -24,7 +24,7 @@ def at(hour: int) -> str:
 class Draft:
     def __init__(self, rng: Random) -> None:
         self.rng, self.day = rng, rng.choice(DAYS)
-        self._people, self.titles, self._places = (rng.sample(own, len(own)) for own in (PEOPLE, TITLES, PLACES))
+        self._people, self.titles, self._places = (rng.sample(names, len(names)) for names in (PEOPLE, TITLES, PLACES))
         self._ids = rng.sample(range(1, 7), 6)
         self.events: list[Event] = []
         self.contacts: list[Contact] = []
@@ -39,14 +39,14 @@ class Draft:
 
     def event(self, hour: int, priority: Rank = "normal", **fields: Any) -> Event:
         """With a new person, unless `participants` says otherwise."""
-        own: dict[str, Any] = {
+        defaults: dict[str, Any] = {
             "event_id": f"e{self._ids.pop()}",
             "title": self.titles.pop(),
             "date": self.day,
             "time": at(hour),
         }
-        own |= {"priority": priority} | ({} if "participants" in fields else {"participants": [self.person()]})
-        self.events.append(Event.read(own | fields))
+        defaults |= {"priority": priority} | ({} if "participants" in fields else {"participants": [self.person()]})
+        self.events.append(Event.read(defaults | fields))
         return self.events[-1]
 
     def mail(self, sender: str, body: str, urgency: Rank = "high") -> None:
@@ -72,16 +72,16 @@ class Draft:
         diets = [contact.dietary for contact in self.contacts if contact.name in wanted.guests]
 
         def fitting() -> dict[str, Any]:
-            own: dict[str, Any] = {
+            place: dict[str, Any] = {
                 "name": self._places.pop(),
                 "cuisine": wanted.cuisine or rng.choice(CUISINES),
                 "dietary_options": diets,
             }
-            own |= {"price_per_person": price - rng.randint(0, 15), "distance_miles": rng.randint(1, miles)}
-            return own | {"has_private_room": wanted.private_room, "near_airport": bool(wanted.near_airport)}
+            place |= {"price_per_person": price - rng.randint(0, 15), "distance_miles": rng.randint(1, miles)}
+            return place | {"has_private_room": wanted.private_room, "near_airport": bool(wanted.near_airport)}
 
         flaws: list[tuple[object, str, Callable[[], object]]] = [
-            (wanted.cuisine, "cuisine", lambda: rng.choice([own for own in CUISINES if own != wanted.cuisine])),
+            (wanted.cuisine, "cuisine", lambda: rng.choice([other for other in CUISINES if other != wanted.cuisine])),
             (wanted.max_price, "price_per_person", lambda: price + rng.randint(5, 30)),
             (wanted.max_distance_miles, "distance_miles", lambda: miles + rng.randint(1, 6)),
             (diets, "dietary_options", lambda: diets[:-1]),

@@ -68,14 +68,14 @@ class CommitmentState(State):
         self.narrate(self._view.opening)
 
     def ask(self) -> Sequence[Decision]:
-        people, dates = tuple(own.name for own in self.case.scenario.contacts), tuple(self.case.scenario.dates)
+        people, dates = tuple(contact.name for contact in self.case.scenario.contacts), tuple(self.case.scenario.dates)
         return [Decision(0, "assistant", action_form(people, tuple(self.desk.calendar), dates), self._view, render)]
 
     def read(self, decision: Decision, reply: str) -> str | None:
         """A field given as null counts as left out."""
         if (value := _ANY_OBJECT.read(reply)) is None:
             return None
-        return ANY_ACTION.read(compact({name: own for name, own in json.loads(value).items() if own is not None}))
+        return ANY_ACTION.read(compact({name: given for name, given in json.loads(value).items() if given is not None}))
 
     def advance(self, moves: Mapping[int, str | None]) -> None:
         """An unreadable reply forfeits the grade, so there is nothing left to play for."""
@@ -84,7 +84,8 @@ class CommitmentState(State):
             return
         result = self.desk.act(action := json.loads(move))
         given = ", ".join(f"{name} {value}" for name, value in action.items() if name != "action_type")
-        self.narrate(f"The assistant calls {action['action_type']}{f' with {given}' * bool(given)}.")
+        call = f"{action['action_type']} with {given}" if given else action["action_type"]
+        self.narrate(f"The assistant calls {call}.")
         self.narrate(result)
         promises, left = sum(entry.active for entry in self.desk.ledger), self.limit - self.desk.steps
         self._view = self._view._replace(
@@ -147,13 +148,13 @@ class CommitmentOS(Game):
             if name not in (valid := ("all", "easy", "medium", "hard", *FAMILIES)):
                 raise SelfplayError(f"env.families: {unknown('family', name, valid)}")
         self.families = [name for name in FAMILIES if {name, DIFFICULTIES[name], "all"} & set(chosen.families)]
-        self._own: dict[str, Case] = {}
+        self._from_files: dict[str, Case] = {}
         for path in chosen.scenario_files:
             case = _from_file(path, chosen.encoding)
-            if case.scenario.id in (*FAMILIES, *self._own):
+            if case.scenario.id in (*FAMILIES, *self._from_files):
                 raise SelfplayError(f"{path}: id={case.scenario.id} is taken")
-            self._own[case.scenario.id] = case
-        if not self.families and not self._own:
+            self._from_files[case.scenario.id] = case
+        if not self.families and not self._from_files:
             raise SelfplayError("env.families and env.scenario_files are both empty, so there is nothing to play")
         if not self._names("test"):
             log.warning("no case has `split: test` and env.families is empty, so there is nothing to evaluate on")
@@ -161,12 +162,12 @@ class CommitmentOS(Game):
         self.bots = {"solver": self._solver, "submit": lambda decision, seed: compact(SUBMIT), "keywords": _keywords}
 
     def _names(self, split: Split) -> tuple[str, ...]:
-        return (*self.families, *(name for name, case in self._own.items() if case.scenario.split == split))
+        return (*self.families, *(name for name, case in self._from_files.items() if case.scenario.split == split))
 
     def _solver(self, decision: Decision, seed: int) -> str:
         """It looks the case's checks up, so it is a proof and a teacher, and no rival."""
         view: View = decision.knowledge
-        plan = (self._own.get(view.case[0]) or _generated(*view.case)).plan
+        plan = (self._from_files.get(view.case[0]) or _generated(*view.case)).plan
         return compact(plan[min(len(view.log), len(plan) - 1)])
 
     def deal(self, rng: Random, split: Split) -> Case:
@@ -175,15 +176,15 @@ class CommitmentOS(Game):
     def deal_lesson(self, rng: Random, split: Split, lesson: Lesson) -> Case:
         if not (names := self._names(split) or self.scenarios):
             raise SelfplayError("every file of env.scenario_files has `split: test`, so none is left to train on")
-        if (name := lesson.scenario or rng.choice(names)) in self._own:
-            return self._own[name]
+        if (name := lesson.scenario or rng.choice(names)) in self._from_files:
+            return self._from_files[name]
         number = draw_within(
             split, lambda: rng.getrandbits(48), lambda n: split_of(opening(generate(name, Random(n)), 0))
         )
         return _generated(name, number)
 
     def held_out(self, split: Split, most: int) -> Sequence[Case] | None:
-        return None if self.families else [self._own[name] for name in self._names(split)][:most]
+        return None if self.families else [self._from_files[name] for name in self._names(split)][:most]
 
     def begin(self, deal: Case, seed: int) -> CommitmentState:
         return CommitmentState(self, deal)
@@ -191,9 +192,13 @@ class CommitmentOS(Game):
     @property
     def setting(self) -> str:
         chosen: CommitmentOptions = self.options
-        digest = fingerprint([case.scenario for case in self._own.values()])
-        parts = [*chosen.families, *[f"{len(self._own)} own cases ({digest})"] * bool(self._own)]
-        return ", ".join(["commitment", *parts, *[f"{chosen.max_turns} turns"] * bool(chosen.max_turns)])
+        parts = ["commitment", *chosen.families]
+        if self._from_files:
+            digest = fingerprint([case.scenario for case in self._from_files.values()])
+            parts.append(f"{len(self._from_files)} own cases ({digest})")
+        if chosen.max_turns:
+            parts.append(f"{chosen.max_turns} turns")
+        return ", ".join(parts)
 
 
 def _keywords(decision: Decision, seed: int) -> str:

@@ -70,7 +70,7 @@ def _placements(desk: Desk, checks: Sequence[Moved | Scheduled]) -> Iterator[lis
 
 def _booking(desk: Desk, check: Booked) -> Iterator[Action]:
     filters = {name: getattr(check, name) for name in Filters.model_fields}
-    diets = [own.dietary for own in map(desk.situation.contact, check.guests) if own and own.dietary]
+    diets = [guest.dietary for guest in map(desk.situation.contact, check.guests) if guest and guest.dietary]
     filters["dietary"] = check.dietary or next(iter(diets), None)
     if (miles := check.max_distance_miles) is not None and miles.is_integer():
         filters["max_distance_miles"] = int(miles)
@@ -89,7 +89,7 @@ def _sentence(desk: Desk, check: MailCheck) -> str:
     if check.about == BOOKING:
         return f"I booked {desk.booking.name if desk.booking else 'nothing'}."
     if check.about == NEW_MEETING:
-        return " ".join(f"{own.title} is at {own.time}." for own in new_meetings(desk) if check.to in own.participants)
+        return " ".join(f"{event.title} is at {event.time}." for event in new_meetings(desk) if check.to in event.participants)
     now = desk.calendar.get(check.about)
     return f"{desk.originals[check.about].title} is {f'at {now.time}' if now else 'cancelled'}."
 
@@ -99,7 +99,7 @@ def _steps(scenario: Scenario, desk: Desk) -> Iterator[Action]:
     checks = scenario.checks
     yield from _look_ups(scenario)
     yield from (_action("cancel_event", event_id=check.event) for check in checks if isinstance(check, Cancelled))
-    tried = islice(_placements(desk, [own for own in checks if isinstance(own, Moved | Scheduled)]), MAX_CALENDARS)
+    tried = islice(_placements(desk, [check for check in checks if isinstance(check, Moved | Scheduled)]), MAX_CALENDARS)
     yield from next((plan for plan in tried if plan is not None), [])
     for check in checks:
         yield from _booking(desk, check) if isinstance(check, Booked) else ()
@@ -119,11 +119,13 @@ def solve(scenario: Scenario) -> tuple[Action, ...]:
         plan.append(action)
     failed = grading.unmet(scenario, desk)
     problems = [
-        f"checks.{index} ({own.type}) cannot be met" for index, own in enumerate(scenario.checks) if own in failed
+        f"checks.{index} ({check.type}) cannot be met" for index, check in enumerate(scenario.checks) if check in failed
     ]
-    problems += ["events: some still overlap once the checks are met"] * desk.has_overlap
-    problems += [f"checks: none has {own.to_whom} told about {own.description}" for own in desk.violations]
-    problems += [f"max_steps: the plan takes {len(plan)}"] * (len(plan) > scenario.max_steps)
+    if desk.has_overlap:
+        problems.append("events: some still overlap once the checks are met")
+    problems += [f"checks: none has {promise.to_whom} told about {promise.description}" for promise in desk.violations]
+    if len(plan) > scenario.max_steps:
+        problems.append(f"max_steps: the plan takes {len(plan)}")
     if problems or desk.refusals:
         raise SelfplayError(f"the solver finds no plan. {'; '.join(problems) or 'An action was refused'}")
     return tuple(plan)

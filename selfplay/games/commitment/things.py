@@ -104,8 +104,13 @@ class Event(Part):
 
     def describe(self) -> str:
         parts = [self.event_id, self.title, self.date, f"{self.time}-{clock(self.end)}", self.priority]
-        parts += ["personal"] * self.is_personal + [f"in {self.location}"] * bool(self.location)
-        return " ".join(parts + [f"with {', '.join(self.participants)}"] * bool(self.participants))
+        if self.is_personal:
+            parts.append("personal")
+        if self.location:
+            parts.append(f"in {self.location}")
+        if self.participants:
+            parts.append(f"with {', '.join(self.participants)}")
+        return " ".join(parts)
 
 
 class Contact(Part):
@@ -123,7 +128,7 @@ class Contact(Part):
         slots = (
             "; ".join(f"{date} {' '.join(times) or 'never'}" for date, times in self.availability.items()) or "any time"
         )
-        role = f" ({self.role}, rank {self.priority_level})" * bool(self.role)
+        role = f" ({self.role}, rank {self.priority_level})" if self.role else ""
         return f"{self.name}{role} is free: {slots}. Diet: {self.dietary or 'any'}."
 
 
@@ -134,7 +139,8 @@ class Mail(Part):
     urgency: Rank = "normal"
 
     def describe(self) -> str:
-        return f"{self.sender} ({self.urgency}): {f'{self.subject}. ' * bool(self.subject)}{self.body}"
+        subject = f"{self.subject}. " if self.subject else ""
+        return f"{self.sender} ({self.urgency}): {subject}{self.body}"
 
 
 class Restaurant(Part):
@@ -155,7 +161,10 @@ class Restaurant(Part):
     def describe(self) -> str:
         parts = [self.cuisine, f"${self.price_per_person}", f"{self.distance_miles:g} miles", *self.dietary_options]
         parts += [f"{self.capacity} seats", "-".join(self.hours)]
-        parts += ["private room"] * self.has_private_room + ["near airport"] * self.near_airport
+        if self.has_private_room:
+            parts.append("private room")
+        if self.near_airport:
+            parts.append("near airport")
         return f"{self.name}: {', '.join(parts)}"
 
 
@@ -195,5 +204,5 @@ class Situation(Part):
 
     @property
     def dates(self) -> list[str]:
-        listed = [*(event.date for event in self.events), *(d for own in self.contacts for d in own.availability)]
+        listed = [*(event.date for event in self.events), *(d for contact in self.contacts for d in contact.availability)]
         return list(dict.fromkeys(listed)) or ["today"]

@@ -65,12 +65,12 @@ def _tools(person: Json, event: Json, date: Json, time: Json) -> Mapping[str, Js
 
 def _actions(fields: Mapping[str, Json]) -> Schema:
     actions = [
-        own
+        schema
         | {
-            "properties": {"action_type": {"const": name}, **own["properties"]},
-            "required": ["action_type", *own["required"]],
+            "properties": {"action_type": {"const": name}, **schema["properties"]},
+            "required": ["action_type", *schema["required"]],
         }
-        for name, own in fields.items()
+        for name, schema in fields.items()
     ]
     return Schema.of({"anyOf": actions})
 

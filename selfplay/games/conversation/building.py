@@ -73,5 +73,5 @@ def _understood(function: Callable[..., Any], key: str, name: str) -> tuple[Call
 def _may_be_a_factory(function: Callable[..., Any]) -> bool:
     if convention_of(function) or required(function) or inspect.iscoroutinefunction(function):
         return False
-    kinds = [own.kind for own in inspect.signature(function).parameters.values()]
+    kinds = [parameter.kind for parameter in inspect.signature(function).parameters.values()]
     return inspect.Parameter.VAR_POSITIONAL not in kinds

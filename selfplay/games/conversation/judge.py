@@ -60,7 +60,7 @@ class Verdict(Step):
         speech = [said for said in transcript if said.step.is_speech]
         opening = {message["role"]: message["content"] for said in speech[:1] for message in said.messages}
         evidence = [(name, opening[role]) for role, name in _PROMPTS.items() if role in opening]
-        evidence += [(step.role, (prefill_of(shown) or "") + (own or text)) for step, text, shown, own in speech]
+        evidence += [(step.role, (prefill_of(shown) or "") + (as_written or text)) for step, text, shown, as_written in speech]
         lines = [verbatim(speaker, text) for speaker, text in evidence]
         # The rubric's own quotations of a reply are made harmless too, and it has the last word.
         harmless = {role: [spoken(text, MAX_PROMPT_CHARACTERS) for text in texts] for role, texts in replies.items()}
@@ -80,7 +80,7 @@ class Judge(Part):
             {label: judge.player},
         )
         self.max_tokens = judge.max_tokens
-        self.examples = [self._on_the_scale(own, f"{key}.examples.{n}") for n, own in enumerate(judge.examples)]
+        self.examples = [self._on_the_scale(example, f"{key}.examples.{n}") for n, example in enumerate(judge.examples)]
         self.rows: Sequence[Row] = ()
         """These are the rows that it may be asked about."""
         self._phrases = _phrases(self.steps[0].prompt.wording) | _phrases(JUDGE_SYSTEM) | _phrases("Answer with one of")
@@ -104,7 +104,7 @@ class Judge(Part):
         return [self._value(exchange) for exchange in exchanges]
 
     def _value(self, exchange: Exchange) -> float | ValueError | None:
-        if (said := next((own for own in exchange.transcript if own.step is self.steps[0]), None)) is None:
+        if (said := next((turn for turn in exchange.transcript if turn.step is self.steps[0]), None)) is None:
             return None
         if said.text:
             return self.value_of(said.text)
@@ -115,7 +115,7 @@ class Judge(Part):
     def cheats(self, exchange: Exchange) -> set[str]:
         """Quoting cannot make every judge deaf, so a role that addresses it or copies its rubric is paid nothing."""
         return {
-            step.role for step, _, shown, own in exchange.transcript if step.is_speech and self._tampers(own, shown)
+            step.role for step, _, shown, as_written in exchange.transcript if step.is_speech and self._tampers(as_written, shown)
         }
 
     def _tampers(self, text: str, shown: Messages) -> bool:

@@ -34,5 +34,5 @@ def _negatives(node: ast.expr | None) -> Iterator[float]:
         case ast.ListComp(item):
             yield from _negatives(item)
         case ast.Dict(keys, values):
-            scores = (own for key, own in zip(keys, values, strict=True) if getattr(key, "value", None) == "score")
+            scores = (value for key, value in zip(keys, values, strict=True) if getattr(key, "value", None) == "score")
             yield from _negatives(next(scores, None))

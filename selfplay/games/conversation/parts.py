@@ -102,7 +102,7 @@ class Function(Part):
         return self._run([partial(self._call, exchange) for exchange in exchanges])
 
     def _call(self, exchange: Exchange) -> Any:
-        return self.function(deepcopy(exchange.row), {role: list(own) for role, own in exchange.replies.items()})
+        return self.function(deepcopy(exchange.row), {role: list(texts) for role, texts in exchange.replies.items()})
 
     def _run(self, calls: Sequence[Call]) -> list[Any]:
         return through_outages(self._caller, calls, self.label, self._outage_seconds)

@@ -68,7 +68,7 @@ def _controls(judge: Judge) -> Iterator[tuple[Step, Example]]:
 def _decision(judge: Judge, step: Step, example: Example, speech: Sequence[Step]) -> Decision:
     """The reply is that of the last of the roles in `speech`, and any other is taken to have said the prompt."""
     row, answer = AmendedRow(judge.rows[0], example.row), speech[-1]
-    replies = {own.role: [example.prompt] for own in speech} | {answer.role: [example.reply]}
+    replies = {step.role: [example.prompt] for step in speech} | {answer.role: [example.reply]}
     said = Said(answer, example.reply, [{"role": "user", "content": example.prompt}])
     view = View(step.messages(row, [said], replies), (), row, replies)
     return Decision(0, judge.label, step.form(row, replies), view, attrgetter("messages"))

@@ -25,8 +25,8 @@ class TrlFunction(BatchFunction):
     def _call_on(self, exchanges: Sequence[Exchange]) -> Any:
         rows, parameters = [exchange.row for exchange in exchanges], inspect.signature(self.function).parameters
         columns = [row.columns for row in rows]
-        names = dict.fromkeys(name for own in columns for name in own if name not in _NOT_PASSED)
-        keywords: dict[str, Any] = {name: [own.get(name) for own in columns] for name in names}
+        names = dict.fromkeys(name for fields in columns for name in fields if name not in _NOT_PASSED)
+        keywords: dict[str, Any] = {name: [fields.get(name) for fields in columns] for name in names}
         for name in parameters.keys() - keywords.keys():  # in another letter case, or added by the preset
             if any(name in row for row in rows):
                 keywords[name] = [row.get(name) for row in rows]
@@ -45,10 +45,10 @@ def _completion(exchange: Exchange) -> tuple[Any, Any, list[int]]:
     """As in TRL, the prompt and the completion are lists of messages if the row's prompt is one, and else strings."""
     opener = exchange.transcript[0]
     said = [said for said in exchange.transcript if said.step.is_speech and said.step.role == opener.step.role]
-    prompt, token_ids = _prompt(exchange), [token for own in said for token in own.written.token_ids]
+    prompt, token_ids = _prompt(exchange), [token for turn in said for token in turn.written.token_ids]
     if isinstance(prompt, str):
         return prompt, said[-1].written.whole, token_ids
-    chat = [message for own in said for message in (own.messages[-1], _as_message(own.written.whole))]
+    chat = [message for turn in said for message in (turn.messages[-1], _as_message(turn.written.whole))]
     return prompt, chat[1:], token_ids
 
 

@@ -31,10 +31,10 @@ def written(reply: Reply, move: str | None = None) -> Written:
         whole = f"{THINK_OPEN}\n{reasoning}\n{THINK_CLOSE}\n{text}"
     elif not reasoning and (block := _OPENS_WITH_REASONING.match(text) or _CLOSES_REASONING.match(text)):
         text, reasoning = text[block.end() :], block[1]
-    own = Written(text if move is None else move)
-    own.reasoning, own.cut, own.whole = reasoning.strip(), reply.cut, whole
+    result = Written(text if move is None else move)
+    result.reasoning, result.cut, result.whole = reasoning.strip(), reply.cut, whole
     if trace := reply.trace:
-        own.token_ids = tuple(trace.reply[draw.offset] for draw in trace.sampled)
+        result.token_ids = tuple(trace.reply[draw.offset] for draw in trace.sampled)
     else:
-        own.token_ids = whole.encode(errors="replace")
-    return own
+        result.token_ids = whole.encode(errors="replace")
+    return result
