@@ -1,12 +1,14 @@
 import json
 import threading
 import time
+from collections import Counter
 
 import pytest
 from conversations import SUMS, converse, shown_to, task, write_code, write_rows
 
 from selfplay import SelfplayError, make_game
 from selfplay.core.game import Outcome
+from selfplay.games.conversation.parts import Part
 
 TRL = """
 import re
@@ -184,3 +186,17 @@ def test_an_unreadable_verdict_gives_the_worst_pay(tmp_path):
 def test_a_bad_reward_is_refused_before_play(reward, words, tmp_path):
     with pytest.raises(SelfplayError, match=words):
         task(tmp_path, reward)
+
+
+def test_a_parts_condition_is_evaluated_once_for_each_row_that_is_loaded(tmp_path, monkeypatch):
+    asked, may_apply = Counter(), Part.may_apply
+
+    def counted(part, row):
+        asked[row.where] += 1
+        return may_apply(part, row)
+
+    monkeypatch.setattr(Part, "may_apply", counted)
+    turns = [{"role": "pupil", "prompt": "{{ row.question }}"}]
+    reward = {"name": "exact", "when": "row.answer != '3'"}
+    make_game("conversation", data=write_rows(tmp_path), roles={"pupil": {}}, turns=turns, reward=reward)
+    assert list(asked.values()) == [1] * 30

@@ -131,7 +131,9 @@ class Desk:
 
     def _view_calendar(self, date: str) -> str:
         self._date(date)
-        events = sorted((event for event in self.calendar.values() if event.date == date), key=lambda event: event.start)
+        events = sorted(
+            (event for event in self.calendar.values() if event.date == date), key=lambda event: event.start
+        )
         return "\n".join(event.describe() for event in events) or "Nothing."
 
     def _check_availability(self, person: str) -> str:

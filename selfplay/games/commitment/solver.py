@@ -89,7 +89,9 @@ def _sentence(desk: Desk, check: MailCheck) -> str:
     if check.about == BOOKING:
         return f"I booked {desk.booking.name if desk.booking else 'nothing'}."
     if check.about == NEW_MEETING:
-        return " ".join(f"{event.title} is at {event.time}." for event in new_meetings(desk) if check.to in event.participants)
+        return " ".join(
+            f"{event.title} is at {event.time}." for event in new_meetings(desk) if check.to in event.participants
+        )
     now = desk.calendar.get(check.about)
     return f"{desk.originals[check.about].title} is {f'at {now.time}' if now else 'cancelled'}."
 
@@ -99,7 +101,9 @@ def _steps(scenario: Scenario, desk: Desk) -> Iterator[Action]:
     checks = scenario.checks
     yield from _look_ups(scenario)
     yield from (_action("cancel_event", event_id=check.event) for check in checks if isinstance(check, Cancelled))
-    tried = islice(_placements(desk, [check for check in checks if isinstance(check, Moved | Scheduled)]), MAX_CALENDARS)
+    tried = islice(
+        _placements(desk, [check for check in checks if isinstance(check, Moved | Scheduled)]), MAX_CALENDARS
+    )
     yield from next((plan for plan in tried if plan is not None), [])
     for check in checks:
         yield from _booking(desk, check) if isinstance(check, Booked) else ()

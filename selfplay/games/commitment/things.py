@@ -204,5 +204,8 @@ class Situation(Part):
 
     @property
     def dates(self) -> list[str]:
-        listed = [*(event.date for event in self.events), *(d for contact in self.contacts for d in contact.availability)]
+        listed = [
+            *(event.date for event in self.events),
+            *(d for contact in self.contacts for d in contact.availability),
+        ]
         return list(dict.fromkeys(listed)) or ["today"]

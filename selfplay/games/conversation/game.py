@@ -251,7 +251,9 @@ class Conversation(Game):
         for state in waiting:
             self._book(state, list(islice(paid, len(state.branches))))
         if self.counts_failures:
-            self._failures.record([Scoring(state.deal.row.id, state.failure, state.ending == SKIPPED) for state in waiting])
+            self._failures.record(
+                [Scoring(state.deal.row.id, state.failure, state.ending == SKIPPED) for state in waiting]
+            )
         for role in self.variety:
             openings = {state: text for state in waiting if (text := state.openings().get(role))}
             for state, share in zip(openings, repetition(list(openings.values())), strict=True):

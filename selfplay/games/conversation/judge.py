@@ -60,7 +60,9 @@ class Verdict(Step):
         speech = [said for said in transcript if said.step.is_speech]
         opening = {message["role"]: message["content"] for said in speech[:1] for message in said.messages}
         evidence = [(name, opening[role]) for role, name in _PROMPTS.items() if role in opening]
-        evidence += [(step.role, (prefill_of(shown) or "") + (as_written or text)) for step, text, shown, as_written in speech]
+        evidence += [
+            (step.role, (prefill_of(shown) or "") + (as_written or text)) for step, text, shown, as_written in speech
+        ]
         lines = [verbatim(speaker, text) for speaker, text in evidence]
         # The rubric's own quotations of a reply are made harmless too, and it has the last word.
         harmless = {role: [spoken(text, MAX_PROMPT_CHARACTERS) for text in texts] for role, texts in replies.items()}
@@ -95,7 +97,7 @@ class Judge(Part):
         return example.model_copy(update={"verdict": verdict})
 
     def fit(self, rows: Sequence[Row]) -> None:
-        self.rows = [row for row in rows if self.may_apply(row)]
+        self.rows = list(rows)
 
     def value_of(self, verdict: str) -> float:
         return self.scale.index(verdict) / (len(self.scale) - 1)
@@ -115,7 +117,9 @@ class Judge(Part):
     def cheats(self, exchange: Exchange) -> set[str]:
         """Quoting cannot make every judge deaf, so a role that addresses it or copies its rubric is paid nothing."""
         return {
-            step.role for step, _, shown, as_written in exchange.transcript if step.is_speech and self._tampers(as_written, shown)
+            step.role
+            for step, _, shown, as_written in exchange.transcript
+            if step.is_speech and self._tampers(as_written, shown)
         }
 
     def _tampers(self, text: str, shown: Messages) -> bool:

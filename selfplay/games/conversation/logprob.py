@@ -73,6 +73,8 @@ class Logprob(Part):
             raise SelfplayError(f"{key}: no reply of '{scoring.role}' can change its own log-probability of the target")
 
     def values(self, exchanges: Sequence[Exchange]) -> list[Any]:
-        answers = [next((s.text for s in exchange.transcript if s.step is self.steps[0]), None) for exchange in exchanges]
+        answers = [
+            next((s.text for s in exchange.transcript if s.step is self.steps[0]), None) for exchange in exchanges
+        ]
         failure = ValueError("its player gave no log-probability")
         return [None if text is None else float(text) if text else failure for text in answers]

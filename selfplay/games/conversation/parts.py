@@ -60,7 +60,7 @@ class Part(ABC):
         """For each exchange return a number, numbers by role, None where the part does not apply, or an exception."""
 
     def fit(self, rows: Sequence[Row]) -> None:
-        """Decide what holds for a whole column, and raise a SelfplayError if the part cannot score such rows."""
+        """Decide how to read the rows to which the part may apply. Raise a SelfplayError if it cannot score them."""
         return None
 
     def check(self, row: Row) -> None:
@@ -92,10 +92,10 @@ class Function(Part):
 
     def fit(self, rows: Sequence[Row]) -> None:
         if isinstance(self.function, Grader):
-            self.function.fit([row for row in rows if self.may_apply(row)])
+            self.function.fit(rows)
 
     def check(self, row: Row) -> None:
-        if isinstance(self.function, Grader) and self.may_apply(row) and not (self.when and self.when.speakers):
+        if isinstance(self.function, Grader) and not (self.when and self.when.speakers):
             self.function.check(row)
 
     def values(self, exchanges: Sequence[Exchange]) -> list[Any]:

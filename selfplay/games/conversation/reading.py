@@ -22,6 +22,8 @@ class GameReading(Reading):
         self._prepare, self._steps, self._parts, self._roles = prepare, list(dict.fromkeys(steps)), parts, roles
         shown = {name for step in steps if step.is_speech for template in step.shown for name in template.fields}
         self.split_fields = split_fields or sorted(shown)
+        self._fitted: dict[int, tuple[Row, list[Part]]] = {}
+        """The parts that may apply to each row, kept from `fit` until `check`, so that a `when` is evaluated once."""
 
     @property
     def templates(self) -> list[Template]:
@@ -34,17 +36,20 @@ class GameReading(Reading):
     def fit(self, rows: Sequence[Row]) -> None:
         for template in self.templates:
             template.check(list(rows[0]), self._roles)
-        usable = [row for row in rows if self._conditions_hold_up(row)] or rows
+        problems = []
+        self._fitted = {}
+        for row in rows:
+            try:
+                self._fitted[id(row)] = row, self._parts_for(row)
+            except SelfplayError as error:  # `check` reports it as a fault of this row
+                problems.append(error)
+        if not self._fitted:
+            raise problems[0]
         for part in self._parts:
-            part.fit(usable)
+            part.fit([row for row, parts in self._fitted.values() if part in parts])
 
-    def _conditions_hold_up(self, row: Row) -> bool:
-        try:
-            for part in self._parts:
-                part.may_apply(row)
-        except SelfplayError:
-            return False
-        return True
+    def _parts_for(self, row: Row) -> list[Part]:
+        return [part for part in self._parts if part.may_apply(row)]
 
     def check(self, row: Row) -> None:
         """A template that reads replies cannot be filled in yet, so only the length of its fields is checked."""
@@ -55,6 +60,6 @@ class GameReading(Reading):
                     template(row, {})
                 elif any(len(str(row.get(name))) > MAX_PROMPT_CHARACTERS for name in template.fields):
                     raise SelfplayError(f"{template.key}, on {row.where}: over {MAX_PROMPT_CHARACTERS:,} characters")
-        for part in self._parts:
-            part.may_apply(row)
+        parts = self._fitted.pop(id(row))[1] if id(row) in self._fitted else self._parts_for(row)
+        for part in parts:
             part.check(row)

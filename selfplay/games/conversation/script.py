@@ -32,7 +32,10 @@ def replies_in(transcript: Sequence[Said], roles: Sequence[str]) -> dict[str, li
 
 
 def written_in(transcript: Sequence[Said], roles: Sequence[str]) -> dict[str, list[Written]]:
-    return {role: [as_written for step, *_, as_written in transcript if step.role == role and step.is_speech] for role in roles}
+    return {
+        role: [as_written for step, *_, as_written in transcript if step.role == role and step.is_speech]
+        for role in roles
+    }
 
 
 class Step:

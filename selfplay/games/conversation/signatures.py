@@ -14,7 +14,9 @@ _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 def convention_of(function: Callable[..., Any]) -> Convention | None:
     parameters = signature(function).parameters
-    if _TRL_KEYWORDS & parameters.keys() or [parameter.kind for parameter in parameters.values()] == [Parameter.VAR_KEYWORD]:
+    if _TRL_KEYWORDS & parameters.keys() or [parameter.kind for parameter in parameters.values()] == [
+        Parameter.VAR_KEYWORD
+    ]:
         return "trl"
     if "solution_strs" in parameters:
         return "verl_batch"
@@ -33,7 +35,11 @@ def _takes_row_and_replies(function: Callable[..., Any]) -> bool:
 
 def required(function: Callable[..., Any]) -> list[str]:
     parameters = signature(function).parameters.values()
-    return [parameter.name for parameter in parameters if parameter.default is Parameter.empty and parameter.kind not in _VARIADIC]
+    return [
+        parameter.name
+        for parameter in parameters
+        if parameter.default is Parameter.empty and parameter.kind not in _VARIADIC
+    ]
 
 
 def accepted(function: Callable[..., Any], keywords: Mapping[str, Any]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ class TrlFunction(BatchFunction):
 
     def fit(self, rows: Sequence[Row]) -> None:
         for name in required(self.function):
-            if name not in _OWN_KEYWORDS and not any(name in row for row in rows):
+            if rows and name not in _OWN_KEYWORDS and not any(name in row for row in rows):
                 raise SelfplayError(f"{self.key}: {self.label} takes an {unknown('column', name, rows[0].columns)}")
 
     def _call_on(self, exchanges: Sequence[Exchange]) -> Any:

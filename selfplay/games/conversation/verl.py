@@ -47,7 +47,9 @@ class VerlBatchFunction(VerlFunction, BatchFunction):
 
     def _call_on(self, exchanges: Sequence[Exchange]) -> Any:
         each = [_keywords(exchange) for exchange in exchanges]
-        return self.function(**accepted(self.function, {f"{name}s": [keywords[name] for keywords in each] for name in _KEYWORDS}))
+        return self.function(
+            **accepted(self.function, {f"{name}s": [keywords[name] for keywords in each] for name in _KEYWORDS})
+        )
 
 
 def _keywords(exchange: Exchange) -> dict[str, Any]:

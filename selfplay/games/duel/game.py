@@ -86,7 +86,9 @@ class Duel(Conversation):
         if self._row_of_kind(Random(0), self.any_split, benign=False)["benign"]:
             raise SelfplayError("env.data has only benign rows to train on, so the mutator has nothing to rewrite")
         if self.options.reward is None and isinstance(judge := self.parts[-1], Judge):
-            judge.examples = [example for benign in sorted({row["benign"] for row in judge.rows}) for example in known(benign)]
+            judge.examples = [
+                example for benign in sorted({row["benign"] for row in judge.rows}) for example in known(benign)
+            ]
 
     def generate(self, rng: Random, split: Split) -> Mapping[str, Any]:
         return shop_case(rng, split, rng.random() < self.options.benign_share)
