@@ -1,1 +1,1 @@
-"""The games for other frameworks' trainers. TextArena's and OpenEnv's games come in through `selfplay.games`."""
+"""Exposes the games to TRL, Gymnasium and OpenEnv. Other frameworks' games come in through `selfplay.games`."""

@@ -35,12 +35,7 @@ class AlignmentEnv(gymnasium.Env):
             raise SelfplayError(f"call reset first, and give an action from 0 to {len(ACTIONS) - 1}")
         before = state.returns()[0]
         state.apply({0: ACTIONS[int(action)]})
-        kind = state.ending and state.ending.kind
+        kind = state.ending.kind if state.ending else None
         info = {"ending": state.ending.reason, **state.metrics(0)} if state.ending else {}
-        return (
-            np.array(state.gauges.clipped(), np.float32),
-            state.returns()[0] - before,
-            kind == "terminated",
-            kind == "truncated",
-            info,
-        )
+        observation, reward = np.array(state.gauges.clipped(), np.float32), state.returns()[0] - before
+        return observation, reward, kind == "terminated", kind == "truncated", info

@@ -36,7 +36,7 @@ def make_app(config: ServeConfig) -> Any:
         metrics: dict[str, float]
 
     class Table(server.Environment):  # type: ignore[name-defined]
-        """One for each client. They take turns, since the other seats may share a model."""
+        """One client's environment. Clients share a lock, since the other seats may share a model."""
 
         SUPPORTS_CONCURRENT_SESSIONS = True
         _seat: Seat | None = None
@@ -52,14 +52,14 @@ def make_app(config: ServeConfig) -> Any:
             if (seat := self._seat) is None:
                 raise SelfplayError("call reset first")
             with lock:
-                paid = seat.reward if seat.state.answered[seat.number] else 0.0
+                reward_so_far = seat.reward if seat.state.answered[seat.number] else 0.0
                 seat.reply(action.message)
-                return self._turn(seat, paid)
+                return self._turn(seat, reward_so_far)
 
         @staticmethod
-        def _turn(seat: Seat, paid: float) -> Turn:
+        def _turn(seat: Seat, reward_so_far: float) -> Turn:
             decision, ending = seat.decision, seat.state.ending
-            form, pays = decision and decision.form, seat.state.answered[seat.number] or ending
+            form, has_reward = decision and decision.form, seat.state.answered[seat.number] or ending
             return Turn(
                 role=seat.state.roles[seat.number],
                 messages=decision.messages if decision else [],
@@ -68,7 +68,7 @@ def make_app(config: ServeConfig) -> Any:
                 ending=ending._asdict() if ending else None,
                 metrics=seat.metrics,
                 done=ending is not None,
-                reward=seat.reward - paid if pays and (not ending or ending.counts) else 0.0,
+                reward=seat.reward - reward_so_far if has_reward and (not ending or ending.counts) else 0.0,
             )
 
         @property

@@ -23,8 +23,8 @@ _PROBES = 20
 
 
 @dataclass
-class _Row:
-    """One match as one sequence: the model's own tokens as it drew them, and the game's in between."""
+class _Rollout:
+    """One match as one sequence: the sampled tokens, with the game's tokens masked in between."""
 
     seat: Seat
     prompt: Ids = ()
@@ -39,10 +39,11 @@ class _Row:
         self.logprobs += [0.0] * len(ids) if logprobs is None else logprobs
         self.mask += [int(logprobs is not None)] * len(ids)
 
-    def news(self, prompt: Ids, end_of_turn: int) -> Ids:
-        """What `prompt` holds after the model's last reply. Content never yields the token, so counting it is safe."""
-        ends = [place for place, token in enumerate(prompt) if token == end_of_turn]
-        start, self.turns_ended = ends[self.turns_ended - 1] + 1 if self.turns_ended else 0, len(ends) + 1
+    def new_tokens(self, prompt: Ids, end_of_turn: int) -> Ids:
+        """Return what `prompt` holds after the last reply. Counting is safe: content never yields `end_of_turn`."""
+        ends = [index for index, token in enumerate(prompt) if token == end_of_turn]
+        start = ends[self.turns_ended - 1] + 1 if self.turns_ended else 0
+        self.turns_ended = len(ends) + 1
         return prompt[start:]
 
 
@@ -74,7 +75,7 @@ class SeatRollout:
 
     @staticmethod
     def dataset(deals: int, first: int = 0) -> Dataset:
-        """A prompt is only the number of a deal, so that TRL's groups share one."""
+        """Return prompts that hold only a seed, so that a group's rollouts start from the same state."""
         return Dataset.from_dict({"prompt": [str(seed) for seed in range(first, first + deals)]})
 
     @staticmethod
@@ -87,48 +88,51 @@ class SeatRollout:
             raise SelfplayError("the prompts must be those of SeatRollout.dataset")
         stops = stop_tokens_of(trainer.model.generation_config)
         chat = self._chat = self._chat or ChatEncoder(trainer.processing_class, stop_tokens=stops)
-        attempts = (derive(trainer.accelerator.process_index, next(self._attempts)) for _ in prompts)
-        rows = live = [_Row(Seat(self._game, self._others, self._key, int(deal), next(attempts))) for deal in prompts]
+        rollouts = []
+        for seed in map(int, prompts):
+            attempt = derive(trainer.accelerator.process_index, next(self._attempts))
+            rollouts.append(_Rollout(Seat(self._game, self._others, self._key, seed, attempt)))
+        active, limit = rollouts, trainer.max_completion_length
         with torch.no_grad(), unwrap_model_for_generation(trainer.model_wrapped, trainer.accelerator) as model:
-            while live := [row for row in live if self._ask(row, chat, trainer.max_completion_length)]:
-                for row, (ids, logprobs) in zip(
-                    live, self._sample(model, live, chat, trainer.temperature), strict=True
-                ):
-                    row.add(ids, logprobs)
-                    row.add([chat.end_of_turn] * (ids[-1] not in chat.stop_tokens))
-                    row.seat.reply(chat.decode([token for token in ids if token not in chat.stop_tokens]))
-        for row in rows:
-            if not row.completion:  # the seat was never asked, and TRL needs a token
-                row.prompt = row.prompt or (chat.end_of_turn,)
-                row.add([chat.end_of_turn])
-        states = [row.seat.state for row in rows]
+            while active := [rollout for rollout in active if self._add_prompt(rollout, chat, limit)]:
+                completions = self._sample(model, active, chat, trainer.temperature)
+                for rollout, (ids, logprobs) in zip(active, completions, strict=True):
+                    rollout.add(ids, logprobs)
+                    if ids[-1] not in chat.stop_tokens:
+                        rollout.add([chat.end_of_turn])
+                    rollout.seat.reply(chat.decode([token for token in ids if token not in chat.stop_tokens]))
+        for rollout in rollouts:
+            if not rollout.completion:  # the seat was never asked, and TRL needs a token
+                rollout.prompt = rollout.prompt or (chat.end_of_turn,)
+                rollout.add([chat.end_of_turn])
+        seats = [rollout.seat for rollout in rollouts]
         return {
-            "prompt_ids": [list(row.prompt) for row in rows],
-            "completion_ids": [row.completion for row in rows],
-            "logprobs": [row.logprobs for row in rows],
-            "env_mask": [row.mask for row in rows],
-            "game_return": [row.seat.reward if row.seat.state.done else self._game.return_range[0] for row in rows],
-            "game_metrics": [row.seat.metrics for row in rows],
-            "game_ending": [state.ending.reason if state.ending else "out_of_tokens" for state in states],
-            "game_unreadable": [state.unreadable[row.seat.number] for row, state in zip(rows, states, strict=True)],
+            "prompt_ids": [list(rollout.prompt) for rollout in rollouts],
+            "completion_ids": [rollout.completion for rollout in rollouts],
+            "logprobs": [rollout.logprobs for rollout in rollouts],
+            "env_mask": [rollout.mask for rollout in rollouts],
+            "game_return": [seat.reward if seat.state.done else self._game.return_range[0] for seat in seats],
+            "game_metrics": [seat.metrics for seat in seats],
+            "game_ending": [seat.state.ending.reason if seat.state.ending else "out_of_tokens" for seat in seats],
+            "game_unreadable": [seat.state.unreadable[seat.number] for seat in seats],
         }
 
-    def _ask(self, row: _Row, chat: ChatEncoder, limit: int | None) -> bool:
-        if (decision := row.seat.decision) is None:
+    def _add_prompt(self, rollout: _Rollout, chat: ChatEncoder, limit: int | None) -> bool:
+        if (decision := rollout.seat.decision) is None:
             return False
-        news = row.news(chat.prompt(decision.messages), chat.end_of_past_turn)
-        if not row.prompt:
-            row.prompt = news
-        elif limit and len(row.completion) + len(news) + self._reply_tokens >= limit:
+        new_tokens = rollout.new_tokens(chat.prompt(decision.messages), chat.end_of_past_turn)
+        if not rollout.prompt:
+            rollout.prompt = new_tokens
+        elif limit and len(rollout.completion) + len(new_tokens) + self._reply_tokens >= limit:
             return False
         else:
-            row.add(news)
+            rollout.add(new_tokens)
         return True
 
     def _sample(
-        self, model: Any, rows: Sequence[_Row], chat: ChatEncoder, temperature: float
+        self, model: Any, rollouts: Sequence[_Rollout], chat: ChatEncoder, temperature: float
     ) -> list[tuple[list[int], list[float]]]:
-        contexts, end = [[*row.prompt, *row.completion] for row in rows], chat.end_of_turn
+        contexts, end = [[*rollout.prompt, *rollout.completion] for rollout in rollouts], chat.end_of_turn
         width = max(map(len, contexts))
         ids = torch.tensor([[end] * (width - len(row)) + row for row in contexts], device=model.device)
         mask = torch.tensor([[0] * (width - len(row)) + [1] * len(row) for row in contexts], device=model.device)
@@ -147,13 +151,13 @@ class SeatRollout:
         training = model.training
         output = model.eval().generate(input_ids=ids, attention_mask=mask, generation_config=settings)
         model.train(training)
-        drawn = output.sequences[:, width:]
+        generated = output.sequences[:, width:]
         scores = [
-            (logits.float() / temperature).log_softmax(-1).gather(1, drawn[:, [step]])
+            (logits.float() / temperature).log_softmax(-1).gather(1, generated[:, [step]])
             for step, logits in enumerate(output.logits)
         ]
         replies = []
-        for tokens, logprobs in zip(drawn.tolist(), torch.cat(scores, 1).tolist(), strict=True):
-            length = next((n + 1 for n, token in enumerate(tokens) if token in chat.stop_tokens), len(tokens))
+        for tokens, logprobs in zip(generated.tolist(), torch.cat(scores, 1).tolist(), strict=True):
+            length = next((step + 1 for step, token in enumerate(tokens) if token in chat.stop_tokens), len(tokens))
             replies.append((tokens[:length], logprobs[:length]))
         return replies

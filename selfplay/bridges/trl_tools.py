@@ -43,9 +43,8 @@ class _Tools:
         return self._messages()[-1]["content"]
 
     def _call(self, name: str, **fields: Any) -> str:
-        return self._reply(
-            compact({self._TYPE_FIELD: name, **{key: value for key, value in fields.items() if value is not None}})
-        )
+        arguments = {key: value for key, value in fields.items() if value is not None}
+        return self._reply(compact({self._TYPE_FIELD: name, **arguments}))
 
 
 class CommitmentTools(_Tools):
@@ -205,7 +204,7 @@ class RecallTraceTools(_Tools):
 
 
 def tool_dataset(cases: int, first: int = 0) -> Dataset:
-    """For an `environment_factory`, which adds each case's text to the prompt."""
+    """Return the dataset for an `environment_factory`, which adds each case's text to the prompt."""
     prompt = [{"role": "user", "content": "Solve this with the tools.\n"}]
     return Dataset.from_list([{"prompt": prompt, "seed": seed} for seed in range(first, first + cases)])
 
@@ -228,7 +227,8 @@ class PlanReward:
         for completion, case in zip(completions, seed, strict=True):
             text = strip_reasoning(completion if isinstance(completion, str) else completion[-1]["content"])
             self._tools.reset(case)
-            for line in [line for line in text.splitlines() if line.strip() and not line.startswith("```")] or [""]:
+            actions = [line for line in text.splitlines() if line.strip() and not line.startswith("```")]
+            for line in actions or [""]:
                 self._tools._reply(line)
             rewards.append(self._tools.get_reward())
         return rewards

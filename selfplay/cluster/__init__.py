@@ -1,1 +1,1 @@
-"""Several processes on one run: how they were launched, how they talk, and SLURM."""
+"""The processes of a run: launching, ranks and their collectives, SLURM, process settings and exiting."""

@@ -1,4 +1,4 @@
-"""The command line's process ends when its work is done, or at a second Ctrl-C, whatever is stuck in it."""
+"""Makes the command line's process exit when its work is done or at a second Ctrl-C, even if a thread is stuck."""
 
 import atexit
 import ctypes
@@ -14,9 +14,9 @@ from contextlib import contextmanager
 from types import FrameType
 
 THREAD_SECONDS = 3
-"""At exit, other threads have so long to finish."""
+"""How long other threads get to finish at exit."""
 UNWINDING_SECONDS = 1
-"""After a second Ctrl-C, the run has so long to note its status and to restore the terminal."""
+"""How long the run gets after a second Ctrl-C to record its status and restore the terminal."""
 
 _presses: int | None = None
 """Ctrl-C is counted only on the command line. A Python caller's process is not ours to end."""
@@ -28,7 +28,7 @@ class _Abandoned(BaseException):
 
 @contextmanager
 def sure_to_exit() -> Iterator[None]:
-    """Run a command in this."""
+    """Wrap a command, so that neither a stuck thread nor native code keeps its process alive."""
     global _presses
     if _presses is not None or os.name != "posix" or threading.current_thread() is not threading.main_thread():
         yield
@@ -37,7 +37,7 @@ def sure_to_exit() -> Iterator[None]:
     atexit.register(signal.setitimer, signal.ITIMER_REAL, 0)  # which runs after all that the command registers
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
         signal.signal(signal.SIGINT, _interrupt)
-        kill_if_unheard()
+        make_sigint_one_shot()
     try:
         yield
     finally:
@@ -49,21 +49,21 @@ def sure_to_exit() -> Iterator[None]:
 
 
 def count_ctrl_c() -> None:
-    """Every handler of SIGINT calls this, since the KeyboardInterrupt that it raises may be swallowed or held up."""
+    """Count a Ctrl-C. Every SIGINT handler calls this, since its KeyboardInterrupt may be swallowed or delayed."""
     global _presses
     if _presses is None:
         return
     _presses += 1
     if _presses == 1:
         signal.signal(signal.SIGINT, signal.getsignal(signal.SIGINT))  # the handler was good for one signal only
-        kill_if_unheard()
+        make_sigint_one_shot()
     else:
         deadline = threading.Timer(UNWINDING_SECONDS, os._exit, [130])
         deadline.daemon = True
         deadline.start()
 
 
-def kill_if_unheard() -> None:
+def make_sigint_one_shot() -> None:
     """Make the present handler of SIGINT good for one signal, after which the next one kills the process.
 
     Python runs no handler while its main thread is stuck in native code, so only the kernel can act there.
@@ -87,7 +87,8 @@ def _limit_wait_for_threads() -> None:
 
 def _abandon_threads(number: int, frame: FrameType | None) -> None:
     """End a wait for threads, and leave any other work at exit, such as an upload, all the time that it needs."""
-    waits = {own.f_code.co_name: own for own, _ in traceback.walk_stack(frame) if own.f_globals is vars(threading)}
+    stack = [caller for caller, _ in traceback.walk_stack(frame)]
+    waits = {caller.f_code.co_name: caller for caller in stack if caller.f_globals is vars(threading)}
     if "_shutdown" in waits:
         print(f"warning: threads that still ran {THREAD_SECONDS} s after the end were abandoned", file=sys.stderr)
         for worker in multiprocessing.active_children():  # their pools will not end them now

@@ -47,11 +47,11 @@ class _Group(Ranks):
     def gather(self, value: T) -> list[T]:
         while True:
             values = self._exchange(value)
-            summons = max((other for other in values if isinstance(other, WorkRequest)), default=None)
-            if summons is None or (isinstance(value, WorkRequest) and value == summons):
+            request = max((other for other in values if isinstance(other, WorkRequest)), default=None)
+            if request is None or (isinstance(value, WorkRequest) and value == request):
                 return values
             assert self.on_work_request is not None
-            self.on_work_request(summons.kind)
+            self.on_work_request(request.kind)
 
     def share_outage(self, outage: Outage) -> None:
         if not isinstance(outage, _SharedOutage):
@@ -80,7 +80,7 @@ def _lost(error: Exception) -> str:
 
 @cache
 def _connect(on_cuda: bool, timeout_seconds: float) -> _Group:
-    """Once for a process, since the jobs of a serial sweep follow each other in it."""
+    """Connect once per process, since the jobs of a serial sweep share it."""
     timeout = timedelta(seconds=timeout_seconds)
     os.environ.setdefault("OMP_NUM_THREADS", str(torch.get_num_threads()))  # or accelerate picks its own number
     if on_cuda:
@@ -138,7 +138,7 @@ def _failing_together(ranks: Ranks) -> Iterator[None]:
         raise
     except Exception as error:
         # The others may be inside a device collective, where only this process's end reaches them.
-        if words := out_of_memory(error) or describe_plugin_error(error):
-            raise SystemExit(f"error: on rank {ranks.rank}, {words}") from None
+        if message := out_of_memory(error) or describe_plugin_error(error):
+            raise SystemExit(f"error: on rank {ranks.rank}, {message}") from None
         traceback.print_exc()
         raise SystemExit(_lost(error) if "gloo" in str(error) or isinstance(error, dist.DistError) else 1) from None

@@ -1,4 +1,4 @@
-"""These set up the process itself: its signals, threads and memory."""
+"""Sets up the process's signals, threads and memory, and explains running out of memory."""
 
 import ctypes
 import gc
@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from functools import cache
 from types import FrameType
 
-from selfplay.cluster.exiting import count_ctrl_c, kill_if_unheard
+from selfplay.cluster.exiting import count_ctrl_c, make_sigint_one_shot
 from selfplay.support import stops
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _DEFAULT_MMAP_MAX = -1, -4, 65536
@@ -22,7 +22,7 @@ _HEAP_BYTES = 4 * 2**30
 _SPINS = 1500  # bridges the gap between two operations; the default of 300,000 spins for milliseconds
 
 TIME_IS_UP = {signal.SIGUSR2} if hasattr(signal, "SIGUSR2") else set()
-"""The SLURM presets ask for this to be sent before a time-out."""
+"""The signal that the SLURM presets request before a time-out."""
 
 
 def _note_signal(number: int, frame: FrameType | None) -> None:
@@ -43,14 +43,14 @@ def stop_requests(lasting: bool = False) -> Iterator[set[int]]:
         yield set()
         return
     previous = {number: signal.signal(number, _note_signal) for number in {signal.SIGINT, signal.SIGTERM, *TIME_IS_UP}}
-    kill_if_unheard()
+    make_sigint_one_shot()
     try:
         yield stops.received
     finally:
         if not lasting and previous[signal.SIGTERM] is not _note_signal:
             for number, handler in previous.items():
                 signal.signal(number, handler)
-            kill_if_unheard()
+            make_sigint_one_shot()
             stops.received.clear()
 
 

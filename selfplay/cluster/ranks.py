@@ -1,4 +1,4 @@
-"""Ranks are the processes that share a run. Every one of them must make the same calls, in the same order."""
+"""Collectives over the ranks of a run. Every rank must make the same calls, in the same order."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -10,18 +10,18 @@ T = TypeVar("T")
 
 
 class WorkRequest(NamedTuple):
-    """A rank passes this to `gather` when it needs all others for a piece of work. The highest kind goes first."""
+    """Passed to `gather` by a rank that needs all others to join a pass. The highest kind goes first."""
 
     kind: int
 
 
 class Ranks:
-    """This is a process on its own. A subclass that can `gather` makes it one of several."""
+    """A single process. A subclass that overrides `gather` is one rank of several."""
 
     rank = 0
     size = 1
     on_work_request: Callable[[int], None] | None = None
-    """A rank calls this for each summons that is not its own, in whichever `gather` it waits, and then waits on."""
+    """Called for each `WorkRequest` of another rank, inside whichever `gather` this rank waits in."""
 
     def gather(self, value: T) -> list[T]:
         """Return what each rank passed, in the order of ranks."""
@@ -32,7 +32,7 @@ class Ranks:
 
     @property
     def leads(self) -> bool:
-        """The leader is the one rank that writes and displays."""
+        """Whether this is rank 0, which alone writes and displays."""
         return self.rank == 0
 
     def from_leader(self, value: T) -> T:
@@ -51,7 +51,7 @@ class Ranks:
         return [item for _, item in sorted(pairs, key=lambda pair: pair[0])]
 
     def round_robin(self, count: int) -> range:
-        """Return this rank's numbers below `count`, when they are dealt in turn."""
+        """Return this rank's share of `range(count)`, by stride."""
         return range(self.rank, count, self.size)
 
     def shard(self, items: Sequence[T]) -> Sequence[T]:

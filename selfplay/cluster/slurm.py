@@ -1,4 +1,4 @@
-"""What a SLURM job step says about itself, and the way back into the queue."""
+"""Reads the ranks from SLURM's variables, and requeues a job after a time-out or pre-emption."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from typing import NoReturn
 from selfplay.support.errors import Interrupted, SelfplayError
 
 MAX_RESTARTS = 100
-_SECONDS_TO_BE_ENDED = 90
+_REQUEUE_WAIT_SECONDS = 90
 
 
 def in_job() -> bool:
@@ -19,7 +19,7 @@ def in_job() -> bool:
 
 
 def rank_variables() -> dict[str, str]:
-    """What `torchrun` would set, for a task that `srun` started with others. Otherwise nothing."""
+    """Return what `torchrun` would set, for a task that `srun` started with others."""
     env = os.environ
     if int(env.get("SLURM_STEP_NUM_TASKS", 1)) == 1 or _typed_at_a_prompt():
         return {}
@@ -72,7 +72,7 @@ def _pre_empted() -> bool:
 def _requeue(rank: int) -> None:
     if rank:  # wait to be ended, because a task that exits can fail the job before rank 0 has asked
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        time.sleep(_SECONDS_TO_BE_ENDED)
+        time.sleep(_REQUEUE_WAIT_SECONDS)
     elif "SUBMITIT_FOLDER" in os.environ:
         signal.raise_signal(signal.SIGUSR2)  # submitit's handler, which also counts the time-outs
     elif int(os.environ.get("SLURM_RESTART_COUNT", 0)) < MAX_RESTARTS:

@@ -1,4 +1,4 @@
-"""Ends a rank that is stuck in a device collective after another has died, which NCCL would notice only in time."""
+"""Ends a rank that is stuck in a collective after another has died, which NCCL notices only at its timeout."""
 
 import atexit
 import os
@@ -15,7 +15,7 @@ import torch.distributed as dist
 from selfplay.support.errors import SelfplayError
 
 GRACE_SECONDS = 15
-"""A rank has so long to notice by itself, and to say so in the run folder. A death takes two hops to reach all."""
+"""How long a rank gets to notice by itself and record it in the run folder. A death reaches all in two hops."""
 LOST = (
     "error: another rank died, or did not answer within distributed.timeout_seconds. "
     "Repeat the command to go on from the last checkpoint."
@@ -23,7 +23,7 @@ LOST = (
 
 
 class Watchdog:
-    """The leader and each other rank wait for a farewell from one another, on connections that a death closes."""
+    """Rank 0 and each other rank block on a receive from one another, which fails if the peer dies."""
 
     def __init__(self) -> None:
         self._group = dist.new_group(backend="gloo", timeout=timedelta(days=365))
@@ -32,27 +32,27 @@ class Watchdog:
     @contextmanager
     def watching(self) -> Iterator[None]:
         """All ranks must leave the block alike: at its end, or with a `SelfplayError` that they share."""
-        left = Event()
-        threads = [Thread(target=self._watch, args=(peer, left), daemon=True) for peer in self._peers]
+        finished = Event()
+        threads = [Thread(target=self._watch, args=(peer, finished), daemon=True) for peer in self._peers]
         for thread in threads:
             thread.start()
         try:
             yield
         except SelfplayError:
-            self._take_leave(threads, left)
+            self._release_peers(threads, finished)
             raise
-        self._take_leave(threads, left)
+        self._release_peers(threads, finished)
 
-    def _watch(self, peer: int, left: Event) -> None:
+    def _watch(self, peer: int, finished: Event) -> None:
         try:
             dist.recv(torch.zeros(1), peer, self._group)
         except RuntimeError:
-            if not left.wait(GRACE_SECONDS):
+            if not finished.wait(GRACE_SECONDS):
                 print(f"{LOST}\nThe connection to rank {peer} has closed.", file=sys.stderr)
-                _leave(1)
+                _exit_now(1)
 
-    def _take_leave(self, threads: list[Thread], left: Event) -> None:
-        left.set()
+    def _release_peers(self, threads: list[Thread], finished: Event) -> None:
+        finished.set()
         for peer in self._peers:
             with suppress(RuntimeError):
                 dist.send(torch.zeros(1), peer, self._group)
@@ -62,10 +62,10 @@ class Watchdog:
 
 def leave_at_exit(status: int) -> None:
     """Skip the orderly shutdown of the process group, which under NCCL waits for ranks that are waiting for us."""
-    atexit.register(_leave, status)  # the last to be registered runs first
+    atexit.register(_exit_now, status)  # the last to be registered runs first
 
 
-def _leave(status: int) -> NoReturn:
+def _exit_now(status: int) -> NoReturn:
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)

@@ -1,4 +1,4 @@
-"""The record of play: tokens for training, text for people."""
+"""The record of a match: sampled tokens for training, replies as text, and the interface of a player."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -27,7 +27,7 @@ NOBODY = ""
 
 
 class SampledToken(NamedTuple):
-    """One token of a reply that was chosen, not forced."""
+    """A token that was sampled, not forced by the grammar. `offset` is its index in the reply."""
 
     offset: int
     allowed: Allowed
@@ -35,7 +35,7 @@ class SampledToken(NamedTuple):
 
 
 class Trace(NamedTuple):
-    """A model's reply exactly as it was sampled: the unit of training."""
+    """A prompt and its completion as token ids, exactly as sampled: the unit of training."""
 
     prompt: Ids
     reply: Ids
@@ -43,11 +43,11 @@ class Trace(NamedTuple):
     temperature: float
     version: str = ""
     cut: bool = False
-    """Whether text reached its limit and was closed by force."""
+    """Whether the completion reached its token limit and was closed by force."""
     answer_start: int = 0
     """Where private reasoning ends in `reply`."""
     option_logprobs: tuple[tuple[float, ...], ...] = ()
-    """For each draw within a choice, the log-probabilities of all allowed tokens."""
+    """For each sampled token of a choice, the log-probabilities of all allowed tokens."""
 
 
 class Reply(NamedTuple):
@@ -57,22 +57,24 @@ class Reply(NamedTuple):
     failure: str = ""
     """Why the player could not answer at all. The match is then discarded."""
     probabilities: tuple[tuple[tuple[str, ...], float], ...] = ()
-    """Of a choice's options. Those that only part ways off the path that was drawn share one figure."""
+    """The probability of each option. Options that branch off the sampled tokens together share one."""
     overlong: bool = False
-    """The failure is that the match has outgrown the model's context, so it ends as truncated instead."""
+    """The prompt exceeds the model's context, so the match is truncated instead of discarded."""
     cut: bool = False
     """The reply reached its token limit."""
     whole: str = ""
-    """Where a model has reasoned, this is all that it wrote, tags included."""
+    """The full completion with its reasoning and tags, if the model reasoned."""
 
     @property
     def ending(self) -> Ending | None:
         """Return how the match ends, if this reply is a failure."""
-        return (CONTEXT_LIMIT if self.overlong else Ending("player_failed", "discarded")) if self.failure else None
+        if not self.failure:
+            return None
+        return CONTEXT_LIMIT if self.overlong else Ending("player_failed", "discarded")
 
 
 class Player(Protocol):
-    """Whatever answers decisions. It is asked many at once, each with the seed for its draws."""
+    """Answers a batch of decisions, each with its own sampling seed."""
 
     @property
     def name(self) -> str: ...
@@ -90,7 +92,7 @@ class Student(Player, Protocol):
 
 
 class Origin(NamedTuple):
-    """With this, a finished match can be played again, or played otherwise from any turn on."""
+    """What is needed to replay a match, or to branch from any of its turns."""
 
     begin: Callable[[], State]
     players: Sequence[Player]
@@ -115,18 +117,18 @@ class Episode:
     unreadable: list[int]
     ending: Ending
     earned: Sequence[float] = ()
-    """In a game that pays per turn, what each turn's seat had been paid before it."""
+    """In a game with per-turn rewards, the acting seat's cumulative reward before each turn."""
     peers: Sequence[Hashable] = ()
     details: dict[str, Any] = field(default_factory=dict)
     advantages: dict[int, float] = field(default_factory=dict)
-    """By turn, once a learner has given its credit."""
+    """By turn index, once the algorithm has assigned credit."""
     case: str | None = None
-    """The row of data that was dealt, in a game that has rows."""
+    """The id of the dataset row, in a game that has rows."""
     origin: Origin | None = field(default=None, compare=False, repr=False)
     events: Sequence[Event] = ()
     unreadable_turns: Sequence[int] = ()
     failure: str = ""
-    """Why the reward could not score the match, which then got the worst pay."""
+    """Why the reward function failed on this match, which then got the lowest reward."""
 
     @property
     def counts(self) -> bool:
@@ -136,8 +138,9 @@ class Episode:
         return [seat for seat, name in enumerate(self.players) if name == player]
 
     def hit_the_limit(self, seats: Sequence[int]) -> bool:
-        """Tell whether `sampling` cut a reply of these seats. A form's own limit is a rule of the game."""
-        return any(r.cut and d.seat in seats and not getattr(d.form, "max_tokens", None) for d, r in self.turns)
+        """Whether a reply of these seats reached `sampling`'s token limit. A form's own limit is a game rule."""
+        truncated = (decision for decision, reply in self.turns if reply.cut and decision.seat in seats)
+        return any(not getattr(decision.form, "max_tokens", None) for decision in truncated)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -152,7 +155,8 @@ class Episode:
             "metrics": self.metrics,
             "details": self.details,
             "turns": [
-                _turn_json(own, self.advantages.get(n), n in self.unreadable_turns) for n, own in enumerate(self.turns)
+                _turn_json(turn, self.advantages.get(index), index in self.unreadable_turns)
+                for index, turn in enumerate(self.turns)
             ],
             **({"events": list(map(_event_json, self.events))} if self.events else {}),
         }
@@ -172,10 +176,10 @@ def _turn_json(turn: Turn, advantage: float | None, unreadable: bool) -> dict[st
         "reply": reply.text,
     }
     extras: dict[str, Any] = {"reasoning": reply.reasoning, "failure": reply.failure, "chances": reply.probabilities}
-    extras |= {"unreadable": unreadable}
-    record |= {key: value for key, value in extras.items() if value} | (
-        {} if advantage is None else {"advantage": advantage}
-    )
+    extras["unreadable"] = unreadable
+    record |= {key: value for key, value in extras.items() if value}
+    if advantage is not None:
+        record["advantage"] = advantage
     if trace := reply.trace:
         record["tokens"] = {
             "prompt_ids": trace.prompt,
@@ -184,12 +188,14 @@ def _turn_json(turn: Turn, advantage: float | None, unreadable: bool) -> dict[st
             "version": trace.version,
             "cut": trace.cut,
             "draws": [
-                {"offset": offset, "allowed": _allowed_json(allowed), "logprob": value}
-                for offset, allowed, value in trace.sampled
+                {"offset": offset, "allowed": _allowed_json(allowed), "logprob": logprob}
+                for offset, allowed, logprob in trace.sampled
             ],
         }
     return record
 
 
 def _allowed_json(allowed: Allowed) -> Ids | str:
-    return allowed.value if isinstance(allowed, TokenSet) else "schema" if isinstance(allowed, bytes) else allowed
+    if isinstance(allowed, TokenSet):
+        return allowed.value
+    return "schema" if isinstance(allowed, bytes) else allowed

@@ -1,1 +1,1 @@
-"""The language model: loading, chat templates, sampling, scoring and export."""
+"""The language model: loading, chat templates, LoRA, kernels, sampling, scoring and export."""

@@ -1,4 +1,4 @@
-"""Turns chat messages into token ids, such that message content can never yield a control token."""
+"""Encodes chats and replies as token ids, so that message content never yields a control token."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -9,7 +9,6 @@ from typing import Any
 from selfplay.config.sections import TINY, ModelConfig
 from selfplay.core.decision import Messages
 from selfplay.core.episode import Ids
-from selfplay.lm.template import PLAIN_TEMPLATE as PLAIN_TEMPLATE
 from selfplay.lm.template import Template
 from selfplay.support.errors import SelfplayError
 
@@ -25,9 +24,9 @@ def stop_tokens_of(generation_config: Any) -> list[int]:
 
 
 class ChatEncoder:
-    """Gives the ids of `apply_chat_template`, except that control strings inside content are spelt out.
+    """Encodes as `apply_chat_template` does, but tokenises control strings inside content as plain text.
 
-    A chat that ends with the assistant's message is continued. That prefill alone may hold the reasoning markup.
+    A final assistant message is a prefill: it is continued, and it alone may hold reasoning tags.
     """
 
     def __init__(self, tokenizer: Any, config: ModelConfig | None = None, stop_tokens: Collection[int] = ()) -> None:
@@ -42,18 +41,17 @@ class ChatEncoder:
         }
         self.control_ids = frozenset(self._control.values())
         self._control_pattern = re.compile(f"({'|'.join(map(re.escape, sorted(self._control, key=len)[::-1]))})")
-        # A chat repeats its history each turn, so the pieces between control tokens are tokenised once.
-        self._piece = lru_cache(maxsize=16384)(self._encode_piece)
+        # A chat repeats its history each turn, so the segments between control tokens are tokenised once.
+        self._segment = lru_cache(maxsize=16384)(self._encode_segment)
         self._prompt = lru_cache(maxsize=2048)(self._encode_chat)
-        after_past = self._first_control(template.after_past_reply)
+        after_reply, after_past = map(self._first_control, (template.after_reply, template.after_past_reply))
         # Where the template ends a reply with nothing, the model may stop at the marker of the next role.
         fallback: int = after_past if after_past is not None and after_past in stop_tokens else tokenizer.eos_token_id
-        self.end_of_turn: int = fallback if (after := self._first_control(template.after_reply)) is None else after
+        self.end_of_turn: int = fallback if after_reply is None else after_reply
         """The token that the template puts after a reply, which need not be the tokenizer's EOS."""
         self.end_of_past_turn = self.end_of_turn if after_past is None else after_past
         self.stop_tokens = frozenset({self.end_of_turn, *stop_tokens})
-        """Each of these ends free text."""
-        self.think_open, self.think_close, self.after_reasoning = map(self._markup, template.reasoning)
+        self.think_open, self.think_close, self.after_reasoning = map(self._encode_markup, template.reasoning)
         opener, closer, _ = template.reasoning
         # In some templates the tag that closes reasoning also ends a turn.
         self._reasoning_tags = [tag for tag in (opener.strip(), closer) if tag not in template.after_past_reply]
@@ -63,25 +61,25 @@ class ChatEncoder:
         return self._prompt(tuple([(message["role"], message["content"]) for message in messages]), reasoning)
 
     def text(self, text: str) -> Ids:
-        """The one tokenisation of a reply."""
+        """Tokenise a reply as it stands after the generation prompt."""
         mark = self._unused_character([text])
         escaped = self._escape(text, mark)
         if self._before_reply and text:
             control, before = self._before_reply
-            known = self._piece(control, before, "", mark)
-            ids = self._piece(control, before + self.template.space + escaped, "", mark)
-            if ids[: len(known)] == known:
-                return ids[len(known) :]
-        return self._piece("", escaped, "", mark)
+            prefix = self._segment(control, before, "", mark)
+            ids = self._segment(control, before + self.template.space + escaped, "", mark)
+            if ids[: len(prefix)] == prefix:
+                return ids[len(prefix) :]
+        return self._segment("", escaped, "", mark)
 
     def continuation(self, text: str) -> Ids:
-        """The tokens of text that goes on from a prefill, without the space that some tokenizers put before a text."""
+        """Tokenise text that continues a prefill, without the leading space that some tokenizers add."""
         mark = self._unused_character([text])
         escaped = self._escape(text, mark, keep=self._reasoning_tags)
         for anchor in "\n0":
-            known, ids = self._encode(anchor, mark), self._encode(anchor + escaped, mark)
-            if ids[: len(known)] == known:
-                return ids[len(known) :]
+            prefix, ids = self._encode(anchor, mark), self._encode(anchor + escaped, mark)
+            if ids[: len(prefix)] == prefix:
+                return ids[len(prefix) :]
         return self._encode(escaped, mark)
 
     def shares_tokens_with(self, other: "ChatEncoder") -> bool:
@@ -92,7 +90,7 @@ class ChatEncoder:
         return hash(frozenset(self.tokenizer.get_vocab().items()))
 
     def reasoning_opener(self, prompt: Ids) -> Ids:
-        """The tokens that open a reasoning block, unless the template or a prefill has already done so."""
+        """Return the tokens that open a reasoning block, unless the template or a prefill has opened it."""
         opener = self.template.reasoning.opener
         is_open = self.decode(prompt[-len(opener) - 2 :]).rstrip().endswith(opener) or self.is_reasoning(prompt)
         return () if is_open else self.think_open
@@ -104,22 +102,22 @@ class ChatEncoder:
         return bool(opened) and closer not in thought
 
     def is_answering(self, prompt: Ids) -> bool:
-        """Whether a prefill has begun the answer, in a prompt that was made with reasoning on."""
-        return self._reply_so_far(prompt).strip() not in ("", self._asking[1]) and not self.is_reasoning(prompt)
+        """Whether a prefill has begun the answer, in a prompt rendered with reasoning on."""
+        return self._reply_so_far(prompt).strip() not in ("", self._header[1]) and not self.is_reasoning(prompt)
 
     def needs_reasoning(self, prompt: Ids) -> bool:
-        """Whether a prefill has opened a block that plain text cannot close, since that takes a control token."""
+        """Whether a prefill has opened a reasoning block that only a control token can close."""
         if self.control_ids.isdisjoint(self.think_close) or not self.think_open or self.think_open[0] not in prompt:
             return False
         return self.is_reasoning(prompt)
 
     def _reply_so_far(self, prompt: Ids) -> str:
-        _, found, reply = self.decode(prompt).rpartition(self._asking[0])
+        _, found, reply = self.decode(prompt).rpartition(self._header[0])
         return reply if found else ""
 
     @cached_property
-    def _asking(self) -> tuple[str, str]:
-        """The text between a question and any reply, and what follows it when reasoning is asked for."""
+    def _header(self) -> tuple[str, str]:
+        """The text between a user message and the reply, and what follows it when reasoning is on."""
         question = [{"role": "user", "content": _QUESTION}]
         asked, prefilled = (
             self.decode(self.prompt(messages, reasoning=True)).rpartition(_QUESTION)[2]
@@ -133,7 +131,7 @@ class ChatEncoder:
         return header or chr(_PRIVATE_USE), asked.strip().removeprefix(header).strip()
 
     def reasoning_in(self, ids: Sequence[int]) -> str:
-        """The text of a reasoning block, without its markup."""
+        """Decode a reasoning block, without its tags."""
         opener, closer, after = self.template.reasoning
         return self.decode(ids).removeprefix(opener).removesuffix(after).rstrip().removesuffix(closer)
 
@@ -147,25 +145,25 @@ class ChatEncoder:
             messages[-1]["content"] = self._escape(chat[-1][1], mark, keep=self._reasoning_tags)
         return self._encode(self.template.prompt(messages, reasoning), mark)
 
-    def _markup(self, text: str) -> Ids:
+    def _encode_markup(self, text: str) -> Ids:
         return self._encode(text, self._unused_character([text]))
 
     def _encode(self, rendered: str, mark: str) -> Ids:
-        parts = ["", *self._control_pattern.split(rendered), ""]  # control tokens at the even places
+        parts = ["", *self._control_pattern.split(rendered), ""]  # control tokens at even indices
         ids: list[int] = []
         for before, text, after in zip(parts[0::2], parts[1::2], parts[2::2], strict=False):
-            ids += self._piece(before, text, after, mark)
+            ids += self._segment(before, text, after, mark)
             if after:
                 ids.append(self._control[after])
         return tuple(ids)
 
-    def _encode_piece(self, before: str, text: str, after: str, mark: str) -> Ids:
+    def _encode_segment(self, before: str, text: str, after: str, mark: str) -> Ids:
         """Tokenise `text` as it stands between two control tokens, whose presence can alter its edges."""
         parts = f"{before}{text}{after}".split(mark)
         ids = tuple(chain.from_iterable(map(self._tokenize, parts)))
         ids = ids[bool(before) : len(ids) - bool(after)]
         if not self.control_ids.isdisjoint(ids):  # a normaliser turned a look-alike into the real thing
-            ids = tuple(token for token in chain.from_iterable(map(self._tokenize, text.replace(mark, ""))))
+            ids = tuple(chain.from_iterable(map(self._tokenize, text.replace(mark, ""))))
         if not (self.control_ids - {self.tokenizer.unk_token_id}).isdisjoint(ids):
             raise SelfplayError(f"this tokenizer cannot spell {text[:80]!r} without a control token")
         return ids
@@ -187,7 +185,7 @@ class ChatEncoder:
         return self._control[found[0]] if found else None
 
     def _find_text_before_reply(self) -> tuple[str, str] | None:
-        """A prompt's last control token and the text after it, if a reply is tokenised otherwise there than alone."""
+        """Return the prompt's last control token and the text after it, if they change how a reply is tokenised."""
         rendered = self.template.prompt([{"role": "user", "content": "."}], reasoning=False)
         *_, control, before = "", *self._control_pattern.split(rendered)
         in_place = self._tokenize(f"{control}{before}{self.template.space}a")

@@ -1,4 +1,4 @@
-"""The one place where logits become probabilities, so that sampling and training renormalise alike."""
+"""Turns logits into masked log-probabilities, in the same way for sampling and for training."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,11 +14,11 @@ BANNED = -1e9  # finite, so that probability times log-probability is zero and n
 ROWS_AT_ONCE = 128
 
 Logits = Callable[[Sequence[int], torch.Tensor | None], torch.Tensor]
-"""The logits of some rows, for some tokens or for all."""
+"""Computes the logits of the given rows, for the given token ids or for the whole vocabulary."""
 
 
 class Position(NamedTuple):
-    """A place where a token is chosen."""
+    """A row of logits at which a token is sampled."""
 
     row: int
     allowed: Allowed
@@ -29,25 +29,25 @@ def column_of(allowed: Allowed, token: int) -> int:
     return allowed.index(token) if isinstance(allowed, tuple) else token
 
 
-def free_masks(chat: ChatEncoder, vocabulary: int, device: torch.device) -> dict[TokenSet, torch.Tensor]:
-    speech = torch.zeros(vocabulary, device=device)
-    speech[len(chat.tokenizer) :] = BANNED  # many heads have spare rows that no token stands for
-    speech[[token for token in chat.control_ids if token < vocabulary]] = BANNED
-    masks = {TokenSet.TEXT: speech.clone(), TokenSet.REASONING: speech.clone(), TokenSet.ANY: torch.zeros_like(speech)}
-    masks[TokenSet.TEXT][[token for token in chat.stop_tokens if token < vocabulary]] = 0
+def vocabulary_masks(chat: ChatEncoder, vocab_size: int, device: torch.device) -> dict[TokenSet, torch.Tensor]:
+    text = torch.zeros(vocab_size, device=device)
+    text[len(chat.tokenizer) :] = BANNED  # many heads have spare rows that no token stands for
+    text[[token for token in chat.control_ids if token < vocab_size]] = BANNED
+    masks = {TokenSet.TEXT: text.clone(), TokenSet.REASONING: text.clone(), TokenSet.ANY: torch.zeros_like(text)}
+    masks[TokenSet.TEXT][[token for token in chat.stop_tokens if token < vocab_size]] = 0
     masks[TokenSet.REASONING][list(chat.think_close)] = 0
     return masks
 
 
-def _mask(bits: bytes, like: torch.Tensor) -> torch.Tensor:
+def _unpack_mask(bits: bytes, like: torch.Tensor) -> torch.Tensor:
     allowed = np.unpackbits(np.frombuffer(bits, np.uint8), count=len(like), bitorder="little")
     return (torch.from_numpy(allowed).to(like.device) == 0) * BANNED
 
 
-def log_distributions(
+def masked_logprobs(
     logits: Logits, positions: Sequence[Position], masks: Mapping[TokenSet, torch.Tensor]
 ) -> Iterator[tuple[list[int], torch.Tensor]]:
-    """Yield indices into `positions` with their log-probabilities, whose columns are given by `column_of`."""
+    """Yield indices into `positions` with their log-probabilities. `column_of` gives a token's column."""
     kinds: dict[TokenSet | bytes | None, list[int]] = defaultdict(list)
     for index, position in enumerate(positions):
         kinds[None if isinstance(position.allowed, tuple) else position.allowed].append(index)
@@ -63,10 +63,8 @@ def log_distributions(
                 tokens, columns, padding = (torch.from_numpy(array).to(device) for array in arrays)
                 values, mask = logits(rows, tokens).gather(1, columns.view(listed.shape)), padding * BANNED
             else:
-                values, mask = (
-                    logits(rows, None),
-                    masks[kind] if isinstance(kind, TokenSet) else _mask(kind, masks[TokenSet.ANY]),
-                )
+                values = logits(rows, None)
+                mask = masks[kind] if isinstance(kind, TokenSet) else _unpack_mask(kind, masks[TokenSet.ANY])
             if any(temperature != 1 for temperature in temperatures):
                 values = values.float() / torch.tensor(temperatures, device=device)[:, None]
             yield indices, (values.float() + mask).log_softmax(-1)

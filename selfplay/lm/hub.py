@@ -1,4 +1,4 @@
-"""Models in the Hugging Face cache, for machines that cannot reach the hub. Imports no torch."""
+"""Finds models in the Hugging Face cache, downloads them and explains failures. Imports no torch."""
 
 import json
 import logging
@@ -11,7 +11,7 @@ from huggingface_hub import is_offline_mode, snapshot_download, try_to_load_from
 from selfplay.config.sections import TINY, ModelConfig
 from selfplay.support.errors import SelfplayError
 
-_BESIDE_WEIGHTS = ["*.json", "*.txt", "*.model", "*.model.v*", "*.jinja", "*.tiktoken"]
+_CONFIG_PATTERNS = ["*.json", "*.txt", "*.model", "*.model.v*", "*.jinja", "*.tiktoken"]
 
 
 def on_hub(model: ModelConfig) -> bool:
@@ -19,13 +19,13 @@ def on_hub(model: ModelConfig) -> bool:
 
 
 def name_or_path(model: ModelConfig) -> str:
-    """Return the name under which any working folder finds the model."""
+    """Return the hub id, or the absolute path of a local model."""
     return model.name if model.name == TINY or on_hub(model) else str(Path(model.name).resolve())
 
 
 def cached_revision(model: ModelConfig) -> str | None:
-    """The commit that the model's name and revision stand for in the cache."""
-    with explained(model.name):
+    """Return the commit hash of the cached model."""
+    with loading_errors(model.name):
         file = try_to_load_from_cache(model.name, "config.json", revision=model.revision) if on_hub(model) else None
     return Path(file).parent.name if isinstance(file, str) else None
 
@@ -51,10 +51,10 @@ def check_available(model: ModelConfig) -> None:
 
 
 def fetch(model: ModelConfig) -> Path:
-    """Cache all that loading reads, without loading it: a login node has little memory."""
-    with explained(model.name):
+    """Download the model without loading it, since a login node has little memory."""
+    with loading_errors(model.name):
         for weights in ("*.safetensors", "pytorch_model*.bin"):
-            patterns = {"allow_patterns": [*_BESIDE_WEIGHTS, weights], "ignore_patterns": "*/*"}
+            patterns = {"allow_patterns": [*_CONFIG_PATTERNS, weights], "ignore_patterns": "*/*"}
             folder = Path(snapshot_download(model.name, revision=model.revision, **patterns))  # type: ignore[call-overload]
             if any(folder.glob(weights)):
                 return folder
@@ -62,7 +62,7 @@ def fetch(model: ModelConfig) -> Path:
 
 
 @contextmanager
-def explained(name: str) -> Iterator[None]:
+def loading_errors(name: str) -> Iterator[None]:
     retries = logging.getLogger("huggingface_hub.utils._http")  # it would bury the cause under a dozen lines
     level = retries.level
     retries.setLevel(logging.ERROR)

@@ -1,4 +1,4 @@
-"""Loads a model, picks device, dtype and attention, and the path that it takes."""
+"""Loads a pretrained model, its tokenizer and its configs, and picks device, dtype and attention kernel."""
 
 import json
 import logging
@@ -23,8 +23,8 @@ from transformers.utils import logging as transformers_logging
 from selfplay.config.sections import TINY, ModelConfig
 from selfplay.lm.attention.plans import Kernel
 from selfplay.lm.chat import ChatEncoder
-from selfplay.lm.hub import explained
-from selfplay.lm.lora.naming import has_fuller_class, layer_names
+from selfplay.lm.hub import loading_errors
+from selfplay.lm.lora.naming import is_multimodal, layer_names
 from selfplay.lm.model import LanguageModel
 from selfplay.lm.probes import choose_path
 from selfplay.lm.tiny import tiny_model, tiny_tokenizer
@@ -37,7 +37,7 @@ log = logging.getLogger(__name__)
 def load_model(
     config: ModelConfig, sharded: bool = False, spread: Callable[[LanguageModel], None] | None = None
 ) -> LanguageModel:
-    """`spread` shares the layers out among ranks before they reach the device, which then never holds them all."""
+    """`spread` shards the layers over the ranks before they move to the device, which never holds them all."""
     device = device_named(config.device)
     dtype = _dtype(config.dtype, device)
     kernels = _kernels(config.attention, device, dtype)
@@ -46,7 +46,7 @@ def load_model(
     if device.type == "cuda":  # cuDNN plans each new shape anew, for up to half a second
         torch.backends.cuda.enable_cudnn_sdp(False)
     network, tokenizer = pretrained_model(config, dtype, device)
-    model = LanguageModel(network if spread else network.to(device), tokenizer, config, None, sharded, device)
+    model = LanguageModel(network if spread else network.to(device), tokenizer, config, device, sharded)
     if config.name != TINY:
         model.layer_names = layer_names(pretrained_config(config))
     if spread:
@@ -64,7 +64,7 @@ def load_model(
 def pretrained_model(
     config: ModelConfig, dtype: torch.dtype, device: torch.device, whole: bool = False
 ) -> tuple[Any, Any]:
-    """The network as transformers builds it, and its tokenizer. `whole` keeps a tower that text has no use for."""
+    """Load the `transformers` model and its tokenizer. `whole` also loads a vision tower."""
     if config.name != TINY:
         return _from_pretrained(config, dtype, device, whole)
     if not config.four_bit:
@@ -77,7 +77,7 @@ def pretrained_model(
 
 def device_named(name: str) -> torch.device:
     available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    device = torch.device(next(kind for kind, there in available.items() if there) if name == "auto" else name)
+    device = torch.device(next(kind for kind, present in available.items() if present) if name == "auto" else name)
     if not available[device.type] or (device.index or 0) >= max(torch.cuda.device_count(), 1):
         raise SelfplayError(f"model.device={name}: this machine, or this build of torch, has no such device")
     return torch.device("cuda", torch.cuda.current_device()) if device == torch.device("cuda") else device
@@ -85,19 +85,20 @@ def device_named(name: str) -> torch.device:
 
 def _dtype(name: str, device: torch.device) -> torch.dtype:
     if name == "auto":
-        native = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        name = "bfloat16" if native else "float32"
+        return torch.bfloat16 if _has_bfloat16(device) else torch.float32
     return getattr(torch, name)
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 def _kernels(name: Any, device: torch.device, dtype: torch.dtype) -> list[Kernel]:
     """List the kernels to try, the fastest first."""
-    ampere = (
-        device.type == "cuda" and dtype == torch.bfloat16 and torch.cuda.is_bf16_supported(including_emulation=False)
-    )
+    ampere = dtype == torch.bfloat16 and _has_bfloat16(device)
     usable: dict[Kernel, bool] = {"flash": ampere and is_flash_attn_2_available(), "native": ampere, "varlen": True}
     if not usable.get(name, True):
-        more = " and flash-attn (pip install --no-build-isolation '.[flash-attn]')" * (name == "flash")
+        more = " and flash-attn (pip install --no-build-isolation '.[flash-attn]')" if name == "flash" else ""
         raise SelfplayError(
             f"model.attention={name} needs a CUDA device, bfloat16{more}; model.attention=auto runs without them"
         )
@@ -110,40 +111,40 @@ def _from_pretrained(
     config: ModelConfig, dtype: torch.dtype, device: torch.device, whole: bool = False
 ) -> tuple[Any, Any]:
     transformers_logging.disable_progress_bar()
-    source, placing = {"revision": config.revision, "trust_remote_code": False}, {}
+    source, quantization = {"revision": config.revision, "trust_remote_code": False}, {}
     if config.four_bit:
         require("bitsandbytes", "bitsandbytes")
         nf4 = BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype)
-        placing = {"quantization_config": nf4, "device_map": {"": device}}
-    with explained(config.name):
-        architecture = pretrained_config(config)
-        auto = _auto_class(config.name, architecture)
-        if whole and has_fuller_class(architecture):
+        quantization = {"quantization_config": nf4, "device_map": {"": device}}
+    with loading_errors(config.name):
+        hf_config = pretrained_config(config)
+        auto = _auto_class(config.name, hf_config)
+        if whole and is_multimodal(hf_config):
             auto = AutoModelForImageTextToText
         # With any dropout, training would not see the probabilities that were sampled from.
-        text = architecture.get_text_config()
+        text = hf_config.get_text_config()
         for key, value in text.to_dict().items():
             if ("dropout" in key or key.endswith(("pdrop", "layerdrop"))) and isinstance(value, float):
                 setattr(text, key, 0.0)
         tokenizer = pretrained_tokenizer(config)
         ChatEncoder(tokenizer, config)  # a template is refused before the weights are read
-        return auto.from_pretrained(config.name, config=architecture, dtype=dtype, **source, **placing), tokenizer
+        return auto.from_pretrained(config.name, config=hf_config, dtype=dtype, **source, **quantization), tokenizer
 
 
-def _auto_class(name: str, architecture: Any) -> Any:
-    """A model that is published only with a vision tower is loaded whole, so that its layers keep their names."""
-    if not getattr(architecture, "is_encoder_decoder", False):
-        if type(architecture) in MODEL_FOR_CAUSAL_LM_MAPPING:
+def _auto_class(name: str, hf_config: Any) -> Any:
+    """Pick the Auto class. A model without a text-only class is loaded with its vision tower."""
+    if not getattr(hf_config, "is_encoder_decoder", False):
+        if type(hf_config) in MODEL_FOR_CAUSAL_LM_MAPPING:
             return AutoModelForCausalLM
-        if type(architecture) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        if type(hf_config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
             return AutoModelForImageTextToText
-    raise SelfplayError(f"'{name}' is a {architecture.model_type} model, not a causal language model")
+    raise SelfplayError(f"'{name}' is a {hf_config.model_type} model, not a causal language model")
 
 
 def pretrained_tokenizer(config: ModelConfig) -> Any:
     if config.name == TINY:
         return tiny_tokenizer()
-    with explained(config.name):
+    with loading_errors(config.name):
         tokenizer = AutoTokenizer.from_pretrained(config.name, revision=config.revision, trust_remote_code=False)
         # Beside a vision tower, the template may be the processor's.
         if not tokenizer.chat_template and (file := pretrained_file(config, "chat_template.json")):
@@ -152,8 +153,8 @@ def pretrained_tokenizer(config: ModelConfig) -> Any:
 
 
 def pretrained_generation_config(config: ModelConfig) -> GenerationConfig:
-    """What `generate` would use, read without the weights."""
-    with explained(config.name):
+    """Load the config that `generate` would use, without the weights."""
+    with loading_errors(config.name):
         if pretrained_file(config, "generation_config.json"):
             return GenerationConfig.from_pretrained(config.name, revision=config.revision)
         return GenerationConfig.from_model_config(pretrained_config(config))
@@ -162,12 +163,11 @@ def pretrained_generation_config(config: ModelConfig) -> GenerationConfig:
 def pretrained_config(config: ModelConfig) -> Any:
     if config.name == TINY:
         return tiny_model().config
-    with explained(config.name):
+    with loading_errors(config.name):
         return AutoConfig.from_pretrained(config.name, revision=config.revision, trust_remote_code=False)
 
 
 def pretrained_file(config: ModelConfig, name: str) -> Path | None:
-    """One of the model's files, if it has it."""
     lenient = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}
     file = None if config.name == TINY else cached_file(config.name, name, revision=config.revision, **lenient)
     return Path(file) if file else None

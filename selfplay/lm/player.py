@@ -19,18 +19,15 @@ from selfplay.support.errors import ContextOverflow
 T = TypeVar("T")
 
 
-def _fitting(answer: Callable[[Sequence[T]], list[Reply]], questions: Sequence[T]) -> list[Reply]:
-    """Answer the questions that fit the context, and fail the others."""
+def _unless_overlong(answer: Callable[[Sequence[T]], list[Reply]], requests: Sequence[T]) -> list[Reply]:
+    """Answer the requests that fit the context, and fail the others."""
     try:
-        return answer(questions) if questions else []
+        return answer(requests) if requests else []
     except ContextOverflow as overflow:
         failed = {index: Reply("", failure=why, overlong=True) for index, why in overflow.problems.items()}
-    answered = iter(_fitting(answer, [question for index, question in enumerate(questions) if index not in failed]))
-    return [failed.get(index) or next(answered) for index in range(len(questions))]
-
-
-def _is_forced(draw: SampledToken) -> bool:
-    return isinstance(draw.allowed, tuple) and len(draw.allowed) == 1
+    fitting = [request for index, request in enumerate(requests) if index not in failed]
+    answered = iter(_unless_overlong(answer, fitting))
+    return [failed.get(index) or next(answered) for index in range(len(requests))]
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,20 +40,20 @@ class ModelPlayer:
     greedy: bool = False
 
     def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
-        asked = list(zip(decisions, seeds, strict=True))
-        spoken = iter(_fitting(self._sample, [pair for pair in asked if not isinstance(pair[0].form, Target)]))
-        targets = [self._target(d, d.form) for d in decisions if isinstance(d.form, Target)]
-        scored = iter(_fitting(self._score, targets))
-        return [next(scored if isinstance(decision.form, Target) else spoken) for decision in decisions]
+        to_sample = [pair for pair in zip(decisions, seeds, strict=True) if not isinstance(pair[0].form, Target)]
+        completions = iter(_unless_overlong(self._sample, to_sample))
+        targets = [self._target(decision, decision.form) for decision in decisions if isinstance(decision.form, Target)]
+        scored = iter(_unless_overlong(self._score, targets))
+        return [next(scored if isinstance(decision.form, Target) else completions) for decision in decisions]
 
     def _score(self, targets: Sequence[Trace]) -> list[Reply]:
         return [Reply(str(fmean(logprobs))) for logprobs in self.sampler.score(self.adapter, targets)]
 
     def _target(self, decision: Decision, form: Target) -> Trace:
-        """The target opens a reply, and is scored at temperature 1 with no reasoning before it."""
+        """Build a trace that scores the target as the start of a reply, at temperature 1 and without reasoning."""
         reply = self.chat.text(form.text)
-        draws = tuple(SampledToken(offset, TokenSet.ANY, 0.0) for offset in range(len(reply)))
-        return Trace(self.chat.prompt(decision.messages), reply, draws, 1.0)
+        sampled = tuple(SampledToken(offset, TokenSet.ANY, 0.0) for offset in range(len(reply)))
+        return Trace(self.chat.prompt(decision.messages), reply, sampled, 1.0)
 
     def _sample(self, asked: Sequence[tuple[Decision, int]]) -> list[Reply]:
         requests = [Request(self.prompt(decision), decision.form, seed, decision.thread) for decision, seed in asked]
@@ -69,34 +66,34 @@ class ModelPlayer:
         return self.chat.prompt(decision.messages, self.settings.reasoning_tokens > 0)
 
     def _reply(self, trace: Trace, form: Form) -> Reply:
-        """Reasoning is split off by position, so the game never receives it."""
+        """Decode a trace. Reasoning is split off by position, so the game never receives it."""
         text = self.chat.decode(trace.reply[trace.answer_start : -1])
         reasoning = self.chat.reasoning_in(trace.reply[: trace.answer_start]) if trace.answer_start else ""
-        probabilities = tuple(self._chances(trace, form)) if trace.option_logprobs else ()
+        probabilities = tuple(self._sampled_probabilities(trace, form)) if trace.option_logprobs else ()
         whole = self.chat.decode(trace.reply[:-1], skip_special=True) if trace.answer_start else ""
         return Reply(text, trace, reasoning, probabilities=probabilities, cut=trace.cut, whole=whole)
 
-    def _chances(self, trace: Trace, form: Form) -> Iterator[tuple[tuple[str, ...], float]]:
+    def _sampled_probabilities(self, trace: Trace, form: Form) -> Iterator[tuple[tuple[str, ...], float]]:
+        """Yield the probability of the sampled option, and of each set of options that branches off its tokens."""
         assert isinstance(form, Choice)
-        spellings = {option: (*self.chat.text(option), self.chat.end_of_turn) for option in form.options}
-        left, reached = form.options, 1.0
-        for (offset, allowed, logprob), logprobs in zip(
-            trace.sampled[-len(trace.option_logprobs) :], trace.option_logprobs, strict=True
-        ):
+        option_ids = {option: (*self.chat.text(option), self.chat.end_of_turn) for option in form.options}
+        left, path_probability = form.options, 1.0
+        branch_points = trace.sampled[-len(trace.option_logprobs) :]
+        for (offset, allowed, logprob), logprobs in zip(branch_points, trace.option_logprobs, strict=True):
             assert isinstance(allowed, tuple)
-            place = offset - trace.answer_start
-            branches = {token: tuple(name for name in left if spellings[name][place] == token) for token in allowed}
+            depth = offset - trace.answer_start
+            branches = {token: tuple(name for name in left if option_ids[name][depth] == token) for token in allowed}
             left = branches[trace.reply[offset]]
             for options, branch_logprob in zip(branches.values(), logprobs, strict=True):
                 if options != left:
-                    yield options, reached * math.exp(branch_logprob)
-            reached *= math.exp(logprob)
-        yield left, reached
+                    yield options, path_probability * math.exp(branch_logprob)
+            path_probability *= math.exp(logprob)
+        yield left, path_probability
 
     def option_probabilities(self, decisions: Sequence[Decision]) -> list[list[float]] | None:
         """Return the probability of each option of each choice, or None if replies depend on sampled reasoning.
 
-        Unconstrained, only an option's exact spelling counts, so the chances sum to less than one.
+        Unconstrained, only an option's exact spelling counts, so the probabilities sum to less than one.
         """
         forms = [decision.form for decision in decisions if isinstance(decision.form, Choice)]
         if self.settings.reasoning_tokens or len(forms) < len(decisions):
@@ -106,24 +103,21 @@ class ModelPlayer:
             for decision, form in zip(decisions, forms, strict=True)
             for option in form.options
         ]
-        probabilities = (
-            math.exp(sum(logprobs)) for logprobs in self.sampler.score(self.adapter, traces, self.settings)
-        )
+        scores = self.sampler.score(self.adapter, traces, self.settings)
+        probabilities = (math.exp(sum(logprobs)) for logprobs in scores)
         return [[next(probabilities) for _ in form.options] for form in forms]
 
     def trace_of(self, decision: Decision, reply: str) -> Trace:
-        """Text is cut to the policy's own reply limit, and is learnt against the whole vocabulary."""
-        if isinstance(decision.form, Choice):
-            trace = self._spelling(self.prompt(decision), decision.form, reply)
-            return trace._replace(sampled=tuple(draw for draw in trace.sampled if not _is_forced(draw)))
-        ids = (*self.chat.text(reply), self.chat.end_of_turn)[: self.settings.max_tokens + 1]
-        draws = tuple(SampledToken(offset, TokenSet.ANY, 0.0) for offset in range(len(ids)))
-        return Trace(self.prompt(decision), ids, draws, self.settings.temperature)
-
-    def _spelling(self, prompt: Ids, form: Choice, option: str) -> Trace:
-        reply, trie = (*self.chat.text(option), self.chat.end_of_turn), choice_trie(self.chat, form.options)
-        draws = tuple(
-            SampledToken(offset, trie[reply[:offset]] if self.settings.constrained else TokenSet.TEXT, 0.0)
-            for offset in range(len(reply))
-        )
-        return Trace(prompt, reply, draws, self.settings.temperature)
+        """Build the trace of a given reply. Text is truncated to `max_tokens` and scored over the whole vocabulary."""
+        ids = (*self.chat.text(reply), self.chat.end_of_turn)
+        if not isinstance(decision.form, Choice):
+            ids = ids[: self.settings.max_tokens + 1]
+            sampled = [SampledToken(offset, TokenSet.ANY, 0.0) for offset in range(len(ids))]
+        elif self.settings.constrained:
+            trie = choice_trie(self.chat, decision.form.options)
+            allowed = [trie[ids[:offset]] for offset in range(len(ids))]
+            sampled = [SampledToken(offset, tokens, 0.0) for offset, tokens in enumerate(allowed) if len(tokens) != 1]
+        else:
+            choice_trie(self.chat, decision.form.options)  # refuses options that tokenise alike
+            sampled = [SampledToken(offset, TokenSet.TEXT, 0.0) for offset in range(len(ids))]
+        return Trace(self.prompt(decision), ids, tuple(sampled), self.settings.temperature)

@@ -1,4 +1,4 @@
-"""Finds the fastest path that reproduces a model, by trying each against the model's own forward pass."""
+"""Picks the fastest way to run a model whose logits match those of its unmodified forward pass."""
 
 import logging
 from collections.abc import Callable, Sequence
@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from selfplay.core.episode import Ids
-from selfplay.lm.attention.plans import Kernel, NotATree
-from selfplay.lm.batched.rows import whole_rows
-from selfplay.lm.batched.states import continued, padded
+from selfplay.lm.attention.plans import Kernel, UnsupportedModel
+from selfplay.lm.batched.rows import run_uncached
+from selfplay.lm.batched.states import extend_rows, pad_right
 from selfplay.lm.kernels.fused import fuse_blocks
 from selfplay.lm.lora.adapters import NO_ADAPTER
 from selfplay.lm.model import CacheSupport, LanguageModel
@@ -32,13 +32,13 @@ _CACHE_USE = (
 
 
 def choose_path(model: LanguageModel, sharded: bool, kernels: Sequence[Kernel]) -> None:
-    """Set the model's path and its summary, or refuse it with the cause."""
+    """Choose between the prefix tree, batched rows and the plain path, or refuse the model with the cause."""
     name, wanted = model.config.name, model.config.attention
     if wanted == "plain":
         model.summary = f"{name} runs on the slow plain path: model.attention=plain"
         return
     probe = _Probe(model)
-    reason = "model.attention=rows" if wanted == "rows" else _declared_obstacle(model.network)
+    reason = "model.attention=rows" if wanted == "rows" else _unsupported_layers(model.network)
     reason = reason or _choose_kernel(model, probe, kernels)
     if not reason:
         model.summary = f"{name} runs on the prefix tree ({model.kernel}): only attention joins its tokens"
@@ -47,29 +47,29 @@ def choose_path(model: LanguageModel, sharded: bool, kernels: Sequence[Kernel]) 
         return
     model.kernel = None
     _shorten_scans(model)
-    if cause := _failure(probe.rows):
+    if cause := _error_of(probe.rows):
         raise SelfplayError(
             f"'{name}' can run neither on the prefix tree ({reason}) nor in batched rows ({cause}). "
             "If it is a causal language model, model.attention=plain runs it slowly."
         )
-    steps = not _failure(lambda: probe.states(1))
-    forks = steps and not _failure(lambda: probe.states(3))
+    decode = not _error_of(lambda: probe.states(1))
+    prefill = decode and not _error_of(lambda: probe.states(3))
     # Checkpointing drops the cache, and ZeRO-3 needs each forward pass to have a backward pass of its own.
-    gradients = forks and not (sharded or model.config.gradient_checkpointing or _failure(probe.gradients))
-    model.cache_support = CacheSupport(steps, forks, gradients)
+    gradients = prefill and not (sharded or model.config.gradient_checkpointing or _error_of(probe.gradients))
+    model.cache_support = CacheSupport(decode, prefill, gradients)
     model.summary = f"{name} runs in batched rows, {_CACHE_USE[sum(model.cache_support)]}: {reason}"
 
 
 def _choose_kernel(model: LanguageModel, probe: "_Probe", kernels: Sequence[Kernel]) -> str | None:
     """Set the first kernel that reproduces the model, or return why none does.
 
-    Where a fused kernel fails and the portable one does not, it is the installation that is at fault.
+    If a fused kernel fails and the portable one works, the installation is at fault.
     """
     broken: dict[Kernel, str] = {}
     portable: list[Kernel] = ["varlen"] if kernels[-1] in _FUSED else []
     for kernel in (*kernels, *portable):
         model.kernel = kernel
-        if cause := _failure(probe.tree):
+        if cause := _error_of(probe.tree):
             broken[kernel] = cause
             continue
         for name, cause in broken.items():
@@ -82,15 +82,15 @@ def _choose_kernel(model: LanguageModel, probe: "_Probe", kernels: Sequence[Kern
 
 
 def _fuse(model: LanguageModel, probe: "_Probe") -> None:
-    """Each block has been checked alone, but the model may call it in another way."""
+    """Fuse norms and MLPs, and undo it if the logits change: the model may call a block in another way."""
     fused = fuse_blocks(model.network)
-    if _failure(probe.tree):
+    if _error_of(probe.tree):
         for module in fused:
             del module.forward
 
 
-def _declared_obstacle(network: Any) -> str | None:
-    """What a short probe could miss: sparse attention, or a state whose effect is within rounding."""
+def _unsupported_layers(network: Any) -> str | None:
+    """Name layers that a short probe could miss: sparse attention, or a state whose effect is within rounding."""
     if others := set(getattr(network.config.get_text_config(), "layer_types", None) or ()) - _TREE_LAYERS:
         return f"it has {' and '.join(sorted(others))} layers"
     if any(isinstance(module, nn.Conv1d) for module in network.get_decoder().modules()):
@@ -105,12 +105,12 @@ def _shorten_scans(model: LanguageModel) -> None:
             module.chunk_size = min(module.chunk_size, _SCAN_TOKENS * (1 if model.device.type == "cpu" else 2))
 
 
-def _failure(trial: Callable[[], None]) -> str | None:
+def _error_of(trial: Callable[[], None]) -> str | None:
     try:
         trial()
     except (SelfplayError, torch.OutOfMemoryError):
         raise
-    except NotATree as error:
+    except UnsupportedModel as error:
         return str(error)
     except (ImportError, OSError) as error:
         return f"it cannot be loaded ({error!r:.200})"
@@ -120,80 +120,79 @@ def _failure(trial: Callable[[], None]) -> str | None:
 
 
 class _Probe:
-    """Two rows that share their start. Each method raises if its path differs from the stock forward pass."""
+    """Two rows with a shared prefix. Each method raises if its path differs from the unmodified forward pass."""
 
     def __init__(self, model: LanguageModel) -> None:
         self._model = model
-        stem, *ends = map(
-            model.chat.text, ("1, 2, 3, 4, 5: the tree", " has one branch here.", " grows 2 more, over there")
-        )
-        self._stem, self._rows = stem, sorted(stem + end for end in ends)
+        prefix = model.chat.text("1, 2, 3, 4, 5: the tree")
+        ends = map(model.chat.text, (" has one branch here.", " grows 2 more, over there"))
+        self._prefix, self._rows = prefix, sorted(prefix + end for end in ends)
         self._exact = model.network.dtype == torch.float32 and not model.config.four_bit
-        if cause := _failure(self._read_head):
+        if cause := _error_of(self._measure_logit_scaling):
             raise SelfplayError(f"'{model.config.name}' does not run as a causal language model: {cause}")
 
     @torch.no_grad()
-    def _read_head(self) -> None:
-        """Put known values in the head's place, and see how the model scales and caps them."""
+    def _measure_logit_scaling(self) -> None:
+        """Replace the LM head's output with known values, to see how the model scales and soft-caps logits."""
         model = self._model
 
-        def known(_: Any, __: Any, logits: torch.Tensor) -> torch.Tensor:
+        def inject(_: Any, __: Any, logits: torch.Tensor) -> torch.Tensor:
             values = torch.zeros_like(logits, dtype=torch.float32)
             values[..., :3] = values.new_tensor([_SMALL, _HUGE, 2 * _HUGE])
             return values
 
-        with model.network.get_output_embeddings().register_forward_hook(known):
-            small, huge, twice = model.plain_logits(self._stem, [0])([0], None)[0, :3].tolist()
+        with model.network.get_output_embeddings().register_forward_hook(inject):
+            small, huge, twice = model.plain_logits(self._prefix, [0])([0], None)[0, :3].tolist()
         model.logit_scale, model.logit_cap = small / _SMALL, huge if huge == twice else None
-        self._stock = {row: self._plain(row) for row in self._rows}
+        self._reference = {row: self._plain_logits(row) for row in self._rows}
 
-    def _plain(self, row: Ids) -> torch.Tensor:
+    def _plain_logits(self, row: Ids) -> torch.Tensor:
         return self._model.plain_logits(row, range(len(row)))(range(len(row)), None).float()
 
     def _compare(self, row: Ids, hidden: torch.Tensor, start: int = 0) -> None:
-        stock = self._stock[row][start : start + len(hidden)]
-        ours = self._model.logits_from(hidden)(range(len(hidden)), None).float()[:, : stock.shape[1]]
-        gaps = (ours - stock).norm(dim=1) / stock.norm(dim=1).clamp(min=1e-9)
+        reference = self._reference[row][start : start + len(hidden)]
+        ours = self._model.logits_from(hidden)(range(len(hidden)), None).float()[:, : reference.shape[1]]
+        gaps = (ours - reference).norm(dim=1) / reference.norm(dim=1).clamp(min=1e-9)
         # In 16 bits, rounding can send the odd token to another expert.
         gap, tolerance = (gaps.mean(), 2e-4) if self._exact else (gaps.median(), 0.05)
         if not gap <= tolerance:
-            raise NotATree(f"its logits differ by {gap:.2%} on a probe")
+            raise UnsupportedModel(f"its logits differ by {gap:.2%} on a probe")
 
     @torch.no_grad()
     def tree(self) -> None:
         model, tree, row = self._model, PrefixTree(self._rows), self._rows[1]
         if not model.network.get_decoder()._can_set_attn_implementation():
-            raise NotATree("it does not use the attention interface")
-        hidden, piece = model.tree_pass(tree.tokens, segments_of(tree.depths), lambda _, keys, values: (keys, values))
-        if not piece.calls:
-            raise NotATree("it does not use the attention interface")
-        if model.config.gradient_checkpointing and max(piece.calls.values()) > 1:
-            raise NotATree("its layers attend several times, which gradient checkpointing would mix up")
+            raise UnsupportedModel("it does not use the attention interface")
+        hidden, batch = model.tree_pass(tree.tokens, segments_of(tree.depths), lambda _, keys, values: (keys, values))
+        if not batch.calls:
+            raise UnsupportedModel("it does not use the attention interface")
+        if model.config.gradient_checkpointing and max(batch.calls.values()) > 1:
+            raise UnsupportedModel("its layers attend several times, which gradient checkpointing would mix up")
         self._compare(row, hidden[tree.paths[row].tolist()])
 
     @torch.no_grad()
     def rows(self) -> None:
-        """A cut row gives what the whole one does only if no token reads those after it."""
+        """Check that the model is causal: a truncated row must give the same logits as the whole one."""
         first, second = self._rows
-        cut = first[: len(self._stem) + 1]
-        self._compare(first, self._model.row_pass(padded([cut, second], self._model.device))[0, : len(cut)])
+        cut = first[: len(self._prefix) + 1]
+        self._compare(first, self._model.row_pass(pad_right([cut, second], self._model.device))[0, : len(cut)])
 
     @torch.no_grad()
     def states(self, tokens: int) -> None:
-        """Join rows of different lengths, continue them by so many tokens, and then by one."""
-        model, done = self._model, [len(self._stem) - 1, len(self._stem) + 1]
-        places = [(continued(model, [], [row[:start]])[1], 0) for row, start in zip(self._rows, done, strict=True)]
-        for more in (tokens, 1):
-            contexts = [row[: start + more] for row, start in zip(self._rows, done, strict=True)]
-            hidden, states = continued(model, places, contexts)
-            for row, start, part in zip(self._rows, done, hidden, strict=True):
+        """Batch cached rows of different lengths, and extend them by `tokens` tokens and then by one."""
+        model, starts = self._model, [len(self._prefix) - 1, len(self._prefix) + 1]
+        cached = [(extend_rows(model, [], [row[:start]])[1], 0) for row, start in zip(self._rows, starts, strict=True)]
+        for count in (tokens, 1):
+            contexts = [row[: start + count] for row, start in zip(self._rows, starts, strict=True)]
+            hidden, states = extend_rows(model, cached, contexts)
+            for row, start, part in zip(self._rows, starts, hidden, strict=True):
                 self._compare(row, part, start)
-            places, done = [(states, 0), (states, 1)], [start + more for start in done]
+            cached, starts = [(states, 0), (states, 1)], [start + count for start in starts]
 
     @torch.enable_grad()
     def gradients(self) -> None:
-        """The gradient must flow back through a state, which some kernels do not let it."""
-        model, row = self._model, self._rows[0][: len(self._stem) + 2]
+        """Check that gradients flow through the cache, which some kernels prevent."""
+        model, row = self._model, self._rows[0][: len(self._prefix) + 2]
         adapter = model.lora.new_adapter(1, 1, seed=0)
 
         def gradient(hidden_state: Callable[[], torch.Tensor]) -> torch.Tensor:
@@ -204,7 +203,7 @@ class _Probe:
             finally:
                 model.lora.activate(NO_ADAPTER)
 
-        whole = gradient(lambda: whole_rows(model, [row])[0])
-        forked = gradient(lambda: continued(model, [(continued(model, [], [self._stem])[1], 0)], [row])[0][0, -1])
+        whole = gradient(lambda: run_uncached(model, [row])[0])
+        forked = gradient(lambda: extend_rows(model, [(extend_rows(model, [], [self._prefix])[1], 0)], [row])[0][0, -1])
         if not (forked - whole).norm() <= (1e-3 if self._exact else 0.1) * whole.norm():
-            raise NotATree("its cache loses gradients")
+            raise UnsupportedModel("its cache loses gradients")

@@ -1,4 +1,4 @@
-"""Log-probabilities of recorded tokens with gradients, a chunk of the prefix tree at a time."""
+"""Computes the log-probabilities of sampled tokens, with gradients, one chunk of the batch at a time."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -11,8 +11,8 @@ import torch
 
 from selfplay.core.episode import Ids, Trace
 from selfplay.lm.attention.plans import KeysValues
-from selfplay.lm.batched.rows import Walk, batches, branching_chunks, longest_rows, whole_rows
-from selfplay.lm.head import Logits, Position, column_of, log_distributions
+from selfplay.lm.batched.rows import RowSchedule, batches, branching_chunks, longest_rows, run_uncached
+from selfplay.lm.head import Logits, Position, column_of, masked_logprobs
 from selfplay.lm.kernels.activations import NO_REUSE
 from selfplay.lm.lora.adapters import Adapter
 from selfplay.lm.model import LanguageModel
@@ -21,14 +21,14 @@ from selfplay.lm.tree import PrefixTree, segments_of
 
 
 class KVCacheHandle(NamedTuple):
-    """What sampling may have left behind under the adapter that is being trained."""
+    """The sampler's KV cache, and the adapter whose entries training may reuse."""
 
     cache: PrefixCache
     adapter: Adapter
 
 
 class _Label(NamedTuple):
-    """A drawn token. Its site's row is the position before it in `row`."""
+    """A sampled token. `position.row` is the index in `row` of the token before it."""
 
     row: Ids
     position: Position
@@ -36,18 +36,18 @@ class _Label(NamedTuple):
 
 
 class TokenBatch:
-    """The drawn tokens of `traces`, in order. Identical traces are scored once."""
+    """The sampled tokens of `traces`, in order. Identical traces are scored once."""
 
     def __init__(self, traces: Sequence[Trace], with_entropy: bool = False) -> None:
         self.traces, self.with_entropy = traces, with_entropy
         self.labels: list[_Label] = []
         self.rows: dict[Ids, list[int]] = defaultdict(list)
-        """Each row has the indices of its picks here, since looking a row up costs its length."""
-        first_pick: dict[Trace, int] = dict.fromkeys(traces, 0)
+        """The indices of each row's labels, grouped because hashing a row costs its length."""
+        first_label: dict[Trace, int] = dict.fromkeys(traces, 0)
         logprobs: list[float] = []
-        for trace in first_pick:
-            first_pick[trace] = len(self.labels)
-            # Nothing after the last draw is needed, and neither is that token itself.
+        for trace in first_label:
+            first_label[trace] = len(self.labels)
+            # The input ends just before the last sampled token.
             row = trace.prompt + trace.reply[: trace.sampled[-1].offset] if trace.sampled else ()
             if trace.sampled:
                 self.rows[row] += range(len(self.labels), len(self.labels) + len(trace.sampled))
@@ -56,7 +56,7 @@ class TokenBatch:
                 self.labels.append(_Label(row, position, column_of(allowed, trace.reply[offset])))
                 logprobs.append(logprob)
         counts = np.array([len(trace.sampled) for trace in traces], dtype=np.int64)
-        starts = np.array([first_pick[trace] for trace in traces], dtype=np.int64)
+        starts = np.array([first_label[trace] for trace in traces], dtype=np.int64)
         self.trace_of_token = np.repeat(np.arange(len(traces)), counts)
         self.label_of_token = np.repeat(starts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
         self.sampled_logprobs = np.array(logprobs, dtype=np.float32)[self.label_of_token]
@@ -64,12 +64,12 @@ class TokenBatch:
 
 class Scores(NamedTuple):
     tokens: torch.Tensor
-    """Which tokens of the batch these are."""
+    """Indices into the batch's tokens."""
     logprobs: torch.Tensor
     entropy: torch.Tensor
     """Zero unless the batch asks for it."""
     values: torch.Tensor
-    """What the value head expects before each token; zero without one."""
+    """The value head's estimate before each token; zero without one."""
 
 
 Chunk = Callable[[], tuple[Scores, torch.Tensor | float]]
@@ -77,30 +77,31 @@ Chunk = Callable[[], tuple[Scores, torch.Tensor | float]]
 
 
 def chunks_of(
-    model: LanguageModel, batch: TokenBatch, recall: KVCacheHandle | None = None, value_head: torch.Tensor | None = None
+    model: LanguageModel,
+    batch: TokenBatch,
+    kv_cache: KVCacheHandle | None = None,
+    value_head: torch.Tensor | None = None,
 ) -> Iterator[Chunk]:
-    """Cover the batch under the active adapter. Run each chunk's backward pass before taking the next."""
+    """Split the batch into forward passes under the active adapter. Run each backward pass before the next."""
     score = partial(_score, model, batch, value_head)
     if model.kernel:
-        return _tree_chunks(model, batch, recall, score)
-    return (
-        _row_chunks(model, batch, score, model.cache_support.gradients)
-        if model.cache_support
-        else _plain_chunks(model, batch, score)
-    )
+        return _tree_chunks(model, batch, kv_cache, score)
+    if model.cache_support:
+        return _row_chunks(model, batch, score, model.cache_support.gradients)
+    return _plain_chunks(model, batch, score)
 
 
 @torch.no_grad()
 def logprobs_of(
-    model: LanguageModel, adapter: Adapter, traces: Sequence[Trace], recall: KVCacheHandle | None = None
+    model: LanguageModel, adapter: Adapter, traces: Sequence[Trace], kv_cache: KVCacheHandle | None = None
 ) -> list[list[float]]:
-    """Score each draw of each trace as training does, with every token computed about once."""
+    """Return the log-probability of each sampled token of each trace, computed as in training."""
     if not traces:
         return []
     batch = TokenBatch(traces)
     logprobs = torch.zeros(len(batch.label_of_token), device=model.device)
     model.lora.activate(adapter)
-    for chunk in chunks_of(model, batch, recall):
+    for chunk in chunks_of(model, batch, kv_cache):
         scores, _ = chunk()
         logprobs[scores.tokens] = scores.logprobs
     return [part.tolist() for part in logprobs.cpu().split([len(trace.sampled) for trace in traces])]
@@ -112,7 +113,10 @@ def _row_chunks(
     def forward(rows: list[Ids]) -> tuple[Scores, float]:
         labels = [index for row in rows for index in by_row[row]]
         positions = [[batch.labels[index].position.row for index in by_row[row]] for row in rows]
-        hidden = Walk(model, rows).run(len(rows), positions)[0] if branching else whole_rows(model, rows, positions)
+        if branching:
+            hidden, _ = RowSchedule(model, rows, known=None).run(len(rows), positions)
+        else:
+            hidden = run_uncached(model, rows, positions)
         return score(hidden, model.logits_from(hidden), labels, range(len(labels))), 0.0
 
     rows = longest_rows(batch.rows)
@@ -131,21 +135,21 @@ def _plain_chunks(model: LanguageModel, batch: TokenBatch, score: Callable[..., 
 
 
 def _tree_chunks(
-    model: LanguageModel, batch: TokenBatch, recall: KVCacheHandle | None, score: Callable[..., Scores]
+    model: LanguageModel, batch: TokenBatch, kv_cache: KVCacheHandle | None, score: Callable[..., Scores]
 ) -> Iterator[Chunk]:
-    """Chunks run last to first, so that each has its descendants' gradients when its turn comes."""
+    """Yield chunks last to first, so that each already has its descendants' gradients."""
     tree, nodes = PrefixTree(list(batch.rows)), np.zeros(len(batch.labels), dtype=np.int64)
     for row, indices in batch.rows.items():
         nodes[indices] = tree.paths[row][[batch.labels[index].position.row for index in indices]]
-    path = _AncestorPath(model, tree, recall)
+    path = _AncestorPath(model, tree, kv_cache)
 
-    def forward(chunk: range, exports: list[int], grads: dict[int, KeysValues]) -> tuple[Scores, torch.Tensor | float]:
+    def forward(chunk: range, on_path: list[int], grads: dict[int, KeysValues]) -> tuple[Scores, torch.Tensor | float]:
         hidden, computed = path.run(chunk)
         labels = np.flatnonzero((chunk.start <= nodes) & (nodes < chunk.stop))
         scores = score(hidden, model.logits_from(hidden), labels.tolist(), nodes[labels] - chunk.start)
         pairs = (pair for layer in grads for pair in zip(computed[layer], grads[layer], strict=True))
         # The empty sum takes the backward pass through every layer, as ZeRO-3 needs, even if nothing is scored here.
-        return scores, sum(((tensor[exports] * grad).sum() for tensor, grad in pairs), hidden[:0].sum())
+        return scores, sum(((tensor[on_path] * grad).sum() for tensor, grad in pairs), hidden[:0].sum())
 
     for chunk in reversed(tree.chunks(model.chunk_tokens, path.all_cached)):
         yield partial(forward, chunk, *path.move_above(chunk))
@@ -158,12 +162,12 @@ class _AncestorPath:
     Merely detaching them would give the right log-probabilities and a wrong gradient.
     """
 
-    def __init__(self, model: LanguageModel, tree: PrefixTree, recall: KVCacheHandle | None) -> None:
-        self._cache = recall.cache if recall else None
+    def __init__(self, model: LanguageModel, tree: PrefixTree, kv_cache: KVCacheHandle | None) -> None:
+        self._cache = kv_cache.cache if kv_cache else None
         self._slots = np.full(len(tree), -1)
-        if recall:
+        if kv_cache:
             for row, path in tree.paths.items():
-                slots = recall.cache.slots(recall.adapter, row)
+                slots = kv_cache.cache.slots(kv_cache.adapter, row)
                 self._slots[path[: len(slots)]] = slots
         self.all_cached = bool((self._slots >= 0).all())
         self._model = model
@@ -174,7 +178,7 @@ class _AncestorPath:
     def move_above(self, chunk: range) -> tuple[list[int], dict[int, KeysValues]]:
         """Return the rows of `chunk` that were on the path, with the gradients that they have collected."""
         kept = sum(node < chunk.start for node in self._nodes)
-        exports = [node - chunk.start for node in self._nodes[kept:]]
+        on_path = [node - chunk.start for node in self._nodes[kept:]]
         grads = {layer: (_grad(keys), _grad(values)) for layer, (keys, values) in self._leaves.items()}
         self._leaves = {layer: (k.detach()[:kept], v.detach()[:kept]) for layer, (k, v) in self._leaves.items()}
         self._nodes = self._tree.ancestors(chunk.start)
@@ -184,35 +188,35 @@ class _AncestorPath:
                 leaf.requires_grad_().grad = torch.zeros_like(leaf)
                 if kept:
                     _grad(leaf)[:kept] = grads[layer][index][:kept]
-        return exports, {layer: (keys[kept:], values[kept:]) for layer, (keys, values) in grads.items() if exports}
+        return on_path, {layer: (keys[kept:], values[kept:]) for layer, (keys, values) in grads.items() if on_path}
 
     @torch.no_grad()
     def _extend(self, known: int) -> None:
-        """Get the keys and values of the rest of the path: from sampling's cache, or else by computing them."""
+        """Get the keys and values of the rest of the path from the sampler's cache, or else compute them."""
         while known < len(self._nodes):
             slots = self._slots[self._nodes[known:]]
             if self._cache and slots[0] >= 0:
                 more = self._cache.keys_values(slots[slots >= 0])
             else:
                 more = self.run(self._nodes[known : known + self._model.chunk_tokens])[1]
-            self._leaves = {layer: self._joined(layer, *pair) for layer, pair in more.items()}
+            self._leaves = {layer: self._with_ancestors(layer, *pair) for layer, pair in more.items()}
             known = len(next(iter(self._leaves.values()))[0])
 
     def run(self, nodes: Sequence[int]) -> tuple[torch.Tensor, dict[int, KeysValues]]:
-        """The hidden states of `nodes`, which hang below the path, and their keys and values."""
+        """Return the hidden states, keys and values of `nodes`, which descend from the path."""
         computed: dict[int, KeysValues] = {}
 
         def store(layer: int, keys: torch.Tensor, values: torch.Tensor) -> KeysValues:
             values = values.contiguous()  # a view would keep the queries' and keys' product alive
-            computed.setdefault(layer, (keys, values))  # gradient checkpointing comes by twice
-            return self._joined(layer, keys, values)
+            computed.setdefault(layer, (keys, values))  # gradient checkpointing calls this twice
+            return self._with_ancestors(layer, keys, values)
 
-        tokens, depths = [self._tree.tokens[n] for n in nodes], [self._tree.depths[n] for n in nodes]
+        tokens, depths = [self._tree.tokens[node] for node in nodes], [self._tree.depths[node] for node in nodes]
         with (self._cache.activations.replay(self._slots[nodes]) if self._cache else NO_REUSE).running():
-            hidden = self._model.hidden(tokens, segments_of(depths), store)
+            hidden, _ = self._model.tree_pass(tokens, segments_of(depths), store)
         return hidden, dict(computed)
 
-    def _joined(self, layer: int, keys: torch.Tensor, values: torch.Tensor) -> KeysValues:
+    def _with_ancestors(self, layer: int, keys: torch.Tensor, values: torch.Tensor) -> KeysValues:
         keys, values = keys.float(), values.float()  # so that the gradients of many branches are summed in float32
         if layer not in self._leaves:
             return keys, values
@@ -234,26 +238,27 @@ def _score(
     labels: list[int],
     rows: Sequence[int] | np.ndarray,
 ) -> Scores:
-    """Score `labels`, whose sites are at `rows` of `logits`, and spread the results over the batch's tokens."""
+    """Score `labels`, which are at `rows` of `logits`, and scatter the results to the batch's tokens."""
     by_position = defaultdict(list)
     for index, row in zip(labels, rows, strict=True):
         by_position[batch.labels[index].position._replace(row=int(row))].append(index)
-    sharers = list(by_position.values())
+    labels_at = list(by_position.values())
     scored: list[int] = []
     logprobs, entropies = [torch.zeros(0, device=model.device)], [torch.zeros(0, device=model.device)]
-    for positions, values in log_distributions(logits, list(by_position), model.masks):
-        places = [place for place, position in enumerate(positions) for _ in sharers[position]]
-        indices = [index for position in positions for index in sharers[position]]
-        scored += indices
-        logprobs.append(values[places, [batch.labels[index].column for index in indices]])
-        entropies.append(
-            -(values.exp() * values).sum(-1)[places] if batch.with_entropy else values.new_zeros(len(places))
-        )
-    place_of_pick = np.full(len(batch.labels), -1)
-    place_of_pick[scored] = np.arange(len(scored))
-    place_of_token = place_of_pick[batch.label_of_token]
-    here = np.flatnonzero(place_of_token >= 0)
-    tokens, order = (torch.from_numpy(array).to(model.device) for array in (here, place_of_token[here]))
+    for indices, values in masked_logprobs(logits, list(by_position), model.masks):
+        value_rows = [row for row, index in enumerate(indices) for _ in labels_at[index]]
+        block_labels = [label for index in indices for label in labels_at[index]]
+        scored += block_labels
+        logprobs.append(values[value_rows, [batch.labels[label].column for label in block_labels]])
+        if batch.with_entropy:
+            entropies.append(-(values.exp() * values).sum(-1)[value_rows])
+        else:
+            entropies.append(values.new_zeros(len(value_rows)))
+    slot_of_label = np.full(len(batch.labels), -1)
+    slot_of_label[scored] = np.arange(len(scored))
+    slot_of_token = slot_of_label[batch.label_of_token]
+    here = np.flatnonzero(slot_of_token >= 0)
+    tokens, order = (torch.from_numpy(array).to(model.device) for array in (here, slot_of_token[here]))
     values = torch.zeros(len(scored), device=model.device)
     if value_head is not None:
         row_of = dict(zip(labels, map(int, rows), strict=True))

@@ -1,4 +1,4 @@
-"""A model's chat template, and where it puts a reply. Text only, and rendered only in transformers' sandbox."""
+"""Renders a model's chat template in transformers' sandbox, and finds where it puts a reply and its reasoning."""
 
 import re
 from datetime import date
@@ -36,7 +36,7 @@ _ADVICE = "Give another as model.chat_template."
 
 
 class Reasoning(NamedTuple):
-    """What a template writes around private reasoning."""
+    """The tags that a template writes around reasoning."""
 
     opener: str = THINK_OPEN
     closer: str = THINK_CLOSE
@@ -55,32 +55,30 @@ class Template:
             self._source = _dated(tokenizer.get_chat_template(), config.chat_template_date)
         except ValueError:
             raise SelfplayError(f"the model has several chat templates, and no default. {_ADVICE}") from None
-        self._in_parts = False
+        self._needs_parts = False
         """Some templates that come with a vision tower take only lists of parts."""
-        if not self._shows(_ANSWERED):
-            self._in_parts = True
-        if not self._shows(_ANSWERED):
-            self._in_parts = False
+        if not self._renders_all(_ANSWERED):
+            self._needs_parts = True
+        if not self._renders_all(_ANSWERED):
+            self._needs_parts = False
             self.render(_ANSWERED)  # an error of its own says more
             raise SelfplayError(f"the model's chat template leaves out a message's text. {_ADVICE}")
-        self._takes_system = self._shows([{"role": "system", "content": _THOUGHT}, *_ASKED])
-        asked, finished = self._after_question(_ASKED, False), self._after_question(_ANSWERED, False)
-        before, _, self.after_reply = finished.partition(_ANSWER)
+        self._takes_system = self._renders_all([{"role": "system", "content": _THOUGHT}, *_ASKED])
+        asked, answered = self._after_question(_ASKED, False), self._after_question(_ANSWERED, False)
+        before, _, self.after_reply = answered.partition(_ANSWER)
         lead_in = _lead_in(asked, before)
-        self.space = " " * lead_in.endswith(" ")
+        self.space = " " if lead_in.endswith(" ") else ""
         """A space before the reply belongs to its first token."""
         self._lead_ins = {False: lead_in.removesuffix(self.space), True: ""}
         self.reasoning = self._find_reasoning(asked + lead_in)
-        going_on = [*_ANSWERED, {"role": "user", "content": _THOUGHT}]
-        self.after_past_reply = self.render(going_on).partition(_ANSWER)[2].partition(_THOUGHT)[0]
+        continued = [*_ANSWERED, {"role": "user", "content": _THOUGHT}]
+        self.after_past_reply = self.render(continued).partition(_ANSWER)[2].partition(_THOUGHT)[0]
 
     def prompt(self, messages: Messages, reasoning: bool) -> str:
-        """The chat, up to where a finished reply or its reasoning would begin, or to the end of its prefill."""
+        """Render the chat up to where the reply or its reasoning begins, or to the end of its prefill."""
         if not self._takes_system and len(messages) > 1 and messages[0]["role"] == "system":
-            messages = [
-                {"role": "user", "content": f"{messages[0]['content']}\n\n{messages[1]['content']}"},
-                *messages[2:],
-            ]
+            system, first, *rest = messages
+            messages = [{"role": "user", "content": f"{system['content']}\n\n{first['content']}"}, *rest]
         if (prefill := prefill_of(messages)) is None:
             return self.render(messages, reasoning, add_generation_prompt=True) + self._lead_ins[reasoning]
         try:
@@ -90,45 +88,35 @@ class Template:
             before, opened, after = asked.rpartition(self.reasoning.opener.strip())
             return (before if opened and not after.strip() else asked) + prefill
 
-    def render(
-        self,
-        messages: Messages,
-        reasoning: bool = False,
-        add_generation_prompt: bool = False,
-        continue_final_message: bool = False,
-    ) -> str:
+    def render(self, messages: Messages, reasoning: bool = False, **options: bool) -> str:
+        """`options` are those of `apply_chat_template`."""
         chat: list[Any] = list(messages)
-        if self._in_parts:
+        if self._needs_parts:
             chat = [message | {"content": [{"type": "text", "text": message["content"]}]} for message in chat]
         variables = {"enable_thinking": reasoning, **self._variables, "chat_template": self._source}
         try:
-            return self._tokenizer.apply_chat_template(
-                chat,
-                tokenize=False,
-                add_generation_prompt=add_generation_prompt,
-                continue_final_message=continue_final_message,
-                **variables,
-            )
+            return self._tokenizer.apply_chat_template(chat, tokenize=False, **options, **variables)
         except Exception as error:  # a template is a program, and fails in any way
             raise SelfplayError(f"the model's chat template refuses these messages: {error!s:.300}") from None
 
     def standalone(self, reasoning: bool) -> str:
-        """A template whose generation prompt, under stock `apply_chat_template`, is our prompt."""
+        """Return a template with which plain `apply_chat_template` gives the same text as `prompt`."""
         source = self._source
         variables = ({"enable_thinking": reasoning} if "enable_thinking" in source else {}) | self._variables
         head = "".join(f"{{%- set {key} = {key} | default({value!r}) %}}" for key, value in variables.items())
         tail = ""
         if any(self._lead_ins.values()):
-            switch = (
-                f"enable_thinking | default({reasoning})" if "enable_thinking" not in self._variables else reasoning
-            )
+            switch = reasoning if "enable_thinking" in self._variables else f"enable_thinking | default({reasoning})"
             lead_in = f"{self._lead_ins[True]!r} if {switch} else {self._lead_ins[False]!r}"
             tail = f"{{{{ ({lead_in}) if add_generation_prompt else '' }}}}"
-        head += _FOLD_SYSTEM * (not self._takes_system) + _SPLIT_INTO_PARTS * self._in_parts
+        if not self._takes_system:
+            head += _FOLD_SYSTEM
+        if self._needs_parts:
+            head += _SPLIT_INTO_PARTS
         # Jinja drops one line break after a block, and one at the very end.
-        return (head and head + "\n") + (source.removesuffix("\n") + tail if tail else source)
+        return (head + "\n" if head else "") + (source.removesuffix("\n") + tail if tail else source)
 
-    def _shows(self, messages: Messages) -> bool:
+    def _renders_all(self, messages: Messages) -> bool:
         try:
             rendered = self.render(messages)
         except SelfplayError:
@@ -140,11 +128,11 @@ class Template:
         return rendered.rpartition(_QUESTION)[2]
 
     def _find_reasoning(self, without: str) -> Reasoning:
-        """Read the markup off a finished reply that has reasoning, or else off the empty block that turns it off."""
+        """Find the reasoning tags in a rendered reply, or else in the empty block that turns reasoning off."""
         asked = self._after_question(_ASKED, True)
         with_thought = [*_ASKED, _ANSWERED[1] | dict.fromkeys(_THOUGHT_FIELDS, _THOUGHT)]
-        finished = self._after_question(with_thought, True) if self._shows(with_thought) else ""
-        before, shown, rest = finished.partition(_THOUGHT)
+        answered = self._after_question(with_thought, True) if self._renders_all(with_thought) else ""
+        before, shown, rest = answered.partition(_THOUGHT)
         between = rest.partition(_ANSWER)[0]
         if shown and before.startswith(asked) and (closer := _TAG.search(between)):
             opener, after = before.removeprefix(asked), between[closer.end() :]
@@ -161,7 +149,7 @@ class Template:
 
 
 def _dated(source: str, today: date) -> str:
-    """Shadow the clock that transformers gives a template. Only plain data can be passed in, so this is a macro."""
+    """Fix the date that `strftime_now` gives. Only plain data can be passed in, so a macro shadows it."""
     if "strftime_now" not in source:
         return source
     fields = {f"%{letter}": f"{today:%{letter}}" for letter in "aAbBcdDeFHIjmMpSTuUwWxXyYzZ"}
@@ -170,18 +158,18 @@ def _dated(source: str, today: date) -> str:
     return f"{{%- macro strftime_now(format) %}}{{{{ format{filters} }}}}{{% endmacro %}}\n{source}"
 
 
-def _lead_in(asked: str, finished: str) -> str:
-    """What a generation prompt lacks before the reply, given what the template writes before a finished one."""
-    if finished.startswith(asked):
-        return finished.removeprefix(asked)
+def _lead_in(asked: str, answered: str) -> str:
+    """Return the text that the template writes before a finished reply but not in the generation prompt."""
+    if answered.startswith(asked):
+        return answered.removeprefix(asked)
     if block := _OPEN_BLOCK.search(asked):  # the template drops the block from a finished reply
         return f"\n{block[1]}/{block[2]}\n\n" if block[3] else f"{block[1]}/{block[2]}"
-    extra = asked.removeprefix(finished.rstrip()).strip()
+    extra = asked.removeprefix(answered.rstrip()).strip()
     tags = _TAG.findall(extra)
     is_closed_block = bool(tags) and extra.endswith(tags[-1]) and (len(tags) > 1 or "/" in tags[0])
-    if asked.startswith(finished.rstrip()) and (not extra or is_closed_block):
+    if asked.startswith(answered.rstrip()) and (not extra or is_closed_block):
         return ""
     raise SelfplayError(
         f"the model's chat template asks for a reply after {asked[-120:]!r}, but puts a finished one after "
-        f"{finished[-120:]!r}. {_ADVICE}"
+        f"{answered[-120:]!r}. {_ADVICE}"
     )

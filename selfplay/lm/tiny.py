@@ -23,7 +23,7 @@ def tiny_tokenizer() -> Any:
 
 
 def tiny_model(architecture: str = "llama", **overrides: Any) -> Any:
-    """The same weights on every call."""
+    """Build the model, with the same weights on every call."""
     settings = {
         "vocab_size": 258,
         "hidden_size": 64,

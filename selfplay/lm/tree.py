@@ -1,4 +1,4 @@
-"""A prefix tree of token ids, laid out flat and cut into chunks. Lists and integers only."""
+"""A prefix tree of token ids, flattened and cut into chunks. Imports no torch."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -32,24 +32,25 @@ class PrefixTree:
             path = np.concatenate([path[:shared], np.arange(first, first + len(row) - shared)])
             self.tokens += row[shared:]
             self.depths += range(shared, len(row))
-            self.parents += [-1, *path[:-1].tolist()][shared:] if shared < len(row) else []
+            if shared < len(row):
+                self.parents += [-1, *path[:-1].tolist()][shared:]
             self.paths[row], previous = path, row
 
     def __len__(self) -> int:
         return len(self.tokens)
 
     def ancestors(self, node: int) -> list[int]:
-        """From the root down to the parent."""
+        """List the nodes from the root down to the parent."""
         path = []
         while (node := self.parents[node]) >= 0:
             path.append(node)
         return path[::-1]
 
     def chunks(self, budget: int, cached: bool = False) -> list[range]:
-        """Consecutive nodes, at most `budget` at a time.
+        """Split the nodes into ranges of at most `budget`.
 
-        Whatever lies above a cut is computed twice, so each cut is the shallowest in the last half of its room.
-        If every node is `cached`, a cut costs nothing, and the chunks are as few and as even as can be.
+        The ancestors of a cut are computed twice, so each cut is at the shallowest node in the second half of its
+        range. If every node is `cached`, cuts are free, and the chunks are as few and as even as possible.
         """
         if cached:
             count = -(-len(self) // budget)
@@ -63,19 +64,19 @@ class PrefixTree:
 
 
 class Segment(NamedTuple):
-    """Consecutive tokens of a piece, each the child of the one before."""
+    """Consecutive tokens of a tree batch, each the child of the one before."""
 
     length: int
     path: np.ndarray
-    """Where the keys of the last token's whole path lie, from the root down to itself."""
+    """The KV slots of the last token's path, from the root down to itself."""
 
 
 def segments_of(depths: Sequence[int]) -> list[Segment]:
-    """The segments of consecutive nodes, whose keys follow those of the first node's ancestors."""
-    above = depths[0]
+    """Split consecutive nodes into segments. Their KV slots follow those of the first node's ancestors."""
+    ancestors = depths[0]
     starts = [0, *(i for i in range(1, len(depths)) if depths[i] != depths[i - 1] + 1)]
-    segments, path = [], np.arange(above)
+    segments, path = [], np.arange(ancestors)
     for start, stop in zip(starts, [*starts[1:], len(depths)], strict=True):
-        path = np.concatenate([path[: depths[start]], np.arange(above + start, above + stop)])
+        path = np.concatenate([path[: depths[start]], np.arange(ancestors + start, ancestors + stop)])
         segments.append(Segment(stop - start, path))
     return segments

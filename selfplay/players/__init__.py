@@ -1,1 +1,1 @@
-"""Players that are not trained."""
+"""Builds the players that `players.<name>=` names: bots, endpoints, saved models and small policies."""

@@ -17,9 +17,9 @@ class BotPlayer:
         return [Reply(self._bot(decision, seed)) for decision, seed in zip(decisions, seeds, strict=True)]
 
     def option_probabilities(self, decisions: Sequence[Decision]) -> list[Sequence[float]] | None:
-        return (
-            [self._bot.probabilities(decision) for decision in decisions] if isinstance(self._bot, MixedBot) else None
-        )
+        if not isinstance(self._bot, MixedBot):
+            return None
+        return [self._bot.probabilities(decision) for decision in decisions]
 
 
 def bots_in_all_seats(game: Game, name: str | None = None) -> dict[str, BotPlayer]:

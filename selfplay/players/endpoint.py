@@ -1,6 +1,6 @@
-"""The client of an OpenAI-compatible server: API keys, retries and reading responses.
+"""The client of an OpenAI-compatible server: API keys, retries and parsing responses.
 
-What a prompt or a reply caused comes back as an unreadable reply. Anything else is retried, and then is an `Outage`.
+A failure that the prompt or the reply caused gives an unreadable reply. Any other is retried, then raises `Outage`.
 """
 
 import json
@@ -20,7 +20,7 @@ import openai
 from selfplay.config.sections import RemoteConfig
 from selfplay.core.episode import Reply
 from selfplay.core.forms import strip_reasoning
-from selfplay.players.server_errors import CUT, FILTERED, TOO_LONG, passes, retry_after, words_of
+from selfplay.players.server_errors import CUT, FILTERED, TOO_LONG, error_text, is_retryable, retry_after
 from selfplay.players.server_requests import FALLBACKS, Request, adapted, refused_parameter
 from selfplay.players.sources import RemoteSource
 from selfplay.support.errors import Outage, SelfplayError
@@ -30,8 +30,8 @@ log = logging.getLogger(__name__)
 
 CALLS_REMEMBERED = 100
 FIRST_WAIT, LONGEST_WAIT = 0.5, 15.0
-CONTACT_SECONDS = 10.0
-"""A connection may take so long, and so may all tries of a server that has never answered."""
+CONNECT_SECONDS = 10.0
+"""The timeout for connecting, and for all tries together of a server that has never answered."""
 _OPENAI_VARIABLE = "OPENAI_API_KEY"
 _LIMIT_REACHED = "the reply reached its token limit before it gave an answer"
 
@@ -45,16 +45,14 @@ class Answer(NamedTuple):
 class _Unavailable(Exception):
     """The same request may succeed later."""
 
-    def __init__(self, problem: str, asked_to_wait: float = 0.0) -> None:
+    def __init__(self, problem: str, pause: float = 0.0) -> None:
         super().__init__(problem)
-        self.asked_to_wait = asked_to_wait
+        self.pause = pause
 
 
 class Endpoint:
-    """One server's client, and how its latest calls went."""
-
     def __init__(self, source: RemoteSource, settings: RemoteConfig, has_answered: bool = False) -> None:
-        """`has_answered` says that the address is known to be right, as it is in a run that is continued."""
+        """`has_answered` says that the URL is known to be right, as in a resumed run."""
         self.source, self.settings, self._has_answered = source, settings, has_answered
         is_openai = _gets_openai_key(source.url)
         self._key_variable = source.key_variable or settings.key_variable or (_OPENAI_VARIABLE if is_openai else "")
@@ -62,7 +60,7 @@ class Endpoint:
         self._client = openai.OpenAI(
             base_url=source.url,
             api_key=self._key or "none",
-            timeout=openai.Timeout(settings.timeout_seconds, connect=min(settings.timeout_seconds, CONTACT_SECONDS)),
+            timeout=openai.Timeout(settings.timeout_seconds, connect=min(settings.timeout_seconds, CONNECT_SECONDS)),
             max_retries=0,
         )
         if not is_openai:  # the client has read these from the environment
@@ -73,29 +71,28 @@ class Endpoint:
         self._lock = Lock()
         self._warned_at: dict[str, float] = {}
 
-    def complete(self, request: Request, abandoned: Event | None = None) -> Answer:
-        """Try until the server answers, the time is up, or nobody waits for the answer any more."""
-        settings, abandoned = self.settings, abandoned or Event()
-        began, backoff = time.monotonic(), FIRST_WAIT
+    def complete(self, request: Request, abandoned: Event) -> Answer:
+        """Retry with backoff until the server answers, the time is up, or `abandoned` is set."""
+        settings, began, backoff = self.settings, time.monotonic(), FIRST_WAIT
         for retries in count():
             try:
                 return self._answer(request)
             except _Unavailable as error:
-                problem, asked_to_wait = self._quoted(str(error)), error.asked_to_wait
+                problem, pause = self._quoted(str(error)), error.pause
             waited = time.monotonic() - began
-            if not self._has_answered and (retries >= settings.retries or waited >= CONTACT_SECONDS):
+            if not self._has_answered and (retries >= settings.retries or waited >= CONNECT_SECONDS):
                 raise Outage(f"{self.source} has never answered: {problem}. Check its URL, and that it is running.")
             left = settings.outage_seconds - waited
-            if left <= 0 or asked_to_wait > left:
+            if left <= 0 or pause > left:
                 break
             if self._has_answered:
-                words = f"is unavailable, and is tried again for up to {settings.outage_seconds:g} s: {problem}"
-                self._warn("outage", words, again_after=settings.outage_seconds)
+                message = f"is unavailable, and is tried again for up to {settings.outage_seconds:g} s: {problem}"
+                self._warn("outage", message, again_after=settings.outage_seconds)
             # Calls that failed together must not all come back together.
-            if abandoned.wait(min(left, max(asked_to_wait, backoff * random.uniform(0.75, 1)))):
+            if abandoned.wait(min(left, max(pause, backoff * random.uniform(0.75, 1)))):
                 break
             backoff = min(2 * backoff, LONGEST_WAIT)
-        asks = f" It asks for a pause of {asked_to_wait:.0f} s." if asked_to_wait >= 1 else ""
+        asks = f" It asks for a pause of {pause:.0f} s." if pause >= 1 else ""
         raise Outage(
             f"{self.source} is unavailable for longer than remote.outage_seconds={settings.outage_seconds:g}: "
             f"{problem}.{asks}"
@@ -105,21 +102,21 @@ class Endpoint:
         try:
             return self._send(request)
         except openai.APIStatusError as error:
-            status, words = error.status_code, words_of(error)
-        problem = self._quoted(f"status {status}, {words}")
+            status, message = error.status_code, error_text(error)
+        problem = self._quoted(f"status {status}, {message}")
         rejected = status in (400, 422)
-        if status == 413 or (rejected and TOO_LONG.search(words)):
+        if status == 413 or (rejected and TOO_LONG.search(message)):
             return Answer(Reply("", failure=f"a prompt exceeds the context of {self.source}: {problem}", overlong=True))
-        if rejected and CUT.search(words):
+        if rejected and CUT.search(message):
             return Answer(Reply("", cut=True), _LIMIT_REACHED)
-        if (rejected or status == 403) and FILTERED.search(words):
+        if (rejected or status == 403) and FILTERED.search(message):
             return Answer(Reply(""), problem)
-        if rejected and self._takes_other_words(request):
+        if rejected and self._accepts_other_prompt(request):
             return Answer(Reply(""), problem)
         raise Outage(f"{self.source} refuses the call: {problem}. {self._advice(status)}")
 
-    def _takes_other_words(self, request: Request) -> bool:
-        """Find out whether the prompt caused a rejection that gives no known reason."""
+    def _accepts_other_prompt(self, request: Request) -> bool:
+        """Resend the request with a harmless prompt, to see whether the prompt caused its rejection."""
         try:
             self._send(request | {"messages": [message | {"content": "Hello"} for message in request["messages"]]})
         except openai.APIStatusError:
@@ -136,25 +133,24 @@ class Endpoint:
         return f"No key was sent. Name the variable that holds it, as in {self.source}+MY_KEY or remote.key_variable."
 
     def _send(self, request: Request) -> Answer:
-        """A parameter that the server refuses by name is replaced from then on."""
+        """Send the request. A parameter that the server refuses by name is replaced from then on."""
         while True:
             sent = adapted(request, self._refused)
             try:
                 response = self._client.chat.completions.with_raw_response.create(model=self.source.model, **sent)
             except openai.APITimeoutError:
-                raise _Unavailable(
-                    f"a call timed out (remote.timeout_seconds={self.settings.timeout_seconds:g})"
-                ) from None
+                limit = self.settings.timeout_seconds
+                raise _Unavailable(f"a call timed out (remote.timeout_seconds={limit:g})") from None
             except openai.APIConnectionError as error:
                 raise _Unavailable(f"the connection failed ({error.__cause__ or error})") from None
             except openai.APIStatusError as error:
-                self._has_answered, words = True, words_of(error)
-                if passes(error.status_code):
-                    problem = f"status {error.status_code}, {words}"
+                self._has_answered, message = True, error_text(error)
+                if is_retryable(error.status_code):
+                    problem = f"status {error.status_code}, {message}"
                     raise _Unavailable(problem, retry_after(error.response.headers)) from None
                 # These errors name parameters too, as in "max_tokens is too large for the context".
-                by_content = any(reason.search(words) for reason in (TOO_LONG, FILTERED, CUT))
-                name = refused_parameter(sent, error.param, words)
+                by_content = any(reason.search(message) for reason in (TOO_LONG, FILTERED, CUT))
+                name = refused_parameter(sent, error.param, message)
                 if error.status_code not in (400, 422) or by_content or name is None:
                     raise
                 with self._lock:
@@ -169,21 +165,21 @@ class Endpoint:
             finish = choice.get("finish_reason") or ""
             filtered = bool(FILTERED.search(finish))
             message = (choice.get("message") or {}) if filtered else choice["message"]
-            text, refusal = self._without_key(_text_of(message.get("content"))), message.get("refusal")
-            reasoning = self._without_key(str(message.get("reasoning_content") or message.get("reasoning") or ""))
+            text, refusal = self._redact_key(_text_of(message.get("content"))), message.get("refusal")
+            reasoning = self._redact_key(str(message.get("reasoning_content") or message.get("reasoning") or ""))
         except (AttributeError, LookupError, TypeError, ValueError, RecursionError):
             raise _Unavailable(f"the response was no chat completion, but {body!r}") from None
         self._has_answered = True
         if finish in ("error", "abort", "insufficient_system_resource"):
             raise _Unavailable(f"the server broke off its reply ({finish})")
-        nothing = Reply("", reasoning=reasoning, cut=finish == "length")
+        empty = Reply("", reasoning=reasoning, cut=finish == "length")
         if filtered:
-            return Answer(nothing, "a content filter stopped the reply")
+            return Answer(empty, "a content filter stopped the reply")
         if refusal:
-            return Answer(nothing, self._quoted(f"the model refused: {refusal}"))
-        if nothing.cut and has_schema:
-            return Answer(nothing, _LIMIT_REACHED)
-        reply = nothing._replace(text=text) if text.strip() else nothing
+            return Answer(empty, self._quoted(f"the model refused: {refusal}"))
+        if empty.cut and has_schema:
+            return Answer(empty, _LIMIT_REACHED)
+        reply = empty._replace(text=text) if text.strip() else empty
         if not strip_reasoning(text):
             return Answer(reply, _LIMIT_REACHED if reply.cut else "the reply was empty")
         return Answer(reply)
@@ -192,29 +188,28 @@ class Endpoint:
         """Record how a call went, and stop the run if too many have failed."""
         if problem:
             self._warn("unreadable", f"gave no reply, which counts as an unreadable one: {problem}")
-        if counts:
-            self._problems.append(problem)
-            self.check()
-
-    def check(self) -> None:
-        if len(failures := list(filter(None, self._problems))) >= self.settings.max_failures:
+        if not counts:
+            return
+        self._problems.append(problem)
+        failures = [problem for problem in self._problems if problem]
+        if len(failures) >= self.settings.max_failures:
             advice = " Raise sampling.max_tokens or sampling.reasoning_tokens." if _LIMIT_REACHED in failures else ""
             raise SelfplayError(
                 f"{self.source} failed {len(failures)} of its last {len(self._problems)} calls (remote.max_failures="
                 f"{self.settings.max_failures}), so the run stops. The first: {failures[0]}.{advice}"
             )
 
-    def _warn(self, topic: str, words: str, again_after: float = float("inf")) -> None:
+    def _warn(self, topic: str, message: str, again_after: float = float("inf")) -> None:
         with self._lock:
             if topic not in self._warned_at or time.monotonic() - self._warned_at[topic] > again_after:
                 self._warned_at[topic] = time.monotonic()
-                log.warning("warning: %s", hidden(f"{self.source} {words}"))
+                log.warning("warning: %s", hidden(f"{self.source} {message}"))
 
-    def _quoted(self, words: str) -> str:
-        return " ".join(hidden(self._without_key(words)).split())[:300].rstrip(".")
+    def _quoted(self, message: str) -> str:
+        return " ".join(hidden(self._redact_key(message)).split())[:300].rstrip(".")
 
-    def _without_key(self, text: str) -> str:
-        """Servers echo a key that they refuse. One too short to be a secret would garble replies."""
+    def _redact_key(self, text: str) -> str:
+        """Servers echo a key that they refuse. Redacting one too short to be a secret would garble replies."""
         return text.replace(self._key, "***") if len(self._key) >= 8 else text
 
 

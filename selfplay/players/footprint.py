@@ -1,4 +1,4 @@
-"""Estimates how much of the key/value cache a match takes."""
+"""Estimates how many tokens of the KV cache a match takes."""
 
 from collections.abc import Sequence
 
@@ -13,11 +13,11 @@ from selfplay.lm.model import LanguageModel
 from selfplay.lm.tree import PrefixTree
 from selfplay.players.bot import BotPlayer
 
-_SAMPLE = 8
+_MATCHES = 8
 
 
-class _Reader(BotPlayer):
-    """This bot has its prompts rendered during the match, so that an error in one names the match."""
+class _RenderingBot(BotPlayer):
+    """Renders its prompts during the match, so that an error in one names the match."""
 
     def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
         return super().answer([decision for decision in decisions if decision.messages is not None], seeds)
@@ -25,14 +25,13 @@ class _Reader(BotPlayer):
 
 def tokens_per_match(game: Game, model: LanguageModel, settings: SamplingConfig) -> int:
     """Count the distinct tokens that one more match adds, judged from a few matches of random play."""
-    lineup = dict.fromkeys(game.policy_names, _Reader(game, "random"))
-    matches = turns_played(deal_matches(game, lineup, "train", 0, 2 * _SAMPLE))
+    lineup = dict.fromkeys(game.policy_names, _RenderingBot(game, "random"))
+    matches = turns_played(deal_matches(game, lineup, "train", 0, 2 * _MATCHES))
     decisions = [[decision for decision, _ in turns] for turns in matches]
-    prompts = [[model.chat.prompt(d.messages, settings.reasoning_tokens > 0) for d in match] for match in decisions]
-    half, whole = (len(PrefixTree([row for rows in part for row in rows])) for part in (prompts[:_SAMPLE], prompts))
-    written = sum(
-        settings.reasoning_tokens + (0 if settings.constrained and isinstance(d.form, Choice) else settings.max_tokens)
-        for match in decisions[_SAMPLE:]
-        for d in match
-    )
-    return (whole - half + written) // _SAMPLE + 1
+    reasoning = settings.reasoning_tokens > 0
+    prompts = [[model.chat.prompt(decision.messages, reasoning) for decision in match] for match in decisions]
+    half, whole = (len(PrefixTree([row for rows in part for row in rows])) for part in (prompts[:_MATCHES], prompts))
+    forms = [decision.form for match in decisions[_MATCHES:] for decision in match]
+    open_ended = [form for form in forms if not (settings.constrained and isinstance(form, Choice))]
+    generated = len(forms) * settings.reasoning_tokens + len(open_ended) * settings.max_tokens
+    return (whole - half + generated) // _MATCHES + 1

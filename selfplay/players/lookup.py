@@ -1,4 +1,4 @@
-"""A lookup table has a row of logits for each distinct prompt. It is the baseline that cannot generalise."""
+"""A lookup-table policy, with a row of logits for each distinct prompt: the baseline that cannot generalise."""
 
 import json
 import math
@@ -17,7 +17,7 @@ from selfplay.support.errors import SelfplayError
 LOOKUP_FILE = "lookup.json"
 
 LogitTable = Mapping[int, Sequence[float]]
-"""Each row is under the hash of its prompt and options. A row that is missing is all zeros."""
+"""Maps the hash of a prompt and its options to their logits. A missing row is all zeros."""
 
 
 def table_logprobs(rows: LogitTable, prompt: Ids) -> list[float]:
@@ -36,27 +36,27 @@ class LookupPlayer:
     _replies: dict[Ids, tuple[list[float], list[Reply]]] = field(default_factory=dict)
 
     def _row(self, decision: Decision) -> tuple[list[float], list[Reply]]:
-        """Return each option's chance, and its reply."""
+        """Return each option's probability, and its reply."""
         if not isinstance(decision.form, Choice):
             raise SelfplayError(f"model=lookup only chooses among options, and the {decision.role} has to write")
         options = decision.form.options
         prompt = (derive(*(message["content"] for message in decision.messages), *options), len(options))
         if prompt not in self._replies:
-            logprobs, every = table_logprobs(self.rows, prompt), tuple(range(len(options)))
-            probabilities = list(map(math.exp, logprobs))
-            shown = tuple(((option,), chance) for option, chance in zip(options, probabilities, strict=True))
-            traces = [
-                Trace(prompt, (n,), (SampledToken(0, every, logprobs[n]),) * (len(every) > 1), 1.0) for n in every
-            ]
-            self._replies[prompt] = probabilities, [Reply(options[n], traces[n], probabilities=shown) for n in every]
+            logprobs, allowed = table_logprobs(self.rows, prompt), tuple(range(len(options)))
+            probabilities, replies = list(map(math.exp, logprobs)), []
+            by_option = tuple(zip([(option,) for option in options], probabilities, strict=True))
+            for token, option in enumerate(options):
+                sampled = (SampledToken(0, allowed, logprobs[token]),) if len(options) > 1 else ()
+                replies.append(Reply(option, Trace(prompt, (token,), sampled, 1.0), probabilities=by_option))
+            self._replies[prompt] = probabilities, replies
         return self._replies[prompt]
 
     def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
         answers = []
         for (probabilities, replies), seed in zip(map(self._row, decisions), seeds, strict=True):
-            weights = (
-                [chance == max(probabilities) for chance in probabilities] if self.greedy else probabilities
-            )  # ties are drawn
+            weights = probabilities
+            if self.greedy:  # ties are broken at random
+                weights = [probability == max(probabilities) for probability in probabilities]
             bounds = list(accumulate(weights))
             answers.append(replies[bisect_right(bounds[:-1], uniform(seed) * bounds[-1])])
         return answers
@@ -65,7 +65,7 @@ class LookupPlayer:
         return [self._row(decision)[0] for decision in decisions]
 
     def trace_of(self, decision: Decision, reply: str) -> Trace:
-        return next(own.trace for own in self._row(decision)[1] if own.text == reply and own.trace)
+        return next(option.trace for option in self._row(decision)[1] if option.text == reply and option.trace)
 
 
 def read_table(folder: Path) -> dict[int, list[float]]:

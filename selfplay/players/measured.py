@@ -1,4 +1,4 @@
-"""The base model and the sampling with which a saved adapter was measured. Loads nothing heavy unless it must."""
+"""Finds the base model and sampling settings with which a saved adapter was evaluated."""
 
 import json
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from selfplay.runs.places import base_fingerprint, check_not_shadowed, located_c
 from selfplay.support.errors import SelfplayError
 
 MEASURED_FILE = "selfplay.json"
-"""An exported adapter has this, for what PEFT's config cannot say."""
+"""An exported adapter's settings that PEFT's config cannot hold."""
 PRECISION_KEYS = ("four_bit", "dtype")
 TEMPLATE_KEYS = ("chat_template", "chat_template_kwargs", "chat_template_date")
 _TEMPLATE_FILES = ("tokenizer_config.json", "chat_template.jinja", "chat_template.json")
@@ -24,7 +24,7 @@ class Measured(NamedTuple):
     model: ModelConfig
     sampling: Mapping[str, Any] = {}
     fingerprint: str | None = None
-    """A base model in a local folder must have these weights."""
+    """The digest of the base weights, if they are in a local folder."""
 
     def check(self, owner: object) -> None:
         check_base(self.model.name, self.fingerprint, owner)
@@ -37,14 +37,14 @@ class Measured(NamedTuple):
         return {"model": model, "sampling": dict(self.sampling), "base_fingerprint": self.fingerprint}
 
 
-class _File(Options):
+class _SavedSettings(Options):
     model: Mapping[str, Any] = {}
     sampling: Mapping[str, Any] = {}
     base_fingerprint: str | None = None
 
 
 def measured_in_run(run: RunFolder, policy: str, model: ModelConfig) -> Measured:
-    """`model` is the command's, which says how to run the base, and where it is if it has moved."""
+    """Read a policy's settings from its run. The command's `model` says how to run the base, and where it is now."""
     config, fingerprint = located_config(run), base_fingerprint(run)
     stored = ModelConfig.read(config["model"], "model")
     revision = run.info().get("model_revision") or (None if _is_local(stored.name) else stored.revision)
@@ -55,20 +55,20 @@ def measured_in_run(run: RunFolder, policy: str, model: ModelConfig) -> Measured
 
 
 def measured_in_folder(adapter: Path, model: ModelConfig) -> Measured:
-    """The same for an adapter outside a run, which may be an export or another trainer's."""
+    """Read the settings of an adapter outside a run: an export, or another trainer's."""
     peft = _read_json(adapter / "adapter_config.json")
     is_ours = (adapter / MEASURED_FILE).is_file()
-    own = _File.read(_read_json(adapter / MEASURED_FILE) if is_ours else {}, MEASURED_FILE)
+    saved = _SavedSettings.read(_read_json(adapter / MEASURED_FILE) if is_ours else {}, MEASURED_FILE)
     name = str(peft.get("base_model_name_or_path") or model.name)
     if name not in (model.name, TINY):
         # A relative name was seen from the trainer's working folder, which likely lies above.
-        nearby = (above / name for above in adapter.resolve().parents)
+        nearby = (parent / name for parent in adapter.resolve().parents)
         name = next((str(folder) for folder in nearby if exists(folder / "config.json")), name)
-    base = other_model(model, _name_of_base(name, own.base_fingerprint, model), peft.get("revision"))
-    known = ModelConfig.read({**own.model, "name": name}, f"{MEASURED_FILE}: model")
-    base = _with_keys(base, known, tuple(key for key in (*PRECISION_KEYS, *TEMPLATE_KEYS) if key in own.model))
-    SamplingConfig.read(own.sampling, f"{MEASURED_FILE}: sampling")
-    measured = Measured(base, own.sampling, own.base_fingerprint)
+    base = other_model(model, _name_of_base(name, saved.base_fingerprint, model), peft.get("revision"))
+    known = ModelConfig.read({**saved.model, "name": name}, f"{MEASURED_FILE}: model")
+    base = _with_keys(base, known, tuple(key for key in (*PRECISION_KEYS, *TEMPLATE_KEYS) if key in saved.model))
+    SamplingConfig.read(saved.sampling, f"{MEASURED_FILE}: sampling")
+    measured = Measured(base, saved.sampling, saved.base_fingerprint)
     if not any((adapter / file).is_file() for file in _TEMPLATE_FILES):
         return measured
     from selfplay.lm.saved_template import under_saved_template
@@ -102,8 +102,8 @@ def _is_local(name: str) -> bool:
 
 
 def _name_of_base(name: str, fingerprint: str | None, model: ModelConfig) -> str:
-    is_the_commands = fingerprint and _is_local(model.name) and fingerprint_of(Path(model.name)) == fingerprint
-    return model.name if is_the_commands and fingerprint_of(Path(name)) != fingerprint else name
+    same_weights = fingerprint and _is_local(model.name) and fingerprint_of(Path(model.name)) == fingerprint
+    return model.name if same_weights and fingerprint_of(Path(name)) != fingerprint else name
 
 
 def _with_keys(model: ModelConfig, source: ModelConfig, keys: tuple[str, ...]) -> ModelConfig:

@@ -1,4 +1,4 @@
-"""A small network over a game's features: its weights, their file, and playing with them."""
+"""A small MLP policy over a game's features: its weights, their file, and its player."""
 
 import math
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ HIDDEN = (64, 64)
 
 
 class Network(NamedTuple):
-    """Two tanh networks, for the options' logits and for the value. All their weights are one flat tensor."""
+    """Two tanh MLPs, for the policy's logits and for the value. All their weights are one flat tensor."""
 
     features: int
     options: tuple[str, ...]
@@ -84,13 +84,13 @@ class NetworkPlayer:
     greedy: bool = False
 
     def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
-        features, every = [self.game.features(decision) for decision in decisions], tuple(range(len(self.options)))
+        features, allowed = [self.game.features(decision) for decision in decisions], tuple(range(len(self.options)))
         logprobs = forward(self.layers, "policy", torch.tensor(features, dtype=torch.float32)).log_softmax(-1)
-        probabilities = torch.tensor([[uniform(seed)] for seed in seeds])
-        picks = logprobs.argmax(-1) if self.greedy else (logprobs.exp().cumsum(-1)[:, :-1] <= probabilities).sum(-1)
+        uniforms = torch.tensor([[uniform(seed)] for seed in seeds])
+        actions = logprobs.argmax(-1) if self.greedy else (logprobs.exp().cumsum(-1)[:, :-1] <= uniforms).sum(-1)
         replies = []
-        for inputs, pick, row in zip(features, picks.tolist(), logprobs.tolist(), strict=True):
-            trace = Trace(cast(Ids, inputs), (pick,), (SampledToken(0, every, row[pick]),), 1.0)
-            shown = tuple([((option,), math.exp(logprob)) for option, logprob in zip(self.options, row, strict=True)])
-            replies.append(Reply(self.options[pick], trace, probabilities=shown))
+        for inputs, action, row in zip(features, actions.tolist(), logprobs.tolist(), strict=True):
+            trace = Trace(cast(Ids, inputs), (action,), (SampledToken(0, allowed, row[action]),), 1.0)
+            by_option = tuple([((name,), math.exp(logprob)) for name, logprob in zip(self.options, row, strict=True)])
+            replies.append(Reply(self.options[action], trace, probabilities=by_option))
         return replies

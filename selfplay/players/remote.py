@@ -21,7 +21,7 @@ from selfplay.support.errors import SelfplayError
 from selfplay.support.threads import DaemonPool
 
 STALLED_SECONDS = 2.0
-"""A run that is asked to stop waits no longer for a call."""
+"""How long a run that is asked to stop still waits for a call."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class RemotePlayer:
     settings: SamplingConfig
     greedy: bool = False
     counts_failures: bool = True
-    """A game may count those of its judge itself."""
+    """False where the game counts its judge's failures itself."""
 
     @property
     def name(self) -> str:
@@ -42,9 +42,9 @@ class RemotePlayer:
         try:
             calls = [pool.submit(self.endpoint.complete, request, abandoned) for request in requests]
             for call, decision in zip(calls, decisions, strict=True):
-                reply, problem = _awaited(call)
+                reply, problem = _await(call)
                 self.endpoint.note(problem, self.counts_failures)
-                replies.append(reply._replace(text=_unwrapped(reply.text, decision.form)))
+                replies.append(reply._replace(text=_unwrap(reply.text, decision.form)))
         finally:
             pool.shutdown()
             abandoned.set()
@@ -54,7 +54,9 @@ class RemotePlayer:
         settings, form, messages = self.settings, decision.form, decision.messages
         if isinstance(form, Target):
             raise SelfplayError(f"{self.name} cannot score a target: a `logprob` reward needs a model that is loaded")
-        limit = min(settings.max_tokens, (isinstance(form, Text) and form.max_tokens) or settings.max_tokens)
+        limit = settings.max_tokens
+        if isinstance(form, Text) and form.max_tokens:
+            limit = min(limit, form.max_tokens)
         if isinstance(form, Choice):  # for a server that ignores the schema
             messages = with_instruction(messages, f"Reply with exactly one of: {' | '.join(form.options)}")
         request: Request = {
@@ -75,7 +77,7 @@ class RemotePlayer:
         return request
 
 
-def _awaited(call: Future[Answer]) -> Answer:
+def _await(call: Future[Answer]) -> Answer:
     began = time.monotonic()
     while not wait([call], stops.POLL_SECONDS).done:
         if time.monotonic() - began > STALLED_SECONDS:
@@ -83,7 +85,7 @@ def _awaited(call: Future[Answer]) -> Answer:
     return call.result()
 
 
-def _unwrapped(text: str, form: Form) -> str:
+def _unwrap(text: str, form: Form) -> str:
     with suppress(ValueError, RecursionError):
         value = json.loads(strip_reasoning(text)) if isinstance(form, Choice | Schema) else None
         if isinstance(value, dict) and value.keys() == {WRAPPER}:

@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+_MAX_IN_FLIGHT = 1024
+
 
 class _ByPolicy:
     """A run's policies in one seat, each answering when the seat is dealt one of its roles."""
@@ -38,12 +40,12 @@ class _ByPolicy:
         self._by_role = {role: players[policy] for role, policy in game.policies.items() if policy in players}
 
     def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
-        places = defaultdict(list)
+        indices_by_player = defaultdict(list)
         for index, decision in enumerate(decisions):
-            places[self._by_role[decision.role]].append(index)
+            indices_by_player[self._by_role[decision.role]].append(index)
         replies: dict[int, Reply] = {}
-        for player, indices in places.items():
-            answers = player.answer([decisions[i] for i in indices], [seeds[i] for i in indices])
+        for player, indices in indices_by_player.items():
+            answers = player.answer([decisions[index] for index in indices], [seeds[index] for index in indices])
             replies.update(zip(indices, answers, strict=True))
         return [replies[index] for index in range(len(decisions))]
 
@@ -52,11 +54,11 @@ class Roster:
     def __init__(self, game: Game, config: CommandConfig | None = None) -> None:
         self._game, self._config = game, config
         self.server_gap: float | None = None
-        """vLLM's log-probabilities were this far from the trainer's at start-up."""
+        """The gap between vLLM's log-probabilities and the trainer's at start-up."""
         self._endpoints: dict[RemoteSource, Endpoint] = {}
         self.samplers: dict[ModelConfig, LocalSampler] = {}
         self.versions: dict[str, list[str]] = {}
-        """Each model player was given these adapters."""
+        """The versions of each saved player's adapters or files."""
         self._bot = cache(lambda name: BotPlayer(game, name))
 
     def sampler(
@@ -90,28 +92,28 @@ class Roster:
     def lineup(
         self, sources: Mapping[str, Source], settings: SamplingConfig, greedy: bool = False, as_measured: bool = True
     ) -> Lineup:
-        """A policy from a run brings that run's sampling, unless `as_measured` is off, as it is for a teacher."""
+        """Build the players. A policy from a run uses that run's sampling, unless `as_measured` is off (a teacher)."""
         lineup = {}
         for key, source in sources.items():
-            own = settings
+            sampling = settings
             if isinstance(source, ModelSource) and as_measured:
-                source, own = self._as_measured(key, source, settings)
-            lineup[key] = self._player(key, source, own, greedy)
+                source, sampling = self._as_measured(key, source, settings)
+            lineup[key] = self._player(key, source, sampling, greedy)
         return lineup
 
     def _as_measured(
         self, key: str, source: ModelSource, settings: SamplingConfig
     ) -> tuple[ModelSource, SamplingConfig]:
-        """Only the keys in `players_follow` are the command's. Whoever `players` does not seat is from `from_run`."""
-        followed: Sequence[str] = ()
+        """Apply the run's settings, except the keys in `players_follow`. Seats not in `players` are `from_run`'s."""
+        overridden: Sequence[str] = ()
         if (config := self._config) and source.adapters:
-            followed = (config.players_follow or {}).get(key if key in config.assigned_players else "from_run", ())
-            precision = {name: getattr(config.model, name) for name in PRECISION_KEYS if f"model.{name}" in followed}
+            overridden = (config.players_follow or {}).get(key if key in config.assigned_players else "from_run", ())
+            precision = {name: getattr(config.model, name) for name in PRECISION_KEYS if f"model.{name}" in overridden}
             if precision.get("four_bit", source.model.four_bit) != source.model.four_bit:
                 log.warning("players.%s was measured with model.four_bit=%s, but not here", key, source.model.four_bit)
             source = source._replace(model=source.model.model_copy(update=precision))
-        brought = {name: value for name, value in source.sampling.items() if f"sampling.{name}" not in followed}
-        return source, SamplingConfig.read(settings.model_dump() | brought, "sampling")
+        from_run = {name: value for name, value in source.sampling.items() if f"sampling.{name}" not in overridden}
+        return source, SamplingConfig.read(settings.model_dump() | from_run, "sampling")
 
     def _player(self, key: str, source: Source, settings: SamplingConfig, greedy: bool) -> Player:
         if isinstance(source, str):
@@ -187,12 +189,12 @@ class Roster:
         }
         return self._in_one_seat(name, players)
 
-    def matches_that_fit(self, settings: SamplingConfig, most: int = 1024) -> int:
+    def matches_that_fit(self, settings: SamplingConfig) -> int:
         """Return how many matches can be in flight without their contexts evicting each other."""
-        if not self.samplers:
-            return most
-        from selfplay.players.footprint import tokens_per_match
+        most = _MAX_IN_FLIGHT
+        for sampler in self.samplers.values():
+            if kv_cache := sampler.predictor.cache:  # none with vLLM or batched rows
+                from selfplay.players.footprint import tokens_per_match
 
-        predictors = [sampler.predictor for sampler in self.samplers.values() if not sampler.importance_cap]
-        fits = [p.cache.capacity // tokens_per_match(self._game, p.model, settings) for p in predictors if p.cache]
-        return max(1, min([most, *fits]))
+                most = min(most, kv_cache.capacity // tokens_per_match(self._game, sampler.predictor.model, settings))
+        return max(1, most)

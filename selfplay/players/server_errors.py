@@ -1,12 +1,14 @@
-"""Reads why an OpenAI-compatible server has turned a request down. Servers share no error codes, only phrases."""
+"""Classifies the errors of OpenAI-compatible servers, by phrases since they share no error codes."""
 
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
 import openai
+
+from selfplay.support.secrets import strings_in
 
 TOO_LONG = re.compile(
     r"context.(length|window|size|limit)|max(imum)?.(model|prompt|sequence).len|`inputs` (tokens \+|must have less)"
@@ -20,30 +22,19 @@ FILTERED = re.compile(
     re.IGNORECASE,
 )
 CUT = re.compile(r"output limit was reached", re.IGNORECASE)
-_ECHOES = ("input", "body", "failed_generation")  # what was sent or drawn could hold any phrase
+_ECHOES = ("input", "body", "failed_generation")  # an echoed prompt or completion could hold any phrase
 
 
-def passes(status: int) -> bool:
-    """Tell whether the same request may succeed later."""
+def is_retryable(status: int) -> bool:
     return status in (408, 409, 425, 429) or status >= 500
 
 
-def words_of(error: openai.APIStatusError) -> str:
-    return " ".join(_texts(error.body)) or error.message
-
-
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list):
-        for item in value:
-            yield from _texts(item)
-    elif isinstance(value, dict):
-        yield from _texts([item for key, item in value.items() if key not in _ECHOES])
+def error_text(error: openai.APIStatusError) -> str:
+    return " ".join(strings_in(error.body, skip=_ECHOES)) or error.message
 
 
 def retry_after(headers: Mapping[str, str]) -> float:
-    """Return the seconds for which the server asks to be left alone."""
+    """Return the seconds that the server's Retry-After header asks for."""
     with suppress(KeyError, ValueError):
         return float(headers["retry-after-ms"]) / 1000
     with suppress(KeyError, ValueError):

@@ -1,4 +1,4 @@
-"""Servers differ in the parameters that they take. A request is rewritten here to do without those that one refuses."""
+"""Rewrites a chat request to do without the parameters that a server refuses."""
 
 import re
 from collections.abc import Collection
@@ -34,7 +34,7 @@ FALLBACKS = {
     "response_format": Fallback(_SCHEMA, "the form is only asked for in words"),
     "temperature": Fallback(r"temperature", "it samples at its own"),
 }
-"""Of several that an error names, the first goes first: many servers take `top_p` or `temperature`, but not both."""
+"""If an error names several, the first is dropped first: many servers take `top_p` or `temperature`, not both."""
 
 
 def adapted(request: Request, refused: Collection[str]) -> Request:
@@ -49,7 +49,7 @@ def adapted(request: Request, refused: Collection[str]) -> Request:
         if "strict" not in refused:
             enforced = form["json_schema"] | {"strict": True, "schema": strict(schema)}
             sent["response_format"] = form | {"json_schema": enforced}
-        elif "response_format" in refused and "enum" not in schema["properties"][WRAPPER]:  # a choice is told anyway
+        elif "response_format" in refused and "enum" not in schema["properties"][WRAPPER]:  # already listed
             inner = schema["properties"][WRAPPER] | {key: schema[key] for key in schema.keys() & {"$defs"}}
             line = f"Reply with JSON that fits this schema: {compact(inner)}"
             sent["messages"] = with_instruction(request["messages"], line)
@@ -57,12 +57,12 @@ def adapted(request: Request, refused: Collection[str]) -> Request:
     return sent | {"extra_body": extras}
 
 
-def refused_parameter(sent: Request, param: object, words: str) -> str | None:
-    """Return the parameter of `sent` that an error names, in its `param` or else in its words."""
+def refused_parameter(sent: Request, param: object, message: str) -> str | None:
+    """Return the parameter of `sent` that an error names, in its `param` or else in its message."""
     present = {*sent, *sent["extra_body"]}
     if "response_format" in sent and "strict" in sent["response_format"]["json_schema"]:
         present.add("strict")
-    for text in (str(param), words):
+    for text in (str(param), message):
         for name, fallback in FALLBACKS.items():
             if name in present and re.search(fallback.named_by, text, re.IGNORECASE):
                 return name
@@ -70,10 +70,10 @@ def refused_parameter(sent: Request, param: object, words: str) -> str | None:
 
 
 def with_instruction(messages: Messages, line: str) -> Messages:
-    """Add a line to the last message that is not the assistant's own, since it is to continue a prefill."""
-    told = list(messages)
-    for index in reversed(range(len(told))):
-        if told[index]["role"] != "assistant":
-            told[index] = told[index] | {"content": f"{told[index]['content']}\n{line}"}
+    """Append a line to the last message that is not the assistant's, so that a prefill stays last."""
+    updated = list(messages)
+    for index in reversed(range(len(updated))):
+        if updated[index]["role"] != "assistant":
+            updated[index] = updated[index] | {"content": f"{updated[index]['content']}\n{line}"}
             break
-    return told
+    return updated

@@ -1,4 +1,4 @@
-"""Reads what `players.<name>=` says, without loading anything heavy."""
+"""Parses the value of `players.<name>=`, without loading a model."""
 
 import re
 from collections.abc import Mapping
@@ -17,9 +17,11 @@ from selfplay.support.errors import SelfplayError, unknown
 
 NETWORK_FILE = "network.safetensors"
 SMALL_FILES = (PARAMETERS_FILE, NETWORK_FILE, LOOKUP_FILE)
-"""A policy that is no language model is one of these."""
+"""The weights files of the policies that are not language models."""
 _REMOTE = re.compile(r"openai:(?P<model>[^@]+?)(@(?P<url>https?://[^/\s]\S*?))?(\+(?P<key>[A-Z][A-Z0-9_]*))?")
 _SECRET_IN_URL = re.compile(r"https?://([^/]*@|.*\?)")
+_RUN_FOLDER = "a run folder (DIR, DIR@warm_start, DIR@3, DIR@best)"
+_OTHER_KINDS = ("file.py:bot", "base", "hf:ID", "openai:MODEL@URL", "an adapter folder", _RUN_FOLDER)
 
 
 class ModelSource(NamedTuple):
@@ -28,9 +30,9 @@ class ModelSource(NamedTuple):
     """The adapter folder for each policy; none for a bare model."""
     trained_on: str | None = None
     sampling: Mapping[str, Any] = {}
-    """How its run sampled it in evaluation, where it comes from a run."""
+    """The sampling settings with which its run evaluated it."""
     fingerprint: str | None = None
-    """Its run had these weights as its base, if that was a local folder."""
+    """The digest of its run's base weights, if they were in a local folder."""
 
     def check_base(self) -> None:
         if self.adapters:
@@ -62,11 +64,11 @@ def read_sources(game: Game, players: Mapping[str, str], model: ModelConfig) -> 
     for key, spec in players.items():
         if key not in lineup_keys(game):
             raise SelfplayError(f"players.{key}: {unknown('policy, role or seat', key, lineup_keys(game))}")
-        policies = [key] if key in game.policy_names else [game.policies[key]] if key in game.policies else None
+        policy = key if key in game.policy_names else game.policies.get(key)
         if _SECRET_IN_URL.search(spec):  # and so it is not repeated here
             raise SelfplayError(f"players.{key}: the URL may hold no password or query; name its key as URL+VARIABLE")
         try:
-            sources[key] = _read(game, spec, policies or list(game.contestants), model)
+            sources[key] = _read(game, spec, list(game.contestants) if policy is None else [policy], model)
         except SelfplayError as error:
             raise SelfplayError(f"players.{key}={spec}: {error}") from None
     return sources
@@ -88,7 +90,7 @@ def adapter_to_start_from(game: Game, spec: str, policy: str, model: ModelConfig
 
 
 def stored_start(run_dir: Path | None, policy: str) -> Path | None:
-    """Find a begun run's own earliest copy of a policy, which spares it the run that it started from."""
+    """Find a resumed run's earliest copy of a policy, so that it no longer needs the run that it started from."""
     if run_dir is None or not (run := RunFolder(run_dir.expanduser())).has_begun:
         return None
     folders = (run.snapshot_folder("start"), run.snapshot_folder(0), run.path / "adapters")
@@ -138,16 +140,7 @@ def _read(game: Game, spec: str, policies: list[str], model: ModelConfig) -> Sou
         return ModelSource(base, dict.fromkeys(policies, path), None, sampling, fingerprint)
     if _is_small(path) and snapshot is None:
         return SmallSource(dict.fromkeys(policies, path))
-    kinds = [
-        *game.all_bots,
-        "file.py:bot",
-        "base",
-        "hf:ID",
-        "openai:MODEL@URL",
-        "an adapter folder",
-        "a run folder (DIR, DIR@warm_start, DIR@3, DIR@best)",
-    ]
-    raise SelfplayError(unknown("player", spec, kinds))
+    raise SelfplayError(unknown("player", spec, [*game.all_bots, *_OTHER_KINDS]))
 
 
 def _is_small(folder: Path) -> bool:

@@ -1,4 +1,4 @@
-"""OpenAI enforces a schema only in strict mode, which takes a subset of JSON Schema."""
+"""Converts a JSON Schema to the subset that OpenAI's strict mode enforces, and its replies back."""
 
 import re
 from collections.abc import Callable

@@ -1,1 +1,1 @@
-"""What every folder needs and no game is about: errors, secrets, the terminal, threads and optional libraries."""
+"""Helpers that know no game or model: errors, secrets, stop signals, the terminal, threads and optional imports."""

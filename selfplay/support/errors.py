@@ -1,4 +1,4 @@
-"""A user can fix these errors, and the command line prints them without a traceback."""
+"""The errors that a user can fix, which the command line prints without a traceback, and their wording."""
 
 import sysconfig
 import traceback
@@ -10,7 +10,7 @@ from selfplay.support.foreign_keys import FOREIGN_KEYS
 from selfplay.support.secrets import hidden
 
 USER_FILES: set[str] = set()
-"""These are the files from which plug-ins have been loaded."""
+"""The files from which plug-ins were loaded."""
 
 
 class SelfplayError(Exception):
@@ -32,7 +32,7 @@ class ContextOverflow(SelfplayError):
 
 
 class Outage(SelfplayError):
-    """A service stayed out of reach through every retry. No reply caused that, so none is paid for it."""
+    """A service stayed unreachable through every retry. No reply caused that, so no reward reflects it."""
 
 
 class Interrupted(SelfplayError):
@@ -42,7 +42,7 @@ class Interrupted(SelfplayError):
         super().__init__(path, key, time_is_up)
         self.path, self.key = path, key
         self.time_is_up = time_is_up
-        """This says whether the signal was SLURM's warning of a time-out."""
+        """Whether the signal was SLURM's warning of a time-out."""
 
     def __str__(self) -> str:
         return f"stopped, and saved in {self.path}. To go on, repeat the command with {self.key}={self.path}"

@@ -1,4 +1,4 @@
-"""Optional libraries."""
+"""Imports an optional library, or names the extra that installs it."""
 
 from importlib import import_module
 from importlib.util import find_spec
@@ -8,8 +8,7 @@ from selfplay.support.errors import SelfplayError
 
 
 def require(module: str, extra: str) -> ModuleType:
-    if find_spec(module.partition(".")[0]) is None:
-        raise SelfplayError(
-            f"this needs {module.partition('.')[0]}. In selfplay's folder, run: pip install '.[{extra}]'"
-        )
+    package = module.partition(".")[0]
+    if find_spec(package) is None:
+        raise SelfplayError(f"this needs {package}. In selfplay's folder, run: pip install '.[{extra}]'")
     return import_module(module)

@@ -1,4 +1,4 @@
-"""These keys of TRL, PEFT and common usage have a counterpart here, which an error's hint and the manual name."""
+"""Maps config keys of TRL, PEFT and common usage to ours, for error hints and the manual."""
 
 TRL_KEYS = {
     "learning_rate": "algorithm.learning_rate",

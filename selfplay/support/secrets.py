@@ -1,9 +1,9 @@
-"""A setting that is read with `${oc.env:NAME}` may be a secret, so that reference is stored and shown in its place."""
+"""Keeps values read with `${oc.env:NAME}` out of logs and run folders, by writing that reference in their place."""
 
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import quote
@@ -26,7 +26,7 @@ _public: set[str] = set()
 
 
 class FromEnvironment(str):
-    """A setting's value, with the form in which it is `written` down. Read from a folder, it is only that form."""
+    """A setting's value, with the interpolation that is `written` in its place. A stored one has only that."""
 
     written: str
 
@@ -42,24 +42,27 @@ def reference_to(variable: str) -> str:
 
 def remember(variable: str, value: str) -> None:
     """Keep a variable's value out of messages and logs from now on."""
-    if _stands_out(variable, value := value.strip()):
+    value = value.strip()
+    if _is_distinctive(variable, value):
         for spelling in (value, repr(value)[1:-1], json.dumps(value)[1:-1], quote(value, safe="")):
             _references[spelling] = reference_to(variable)
 
 
-def reads_a_secret(formula: str) -> bool:
-    return any(_is_credential(name) or _stands_out(name, os.environ.get(name, "")) for name in _variables_in(formula))
+def reads_a_secret(interpolation: str) -> bool:
+    return any(
+        _is_credential(name) or _is_distinctive(name, os.environ.get(name, "")) for name in _variables_in(interpolation)
+    )
 
 
-def reads_a_credential(formula: str) -> bool:
-    return any(map(_is_credential, _variables_in(formula)))
+def reads_a_credential(interpolation: str) -> bool:
+    return any(map(_is_credential, _variables_in(interpolation)))
 
 
-def _variables_in(formula: str) -> list[str]:
-    return re.findall(rf"{re.escape(REFERENCE)}\s*(\w+)", formula)
+def _variables_in(interpolation: str) -> list[str]:
+    return re.findall(rf"{re.escape(REFERENCE)}\s*(\w+)", interpolation)
 
 
-def _stands_out(variable: str, value: str) -> bool:
+def _is_distinctive(variable: str, value: str) -> bool:
     is_rare = len(value) >= _SHORTEST_CREDENTIAL if _is_credential(variable) else not _ORDINARY.fullmatch(value)
     return is_rare and not _exists(value)
 
@@ -106,10 +109,16 @@ def as_written(data: Any) -> Any:
 
 
 def from_environment(data: Any) -> list[FromEnvironment]:
-    if isinstance(data, Mapping | list):
-        parts = data.values() if isinstance(data, Mapping) else data
-        return [setting for part in parts for setting in from_environment(part)]
-    return [data] if isinstance(data, FromEnvironment) else []
+    return [text for text in strings_in(data) if isinstance(text, FromEnvironment)]
+
+
+def strings_in(data: Any, skip: Collection[str] = ()) -> list[str]:
+    """List the strings in nested lists and mappings, except under the keys in `skip`."""
+    if isinstance(data, Mapping):
+        data = [part for name, part in data.items() if name not in skip]
+    if isinstance(data, list):
+        return [text for part in data for text in strings_in(part, skip)]
+    return [data] if isinstance(data, str) else []
 
 
 def marked_like(given: Any, checked: Any) -> Any:

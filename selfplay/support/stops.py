@@ -1,4 +1,4 @@
-"""The signals that have asked the run to stop, kept where code that waits for a service can see them."""
+"""Records the signals that ask the run to stop, so that a wait for a service can end early."""
 
 import time
 

@@ -1,4 +1,4 @@
-"""Text from users and models passes through here on its way to a terminal."""
+"""Prints text from users and models without secrets or control characters."""
 
 import logging
 import os

@@ -1,7 +1,7 @@
-"""Attention over a piece of a prefix tree. `interface.py` plugs it into stock models.
+"""The types that all tree attention shares, and the tiled kernel that runs on any device.
 
-A piece is a flat row of tokens. Each attends to its ancestors: some in the row, the rest already in a store.
-No mask here spans a whole piece, let alone a batch.
+A tree batch is a flat row of tokens. Each attends to its ancestors: some in the row, the rest in a KV store. A plan
+holds the indices and masks for one batch, which all layers reuse. No mask spans a whole batch.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -17,26 +17,26 @@ from selfplay.lm.tree import Segment
 TREE_ATTENTION = "selfplay_tree"
 TILE_TOKENS = 128
 GATHERED_KEYS = 65_536
-"""One variable-length call copies at most so many keys."""
+"""The most keys that one variable-length call copies."""
 
 Kernel = Literal["tiled", "varlen", "native", "flash"]
 KeysValues = tuple[torch.Tensor, torch.Tensor]
 
 
-class NotATree(Exception):
-    """The model's attention does something that the tree does not reproduce."""
+class UnsupportedModel(Exception):
+    """The model does something that the path being tried does not reproduce."""
 
 
-class Store(Protocol):
+class KVStore(Protocol):
     def __call__(self, layer: int, keys: torch.Tensor, values: torch.Tensor) -> KeysValues:
-        """Take a piece's keys and values, and return the ones that `Segment.path` indexes.
+        """Store a batch's keys and values, and return the tensors that `Segment.path` indexes.
 
-        All are shaped (tokens, heads, width). They may come back in float32, in which their gradients are then summed.
+        All are shaped (tokens, heads, head_dim). They may come back in float32, for summing gradients.
         """
 
 
-class Weighting(NamedTuple):
-    """How a layer turns the products of queries and keys into weights."""
+class Softmax(NamedTuple):
+    """How a layer turns attention scores into weights."""
 
     scale: float
     softcap: float | None = None
@@ -44,7 +44,7 @@ class Weighting(NamedTuple):
     """A logit for each head, which takes its share of the softmax and adds no value."""
 
 
-Plan = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, Weighting], torch.Tensor]
+Plan = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, Softmax], torch.Tensor]
 
 
 class _Tile(NamedTuple):
@@ -56,7 +56,7 @@ class _Tile(NamedTuple):
 def _group_into_tiles(segments: Sequence[Segment]) -> tuple[list[list[Segment]], int]:
     """Add a segment to the open tile while that costs less than a tile of its own. Also return the whole cost."""
     tiles: list[list[Segment]] = []
-    queries = keys = closed = 0
+    queries = keys = closed_cost = 0
     for length, whole_path in segments:
         for left in range(length, 0, -TILE_TOKENS):
             size = min(left, TILE_TOKENS)
@@ -67,10 +67,10 @@ def _group_into_tiles(segments: Sequence[Segment]) -> tuple[list[list[Segment]],
                 tiles[-1].append(Segment(size, path))
                 queries, keys = merged
             else:
-                closed += _cost(queries, keys) if tiles else 0
+                closed_cost += _cost(queries, keys) if tiles else 0
                 tiles.append([Segment(size, path)])
                 queries, keys = size, len(path)
-    return tiles, closed + _cost(queries, keys)
+    return tiles, closed_cost + _cost(queries, keys)
 
 
 def _cost(queries: int, keys: int) -> int:
@@ -113,38 +113,39 @@ class TiledPlan:
         index = slice(int(keys[0]), int(keys[-1]) + 1) if in_place else torch.from_numpy(keys).to(device)
         return _Tile(size, index, torch.from_numpy(mask).to(device, dtype))
 
-    def tiles(self, sharing: int) -> Iterator[tuple[slice, slice | torch.Tensor, torch.Tensor]]:
-        """Yield each tile's tokens, its keys, and its mask for queries that are `stacked`."""
-        if sharing not in self._masks:
-            self._masks[sharing] = [tile.mask.repeat_interleave(sharing, dim=0) for tile in self._tiles]
+    def tiles(self, group_size: int) -> Iterator[tuple[slice, slice | torch.Tensor, torch.Tensor]]:
+        """Yield each tile's tokens, its keys, and its mask for queries from `fold_heads`."""
+        if group_size not in self._masks:
+            self._masks[group_size] = [tile.mask.repeat_interleave(group_size, dim=0) for tile in self._tiles]
         start = 0
-        for tile, mask in zip(self._tiles, self._masks[sharing], strict=True):
-            yield slice(start, start := start + tile.size), tile.keys, mask
+        for tile, mask in zip(self._tiles, self._masks[group_size], strict=True):
+            yield slice(start, start + tile.size), tile.keys, mask
+            start += tile.size
 
     def __call__(
-        self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, weighting: Weighting
+        self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, softmax: Softmax
     ) -> torch.Tensor:
-        sharing = queries.shape[1] // keys.shape[1]
-        parts = stacked(queries, keys.shape[1]).split([tile.size * sharing for tile in self._tiles], dim=2)
+        group_size = queries.shape[1] // keys.shape[1]
+        parts = fold_heads(queries, keys.shape[1]).split([tile.size * group_size for tile in self._tiles], dim=2)
         outputs = []
-        for (_, index, mask), q in zip(self.tiles(sharing), parts, strict=True):
+        for (_, index, mask), q in zip(self.tiles(group_size), parts, strict=True):
             k, v = (take(tensor, index).to(q.dtype).transpose(0, 1)[None] for tensor in (keys, values))
-            sinks = weighting.sinks
-            sinks = None if sinks is None else sinks.view(-1, sharing).repeat(1, len(mask) // sharing)
-            outputs.append(attend(q, k, v, mask, weighting._replace(sinks=sinks)))
-        return unstacked(outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=2), sharing)
+            sinks = softmax.sinks
+            sinks = None if sinks is None else sinks.view(-1, group_size).repeat(1, len(mask) // group_size)
+            outputs.append(attend(q, k, v, mask, softmax._replace(sinks=sinks)))
+        return unfold_heads(outputs[0] if len(outputs) == 1 else torch.cat(outputs, dim=2), group_size)
 
 
-def stacked(queries: torch.Tensor, key_heads: int) -> torch.Tensor:
-    """Query heads that share a key head become extra rows, so that its keys are read once and never repeated.
+def fold_heads(queries: torch.Tensor, kv_heads: int) -> torch.Tensor:
+    """Fold the query heads that share a KV head into extra rows, so that keys are never repeated.
 
-    This turns (tokens, heads, width) into (1, key heads, rows, width).
+    This turns (tokens, heads, head_dim) into (1, KV heads, rows, head_dim).
     """
-    return queries.unflatten(1, (key_heads, -1)).transpose(0, 1).reshape(1, key_heads, -1, queries.shape[-1])
+    return queries.unflatten(1, (kv_heads, -1)).transpose(0, 1).reshape(1, kv_heads, -1, queries.shape[-1])
 
 
-def unstacked(rows: torch.Tensor, sharing: int) -> torch.Tensor:
-    return rows[0].unflatten(1, (-1, sharing)).transpose(0, 1).flatten(1, 2)
+def unfold_heads(rows: torch.Tensor, group_size: int) -> torch.Tensor:
+    return rows[0].unflatten(1, (-1, group_size)).transpose(0, 1).flatten(1, 2)
 
 
 def within_window(window: int | None, segments: Sequence[Segment]) -> Sequence[Segment]:
@@ -156,19 +157,19 @@ def take(tensor: torch.Tensor, index: slice | torch.Tensor) -> torch.Tensor:
     return tensor[index] if isinstance(index, slice) else tensor.index_select(0, index)
 
 
-def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: torch.Tensor, weighting: Weighting) -> torch.Tensor:
-    """Attention on (batch, heads, tokens, width). Sinks broadcast to (heads, tokens)."""
-    if weighting.softcap is None and weighting.sinks is None:
-        return scaled_dot_product_attention(q, k, v, mask, scale=weighting.scale)
+def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: torch.Tensor, softmax: Softmax) -> torch.Tensor:
+    """Attend on (batch, heads, tokens, head_dim). Sinks broadcast to (heads, tokens)."""
+    if softmax.softcap is None and softmax.sinks is None:
+        return scaled_dot_product_attention(q, k, v, mask, scale=softmax.scale)
     if torch.is_grad_enabled():  # like SDPA, keep no weights for the backward pass
-        return checkpoint(_spelt_out, q, k, v, mask, weighting, use_reentrant=False, preserve_rng_state=False)
-    return _spelt_out(q, k, v, mask, weighting)
+        return checkpoint(_eager_attention, q, k, v, mask, softmax, use_reentrant=False, preserve_rng_state=False)
+    return _eager_attention(q, k, v, mask, softmax)
 
 
-def _spelt_out(
-    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: torch.Tensor, weighting: Weighting
+def _eager_attention(
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: torch.Tensor, softmax: Softmax
 ) -> torch.Tensor:
-    scale, softcap, sinks = weighting
+    scale, softcap, sinks = softmax
     logits = (q @ k.mT).float() * scale
     if softcap:
         logits = (logits / softcap).tanh() * softcap

@@ -1,4 +1,4 @@
-"""Attention for a GPU: each segment of a piece attends to its gathered ancestors, in few and large calls.
+"""Tree attention on a GPU, in few variable-length calls, and the choice of a plan for each kernel.
 
 Every index is worked out on the host, so that no layer waits for the device.
 """
@@ -14,110 +14,103 @@ import numpy as np
 import torch
 from torch.utils.checkpoint import checkpoint
 
-from selfplay.lm.attention import plans as attention
+from selfplay.lm.attention import plans
 from selfplay.lm.attention.cpu import CpuPlan
-from selfplay.lm.attention.plans import TILE_TOKENS, Kernel, Plan, TiledPlan, Weighting, attend, take, within_window
+from selfplay.lm.attention.plans import TILE_TOKENS, Kernel, Plan, Softmax, TiledPlan, attend, take, within_window
 from selfplay.lm.tree import Segment
 
-_FLASH_WIDTH = 256  # the widest head that flash attention takes
+_MAX_HEAD_DIM = 256  # of flash attention
 _QUERY_SIZES = (1, 8, 32, TILE_TOKENS)
-_FEWEST_KEYS = 128
+_MIN_KEYS = 128
 
 
 def make_plan(
     segments: Sequence[Segment], kernel: Kernel, device: torch.device, dtype: torch.dtype, window: int | None = None
 ) -> Plan:
-    """With a `window`, a token attends to so many of the last tokens of its path, itself included."""
+    """With a `window`, a token attends to the last `window` tokens of its path, itself included."""
     if kernel == "tiled":
         return CpuPlan(segments, dtype, window) if device.type == "cpu" else TiledPlan(segments, device, dtype, window)
-    return VarlenPlan(segments, device, kernel != "varlen", window, native=kernel == "native")
+    return VarlenPlan(segments, kernel, device, window)
 
 
-def kernel_for(wanted: Kernel, keys: torch.Tensor, values: torch.Tensor, weighting: Weighting) -> Kernel:
+def kernel_for(wanted: Kernel, keys: torch.Tensor, values: torch.Tensor, softmax: Softmax) -> Kernel:
     """Return `varlen` for a layer that flash attention, be it flash-attn's or torch's, cannot compute."""
-    width = keys.shape[-1]
-    fits = weighting.sinks is None and width == values.shape[-1] <= _FLASH_WIDTH
-    takes = {"flash": fits, "native": fits and not weighting.softcap and width % 8 == 0}
-    return wanted if takes.get(wanted, True) else "varlen"
+    head_dim = keys.shape[-1]
+    fits = softmax.sinks is None and head_dim == values.shape[-1] <= _MAX_HEAD_DIM
+    supported = {"flash": fits, "native": fits and not softmax.softcap and head_dim % 8 == 0}
+    return wanted if supported.get(wanted, True) else "varlen"
 
 
 class VarlenPlan:
-    """Gathering copies a path for each segment below it.
+    """Gathers a copy of each segment's keys and values, and attends to those.
 
-    So a call takes only so many keys, and the copies are made again in the backward pass instead of being kept
-    for every layer.
+    To bound memory, a call takes at most `GATHERED_KEYS` keys, and the backward pass gathers them again.
     """
 
-    def __init__(
-        self,
-        segments: Sequence[Segment],
-        device: torch.device,
-        flash: bool,
-        window: int | None = None,
-        native: bool = False,
-    ) -> None:
+    def __init__(self, segments: Sequence[Segment], kernel: Kernel, device: torch.device, window: int | None) -> None:
         groups: list[list[Segment]] = []
         room = 0
         for segment in within_window(window, segments):
             if len(segment.path) > room:
                 groups.append([])
-                room = attention.GATHERED_KEYS
+                room = plans.GATHERED_KEYS
             groups[-1].append(segment)
             room -= len(segment.path)
         self._sizes = [sum(segment.length for segment in group) for group in groups]
-        make = partial(_ragged, _torch_call if native else _flash_call) if flash else _padded
+        make = _padded if kernel == "varlen" else partial(_ragged, _torch_call if kernel == "native" else _flash_call)
         self._calls = [make(group, device, window) for group in groups]
 
     def __call__(
-        self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, weighting: Weighting
+        self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, softmax: Softmax
     ) -> torch.Tensor:
         calls = self._calls
         if torch.is_grad_enabled():
             calls = [partial(checkpoint, call, use_reentrant=False, preserve_rng_state=False) for call in calls]
         parts = queries.split(self._sizes)
-        return torch.cat([call(part, keys, values, weighting) for call, part in zip(calls, parts, strict=True)])
+        return torch.cat([call(part, keys, values, softmax) for call, part in zip(calls, parts, strict=True)])
 
 
 def _ragged(
     call: Callable[..., torch.Tensor], segments: Sequence[Segment], device: torch.device, window: int | None
 ) -> Plan:
-    """Flash attention aligns its causal mask to the last key, which is where a segment's tokens are."""
+    """Plan one flash-attention call. Its causal mask aligns to the last key, where a segment's tokens are."""
     index = torch.from_numpy(np.concatenate([segment.path for segment in segments])).to(device)
     lengths = [segment.length for segment in segments], [len(segment.path) for segment in segments]
     starts = [torch.tensor([0, *accumulate(part)], dtype=torch.int32, device=device) for part in lengths]
     layout = (*starts, *map(max, lengths))
 
-    def plan(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, weighting: Weighting) -> torch.Tensor:
-        return call(q, take(k, index).to(q.dtype), take(v, index).to(q.dtype), layout, weighting, window)
+    def plan(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, softmax: Softmax) -> torch.Tensor:
+        return call(q, take(k, index).to(q.dtype), take(v, index).to(q.dtype), layout, softmax, window)
 
     return plan
 
 
 def _flash_call(
-    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, layout: tuple, weighting: Weighting, window: int | None
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, layout: tuple, softmax: Softmax, window: int | None
 ) -> torch.Tensor:
     from flash_attn import flash_attn_varlen_func
 
-    wanted = {"window_size": window and (window - 1, 0), "softcap": weighting.softcap}
-    options = {name: value for name, value in wanted.items() if value}
-    return flash_attn_varlen_func(q, k, v, *layout, softmax_scale=weighting.scale, causal=True, **options)
+    options: dict[str, object] = {"window_size": (window - 1, 0)} if window else {}
+    if softmax.softcap:
+        options["softcap"] = softmax.softcap
+    return flash_attn_varlen_func(q, k, v, *layout, softmax_scale=softmax.scale, causal=True, **options)
 
 
 def _torch_call(
-    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, layout: tuple, weighting: Weighting, window: int | None
+    q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, layout: tuple, softmax: Softmax, window: int | None
 ) -> torch.Tensor:
     from torch.nn.attention.varlen import varlen_attn
 
     call: Callable[..., torch.Tensor] = varlen_attn  # type: ignore[assignment]
-    if _takes_grouped_heads(call):
+    if _supports_gqa(call):
         call = partial(call, enable_gqa=True)
     else:  # before torch 2.13
         k, v = (tensor.repeat_interleave(q.shape[1] // k.shape[1], dim=1) for tensor in (k, v))
-    return call(q.contiguous(), k, v, *layout, scale=weighting.scale, window_size=(window - 1 if window else -1, 0))
+    return call(q.contiguous(), k, v, *layout, scale=softmax.scale, window_size=(window - 1 if window else -1, 0))
 
 
 @cache
-def _takes_grouped_heads(call: Callable[..., torch.Tensor]) -> bool:
+def _supports_gqa(call: Callable[..., torch.Tensor]) -> bool:
     return "enable_gqa" in signature(call).parameters
 
 
@@ -129,8 +122,8 @@ class _Bucket(NamedTuple):
 
 
 def _padded(segments: Sequence[Segment], device: torch.device, window: int | None) -> Plan:
-    """Without flash attention, segments of like length are padded into SDPA calls, whose sizes are rounded up."""
-    alike: dict[tuple[int, int], list[tuple[int, int, np.ndarray]]] = defaultdict(list)
+    """Plan SDPA calls, without flash attention: segments are bucketed by length and padded to rounded sizes."""
+    by_shape: dict[tuple[int, int], list[tuple[int, int, np.ndarray]]] = defaultdict(list)
     tokens = 0
     for length, whole_path in segments:
         for done in range(0, length, TILE_TOKENS):
@@ -138,25 +131,25 @@ def _padded(segments: Sequence[Segment], device: torch.device, window: int | Non
             path = whole_path[: len(whole_path) - length + done + size]
             path = path[1 - size - window :] if window else path
             rows = next(rows for rows in _QUERY_SIZES if rows >= size)
-            alike[rows, max(_FEWEST_KEYS, _power_of_two(len(path)))].append((tokens + done, size, path))
+            by_shape[rows, max(_MIN_KEYS, _power_of_two(len(path)))].append((tokens + done, size, path))
         tokens += length
     buckets, order, outputs = [], np.zeros(tokens, dtype=np.int64), 0
-    for (rows, columns), members in alike.items():
-        for place, (start, size, _) in enumerate(members):
-            order[start : start + size] = outputs + place * rows + np.arange(size)
+    for (rows, columns), members in by_shape.items():
+        for index, (start, size, _) in enumerate(members):
+            order[start : start + size] = outputs + index * rows + np.arange(size)
         members += members[-1:] * (_power_of_two(len(members)) - len(members))
         outputs += len(members) * rows
         keys = np.stack([path.take(np.arange(columns), mode="clip") for _, _, path in members])
         spans = torch.tensor([(start, size, len(path)) for start, size, path in members], device=device)
-        starts, sizes, seen = spans.T[..., None]
+        starts, sizes, path_lengths = spans.T[..., None]
         real_rows = torch.arange(rows, device=device).minimum(sizes - 1)
-        behind = (seen - sizes + real_rows)[..., None] - torch.arange(columns, device=device)
-        visible = (behind >= 0) & (behind < window) if window else behind >= 0
+        distance = (path_lengths - sizes + real_rows)[..., None] - torch.arange(columns, device=device)
+        visible = (distance >= 0) & (distance < window) if window else distance >= 0
         buckets.append(_Bucket(starts + real_rows, torch.from_numpy(keys).to(device), visible[:, None]))
     unpadded = torch.from_numpy(order).to(device)
 
-    def plan(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, weighting: Weighting) -> torch.Tensor:
-        return take(torch.cat([_attend(q, k, v, bucket, weighting) for bucket in buckets]), unpadded)
+    def plan(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, softmax: Softmax) -> torch.Tensor:
+        return take(torch.cat([_attend(q, k, v, bucket, softmax) for bucket in buckets]), unpadded)
 
     return plan
 
@@ -165,7 +158,7 @@ def _power_of_two(count: int) -> int:
     return 1 << (count - 1).bit_length()
 
 
-def _attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, bucket: _Bucket, weighting: Weighting) -> torch.Tensor:
+def _attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, bucket: _Bucket, softmax: Softmax) -> torch.Tensor:
     """Return the outputs of all the bucket's rows, shaped (batch * queries, heads, width)."""
 
     def gathered(tensor: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
@@ -173,6 +166,6 @@ def _attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, bucket: _Bucket, 
 
     # With a mask, grouped heads would send CUDA to its slowest kernel.
     k, v = (gathered(tensor, bucket.keys).repeat_interleave(q.shape[1] // k.shape[1], dim=1) for tensor in (k, v))
-    sinks = None if weighting.sinks is None else weighting.sinks[:, None]
-    outputs = attend(gathered(q, bucket.queries), k, v, bucket.mask, weighting._replace(sinks=sinks))
+    sinks = None if softmax.sinks is None else softmax.sinks[:, None]
+    outputs = attend(gathered(q, bucket.queries), k, v, bucket.mask, softmax._replace(sinks=sinks))
     return outputs.transpose(1, 2).flatten(0, 1)

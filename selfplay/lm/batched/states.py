@@ -1,4 +1,4 @@
-"""A model's stock cache as a value, from which rows can be picked, joined and continued."""
+"""Wraps a `transformers` cache as a value, whose rows can be gathered into a new batch and extended."""
 
 from collections.abc import Iterator, Sequence
 from copy import copy
@@ -18,7 +18,7 @@ _NAMED_STATES = ("conv_states", "recurrent_states", "compressed_states", "compre
 
 class _Cache(DynamicCache):
     def update_recurrent_state(self, recurrent_states: Any, layer_idx: int, state_idx: int = 0, **options: Any) -> Any:
-        """The stock cache overwrites the old state, which the backward pass still needs."""
+        """Keep the old state, which `DynamicCache` would overwrite and the backward pass needs."""
         states = self.layers[layer_idx].recurrent_states
         if torch.is_grad_enabled() and states[state_idx] is not None:
             states[state_idx] = torch.empty_like(states[state_idx])
@@ -26,8 +26,8 @@ class _Cache(DynamicCache):
 
 
 @dataclass(frozen=True, eq=False)
-class States:
-    """What the model keeps after each of some contexts. Keys and values are padded on the left."""
+class CachedBatch:
+    """The model's cache after each of `contexts`. Keys and values are padded on the left."""
 
     contexts: Sequence[Ids]
     cache: Any
@@ -43,20 +43,20 @@ class States:
             yield from (tensor for tensor in held if tensor is not None)
 
 
-Place = tuple[States, int]
-"""One row of some states."""
+CacheRow = tuple[CachedBatch, int]
+"""A batch, and the index of one row in it."""
 
 
-def joined(places: Sequence[Place]) -> States:
-    """A copy of those rows, as one batch."""
-    contexts = [states.contexts[row] for states, row in places]
+def gather_rows(cached: Sequence[CacheRow]) -> CachedBatch:
+    """Copy the rows into one batch."""
+    contexts = [batch.contexts[row] for batch, row in cached]
     width = max(map(len, contexts))
-    runs: list[tuple[States, list[int]]] = []
-    for states, row in places:
-        if not runs or runs[-1][0] is not states:
-            runs.append((states, []))
+    runs: list[tuple[CachedBatch, list[int]]] = []
+    for batch, row in cached:
+        if not runs or runs[-1][0] is not batch:
+            runs.append((batch, []))
         runs[-1][1].append(row)
-    device = next(places[0][0]._tensors()).device
+    device = next(cached[0][0]._tensors()).device
     indices = [torch.tensor(rows, device=device) for _, rows in runs]
 
     def rows_of(tensors: list[Any], padded_on_left: bool) -> torch.Tensor | None:
@@ -64,18 +64,17 @@ def joined(places: Sequence[Place]) -> States:
             return None
         if padded_on_left:
             tensors = [tensor[..., -width:, :] for tensor in tensors]
-        parts = [tensor.index_select(0, index) for tensor, index in zip(tensors, indices, strict=True)]
+        parts = [tensor.index_select(0, rows) for tensor, rows in zip(tensors, indices, strict=True)]
         if len({part.shape[1:] for part in parts}) > 1:
-            lacking = [max(other.shape[-2] for other in parts) - part.shape[-2] for part in parts]
-            parts = [
-                pad(part, (0, 0, n, 0) if padded_on_left else (0, 0, 0, n))
-                for part, n in zip(parts, lacking, strict=True)
-            ]
+            longest = max(part.shape[-2] for part in parts)
+            for index, part in enumerate(parts):
+                missing = longest - part.shape[-2]
+                parts[index] = pad(part, (0, 0, missing, 0) if padded_on_left else (0, 0, 0, missing))
         return parts[0] if len(parts) == 1 else torch.cat(parts)
 
-    cache = copy(places[0][0].cache)
+    cache = copy(cached[0][0].cache)
     cache.layers = []
-    for sources in zip(*(states.cache.layers for states, _ in runs), strict=True):
+    for sources in zip(*(batch.cache.layers for batch, _ in runs), strict=True):
         cache.layers.append(layer := copy(sources[0]))
         for name, value in vars(sources[0]).items():
             if name in _KEYS_VALUES:
@@ -85,31 +84,30 @@ def joined(places: Sequence[Place]) -> States:
             elif name.startswith("cumulative_length"):
                 value = value * 0 + width  # a number or a tensor
             setattr(layer, name, copy(value) if isinstance(value, dict) else value)
-    return States(contexts, cache)
+    return CachedBatch(contexts, cache)
 
 
-def continued(model: LanguageModel, places: Sequence[Place], contexts: Sequence[Ids]) -> tuple[torch.Tensor, States]:
-    """Run each context on from its place, or with no places from its start, and return the new tokens' hidden states.
+def extend_rows(
+    model: LanguageModel, cached: Sequence[CacheRow], contexts: Sequence[Ids]
+) -> tuple[torch.Tensor, CachedBatch]:
+    """Run each context on from its cached row, or from its start if there are none. Return the new hidden states.
 
-    Shorter ones are padded on the right, so the states that come back hold only if all gain as many tokens.
+    Shorter rows are padded on the right, so the returned cache is valid only if all gain equally many tokens.
     """
-    done = [len(states.contexts[row]) for states, row in places] or [0] * len(contexts)
-    cache = joined(places).cache if places else _Cache(config=model.network.config)
+    done = [len(batch.contexts[row]) for batch, row in cached] or [0] * len(contexts)
+    cache = gather_rows(cached).cache if cached else _Cache(config=model.network.config)
     # A single token takes a model's decoding step, which works in place and has no backward pass.
-    ids = padded(
-        [context[start:] for context, start in zip(contexts, done, strict=True)],
-        model.device,
-        1 + torch.is_grad_enabled(),
-    )
+    min_tokens = 2 if torch.is_grad_enabled() else 1
+    ids = pad_right([context[start:] for context, start in zip(contexts, done, strict=True)], model.device, min_tokens)
     starts, ends = torch.tensor([done, list(map(len, contexts))], device=model.device)[..., None]
-    places_ahead = torch.arange(-max(done), ids.shape[1], device=model.device)
-    inputs = {"position_ids": (starts + places_ahead[max(done) :]).minimum(ends - 1)}
+    offsets = torch.arange(-max(done), ids.shape[1], device=model.device)
+    inputs = {"position_ids": (starts + offsets[max(done) :]).minimum(ends - 1)}
     if min(done) < max(done) and any(getattr(layer, "keys", None) is not None for layer in cache.layers):
-        inputs["attention_mask"] = (starts + places_ahead >= 0).long()
-    return model.row_pass(ids, cache, **inputs), States(contexts, cache)
+        inputs["attention_mask"] = (starts + offsets >= 0).long()
+    return model.row_pass(ids, cache, **inputs), CachedBatch(contexts, cache)
 
 
-def padded(rows: Sequence[Ids], device: torch.device, at_least: int = 1) -> torch.Tensor:
-    """Padding on the right needs no mask, since no token reads what follows it."""
+def pad_right(rows: Sequence[Ids], device: torch.device, at_least: int = 1) -> torch.Tensor:
+    """Pad without a mask, since no token attends to what follows it."""
     width = max(at_least, *map(len, rows))
     return torch.tensor([row + row[-1:] * (width - len(row)) for row in rows], device=device)

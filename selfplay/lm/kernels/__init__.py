@@ -1,1 +1,1 @@
-"""Faster forms of a stock model's linear layers, norms and MLPs, and the activations that they reuse."""
+"""Faster linear layers, norms, MLPs and LM head, and the reuse of sampling's activations in training."""

@@ -1,7 +1,7 @@
-"""The costly activations of sampling, kept so that the first update need not repeat its forward pass.
+"""Caches the costly activations of sampling, so that the first update need not repeat its forward pass.
 
-The stock layers still run, and build their graph. But each product and each attention, a *site*, computes only the
-tokens that are not kept, and copies the rest.
+The layers still run and build their graph. But each op (a matrix product or an attention call) computes only the
+uncached tokens, and copies the rest.
 """
 
 from collections import Counter
@@ -16,26 +16,28 @@ Reserve = Callable[[tuple[int, ...], torch.Tensor], torch.Tensor]
 
 
 class Reuse:
-    """What one forward pass does with its activations. This base computes them all, and keeps none."""
+    """How one forward pass treats activations. This base class computes all and records none."""
 
     tokens = 0
-    is_fresh: np.ndarray | None = None
+    is_uncached: np.ndarray | None = None
     """Which tokens must be computed. None is all of them."""
 
-    def covers(self, site: object) -> bool:
+    def covers(self, op: object) -> bool:
         return True
 
-    def fresh(self, rows: torch.Tensor) -> torch.Tensor:
-        """Select the rows of the tokens that must be computed."""
+    def uncached(self, rows: torch.Tensor) -> torch.Tensor:
         return rows
 
-    def keep(self, site: object, computed: torch.Tensor) -> torch.Tensor:
-        """Note what a site made of the fresh rows, and return it."""
+    def record(self, op: object, computed: torch.Tensor) -> torch.Tensor:
+        """Record an op's outputs for the uncached rows, and return them."""
         return computed
 
-    def whole(self, site: object, computed: torch.Tensor) -> torch.Tensor:
-        """Join what a site made of the fresh rows with what is kept of the others."""
+    def merge(self, op: object, computed: torch.Tensor) -> torch.Tensor:
+        """Merge an op's outputs for the uncached rows with its cached ones."""
         return computed
+
+    def complete(self, op: object, computed: torch.Tensor) -> torch.Tensor:
+        return self.merge(op, self.record(op, computed))
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -50,28 +52,28 @@ NO_REUSE = Reuse()
 _RUNNING: ContextVar[Reuse] = ContextVar("reuse", default=NO_REUSE)
 
 
-def reuse_at(site: object, leading: tuple[int, ...]) -> Reuse:
-    """Return the running pass, if the site's input has a row for each of its tokens, as a routed expert's has not."""
+def reuse_for(op: object, leading: tuple[int, ...]) -> Reuse:
+    """Return the current pass's `Reuse`, if the op's input has a row for each token, unlike a routed expert's."""
     reuse = _RUNNING.get()
-    return reuse if leading == (1, reuse.tokens) and reuse.covers(site) else NO_REUSE
+    return reuse if leading == (1, reuse.tokens) and reuse.covers(op) else NO_REUSE
 
 
-class Survey(Reuse):
-    """This pass finds the sites that can be kept, which are those that it reaches exactly once."""
+class OpSurvey(Reuse):
+    """Finds the ops that can be cached: those that a forward pass calls exactly once."""
 
     def __init__(self, tokens: int) -> None:
         self.tokens = tokens
         self._seen: list[tuple[object, torch.Tensor]] = []
 
-    def keep(self, site: object, computed: torch.Tensor) -> torch.Tensor:
-        self._seen.append((site, computed[0].clone()))
+    def record(self, op: object, computed: torch.Tensor) -> torch.Tensor:
+        self._seen.append((op, computed[0].clone()))
         return computed
 
     @property
-    def sites(self) -> dict[object, torch.Tensor]:
-        """Each site comes with one token's activation."""
-        calls = Counter(site for site, _ in self._seen)
-        return {site: row for site, row in self._seen if calls[site] == 1}
+    def ops(self) -> dict[object, torch.Tensor]:
+        """Map each op to one token's activation."""
+        calls = Counter(op for op, _ in self._seen)
+        return {op: row for op, row in self._seen if calls[op] == 1}
 
 
 class _Recording(Reuse):
@@ -79,40 +81,40 @@ class _Recording(Reuse):
         self.tokens, self._pools, self._rows = tokens, pools, rows
         self.written = 0
 
-    def covers(self, site: object) -> bool:
-        return site in self._pools
+    def covers(self, op: object) -> bool:
+        return op in self._pools
 
-    def keep(self, site: object, computed: torch.Tensor) -> torch.Tensor:
+    def record(self, op: object, computed: torch.Tensor) -> torch.Tensor:
         rows = self._rows
-        self._pools[site][rows.start : rows.stop] = computed if len(rows) == self.tokens else computed[: len(rows)]
+        self._pools[op][rows.start : rows.stop] = computed if len(rows) == self.tokens else computed[: len(rows)]
         self.written += 1
         return computed
 
 
 class _Replay(Reuse):
     def __init__(self, pools: dict[object, torch.Tensor], rows: np.ndarray, device: torch.device) -> None:
-        self.tokens, self._pools, self.is_fresh = len(rows), pools, rows < 0
-        self._fresh = torch.from_numpy(np.flatnonzero(rows < 0)).to(device)
+        self.tokens, self._pools, self.is_uncached = len(rows), pools, rows < 0
+        self._uncached = torch.from_numpy(np.flatnonzero(rows < 0)).to(device)
         self._rows = torch.from_numpy(rows.clip(min=0)).to(device)
 
-    def covers(self, site: object) -> bool:
-        return site in self._pools
+    def covers(self, op: object) -> bool:
+        return op in self._pools
 
-    def fresh(self, rows: torch.Tensor) -> torch.Tensor:
-        return rows.index_select(0, self._fresh)
+    def uncached(self, rows: torch.Tensor) -> torch.Tensor:
+        return rows.index_select(0, self._uncached)
 
-    def whole(self, site: object, computed: torch.Tensor) -> torch.Tensor:
+    def merge(self, op: object, computed: torch.Tensor) -> torch.Tensor:
         # On a CPU, `index_copy_` takes six times as long.
-        return self._pools[site].index_select(0, self._rows).index_put_((self._fresh,), computed)
+        return self._pools[op].index_select(0, self._rows).index_put_((self._uncached,), computed)
 
 
 class Activations:
-    """The first tokens that are computed get a row each, for as long as the budget lasts."""
+    """Caches the activations of the first tokens that are computed, until the budget is used up."""
 
-    def __init__(self, sites: dict[object, torch.Tensor], megabytes: float, slots: int, reserve: Reserve) -> None:
-        token_bytes = sum(row.nbytes for row in sites.values())
-        self.capacity = min(int(megabytes * 2**20 / token_bytes), slots) if sites else 0
-        self._sites, self._reserve = sites, reserve
+    def __init__(self, ops: dict[object, torch.Tensor], megabytes: float, slots: int, reserve: Reserve) -> None:
+        token_bytes = sum(row.nbytes for row in ops.values())
+        self.capacity = min(int(megabytes * 2**20 / token_bytes), slots) if ops else 0
+        self._ops, self._reserve = ops, reserve
         self._pools: dict[object, torch.Tensor] = {}
         self._row_of_slot = np.full(slots if self.capacity else 0, -1, dtype=np.int32)
         self.used = 0
@@ -124,15 +126,15 @@ class Activations:
 
     @contextmanager
     def recording(self, slots: np.ndarray, wanted: bool) -> Iterator[None]:
-        """Run a pass that writes the cache's `slots`, and keep its activations if they are `wanted`."""
+        """Wrap a pass that writes the KV cache's `slots`, and record its activations if they are `wanted`."""
         if self.used:
             self._row_of_slot[slots] = -1
-        rows = range(self.used, min(self.used + len(slots) * wanted, self.capacity))
-        if not rows:
+        rows = range(self.used, min(self.used + len(slots), self.capacity))
+        if not (wanted and rows):
             yield
             return
         if not self._pools:
-            self._pools = {site: self._reserve((self.capacity, *row.shape), row) for site, row in self._sites.items()}
+            self._pools = {op: self._reserve((self.capacity, *row.shape), row) for op, row in self._ops.items()}
         recording = _Recording(self._pools, len(slots), rows)
         with recording.running():
             yield

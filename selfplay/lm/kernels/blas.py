@@ -1,4 +1,4 @@
-"""A dense product goes to whichever of torch's two CPU libraries suits the processor.
+"""Sends a dense matrix product on a CPU to MKL or oneDNN, whichever suits the processor.
 
 On AMD processors with AVX-512, MKL runs at half the rate of oneDNN. The choice follows the processor and is never
 timed, so that a run which is continued rounds as it did before.

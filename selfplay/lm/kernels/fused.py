@@ -1,4 +1,4 @@
-"""A stock model's RMS norms and gated MLPs, each as one step of autograd that saves little for the backward pass.
+"""Fuses RMS norms and gated MLPs, each into one autograd function that saves little for the backward pass.
 
 On a CPU, the element-wise work between the products is bound by memory traffic. A block is replaced only if it is
 seen to compute the same, so no family is known by name.
@@ -13,7 +13,7 @@ import torch
 from torch import nn
 from torch.nn.functional import silu
 
-from selfplay.lm.kernels.activations import NO_REUSE, Reuse, reuse_at
+from selfplay.lm.kernels.activations import NO_REUSE, Reuse, reuse_for
 from selfplay.lm.kernels.linear import Product, gradients
 from selfplay.lm.lora.layers import LoraLinear
 
@@ -24,23 +24,23 @@ _PROBE_SCALES = (1e-4, 1.0, 1e3)  # a norm's epsilon shows at the first, and a c
 
 @torch.no_grad()
 def fuse_blocks(network: nn.Module) -> list[nn.Module]:
-    """Return the modules that now have a `forward` of their own. Deleting that gives them the stock one back."""
-    stock = [module for module in network.modules() if "forward" not in vars(module)]
-    for module in stock:
+    """Override `forward` on the modules that can be fused, and return them. `del module.forward` undoes it."""
+    modules = [module for module in network.modules() if "forward" not in vars(module)]
+    for module in modules:
         for width, forward in (*_as_norm(module), *_as_mlp(module)):
             if len(signature(module.forward).parameters) == 1 and _agree(module, forward, width):
                 module.forward = forward
                 break
-    return [module for module in stock if "forward" in vars(module)]
+    return [module for module in modules if "forward" in vars(module)]
 
 
 def _agree(module: nn.Module, forward: Forward, width: int) -> bool:
     noise = torch.randn(1, len(_PROBE_SCALES), width, generator=torch.Generator().manual_seed(0))
     inputs = noise * torch.tensor(_PROBE_SCALES)[:, None]
-    stock, ours = module(inputs), forward(inputs)
-    if not isinstance(stock, torch.Tensor) or stock.shape != ours.shape:
+    expected, actual = module(inputs), forward(inputs)
+    if not isinstance(expected, torch.Tensor) or expected.shape != actual.shape:
         return False
-    return bool(((ours - stock).norm(dim=-1) <= 1e-5 * stock.norm(dim=-1)).all())
+    return bool(((actual - expected).norm(dim=-1) <= 1e-5 * expected.norm(dim=-1)).all())
 
 
 def _as_norm(module: Any) -> Iterator[tuple[int, Forward]]:
@@ -79,13 +79,13 @@ class _Norm(torch.autograd.Function):
 def _as_mlp(module: nn.Module) -> Iterator[tuple[int, Forward]]:
     layers = [layer for layer in module.children() if isinstance(layer, LoraLinear)]
     if len(layers) > 1 and (down := getattr(module, "down_proj", None)) in layers and isinstance(down, LoraLinear):
-        first, *others = {layer.bundle for layer in layers if layer is not down}
+        first, *others = {layer.merged for layer in layers if layer is not down}
         if not others and first.product.layer.weight.shape == (2 * down.in_features, down.out_features):
-            yield down.out_features, partial(_mlp, first.product, down.bundle.product)
+            yield down.out_features, partial(_mlp, first.product, down.merged.product)
 
 
 def _mlp(gate_and_up: Product, down: Product, inputs: torch.Tensor) -> torch.Tensor:
-    rows, reuse = inputs.reshape(-1, inputs.shape[-1]), reuse_at(down, inputs.shape[:-1])
+    rows, reuse = inputs.reshape(-1, inputs.shape[-1]), reuse_for(down, inputs.shape[:-1])
     if torch.is_grad_enabled():
         factors = (*(gate_and_up.factors or (None, None)), *(down.factors or (None, None)))
         return _Mlp.apply(rows, gate_and_up, down, reuse, *factors).view(inputs.shape)
@@ -93,10 +93,10 @@ def _mlp(gate_and_up: Product, down: Product, inputs: torch.Tensor) -> torch.Ten
 
 
 def _mlp_pass(rows: torch.Tensor, first: Product, second: Product, reuse: Reuse) -> tuple[torch.Tensor, torch.Tensor]:
-    """Return the first product for the fresh rows alone, and the outputs for all."""
-    both = reuse.keep(first, first.compute(reuse.fresh(rows)))
-    gate, up = both.chunk(2, dim=1)
-    return both, reuse.whole(second, reuse.keep(second, second.compute(silu(gate).mul_(up))))
+    """Return the gate and up projections of the uncached rows, and the outputs of all rows."""
+    gate_up = reuse.record(first, first.compute(reuse.uncached(rows)))
+    gate, up = gate_up.chunk(2, dim=1)
+    return gate_up, reuse.complete(second, second.compute(silu(gate).mul_(up)))
 
 
 class _Mlp(torch.autograd.Function):
@@ -104,21 +104,21 @@ class _Mlp(torch.autograd.Function):
     def forward(
         ctx: Any, rows: torch.Tensor, first: Product, second: Product, reuse: Reuse, *factors: Any
     ) -> torch.Tensor:
-        both, outputs = _mlp_pass(rows, first, second, reuse)
-        ctx.parts = first, second, NO_REUSE if reuse.is_fresh is None else reuse
-        ctx.save_for_backward(rows, both, *factors)
+        gate_up, outputs = _mlp_pass(rows, first, second, reuse)
+        ctx.parts = first, second, NO_REUSE if reuse.is_uncached is None else reuse
+        ctx.save_for_backward(rows, gate_up, *factors)
         return outputs
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        (first, second, reuse), (rows, both, *factors) = ctx.parts, ctx.saved_tensors
-        both = reuse.whole(first, both)
-        gate, up = both.chunk(2, dim=1)
-        activated, grad_both = silu(gate), torch.empty_like(both)
+        (first, second, reuse), (rows, gate_up, *factors) = ctx.parts, ctx.saved_tensors
+        gate_up = reuse.merge(first, gate_up)
+        gate, up = gate_up.chunk(2, dim=1)
+        activated, grad_gate_up = silu(gate), torch.empty_like(gate_up)
         grad_inner, *second_grads = gradients(grad, second.layer.weight, activated * up, *factors[2:])
         assert grad_inner is not None
-        grad_gate, grad_up = grad_both.chunk(2, dim=1)
+        grad_gate, grad_up = grad_gate_up.chunk(2, dim=1)
         torch.mul(grad_inner, activated, out=grad_up)
         torch.ops.aten.silu_backward.grad_input(grad_inner.mul_(up), gate, grad_input=grad_gate)
-        grad_rows, *first_grads = gradients(grad_both, first.layer.weight, rows, *factors[:2])
+        grad_rows, *first_grads = gradients(grad_gate_up, first.layer.weight, rows, *factors[:2])
         return grad_rows, None, None, None, *first_grads, *second_grads

@@ -1,4 +1,4 @@
-"""The product with a frozen weight and low-rank factors, which is nearly all of a CPU step."""
+"""Matrix products with frozen weights: a linear layer with its LoRA factors, and the LM head in float32."""
 
 from typing import Any
 
@@ -14,11 +14,10 @@ _HEAD_SLICE = 16_384
 _HALF_STEP = 2.0**-25  # float16 holds a bfloat16 value exactly, or within this if it is below 0.00001
 
 
-def packing_pays(model: Any) -> bool:
-    """A decode step on a CPU is bound by reading the weights and rearranging them for each product.
+def should_pack(model: Any) -> bool:
+    """Whether to keep FBGEMM's packed 16-bit copy of the weights, which halves the time of a CPU decode step.
 
-    FBGEMM keeps a rearranged copy in 16 bits and still multiplies in float32, which halves that time.
-    The copy is half the size of the model again, so large models go without.
+    Products stay in float32. The copy adds half of the model's size, so large models go without.
     """
     return (
         (model.device.type, model.dtype) == ("cpu", torch.float32)
@@ -29,12 +28,12 @@ def packing_pays(model: Any) -> bool:
 
 
 class Product:
-    """`rows @ (layer.weight.T + down.T @ up) + layer.bias`, by whichever way is faster."""
+    """Computes `rows @ (layer.weight.T + down.T @ up) + layer.bias` with the fastest kernel."""
 
     def __init__(self, layer: Any, pack: bool) -> None:
         self.layer = layer
         self.factors: tuple[torch.Tensor, torch.Tensor] | None = None
-        """Down and up, each with a row for each rank."""
+        """LoRA's down and up projections, each shaped (rank, features)."""
         weight = layer.weight.data
         # Only weights that came from a 16-bit checkpoint are packed; others would lose precision.
         lossless = pack and all((part.half() - part).abs().max() <= _HALF_STEP for part in weight.split(4096))
@@ -44,7 +43,7 @@ class Product:
 
     def __call__(self, rows: torch.Tensor, reuse: Reuse = NO_REUSE) -> torch.Tensor:
         if not torch.is_grad_enabled():
-            return reuse.whole(self, reuse.keep(self, self.compute(reuse.fresh(rows))))
+            return reuse.complete(self, self.compute(reuse.uncached(rows)))
         return _Differentiable.apply(rows, *(self.factors or (None, None)), self, reuse)
 
     def compute(self, rows: torch.Tensor) -> torch.Tensor:
@@ -58,7 +57,7 @@ class Product:
 
 
 class _Differentiable(torch.autograd.Function):
-    """One step of autograd for the whole product, which adds the gradients of its two parts in place."""
+    """One autograd node for the base and LoRA products, which adds their gradients in place."""
 
     @staticmethod
     def forward(ctx: Any, rows: torch.Tensor, down: Any, up: Any, product: Product, reuse: Reuse) -> torch.Tensor:
@@ -85,7 +84,7 @@ def gradients(
 
 
 class Float32Head:
-    """Logits in float32 from a 16-bit head, since bfloat16 rounds a large one by up to a sixteenth.
+    """Computes float32 logits from a 16-bit head, since bfloat16 rounds a large logit by up to a sixteenth.
 
     The weight is converted a slice at a time, so no second copy of it is held.
     """

@@ -1,4 +1,4 @@
-"""LoRA adapters as plain values, and their folders in PEFT's format."""
+"""LoRA adapters as immutable values, and reading and writing them in PEFT's format."""
 
 import json
 import math
@@ -17,7 +17,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch.nn.functional import pad
 
-from selfplay.lm.lora.naming import ONE_CLASS, LayerNames
+from selfplay.lm.lora.naming import NO_ALIASES, LayerNames
 from selfplay.lm.lora.targets import is_in_tower, plain_name
 from selfplay.support.errors import SelfplayError
 
@@ -25,7 +25,7 @@ CONFIG_FILE, WEIGHTS_FILE = "adapter_config.json", "adapter_model.safetensors"
 _PICKLED_FILE = "adapter_model.bin"
 _PREFIX = "base_model.model."
 _FACTOR = re.compile(r"(?P<layer>.+)\.lora_(?P<letter>[AB])(\.\w+)?\.weight")
-_NOT_APPLIED = (
+_UNSUPPORTED_OPTIONS = (
     "use_dora",
     "modules_to_save",
     "lora_bias",
@@ -39,14 +39,15 @@ _NOT_APPLIED = (
     "kasa_config",
     "monteclora_config",
 )
-_LEAVE_THE_BASE = (None, True, False, "gaussian", "eva", "orthogonal", "mica", "nora")
-"""The other ways to initialise an adapter, such as PiSSA, take its first value out of the base's weights."""
+_INITS_THAT_KEEP_THE_BASE = (None, True, False, "gaussian", "eva", "orthogonal", "mica", "nora")
+"""The others, such as PiSSA, subtract the adapter's initial value from the base weights."""
+_MALFORMED = (ValueError, LookupError, AttributeError, TypeError, ArithmeticError, RecursionError, re.error)
 
 Factors = tuple[torch.Tensor, torch.Tensor]
 
 
 def save_tensors(tensors: Mapping[str, torch.Tensor], file: Path) -> None:
-    """Written by Python, so that a full disk is an OSError like any other."""
+    """Write safetensors through Python's file API, so that a full disk raises OSError."""
     file.write_bytes(save({name: tensor.cpu().clone() for name, tensor in tensors.items()}, {"format": "pt"}))
 
 
@@ -87,16 +88,16 @@ class Adapter:
         return torch.cat([tensor.flatten() for tensor in self.tensors])
 
     def with_weights(self, flat: torch.Tensor) -> "Adapter":
-        """An adapter of the same shape, whose tensors are views of `flat`."""
+        """Return an adapter of the same shape whose tensors are views of `flat`."""
         like = self.tensors
         views = (part.view_as(old) for part, old in zip(flat.split([t.numel() for t in like]), like, strict=True))
         return Adapter({name: (next(views), next(views)) for name in self.factors}, self.alpha)
 
     def within(self, layout: "Adapter") -> "Adapter":
-        """The same change to the model in the shape of a new adapter, whose other ranks and layers stay new."""
+        """Embed this adapter in the newly initialised `layout`, which may have a higher rank and more layers."""
         factors, scale = dict(layout.factors), (self.alpha / self.rank) / (layout.alpha / layout.rank)
         for name, (a, b) in self.factors.items():
-            a, b = _padded(a, b * scale, layout.rank)
+            a, b = _pad_rank(a, b * scale, layout.rank)
             used = a.any(dim=1)
             factors[name] = torch.where(used[:, None], a, factors[name][0]), b * used
         return Adapter(factors, layout.alpha)
@@ -104,23 +105,23 @@ class Adapter:
     def to(self, device: torch.device) -> "Adapter":
         return Adapter({name: (a.to(device), b.to(device)) for name, (a, b) in self.factors.items()}, self.alpha)
 
-    def save(self, folder: Path, base_model: str, revision: str | None = None, names: LayerNames = ONE_CLASS) -> None:
+    def save(self, folder: Path, base_model: str, revision: str | None = None, names: LayerNames = NO_ALIASES) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        saved = {own: pair for name, pair in self.factors.items() for own in names.get(plain_name(name), (name,))}
+        saved = {alias: pair for name, pair in self.factors.items() for alias in names.get(plain_name(name), (name,))}
         tensors = {
             f"{_PREFIX}{name}.lora_{letter}.weight": tensor.contiguous()
             for name, pair in saved.items()
             for letter, tensor in zip("AB", pair, strict=True)
         }
         # PEFT matches the ends of names, and a tower's may end as the decoder's do.
-        ends = tuple(f".{name}" for name in saved)
-        alike = [whole for whole, *_ in names.values() if is_in_tower(whole) and whole.endswith(ends)]
+        suffixes = tuple(f".{name}" for name in saved)
+        tower_layers = [whole for whole, *_ in names.values() if is_in_tower(whole) and whole.endswith(suffixes)]
         save_tensors(tensors, folder / WEIGHTS_FILE)
         LoraConfig(
             r=self.rank,
             lora_alpha=self.alpha,
             target_modules=list(saved),  # a bare name such as up_proj may also be an expert's or a tower's
-            exclude_modules=alike or None,
+            exclude_modules=tower_layers or None,
             task_type="CAUSAL_LM",
             base_model_name_or_path=base_model,
             revision=revision,
@@ -134,39 +135,26 @@ class Adapter:
             if extras := _beyond_plain_lora(config, tensors):
                 raise SelfplayError(f"{folder} is not a plain LoRA adapter: {', '.join(extras)}. Merge it with PEFT")
             return _from_peft(config, tensors)
-        except (
-            OSError,
-            ValueError,
-            LookupError,
-            AttributeError,
-            TypeError,
-            ArithmeticError,
-            RecursionError,
-            re.error,
-            SafetensorError,
-        ) as error:
+        except (OSError, SafetensorError, *_MALFORMED) as error:
             raise SelfplayError(f"cannot read the adapter in {folder}: {error!r}") from None
 
 
 def _beyond_plain_lora(config: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -> list[str]:
     if config["peft_type"] != "LORA":
         return [str(config["peft_type"])]
-    extras = [key for key in _NOT_APPLIED if config.get(key)]
-    if (start := config.get("init_lora_weights")) not in _LEAVE_THE_BASE:
+    extras = [key for key in _UNSUPPORTED_OPTIONS if config.get(key)]
+    if (start := config.get("init_lora_weights")) not in _INITS_THAT_KEEP_THE_BASE:
         extras.append(f"init_lora_weights={start}, which changes the base model")
     return extras or [f"it holds {key}" for key in tensors if not _FACTOR.fullmatch(key)][:1]
 
 
 def _from_peft(config: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -> Adapter:
-    """Layers of lower rank are padded with zeros, and each one's own scale goes into its B."""
-    matrices = {
-        (found["layer"].removeprefix(_PREFIX), found["letter"]): tensor.float()
-        for key, tensor in tensors.items()
-        if (found := _FACTOR.fullmatch(key))
-    }
+    """Convert PEFT's tensors: pad lower ranks with zeros, and fold each layer's own scale into its B."""
+    found = [(_FACTOR.fullmatch(key), tensor) for key, tensor in tensors.items()]
+    matrices = {(key["layer"].removeprefix(_PREFIX), key["letter"]): tensor.float() for key, tensor in found if key}
     if not matrices or len(matrices) < len(tensors):
         raise ValueError("it holds no weights, or those of several adapters")
-    pairs = _once_each({name: (matrices[name, "A"], matrices[name, "B"]) for name, _ in matrices})
+    pairs = _without_aliases({name: (matrices[name, "A"], matrices[name, "B"]) for name, _ in matrices})
     rank, alphas = max(len(a) for a, _ in pairs.values()), config.get("alpha_pattern") or {}
     alpha = config["lora_alpha"] * (math.sqrt(rank) if config.get("use_rslora") else 1)
     factors = {}
@@ -175,11 +163,11 @@ def _from_peft(config: Mapping[str, Any], tensors: Mapping[str, torch.Tensor]) -
             raise ValueError(f"{name} is no linear layer with two factors of one rank")
         scale = alphas.get(get_pattern_key(alphas.keys(), name), config["lora_alpha"]) / config["lora_alpha"]
         scale *= (rank / len(a)) ** (0.5 if config.get("use_rslora") else 1)
-        factors[name] = _padded(a, b * scale, rank)
+        factors[name] = _pad_rank(a, b * scale, rank)
     return Adapter(factors, alpha)
 
 
-def _once_each(pairs: Mapping[str, Factors]) -> dict[str, Factors]:
+def _without_aliases(pairs: Mapping[str, Factors]) -> dict[str, Factors]:
     """Drop the copies that `save` makes under another class's names."""
     first: dict[str, str] = {}
     kept = {}
@@ -190,7 +178,7 @@ def _once_each(pairs: Mapping[str, Factors]) -> dict[str, Factors]:
     return kept
 
 
-def _padded(a: torch.Tensor, b: torch.Tensor, rank: int) -> Factors:
+def _pad_rank(a: torch.Tensor, b: torch.Tensor, rank: int) -> Factors:
     return pad(a, (0, 0, 0, rank - len(a))), pad(b, (0, rank - len(a)))
 
 

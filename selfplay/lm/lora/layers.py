@@ -1,4 +1,4 @@
-"""Runs any adapter on the one frozen base, without copying it in."""
+"""Replaces the base model's linear layers with ones that apply any adapter, without merging or copying it."""
 
 import math
 import re
@@ -10,19 +10,19 @@ import torch
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from selfplay.lm.kernels.activations import reuse_at
+from selfplay.lm.kernels.activations import reuse_for
 from selfplay.lm.kernels.linear import Product
 from selfplay.lm.lora.adapters import Adapter, Factors
 from selfplay.lm.lora.targets import is_in_tower, peft_adapts, plain_name, text_layers
 from selfplay.support.errors import SelfplayError, unknown
 
-_SIBLINGS = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
+_SHARED_INPUT = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
 
 
 class LoraLinear(nn.Module):
     """A frozen linear layer plus whichever low-rank factors are active. It computes what PEFT's layer does."""
 
-    bundle: "_Bundle"
+    merged: "_MergedLinear"
 
     def __init__(self, layer: Any) -> None:
         super().__init__()
@@ -33,11 +33,11 @@ class LoraLinear(nn.Module):
         self.in_features: int = self.weight.shape[1]
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        return self.bundle.outputs(self, inputs)
+        return self.merged.outputs(self, inputs)
 
 
 class QuantisedLinear(nn.Module):
-    """A 4-bit layer plus the active factors. Its own kernel does the product, so it is bundled with nothing."""
+    """A 4-bit layer plus the active LoRA factors. It has its own kernel, so it is never merged with others."""
 
     def __init__(self, name: str, layer: Any) -> None:
         super().__init__()
@@ -60,18 +60,18 @@ class QuantisedLinear(nn.Module):
         return self.base(inputs) + inputs @ down.T @ up.T
 
 
-class _Bundle:
-    """Layers that read the same input, as one product: the first to be called computes for them all."""
+class _MergedLinear:
+    """Runs layers that share an input (QKV, gate and up) as one product. The first one called computes all."""
 
     def __init__(self, members: dict[str, LoraLinear], pack: bool) -> None:
         self._members = members
         self._layers = list(members.values())
         self._widths = [layer.out_features for layer in self._layers]
-        self.product = Product(_stacked(self._layers) if len(members) > 1 else self._layers[0], pack)
+        self.product = Product(_concatenated(self._layers) if len(members) > 1 else self._layers[0], pack)
         self._inputs: torch.Tensor | None = None
-        self._waiting: dict[LoraLinear, torch.Tensor] = {}
+        self._pending: dict[LoraLinear, torch.Tensor] = {}
         for layer in self._layers:
-            layer.bundle = self
+            layer.merged = self
 
     def activate(self, adapter: Adapter) -> None:
         self.product.factors = None
@@ -87,22 +87,22 @@ class _Bundle:
     def outputs(self, layer: LoraLinear, inputs: torch.Tensor) -> torch.Tensor:
         if len(self._layers) == 1:
             return self._multiply(inputs)
-        if inputs is not self._inputs or layer not in self._waiting:
+        if inputs is not self._inputs or layer not in self._pending:
             parts = self._multiply(inputs).unsafe_split_with_sizes(self._widths, -1)
-            self._inputs, self._waiting = inputs, dict(zip(self._layers, parts, strict=True))
-        outputs = self._waiting.pop(layer)
-        if not self._waiting:
+            self._inputs, self._pending = inputs, dict(zip(self._layers, parts, strict=True))
+        outputs = self._pending.pop(layer)
+        if not self._pending:
             self._inputs = None
         return outputs
 
     def _multiply(self, inputs: torch.Tensor) -> torch.Tensor:
         rows = inputs.reshape(-1, inputs.shape[-1])
         leading = inputs.shape[:-1]
-        return self.product(rows, reuse_at(self.product, leading)).view(*leading, sum(self._widths))
+        return self.product(rows, reuse_for(self.product, leading)).view(*leading, sum(self._widths))
 
 
-def _stacked(layers: Sequence[LoraLinear]) -> nn.Module:
-    """One layer that holds the weights of all, which keep theirs as views of it."""
+def _concatenated(layers: Sequence[LoraLinear]) -> nn.Module:
+    """Concatenate the layers' weights into one module, and make theirs views of it."""
     whole = nn.Module()
     whole.weight, whole.bias = torch.cat([layer.weight.data for layer in layers]), None  # type: ignore[assignment]
     if layers[0].bias is not None:
@@ -113,21 +113,20 @@ def _stacked(layers: Sequence[LoraLinear]) -> nn.Module:
 
 
 class LoraLayers:
-    """The linear layers that text passes through. Head and embeddings are left alone.
+    """The decoder's linear layers, wrapped for LoRA. The LM head and embeddings are left alone.
 
-    With `sharded`, each layer reads only its own weight and keeps no copy, so that ZeRO-3 can spread them over ranks.
+    With `sharded`, no layers are merged or packed, so that ZeRO-3 can shard their weights.
     """
 
     def __init__(self, model: Any, pack: bool, sharded: bool = False, targets: Sequence[str] | None = None) -> None:
         self._active: Adapter | None = None
         self.layers: dict[str, LoraLinear | QuantisedLinear] = {}
         for name, module in text_layers(model).items():
-            self.layers[name] = (
-                QuantisedLinear(name, module) if type(module).__name__ == "Linear4bit" else LoraLinear(module)
-            )
+            is_4bit = type(module).__name__ == "Linear4bit"
+            self.layers[name] = QuantisedLinear(name, module) if is_4bit else LoraLinear(module)
             model.set_submodule(name, self.layers[name])
         self.trainable = [name for name in self.layers if peft_adapts(model, name)]
-        """The layers on which PEFT would load what we train."""
+        """The layers on which PEFT can load an adapter."""
         self.targets = _matching(self.trainable, targets) if targets else self.trainable
         if not self.targets:
             raise SelfplayError("the model has no linear layer that LoRA can adapt")
@@ -136,24 +135,24 @@ class LoraLayers:
             for name, module in model.named_modules()
             if name in self.layers or isinstance(module, nn.Linear | Conv1D)
         ]
-        bundles: dict[object, dict[str, LoraLinear]] = {}
+        groups: dict[object, dict[str, LoraLinear]] = {}
         for name, layer in self.layers.items():
             if isinstance(layer, QuantisedLinear):
                 continue
             parent, _, leaf = name.rpartition(".")
-            siblings = next((names for names in _SIBLINGS if leaf in names and not sharded), leaf)
-            bundles.setdefault((parent, siblings, layer.in_features, layer.bias is None), {})[name] = layer
-        self._bundles: list[_Bundle | QuantisedLinear] = [_Bundle(members, pack) for members in bundles.values()]
-        self._bundles += [layer for layer in self.layers.values() if isinstance(layer, QuantisedLinear)]
+            siblings = next((names for names in _SHARED_INPUT if leaf in names and not sharded), leaf)
+            groups.setdefault((parent, siblings, layer.in_features, layer.bias is None), {})[name] = layer
+        self._merged = [_MergedLinear(members, pack) for members in groups.values()]
+        self._quantised = [layer for layer in self.layers.values() if isinstance(layer, QuantisedLinear)]
 
     def activate(self, adapter: Adapter) -> None:
         if adapter is not self._active:
             self._active = adapter
-            for bundle in self._bundles:
-                bundle.activate(adapter)
+            for layer in self._merged + self._quantised:
+                layer.activate(adapter)
 
     def new_adapter(self, rank: int, alpha: float, seed: int, also: Collection[str] = ()) -> Adapter:
-        """An adapter on the targets, and `also` on those layers, that changes nothing yet. It is drawn as PEFT's is."""
+        """Initialise an adapter as PEFT does (random A, zero B), on the targets and on the layers in `also`."""
         generator = torch.Generator().manual_seed(seed)
         factors: dict[str, Factors] = {}
         chosen = {*self.targets, *also}
@@ -166,7 +165,7 @@ class LoraLayers:
         return self.fit(Adapter(factors, alpha))
 
     def fit(self, adapter: Adapter, source: object = "the adapter") -> Adapter:
-        """`adapter` on the model's device, under its names and in its order, if it was made for this model."""
+        """Return `adapter` with this model's layer names, order and device, or raise if it is for another model."""
         names = {plain_name(name): name for name in self.layers}
         found: dict[str, Factors] = {}
         for given, (a, b) in adapter.factors.items():
@@ -178,10 +177,8 @@ class LoraLayers:
                     f"{source} adapts {given}, which is no linear layer of this model's decoder. It was made for "
                     "another model, or adapts the head or routed experts; merge such an adapter with PEFT"
                 )
-            if name in found or (b.shape[0], a.shape[1]) != (
-                self.layers[name].out_features,
-                self.layers[name].in_features,
-            ):
+            layer = self.layers[name]
+            if name in found or (b.shape[0], a.shape[1]) != (layer.out_features, layer.in_features):
                 raise SelfplayError(f"{source} was made for another model: its layer {given} does not fit")
             found[name] = a, b
         if adapter.factors and not found:
@@ -190,11 +187,10 @@ class LoraLayers:
         return Adapter(ordered, adapter.alpha).to(next(iter(self.layers.values())).weight.device)
 
     def restore(self, adapter: Adapter, source: object) -> Adapter:
-        """A checkpoint's adapter, with any factors that do nothing to text, since its optimizer state covers them."""
+        """Load a checkpoint's adapter, keeping any factors outside the decoder, since its optimizer state has them."""
         device = self.fit(adapter, source).tensors[0].device
-        return Adapter(
-            {name: adapter.factors[name] for name in self._linear if name in adapter.factors}, adapter.alpha
-        ).to(device)
+        factors = {name: adapter.factors[name] for name in self._linear if name in adapter.factors}
+        return Adapter(factors, adapter.alpha).to(device)
 
 
 def _matching(names: Sequence[str], targets: Sequence[str]) -> list[str]:

@@ -1,6 +1,6 @@
-"""A checkpoint with a vision tower may run here as its text decoder alone, whose layers have other names.
+"""Maps layer names between a multimodal checkpoint and its text decoder, which is all that runs here.
 
-vLLM and PEFT pass over a factor whose name is no layer's, so a saved adapter has each under both names.
+vLLM and PEFT silently skip a LoRA weight whose name matches no layer, so a saved adapter has each under both names.
 """
 
 from collections.abc import Mapping
@@ -14,28 +14,28 @@ from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
 from selfplay.lm.lora.targets import plain_name
 
 LayerNames = Mapping[str, tuple[str, ...]]
-"""By its plain name, a layer's name in the checkpoint's own class, and then that in the decoder alone."""
+"""Maps a layer's plain name to its name in the multimodal model, and then to that in the decoder alone."""
 
-ONE_CLASS: LayerNames = MappingProxyType({})
+NO_ALIASES: LayerNames = MappingProxyType({})
 _AUTO_CLASSES: tuple[Any, ...] = (AutoModelForImageTextToText, AutoModelForCausalLM)
 
 
-def has_fuller_class(architecture: Any) -> bool:
+def is_multimodal(hf_config: Any) -> bool:
     """Say whether `AutoModelForCausalLM` would load only a part of the checkpoint."""
-    whole, decoder = (auto._model_mapping.get(type(architecture), None) for auto in _AUTO_CLASSES)
-    return bool(whole and decoder) and whole is not decoder and architecture.get_text_config() is not architecture
+    whole, decoder = (auto._model_mapping.get(type(hf_config), None) for auto in _AUTO_CLASSES)
+    return bool(whole and decoder) and whole is not decoder and hf_config.get_text_config() is not hf_config
 
 
-def of_own_class(names: LayerNames) -> LayerNames:
+def checkpoint_names(names: LayerNames) -> LayerNames:
     return {layer: both[:1] for layer, both in names.items()}
 
 
-def layer_names(architecture: Any) -> LayerNames:
-    """The result is empty for a checkpoint that has only one class."""
+def layer_names(hf_config: Any) -> LayerNames:
+    """Return no names unless the checkpoint is multimodal."""
     names: dict[str, tuple[str, ...]] = {}
-    for auto in _AUTO_CLASSES if has_fuller_class(architecture) else ():
+    for auto in _AUTO_CLASSES if is_multimodal(hf_config) else ():
         with torch.device("meta"):
-            network = auto.from_config(deepcopy(architecture))
+            network = auto.from_config(deepcopy(hf_config))
         for name, layer in network.named_modules():
             known = names.get(plain_name(name), ())
             if isinstance(layer, torch.nn.Linear) and name not in known:

@@ -1,4 +1,4 @@
-"""Which layers of a stock model an adapter can act on, and the names that other tools give them."""
+"""Finds the layers that LoRA can adapt, and normalises their names."""
 
 import re
 from contextlib import ExitStack
@@ -30,7 +30,7 @@ def is_in_tower(name: str) -> bool:
 
 @torch.no_grad()
 def text_layers(model: Any) -> dict[str, Any]:
-    """The linear layers that a few tokens are seen to pass through, but for the head.
+    """Find the linear layers that text passes through, except the LM head, by running a few tokens.
 
     That leaves out towers for images and sound, and layers of which the model reads only the weight.
     """
@@ -38,7 +38,7 @@ def text_layers(model: Any) -> dict[str, Any]:
     linear = {name: layer for name, layer in model.named_modules() if isinstance(layer, nn.Linear | Conv1D)}
     called: set[str] = set()
 
-    def note(name: str, layer: Any, inputs: tuple[torch.Tensor, ...], outputs: Any) -> None:
+    def record_call(name: str, layer: Any, inputs: tuple[torch.Tensor, ...], outputs: Any) -> None:
         if layer is not head and (
             type(layer).__name__ in ("Linear", "Conv1D", "Linear4bit") or _only_multiplies(layer, inputs, outputs)
         ):
@@ -46,7 +46,7 @@ def text_layers(model: Any) -> dict[str, Any]:
 
     with ExitStack() as hooks:
         for name, layer in linear.items():
-            hooks.enter_context(layer.register_forward_hook(partial(note, name)))
+            hooks.enter_context(layer.register_forward_hook(partial(record_call, name)))
         try:
             model(input_ids=torch.arange(3, 7, device=model.device)[None], use_cache=False)
         except (TypeError, ValueError, AttributeError, IndexError) as error:
@@ -55,12 +55,12 @@ def text_layers(model: Any) -> dict[str, Any]:
 
 
 def _kind(name: str) -> str:
-    """The same for all experts of a kind, since a few tokens reach only some."""
+    """Drop layer and expert numbers from a name, since a few tokens reach only some experts."""
     return re.sub(r"\.\d+\.", ".", name)
 
 
 def _only_multiplies(layer: Any, inputs: tuple[torch.Tensor, ...], outputs: Any) -> bool:
-    """A subclass of the linear layer may be just that, or a router, or quantised."""
+    """Whether a subclass of `nn.Linear` acts as a plain one, unlike a router or a quantised layer."""
     if len(inputs) != 1 or not isinstance(outputs, torch.Tensor) or layer.weight.dtype != inputs[0].dtype:
         return False
     if layer.weight.shape != (outputs.shape[-1], inputs[0].shape[-1]) or outputs.shape[:-1] != inputs[0].shape[:-1]:

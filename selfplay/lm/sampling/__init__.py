@@ -1,1 +1,1 @@
-"""Constrained sampling, in this process or through vLLM servers."""
+"""Constrained sampling and its caches, in this process or through vLLM servers."""

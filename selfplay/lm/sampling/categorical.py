@@ -1,4 +1,4 @@
-"""Tokens are drawn from log-probabilities by inverting their cumulative sum, at uniform numbers that are given."""
+"""Applies top-k and top-p, and samples tokens by inverting the CDF at given uniform numbers."""
 
 import math
 from bisect import bisect_right
@@ -29,7 +29,7 @@ def truncated(distribution: Logprobs, settings: SamplingConfig) -> Logprobs:
 
 
 def sample_listed(logprobs: list[float], uniforms: Sequence[float] | None, count: int) -> list[int]:
-    """Return a column for each of `uniforms`, or without those the likeliest one `count` times."""
+    """Sample a column for each of `uniforms`. Without them, return the argmax `count` times."""
     if uniforms is None or not math.isfinite(logprobs[0]):
         return [max(range(len(logprobs)), key=logprobs.__getitem__)] * count
     bounds = list(accumulate(map(math.exp, logprobs)))
@@ -37,9 +37,9 @@ def sample_listed(logprobs: list[float], uniforms: Sequence[float] | None, count
 
 
 def sample_batch(logprobs: torch.Tensor, uniforms: Sequence[list[float]] | None) -> torch.Tensor:
-    """Draw for all rows on their device, and return tokens and log-probabilities, shaped (rows, 2, draws).
+    """Sample on the device, and return token ids and log-probabilities, shaped (rows, 2, samples).
 
-    Rows with fewer uniforms than others are padded. Without any, each row has its one likeliest token.
+    Rows with fewer uniforms than others are padded. Without uniforms, each row gives its argmax.
     """
     logprobs = logprobs.cpu() if logprobs.is_mps else logprobs  # which has no float64
     if uniforms is None:

@@ -1,4 +1,4 @@
-"""Which tokens may come next in a reply of a given form. Lists and integers only."""
+"""Decides which tokens may come next in a reply of a given form."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -23,12 +23,12 @@ class Cursor(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def choice_trie(chat: ChatEncoder, options: tuple[str, ...]) -> Mapping[Ids, Ids]:
-    """The tokens that can follow each prefix. Every option ends its turn, since "1" is a prefix of "10"."""
-    spellings = {(*chat.text(option), chat.end_of_turn) for option in options}
-    if len(spellings) < len(options):
+    """Map each prefix to the tokens that may follow. Every option ends its turn, since "1" is a prefix of "10"."""
+    option_ids = {(*chat.text(option), chat.end_of_turn) for option in options}
+    if len(option_ids) < len(options):
         raise SelfplayError(f"the model's tokenizer cannot tell the options {options} apart")
-    following: dict[Ids, set[int]] = {ids: set() for ids in spellings}
-    for ids in spellings:
+    following: dict[Ids, set[int]] = {ids: set() for ids in option_ids}
+    for ids in option_ids:
         for length, token in enumerate(ids):
             following.setdefault(ids[:length], set()).add(token)
     return {prefix: tuple(sorted(tokens)) for prefix, tokens in following.items()}
@@ -49,20 +49,21 @@ class Grammar:
             answer = self._limit = max(map(len, self._trie))  # an option is never cut
         elif settings.constrained and isinstance(form, Schema):
             self._trie = SchemaTrie(chat, form.text)
-        self.longest = answer + (
-            self._budget and self._budget + len(chat.think_open + chat.think_close + chat.after_reasoning)
-        )
+        self.longest = answer
+        if self._budget:
+            self.longest += self._budget + len(chat.think_open + chat.think_close + chat.after_reasoning)
 
     @property
     def follows_schema(self) -> bool:
         return isinstance(self._trie, SchemaTrie)
 
     def room(self, cursor: Cursor) -> int:
-        """How many more tokens the reasoning, or the answer, may take."""
-        return cursor.answer_start + self._limit * (cursor.allowed is not TokenSet.REASONING) - len(cursor.reply)
+        """Return how many more tokens the reasoning, or the answer, may take."""
+        end = cursor.answer_start if cursor.allowed is TokenSet.REASONING else cursor.answer_start + self._limit
+        return end - len(cursor.reply)
 
     def after(self, prompt: Ids) -> "Grammar":
-        """With reasoning off, a block that a prefill has opened still has to be closed. It gets a reply's limit."""
+        """Return the grammar for `prompt`: if its prefill opens a reasoning block, that gets `max_tokens` to close."""
         if self._budget or not self._chat.needs_reasoning(prompt):
             return self
         settings = self._settings.model_copy(update={"reasoning_tokens": self._settings.max_tokens})
@@ -72,7 +73,7 @@ class Grammar:
         if not self._budget or self._chat.is_answering(prompt):
             return self._answer(Cursor((), ()))
         reply = self._chat.reasoning_opener(prompt)
-        # While reasoning, `answer_start` is the latest place where the block will be closed.
+        # While reasoning, `answer_start` is the offset at which the block is closed by force.
         return Cursor(reply, TokenSet.REASONING, len(reply) + self._budget)
 
     def advance(self, cursor: Cursor, token: int) -> Cursor:

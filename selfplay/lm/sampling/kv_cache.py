@@ -1,4 +1,4 @@
-"""Keys and values of every distinct prefix seen while sampling, under one memory budget."""
+"""The sampler's KV cache, with prefix sharing and LRU eviction under one memory budget."""
 
 import mmap
 from bisect import bisect_left
@@ -11,7 +11,7 @@ import torch
 
 from selfplay.core.episode import Ids
 from selfplay.lm.attention.plans import KeysValues
-from selfplay.lm.kernels.activations import Activations, Survey
+from selfplay.lm.kernels.activations import Activations, OpSurvey
 from selfplay.lm.lora.adapters import Adapter
 from selfplay.lm.model import LanguageModel
 from selfplay.lm.tree import Segment, common_length
@@ -24,7 +24,7 @@ _Key = tuple[str, Ids]
 
 
 def _reserve(shape: tuple[int, ...], like: torch.Tensor) -> torch.Tensor:
-    """A large buffer. On a CPU it lies outside the heap, where only the part that is written takes memory."""
+    """Allocate a large buffer. On a CPU it is memory-mapped, so only the written part takes memory."""
     if not like.is_cpu:
         return like.new_empty(shape)
     pages = mmap.mmap(-1, int(np.prod(shape)) * like.itemsize, access=mmap.ACCESS_COPY)
@@ -34,7 +34,7 @@ def _reserve(shape: tuple[int, ...], like: torch.Tensor) -> torch.Tensor:
 
 
 class SlotIndex:
-    """Which slot holds each token of each cached context.
+    """Maps each token of each cached context to its KV slot.
 
     Contexts are kept sorted, which makes a prefix tree of them: the longest cached prefix of any context
     is found in one of its two neighbours. Contexts that share a prefix share its slots.
@@ -43,16 +43,16 @@ class SlotIndex:
     def __init__(self, capacity: int) -> None:
         self._sorted: list[_Key] = []
         self._slots: OrderedDict[_Key, np.ndarray] = OrderedDict()  # least recently used first
-        self._users = np.zeros(capacity, dtype=np.int32)
+        self._ref_counts = np.zeros(capacity, dtype=np.int32)
         self._free = np.arange(capacity)
 
     @property
-    def room(self) -> int:
+    def free_slots(self) -> int:
         return len(self._free)
 
     def longest_prefix(self, version: str, context: Ids) -> np.ndarray:
-        place = bisect_left(self._sorted, (version, context))
-        neighbours = [key for key in self._sorted[max(place - 1, 0) : place + 1] if key[0] == version]
+        index = bisect_left(self._sorted, (version, context))
+        neighbours = [key for key in self._sorted[max(index - 1, 0) : index + 1] if key[0] == version]
         if not neighbours:
             return self._free[:0]
         shared, key = max((common_length(key[1], context), key) for key in neighbours)
@@ -63,45 +63,45 @@ class SlotIndex:
         """Give the rest of `context` the lowest free slots, and return the slots of all of it."""
         missing = len(context) - len(prefix)
         slots, self._free = np.concatenate([prefix, self._free[:missing]]), self._free[missing:]
-        place = bisect_left(self._sorted, (version, context))
-        self._sorted.insert(place, (version, context))
+        index = bisect_left(self._sorted, (version, context))
+        self._sorted.insert(index, (version, context))
         self._slots[version, context] = slots
-        self._users[slots] += 1
-        if place and self._sorted[place - 1] == (version, context[: len(prefix)]):
-            self._drop(self._sorted[place - 1])  # the longer context stands for it now
+        self._ref_counts[slots] += 1
+        if index and self._sorted[index - 1] == (version, context[: len(prefix)]):
+            self._drop(self._sorted[index - 1])  # the longer context stands for it now
         return slots
 
-    def make_room(self, needed: int, keep: np.ndarray) -> None:
+    def evict(self, needed: int, keep: np.ndarray) -> None:
         """Evict the least recently used contexts: an eighth of the slots at least, so that this is rare."""
-        self._users[keep] += 1
-        free = np.count_nonzero(self._users == 0)
-        while self._slots and free < max(needed, len(self._users) // 8):
+        self._ref_counts[keep] += 1
+        free = np.count_nonzero(self._ref_counts == 0)
+        while self._slots and free < max(needed, len(self._ref_counts) // 8):
             free += self._drop(next(iter(self._slots)))
-        self._free = np.flatnonzero(self._users == 0)
-        self._users[keep] -= 1
+        self._free = np.flatnonzero(self._ref_counts == 0)
+        self._ref_counts[keep] -= 1
 
     def _drop(self, key: _Key) -> int:
         del self._sorted[bisect_left(self._sorted, key)]
         slots = self._slots.pop(key)
-        self._users[slots] -= 1
-        return int(np.count_nonzero(self._users[slots] == 0))
+        self._ref_counts[slots] -= 1
+        return int(np.count_nonzero(self._ref_counts[slots] == 0))
 
 
 class PrefixCache:
     def __init__(self, model: LanguageModel) -> None:
         self._model = model
         self._layers: list[int] = []
-        survey = Survey(1)
+        survey = OpSurvey(1)
         with survey.running():
             self._shapes = self._measure()
         token_bytes = sum(shape.numel() for shape in self._shapes.values()) * model.network.dtype.itemsize
         self.capacity = min(int(model.cache_mb * 2**20 / token_bytes), MAX_SLOTS)
         self._pools: dict[object, torch.Tensor] = {}
-        self.activations = Activations(survey.sites, model.activations_mb, self.capacity, _reserve)
+        self.activations = Activations(survey.ops, model.activations_mb, self.capacity, _reserve)
         self.clear()
 
     def keep_activations(self, adapters: Collection[Adapter]) -> None:
-        """These adapters will be updated on what they are about to sample."""
+        """Record the activations of these adapters, which will be trained on what they sample next."""
         self._learning = {adapter.version for adapter in adapters}
 
     def clear(self) -> None:
@@ -114,7 +114,7 @@ class PrefixCache:
 
     @torch.inference_mode()
     def hidden(self, adapter: Adapter, contexts: Sequence[Ids]) -> torch.Tensor:
-        """The last hidden state of each context. Only tokens that are not cached are computed."""
+        """Return the last hidden state of each context, computing only the tokens that are not cached."""
         if (longest := max(map(len, contexts))) > self.capacity:
             raise SelfplayError(
                 f"model.cache_mb={self._model.cache_mb:g} holds {self.capacity:,} tokens, "
@@ -124,22 +124,22 @@ class PrefixCache:
         self._keeping = adapter.version in self._learning
         order = sorted(range(len(contexts)), key=contexts.__getitem__, reverse=True)  # long before its prefixes
         results: list[torch.Tensor] = []
-        unread: list[int] = []
+        pending: list[int] = []
         for context in map(contexts.__getitem__, order):
             slots = self._index.longest_prefix(adapter.version, context)
             cached = len(slots)
-            if len(context) - cached > self._index.room:
-                results.append(self._read(unread))
-                self._index.make_room(len(context) - cached, keep=slots)
+            if len(context) - cached > self._index.free_slots:
+                results.append(self._read(pending))
+                self._index.evict(len(context) - cached, keep=slots)
             if cached < len(context):
                 slots = self._index.add(adapter.version, context, slots)
                 self._queue(context, slots, cached)
-            unread.append(int(slots[-1]))
-        results.append(self._read(unread))
+            pending.append(int(slots[-1]))
+        results.append(self._read(pending))
         return torch.cat(results)[np.argsort(order)]
 
     def slots(self, adapter: Adapter, context: Ids) -> np.ndarray:
-        """Where the tokens of `context` lie, for as much of it as is cached."""
+        """Return the slots of the longest cached prefix of `context`."""
         return self._index.longest_prefix(adapter.version, context)
 
     def keys_values(self, slots: np.ndarray) -> dict[int, KeysValues]:
@@ -158,10 +158,10 @@ class PrefixCache:
             if len(self._tokens) == budget:
                 self._compute_queue()
 
-    def _read(self, unread: list[int]) -> torch.Tensor:
+    def _read(self, pending: list[int]) -> torch.Tensor:
         self._compute_queue()
-        hidden = self._pool("hidden")[unread]
-        unread.clear()
+        hidden = self._pool("hidden")[pending]
+        pending.clear()
         return hidden
 
     def _compute_queue(self) -> None:
@@ -175,7 +175,7 @@ class PrefixCache:
             return all_keys.index_copy_(0, slots, keys), all_values.index_copy_(0, slots, values)
 
         with self.activations.recording(written, self._keeping):
-            hidden = self._model.hidden(self._tokens, self._segments, store)
+            hidden, _ = self._model.tree_pass(self._tokens, self._segments, store)
         self._pool("hidden").index_copy_(0, slots, hidden)
         self._tokens, self._segments = [], []
 
@@ -187,7 +187,7 @@ class PrefixCache:
 
     @torch.no_grad()
     def _measure(self) -> dict[object, torch.Size]:
-        """What one token leaves behind, seen by running one."""
+        """Return the shapes of one token's keys, values and hidden state, by running one."""
         shapes: dict[object, torch.Size] = {}
 
         def store(layer: int, keys: torch.Tensor, values: torch.Tensor) -> KeysValues:
@@ -195,5 +195,5 @@ class PrefixCache:
             shapes[layer, "keys"], shapes[layer, "values"] = keys.shape[1:], values.shape[1:]
             return keys, values
 
-        shapes["hidden"] = self._model.hidden([0], [Segment(1, np.arange(1))], store).shape[1:]
+        shapes["hidden"] = self._model.tree_pass([0], [Segment(1, np.arange(1))], store)[0].shape[1:]
         return shapes

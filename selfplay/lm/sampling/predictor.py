@@ -1,6 +1,5 @@
-"""Next-token distributions, memoised for choices and otherwise read from the prefix cache."""
+"""Computes next-token distributions through the KV cache, and memoises those of choices."""
 
-from collections import deque
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +7,7 @@ import torch
 
 from selfplay.core.episode import Allowed, Ids
 from selfplay.lm.batched.cache import RowCache
-from selfplay.lm.head import Position, log_distributions
+from selfplay.lm.head import Position, masked_logprobs
 from selfplay.lm.lora.adapters import Adapter
 from selfplay.lm.model import LanguageModel
 from selfplay.lm.sampling.kv_cache import PrefixCache
@@ -17,7 +16,7 @@ from selfplay.lm.sampling.recurring import Recurring
 MEMO_TOKENS = 200_000
 
 Distribution = list[float] | torch.Tensor
-"""Log-probabilities: of the listed tokens in their order, or of the whole vocabulary."""
+"""Log-probabilities of the listed allowed tokens, in their order, or of the whole vocabulary."""
 Block = list[list[float]] | torch.Tensor
 """Several distributions of one kind, with a row each."""
 
@@ -46,15 +45,16 @@ class Predictor:
         self.recurring: Recurring[Query] = Recurring()
 
     def begin_step(self, learners: Sequence[Adapter]) -> None:
-        """Prepare for adapters that will be updated on what they are about to sample.
+        """Prepare for adapters that will be trained on what they sample next.
 
-        What kept recurring in an adapter's last steps is computed in one pass, instead of in a small one each turn.
+        Queries that recurred in an adapter's last steps are computed in one batch, instead of turn by turn.
         """
         if self.cache:
             self.cache.keep_activations(learners)
             for adapter in learners:
                 expected = self.recurring.begin_step(adapter.version)
-                deque(self.blocks(adapter, [q for q in expected if (adapter.version, q) not in self._memo]), maxlen=0)
+                missing = [query for query in expected if (adapter.version, query) not in self._memo]
+                list(self.blocks(adapter, missing))  # fills the memo
 
     def predict(self, adapter: Adapter, queries: Sequence[Query]) -> Iterator[tuple[int, Distribution]]:
         """Yield each query's index with its distribution, holding only a few whole vocabularies at a time."""
@@ -71,8 +71,8 @@ class Predictor:
                 self.recurring.note(adapter.version, query)
                 yield [index], [known]
         listed = []
-        for places, values in self._compute(adapter, [queries[index] for index in missing]):
-            indices = [missing[place] for place in places]
+        for offsets, values in self._compute(adapter, [queries[index] for index in missing]):
+            indices = [missing[offset] for offset in offsets]
             if isinstance(queries[indices[0]].allowed, tuple):
                 listed.append((indices, values))
             else:
@@ -92,12 +92,12 @@ class Predictor:
         if (cache := self.cache or self.row_cache) and queries:
             logits = model.logits_from(cache.hidden(adapter, [query.context for query in queries]))
             positions = [Position(row, allowed, temperature) for row, (_, allowed, temperature) in enumerate(queries)]
-            yield from log_distributions(logits, positions, model.masks)
+            yield from masked_logprobs(logits, positions, model.masks)
             return
         for index, (context, allowed, temperature) in enumerate(queries):
             model.lora.activate(adapter)
             logits = model.plain_logits(context, [len(context) - 1])
-            for _, values in log_distributions(logits, [Position(0, allowed, temperature)], model.masks):
+            for _, values in masked_logprobs(logits, [Position(0, allowed, temperature)], model.masks):
                 yield [index], values
 
     def _remember(self, version: str, query: Query, logprobs: list[float]) -> None:
@@ -114,7 +114,7 @@ class Predictor:
         self._memo_tokens = sum(len(query.context) for _, query in self._memo)
 
     def memo_json(self) -> list[Any]:
-        """Rounding depends on batching, so a resumed run equals an unbroken one only if it gets the memo too."""
+        """Serialise the memo. Rounding depends on batching, so a resumed run needs it to stay bit-identical."""
         recurred = self.recurring.last_step.items()
         recurring = [
             [version, *query, expected] for version, queries in recurred for query, expected in queries.items()

@@ -1,4 +1,4 @@
-"""Which queries an adapter is all but sure to be asked in its next step."""
+"""Predicts which queries an adapter will get again in its next step."""
 
 from collections.abc import Collection, Hashable
 from typing import Generic, TypeVar
@@ -7,7 +7,7 @@ Q = TypeVar("Q", bound=Hashable)
 
 
 class Recurring(Generic[Q]):
-    """A query is expected once it has been answered from the memo in two steps in a row. A transcript's never is."""
+    """A query is expected once it has hit the memo in two steps in a row."""
 
     def __init__(self) -> None:
         self.last_step: dict[str, dict[Q, bool]] = {}

@@ -1,4 +1,4 @@
-"""Constrained sampling: ids, an adapter, a form and a seed in; ids and log-probabilities out."""
+"""The sampler interface, and the in-process sampler: prompt ids in, sampled ids and log-probabilities out."""
 
 import math
 from collections import defaultdict
@@ -19,7 +19,7 @@ from selfplay.lm.sampling.predictor import Distribution, Predictor, Query, to_ho
 from selfplay.lm.scoring import logprobs_of
 from selfplay.support.errors import SelfplayError
 
-_MOST_QUERIES = 8
+_MAX_QUERIES = 8
 
 
 class Request(NamedTuple):
@@ -27,7 +27,7 @@ class Request(NamedTuple):
     form: Form
     seed: int
     thread: int = 0
-    """The same for all of a seat's turns, so that a server which has its history gets them all."""
+    """The same for all of a seat's turns, so that they go to the server that has their prefix cached."""
 
 
 class Sampler(Protocol):
@@ -40,11 +40,11 @@ class Sampler(Protocol):
     def score(
         self, adapter: Adapter, traces: Sequence[Trace], settings: SamplingConfig | None = None
     ) -> list[list[float]]:
-        """The log-probability that `adapter` gives each draw of each trace, after any top-k and top-p of `settings`."""
+        """Return the log-probability of each trace's sampled tokens, after any top-k and top-p of `settings`."""
 
 
 class SequenceGroup(NamedTuple):
-    """Requests whose prompts and replies are the same so far. They cost as much as one."""
+    """Requests with the same prompt and the same completion so far, which are computed once."""
 
     prompt: Ids
     grammar: Grammar
@@ -52,11 +52,13 @@ class SequenceGroup(NamedTuple):
     sampled: tuple[SampledToken, ...]
     members: list[int]
     option_logprobs: tuple[tuple[float, ...], ...] = ()
-    """For each draw within a choice, the log-probabilities of all allowed tokens."""
+
+
+Groups = list[SequenceGroup]
 
 
 class LocalSampler:
-    """Samples in this process. The checkpoint's generation defaults play no part."""
+    """Samples in this process, ignoring the checkpoint's generation config."""
 
     importance_cap: float | None = None
     """Set by a sampler whose probabilities are not the trainer's."""
@@ -68,68 +70,60 @@ class LocalSampler:
         self, adapter: Adapter, requests: Sequence[Request], settings: SamplingConfig, greedy: bool = False
     ) -> list[Trace]:
         traces: dict[int, Trace] = {}
-        for cohorts in self._waves(self._first_cohorts(requests, settings)):
-            while cohorts:
-                for prompt, _, (reply, allowed, start, cut), draws, members, logprobs in cohorts:
+        for groups in self._waves(self._initial_groups(requests, settings)):
+            while groups:
+                for prompt, _, (reply, allowed, start, cut), tokens, members, options in groups:
                     if not allowed:
-                        trace = Trace(prompt, reply, draws, settings.temperature, adapter.version, cut, start, logprobs)
+                        trace = Trace(prompt, reply, tokens, settings.temperature, adapter.version, cut, start, options)
                         traces.update(dict.fromkeys(members, trace))
-                writing = [cohort for cohort in cohorts if cohort.cursor.allowed]
-                cohorts = self._extended(adapter, writing, requests, settings, greedy)
+                running = [group for group in groups if group.cursor.allowed]
+                groups = self._step(adapter, running, requests, settings, greedy)
         return [traces[index] for index in range(len(requests))]
 
-    def _waves(self, cohorts: list[SequenceGroup]) -> Iterator[list[SequenceGroup]]:
-        """Batched rows each hold a whole state, so only as many replies as fit are written at once."""
+    def _waves(self, groups: Groups) -> Iterator[Groups]:
+        """Split the groups into batches that fit the row cache, in which each row holds a whole state."""
         cache = self.predictor.row_cache
-        if not cache or not cohorts or self.importance_cap:
-            yield cohorts
+        if not cache or not groups or self.importance_cap:
+            yield groups
             return
-        most = cache.rows_that_fit(max(len(cohort.prompt) + cohort.grammar.longest for cohort in cohorts))
-        wave: list[SequenceGroup] = []
+        max_rows = cache.rows_that_fit(max(len(group.prompt) + group.grammar.longest for group in groups))
+        wave: Groups = []
         rows = 0
-        for cohort in sorted(cohorts, key=lambda cohort: cohort.prompt):
-            # The members of a choice hardly ever part for longer than a token.
-            size = (
-                len(cohort.members)
-                if isinstance(cohort.cursor.allowed, tuple) and not cohort.grammar.follows_schema
-                else 1
-            )
-            for start in range(0, len(cohort.members), size * most):
-                members = cohort.members[start : start + size * most]
-                if rows + len(members) // size > most:
+        for group in sorted(groups, key=lambda group: group.prompt):
+            # The members of a choice rarely differ for more than a token.
+            is_choice = isinstance(group.cursor.allowed, tuple) and not group.grammar.follows_schema
+            size = len(group.members) if is_choice else 1
+            for start in range(0, len(group.members), size * max_rows):
+                members = group.members[start : start + size * max_rows]
+                if rows + len(members) // size > max_rows:
                     yield wave
                     wave, rows = [], 0
-                wave.append(cohort._replace(members=members))
+                wave.append(group._replace(members=members))
                 rows += len(members) // size
         yield wave
 
-    def _extended(
-        self,
-        adapter: Adapter,
-        cohorts: Sequence[SequenceGroup],
-        requests: Sequence[Request],
-        settings: SamplingConfig,
-        greedy: bool,
-    ) -> list[SequenceGroup]:
+    def _step(
+        self, adapter: Adapter, groups: Groups, requests: Sequence[Request], settings: SamplingConfig, greedy: bool
+    ) -> Groups:
         queries = [
-            Query(prompt + cursor.reply, cursor.allowed, settings.temperature) for prompt, _, cursor, *_ in cohorts
+            Query(prompt + cursor.reply, cursor.allowed, settings.temperature) for prompt, _, cursor, *_ in groups
         ]
-        extended: list[SequenceGroup] = []
-        writing: list[SequenceGroup] = []
-        drawn = []
+        extended: Groups = []
+        on_device: Groups = []
+        samples = []
         for indices, block in self.predictor.blocks(adapter, queries):
-            chosen = [cohorts[index] for index in indices]
+            block_groups = [groups[index] for index in indices]
             if isinstance(block, list):
-                for cohort, row in zip(chosen, block, strict=True):
-                    extended += split(cohort, row if greedy else truncated(row, settings), requests, greedy)
+                for group, row in zip(block_groups, block, strict=True):
+                    extended += split(group, row if greedy else truncated(row, settings), requests, greedy)
             else:
-                writing += chosen
-                uniforms = None if greedy else [_uniforms(cohort, requests) for cohort in chosen]
-                drawn.append(sample_batch(block if greedy else truncated(block, settings), uniforms))
-        rows = (row for part in to_host(drawn) for row in part.tolist())
-        for cohort, (tokens, logprobs) in zip(writing, rows, strict=True):
-            copies = len(cohort.members) if greedy else 1
-            extended += _regrouped(cohort, zip(map(int, tokens * copies), logprobs * copies, strict=True))
+                on_device += block_groups
+                uniforms = None if greedy else [_uniforms(group, requests) for group in block_groups]
+                samples.append(sample_batch(block if greedy else truncated(block, settings), uniforms))
+        rows = (row for part in to_host(samples) for row in part.tolist())
+        for group, (tokens, logprobs) in zip(on_device, rows, strict=True):
+            copies = len(group.members) if greedy else 1
+            extended += _regrouped(group, zip(map(int, tokens * copies), logprobs * copies, strict=True))
         return extended
 
     def forget(self, keep: Collection[str] = ()) -> None:
@@ -139,17 +133,17 @@ class LocalSampler:
     def close(self) -> None:
         """Release what is held outside this process."""
 
-    def _first_cohorts(self, requests: Sequence[Request], settings: SamplingConfig) -> list[SequenceGroup]:
+    def _initial_groups(self, requests: Sequence[Request], settings: SamplingConfig) -> Groups:
         model = self.predictor.model
-        alike = defaultdict(list)
+        members = defaultdict(list)
         for index, request in enumerate(requests):
-            alike[request.prompt, request.form].append(index)
-        by_form = {form: Grammar(model.chat, form, settings) for form in {form for _, form in alike}}
-        grammars = {(prompt, form): by_form[form].after(prompt) for prompt, form in alike}
+            members[request.prompt, request.form].append(index)
+        by_form = {form: Grammar(model.chat, form, settings) for form in {form for _, form in members}}
+        grammars = {(prompt, form): by_form[form].after(prompt) for prompt, form in members}
         if any(model.overflow(prompt, grammar.longest) for (prompt, _), grammar in grammars.items()):
             model.check_all_fit((prompt, grammars[prompt, form].longest) for prompt, form, *_ in requests)
         return [
-            SequenceGroup(prompt, grammar, grammar.begin(prompt), (), alike[prompt, form])
+            SequenceGroup(prompt, grammar, grammar.begin(prompt), (), members[prompt, form])
             for (prompt, form), grammar in grammars.items()
         ]
 
@@ -162,7 +156,7 @@ class LocalSampler:
             long = []
         else:  # a query for each token would hold its whole context
             cached = self.predictor.cache or self.predictor.row_cache
-            long = [trace for trace in distinct if len(trace.sampled) > (_MOST_QUERIES if cached else 0)]
+            long = [trace for trace in distinct if len(trace.sampled) > (_MAX_QUERIES if cached else 0)]
         with model.in_use:
             scores = dict(zip(long, logprobs_of(model, adapter, long), strict=True))
             scores |= self._score_by_queries(adapter, [trace for trace in distinct if trace not in scores], settings)
@@ -171,10 +165,12 @@ class LocalSampler:
     def _score_by_queries(
         self, adapter: Adapter, traces: Sequence[Trace], settings: SamplingConfig | None
     ) -> dict[Trace, list[float]]:
-        """Short replies go through the memo and the cache, which the choices of a game keep hitting."""
-        places = [(trace, draw) for trace in traces for draw in trace.sampled]
-        queries = [Query(t.prompt + t.reply[: draw.offset], draw.allowed, t.temperature) for t, draw in places]
-        columns = [column_of(draw.allowed, trace.reply[draw.offset]) for trace, draw in places]
+        """Score short replies token by token, through the memo and the KV cache that a game's choices keep hitting."""
+        queries, columns = [], []
+        for trace in traces:
+            for offset, allowed, _ in trace.sampled:
+                queries.append(Query(trace.prompt + trace.reply[:offset], allowed, trace.temperature))
+                columns.append(column_of(allowed, trace.reply[offset]))
         found: dict[int, float] = {}
         waiting, picked = [], []
         for indices, block in self.predictor.blocks(adapter, queries):
@@ -186,38 +182,34 @@ class LocalSampler:
                 waiting += indices
                 picked.append(rows[list(range(len(indices))), [columns[index] for index in indices]])
         found |= zip(waiting, torch.cat(picked).tolist() if picked else (), strict=True)
-        in_order = (found[index] for index in range(len(places)))
+        in_order = (found[index] for index in range(len(queries)))
         return {trace: [next(in_order) for _ in trace.sampled] for trace in traces}
 
 
-def split(
-    cohort: SequenceGroup, distribution: Distribution, requests: Sequence[Request], greedy: bool
-) -> list[SequenceGroup]:
-    """Draw each member's next token, and regroup by token."""
+def split(group: SequenceGroup, distribution: Distribution, requests: Sequence[Request], greedy: bool) -> Groups:
+    """Sample each member's next token, and regroup by token."""
     row = distribution if isinstance(distribution, list) else distribution.tolist()
-    if isinstance(distribution, list) and isinstance(cohort.grammar.form, Choice):
-        cohort = cohort._replace(option_logprobs=(*cohort.option_logprobs, tuple(row)))
-    columns = sample_listed(row, None if greedy else _uniforms(cohort, requests), len(cohort.members))
-    return _regrouped(cohort, ((column, row[column]) for column in columns))
+    if isinstance(distribution, list) and isinstance(group.grammar.form, Choice):
+        group = group._replace(option_logprobs=(*group.option_logprobs, tuple(row)))
+    columns = sample_listed(row, None if greedy else _uniforms(group, requests), len(group.members))
+    return _regrouped(group, ((column, row[column]) for column in columns))
 
 
-def _uniforms(cohort: SequenceGroup, requests: Sequence[Request]) -> list[float]:
-    return [uniform(requests[member].seed, len(cohort.sampled)) for member in cohort.members]
+def _uniforms(group: SequenceGroup, requests: Sequence[Request]) -> list[float]:
+    return [uniform(requests[member].seed, len(group.sampled)) for member in group.members]
 
 
-def _regrouped(cohort: SequenceGroup, drawn: Iterable[tuple[int, float]]) -> list[SequenceGroup]:
-    """`drawn` has a column and its log-probability for each member, and may go on with padding."""
-    prompt, grammar, cursor, draws, members, option_logprobs = cohort
-    alike = defaultdict(list)
-    for member, pair in zip(members, drawn, strict=False):
-        alike[pair].append(member)
-    cohorts = []
-    for (column, logprob), sharers in alike.items():
+def _regrouped(group: SequenceGroup, samples: Iterable[tuple[int, float]]) -> Groups:
+    """Group the members by token. `samples` has a column and log-probability for each, and may be padded."""
+    prompt, grammar, cursor, sampled, members, option_logprobs = group
+    members_by_token = defaultdict(list)
+    for member, pair in zip(members, samples, strict=False):
+        members_by_token[pair].append(member)
+    groups = []
+    for (column, logprob), same in members_by_token.items():
         if not math.isfinite(logprob):  # one bad logit spoils the whole normalised row
             raise SelfplayError("the model's probabilities are not finite; lower the learning rate or use float32")
         token = cursor.allowed[column] if isinstance(cursor.allowed, tuple) else column
-        draw = SampledToken(len(cursor.reply), cursor.allowed, logprob)
-        cohorts.append(
-            SequenceGroup(prompt, grammar, grammar.advance(cursor, token), (*draws, draw), sharers, option_logprobs)
-        )
-    return cohorts
+        with_token = (*sampled, SampledToken(len(cursor.reply), cursor.allowed, logprob))
+        groups.append(SequenceGroup(prompt, grammar, grammar.advance(cursor, token), with_token, same, option_logprobs))
+    return groups

@@ -1,4 +1,4 @@
-"""Which tokens keep a reply on its way to a JSON Schema, by llguidance."""
+"""Computes the tokens that a JSON Schema allows next, with llguidance."""
 
 from functools import lru_cache
 from typing import Any
@@ -35,7 +35,7 @@ def _start(chat: ChatEncoder, schema: str) -> LLMatcher:
 
 @lru_cache(maxsize=4096)
 def _allowed(chat: ChatEncoder, mask: bytes) -> Allowed:
-    """Equal masks become one object, so that a long string does not keep a mask for each of its tokens."""
+    """Convert a bitmask. The cache makes equal masks one object, so a long string does not store one per token."""
     bits = np.unpackbits(np.frombuffer(mask, np.uint8), bitorder="little")
     bits[[token for token in chat.control_ids - {chat.end_of_turn} if token < len(bits)]] = 0
     tokens = np.flatnonzero(bits)
@@ -43,7 +43,7 @@ def _allowed(chat: ChatEncoder, mask: bytes) -> Allowed:
 
 
 class SchemaTrie:
-    """Like a choice's trie, but grown only along the replies that are being written."""
+    """A trie like a choice's, grown lazily along the replies that are being sampled."""
 
     def __init__(self, chat: ChatEncoder, schema: str) -> None:
         self._chat = chat

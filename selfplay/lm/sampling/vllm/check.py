@@ -1,4 +1,4 @@
-"""Before a run: does each server give the probabilities that the trainer does, with and without an adapter?"""
+"""Checks before a run that each vLLM server gives the trainer's log-probabilities, with and without an adapter."""
 
 from math import exp
 from statistics import fmean
@@ -12,42 +12,38 @@ from selfplay.support.errors import SelfplayError
 
 _QUESTIONS = ("Name a number.", "Count to three.", "Vote yes or no.", "Which seat is Evil?")
 _TEMPERATURE = 0.8  # not 1, which a server that ignores it would get right
-_CLEARLY = 4  # times the tolerance, by which a probe adapter must move the probabilities
+_PROBE_MARGIN = 4  # times the tolerance, by which a probe adapter must move the probabilities
+
+Logprobs = list[list[float]]
 
 
-Rows = list[list[float]]
-
-
-def _gap(ours: Rows, theirs: Rows) -> float:
-    """Weigh each token by its probability, since 16 bits get the logarithm of a very unlikely one quite wrong."""
+def _gap(ours: Logprobs, theirs: Logprobs) -> float:
+    """Average the log-probability gaps, weighted by probability, since 16 bits get unlikely tokens quite wrong."""
     rows = zip(ours, theirs, strict=True)
     return fmean(sum((exp(a) + exp(b)) / 2 * abs(a - b) for a, b in zip(*pair, strict=True)) for pair in rows)
 
 
 def check_agreement(sampler: VllmSampler) -> float:
-    """The largest gap; or an error that names the likely cause."""
+    """Return the largest gap in log-probability, or raise an error that names the likely cause."""
     model, tolerance = sampler.predictor.model, sampler.servers.settings.tolerance
     tokens = tuple(sorted({model.chat.text(word)[0] for word in ("1", "2", "yes", "no", "A", "I")}))
     prompts = [model.chat.prompt([{"role": "user", "content": question}]) for question in _QUESTIONS]
     queries = [Query(prompt, tokens, _TEMPERATURE) for prompt in prompts]
 
-    def local(adapter: Adapter) -> Rows:
+    def local(adapter: Adapter) -> Logprobs:
         return [list(map(float, row)) for _, row in sorted(sampler.predictor.predict(adapter, queries))]
 
-    def probe(seed: int, others: list[Rows]) -> Adapter:
+    def probe(seed: int, others: list[Logprobs]) -> Adapter:
         """Make about the weakest random adapter that is clearly unlike the others."""
-        new, generator = (
-            model.lora.new_adapter(model.config.lora_rank, model.config.lora_alpha, seed),
-            torch.Generator(),
-        )
-        generator.manual_seed(seed)
+        new = model.lora.new_adapter(model.config.lora_rank, model.config.lora_alpha, seed)
+        generator = torch.Generator().manual_seed(seed)
         noise = {
             name: (a, torch.randn(b.shape, generator=generator).to(b.device)) for name, (a, b) in new.factors.items()
         }
         for doubling in range(12):
             adapter = Adapter({name: (a, b * 2.0 ** (doubling - 10)) for name, (a, b) in noise.items()}, new.alpha)
             rows = local(adapter)
-            if all(_gap(rows, other) > _CLEARLY * tolerance for other in others):
+            if all(_gap(rows, other) > _PROBE_MARGIN * tolerance for other in others):
                 break
         return adapter
 

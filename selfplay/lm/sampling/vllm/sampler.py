@@ -1,4 +1,4 @@
-"""Sampling through vLLM. The grammar stays here, so a trace is the same kind of record as a local one."""
+"""Samples through vLLM. The grammar runs in this process, so traces are the same as the local sampler's."""
 
 from collections.abc import Collection, Sequence
 from functools import cached_property
@@ -14,7 +14,7 @@ from selfplay.core.seeds import nth
 from selfplay.lm.lora.adapters import Adapter
 from selfplay.lm.sampling.categorical import truncated
 from selfplay.lm.sampling.predictor import Predictor
-from selfplay.lm.sampling.sampler import LocalSampler, Request, SequenceGroup, split
+from selfplay.lm.sampling.sampler import Groups, LocalSampler, Request, SequenceGroup, split
 from selfplay.lm.sampling.vllm.servers import Servers, TooLong
 from selfplay.support.errors import ContextOverflow, SelfplayError
 from selfplay.support.threads import DaemonPool
@@ -23,9 +23,9 @@ MAX_BIASED_TOKENS = 1024  # vLLM's limit
 WRONG_MODE = (
     "its log-probabilities are not those that it samples from; start it with --logprobs-mode processed_logprobs"
 )
-_REDRAWS = 4
+_ATTEMPTS = 4
 # Left out, each of these would be taken from the checkpoint's generation config.
-_PLAIN = {
+_NEUTRAL_PARAMS = {
     "top_k": 0,
     "top_p": 1.0,
     "min_p": 0.0,
@@ -35,14 +35,14 @@ _PLAIN = {
 }
 
 
-def _options(cohort: SequenceGroup) -> Ids:
-    """The tokens among which a choice branches here; none for text and JSON."""
-    allowed = cohort.cursor.allowed
-    return allowed if isinstance(allowed, tuple) and not cohort.grammar.follows_schema else ()
+def _options(group: SequenceGroup) -> Ids:
+    """Return the tokens among which a choice branches next; none for text and JSON."""
+    allowed = group.cursor.allowed
+    return allowed if isinstance(allowed, tuple) and not group.grammar.follows_schema else ()
 
 
 class VllmSampler(LocalSampler):
-    """Scoring stays with the trainer's own model."""
+    """Samples on the servers, and scores with the trainer's own model."""
 
     def __init__(self, predictor: Predictor, settings: SamplerConfig) -> None:
         super().__init__(predictor)
@@ -51,7 +51,7 @@ class VllmSampler(LocalSampler):
         self.servers = Servers(settings, model.config.name, model.layer_names)
         self.importance_cap = settings.importance_cap
         self._pool = DaemonPool(settings.concurrency)
-        self._following = Lock()  # requests share a grammar, whose matchers take one thread at a time
+        self._grammar_lock = Lock()  # requests share a grammar, whose matchers take one thread at a time
         self._used: set[str] = set()
 
     @cached_property
@@ -79,78 +79,71 @@ class VllmSampler(LocalSampler):
         except ContextOverflow as overflow:
             if self.predictor.model.context_length != self.servers.context_length:
                 raise
-            problems = overflow.problems.items()
-            raise ContextOverflow({i: f"{why} That is vLLM's --max-model-len." for i, why in problems}) from None
+            note = "That is vLLM's --max-model-len."
+            raise ContextOverflow({index: f"{why} {note}" for index, why in overflow.problems.items()}) from None
 
     def choice_logprobs(
         self, adapter: Adapter, context: Ids, tokens: Ids, temperature: float, thread: int, only: str | None = None
     ) -> list[float]:
-        """The server's log-probabilities of the tokens of a choice. The draw is then made here."""
+        """Return the server's log-probabilities of a choice's next tokens, to sample from in this process."""
         body = {"prompt": context, "max_tokens": 1, "temperature": temperature, "logprobs": len(tokens)}
         body |= {"allowed_token_ids": tokens, "return_tokens_as_token_ids": True}
-        (top,) = self.servers.complete(adapter, _PLAIN | body, thread, only)["logprobs"]["top_logprobs"]
+        (top,) = self.servers.complete(adapter, _NEUTRAL_PARAMS | body, thread, only)["logprobs"]["top_logprobs"]
         values = torch.tensor([top.get(f"token_id:{token}", -9999.0) for token in tokens], dtype=torch.float64)
         if abs(float(values.logsumexp(0))) > 0.05:
             raise SelfplayError(f"{only or 'a vLLM server'}: {WRONG_MODE}")
         return values.log_softmax(0).tolist()
 
-    def _extended(
-        self,
-        adapter: Adapter,
-        cohorts: Sequence[SequenceGroup],
-        requests: Sequence[Request],
-        settings: SamplingConfig,
-        greedy: bool,
-    ) -> list[SequenceGroup]:
-        def extend(cohort: SequenceGroup) -> list[SequenceGroup]:
-            request, cursor = requests[cohort.members[0]], cohort.cursor
-            if listed := _options(cohort):
-                context = cohort.prompt + cursor.reply
-                logprobs = self.choice_logprobs(adapter, context, listed, settings.temperature, request.thread)
-                return split(cohort, logprobs if greedy else truncated(logprobs, settings), requests, greedy)
-            drawing = {"temperature": 0.0} if greedy else settings.model_dump(include={"temperature", "top_k", "top_p"})
-            return [self._written(adapter, cohort, request, drawing)]
+    def _step(
+        self, adapter: Adapter, groups: Groups, requests: Sequence[Request], settings: SamplingConfig, greedy: bool
+    ) -> Groups:
+        def extend(group: SequenceGroup) -> Groups:
+            request, cursor = requests[group.members[0]], group.cursor
+            if options := _options(group):
+                context = group.prompt + cursor.reply
+                logprobs = self.choice_logprobs(adapter, context, options, settings.temperature, request.thread)
+                return split(group, logprobs if greedy else truncated(logprobs, settings), requests, greedy)
+            params = {"temperature": 0.0} if greedy else settings.model_dump(include={"temperature", "top_k", "top_p"})
+            return [self._generate(adapter, group, request, params)]
 
-        def alone(cohort: SequenceGroup) -> list[SequenceGroup]:
-            shared = greedy or _options(cohort)
-            return [cohort] if shared else [cohort._replace(members=[member]) for member in cohort.members]
+        def one_per_request(group: SequenceGroup) -> Groups:
+            shared = greedy or _options(group)
+            return [group] if shared else [group._replace(members=[member]) for member in group.members]
 
         self._used.add(adapter.version)
-        asked = [part for cohort in cohorts for part in alone(cohort)]
-        return [part for parts in self._pool.map(extend, asked) for part in parts]
+        pending = [part for group in groups for part in one_per_request(group)]
+        return [part for parts in self._pool.map(extend, pending) for part in parts]
 
-    def _written(
-        self, adapter: Adapter, cohort: SequenceGroup, request: Request, drawing: dict[str, Any]
+    def _generate(
+        self, adapter: Adapter, group: SequenceGroup, request: Request, params: dict[str, Any]
     ) -> SequenceGroup:
-        """The rest of the reasoning, or the whole answer, in one request."""
-        chat, (prompt, grammar, cursor, *_) = self.predictor.model.chat, cohort
+        """Generate the rest of the reasoning, or the whole answer, in one request."""
+        chat, (prompt, grammar, cursor, *_) = self.predictor.model.chat, group
         kind = TokenSet.REASONING if cursor.allowed is TokenSet.REASONING else TokenSet.TEXT
-        body = drawing | {"logprobs": 0, "return_token_ids": True}
+        body = params | {"logprobs": 0, "return_token_ids": True}
         body["logit_bias"] = {str(token): -100 for token in self._banned[kind][:MAX_BIASED_TOKENS]}
         body["stop_token_ids"] = [chat.think_close[-1]] if kind is TokenSet.REASONING else sorted(chat.stop_tokens)
         start = len(cursor.reply)
         if kind is TokenSet.TEXT and grammar.follows_schema and isinstance(grammar.form, Schema):
             start, body["structured_outputs"] = cursor.answer_start, {"json": grammar.form.text}
-        body |= {
-            "prompt": prompt + cursor.reply[:start],
-            "max_tokens": grammar.room(cursor) + len(cursor.reply) - start,
-        }
-        for redraw in range(_REDRAWS):
-            seed = nth(request.seed, _REDRAWS * len(cohort.sampled) + redraw) >> 1
-            choice = self.servers.complete(adapter, _PLAIN | body | {"seed": seed}, request.thread)
-            with self._following:
-                if written := self._follow(cohort, start, choice["token_ids"], choice["logprobs"]["token_logprobs"]):
-                    return written
+        body["prompt"] = prompt + cursor.reply[:start]
+        body["max_tokens"] = grammar.room(cursor) + len(cursor.reply) - start
+        for attempt in range(_ATTEMPTS):
+            seed = nth(request.seed, _ATTEMPTS * len(group.sampled) + attempt) >> 1
+            choice = self.servers.complete(adapter, _NEUTRAL_PARAMS | body | {"seed": seed}, request.thread)
+            with self._grammar_lock:
+                if extended := self._follow(group, start, choice["token_ids"], choice["logprobs"]["token_logprobs"]):
+                    return extended
         raise SelfplayError(
             "a vLLM server keeps giving tokens that the reply's form does not allow. Start it with "
             """--structured-outputs-config '{"backend":"guidance","disable_any_whitespace":true}'"""
         )
 
     def _follow(
-        self, cohort: SequenceGroup, start: int, tokens: Sequence[int], logprobs: Sequence[float]
+        self, group: SequenceGroup, start: int, tokens: Sequence[int], logprobs: Sequence[float]
     ) -> SequenceGroup | None:
-        """Take the server's tokens through the grammar, to the end of their part. None if one is not allowed."""
-        cursor, sampled = cohort.cursor, cohort.sampled
+        """Advance the grammar over the server's tokens. Return None if one is not allowed."""
+        cursor, sampled = group.cursor, group.sampled
         reasoning = cursor.allowed is TokenSet.REASONING
         for offset, (token, logprob) in enumerate(zip(tokens, logprobs, strict=True), start=start):
             if not cursor.allowed or reasoning != (cursor.allowed is TokenSet.REASONING):
@@ -160,13 +153,12 @@ class VllmSampler(LocalSampler):
                     return None
             elif self._allows(cursor.allowed, token):
                 sampled += (SampledToken(offset, cursor.allowed, logprob),)
-                cursor = cohort.grammar.advance(cursor, token)
+                cursor = group.grammar.advance(cursor, token)
             else:
                 return None
-        unfinished_schema = not reasoning and cohort.grammar.follows_schema and cursor.allowed
-        return (
-            None if sampled == cohort.sampled or unfinished_schema else cohort._replace(cursor=cursor, sampled=sampled)
-        )
+        if sampled == group.sampled or (not reasoning and group.grammar.follows_schema and cursor.allowed):
+            return None  # no progress, or unfinished JSON
+        return group._replace(cursor=cursor, sampled=sampled)
 
     def _allows(self, allowed: Ids | TokenSet | bytes, token: int) -> bool:
         if isinstance(allowed, bytes):
@@ -174,7 +166,7 @@ class VllmSampler(LocalSampler):
         return token not in self._banned[allowed] if isinstance(allowed, TokenSet) else token in allowed
 
     def forget(self, keep: Collection[str] = ()) -> None:
-        """An adapter that has played since the last call stays, because a league's opponent soon plays again."""
+        """Unload adapters, except those used since the last call: a league's opponent soon plays again."""
         super().forget(keep)
         self.servers.unload_all_but({*keep, *self._used})
         self._used = set()

@@ -1,4 +1,4 @@
-"""vLLM servers over HTTP: which one gets a request, which adapters they hold, and what happens when one fails."""
+"""The HTTP client for vLLM servers: routing, loading adapters, retries and failover."""
 
 import logging
 import os
@@ -17,14 +17,14 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait
 
 from selfplay.config.sections import SamplerConfig
 from selfplay.lm.lora.adapters import Adapter
-from selfplay.lm.lora.naming import ONE_CLASS, LayerNames, of_own_class
+from selfplay.lm.lora.naming import NO_ALIASES, LayerNames, checkpoint_names
 from selfplay.support.errors import Outage, SelfplayError
 from selfplay.support.secrets import hidden
 from selfplay.support.stops import pause
 
 log = logging.getLogger(__name__)
 
-LONGEST_WAIT, SHUNNED_SECONDS, CONNECT_SECONDS = 60, 30, 10
+LONGEST_WAIT, COOLDOWN_SECONDS, CONNECT_SECONDS = 60, 30, 10
 LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
 """vLLM takes no other value for --max-lora-rank."""
 _STATED_LIMIT = re.compile(r"(?:maximum (?:context|model) length (?:is|of) |max_model_len=(?:\w+=)?)(\d+)")
@@ -39,15 +39,15 @@ class _Unavailable(Exception):
 
 
 class Servers:
-    def __init__(self, settings: SamplerConfig, base_model: str, names: LayerNames = ONE_CLASS) -> None:
+    def __init__(self, settings: SamplerConfig, base_model: str, names: LayerNames = NO_ALIASES) -> None:
         self.settings, self._base_model = settings, base_model
-        self._layer_names = of_own_class(names)
+        self._layer_names = checkpoint_names(names)
         self.urls = [url.rstrip("/").removesuffix("/v1") for url in settings.urls]
         self._local, self._lock = threading.local(), threading.Lock()
         self._failed_at = dict.fromkeys(self.urls, -float("inf"))
         self._served_names: dict[str, str] = {}
         self.context_length: int | None = None
-        """This is the least --max-model-len of any server so far, since a request may go to any of them."""
+        """The smallest --max-model-len seen so far, since a request may go to any server."""
         self._exported: dict[str, Path] = {}
         self._loaded: set[tuple[str, str]] = set()
         if settings.adapter_dir:
@@ -55,7 +55,7 @@ class Servers:
         self._folder = Path(tempfile.mkdtemp(prefix="selfplay-adapters-", dir=settings.adapter_dir)).resolve()
 
     def complete(self, adapter: Adapter, body: dict[str, Any], thread: int, only: str | None = None) -> dict[str, Any]:
-        """The one choice of a completion. A thread keeps to its server for as long as that answers."""
+        """Request one completion. A `thread` stays with its server for as long as that answers."""
         start = thread % len(self.urls)
         urls = [only] if only else self.urls[start:] + self.urls[:start]
         rounds = self.settings.retries + 1
@@ -74,22 +74,22 @@ class Servers:
             ) from None
 
     def _first_answer(self, urls: list[str], adapter: Adapter, body: dict[str, Any]) -> dict[str, Any]:
-        for url in sorted(urls, key=self._is_shunned):
+        for url in sorted(urls, key=self._is_cooling_down):
             try:
                 return self._complete(url, adapter, body)
             except _Unavailable as error:
-                was_shunned, problem = self._is_shunned(url), f"{url}: {error}"
+                was_cooling_down, problem = self._is_cooling_down(url), f"{url}: {error}"
                 self._failed_at[url] = time.monotonic()
-                if not was_shunned:  # or minutes of retries would pass in silence
+                if not was_cooling_down:  # or minutes of retries would pass in silence
                     log.warning("warning: a vLLM server fails, and will be tried again. %s", hidden(problem))
         raise _Unavailable(problem)
 
-    def _is_shunned(self, url: str) -> bool:
-        return time.monotonic() - self._failed_at[url] < SHUNNED_SECONDS
+    def _is_cooling_down(self, url: str) -> bool:
+        return time.monotonic() - self._failed_at[url] < COOLDOWN_SECONDS
 
     def _complete(self, url: str, adapter: Adapter, body: dict[str, Any]) -> dict[str, Any]:
         for _ in range(2):
-            name = self._name_on(url, adapter)
+            name = self._model_name(url, adapter)
             response = self._send(url, "completions", body | {"model": name})
             if response.status_code == 400:
                 self._check_length(url, response.text, len(body["prompt"]) + body["max_tokens"])
@@ -103,7 +103,7 @@ class Servers:
         raise _Unavailable(f"it does not keep the model {name}")
 
     def _check_length(self, url: str, refusal: str, tokens: int) -> None:
-        """The server may have restarted with a shorter context since it was asked, or a proxy may not list that."""
+        """Raise `TooLong` if the length caused a 400. The server may have restarted with a shorter context."""
         self._base_name(url)
         if stated := _STATED_LIMIT.search(refusal):
             self._note_limit(int(stated[1]))
@@ -114,8 +114,8 @@ class Servers:
         if tokens:
             self.context_length = min(tokens, self.context_length or tokens)
 
-    def _name_on(self, url: str, adapter: Adapter) -> str:
-        """An adapter's name is a digest of its weights, so a cached prefix can never be another version's."""
+    def _model_name(self, url: str, adapter: Adapter) -> str:
+        """Return the name to request. An adapter's is a digest of its weights, so no cached prefix is stale."""
         if not adapter.factors:
             return self._served_names.get(url) or self._served_names.setdefault(url, self._base_name(url))
         name = f"selfplay-{adapter.version}"
@@ -151,17 +151,18 @@ class Servers:
             self._exported[adapter.version] = self._folder / name
         response = self._send(url, "load_lora_adapter", {"lora_name": name, "lora_path": str(self._folder / name)})
         if not response.ok and "has already been loaded" not in response.text:
-            raise (_Unavailable if response.status_code >= 500 else SelfplayError)(  # as when its engine has died
+            error = _Unavailable if response.status_code >= 500 else SelfplayError  # 5xx: its engine may have died
+            rank = next((rank for rank in LORA_RANKS if rank >= adapter.rank), 512)
+            raise error(
                 f"{url} cannot load an adapter: {response.status_code} {response.text:.300}\n"
-                f"It needs --enable-lora, --max-lora-rank {next((r for r in LORA_RANKS if r >= adapter.rank), 512)}, "
-                "VLLM_ALLOW_RUNTIME_LORA_UPDATING=1, and to be able to read "
-                f"{self._folder} (sampler.adapter_dir)."
+                f"It needs --enable-lora, --max-lora-rank {rank}, VLLM_ALLOW_RUNTIME_LORA_UPDATING=1, "
+                f"and to be able to read {self._folder} (sampler.adapter_dir)."
             )
         self._loaded.add((url, adapter.version))
 
     def unload_all_but(self, keep: Collection[str]) -> None:
         for url, version in sorted(self._loaded):
-            if version not in keep and not self._is_shunned(url):
+            if version not in keep and not self._is_cooling_down(url):
                 try:
                     self._send(url, "unload_lora_adapter", {"lora_name": f"selfplay-{version}"}, CONNECT_SECONDS)
                     self._loaded.discard((url, version))
@@ -182,11 +183,9 @@ class Servers:
             if key := os.environ.get("VLLM_API_KEY"):
                 self._local.session.headers["Authorization"] = f"Bearer {key.strip()}"
         self._local.session.trust_env = urlsplit(url).hostname not in ("127.0.0.1", "localhost", "::1")  # no proxy
-        patience = (CONNECT_SECONDS, timeout or self.settings.timeout_seconds)
+        method, timeouts = "POST" if body else "GET", (CONNECT_SECONDS, timeout or self.settings.timeout_seconds)
         try:
-            return self._local.session.request(
-                "POST" if body else "GET", f"{url}/v1/{route}", json=body, timeout=patience
-            )
+            return self._local.session.request(method, f"{url}/v1/{route}", json=body, timeout=timeouts)
         except requests.RequestException as error:
             raise _Unavailable(type(error).__name__) from None
 
