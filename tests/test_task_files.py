@@ -113,7 +113,7 @@ def test_a_line_separator_character_and_a_json_number_are_kept(tmp_path):
         ("a.csv", "question,answer\n" + "word " * 700 + ",1\n", "line 2: .*env.max_task_tokens"),
         ("a.csv", "task,gold\nq,1\n", "no header with question and answer"),
         ("a.csv", "question,answer\nZoë?,1\n".encode() + b"caf\xe9?,2\n", "line 3: this is not utf-8"),
-        ("a.xlsx", b"PK\x03\x04\x14\x00" + b"abc" * 99, "not text: it is an Excel workbook.*CSV UTF-8"),
+        ("a.xlsx", b"PK\x03\x04\x14\x00" + b"abc" * 99, "line 1: this is not utf-8 text.*Excel workbook as CSV UTF-8"),
         ("a.csv", "question,answer\nPawe\u0142?,1\n".encode("cp1250"), "line 2: this is not utf-8 .*cp1250"),
         ("a.csv", "question;answer\nq?;2,50 \u20ac\n", "line 2: the answer 2,50 . is ambiguous"),
         ("a.csv", "question;answer\nq?;1.234,50\n", "line 2: the answer 1.234,50 is ambiguous"),

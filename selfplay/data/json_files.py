@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from sys import intern
 from typing import Any
@@ -13,31 +14,35 @@ from selfplay.data.typed import typed_float
 from selfplay.support.errors import SelfplayError
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
+_VALUE_START = re.compile(r"[^\s,\ufeff]")
 
 
 def json_rows(
     path: Path, text: str, fields: Collection[str], as_written: bool, plain: bool
 ) -> Iterator[tuple[int | str, dict[str, Any]]]:
-    """Yield each row with its line, or with its place inside the one value that holds all rows."""
-    expected = {*map(fold, fields)} or USUAL
-    for line, value, alone in _values(path, text, fields, as_written, plain):
-        if isinstance(value, list) and value and all(isinstance(item, dict) and "role" in item for item in value):
-            value = {"messages": value}
-        if not isinstance(value, dict):
-            wanted = " and ".join(fields) or "named fields"
-            raise SelfplayError(f"{path}, line {line}: expected an object with {wanted}")
-        if alone and (rows := _rows_inside(value, expected)) is not None:
-            for number, row in enumerate(rows, start=1):
-                if not isinstance(row, dict):
-                    raise SelfplayError(f"{path}, item {number}: expected an object with named fields")
-                yield f"item {number}", row
-        else:
-            yield line, value
+    """Yield each row with its line, or with its item number if one value holds all rows."""
+    values = _values(path, text, fields, as_written, plain)
+    first = list(islice(values, 2))
+    items = _rows_inside(first[0][1], {*map(fold, fields)} or USUAL) if len(first) == 1 else None
+    rows: Iterator[tuple[int | str, Any]] = chain(first, values)
+    if items is not None:
+        rows = ((f"item {number}", item) for number, item in enumerate(items, start=1))
+    has_surrogates = _SURROGATE.search(text)
+    for place, row in rows:
+        where = f"line {place}" if items is None else place
+        if isinstance(row, list) and row and all(isinstance(item, dict) and "role" in item for item in row):
+            row = {"messages": row}
+        if not isinstance(row, dict):
+            raise SelfplayError(f"{path}, {where}: expected an object with {' and '.join(fields) or 'named fields'}")
+        if has_surrogates and re.search("[\ud800-\udfff]", json.dumps(row, ensure_ascii=False)):
+            raise SelfplayError(f"{path}, {where}: this holds half of a character, such as \\ud83d alone")
+        yield place, row
 
 
-def _rows_inside(whole: dict[str, Any], expected: Collection[str]) -> list[Any] | None:
-    """Unpack {"data": [...]}, and the layouts of pandas' `to_json`: by column, by index and split."""
+def _rows_inside(whole: Any, expected: Collection[str]) -> list[Any] | None:
+    """Unpack an array, {"data": [...]}, and the layouts of pandas' `to_json`: by column, by index and split."""
+    if not isinstance(whole, dict):
+        return whole if isinstance(whole, list) else None
     parts = list(whole.values())
     if isinstance(columns := whole.get("columns"), list) and isinstance(data := whole.get("data"), list):
         fits = [isinstance(row, list) and len(row) == len(columns) for row in data]
@@ -72,49 +77,32 @@ def _squad_questions(articles: list[Any]) -> list[dict[str, Any]]:
         return []
 
 
-def _values(
-    path: Path, text: str, fields: Collection[str], as_written: bool, plain: bool
-) -> Iterator[tuple[int, Any, bool]]:
-    """Yield the line of each value, at the top or in one array, the value, and whether it is the only one."""
+def _values(path: Path, text: str, fields: Collection[str], as_written: bool, plain: bool) -> Iterator[tuple[int, Any]]:
+    """Yield each top-level value with the line on which it starts."""
 
     def to_dict(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         found = {intern(name): value for name, value in pairs}  # a million rows then share their keys
-        for name, count in Counter(name for name, _ in pairs).items() if len(found) < len(pairs) else ():
-            if count > 1 and (not fields or fold(name) in map(fold, fields)):
-                raise ValueError(f"the field '{name:.60}' appears twice")
+        if len(found) < len(pairs):
+            for name, count in Counter(name for name, _ in pairs).items():
+                if count > 1 and (not fields or fold(name) in map(fold, fields)):
+                    raise ValueError(f"the field '{name:.60}' appears twice, once as {found[name]!r:.60}")
         return found
 
-    number, has_surrogates = str if as_written else None, bool(_SURROGATE.search(text))
+    number = str if as_written else None
     decimal = number or (float if plain else typed_float)
     decoder = json.JSONDecoder(
         object_pairs_hook=to_dict, parse_float=decimal, parse_int=number, parse_constant=lambda _: None
     )
-
-    def skip(start: int) -> int:
-        return gap.end() if (gap := _BETWEEN_VALUES.match(text, start)) else start
-
-    first = skip(0)
-    in_array = text.startswith("[", first) and not re.compile(r".*\][ \t]*\n\s*\[").match(text, first)
-    position, counted, line = skip(first + in_array), 0, 1
-    while in_array or position < len(text):
-        line, counted = line + text.count("\n", counted, position), position
-        if in_array and text.startswith("]", position):
-            if skip(position + 1) < len(text):
-                raise SelfplayError(f"{path}, line {line}: there is more after the end of the array")
-            return
+    line, start, end = 1, 0, 0
+    while opening := _VALUE_START.search(text, end):
+        line, start = line + text.count("\n", start, opening.start()), opening.start()
         try:
-            value, end = decoder.raw_decode(text, position)
-            if has_surrogates and _SURROGATE.search(text, position, end):
-                json.dumps(value, ensure_ascii=False).encode()
-        except UnicodeEncodeError:
-            raise SelfplayError(f"{path}, line {line}: this holds half of a character, such as \\ud83d alone") from None
+            value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            raise SelfplayError(
-                f"{path}, line {line}: this is not valid JSON ({error.msg}: line {error.lineno})"
-            ) from None
+            at = error.lineno if opening[0] == "[" else line  # an unclosed object is noticed only on the next line
+            raise SelfplayError(f"{path}, line {at}: this is not valid JSON ({error})") from None
         except ValueError as error:
             raise SelfplayError(f"{path}, line {line}: {error}") from None
         except RecursionError:
             raise SelfplayError(f"{path}, line {line}: this is nested too deeply") from None
-        position = skip(end)
-        yield line, value, counted == first and position == len(text)
+        yield line, value

@@ -8,16 +8,6 @@ from selfplay.support.errors import SelfplayError
 
 MAX_BYTES = 2**30
 
-_NOT_TEXT = {
-    b"PK\x03\x04": "an Excel workbook or another zip archive; save its sheet as CSV UTF-8, or unpack it",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook; save its sheet as CSV UTF-8",
-    b"PAR1\x15": "a Parquet file; give it a name that ends in .parquet",
-    b"\x1f\x8b": "compressed with gzip; give it a name that ends in .gz",
-    b"\x28\xb5\x2f\xfd": "compressed with Zstandard; unpack it, or compress it with gzip",
-    b"\xfd7zXZ": "compressed with xz; unpack it, or compress it with gzip",
-    b"BZh91AY": "compressed with bzip2; unpack it, or compress it with gzip",
-}
-
 
 def check_size(path: Path, size: int, limit: int = MAX_BYTES) -> None:
     if size > limit:
@@ -54,15 +44,16 @@ def read_text(
         raise SelfplayError(f"cannot read {path}: there is no text encoding '{encoding}'") from None
     except UnicodeError as error:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
-        raise _unreadable(path, data, f"line {line}: this is not {encoding} text", option) from None
+        raise _unreadable(path, line, f"{encoding} text", option) from None
     if (position := text.find("\x00")) >= 0:
         line = text.count("\n", 0, position) + 1
-        raise _unreadable(path, data, f"line {line}: this is not {encoding} text (it has a NUL character)", option)
+        raise _unreadable(path, line, f"{encoding} text (it has a NUL character)", option)
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _unreadable(path: Path, data: bytes, fault: str, option: str | None) -> SelfplayError:
-    if kind := next((kind for start, kind in _NOT_TEXT.items() if data.startswith(start)), None):
-        return SelfplayError(f"{path} is not text: it is {kind}")
+def _unreadable(path: Path, line: int, expected: str, option: str | None) -> SelfplayError:
     remedy = f", or name its encoding, such as {option}=utf-16, cp1252 (Western Windows) or cp1250" if option else ""
-    return SelfplayError(f"{path}, {fault}; save it as UTF-8{remedy}")
+    return SelfplayError(
+        f"{path}, line {line}: this is not {expected}; save it as UTF-8{remedy}. Save an Excel workbook as CSV UTF-8, "
+        "and unpack an archive. Parquet and gzip are read under names that end in .parquet and .gz"
+    )
