@@ -1,13 +1,16 @@
-"""A run's logs hold one JSON object a line. They are read, and repaired before a run goes on, through this module."""
+"""Reads a run's JSON Lines logs, and repairs them before the run continues."""
 
 import json
 import logging
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+from pydantic import ConfigDict, TypeAdapter, create_model
 
 from selfplay.runs.files import flush_to_disk
 
@@ -21,14 +24,23 @@ POSITION = ("kind", "stage", "round", "phase", "step", "policy", "level")
 OUTDATED = {"kind": "outdated"}
 """The game's held-out figures above this line were taken under other rules or another reward."""
 
-_NUMBER = (int, float)
-_STAGE = {"stage": str, "round": int, "policy": str}
-_ESTIMATE = {"opponent": str, "metric": str, "mean": _NUMBER, "low": _NUMBER, "high": _NUMBER, "games": int}
-_EPISODE = {"seed": int, "ending": dict, "details": dict} | dict.fromkeys(
-    ("roles", "players", "rewards", "unreadable", "turns"), list
-)
-_TURN = {"seat": int, "role": str, "messages": list, "reply": str}
-_EVENT = {"turn": int, "text": str}
+
+def _model(base: Any = None, **required: Any) -> Any:
+    """Make a model of the fields that a row's readers rely on."""
+    fields: dict[str, Any] = {name: (kind, ...) for name, kind in required.items()}
+    return create_model("Row", __base__=base, __cls_kwargs__={"strict": True, "defer_build": True}, **fields)
+
+
+_STAGE = _model(stage=str, round=int, policy=str)
+_EVALUATION = _model(_STAGE, opponent=str, metric=str, mean=float, low=float, high=float, games=int)
+_TRAINING = _model(_STAGE, kind=Literal["train"], step=int)
+_ROUND = _model(_TRAINING, phase=str)
+_FIGURES = TypeAdapter(list[float | bool], config=ConfigDict(strict=True))
+_HELD_OUT = _model(_STAGE, metrics=dict)
+_TURNS = list[_model(seat=int, role=str, messages=list, reply=str)]  # type: ignore[misc, valid-type]
+_EVENTS = list[_model(turn=int, text=str)]  # type: ignore[misc, valid-type]
+_SEATS = _model(roles=list, players=list, rewards=list, unreadable=list)
+_EPISODE = _model(_SEATS, seed=int, ending=dict, details=dict, turns=_TURNS, events=_EVENTS)
 
 
 def read_rows(file: Path) -> Iterator[Row]:
@@ -43,7 +55,7 @@ def read_rows(file: Path) -> Iterator[Row]:
             elif line.strip():
                 damaged.append(number)
     if damaged:
-        more = f", and so are {len(damaged) - 1:,} more" * (len(damaged) > 1)
+        more = f", and so are {len(damaged) - 1:,} more" if len(damaged) > 1 else ""
         log.warning("warning: %s, line %d is damaged and left out%s", file, damaged[0], more)
 
 
@@ -59,7 +71,8 @@ def rewind_log(run_path: Path, name: str, size: int) -> bool:
     with partial.open("wb") as repaired:
         # Written again as the run wrote them, rows have their old lengths, so the checkpoint's end is found again.
         for row in read_rows(file):
-            if kept + len(line := f"{json.dumps(row)}\n".encode()) > size:
+            line = f"{json.dumps(row)}\n".encode()
+            if kept + len(line) > size:
                 break
             kept += repaired.write(line)
     flush_to_disk(partial)
@@ -73,7 +86,8 @@ def place_for_damaged(run_path: Path, path: Path) -> Path:
     """Return an unused path in the run's `damaged` folder, where nothing is ever read or removed."""
     (folder := run_path / "damaged").mkdir(exist_ok=True)
     name = "-".join(path.relative_to(run_path).parts)
-    return next(place for n in count(1) if not (place := folder / f"{name}{f'.{n}' * (n > 1)}").exists())
+    places = (folder / (name if n == 1 else f"{name}.{n}") for n in count(1))
+    return next(place for place in places if not place.exists())
 
 
 def _is_whole(file: Path, size: int) -> bool:
@@ -85,32 +99,22 @@ def _is_whole(file: Path, size: int) -> bool:
 
 
 def _parsed(file: Path, line: bytes) -> Row | None:
-    try:
-        row = json.loads(line)
-    except (ValueError, RecursionError):
-        return None
-    return row if isinstance(row, dict) and _belongs_in(file, row) else None
+    with suppress(ValueError, RecursionError):  # pydantic raises ValueErrors too
+        if isinstance(row := json.loads(line), dict) and row:
+            _validate(file, row)
+            return row
+    return None
 
 
-def _belongs_in(file: Path, row: Row) -> bool:
-    if row == OUTDATED:
-        return file.parent.name != "episodes"
-    if file.name == "metrics.jsonl":
-        if row.get("kind") in ("eval", "phase"):
-            return _has(row, _STAGE | _ESTIMATE)
-        place = _STAGE | {"step": int} | ({"phase": str} if row.get("stage") == "round" else {})
-        figures = dict.fromkeys(row.keys() - POSITION, _NUMBER)
-        return row.get("kind") == "train" and _has(row, place | figures)
+def _validate(file: Path, row: Row) -> None:
     if file.parent.name == "episodes":
-        return _has(row, _EPISODE) and _all_have(row["turns"], _TURN) and _all_have(row.get("events", []), _EVENT)
-    if file.parent.name == "held_out":
-        return _has(row, _STAGE | {"metrics": dict})
-    return bool(row)
-
-
-def _all_have(rows: object, types: Mapping[str, Any]) -> bool:
-    return isinstance(rows, list) and all(isinstance(row, dict) and _has(row, types) for row in rows)
-
-
-def _has(row: Row, types: Mapping[str, Any]) -> bool:
-    return all(isinstance(row.get(key), kind) for key, kind in types.items())
+        _EPISODE.model_validate({"events": []} | row)
+    elif row == OUTDATED:
+        return
+    elif file.parent.name == "held_out":
+        _HELD_OUT.model_validate(row)
+    elif file.name == "metrics.jsonl" and row.get("kind") in ("eval", "phase"):
+        _EVALUATION.model_validate(row)
+    elif file.name == "metrics.jsonl":
+        (_ROUND if row.get("stage") == "round" else _TRAINING).model_validate(row)
+        _FIGURES.validate_python([row[key] for key in row.keys() - POSITION])
