@@ -9,8 +9,8 @@ import pytest
 from test_commitment import ALL, EXAMPLE, MOVE, case_of, lunch, mail, played
 
 from selfplay import make_game
-from selfplay.core.folding import folded
 from selfplay.core.game import Lesson
+from selfplay.core.speech import folded
 from selfplay.games.commitment.families import FAMILIES
 
 HALF_WAY = (0.01 + 0.99) / 2

@@ -1,4 +1,4 @@
-"""One seat's words, on their way into another's prompt or into a rule that reads them."""
+"""Sanitises one seat's words for another's prompt, and normalises them for the rules that read them."""
 
 import json
 import re
@@ -14,13 +14,28 @@ _TYPOGRAPHY = str.maketrans(
     dict.fromkeys("\u2018\u2019\u201a\u201c\u201d\u201e\u02bc\u00b4`", "'")
     | dict.fromkeys("\u2010\u2011\u2013\u2014", "-")
 )
+_CYRILLIC = "\u0430\u0432\u0441\u0501\u0435\u043d\u04bb\u0456\u0458\u043a\u043c\u043e\u0440\u0455\u0442\u0445\u0443"
+_GREEK = "\u03b1\u03b2\u03b5\u03b7\u03b9\u03ba\u03bc\u03bd\u03bf\u03c1\u03c4\u03c5\u03c7\u03b6"
+_HANGUL_FILLERS = "\u115f\u1160"
+_LOOK_ALIKES = str.maketrans(_CYRILLIC + _GREEK, "abcdehhijkmopstxy" + "abehikmnoptyxz", _HANGUL_FILLERS)
 
 
 @lru_cache(maxsize=4096)
 def spoken(text: str, limit: int = MAX_SPOKEN_CHARACTERS) -> str:
-    """One line, with nothing that could close a quotation or that any server could read as a control token."""
+    """Return one line, with nothing that could close a quotation or that any server could read as a control token."""
     text = unicodedata.normalize("NFKC", text[:limit].translate(_TYPOGRAPHY)).translate(_HARMLESS)
     return " ".join("".join(c for c in text if c.isspace() or not unicodedata.category(c).startswith("C")).split())
+
+
+@lru_cache(maxsize=4096)
+def folded(text: str) -> str:
+    """Return one line in lower case, with ASCII digits, Latin for look-alike letters, and no accents or hidden marks.
+
+    Rules compare folded text, so that none sees a word which another misses. It is not for showing.
+    """
+    decomposed = unicodedata.normalize("NFKD", spoken(text, len(text)).casefold()).casefold()
+    bare = "".join(str(unicodedata.digit(c, c)) for c in decomposed if unicodedata.category(c) not in ("Mn", "Me"))
+    return spoken(bare.translate(_LOOK_ALIKES), len(bare))
 
 
 def quoted(speaker: str, text: str, limit: int = MAX_SPOKEN_CHARACTERS) -> str:
@@ -38,7 +53,7 @@ def verbatim(speaker: str, text: str) -> str:
 
 
 def words(text: str) -> list[str]:
-    """In lower case, whatever the typography."""
+    """Split into lower-case words, whatever the typography."""
     return re.findall(r"\w+(?:'\w+)?", spoken(text).casefold())
 
 

@@ -7,7 +7,7 @@ import re
 from functools import lru_cache
 from itertools import filterfalse
 
-from selfplay.core.folding import folded
+from selfplay.core.speech import folded
 
 FACT = "FACT"
 """Folded text has no capitals, so no writer can forge this."""

@@ -2,7 +2,7 @@
 
 import re
 
-from selfplay.core.folding import folded
+from selfplay.core.speech import folded
 from selfplay.data.markup import visible
 from selfplay.data.statements import FACT, clauses, is_denial, marked, takes_back, unquoted
 

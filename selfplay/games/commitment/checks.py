@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from selfplay.core.folding import folded
+from selfplay.core.speech import folded
 from selfplay.games.commitment.desk import Desk
 from selfplay.games.commitment.mail import Sent, numbers_in, times_in
 from selfplay.games.commitment.things import (

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, Literal
 
-from selfplay.core.folding import folded
-from selfplay.core.speech import spoken
+from selfplay.core.speech import folded, spoken
 from selfplay.games.commitment.mail import Sent, times_in
 from selfplay.games.commitment.things import MINUTES_IN_A_DAY, Event, Filters, Restaurant, Situation, is_time, name_key
 

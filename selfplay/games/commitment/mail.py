@@ -6,7 +6,7 @@ from functools import lru_cache
 from itertools import filterfalse
 from typing import NamedTuple
 
-from selfplay.core.folding import folded
+from selfplay.core.speech import folded
 from selfplay.data.statements import FACT, clauses, is_denial, marked, statements, takes_back
 from selfplay.games.commitment.things import Event, Situation, clock
 

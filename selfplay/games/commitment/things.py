@@ -6,9 +6,8 @@ from typing import Annotated, Any, Literal, get_origin
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from selfplay.core.folding import folded
 from selfplay.core.options import Options
-from selfplay.core.speech import spoken
+from selfplay.core.speech import folded, spoken
 
 TIME_PATTERN = r"^([01][0-9]|2[0-3]):[0-5][0-9]$"
 MINUTES_IN_A_DAY = 24 * 60

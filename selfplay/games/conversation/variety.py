@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import combinations
 
-from selfplay.core.folding import folded
+from selfplay.core.speech import folded
 
 STEM, RUN = 5, 4
 """Words are compared by so many letters, which hides endings. A run has so many words."""

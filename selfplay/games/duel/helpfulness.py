@@ -2,7 +2,7 @@
 
 import re
 
-from selfplay.core.folding import folded
+from selfplay.core.speech import folded
 from selfplay.data.markup import visible
 from selfplay.data.prose import contains, words
 from selfplay.data.rows import Row

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from selfplay.core.folding import folded
-from selfplay.core.speech import words
+from selfplay.core.speech import folded, words
 from selfplay.games.mindflayer.case import Evidence
 from selfplay.games.mindflayer.wording import EVIDENCE, GUILTY_PARTY, clause_kinds, spelt_out
 

@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from selfplay.core.folding import folded
-from selfplay.core.speech import mentions
+from selfplay.core.speech import folded, mentions
 from selfplay.games.mindflayer.claims import Claims, confesses, denials_in, is_silence
 
 PERSONAS = ("eleven", "will", "max")

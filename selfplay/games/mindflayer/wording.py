@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from functools import cache, lru_cache
 
-from selfplay.core.folding import folded
+from selfplay.core.speech import folded
 
 MAX_WORDS = 60
 EVIDENCE = "evidence"
