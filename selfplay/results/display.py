@@ -26,7 +26,7 @@ from selfplay.results.tables import (
     stage_table,
 )
 from selfplay.runs.folder import Row, RunFolder
-from selfplay.runs.records import own_measures
+from selfplay.runs.migrations import own_measures
 from selfplay.support.terminal import printable
 
 _SECONDS_BETWEEN_LINES, _LONGEST_SILENCE = 15, 300

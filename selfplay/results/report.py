@@ -22,7 +22,8 @@ from selfplay.results.tables import (
 from selfplay.results.verdict import verdict_of
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.logs import POSITION
-from selfplay.runs.records import headline_play, lower_is_better, own_measures
+from selfplay.runs.migrations import headline_play, own_measures
+from selfplay.runs.records import lower_is_better
 from selfplay.support.errors import SelfplayError, unknown
 
 log = logging.getLogger(__name__)

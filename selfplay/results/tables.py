@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from selfplay.runs.folder import Row
-from selfplay.runs.records import own_measures
+from selfplay.runs.migrations import own_measures
 
 
 class Table(NamedTuple):

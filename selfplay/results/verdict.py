@@ -12,7 +12,8 @@ from selfplay.results.comparison.paired import result_of
 from selfplay.results.comparison.selection import Stage
 from selfplay.results.tables import figure, is_percentage, own_rows, sample_size, stage_name
 from selfplay.runs.folder import Row, RunFolder
-from selfplay.runs.records import headline_play, lower_is_better
+from selfplay.runs.migrations import headline_play
+from selfplay.runs.records import lower_is_better
 from selfplay.support.errors import SelfplayError
 
 _OPPONENTS = {"rivals": "each other", "initial": "the other roles as they were before round 1", "base": "base"}

@@ -19,7 +19,7 @@ from selfplay.core.options import Options
 from selfplay.runs.files import absolute, exists
 from selfplay.runs.logs import OUTDATED, read_rows
 from selfplay.runs.logs import Row as Row
-from selfplay.runs.migrations import FORMER_OPTIONS
+from selfplay.runs.migrations import upgrade_config
 from selfplay.support.errors import SelfplayError, unknown
 from selfplay.support.secrets import REFERENCE, FromEnvironment, map_strings
 
@@ -131,11 +131,7 @@ class RunFolder:
         for key, default in defaults.items():
             if isinstance(default, dict) and not isinstance(stored.get(key, {}), dict):
                 raise SelfplayError(f"cannot read {self.path / 'config.yaml'}: `{key}` is no mapping")
-        if isinstance(env := stored.get("env"), dict):
-            stored["env"] = _with_former_options(env)
-        remote = stored.get("remote", {})
-        if remote.get("key_variable") == "OPENAI_API_KEY" and "outage_seconds" not in remote:
-            del remote["key_variable"]  # the default of the run's time, which the user never named
+        upgrade_config(stored)
         return merged(defaults, stored)
 
     @property
@@ -236,13 +232,6 @@ def _with_references_marked(value: Any, keys: list[str], key: str = "") -> Any:
     if isinstance(value, dict):
         return {name: _with_references_marked(own, keys, f"{key}.{name}".lstrip(".")) for name, own in value.items()}
     return map_strings(value, lambda text: FromEnvironment(text) if key in keys and REFERENCE in text else text)
-
-
-def _with_former_options(env: dict[str, Any]) -> dict[str, Any]:
-    if "reward_seconds" in env and "split_by" not in env:  # a conversation game, whatever its name
-        threads = {"reward_concurrency": None} if env.get("reward_concurrency") == 16 else {}  # the default then
-        env = env | {"split_by": "row"} | threads
-    return FORMER_OPTIONS.get(str(env.get("name")), {}) | env
 
 
 def names_a_run(spec: str) -> bool:

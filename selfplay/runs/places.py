@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from selfplay.config.commands import CommandConfig
 from selfplay.config.sections import SMALL_MODELS, TINY
 from selfplay.core.plugins import is_code
+from selfplay.runs import migrations
 from selfplay.runs.files import absolute, exists
 from selfplay.runs.fingerprints import check_base, fingerprint_of
 from selfplay.runs.folder import RunFolder
@@ -40,13 +41,15 @@ def located_config(run: RunFolder) -> dict[str, Any]:
         if mention is None or (key == "model.name" and info.get("model_revision")):
             return text
         if "places" not in info:
-            place = _guessed(run, stored["run_dir"], mention, may_be_a_bot=_seats_a_player(key))
+            place = migrations.guess_place(run.path, stored["run_dir"], mention.path, may_be_a_bot=_seats_a_player(key))
         else:
             record = info["places"].get(key)
             place = _found(run, record, mention) if record and record["given"] == text else None
         return text if place is None or place == absolute(mention.path) else mention.at(place)
 
-    return _with_former_players(_mapped(stored, locate))
+    located = _mapped(stored, locate)
+    migrations.fill_players_follow(located, names_a_folder)
+    return located
 
 
 def spelt_like(other: Config, run: RunFolder, config: Config) -> dict[str, Any]:
@@ -86,9 +89,9 @@ def player_names(config: CommandConfig) -> dict[str, str]:
 
 
 def as_first_meant(run_dir: Path | None, players: Mapping[str, Any]) -> dict[str, Any]:
-    """A run from when a bare RUN stood for its latest weights keeps the frozen players that it had."""
+    """Make each player that is a run without `@` name the snapshot that it stood for when `run_dir` began."""
     run = RunFolder(run_dir.expanduser()) if run_dir else None
-    if not (run and run.has_begun and run.info().get("bare_run", "last") == "last"):
+    if not (run and run.has_begun and migrations.bare_run(run.info()) == "last"):
         return dict(players)
     bare = {key for key, spec in players.items() if isinstance(spec, str) and exists(absolute(spec) / "run.json")}
     return {key: f"{spec}@last" if key in bare else spec for key, spec in players.items()}
@@ -166,17 +169,6 @@ def _found(run: RunFolder, record: Config, mention: _Mention) -> Path:
     return next((place for place in own if place in there), absolute(record["path"]))
 
 
-def _guessed(run: RunFolder, run_dir: object, mention: _Mention, may_be_a_bot: bool) -> Path | None:
-    """Earlier releases recorded no places. A relative `run_dir` shows the working folder that they had."""
-    folder = run.path.resolve()
-    began_in = [above for above in folder.parents if absolute(above / str(run_dir)) == folder]
-    if str(run_dir).startswith(("/", "~")):
-        began_in = []
-    around = () if may_be_a_bot else folder.parents  # runs are often named after the bots that they met
-    places = (absolute(start / mention.path) for start in (*began_in[:1], Path.cwd(), *around))
-    return next(filter(exists, places), None)
-
-
 def _is_same(run: RunFolder, key: str, text: str, located: str | None, record: Config | None) -> bool:
     if text == located:
         return True
@@ -190,14 +182,6 @@ def _is_same(run: RunFolder, key: str, text: str, located: str | None, record: C
         return True
     known = record["fingerprint"] if record else fingerprint_of(was)
     return known is not None and fingerprint_of(place) == known
-
-
-def _with_former_players(config: dict[str, Any]) -> dict[str, Any]:
-    """Before `players_follow`, a seated run played as the config said, and so it goes on."""
-    if config["players_follow"] is None:
-        keys = [*(f"sampling.{name}" for name in config["sampling"]), "model.four_bit", "model.dtype"]
-        config["players_follow"] = {key: keys for key, spec in config["players"].items() if names_a_folder(spec)}
-    return config
 
 
 def names_a_folder(spec: object) -> bool:

@@ -1,11 +1,11 @@
-"""Each evaluation keeps a record of every held-out match, in a file of its own."""
+"""Names the files of held-out matches, and says in which direction an evaluation metric improves."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-_LOW_IN_FIRST_RELEASE = {"adversary": ("f1",), "investigator": ("survival",), "mutator": ("accuracy",)}
-"""Its run folders do not say which figures a policy wants low."""
+from selfplay.runs.migrations import LOWER_IS_BETTER
+
 _ALWAYS_LOW = (
     "exploitability",
     "average_exploitability",
@@ -32,16 +32,5 @@ def records_file(stage: str, round_number: int) -> str:
 def lower_is_better(info: Mapping[str, Any], row: Mapping[str, Any]) -> bool:
     """Say whether the policy of an `eval` row wants its metric low. `info` is the run's `run.json`."""
     policy = info["policies"].get(row["policy"], row["policy"])
-    low = {*_ALWAYS_LOW, *info.get("lower_is_better", _LOW_IN_FIRST_RELEASE).get(policy, ())}
+    low = {*_ALWAYS_LOW, *info.get("lower_is_better", LOWER_IS_BETTER).get(policy, ())}
     return row.get("lower_is_better") or bool({row["metric"], _VARIANT.sub("", row["metric"])} & low)
-
-
-def own_measures(info: Mapping[str, Any]) -> Mapping[str, str]:
-    """Return the metric of each policy that the headline does not measure. The first release did not record these."""
-    return info.get("own_measures", {"investigator": "accuracy"} if info["headline"] == "survival" else {})
-
-
-def headline_play(info: Mapping[str, Any], rows: Iterable[Mapping[str, Any]]) -> str:
-    """Return "greedy" or "sampled". An older run shows it only by naming the other way, and else gets ""."""
-    named = {row["metric"].partition("_")[0] for row in rows}
-    return info.get("headline_play") or ("greedy" if "sampled" in named else "sampled" if "greedy" in named else "")

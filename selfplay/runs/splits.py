@@ -12,6 +12,7 @@ from selfplay.core.options import Options
 from selfplay.core.seeds import Split, fingerprint
 from selfplay.runs.files import absolute, exists, write_text
 from selfplay.runs.folder import RunFolder, names_a_run, run_and_snapshot, run_holding
+from selfplay.runs.migrations import split_records
 from selfplay.runs.places import data_places
 from selfplay.support.errors import SelfplayError
 
@@ -93,11 +94,8 @@ def _stored(run: RunFolder) -> list[Record]:
         except SelfplayError as error:
             raise SelfplayError(f"{run.path / SPLIT_FILE} is damaged: {str(error).splitlines()[0]:.200}") from None
         records = [stored["own"], *stored["inherited"]]
-    elif (env := run.config()["env"]).get("split_by") == "row" and env.get("data"):
-        tested = sorted({match["case"] for match in run.records()})
-        records = [{"run": str(run.path), "data": env["data"], "tested": tested}]
     else:
-        return []
-    if names_a_run(str(run)):
+        records = split_records(run.path, run.config()["env"], run.records())
+    if records and names_a_run(str(run)):
         records[0]["places"] = sorted(fingerprint(str(place)) for place in data_places(run))
     return records

@@ -22,6 +22,7 @@ from selfplay.runs.files import flush_to_disk, write_json, write_text
 from selfplay.runs.folder import FORMAT_VERSION, FROM_ENVIRONMENT, Row, RunFolder, flat
 from selfplay.runs.identity import check_same_experiment, code_digests, corrections, environment_digests
 from selfplay.runs.logs import OUTDATED, rewind_log
+from selfplay.runs.migrations import bare_run
 from selfplay.runs.places import places_of, spelt_like
 from selfplay.runs.records import records_file
 from selfplay.runs.scoring_code import scoring_code
@@ -188,7 +189,7 @@ def _begin(run: RunWriter, command: str, config: Mapping[str, Any], game: Game, 
         "started": info.get("started") or datetime.now().astimezone().isoformat(timespec="seconds"),
         "setting": hidden(game.setting),
         "game_version": game.version,
-        "bare_run": info.get("bare_run", "last") if run.has_begun else "best",
+        "bare_run": bare_run(info) if run.has_begun else "best",
         "headline": game.headline,
         "headline_play": game.headline_play,
         "verdict_metrics": {policy: list(names) for policy, names in game.verdict_metrics.items()},
