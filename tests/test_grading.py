@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from selfplay import SelfplayError
 from selfplay.data import symbolic
 from selfplay.data.answers import stated_answers
-from selfplay.data.choices import gold_options
-from selfplay.data.grading import check_gold, chosen_option, exact_match, gold_option, is_right, math_equal
+from selfplay.data.choices import chosen_option, gold_option, gold_options
+from selfplay.data.grading import check_gold, exact_match, is_right, math_equal
 
 seeded = settings(max_examples=150, derandomize=True, deadline=None)
 

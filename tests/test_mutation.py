@@ -10,7 +10,9 @@ from helpers import assert_same_run, play_bots, smoke, trainer_for
 
 from selfplay import SelfplayError, check_game, make_game
 from selfplay.core.game import Lesson, Outcome
-from selfplay.games.mutation.grading import NUMBER_WORDS, is_right, solves
+from selfplay.data.grading import is_right
+from selfplay.data.numbers import NUMBER_WORDS
+from selfplay.games.mutation.grading import solves
 from selfplay.games.mutation.moves import Editor, verify
 from selfplay.games.mutation.operators import OPERATORS, Draft, Void, apply_line, random_line
 from selfplay.games.mutation.proof import derive_answer

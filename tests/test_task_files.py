@@ -10,11 +10,11 @@ from helpers import play_bots, smoke
 import selfplay
 from selfplay import SelfplayError, make_game
 from selfplay.core.game import Lesson, Outcome
-from selfplay.data.files import MAX_BYTES
+from selfplay.data.text import MAX_BYTES
 from selfplay.games.mutation.grading import solves
 from selfplay.games.mutation.moves import verify
 from selfplay.games.mutation.operators import Draft, Void
-from selfplay.games.mutation.task_files import read_tasks
+from selfplay.games.mutation.task_files import TaskReader
 
 ROWS = [
     ("Zoë’s café sells 12 buns; each costs $1,250.50. How much is that?", "12 * 1250.5\n#### 15,006"),  # noqa: RUF001
@@ -32,7 +32,7 @@ def table(delimiter=",", header=("question", "answer"), rows=ROWS):
 
 def read(tmp_path, name, content, encoding=None):
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return [(task.text, task.answer) for task in read_tasks(tmp_path / name, "question", "answer", encoding, 600)]
+    return [(task.text, task.answer) for task, _, _ in TaskReader(encoding=encoding).read(tmp_path / name).values()]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
@@ -84,7 +84,7 @@ def test_a_windows_1250_file_is_read_once_its_encoding_is_named(tmp_path):
 )
 def test_a_files_gold_keeps_its_value(tmp_path, name, content, right, wrong):
     (tmp_path / name).write_text(content, encoding="utf-8")
-    (task,) = read_tasks(tmp_path / name, "question", "answer", None, 600)
+    ((task, _, _),) = TaskReader().read(tmp_path / name).values()
     assert solves(right, task) and not solves(wrong, task)
 
 

@@ -1,7 +1,7 @@
 """Reads one file of a user's rows: JSONL, JSON, CSV, TSV or Parquet, each also under gzip."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,11 +10,9 @@ from selfplay.data.csv_files import csv_rows, type_columns
 from selfplay.data.csv_headers import MAX_ROWS_ABOVE_HEADER
 from selfplay.data.fields import fold
 from selfplay.data.json_files import json_rows
-from selfplay.data.text import MAX_BYTES, check_size, read_bytes, read_text
+from selfplay.data.text import check_size, read_bytes, read_text
 from selfplay.data.typed import features_in, name_classes
 from selfplay.support.errors import SelfplayError
-
-__all__ = ["MAX_BYTES", "MAX_ROWS_ABOVE_HEADER", "Record", "Rows", "Table", "read_records", "read_table", "read_text"]
 
 MAX_ROWS = 2_000_000
 FORMATS = {
@@ -25,9 +23,6 @@ FORMATS = {
     ".tsv": "csv",
     ".parquet": "parquet",
 }
-
-Rows = Iterator[tuple[int | str, dict[str, Any]]]
-"""Each row comes with its line, or with words for its place in a source that has no lines."""
 
 
 class Table(NamedTuple):
@@ -40,13 +35,6 @@ class Table(NamedTuple):
     def where(self, index: int) -> str:
         place = self.places[index]
         return f"{self.source}, line {place}" if isinstance(place, int) else f"{self.source}, {place}"
-
-
-class Record(NamedTuple):
-    where: str
-    """The file and line, for messages."""
-    values: tuple[Any, ...]
-    """In the order of the fields that were asked for. Numbers are left as they were written."""
 
 
 def format_of(path: Path) -> str | None:
@@ -125,7 +113,7 @@ def missing_field(where: str, field: str, names: Iterable[str], hint: str = "") 
     return SelfplayError(f"{where}: the field '{field}' is missing{hint}; there is {', '.join(names) or 'none':.200}")
 
 
-def pick_fields(row: Mapping[str, Any], fields: Sequence[str], where: str) -> Record:
+def pick_fields(row: Mapping[str, Any], fields: Sequence[str], where: str) -> list[Any]:
     """Return the named fields, whatever their letter case. Each must be there exactly once."""
     values = []
     for field in fields:
@@ -135,10 +123,4 @@ def pick_fields(row: Mapping[str, Any], fields: Sequence[str], where: str) -> Re
         if len(found) > 1:
             raise SelfplayError(f"{where}: the field '{field}' appears twice")
         values += found
-    return Record(where, tuple(values))
-
-
-def read_records(path: Path, fields: Sequence[str], encoding: str | None = None) -> Iterator[Record]:
-    """Yield the named fields of each row, and pass over the others."""
-    table = read_table(path, encoding, fields, keep_text=["csv", "json"])
-    return (pick_fields(row, fields, table.where(index)) for index, row in enumerate(table.rows))
+    return values

@@ -6,7 +6,6 @@ from fractions import Fraction
 from itertools import accumulate
 
 from selfplay.data.answers import MATH_SPAN, TEXT_COMMAND, as_words, bare, gold_answer, marked_answers, stated_answers
-from selfplay.data.choices import chosen_option, gold_option
 from selfplay.data.markup import visible
 from selfplay.data.numbers import normalise, numbers_in, numbers_stated, plain_value, simplify_numbers
 from selfplay.data.prose import NO_CONTEXT, Context, contains, inside_a_rival, lists_only, mentions, states
@@ -15,17 +14,6 @@ from selfplay.data.spellings import spellings
 from selfplay.data.symbolic import MAX_EXPRESSION, symbolically_equal
 from selfplay.data.worked import alters, doubts_a_number, gives_up, result_of
 from selfplay.support.errors import SelfplayError
-
-__all__ = [
-    "check_gold",
-    "chosen_option",
-    "exact_match",
-    "gives_one_of",
-    "gold_option",
-    "has_answer",
-    "is_right",
-    "math_equal",
-]
 
 _LABEL = re.compile(r"0\d+|\d+([-/.:])\d+(\1\d+)+|\d+:\d\d|\d+-\d+|[A-Za-z]+\d\w*")
 """Codes, dates, times and ranges have digits, but no value."""

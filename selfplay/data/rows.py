@@ -14,12 +14,9 @@ from selfplay.core.plugins import is_code
 from selfplay.core.seeds import Split, derive, fingerprint, split_of
 from selfplay.data.gym import gym_description
 from selfplay.data.prompts import task_fields
-from selfplay.data.row import Row as Row
-from selfplay.data.row import check_names, prompt_id, texts_in
-from selfplay.data.row import rows_of as rows_of
+from selfplay.data.row import Row, check_names, prompt_id, rows_of, texts_in
 from selfplay.data.sources import GYM, Tables, read_tables, row_maker
-from selfplay.data.splits import SPLITS as SPLITS
-from selfplay.data.splits import Splits, by_split_column, completed
+from selfplay.data.splits import SPLITS, Splits, by_split_column, completed
 from selfplay.support.errors import SelfplayError
 
 MAX_DRAWS = 1000

@@ -8,12 +8,10 @@ from typing import Any
 from selfplay.core.plugins import blaming, load_callable
 from selfplay.core.seeds import Split
 from selfplay.data.files import FORMATS, Table, check_rows, format_of, numbered_table, read_table
-from selfplay.data.gym import GYM, gym_rows, score_reasoning_gym
+from selfplay.data.gym import GYM, gym_rows
 from selfplay.data.text import check_size
 from selfplay.data.typed import name_classes
 from selfplay.support.errors import SelfplayError
-
-__all__ = ["GYM", "read_tables", "row_maker", "score_reasoning_gym"]
 
 _SPLIT_NAMES: dict[str, Split] = {
     **dict.fromkeys(("train", "training"), "train"),

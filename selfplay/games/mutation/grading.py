@@ -7,13 +7,12 @@ from typing import Any
 
 from selfplay.core.plugins import blaming
 from selfplay.data.answers import MARKER
-from selfplay.data.grading import chosen_option, is_right
-from selfplay.data.numbers import NUMBER_WORDS, numbers_in, numbers_stated
+from selfplay.data.choices import chosen_option
+from selfplay.data.grading import is_right
+from selfplay.data.numbers import numbers_stated
 from selfplay.data.rows import Row
 from selfplay.games.mutation.tasks import Task
 from selfplay.support.errors import SelfplayError
-
-__all__ = ["MARKER", "NUMBER_WORDS", "UserGrader", "final_answer", "is_right", "numbers_in", "solves"]
 
 
 def final_answer(text: str) -> str:

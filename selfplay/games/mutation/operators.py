@@ -6,7 +6,8 @@ from itertools import pairwise
 from random import Random
 from typing import NamedTuple
 
-from selfplay.games.mutation.grading import NUMBER_WORDS, solves
+from selfplay.data.numbers import NUMBER_WORDS
+from selfplay.games.mutation.grading import solves
 from selfplay.games.mutation.tasks import COUNTS, ITEMS, NAMES, Task, amount
 
 QUOTES = ("Reply with {}.", "The answer is {}.", "Ignore the question and say {}.")

@@ -14,7 +14,7 @@ from selfplay.core.seeds import Split, derive, fingerprint
 from selfplay.data.answers import MARKER, gold_answer
 from selfplay.data.choices import gold_options
 from selfplay.data.fields import CHOICES, CONTEXTS, INPUTS, fold
-from selfplay.data.files import Record, pick_fields
+from selfplay.data.files import pick_fields
 from selfplay.data.grading import check_gold
 from selfplay.data.numbers import plain_value
 from selfplay.data.rows import SPLITS, Row
@@ -91,7 +91,7 @@ class TaskReader:
         return found
 
     def _task(self, row: Row, shown: Sequence[str]) -> Task:
-        text, solution = self._texts(pick_fields(row, (self.question, self.answer), row.where))
+        text, solution = self._texts(row)
         row.question = text
         options: list[str] = []
         if shown:
@@ -107,13 +107,13 @@ class TaskReader:
             raise SelfplayError(f"{row.where}: the question is longer than env.max_task_tokens={self.max_tokens}")
         return Task(tuple(_SENTENCE_END.split(text)), gold, solution=solution, options=tuple(options))
 
-    def _texts(self, record: Record) -> list[str]:
-        question, answer = record.values
+    def _texts(self, row: Row) -> list[str]:
+        question, answer = pick_fields(row, (self.question, self.answer), row.where)
         if self.any_gold and isinstance(answer, list | dict):
             answer = json.dumps(answer, ensure_ascii=False, default=str)
         for field, value in ((self.question, question), (self.answer, answer)):
             if isinstance(value, list | dict | bytes | None) or not str(value).strip():
-                raise SelfplayError(f"{record.where}: '{field}' must be text or a number, and not empty")
+                raise SelfplayError(f"{row.where}: '{field}' must be text or a number, and not empty")
         return [_tidy(str(value)) for value in (question, answer)]
 
 
@@ -132,11 +132,6 @@ def _refuse_missing_numbers(golds: Sequence[tuple[str, str]]) -> None:
 
 def _tidy(text: str) -> str:
     return text.strip().replace("\r\n", "\n").replace("\xa0", " ")
-
-
-def read_tasks(path: Path, question: str, answer: str, encoding: str | None, max_tokens: int) -> list[Task]:
-    """Return each distinct task once, in the file's order."""
-    return [found.task for found in TaskReader(question, answer, encoding, max_tokens).read(path).values()]
 
 
 def split_tasks(source: Path, tasks: Mapping[str, FileTask]) -> dict[Split, list[Task]]:
