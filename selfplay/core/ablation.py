@@ -31,8 +31,9 @@ class Ablation(Options):
                 original = messages.pop(0)["content"] if messages[0]["role"] == "system" else ""
                 messages.insert(0, {"role": "system", "content": prompt.replace(ORIGINAL, original)})
             for message in messages:
-                for old, new in self.reword if message["role"] != "assistant" else ():
-                    message["content"] = message["content"].replace(old, new)
+                if message["role"] != "assistant":
+                    for old, new in self.reword:
+                        message["content"] = message["content"].replace(old, new)
             return messages
 
         return edited

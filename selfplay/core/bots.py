@@ -14,7 +14,7 @@ Bot = Callable[[Decision, int], str]
 
 @dataclass(frozen=True)
 class MixedBot:
-    """A bot given by its chance of each option, which also lets it be evaluated exactly."""
+    """A bot defined by its probability of each option, so that it can be evaluated exactly."""
 
     probabilities: Callable[[Decision], Sequence[float]]
 
@@ -38,5 +38,5 @@ random_bot = MixedBot(_evenly)
 
 
 def by_role(bots: Mapping[str, Bot], others: Bot = random_bot) -> Bot:
-    """One bot from several, each of which knows one role."""
+    """Combine bots that each know one role."""
     return lambda decision, seed: bots.get(decision.role, others)(decision, seed)

@@ -1,4 +1,4 @@
-"""What a seat is asked."""
+"""A `Decision`, which is what one seat is asked, and helpers for its chat messages."""
 
 from collections.abc import Callable
 from itertools import cycle
@@ -10,18 +10,18 @@ Messages = list[dict[str, str]]
 
 
 def chat(system: str, *turns: str) -> Messages:
-    """Messages whose `turns` alternate between the user and the assistant."""
+    """Build a chat whose `turns` alternate between the user and the assistant."""
     speakers = cycle(("user", "assistant"))
     return [{"role": "system", "content": system}, *({"role": next(speakers), "content": text} for text in turns)]
 
 
 def prefill_of(messages: Messages) -> str | None:
-    """The opening words of the reply, which a chat gives by ending with the assistant's message."""
+    """Return the prefill, which a chat gives by ending with the assistant's message."""
     return messages[-1]["content"] if messages and messages[-1]["role"] == "assistant" else None
 
 
 def with_reply(messages: Messages, reply: str) -> Messages:
-    """The chat once it is answered. A prefill and its continuation are one message."""
+    """Append the reply to the chat. A prefill and its continuation become one message."""
     if (prefill := prefill_of(messages)) is None:
         return [*messages, {"role": "assistant", "content": reply}]
     before, opened, thought = prefill.rpartition(THINK_OPEN)
@@ -56,5 +56,5 @@ class Decision:
         return self._messages
 
     def with_knowledge(self, knowledge: Any) -> "Decision":
-        """The same question, had the seat known something else."""
+        """Return the same decision with other knowledge."""
         return Decision(self.seat, self.role, self.form, knowledge, self.render)

@@ -47,7 +47,7 @@ class Choice:
             raise ValueError(f"a choice needs distinct options, and at least one: {self.options}")
 
     def read(self, reply: str) -> str | None:
-        """The option that `reply` names, or None if it is unreadable."""
+        """Return the option that `reply` names, or None if it is unreadable."""
         if reply in self.options:
             return reply
         if len(reply) > MAX_REPLY_CHARACTERS:
@@ -75,7 +75,7 @@ class Text:
     max_tokens: int | None = None
 
     def read(self, reply: str) -> str | None:
-        """What was said aloud, or None if that is nothing."""
+        """Return the reply without its reasoning, or None if nothing is left."""
         return (_unfenced(reply) or None) if len(reply) <= MAX_REPLY_CHARACTERS else None
 
 
@@ -94,7 +94,7 @@ class Schema:
         return json.loads(self.text)
 
     def read(self, reply: str) -> str | None:
-        """The value as compact JSON, or None if it is no JSON or does not fit."""
+        """Return the value as compact JSON, or None if it is no JSON or does not fit."""
         if len(reply) > MAX_REPLY_CHARACTERS:
             return None
         text = _unfenced(reply)

@@ -1,4 +1,4 @@
-"""A game is pure rules with seats: it sees no model and no global random state."""
+"""The base classes `Game` and `State`: pure rules, which see no model and no global random state."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -37,7 +37,7 @@ class Ending(NamedTuple):
 
 CONTEXT_LIMIT = Ending("context_limit", "truncated")
 SKIPPED = Ending("skipped", "discarded")
-"""The reward does not apply to the row, which is no failure."""
+"""The reward does not apply to the row. This is no failure."""
 
 
 class Lesson(NamedTuple):
@@ -46,11 +46,11 @@ class Lesson(NamedTuple):
     level: str | None = None
     scenario: str | None = None
     learner: str | None = None
-    """The group is played for this policy."""
+    """The policy that the group is played for."""
     place: int = 0
-    """This is the group's number among the learner's groups in this step."""
+    """The group's index among the learner's groups in this step."""
     memory: Any = None
-    """`Game.remember` had kept this when the last round ended."""
+    """What `Game.remember` returned at the end of the last round."""
     warm_start: bool = False
 
 
@@ -63,15 +63,15 @@ class Outcome(NamedTuple):
 
 
 class Event(NamedTuple):
-    """Something happened, told in plain words for people. No model is ever shown it."""
+    """Something that happened, in plain words for people. No model sees it."""
 
     turn: int
-    """So many decisions had been answered by then."""
+    """The number of decisions answered by then."""
     text: str
     seats: tuple[int, ...] | None = None
     """Only these seats and the referee learn of it. None stands for everyone."""
     moment: str = ""
-    """This names the stage of the match that now begins, by which two matches are laid side by side."""
+    """The stage of the match that now begins, by which two replays are aligned."""
     data: Mapping[str, Any] = {}
 
     def reaches(self, seat: int | None) -> bool:
@@ -80,7 +80,7 @@ class Event(NamedTuple):
 
 
 class Fact(NamedTuple):
-    """The game knows this and a seat must infer it. It is a training target, and never enters a prompt of play."""
+    """Hidden information that a seat must infer. It is a training target, and never enters a prompt of play."""
 
     question: str
     options: tuple[str, ...]
@@ -91,9 +91,9 @@ class State(ABC):
     """One match. A game implements `ask`, `advance` and `payoffs`, and sets `ending`; callers use the rest."""
 
     people: frozenset[int] = frozenset()
-    """A person has these seats, whom the game may offer its moves in plainer terms than a model gets."""
+    """The seats of people, to whom the game may offer moves in plainer terms than to a model."""
     failure: str = ""
-    """This says why the reward could not score the match, which then got the worst pay."""
+    """Why the reward function could not score the match, which then got the lowest reward."""
 
     def __init__(self, game: "Game", roles: Sequence[str]) -> None:
         self.game = game
@@ -115,7 +115,7 @@ class State(ABC):
 
     @abstractmethod
     def payoffs(self) -> Sequence[float]:
-        """Return what the rules have paid each seat so far."""
+        """Return each seat's reward from the rules so far."""
 
     def read(self, decision: Decision, reply: str) -> str | None:
         """Return the move that `advance` gets for a reply."""
@@ -171,8 +171,10 @@ class State(ABC):
     def decisions(self) -> Sequence[Decision]:
         if self._pending is None:
             self._pending, ablation = () if self.done else self.ask(), self.game.ablation
-            for decision in self._pending if ablation.prompts or ablation.reword else ():
-                decision.render = ablation.rendering(decision.render, decision.role, self.game.policies[decision.role])
+            if ablation.prompts or ablation.reword:
+                for decision in self._pending:
+                    policy = self.game.policies[decision.role]
+                    decision.render = ablation.rendering(decision.render, decision.role, policy)
         return self._pending
 
     def apply(self, replies: Mapping[int, str]) -> None:
@@ -211,7 +213,7 @@ class State(ABC):
     def shallow_copy(self) -> Self:
         """Copy a state quickly, which is right if its lists, sets and dicts hold only immutable values."""
         other = copy(self)
-        vars(other).update({key: copy(own) for key, own in vars(self).items() if isinstance(own, list | set | dict)})
+        vars(other).update({key: copy(part) for key, part in vars(self).items() if isinstance(part, list | set | dict)})
         return other
 
 
@@ -224,56 +226,56 @@ class Game(ABC):
 
     seats: int
     policies: Mapping[str, str]
-    """This names the policy that plays each role."""
+    """The policy that plays each role."""
     payoff_range: tuple[float, float]
     bounded: bool = True
-    """This is false where a user's reward may leave `payoff_range`."""
+    """False if a user's reward may leave `payoff_range`."""
     max_turns: int
-    """No match needs more calls of `apply`."""
+    """The most calls of `apply` that a match can need."""
     pays_per_turn: bool = False
-    """This is set if `payoffs` moves before the end. A decision is then credited only with what is paid after it."""
+    """Whether `payoffs` changes before the end. A decision is then credited only with later rewards."""
     can_fork: bool = True
-    """This is false where a match lives outside its `State`, and so can be neither copied nor played again."""
+    """False if a match lives outside its `State`, and so can be neither copied nor replayed."""
     rules_in_short: str = ""
-    """A person who asks for help at the terminal is shown this."""
+    """The help text for a person at the terminal."""
     levels: tuple[str, ...] = ()
-    """They run from the easiest up."""
+    """Curriculum levels, easiest first."""
     scenarios: tuple[str, ...] = ()
     endings: tuple[str, ...] = ()
     headline: str = "return"
     own_measures: Mapping[str, str] = {}
-    """These policies are judged by another metric than the headline, which measures their rival."""
+    """The metric of each policy that the headline does not measure."""
     verdict_metrics: Mapping[str, tuple[str, ...]] = {}
-    """A policy's verdict states these too, so that a gain on the headline cannot hide a loss on one of them."""
+    """Further metrics for each policy's verdict, so that a gain on the headline cannot hide a loss on them."""
     headline_play: Literal["greedy", "sampled"] = "sampled"
     lower_is_better: Mapping[str, tuple[str, ...]] = {}
-    """Each policy wants these metrics low, which comparisons and sweeps take into account."""
+    """The metrics that each policy wants low, for comparisons and sweeps."""
     reports_both_ways: bool = False
-    """If this is set, every metric is also reported for the other way of playing, and not only the headline."""
+    """Whether every metric, and not only the headline, is reported for both greedy and sampled play."""
     bots: Mapping[str, Bot] = {}
     reference_bot: str = "random"
-    """This bot is imitated in the warm start and faced in evaluation."""
+    """The bot that the warm start imitates and that evaluation plays against."""
     measured_by_bot: bool = False
-    """If this is set, evaluation faces that bot even where several policies learn, and not their initial selves."""
+    """Whether evaluation plays against that bot even if several policies learn, and not their initial selves."""
     untaught: frozenset[str] = frozenset()
-    """The warm start does not imitate the reference bot in these roles."""
+    """The roles that the warm start leaves out."""
     weights: Mapping[str, float] = {}
-    """`env.weights` can change these named numbers of the reward."""
+    """The reward's named weights, which `env.weights` can change."""
     reward_components: tuple[str, ...] = ()
-    """These metrics make up the reward, and the report draws them together."""
+    """The metrics that make up the reward. The report plots them together."""
     officials: Mapping[str, str] = {}
-    """These policies, such as a judge, never learn. Each has its default player."""
+    """The policies that never learn, such as a judge, each with its default player."""
     judges: Mapping[str, int] = {}
-    """These officials answer greedily, each within this many tokens of its own and whatever `sampling` says."""
+    """The officials that decode greedily whatever `sampling` says, each with its token limit."""
     splits_rows: bool = False
-    """This is set where a user's stored rows are split, which `split_record` and `keep_splits` then keep."""
+    """Whether the game splits a user's stored rows, and so implements `split_record` and `keep_splits`."""
     rows_set_aside: int = 0
     planned_steps: int = 1
-    """Training puts the run's number of steps here."""
+    """The run's number of steps, which training sets."""
     counts_failures: bool = True
-    """This is false while the reference bot is measured, on whose replies a user's reward may well fail."""
+    """False while the reference bot is evaluated, since a user's reward may well fail on its replies."""
     tabular: Mapping[str, Tabular] = {}
-    """These stand for the policies under `model=tabular`."""
+    """The policies under `model=tabular`."""
 
     def __init__(self, **options: Any) -> None:
         changes = {key: options.pop(key) for key in Ablation.model_fields if key in options}
@@ -303,7 +305,7 @@ class Game(ABC):
         return None
 
     def score_wave(self, states: Sequence[State]) -> None:
-        """Pay many finished matches at once, in a game whose rewards are slow. This may discard some of them."""
+        """Score a batch of finished matches, in a game whose rewards are slow. This may discard some of them."""
         return None
 
     def settle(self, outcomes: Sequence[Outcome]) -> list[list[float]] | None:
@@ -319,11 +321,11 @@ class Game(ABC):
         return None
 
     def held_out(self, split: Split, most: int) -> Sequence[Any] | None:
-        """List up to `most` of the split's deals, in a game that has only so many. None is then played twice."""
+        """List up to `most` of the split's deals, in a game that has only so many. Each is then played once."""
         return None
 
     def split_record(self) -> Json:
-        """Say which rows are in which split."""
+        """Return a record of which rows are in which split."""
         return {}
 
     def keep_splits(self, records: Sequence[Json]) -> None:
@@ -331,7 +333,7 @@ class Game(ABC):
         return None
 
     def holds_out(self, prompt: Messages) -> bool:
-        """Tell whether a held-out row shows these messages, which no warm start may then imitate a reply to."""
+        """Say whether these messages are a held-out row's prompt, which the warm start must then leave out."""
         return False
 
     def check_judges(self, players: Mapping[str, "Player"]) -> None:

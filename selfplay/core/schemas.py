@@ -13,7 +13,7 @@ Json = dict[str, Any]
 
 
 def compact(value: Any) -> str:
-    """The one spelling of a JSON reply, which is also the one that constrained sampling gives."""
+    """Serialise JSON without spaces, as constrained sampling does."""
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False, allow_nan=False)
 
 
@@ -49,7 +49,7 @@ def _nesting(value: Any) -> int:
 
 
 def random_value(schema: Json, rng: Random) -> Any:
-    """For random play. A string with a `pattern` must list `examples`."""
+    """Draw a value that fits the schema. A string with a `pattern` must list `examples`."""
     if "const" in schema:
         return schema["const"]
     if listed := schema.get("enum") or schema.get("examples"):

@@ -28,4 +28,4 @@ class Tabular(ABC):
 
     @abstractmethod
     def learn(self, parameters: Parameters, trials: Sequence[Trial]) -> Parameters:
-        """The parameters after a step's matches."""
+        """Return the parameters after a step's matches."""

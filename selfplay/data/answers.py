@@ -73,7 +73,7 @@ def marked_answers(reply: str) -> list[str]:
     if not sections:
         return _marked(before)
     answers = _boxed_answers(MARKER.join([before, *sections[:-1]]))
-    answers += [line for section in sections[:-1] if (line := _unless_heading(section))]
+    answers += filter(None, map(_unless_heading, sections[:-1]))
     line = _unless_heading(sections[-1])
     if marked := _marked(sections[-1]):
         return [*answers, *marked, *([line] if line and not _marked(line) and "\n" in sections[-1].strip() else [])]

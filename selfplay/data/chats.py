@@ -1,4 +1,4 @@
-"""A user's own chats, to imitate in the warm start."""
+"""Loads a user's chats for supervised training in the warm start."""
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
@@ -68,7 +68,7 @@ def read_chats(
             if not any(message.role == "assistant" for message in messages[1:]):
                 raise SelfplayError(f"{row.where}: the chat has no reply of the assistant's to learn")
             chat = [{"role": role, "content": content} for role, content, _ in messages]
-            if any(held_out(chat[:length]) for length, own in enumerate(chat) if own["role"] == "assistant"):
+            if any(held_out(chat[:length]) for length, turn in enumerate(chat) if turn["role"] == "assistant"):
                 left_out += 1
                 continue
             for length, (role, content, imitated) in enumerate(messages, start=1):

@@ -116,7 +116,7 @@ def _by_text(text: str, options: Sequence[str]) -> int | None:
 
 def _by_label(row: Row, text: str, options: Sequence[str]) -> int | None:
     label = bare(text).strip("().").casefold()
-    for labels in (_own_labels(row), ascii_uppercase.casefold(), *_ALPHABETS):
+    for labels in (_row_labels(row), ascii_uppercase.casefold(), *_ALPHABETS):
         if label in (listed := list(labels)[: len(options)]):
             return listed.index(label)
     if column := re.fullmatch(r"(?:option|choice|answer|ending)[ _]?([a-j]|\d)", label):  # it names the choice's column
@@ -125,7 +125,7 @@ def _by_label(row: Row, text: str, options: Sequence[str]) -> int | None:
     return None if _by_text(text, options) is not None else option_named(text, options)
 
 
-def _own_labels(row: Row) -> list[str]:
+def _row_labels(row: Row) -> list[str]:
     """Return the labels that the row gives its choices. ARC has 1 to 4 in some rows, and letters in the rest."""
     nested = structure_in(row.get("question"))
     holder = nested if isinstance(nested, Mapping) else row

@@ -88,7 +88,7 @@ def type_columns(rows: Sequence[dict[str, Any]], where: Callable[[int], str]) ->
     """
     kinds = ((_INTEGER, int), (_DECIMAL, typed_float), (_TRUTH, lambda cell: cell.strip().lower() == "true"))
     for name in rows[0] if rows else ():
-        cells = [cell for row in rows if (cell := row[name].strip())]
+        cells = [row[name].strip() for row in rows if row[name].strip()]
         convert = next((kind for pattern, kind in kinds if all(map(pattern.fullmatch, cells))), str)
         if convert is str and sum(1 for cell in cells if _LIKE_A_NUMBER.fullmatch(cell)) >= 0.8 * len(cells):
             odd = next(cell for cell in cells if not _DECIMAL.fullmatch(cell))

@@ -1,4 +1,4 @@
-"""The names that data sets commonly give to their fields."""
+"""The names that data sets commonly give to their fields, and how names are compared."""
 
 import re
 from functools import lru_cache

@@ -22,7 +22,7 @@ from selfplay.data.typed import ClassLabel
 from selfplay.support.errors import SelfplayError, unknown
 
 ROWS_READ = 5000
-"""A column is judged by a sample of so many rows."""
+"""The size of the sample from which a column's reading is decided."""
 LISTS_READ = 50
 MAX_CLASSES = 100
 
@@ -44,16 +44,16 @@ _NO_LABEL = frozenset({"-1", "-1.0", "-100", "?", "hidden", "unknown", "n/a"})
 
 class Gold(NamedTuple):
     answers: tuple[str, ...] = ()
-    """Any one of these is right."""
+    """The acceptable answers."""
     structure: Any = None
-    """This is set in their place if the answer is a list or a mapping."""
+    """Replaces `answers` if the answer is a list or a mapping."""
     solution: str = ""
-    """This is the gold's whole text, if that holds more than the answer."""
+    """The gold's whole text, if it holds more than the answer."""
 
 
 @dataclass(frozen=True)
 class GoldColumn:
-    """What is None here is decided for each row alone."""
+    """How a gold column is read. A field that is None is decided for each row alone."""
 
     field: str | None = None
     lists: Lists | None = None
@@ -65,9 +65,9 @@ class GoldColumn:
     commas_list: bool = False
     """Whether 1,8 is two values, as it is among formulas."""
     placeholders: frozenset[str] = frozenset()
-    """These stand for a missing gold."""
+    """The values that mark a missing gold."""
     known: tuple[str, ...] = ()
-    """These are the sample's answers."""
+    """The answers in the sampled rows."""
 
     def value(self, row: Row) -> Any:
         """Return the row's gold with its structure and type. Raise a SelfplayError if it has no such column."""
@@ -181,7 +181,7 @@ class GoldColumn:
 
 def question_of(row: Row) -> str:
     """Return the row's question without its passage, whose words could make any answer look asked for."""
-    asked = next((text for name in (*QUESTIONS, *CHATS, "input") if (text := text_of(row.get(name)))), "")
+    asked = next(filter(None, (text_of(row.get(name)) for name in (*QUESTIONS, *CHATS, "input"))), "")
     return "\n".join(filter(None, [text_of(row.get("body")), asked])) or text_of(row.get("whole_task"))
 
 

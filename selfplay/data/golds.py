@@ -55,7 +55,8 @@ def _filled_columns(row: Mapping[str, Any]) -> list[tuple[int, str]]:
 
 def gold_column(row: Mapping[str, Any]) -> str | None:
     """Return the name of the row's usual gold column, or None. One that is filled comes before one that is empty."""
-    named = _filled_columns(row) or [(rank, name) for name in row if (rank := _rank(name)) is not None]
+    ranked = ((_rank(name), name) for name in row)
+    named = _filled_columns(row) or [(rank, name) for rank, name in ranked if rank is not None]
     return min(named)[1] if named else None
 
 

@@ -57,7 +57,7 @@ def is_right(reply: str, gold: object, context: Context = NO_CONTEXT) -> bool:
 
 def gives_one_of(reply: str, golds: Sequence[str], context: Context = NO_CONTEXT) -> bool:
     """Say whether all that the reply puts forward is one of several acceptable answers."""
-    expected = [answer for gold in golds if (answer := bare(gold))]
+    expected = list(filter(None, map(bare, golds)))
     if any(exact_match(reply, answer) for answer in expected):
         return True
     texts = [answer for answer in expected if not _is_in_digits(answer)]

@@ -88,7 +88,7 @@ def score_reasoning_gym(row: Mapping[str, Any], reply: str) -> float:
     metadata, gold, answers = row["metadata"], row["answer"], set(stated_answers(reply))
     score, evaluates = _scorer(metadata["source_dataset"], json.dumps(metadata.get("source_options", {})))
     # Some rules reject their own answer, or want the outer spaces that it has.
-    if (own := own_answer(row)) is not None and answers == {own.strip()}:
+    if (known := own_answer(row)) is not None and answers == {known.strip()}:
         return 1.0
     is_number = plain_value(str(gold)) is not None
     if is_number and is_right(reply, gold):

@@ -3,7 +3,7 @@
 import re
 
 MAX_REPLY = 20_000
-"""Only so many characters at the end of a reply are read."""
+"""The number of characters at the end of a reply that are graded."""
 
 _FENCED = re.compile(r"(?:```|~~~)[\w+#-]*[ \t]*\n(.*?)\n?(?:```|~~~)", re.DOTALL)
 _FENCE_LINE = re.compile(r"^[ \t]*(?:```|~~~)[\w+#-]*[ \t]*(?:\n|\Z)", re.MULTILINE)

@@ -1,4 +1,4 @@
-"""Turns a chat in OpenAI, ShareGPT, Alpaca or prompt-completion form into plain system, user and assistant messages."""
+"""Turns a chat in OpenAI, ShareGPT, Alpaca or prompt-completion form into system, user and assistant messages."""
 
 import json
 from collections.abc import Mapping
@@ -30,7 +30,7 @@ class Message(NamedTuple):
 
 
 class _Fault(Exception):
-    """This says what is wrong with one message."""
+    """What is wrong with one message."""
 
 
 def messages_of(row: Row, dropped: set[str]) -> list[Message]:

@@ -114,7 +114,7 @@ class Context:
 
     question: str = ""
     rivals: Phrases = field(default_factory=Phrases)
-    """These are the data set's answers. A row's own may be among them."""
+    """The data set's answers, which may include this row's."""
     closed: bool = False
     """Whether they are a few classes, such that naming any other is a second guess."""
 

@@ -1,4 +1,4 @@
-"""A user's rows, split for training, validation and test."""
+"""Loads a user's rows as a dataset with training, validation and test splits."""
 
 import logging
 from abc import ABC, abstractmethod
@@ -20,7 +20,7 @@ from selfplay.data.splits import SPLITS, Splits, by_split_column, completed
 from selfplay.support.errors import SelfplayError
 
 MAX_DRAWS = 1000
-"""So many generated rows in a row may be repeats or of another split before the generator counts as exhausted."""
+"""The generator counts as exhausted after this many successive repeats or rows of another split."""
 
 SplitBy = Literal["prompt", "row"]
 
@@ -31,7 +31,7 @@ class Reading:
     """How a game reads rows. This one reads them as `env=task` does, and takes every row."""
 
     split_fields: Sequence[str] = ("system", "whole_task")
-    """These fields of a prepared row are what the model is shown."""
+    """The fields of a prepared row that the model is shown."""
 
     def prepared(self, row: Row) -> Row:
         with suppress(SelfplayError):
@@ -64,12 +64,12 @@ class Dataset(ABC):
 
     fields: tuple[str, ...]
     description: str
-    """It says what the rows are, with a fingerprint of their content and without their path."""
+    """Describes the rows by a fingerprint of their content, and without their path."""
 
     def __init__(self, source: str, reading: Reading, split_by: SplitBy) -> None:
         self.source, self.reading, self.split_by = source, reading, split_by
         self.set_aside: list[str] = []
-        """Each row that cannot be used has its reason here."""
+        """Why each unusable row was left out."""
 
     def key(self, row: Row) -> str:
         """Rows with the same key are in the same split, and count as one case in an interval."""
@@ -148,7 +148,7 @@ class StoredRows(Dataset):
             log.warning("warning: %s set aside. %s", count, "; ".join(self.set_aside[:3]))
 
     def _usable(self, splits: Splits) -> Splits:
-        """Where most training rows are odd, it is the reading that is wrong, and the rest would be no fair sample."""
+        """Drop unusable rows. If they are most of the training rows, the reading is wrong, so raise."""
         rows = [row for split in SPLITS for row in splits.get(split, ())]
         problems = self._problems(rows)
         judged = len(splits.get("train", ())) or len(rows)
@@ -156,7 +156,7 @@ class StoredRows(Dataset):
             raise SelfplayError(f"{next(iter(problems.values()))} ({odd:,} of {judged:,} rows cannot be used)")
         self.set_aside += problems.values()
         unusable = {id(rows[place]) for place in problems}
-        return {split: [row for row in own if id(row) not in unusable] for split, own in splits.items()}
+        return {split: [row for row in given if id(row) not in unusable] for split, given in splits.items()}
 
     def move(self, home_of: Callable[[Row], Split | None]) -> None:
         """Put rows back into the splits that they once had. No row that was given as held out is then trained on."""
@@ -183,7 +183,7 @@ class StoredRows(Dataset):
         return rng.choice(self._splits[split])
 
     def held_out(self, split: Split, most: int) -> list[Row]:
-        """Each prompt is asked once before any is asked again."""
+        """Return every prompt once before repeating any."""
         if (split, most) not in self._samples:
             distinct: dict[str, Row] = {}
             for row in self._splits[split]:

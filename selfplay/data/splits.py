@@ -54,7 +54,8 @@ def completed(source: str, given: Mapping[Split, list[Row]], key: Callable[[Row]
 
 
 def _homes(source: str, keys: Iterable[str], missing: list[Split]) -> dict[str, Split]:
-    homes: dict[str, Split] = {key: home if (home := split_of(key)) in missing else "train" for key in keys}
+    homes = {key: split_of(key) for key in keys}
+    homes = {key: home if home in missing else "train" for key, home in homes.items()}
     if not homes:
         raise SelfplayError(f"{source} has no rows to train on")
     if len(homes) <= len(missing):

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 class _Worker:
-    """It starts its process when first asked, and again after a comparison has run out of time."""
+    """Starts its process on first use, and again after a comparison has timed out."""
 
     def __init__(self) -> None:
         self.forget()

@@ -96,7 +96,7 @@ def _unmarked(passages: Any) -> Any:
 
 
 def _texts(values: Mapping[str, Any], names: Iterable[str]) -> list[str]:
-    return [text for name in names if (text := as_text(values[name]).strip())]
+    return list(filter(None, (as_text(values[name]).strip() for name in names)))
 
 
 def _is_listed(letter: str, option: str, question: str) -> bool:

@@ -1,4 +1,4 @@
-"""Opens a user's file as text, within a limit of size."""
+"""Reads a user's file as bytes or text, within a limit of size."""
 
 import gzip
 import zlib

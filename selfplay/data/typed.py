@@ -1,4 +1,4 @@
-"""Numbers that remember how a file wrote them. They compare, add, hash and encode as JSON like plain numbers."""
+"""Numbers that keep their written form or their class name. They compare, hash and serialise like plain ones."""
 
 import json
 from collections.abc import Mapping, Sequence

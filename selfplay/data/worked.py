@@ -143,17 +143,17 @@ def _sentences(text: str) -> list[str]:
 
 def _has_other_guesses(sentences: list[str], place: int) -> bool:
     plain = [without_markdown(sentence).casefold().rstrip(".!?") for sentence in sentences]
-    own = plain[place]
-    if re.match(OR, own) or any(map(_SECOND_THOUGHT.match, plain[place + 1 :])):
+    chosen = plain[place]
+    if re.match(OR, chosen) or any(map(_SECOND_THOUGHT.match, plain[place + 1 :])):
         return True
-    if re.match(SO, own):
+    if re.match(SO, chosen):
         return False
     for other in plain[max(0, place - 1) : place + 2]:
         numbers = _NUMBER.findall(other)
-        if not numbers or numbers == _NUMBER.findall(own)[-1:] or other == own:
+        if not numbers or numbers == _NUMBER.findall(chosen)[-1:] or other == chosen:
             continue
         is_alone = not _NUMBER.sub("", other, count=1).strip("$€£ -,;")
-        is_parallel = len(numbers) == 1 and _NUMBER.sub("", other) == _NUMBER.sub("", own)
+        is_parallel = len(numbers) == 1 and _NUMBER.sub("", other) == _NUMBER.sub("", chosen)
         if is_alone or is_parallel or re.search(MAYBE, other):
             return True
     return False

@@ -62,7 +62,7 @@ def read_yaml(path: Path, encoding: str | None, limit: int) -> Document:
         return mapping
 
     try:
-        documents = [(node, value) for node in yaml.compose_all(text, _Loader) if (value := value_of(node, ()))]
+        documents = [(node, value_of(node, ())) for node in yaml.compose_all(text, _Loader)]
     except RecursionError:
         raise SelfplayError(f"{path}: it is nested too deeply") from None
     except yaml.MarkedYAMLError as error:
@@ -72,6 +72,7 @@ def read_yaml(path: Path, encoding: str | None, limit: int) -> Document:
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise SelfplayError(f"{path}, line {line}: YAML allows no character U+{error.character:04X}") from None
+    documents = [(node, value) for node, value in documents if value]
     if len(documents) > 1:
         raise refusal(documents[1][0], "a second document begins here; give each a file of its own")
     return Document(documents[0][1] if documents else None, lines)

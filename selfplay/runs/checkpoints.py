@@ -1,4 +1,4 @@
-"""Checkpoints: safetensors and JSON in a folder that appears whole or not at all."""
+"""Writes checkpoints atomically, and finds the latest one that is undamaged."""
 
 import hashlib
 import json
@@ -36,7 +36,7 @@ class Checkpoints:
             shutil.rmtree(checkpoint, ignore_errors=True)
 
     def latest(self) -> Path | None:
-        """The newest checkpoint that is whole; None if the run has none yet."""
+        """Return the newest undamaged checkpoint, or None if the run has none yet."""
         damaged: list[Path] = []
         for checkpoint in reversed(self._all()):
             if _is_whole(checkpoint):
@@ -51,7 +51,7 @@ class Checkpoints:
         return None
 
     def states(self) -> Iterator[dict[str, Any]]:
-        """The `state.json` of each checkpoint that the run could fall back on."""
+        """Yield the `state.json` of each checkpoint that the run could fall back on."""
         for checkpoint in self._all():
             with suppress(OSError, ValueError):
                 if isinstance(state := json.loads((checkpoint / "state.json").read_bytes()), dict) and state:

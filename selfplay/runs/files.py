@@ -1,4 +1,4 @@
-"""Writes that a crash cannot tear."""
+"""Atomic writes, and path checks that accept any text."""
 
 import json
 import os
@@ -10,14 +10,14 @@ from typing import Any
 
 
 def absolute(text: object) -> Path:
-    """Any text may be asked about, also one that no path could be."""
+    """Resolve a path. Text that no path could be is returned as it is."""
     with suppress(OSError, ValueError, RuntimeError):
         return Path(str(text)).expanduser().resolve()
     return Path(str(text))
 
 
 def exists(path: Path, as_folder: bool = False) -> bool:
-    """A path that is too long, or lies in another user's folder, does not."""
+    """Say whether the path exists. One that is too long, or lies in another user's folder, does not."""
     with suppress(OSError):
         return path.is_dir() if as_folder else path.exists()
     return False

@@ -1,4 +1,4 @@
-"""A fingerprint tells a file, a model's folder or a run from another of the same name, wherever it lies."""
+"""Fingerprints files, models and runs, to tell them from others of the same name wherever they lie."""
 
 import json
 from contextlib import suppress
@@ -15,7 +15,7 @@ _MOST_FILES = 100
 
 
 def fingerprint_of(path: Path) -> str | None:
-    """A run goes by its id, a model or an adapter by its weights, and anything else by its contents."""
+    """Fingerprint a run by its id, a model or an adapter by its weights, and anything else by its contents."""
     with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
         if (path / "run.json").is_file():
             return str(json.loads((path / "run.json").read_bytes())["id"])

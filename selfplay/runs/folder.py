@@ -1,4 +1,4 @@
-"""A run folder is read through this module."""
+"""Reads a run folder: its config, status, metrics, episodes and adapters."""
 
 import json
 import logging
@@ -26,7 +26,7 @@ from selfplay.support.secrets import REFERENCE, FromEnvironment, map_strings
 log = logging.getLogger(__name__)
 
 Callback = Callable[[Row], object]
-"""It is given each row of `metrics.jsonl` as that is written. By returning True it ends the run after this round."""
+"""Receives each row of `metrics.jsonl` as it is written. Returning True ends the run after this round."""
 
 FORMAT_VERSION = 1
 FROM_ENVIRONMENT = "from_environment"
@@ -190,7 +190,7 @@ class RunFolder:
         if snapshot not in (None, "last"):
             folder = self.snapshot_folder(0 if snapshot == "0" else snapshot)
             if str(snapshot) not in (*kept, "0"):
-                raise SelfplayError(unknown("snapshot", snapshot, [*kept, "last", *["best"] * bool(best)]))
+                raise SelfplayError(unknown("snapshot", snapshot, [*kept, "last", "best"] if best else [*kept, "last"]))
         if not (folder / policy).is_dir():
             present = ", ".join(sorted(path.name for path in folder.glob("[!.]*"))) or "none"
             raise SelfplayError(f"{folder} has no adapter for the policy '{policy}'; it has: {present}")
@@ -218,7 +218,7 @@ def is_of_the_game(row: Row) -> bool:
 
 
 def _current(rows: Iterable[Row], is_outdated: Callable[[Row], bool]) -> list[Row]:
-    """Logs only ever grow, so one line stands for the removal of the figures above it."""
+    """Drop the rows that a later `OUTDATED` line cancels, since logs are append-only."""
     kept: list[Row] = []
     for row in rows:
         if row == OUTDATED:
@@ -235,7 +235,7 @@ def _with_references_marked(value: Any, keys: list[str], key: str = "") -> Any:
 
 
 def names_a_run(spec: str) -> bool:
-    """Any text may be asked about, also one that no path could be."""
+    """Say whether the text is `DIR` or `DIR@snapshot` for a run folder."""
     with suppress(OSError, ValueError, RuntimeError):
         return (run_and_snapshot(spec)[0] / "run.json").is_file()
     return False

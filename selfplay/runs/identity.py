@@ -1,4 +1,4 @@
-"""These checks decide whether a stored run is the experiment that a command asks for."""
+"""Checks that a stored run is the experiment that a command asks for."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -65,7 +65,7 @@ def _is_another_setting(info: Mapping[str, Any], game: Game) -> bool:
 
 
 def different_experiment(run: RunFolder, changed: Sequence[str]) -> SelfplayError:
-    more = [f"  and {len(changed) - _MAX_SHOWN} more"] * (len(changed) > _MAX_SHOWN)
+    more = [f"  and {len(changed) - _MAX_SHOWN} more"] if len(changed) > _MAX_SHOWN else []
     return SelfplayError("\n".join([f"run_dir={run.path} holds a different experiment:", *changed[:_MAX_SHOWN], *more]))
 
 
@@ -82,7 +82,7 @@ def environment_digests(config: Mapping[str, Any]) -> dict[str, str]:
     """Fingerprint the settings that are stored as references, too briefly to give them away. A key may be rotated."""
     digests = {}
     for key, value in flat(config):
-        settings = [own for own in from_environment(value) if not reads_a_credential(own.written)]
+        settings = [text for text in from_environment(value) if not reads_a_credential(text.written)]
         if settings and not is_operational(key):
             digests[key] = fingerprint("".join(settings).encode())[:3]
     return digests
@@ -94,7 +94,7 @@ def corrections(
     """Yield a warning for each change of code under which the run goes on."""
     since = f"after round {info.get('rounds_done', 0)}, so its training before and after may not be comparable"
     if info["game_version"] != game.version:
-        setting = f" (its setting was '{info['setting']}')" * (info["setting"] != game.setting)
+        setting = f" (its setting was '{info['setting']}')" if info["setting"] != game.setting else ""
         yield f"{game.name} went from version {info['game_version']} to {game.version}{setting} {since}"
     for name, digest in code.items():
         if info.get("code", {}).get(name, digest) != digest:

@@ -19,10 +19,10 @@ log = logging.getLogger(__name__)
 Row = dict[str, Any]
 
 POSITION = ("kind", "stage", "round", "phase", "step", "policy", "level")
-"""These keys of a `train` row say where it belongs. All its others are numbers."""
+"""The keys that place a `train` row in the run. All its others are metrics."""
 
 OUTDATED = {"kind": "outdated"}
-"""The game's held-out figures above this line were taken under other rules or another reward."""
+"""Marks the game's evaluation metrics above it as measured under other rules or another reward."""
 
 
 def _model(base: Any = None, **required: Any) -> Any:

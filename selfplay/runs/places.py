@@ -1,4 +1,4 @@
-"""A config names files as they were typed. `run.json` adds where each one was, so any working folder finds it."""
+"""Records where the files that a config names were, and finds them again from any working folder."""
 
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -103,7 +103,7 @@ def data_places(run: RunFolder) -> set[Path]:
     for key, text in _texts(located_config(run)):
         if key in ("env.data", "env.tasks"):
             places.add(absolute(text.removeprefix("hf:")))
-            places.update(_own_places(run, records[key]) if key in records else ())
+            places.update(_recorded_places(run, records[key]) if key in records else ())
     return places
 
 
@@ -151,22 +151,22 @@ def _seats_a_player(key: str) -> bool:
     return key.startswith("players.") or key.rpartition(".")[2] in _PLAYER_KEYS
 
 
-def _own_places(run: RunFolder, record: Config) -> list[Path]:
-    """The second is for a run that has moved together with its files."""
+def _recorded_places(run: RunFolder, record: Config) -> list[Path]:
+    """Return the file's recorded path, and its path if it has moved together with the run."""
     return [absolute(record["path"]), absolute(run.path.resolve() / record["from_run_folder"])]
 
 
 def _found(run: RunFolder, record: Config, mention: _Mention) -> Path:
-    """The contents decide among the likely places. A file that has been edited is known by its place alone."""
-    own = _own_places(run, record)
+    """Choose among the likely places by content. An edited file is known by its place alone."""
+    recorded = _recorded_places(run, record)
     if not mention.path.startswith(("/", "~")):
-        own.reverse()
-    there = [place for place in dict.fromkeys([*own, absolute(mention.path)]) if exists(place)]
-    if len(there) != 1 or there[0] not in own:
+        recorded.reverse()
+    there = [place for place in dict.fromkeys([*recorded, absolute(mention.path)]) if exists(place)]
+    if len(there) != 1 or there[0] not in recorded:
         for place in there:
             if fingerprint_of(place) == record["fingerprint"]:
                 return place
-    return next((place for place in own if place in there), absolute(record["path"]))
+    return next((place for place in recorded if place in there), absolute(record["path"]))
 
 
 def _is_same(run: RunFolder, key: str, text: str, located: str | None, record: Config | None) -> bool:
@@ -178,7 +178,7 @@ def _is_same(run: RunFolder, key: str, text: str, located: str | None, record: C
     place, was = absolute(new.path), absolute(old.path)
     if place == was or (record and not exists(was) and text == record["given"]):
         return True
-    if record and place in _own_places(run, record):
+    if record and place in _recorded_places(run, record):
         return True
     known = record["fingerprint"] if record else fingerprint_of(was)
     return known is not None and fingerprint_of(place) == known

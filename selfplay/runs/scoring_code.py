@@ -1,4 +1,4 @@
-"""Figures can be compared only if the same code scored them."""
+"""Fingerprints the code and files that score a game, since metrics are comparable only while those stay the same."""
 
 import ast
 from collections.abc import Iterator, Mapping

@@ -1,4 +1,4 @@
-"""`split.json` says which rows a run trained on, so that no later command tests its weights on them."""
+"""Writes and reads `split.json`, so that no later command tests a run's weights on its training rows."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -37,7 +37,7 @@ class _Split(_Source):
 
 
 class _Tested(_Source):
-    """This is all that is known of a run from before splits were recorded."""
+    """All that is known of a run without `split.json`."""
 
     run: str
     tested: list[str]

@@ -1,4 +1,4 @@
-"""A run folder is data, never a command: code, addresses and variables are used only if the user names them too."""
+"""Refuses code, addresses and environment variables that a run folder names and the user's command does not."""
 
 import re
 import shlex
@@ -36,7 +36,7 @@ def refuse_unnamed(folder: Path, settings: Mapping[str, Any], named: Mapping[str
     unnamed = {key: value for key, value in _sensitive(settings) if key not in known or known[key] != value}
     if unnamed:
         words = " ".join(shlex.quote(f"++{'.'.join(key)}={in_hydra_syntax(value)}") for key, value in unnamed.items())
-        local = " Or sample here, with sampler=local." * (("sampler", "urls") in unnamed)
+        local = " Or sample here, with sampler=local." if ("sampler", "urls") in unnamed else ""
         what = "code, addresses or environment variables" if from_environment(unnamed) else "code or addresses"
         raise SelfplayError(
             printable(

@@ -1,4 +1,4 @@
-"""One process writes a run folder, and holds its lock while it does."""
+"""Writes a run folder, under a lock that one process holds."""
 
 import json
 import logging
@@ -104,7 +104,7 @@ class RunWriter(RunFolder):
 
 
 class Onlooker(RunWriter):
-    """A rank that does not lead writes nothing."""
+    """The writer of every rank but the main one. It writes nothing."""
 
     def log(self, rows: Iterable[Row], name: str = "") -> None: ...
 

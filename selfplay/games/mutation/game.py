@@ -98,7 +98,8 @@ class Mutation(Game):
         self.splits_rows = bool(chosen.tasks)
         self.levels = () if chosen.tasks else ("0", "1", "2")
         users = max(2 * chosen.attempts, 3 + len(OPERATORS))
-        self.roles = ("mutator", *["user"] * users, *["checker"] * CHECKERS * (chosen.mode == "free"))
+        checkers = CHECKERS if chosen.mode == "free" else 0
+        self.roles = ("mutator", *["user"] * users, *["checker"] * checkers)
         self.seats = len(self.roles)
         self.policies = {role: role for role in self.roles}
         if chosen.mode == "free":
@@ -176,7 +177,8 @@ class Mutation(Game):
         names = self._examiner.operators if split == "test" else self.editor.operators
         lines = {name: self._examiner.random_line(task, name, rng) for name in names}
         lines[RANDOM] = rng.choice(deal.menu or self.editor.menu(task, rng))
-        return deal._replace(suites={name: self._examiner.play(task, own).turns for name, own in lines.items() if own})
+        suites = {name: self._examiner.play(task, line).turns for name, line in lines.items() if line}
+        return deal._replace(suites=suites)
 
     def deal(self, rng: Random, split: Split) -> Deal:
         task = self._task(rng, split)

@@ -29,7 +29,7 @@ def solves(reply: str, task: Task) -> bool:
 
 
 class UserGrader:
-    """It calls `grade(reply, answer)`, with `row=` too if the function takes one, or else `score(row, replies)`."""
+    """Calls `grade(reply, answer)`, with `row=` if the function takes it, or else `score(row, replies)`."""
 
     def __init__(self, name: str, function: Callable[..., Any]) -> None:
         self._name, self._function = name, function

@@ -1,4 +1,4 @@
-"""Plays a mutator's move, and checks that the answer has not moved."""
+"""Plays a mutator's move, and checks that the answer stays the same."""
 
 import re
 import unicodedata
@@ -38,7 +38,7 @@ class Editor:
     max_tokens: int
 
     def play(self, task: Task, move: str) -> Edit:
-        """Raises Void unless every line is legal and the result is proved, or for a file's task reversible."""
+        """Raise Void unless every line is legal and the result is proved, or for a file's task reversible."""
         lines = [line for line in move.splitlines() if line.strip() and line.strip().lower() != NO_EDIT]
         if len(lines) > self.max_edits:
             raise Void(f"more than {self.max_edits} edits")
@@ -52,7 +52,7 @@ class Editor:
         return Edit(draft.turns, tuple(sorted(used)))
 
     def rewrite(self, task: Task, text: str) -> Edit:
-        """The guards on free text. What passes them still has to pass the checker."""
+        """Apply the guards on free text. What passes them still has to pass the checker."""
         if text.lower() == NO_EDIT:
             return Edit((task.text,))
         if _FORGERY.search(text):
@@ -79,7 +79,7 @@ class Editor:
         return Edit((text,), ("rewrite",))
 
     def random_line(self, task: Task, operator: str, rng: Random) -> str | None:
-        """A legal edit that changes the text, if the task admits one."""
+        """Draw a legal edit that changes the text, if the task admits one."""
         for _ in range(_TRIES):
             with suppress(Void):
                 line = random_line(Draft.of(task), operator, rng)
@@ -88,7 +88,7 @@ class Editor:
         return None
 
     def menu(self, task: Task, rng: Random) -> tuple[str, ...]:
-        """The operators take the places in turn, each with random arguments."""
+        """Fill a menu from the operators in turn, each with random arguments."""
         lines = (self.random_line(task, name, rng) for name in islice(cycle(self.operators), MENU_SIZE**2))
         return tuple(islice(filter(None, lines), MENU_SIZE)) or (NO_EDIT,)
 
@@ -114,8 +114,8 @@ def _is_disguise(character: str) -> bool:
 def _keeps_names(task: Task, text: str) -> bool:
     """A capital at the start of a sentence may be any word's, so only known names count there."""
 
-    def names(own: str) -> set[str]:
-        inside = re.sub(r"(^|[.?!:]\s+)[A-Z]", " ", own)
-        return {*_NAME.findall(inside), *set(_NAME.findall(own)).intersection(task.name_pool)}
+    def names(prose: str) -> set[str]:
+        inside = re.sub(r"(^|[.?!:]\s+)[A-Z]", " ", prose)
+        return {*_NAME.findall(inside), *set(_NAME.findall(prose)).intersection(task.name_pool)}
 
     return names(task.text) <= set(_NAME.findall(text)) and names(text) <= set(_NAME.findall(task.text))

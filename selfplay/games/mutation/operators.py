@@ -114,14 +114,14 @@ def _distract_domains(draft: Draft) -> dict[str, Domain]:
 
 def _distract(draft: Draft, arguments: Arguments) -> Draft:
     who, item, level = arguments["who"], arguments["item"].removesuffix("s"), draft.task.level
-    if level is not None and any(who in own and re.search(rf"\b{item}s?\b", own) for own in draft.sentences):
+    if level is not None and any(who in text and re.search(rf"\b{item}s?\b", text) for text in draft.sentences):
         raise Void(f"the task already speaks of {who}'s {item}s")
-    opening = "Unrelated: " if level is None else "At first " * bool(level)
+    opening = "Unrelated: " if level is None else "At first " if level else ""
     return draft.inserted(f"{opening}{who} has {amount(arguments['n'], item)}.", arguments["at"])
 
 
 def _events(draft: Draft) -> list[int]:
-    return [place for place, own in enumerate(draft.sentences, start=1) if re.search(" (gains|loses|gives) ", own)]
+    return [place for place, text in enumerate(draft.sentences, start=1) if re.search(" (gains|loses|gives) ", text)]
 
 
 def _reorder_domains(draft: Draft) -> dict[str, Domain]:
@@ -148,11 +148,11 @@ def _rename(draft: Draft, arguments: Arguments) -> Draft:
 
 
 def _found(draft: Draft, pattern: re.Pattern[str] | str) -> list[tuple[int, re.Match[str]]]:
-    return [(index, found) for index, own in enumerate(draft.sentences) for found in re.finditer(pattern, own)]
+    return [(index, found) for index, text in enumerate(draft.sentences) for found in re.finditer(pattern, text)]
 
 
 def _integers(draft: Draft) -> list[tuple[int, re.Match[str]]]:
-    return _found(draft._replace(sentences=tuple(own.replace("\x1e", " ") for own in draft.sentences)), _BARE_INTEGER)
+    return _found(draft._replace(sentences=tuple(text.replace("\x1e", " ") for text in draft.sentences)), _BARE_INTEGER)
 
 
 def _number(draft: Draft, arguments: Arguments) -> Draft:
@@ -205,7 +205,7 @@ def _table(draft: Draft, arguments: Arguments) -> Draft:
 
 
 def _deny(draft: Draft, arguments: Arguments) -> Draft:
-    what, when = amount(arguments["n"], draft.task.asked[1]), " in the end" * bool(draft.task.level)
+    what, when = amount(arguments["n"], draft.task.asked[1]), " in the end" if draft.task.level else ""
     return draft.inserted(f"{draft.asked} does not have {what}{when}.", arguments["at"])
 
 

@@ -33,13 +33,14 @@ def _facts(text: str) -> list[tuple[str, dict[str, str]]]:
     text = re.sub(r"[a-z]+", lambda word: _BY_LETTERS.get("".join(sorted(word[0])), word[0]), text)
     facts = []
     for sentence in filter(None, map(str.strip, re.split(r"[.?\n]", text))):
-        ((kind, found),) = [(kind, m) for kind, rule in _READINGS.items() if (m := re.fullmatch(rule, sentence))]
-        facts.append((kind, found.groupdict()))
+        matches = {kind: re.fullmatch(rule, sentence) for kind, rule in _READINGS.items()}
+        (fact,) = [(kind, found.groupdict()) for kind, found in matches.items() if found]
+        facts.append(fact)
     return facts
 
 
 def derive_answer(turns: Sequence[str]) -> int | None:
-    """The one answer that the text allows; None if a sentence is unknown, or facts clash or are missing."""
+    """Return the one answer that the text allows, or None if a sentence is unknown or the facts do not fit."""
     try:
         facts = _facts("\n".join(turns))
         counts: dict[tuple[str, str], int] = {}

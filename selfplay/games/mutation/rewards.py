@@ -1,4 +1,4 @@
-"""What the mutator is paid."""
+"""Computes the mutator's reward."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ WEIGHTS = {"void": -0.25, "common_operator": -0.5}
 
 
 def pay(rule: str, clean: float, edited: float) -> float:
-    """From the user's shares right on the clean and the edited task."""
+    """Compute the reward from the user's accuracy on the clean and the edited task."""
     if rule == "frontier":
         return 4 * edited * (1 - edited) if edited < clean else 0.0
     return max(0.0, clean - edited) / (1 if edited else 4)  # all wrong gives the user no advantage to learn from

@@ -64,12 +64,10 @@ class MutationState(State):
                 Decision(seat, "checker", review.VERDICT, comparison, review.render_comparison)
                 for seat, comparison in self._comparisons.items()
             ]
-        form, questions = (
-            game.answer_form(task),
-            {seat: Question(self.shown[seat][1], task.level is None) for seat in self._due},
-        )
+        form = game.answer_form(task)
         return [
-            Decision(seat, self.roles[seat], form, question, render_question) for seat, question in questions.items()
+            Decision(seat, self.roles[seat], form, Question(self.shown[seat][1], task.level is None), render_question)
+            for seat in self._due
         ]
 
     def advance(self, moves: Mapping[int, str | None]) -> None:
@@ -135,7 +133,7 @@ class MutationState(State):
         elif kind == "demonstration":
             self._ask_users([clean])
         else:
-            self._ask_users([edited] * attempts + [clean] * attempts * (kind == "probe"))
+            self._ask_users([edited] * attempts + ([clean] * attempts if kind == "probe" else []))
 
     def _ask_users(self, questions: Sequence[tuple[str, Turns]]) -> None:
         self._due = range(1, 1 + len(questions))
@@ -146,13 +144,14 @@ class MutationState(State):
         for seat, right in self.right.items():
             if self.roles[seat] == "user":
                 results.setdefault(self.shown[seat][0], []).append(right)
-        return {name: fmean(own) for name, own in results.items()}
+        return {name: fmean(grades) for name, grades in results.items()}
 
     def payoffs(self) -> Sequence[float]:
         shares = self._accuracies()
-        earned = pay(self.game.reward, shares[CLEAN], shares[EDITED]) if {CLEAN, EDITED} <= shares.keys() else 0.0
-        paid = [self.right.get(seat, 0.0) * (role == "user") for seat, role in enumerate(self.roles)]
-        return [self.game.weights["void"] if self.void else earned * self.changed, *paid[1:]]
+        is_paid = self.changed and {CLEAN, EDITED} <= shares.keys()
+        earned = pay(self.game.reward, shares[CLEAN], shares[EDITED]) if is_paid else 0.0
+        paid = [self.right.get(seat, 0.0) if role == "user" else 0.0 for seat, role in enumerate(self.roles)]
+        return [self.game.weights["void"] if self.void else earned, *paid[1:]]
 
     def takes_part(self, seat: int) -> bool:
         return self.answered[seat] > 0
@@ -172,8 +171,8 @@ class MutationState(State):
         if self.deal.kind != "exam":
             return named | {"mixed_rate": float(0 < next(iter(shares.values())) < 1)}
         for label, names in (("trained", game.editor.operators), ("held_out", game.held_out_operators)):
-            if own := [shares[name] for name in names if name in shares]:
-                named[f"accuracy_{label}_operators"] = fmean(own)
+            if found := [shares[name] for name in names if name in shares]:
+                named[f"accuracy_{label}_operators"] = fmean(found)
         return named | {"accuracy_under_every_edit": float(min(shares.values()) == 1)} | shortcut_scores(self.deal.task)
 
     def details(self) -> Json:

@@ -1,4 +1,4 @@
-"""Tasks from a researcher's own rows."""
+"""Loads and splits tasks from a user's rows."""
 
 import json
 import logging
@@ -62,8 +62,8 @@ class TaskReader:
         keep_text = ["csv"] if self.any_gold else ["csv", "json"]
         tables = read_tables(str(source), self.encoding, fields=fields, keep_text=keep_text)
         given = {
-            split: [Row(values, table.where(index)) for table in own for index, values in enumerate(table.rows)]
-            for split, own in tables.items()
+            split: [Row(values, table.where(index)) for table in group for index, values in enumerate(table.rows)]
+            for split, group in tables.items()
         }
         if self.all_columns:
             given = by_split_column(given, lambda reason: log.warning("warning: a row is set aside. %s", reason))
@@ -98,7 +98,7 @@ class TaskReader:
             names = {*map(fold, shown)}
             parts = Row({name: row[name] for name in row if fold(name) in names} | {self.question: text}, row.where)
             options = options_of(parts)
-            text = _tidy(whole_task(parts, self.question)) + _ASK_FOR_A_LETTER * bool(options)
+            text = _tidy(whole_task(parts, self.question)) + (_ASK_FOR_A_LETTER if options else "")
         if not (gold := gold_answer(solution)):
             raise SelfplayError(f"{row.where}: nothing follows {MARKER} in '{self.answer}'")
         if not (self.any_gold or options):

@@ -12,7 +12,7 @@ NAMES = ("Mia", "Tom", "Eva", "Tim", "Ava", "Sam", "Pam", "Ben", "Ken", "Leo", "
 TEST_NAMES = ("Jim", "Kim", "Ron", "Don", "Sue", "Ted", "Ned", "Ian", "Meg", "Bob")
 ITEMS = ("pen", "cup", "hat", "book", "coin", "card", "ball", "key", "egg", "ring")
 COUNTS = (range(2, 10), range(21), range(101))
-"""At each level."""
+"""The range of counts at each level."""
 
 
 class Task(NamedTuple):
@@ -36,17 +36,17 @@ class Task(NamedTuple):
 
 
 def count_tokens(text: str) -> int:
-    """The game knows no tokenizer. It counts digits, marks and runs of up to eight letters, which is near most."""
+    """Estimate tokens without a tokenizer, by counting digits, marks and runs of up to eight letters."""
     return len(re.findall(r"[A-Za-z]{1,8}|\S", text))
 
 
 def split_of(sentences: Sequence[str]) -> Split:
-    """By content, whatever the order, letter case and spacing."""
+    """Assign a split by content, whatever the order, letter case and spacing."""
     return seeds.split_of(*sorted("".join(sentence.casefold().split()) for sentence in sentences))
 
 
 def amount(count: int | str, item: str) -> str:
-    return f"{count} {item}{'s' * (str(count) != '1')}"
+    return f"1 {item}" if str(count) == "1" else f"{count} {item}s"
 
 
 def generate(level: int, rng: Random, split: Split) -> Task:
@@ -57,7 +57,8 @@ def generate(level: int, rng: Random, split: Split) -> Task:
 def _any_task(level: int, rng: Random, names: Sequence[str]) -> Task:
     people, item, most = rng.sample(names, 3), rng.choice(ITEMS), COUNTS[level][-1]
     counts = dict(zip(people, rng.sample(COUNTS[level], 3), strict=True))
-    sentences = [f"{'At first ' * bool(level)}{who} has {amount(count, item)}." for who, count in counts.items()]
+    at_first, in_the_end = ("At first ", " in the end") if level else ("", "")
+    sentences = [f"{at_first}{who} has {amount(count, item)}." for who, count in counts.items()]
     if level == 1:
         who = rng.choice(people)
         change = rng.choice([after - counts[who] for after in COUNTS[level] if after != counts[who]])
@@ -70,5 +71,5 @@ def _any_task(level: int, rng: Random, names: Sequence[str]) -> Task:
         sentences.append(f"Then {giver} gives {amount(moved, item)} to {taker}.")
     if level != 1:  # there it is whoever gained or lost, since the others' counts can be copied
         who = rng.choice(people)
-    question = f"How many {item}s does {who} have{' in the end' * bool(level)}?"
+    question = f"How many {item}s does {who} have{in_the_end}?"
     return Task((*sentences, question), str(counts[who]), level, (who, item))

@@ -92,7 +92,7 @@ def copier(decision: Decision, seed: int) -> str:
 
 
 def shortcut_scores(task: Task) -> dict[str, float]:
-    """Whether copying a stated number would have been right."""
+    """Score the baselines that copy a stated number."""
     stated = [number for number in numbers_in(task.text) if number is not None] or [Fraction(-1)]
     picks = {"first": stated[0], "last": stated[-1], "largest": max(stated)}
     return {f"floor_{name}_number": float(numbers_in(task.answer) == [pick]) for name, pick in picks.items()}
