@@ -13,7 +13,7 @@ from filelock import FileLock
 from pydantic import ConfigDict
 
 from selfplay.config.commands import EvaluateConfig, TrainConfig
-from selfplay.config.nested import defaults_of, merged
+from selfplay.config.nested import defaults_of, leaves, merged
 from selfplay.config.sections import SHARED, AlgorithmConfig, ScheduleConfig
 from selfplay.core.options import Options
 from selfplay.runs.files import absolute, exists
@@ -21,7 +21,7 @@ from selfplay.runs.logs import OUTDATED, read_rows
 from selfplay.runs.logs import Row as Row
 from selfplay.runs.migrations import upgrade_config
 from selfplay.support.errors import SelfplayError, unknown
-from selfplay.support.secrets import REFERENCE, FromEnvironment, map_strings
+from selfplay.support.secrets import REFERENCE, FromEnvironment, map_keyed_strings
 
 log = logging.getLogger(__name__)
 
@@ -228,10 +228,13 @@ def _current(rows: Iterable[Row], is_outdated: Callable[[Row], bool]) -> list[Ro
     return kept
 
 
-def _with_references_marked(value: Any, keys: list[str], key: str = "") -> Any:
-    if isinstance(value, dict):
-        return {name: _with_references_marked(own, keys, f"{key}.{name}".lstrip(".")) for name, own in value.items()}
-    return map_strings(value, lambda text: FromEnvironment(text) if key in keys and REFERENCE in text else text)
+def _with_references_marked(config: dict[str, Any], keys: list[str]) -> dict[str, Any]:
+    prefixes = tuple(f"{key}." for key in keys)  # a key also covers the items of its list
+
+    def mark(key: str, text: str) -> str:
+        return FromEnvironment(text) if REFERENCE in text and f"{key}.".startswith(prefixes) else text
+
+    return map_keyed_strings(config, mark)
 
 
 def names_a_run(spec: str) -> bool:
@@ -256,9 +259,5 @@ def run_and_snapshot(spec: str) -> tuple[Path, str | None]:
     return (Path(folder).expanduser(), snapshot) if at and not path.exists() else (path, None)
 
 
-def flat(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            yield from flat(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
+def flat(values: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    return ((".".join(map(str, key)), value) for key, value in leaves(values))

@@ -1,7 +1,7 @@
 """Records where the files that a config names were, and finds them again from any working folder."""
 
 import os
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from selfplay.runs.files import absolute, exists
 from selfplay.runs.fingerprints import check_base, fingerprint_of
 from selfplay.runs.folder import RunFolder
 from selfplay.support.errors import SelfplayError
+from selfplay.support.secrets import map_keyed_strings
 
 _SECTIONS = ("env", "model", "players", "bots", "warm_start", "policies", "algorithm", "schedule", "evaluation")
 _FILE_KEYS = ("data", "tasks", "start_from", "include_path", "from_run")
@@ -54,7 +55,7 @@ def located_config(run: RunFolder) -> dict[str, Any]:
 
 def spelt_like(other: Config, run: RunFolder, config: Config) -> dict[str, Any]:
     """Return `config` with the words of `other`, a config of the run, wherever both name the same file or folder."""
-    wanted, located = dict(_texts(other)), dict(_texts(located_config(run)))
+    wanted, located = _texts(other), _texts(located_config(run))
     records = run.info().get("places", {})
 
     def respell(key: str, text: str) -> str:
@@ -67,9 +68,9 @@ def spelt_like(other: Config, run: RunFolder, config: Config) -> dict[str, Any]:
 
 def places_of(run: RunFolder, config: Config, written: Config, bots: Collection[str]) -> dict[str, Any]:
     """Make the record of each path in `config`. `written` is that config as it goes into the folder."""
-    given, earlier = dict(_texts(written)), run.info().get("places", {}) if run.has_begun else {}
+    given, earlier = _texts(written), run.info().get("places", {}) if run.has_begun else {}
     places = {key: record for key, record in earlier.items() if record["given"] == given.get(key)}
-    for key, text in _texts(config):
+    for key, text in _texts(config).items():
         mention = _mention(key, text)
         if mention and not (_seats_a_player(key) and text in bots) and exists(place := absolute(mention.path)):
             places[key] = {
@@ -100,7 +101,7 @@ def as_first_meant(run_dir: Path | None, players: Mapping[str, Any]) -> dict[str
 def data_places(run: RunFolder) -> set[Path]:
     """Return where the run's data file was, and where it may be now."""
     places, records = set(), run.info().get("places", {})
-    for key, text in _texts(located_config(run)):
+    for key, text in _texts(located_config(run)).items():
         if key in ("env.data", "env.tasks"):
             places.add(absolute(text.removeprefix("hf:")))
             places.update(_recorded_places(run, records[key]) if key in records else ())
@@ -116,7 +117,7 @@ def base_fingerprint(run: RunFolder) -> str | None:
 def check_models(run: RunFolder, config: Config) -> None:
     """Refuse a `config` of the run in which a local model has other weights than the run recorded."""
     records = run.info().get("places", {})
-    for key, text in _texts(config):
+    for key, text in _texts(config).items():
         if key in records and (key == "model.name" or (_seats_a_player(key) and text.startswith("hf:"))):
             owner = run.path if key == "model.name" else f"{key} in {run.path}"
             check_base(text.removeprefix("hf:"), records[key]["fingerprint"], owner)
@@ -191,20 +192,13 @@ def names_a_folder(spec: object) -> bool:
     return any(path and exists(absolute(path), as_folder=True) for path in (spec, spec.rpartition("@")[0]))
 
 
-def _texts(config: Config) -> Iterator[tuple[str, str]]:
+def _texts(config: Config) -> dict[str, str]:
     found: dict[str, str] = {}
     _mapped(config, found.setdefault)
-    yield from found.items()
+    return found
 
 
 def _mapped(config: Config, change: Callable[[str, str], str]) -> dict[str, Any]:
-    """Apply `change` to each text in the sections that can name files."""
-
-    def walk(key: str, value: Any) -> Any:
-        if isinstance(value, Mapping):
-            return {name: walk(f"{key}.{name}", item) for name, item in value.items()}
-        if isinstance(value, list):
-            return [walk(f"{key}.{index}", item) for index, item in enumerate(value)]
-        return change(key, value) if isinstance(value, str) else value
-
-    return {key: walk(key, value) if key in (*_SECTIONS, "from_run") else value for key, value in config.items()}
+    """Apply `change` to each string in the sections that can name files."""
+    sections = {key: config[key] for key in config if key in (*_SECTIONS, "from_run")}
+    return {**config, **map_keyed_strings(sections, change)}

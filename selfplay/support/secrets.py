@@ -143,11 +143,16 @@ def _marked_where_equal(given: Any, checked: Any, depth: int = 2) -> Any:
 
 
 def map_strings(data: Any, change: Callable[[str], str]) -> Any:
+    return map_keyed_strings(data, lambda _, text: change(text))
+
+
+def map_keyed_strings(data: Any, change: Callable[[str, str], str], prefix: str = "") -> Any:
+    """Replace each string in nested mappings and lists with `change(dotted_key, string)`."""
     if isinstance(data, Mapping):
-        return {name: map_strings(part, change) for name, part in data.items()}
+        return {name: map_keyed_strings(part, change, f"{prefix}{name}.") for name, part in data.items()}
     if isinstance(data, list | tuple):
-        return [map_strings(part, change) for part in data]
-    return change(data) if isinstance(data, str) else data
+        return [map_keyed_strings(part, change, f"{prefix}{index}.") for index, part in enumerate(data)]
+    return change(prefix[:-1], data) if isinstance(data, str) else data
 
 
 def escaped(text: str) -> str:
