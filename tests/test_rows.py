@@ -183,6 +183,7 @@ def test_reasoning_gym_pays_one_right_answer_and_runs_no_reply(tmp_path):
         ("a.json", b'[{"a": 1},\n{"a": "\\ud83d"}]', "item 2: this holds half of a character"),
         ("a.json", b'[{"a": 1},\n{"a": 2, "a": 3}]', "the field 'a' appears twice, once as 3"),
         ("a.json", b'[{"a": 1},\n{"a": 2},\n{"a" 3}]', "line 3: this is not valid JSON"),
+        ("a.json", b'[{"a": 1},\n]', "line 2: .*no comma before"),
         ("a.json", b'[{"a": 1}]\n{"a": 2}', "line 1: expected an object"),
         ("a.jsonl", b'{"a": 1}\n"text"', "line 2: expected an object"),
         ("a.jsonl", b'{"a": 1}\n{"a": 1}\n{"a": 2}', "2 distinct prompts"),

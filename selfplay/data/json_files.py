@@ -100,7 +100,8 @@ def _values(path: Path, text: str, fields: Collection[str], as_written: bool, pl
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
             at = error.lineno if opening[0] == "[" else line  # an unclosed object is noticed only on the next line
-            raise SelfplayError(f"{path}, line {at}: this is not valid JSON ({error})") from None
+            hint = "; JSON allows no comment, and no comma before ] or }" if error.msg.startswith("Expecting") else ""
+            raise SelfplayError(f"{path}, line {at}: this is not valid JSON ({error}){hint}") from None
         except ValueError as error:
             raise SelfplayError(f"{path}, line {line}: {error}") from None
         except RecursionError:
