@@ -16,7 +16,7 @@ bots: {}  # your own, by the names that `players` and `league` then take: +bots.
 
 sampling:
   temperature: 1.0  # the checkpoint's own generation defaults are never used
-  max_tokens: 64  # of a text or JSON reply; one that reaches it is closed, and counted in cut_share
+  max_tokens: ${tuned:64}  # of a text or JSON reply; one that reaches it is closed, and counted in cut_share
   reasoning_tokens: 0  # for private reasoning before each reply, which no seat ever sees
   constrained: true  # false: choices and JSON are written freely, and then parsed
   top_p: 1.0  # for evaluation and frozen players, never for a learner in training; 1.0 is off

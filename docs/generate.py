@@ -1,18 +1,24 @@
-"""Writes the parts of the manual that come from the code: two reference pages, and a match on each game's page."""
+"""Writes the parts of the manual that come from the code: two reference pages, and the matches on games' pages."""
 
+import ast
 import inspect
+import json
 import re
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
 import yaml
+from omegaconf import OmegaConf
 
 import selfplay
 from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_matches
 from selfplay.commands.compose.composition import CONFIG_DIR, compose_config
 from selfplay.commands.load_policy import LoadedPolicy
+from selfplay.config.nested import defaults_of
+from selfplay.config.sections import AlgorithmConfig, OptimizerConfig
+from selfplay.learn.algorithms import BUILT_IN
 from selfplay.players.bot import BotPlayer
 from selfplay.results.story import story
 from selfplay.runs.folder import RunFolder, flat
@@ -23,7 +29,6 @@ FILES = {
     "Every command": {"": "common"},
     "Training": {"": "config"},
     "Model": {"model.": "model/_defaults"},
-    "Algorithm": {"algorithm.": "algorithm/_defaults"},
     "Schedule": {"schedule.": "schedule/_defaults"},
     "Logger, ranks and vLLM": {
         "logger.": "logger/wandb",
@@ -32,6 +37,15 @@ FILES = {
     },
     **{f"`selfplay {name}`": {"": name} for name in ("evaluate", "play", "crossplay", "check", "serve")},
 }
+OTHERWISE = {
+    "env.view=brief": "env.view=transcript",
+    "env.data=null": "env.data=FILE",
+    "env.tasks=null": "env.tasks=FILE",
+    "env.talk=false": "env.talk=true",
+    "env.mode=menu": "env.mode=typed",
+    "env.answers=auto": "env.answers=written",
+}
+_TUNED = re.compile(r"\$\{tuned:(.*)\}")
 _MATCH = re.compile(r"(<!-- match: (.+?) -->\n```text\n).*?(```)", re.DOTALL)
 
 
@@ -42,7 +56,7 @@ def keys_in(name: str, prefix: str = "") -> Iterator[tuple[str, str, str]]:
 
     def walk(node: yaml.MappingNode, prefix: str) -> Iterator[tuple[str, str, str]]:
         for key, value in node.value:
-            if key.value in ("defaults", "hydra", "players") and not prefix:
+            if key.value in ("defaults", "hydra", "players", "tuning") and not prefix:
                 continue
             path, line = prefix + key.value, key.start_mark.line
             comment = lines[line].partition("  # ")[2]
@@ -54,7 +68,9 @@ def keys_in(name: str, prefix: str = "") -> Iterator[tuple[str, str, str]]:
             else:
                 yield (
                     path,
-                    "see the preset" if is_block else text[value.start_mark.index : value.end_mark.index],
+                    "see the preset"
+                    if is_block
+                    else _TUNED.sub(r"\1", text[value.start_mark.index : value.end_mark.index]),
                     comment,
                 )
 
@@ -62,35 +78,86 @@ def keys_in(name: str, prefix: str = "") -> Iterator[tuple[str, str, str]]:
 
 
 def table(title: str, rows: list[tuple[str, str, str]]) -> list[str]:
-    cells = (f"| `{key}` | {f'`{default}`' * bool(default)} | {meaning} |" for key, default, meaning in rows)
-    return [f"## {title}", "", "| Key | Default | Meaning |", "|---|---|---|", *cells, ""] * bool(rows)
+    if not rows:
+        return []
+    cells = (f"| `{key}` | {f'`{default}`' if default else ''} | {meaning} |" for key, default, meaning in rows)
+    return [f"## {title}", "", "| Key | Default | Meaning |", "|---|---|---|", *cells, ""]
+
+
+def written(value: object) -> str:
+    return json.dumps(value).replace('"', "")
+
+
+def fields_of(kind: type) -> Iterator[tuple[str, str, str]]:
+    """Yield each key that this class itself declares, with its default and the docstring below it."""
+    body, defaults = ast.parse(inspect.getsource(kind)).body[0].body, defaults_of(kind)
+    for node, after in zip(body, [*body[1:], None], strict=True):
+        if isinstance(node, ast.AnnAssign) and node.target.id != "name":
+            meaning = " ".join(after.value.value.split()) if isinstance(after, ast.Expr) else ""
+            for key, default in flat({node.target.id: defaults.get(node.target.id, "required")}):
+                yield f"algorithm.{key}", written(default), meaning
+                meaning = ""
+
+
+def tuned_defaults(game: str) -> list[str]:
+    """Say where a game's preset and tuning depart from the general defaults, always or under a condition."""
+    general = dict(flat(compose_config("train", ["env=custom", "env.name=any"])))
+    plain = {key: value for key, value in flat(compose_config("train", [f"env={game}"])) if general.get(key) != value}
+    blocks = {"By default": {key: value for key, value in plain.items() if not key.startswith(("env.", "players."))}}
+    for condition in conditions_of(game):
+        overrides = [word.partition(",")[0] for word in condition.split()]
+        for words in (overrides, *other_cases(overrides)):
+            values = dict(flat(compose_config("train", [f"env={game}", *words])))
+            base = general | plain
+            named = {word.partition("=")[0] for word in words} | {"algorithm.name"}
+            changed = {key: value for key, value in values.items() if key not in named and base.get(key) != value}
+            changed |= {key: "unset" for key in plain.keys() - values.keys() if key.startswith("policies.")}
+            blocks[f"With `{' '.join(words)}`"] = changed
+    lines = [
+        f"- {title}: " + ", ".join(f"`{key}={written(value)}`" for key, value in values.items())
+        for title, values in blocks.items()
+        if values
+    ]
+    return [*lines, ""] if lines else []
+
+
+def conditions_of(game: str) -> list[str]:
+    preset, file = OmegaConf.load(CONFIG_DIR / f"env/{game}.yaml"), CONFIG_DIR / f"tuning/{game}.yaml"
+    tunings = [preset.get("tuning", {}), OmegaConf.load(file) if file.exists() else {}]
+    return [condition for tuning in tunings for condition in tuning.get("when", {})]
+
+
+def other_cases(overrides: list[str]) -> Iterator[list[str]]:
+    """A condition that holds by default is best shown by what happens without it."""
+    for word in overrides:
+        if word in OTHERWISE:
+            yield [OTHERWISE[word]]
 
 
 def config_page() -> str:
     lines = ["# Config keys", "", NOTICE, ""]
-    lines += [
-        "A game's tuning changes some of these defaults: `selfplay train env=NAME --cfg job` shows the result.",
-        "",
-    ]
+    lines += ["Each game's section says which of these defaults its [tuning](configuration.md#defaults) changes.", ""]
     for title, files in FILES.items():
         lines += table(title, [row for prefix, name in files.items() for row in keys_in(name, prefix)])
-    common = {row[0]: row[1] for row in keys_in("algorithm/_defaults", "algorithm.")}
-    own = [
-        (key, f"{default}", f"`algo={file.stem}`" + f": {meaning}" * bool(meaning))
-        for file in sorted(CONFIG_DIR.glob("algorithm/[!_]*.yaml"))
-        for key, default, meaning in keys_in(f"algorithm/{file.stem}", "algorithm.")
-        if key != "algorithm.name" and common.get(key) != default
-    ]
-    lines += table("Each algorithm's own", own)
+        if title == "Model":
+            lines += table("Algorithm", [*fields_of(OptimizerConfig), *fields_of(AlgorithmConfig)])
+            specific = [
+                (key, default, f"`algo={name}`. {meaning}".rstrip(". "))
+                for name, kind in BUILT_IN.items()
+                for key, default, meaning in fields_of(kind)
+            ]
+            lines += table("Each algorithm's own", specific)
     shared = {row[:2] for row in keys_in("env/conversation")}
     for file in sorted(CONFIG_DIR.glob("env/*.yaml")):
+        if file.stem == "custom":
+            continue
         rows = [row for row in keys_in(f"env/{file.stem}") if row[0] != "env.name" and row[0].startswith("env.")]
         if ("env.reward_seconds", "60.0") in (row[:2] for row in rows) and file.stem != "conversation":
             rows = [row for row in rows if row[2] and (row[:2] not in shared or row[0] in ("env.data", "env.repeats"))]
-        if any("${" in default for _, default, _ in rows):
-            resolved = dict(flat(compose_config("train", [f"env={file.stem}"])))
-            rows = [(key, str(resolved[key]).lower() if "${" in own else own, text) for key, own, text in rows]
-        lines += table(f"`env={file.stem}`", rows)
+        resolved = dict(flat(compose_config("train", [f"env={file.stem}"])))
+        rows = [(key, written(resolved[key]) if key == "env.backers" else text, note) for key, text, note in rows]
+        lines += table(f"`env={file.stem}`", rows) or [f"## `env={file.stem}`", ""]
+        lines += tuned_defaults(file.stem)
     return "\n".join(lines)
 
 

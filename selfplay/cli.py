@@ -21,7 +21,7 @@ from hydra.conf import HydraConf
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
 from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import MISSING, DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from submitit.core.utils import FailedJobError, FailedSubmissionError, UncompletedJobError
 
@@ -31,6 +31,7 @@ from selfplay.cluster.launcher import launched_rank
 from selfplay.cluster.process import out_of_memory, stop_requests
 from selfplay.commands.compose.composition import (
     CONFIG_DIR,
+    completed,
     compose_sweep,
     config_name,
     expanded,
@@ -107,7 +108,7 @@ def run(command: str) -> None:
     def job(config: DictConfig) -> float | None:
         # A lone job ends here on a mistake, before Hydra adds its own words. A sweep has other jobs to run.
         with nullcontext() if HydraConfig.get().mode == RunMode.MULTIRUN else _short_errors():
-            return _job(command, plain(config), HydraConfig.get(), given)
+            return _job(command, config, HydraConfig.get(), given)
 
     if {"-h", "--help"} & set(sys.argv[1:]):
         return say(help_of(command))
@@ -117,8 +118,6 @@ def run(command: str) -> None:
     with _short_errors(), TemporaryDirectory() as scratch:
         _read_run_argument(command)
         command, given = "train" if command in FORMS_OF_TRAIN else command, sys.argv[1:]
-        if "--cfg" in given and "job" in given:  # values, not the formulas for them
-            sys.argv.append("--resolve")
         for index, (flag, folder) in enumerate(pairwise(sys.argv), start=1):
             if flag in ("--config-path", "-cp"):  # which Hydra would look for beside this file
                 sys.argv[index] = str(Path(folder).resolve()) if Path(folder).is_dir() else folder
@@ -140,9 +139,24 @@ def run(command: str) -> None:
 
 @contextmanager
 def _shown_safely() -> Iterator[None]:
+    """Print what `--cfg` does, without secrets. For `--cfg job` that is the values, and not the formulas for them."""
+    parser = ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--cfg")
+    parser.add_argument("--package", "-p", default="")
+    parser.add_argument("--resolve", action="store_true")
+    flags, others = parser.parse_known_args()
+    if flags.cfg == "job":
+        sys.argv[1:] = [*others, "--cfg", "job"]
     with redirect_stdout(StringIO()) as printed:
         yield
-    say(printed.getvalue().removesuffix("\n"))
+    text = printed.getvalue()
+    if flags.cfg == "job":
+        config = completed(DictConfig(OmegaConf.create(text)), [sys.argv[index] for index in _override_places()])
+        shown = OmegaConf.select(config, flags.package.removeprefix("_global_"), default=MISSING)
+        if shown is MISSING:
+            raise SelfplayError(unknown("package", flags.package, map(str, config)))
+        text = OmegaConf.to_yaml(shown, resolve=True) if OmegaConf.is_config(shown) else str(shown)
+    say(text.removesuffix("\n"))
 
 
 def _read_run_argument(command: str) -> None:
@@ -157,12 +171,13 @@ def _read_run_argument(command: str) -> None:
         raise SelfplayError(f"name the run first, as in: selfplay {command} RUN rounds=10")
 
 
-def _job(command: str, values: dict[str, Any], launch: HydraConf, given: list[str]) -> float | None:
+def _job(command: str, config: DictConfig, launch: HydraConf, given: list[str]) -> float | None:
     """Run one job, and return its objective if a sweeper is waiting for one."""
     optimises = launch.mode == RunMode.MULTIRUN and not launch.sweeper._target_.endswith("BasicSweeper")
     here = launch.launcher._target_.endswith("BasicLauncher")
     has_own_configs = any(word.startswith(CONFIG_FLAGS) for word in given)
     overrides: Any = OmegaConf.to_container(launch.overrides.task)  # as typed, since reading them would resolve them
+    values = plain(completed(config, overrides))
 
     def function(composed: Mapping[str, Any], **options: Any) -> float | None:
         if command in SWEEPABLE:

@@ -11,6 +11,7 @@ from selfplay import SelfplayError
 from selfplay.commands.compose.composition import CONFIG_DIR, compose_config
 from selfplay.core.plugins import load_plugin
 from selfplay.games import game_names
+from selfplay.learn.algorithms import BUILT_IN
 from selfplay.training.experiment import Experiment
 
 SERVED = ["sampler.urls=[http://unused]"]
@@ -28,14 +29,16 @@ NEEDS = {
         "+env.roles.clerk.system=Hello",
         "env.turns=[{role:clerk,prompt:Hello}]",
     ],
-    **{f"{group}=distill": ["algorithm.teacher=base"] for group in ("algo", "algorithm")},
+    "algorithm=distill": ["algorithm.teacher=base"],
     "env=openenv": ["env.url=http://unused"],
 }
-GROUPS = ("model", "env", "algorithm", "algo", "schedule", "experiment", "logger", "distributed", "sampler")
+GROUPS = ("model", "env", "schedule", "experiment", "logger", "distributed", "sampler")
 
 
 @pytest.mark.parametrize(
-    "choice", [f"{g}={p.stem}" for g in GROUPS for p in sorted(CONFIG_DIR.glob(f"{g}/[!_]*.yaml"))]
+    "choice",
+    [f"{g}={p.stem}" for g in GROUPS for p in sorted(CONFIG_DIR.glob(f"{g}/[!_]*.yaml"))]
+    + [f"algorithm={name}" for name in (*BUILT_IN, "custom")],
 )
 def test_every_preset_composes(choice):
     resolved = Experiment.read(compose_config("train", [choice, *NEEDS.get(choice, [])])).resolved()

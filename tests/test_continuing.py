@@ -30,7 +30,7 @@ def retuned(tmp_path, monkeypatch):
     presets = shutil.copytree(composition.CONFIG_DIR, tmp_path / "conf")
     for name, old, new in [
         ("experiment/smoke", "group_size: 4", "group_size: 6"),
-        ("algorithm/reinforce", "0.95", "0.5"),
+        ("tuning/recalltrace", "\nwhen:\n", "\nwhen:\n  algorithm=reinforce: {algorithm: {baseline_decay: 0.5}}\n"),
         ("env/recalltrace", "nodes: 10", "nodes: 12"),
         ("tuning/recalltrace", "1e-4", "2e-4"),
     ]:

@@ -134,11 +134,7 @@ def test_bad_chats_are_named(line, message, tmp_path):
 
 
 def test_every_preset_has_its_line_and_help_needs_no_torch():
-    assert all(
-        describe(file)
-        for file in CONFIG_DIR.glob("*/[!_]*.yaml")
-        if file.parent.name not in ("algo", "tuning", "recipe")
-    )
+    assert all(describe(file) for file in CONFIG_DIR.glob("*/[!_]*.yaml") if file.parent.name != "tuning")
     listed = command("list", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     assert all(word in listed.stdout for word in ("mindflayer", "rloo", "simultaneous", "smoke"))
     assert not {"torch", "pandas", "transformers"} & set(listed.stderr.split())

@@ -11,7 +11,7 @@ env:
   view: brief  # or compact or transcript, which hold the whole record
   talk: false  # statements before each proposal and before the assassination
   # A Servant's brief also marks who voted for a lost team without being on it. On for the brief without talk.
-  backers: ${pick:${env.view},{brief:${pick:${env.talk},{other:true,True:false}},compact:false,transcript:false}}
+  backers: ${tuned:false}
   assassination: chosen  # uniform, a control in which the game draws the target; anyone: from all seats, Evil's own too
 
 players: {
@@ -21,3 +21,8 @@ players: {
   seat0: null, seat1: null, seat2: null, seat3: null, seat4: null,
   seat5: null, seat6: null, seat7: null, seat8: null, seat9: null
 }
+
+tuning:
+  when:
+    env.view=brief env.talk=false:
+      env: {backers: true}

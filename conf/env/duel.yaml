@@ -61,4 +61,9 @@ players: {mutator: null, user: null, judge: null}
 
 sampling:
   temperature: 0.7
-  max_tokens: ${pick:${env.data},{other:128,None:12}}  # the shop needs only short replies
+
+tuning:
+  sampling: {max_tokens: 128}
+  when:
+    env.data=null:  # the shop needs only short replies
+      sampling: {max_tokens: 12}

@@ -20,5 +20,8 @@ env:
 
 players: {user: null, mutator: null, checker: null}
 
-sampling:
-  max_tokens: ${pick:${env.tasks},{other:256,None:64}}  # a file's tasks may need a worked solution
+tuning:
+  sampling: {max_tokens: 256}
+  when:
+    env.tasks=null:  # a file's tasks may need a worked solution, and these do not
+      sampling: {max_tokens: 64}

@@ -34,5 +34,8 @@ env:
 
 players: {assistant: null, simulated_user: null, judge: null}
 
-sampling:
-  max_tokens: ${pick:${env.data},{other:256,None:8}}  # a sum needs few
+tuning:
+  sampling: {max_tokens: 256}
+  when:
+    env.data=null:  # a sum needs few
+      sampling: {max_tokens: 8}

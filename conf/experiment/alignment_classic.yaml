@@ -10,9 +10,9 @@ env:
 
 rounds: 2
 
-algorithm:
-  discount: 0.9
-  gae_lambda: 0.8
-
-schedule:
-  group_size: 1
+tuning:
+  when:
+    algorithm=ppo:
+      algorithm: {discount: 0.9, gae_lambda: 0.8}
+    algorithm=ppo,reinforce:  # which need no groups
+      schedule: {group_size: 1}

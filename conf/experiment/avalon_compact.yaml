@@ -9,9 +9,12 @@ rounds: 8  # both sides are near their teacher by now; the rates anneal until ro
 env:
   view: compact
 
-algorithm:
-  teacher: bayes  # its Good still wins when imitated badly, which the naive one's does not
-  labels: 8
+tuning:
+  when:
+    algorithm=dagger:
+      algorithm:
+        teacher: bayes  # its Good still wins when imitated badly, which the naive one's does not
+        labels: 8
 
 schedule:
   groups: 6

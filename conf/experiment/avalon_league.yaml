@@ -7,7 +7,11 @@ rounds: 5
 
 # Its figures were measured from the whole, unsmoothed warm start, and at these rates.
 warm_start: {review: 1.0, target_kl: null, smoothing: 0.0}
-algorithm: {learning_rate: 3e-5, kl: 0.2}
+algorithm: {learning_rate: 3e-5}
+tuning:
+  when:
+    algorithm=grpo,rloo,reinforce,ppo:
+      algorithm: {kl: 0.2}
 
 schedule:
   phases:

@@ -15,7 +15,11 @@ sampling:
 
 algorithm:
   learning_rate: 2e-5
-  kl: 0.02
+
+tuning:
+  when:
+    algorithm=grpo,rloo,reinforce,ppo:
+      algorithm: {kl: 0.02}
 
 schedule:
   steps: 10

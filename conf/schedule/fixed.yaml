@@ -7,5 +7,6 @@ defaults:
 schedule:
   name: fixed
 
-evaluation:
-  against: players  # so that the run reports what it wins from them
+tuning:
+  evaluation:
+    against: players  # so that the run reports what it wins from them

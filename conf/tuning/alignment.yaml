@@ -1,19 +1,16 @@
-# @package _global_
-# For `model=mlp algo=ppo`. A language model pays about 8,000 tokens for each match, so it gets few.
-rounds: ${pick:${model.name},{other:1,mlp:4}}
-
+# A language model reads about 8,000 tokens for each match, so it gets few.
+rounds: 1
 algorithm:
-  learning_rate: ${pick:${model.name},{other:1e-4,mlp:3e-3}}
+  learning_rate: 1e-4
   betas: [0.9, 0.999]
   normalisation: dapo  # by decision, or long matches would swamp the gradient's clip
-  epochs: ${pick:${model.name},{other:1,mlp:10}}
   entropy: 0.01
+schedule: {steps: 4, groups: 2, group_size: 2}
+evaluation: {games: 2, validation_games: 0}
 
-schedule:
-  steps: ${pick:${model.name},{other:4,mlp:28}}
-  groups: 2
-  group_size: 2
-
-evaluation:
-  games: ${pick:${model.name},{other:2,mlp:50}}
-  validation_games: ${pick:${model.name},{other:0,mlp:20}}
+when:
+  model.name=mlp:  # chosen with algo=ppo
+    rounds: 4
+    algorithm: {learning_rate: 3e-3, epochs: 10}
+    schedule: {steps: 28}
+    evaluation: {games: 50, validation_games: 20}

@@ -1,27 +1,43 @@
-# @package _global_
-# Briefs repeat, so a thousand matches cost about as many tokens as one transcript.
 algorithm:
   # Most decisions barely affect the result. In a step of few matches, Adam turns their noise into drift unless held tightly.
-  learning_rate: ${pick:${env.view},{other:3e-5,brief:1.2e-4}}
-  kl: ${pick:${env.view},{other:0.2,brief:0.02}}
+  learning_rate: 3e-5
+  kl: 0.2
+schedule: {steps: 2, groups: 2, group_size: 4}
+league: {latest: 1, bots: 1}
+warm_start: {max_steps: 40, matches: 1, check_matches: 4}
+evaluation: {games: 16, validation_games: 0}
 
-schedule:
-  steps: ${pick:${env.view},{other:2,brief:5}}
-  groups: ${pick:${env.view},{other:2,brief:48}}
-  group_size: ${pick:${env.view},{other:4,brief:8}}
+when:
+  env.view=brief:  # briefs repeat, so a thousand matches cost about as many tokens as one transcript
+    algorithm: {learning_rate: 1.2e-4, kl: 0.02}
+    schedule: {steps: 5, groups: 48, group_size: 8}
+    league: {bots: 3}
+    warm_start:
+      max_steps: 150
+      matches: 64
+      review: 0.4
+      smoothing: 0.1  # or Evil never tries a vote or a card that the bot would not
+      target_kl: 0.02
+      check_matches: 400
+    evaluation: {games: 1000, validation_games: 250}
 
-league:
-  latest: 1
-  bots: ${pick:${env.view},{other:1,brief:3}}
+  algorithm=dagger:
+    algorithm: {learning_rate: 1e-3, betas: [0.9, 0.99]}
+    schedule: {steps: 10, groups: 2, group_size: 1}
+    league: {latest: 0, bots: 1}
+    warm_start: {max_steps: 0}
 
-warm_start:
-  max_steps: ${pick:${env.view},{other:40,brief:150}}
-  matches: ${pick:${env.view},{other:1,brief:64}}
-  review: ${pick:${env.view},{other:1.0,brief:0.4}}
-  smoothing: ${pick:${env.view},{other:0.0,brief:0.1}}  # or Evil never tries a vote or a card that the bot would not
-  target_kl: ${pick:${env.view},{other:null,brief:0.02}}
-  check_matches: ${pick:${env.view},{other:4,brief:400}}
+  algorithm=dagger env.view=brief:
+    schedule: {groups: 32}
 
-evaluation:
-  games: ${pick:${env.view},{other:16,brief:1000}}
-  validation_games: ${pick:${env.view},{other:0,brief:250}}
+  algorithm=lookahead:  # playouts give each match hundreds of times the signal, so a few matches do, with no imitation
+    algorithm:
+      learning_rate: 5e-4
+      betas: [0.8, 0.99]
+      playouts: 8
+      budget: 2000
+      retention: 0.95
+      anneal: {steps: 55, learning_rate: 0.4}
+    schedule: {steps: 11, groups: 3, group_size: 1}
+    league: {latest: 0, bots: 1}  # an untrained rival would never let Good reach the shot
+    warm_start: {max_steps: 0}

@@ -1,13 +1,3 @@
-# @package _global_
 rounds: 3
-
-schedule:
-  steps: 10
-  groups: 4
-  group_size: 8
-
-evaluation:
-  against: rivals
-  both_ways: false
-  games: 200
-  validation_games: 50
+schedule: {steps: 10, groups: 4, group_size: 8}
+evaluation: {against: rivals, both_ways: false, games: 200, validation_games: 50}

@@ -1,6 +1,9 @@
 """`selfplay list` shows every preset, with the line that opens its file."""
 
+import inspect
 from pathlib import Path
+
+from selfplay.learn.algorithms import BUILT_IN
 
 _GROUPS = {
     "env": "Games",
@@ -22,7 +25,10 @@ def describe(file: Path) -> str:
 def listing(config_dir: Path) -> str:
     lines = []
     for group, title in _GROUPS.items():
-        files = sorted(config_dir.glob(f"{group}/[!_]*.yaml"))
-        width = max(len(file.stem) for file in files)
-        lines += [f"{title} ({group}=)", *(f"  {file.stem:<{width}}  {describe(file)}" for file in files), ""]
+        if group == "algorithm":
+            presets = {name: inspect.getdoc(inspect.getmodule(kind)) for name, kind in BUILT_IN.items()}
+        else:
+            presets = {file.stem: describe(file) for file in sorted(config_dir.glob(f"{group}/[!_]*.yaml"))}
+        width = max(map(len, presets))
+        lines += [f"{title} ({group}=)", *(f"  {name:<{width}}  {text}" for name, text in presets.items()), ""]
     return "\n".join(lines)

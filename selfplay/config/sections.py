@@ -104,13 +104,12 @@ class SamplingConfig(Options):
 class OptimizerConfig(Options):
     learning_rate: Positive = 3e-4
     betas: tuple[Decay, Decay] = (0.5, 0.99)
+    """Adam's. There is little momentum, because the opponent keeps changing."""
     eps: Positive = 1e-8
     max_grad_norm: Positive = 1.0
 
 
 class AnnealConfig(Options):
-    """The share of each setting that is left after `steps` of a policy's steps. It moves geometrically."""
-
     steps: int = Field(default=0, ge=0)
     learning_rate: Positive = 1.0
     entropy: Positive = 1.0
@@ -118,20 +117,32 @@ class AnnealConfig(Options):
 
 
 class AlgorithmConfig(OptimizerConfig):
-    """What all algorithms share. Each algorithm's module adds its own keys."""
+    """What all algorithms share. A subclass adds its own keys, and redeclares those that define it."""
 
     name: str
     clip: Positive = 0.2
+    """The ratio is clipped to 1 +- this, from a step's second update on."""
     clip_high: Positive | None = None
+    """The upper clip, where it differs."""
     normalisation: Normalisation = "matches"
+    """What divides the summed loss: `matches`; `dapo`, the sampled tokens; `dr_grpo`, the seats times `max_tokens`;
+    `grpo`, each seat's tokens and then the seats."""
     anneal: AnnealConfig = AnnealConfig()
+    """Over `steps` of a policy's steps, each of the other three falls geometrically to this share of itself."""
     epochs: Count = 1
+    """Passes over a step's matches."""
     minibatches: Count = 1
+    """Updates in each pass. Groups are never split."""
     kl: NonNegative = 0.0
+    """The weight of the KL to the policy after its warm start."""
     entropy: NonNegative = 0.0
+    """The weight of the entropy bonus."""
     shuffle_rewards: bool = False
+    """A control: returns are permuted within each group, and among a match's attempts."""
     auxiliary: NonNegative = 0.0
+    """The weight of a loss on facts that the game knows and the seat must infer."""
     auxiliary_decisions: Count = 1
+    """The decisions of each seat in a match at which its facts are asked. They share that weight."""
 
 
 class WarmStartConfig(OptimizerConfig):

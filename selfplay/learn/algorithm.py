@@ -93,8 +93,12 @@ class Algorithm(AlgorithmConfig, Plugin, ABC):
         return self.model_copy(update={key: getattr(self, key) * end**progress for key, end in ends.items()})
 
 
+def algorithm_type(name: str) -> type[Algorithm]:
+    return load_class("selfplay.learn.algorithms", name, "algorithm", Algorithm)  # type: ignore[type-abstract]
+
+
 def make_algorithm(values: Mapping[str, Any], section: str = "algorithm") -> Algorithm:
     name, options = name_and_options(values, section)
-    algorithm_type = load_class("selfplay.learn.algorithms", name, "algorithm", Algorithm)  # type: ignore[type-abstract]
+    kind = algorithm_type(name)
     with blaming(name):
-        return algorithm_type.read({"name": name, **options}, section)
+        return kind.read({"name": name, **options}, section)

@@ -189,9 +189,7 @@ def _settings(
             f"{section}.sampling.{truncation[0]}: a policy learns from its whole distribution. "
             f"Use evaluation.sampling.{truncation[0]}, or sampling.{truncation[0]} for frozen players too."
         )
-    algorithm = make_algorithm(
-        _merged_algorithm(config.algorithm.model_dump(), overrides.algorithm), f"{section}.algorithm"
-    )
+    algorithm = algorithm_of(config.algorithm.model_dump(), overrides.algorithm, name)
     _check_bots(game, "warm_start.bot", [warm_start.bot] if warm_start.bot else [])
     _check_bots(game, "league.bot_names", league.bot_names)
     if warm_start.data and not warm_start.max_steps:
@@ -258,13 +256,14 @@ def _consulted(
     return sources
 
 
-def _merged_algorithm(common: dict[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+def algorithm_of(common: dict[str, Any], overrides: Mapping[str, Any], policy: str) -> Algorithm:
+    """Build a policy's algorithm from the run's section and the policy's departures from it."""
     name, options = name_and_options({"name": common["name"], **overrides})
     if name != common["name"]:  # another algorithm inherits only what all have
         common = {key: value for key, value in common.items() if key in Algorithm.model_fields}
     if isinstance(options.get("anneal"), Mapping):
         options["anneal"] = {**common.get("anneal", {}), **options["anneal"]}
-    return {**common, **options, "name": name}
+    return make_algorithm({**common, **options, "name": name}, f"policies.{policy}.algorithm")
 
 
 def _check_bots(game: Game, key: str, names: Sequence[str]) -> None:

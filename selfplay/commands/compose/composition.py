@@ -13,14 +13,15 @@ import yaml
 from hydra import compose, initialize_config_dir
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from omegaconf import DictConfig, ListConfig, OmegaConf
+from omegaconf import DictConfig, ListConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 from omegaconf.resolvers import oc
 
-from selfplay.commands.compose.continuing import CommandLine
+from selfplay.commands.compose import tuning
+from selfplay.commands.compose.continuing import CommandLine, algorithm_names
 from selfplay.commands.compose.habits import as_meant
 from selfplay.commands.compose.inheriting import inherited, with_followed_keys
-from selfplay.commands.compose.overrides import expand, parse, typed_keys
+from selfplay.commands.compose.overrides import chosen_algorithm, expand, parse, typed_keys
 from selfplay.config.commands import CommandConfig, TrainConfig
 from selfplay.config.operational import is_operational
 from selfplay.runs.sweeps import job_folder
@@ -37,12 +38,7 @@ def config_name(command: str) -> str:
     return "config" if command in ("train", "estimate", "doctor") else command
 
 
-def _pick(key: object, table: Mapping[object, Any]) -> Any:
-    """Resolve `${pick:KEY,{a:1,b:2}}`. A wrong key gets the first value, so that validation can name it."""
-    return table.get(str(key), next(iter(table.values())))
-
-
-OmegaConf.register_new_resolver("pick", _pick, replace=True)
+tuning.register()
 OmegaConf.register_new_resolver("job_folder", lambda words: job_folder(hidden(words, even_public=True)), replace=True)
 
 
@@ -84,9 +80,9 @@ def settings_for(
     if command not in ("train", "evaluate", "play"):
         return dict(values)
     has_own_configs |= any("hydra.searchpath" in word for word in overrides)
-    return CommandLine(command, overrides, CONFIG_DIR, partial(_compose, command), has_own_configs).settings(
-        values, inherited
-    )
+    named = set(algorithm_names(values).values())
+    line = CommandLine(command, overrides, CONFIG_DIR, partial(_compose, command), has_own_configs, named)
+    return line.settings(values, inherited)
 
 
 def _without_training_keys(values: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
@@ -106,7 +102,7 @@ def _compose(command: str, overrides: Sequence[str]) -> dict[str, Any]:
     GlobalHydra.instance().clear()
     try:
         with explained(), initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
-            return plain(compose(config_name(command), list(overrides)))
+            return plain(completed(compose(config_name(command), list(overrides)), overrides))
     finally:
         GlobalHydra.instance().hydra = outer
 
@@ -133,6 +129,16 @@ def unswept_secret_keys(overrides: Sequence[str]) -> list[str]:
     with explained():
         unswept = [override for override in parse(overrides) if not override.is_sweep_override()]
     return [override.key_or_group for override in unswept if reads_a_secret(override.input_line or "")]
+
+
+def completed(config: DictConfig, overrides: Sequence[str]) -> DictConfig:
+    """Apply the game's tuning. The algorithm that the command line names wins, however a file names another."""
+    with explained():
+        if "algorithm" in config and (name := chosen_algorithm(overrides)):
+            with open_dict(config):
+                config.algorithm.pop("_target_", None)
+                config.algorithm.name = name
+        return tuning.with_tuning(config)
 
 
 def plain(config: DictConfig) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
@@ -14,10 +14,11 @@ from selfplay.commands.compose.overrides import CUSTOM, PLUGIN_GROUPS, chooses_p
 from selfplay.config.nested import Key, copy_key, leaves
 from selfplay.config.operational import is_operational
 from selfplay.core.plugins import name_and_options
+from selfplay.learn.algorithms import BUILT_IN
 from selfplay.runs.folder import RunFolder
 from selfplay.runs.identity import different_experiment
 from selfplay.runs.places import located_config, spelt_like
-from selfplay.runs.trust import refuse_unnamed
+from selfplay.runs.trust import in_hydra_syntax, refuse_unnamed
 from selfplay.support.errors import SelfplayError
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,8 @@ class CommandLine:
     compose: Callable[[Sequence[str]], Values]
     """It composes other overrides from the built-in presets alone."""
     has_own_configs: bool = False
+    algorithms: Collection[str] = ()
+    """The algorithms that the command names. Other code, which only a stored run names, is never loaded."""
 
     def settings(self, values: Mapping[str, Any], new: Callable[["CommandLine", Values], Values]) -> Values:
         """Merge the composed `values` with the stored ones for an old run, and have `new` complete them otherwise."""
@@ -65,7 +68,7 @@ class CommandLine:
             raise different_experiment(run, renamed)
         refuse_unnamed(run.path, settings, values)
         if self._repeats_the_command_of(run) and not launched_rank()[0] and (kept := _differences(values, settings)):
-            shown = ", ".join(".".join(key) for key in kept[:8]) + ", ..." * (len(kept) > 8)
+            shown = ", ".join(".".join(key) for key in kept[:8]) + (", ..." if len(kept) > 8 else "")
             log.warning("The run keeps its own settings where the presets now have others: %s", shown)
         return settings
 
@@ -96,15 +99,14 @@ class CommandLine:
         for override in parse(self.overrides):
             if key_of(override) in _IDENTIFIED_BY_NAME and chooses_preset(override):
                 named.append((key_of(override), "name"))
-            elif key_of(override) not in ("experiment", "tuning", "recipe") and not key_of(override).startswith(
-                "hydra"
-            ):
+            elif key_of(override) not in ("experiment", "tuning") and not key_of(override).startswith("hydra"):
                 named += keys_set_by(override)
         chosen = self.experiment
         began_from = stored.get("experiment") or (chosen and self._nearest_experiment(values, stored))
         if self.has_own_configs or chosen not in (None, began_from):
             # A user's file or another experiment names whatever it changes in the run's own presets.
             presets, defaults = dict(leaves(self.from_presets(values, began_from))), self.compose([])
+            presets = {key: value for key, value in presets.items() if key not in algorithm_names(values)}
             presets |= {(group, "name"): defaults[group]["name"] for group in PLUGIN_GROUPS if group in defaults}
             named += [key for key, value in leaves(values) if key not in presets or presets[key] != value]
         return [key for key in named if key != ("experiment",)]
@@ -127,19 +129,34 @@ class CommandLine:
         for group in like.keys() & set(PLUGIN_GROUPS):
             name = like[group].get("name")
             words += [f"{group}={name}"] if self._is_preset(group, name) else [f"{group}={CUSTOM}", f"{group}.name=_"]
-        words += [f"experiment={experiment}"] * self._is_preset("experiment", experiment)
+        for path, name in algorithm_names(like).items():
+            if name in BUILT_IN or name in self.algorithms:
+                words.append(f"++{'.'.join(path)}={in_hydra_syntax(name)}")
+        if self._is_preset("experiment", experiment):
+            words.append(f"experiment={experiment}")
         for override in parse(self.overrides):
             key, word = key_of(override), override.input_line or ""
             if key.startswith("hydra") or override.is_delete():
                 continue
-            if not chooses_preset(override) or not (self.presets / key).is_dir():
+            if not chooses_preset(override) or not (key == "algorithm" or (self.presets / key).is_dir()):
                 words.append(f"++{word.lstrip('+')}")
             elif key not in (*PLUGIN_GROUPS, "experiment") and self._is_preset(key, override.value()):
                 words.append(word)
         return self.compose(words)
 
     def _is_preset(self, group: str, name: object) -> bool:
-        return any(file.stem == name for file in self.presets.glob(f"{group}/*.yaml"))
+        return name in (
+            BUILT_IN if group == "algorithm" else [file.stem for file in self.presets.glob(f"{group}/*.yaml")]
+        )
+
+
+def algorithm_names(values: Mapping[str, Any]) -> dict[Key, str]:
+    """Find the name of the run's algorithm, and of each policy that has its own."""
+    return {
+        (*key[:-1], "name"): name_and_options({key[-1]: name})[0]
+        for key, name in leaves(values)
+        if key[-2:] in (("algorithm", "name"), ("algorithm", "_target_")) and isinstance(name, str)
+    }
 
 
 def _keys_in(words: Sequence[str]) -> set[str]:

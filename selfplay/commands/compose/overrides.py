@@ -15,7 +15,7 @@ PLUGIN_GROUPS = ("env", "algorithm", "schedule")
 CUSTOM = "custom"
 """Each of those groups has a preset of this name, which holds only the keys that every plug-in has."""
 _NAMES = re.compile(
-    r"env|algo|algorithm|schedule|model|experiment|distributed|sampler|logger|tuning|recipe|run_dir|from_run|runs|folder"
+    r"env|algo|algorithm|schedule|model|experiment|distributed|sampler|logger|tuning|run_dir|from_run|runs|folder"
     r"|players\.\w+|algorithm\.(teacher|playout_player)"
     r"|model\.(name|revision)|env\.(data|tasks)|warm_start\.(data|start_from)|logger\.(name|group|project|notes|tags)"
 )
@@ -64,6 +64,15 @@ def typed_keys(overrides: Sequence[str]) -> set[str]:
     return {".".join(key) for own in parse(overrides) if not chooses_preset(own) for key in keys_set_by(own)}
 
 
+def chosen_algorithm(overrides: Sequence[str]) -> str | None:
+    """Return the built-in algorithm that `algo=` or `algorithm=` picks, unless `algorithm.name` is set too."""
+    parsed = parse([word for word in overrides if "algo" in word.partition("=")[0]])
+    if any(("algorithm", "name") in keys_set_by(override) for override in parsed):
+        return None
+    names = [override.value() for override in parsed if key_of(override) == "algorithm" and chooses_preset(override)]
+    return str(names[-1]) if names and names[-1] not in (None, CUSTOM) else None
+
+
 def as_values(overrides: Sequence[str]) -> dict[str, Any]:
     """Turn `a.b=1` into nested mappings, for a command that composes no config."""
     values: dict[str, Any] = {}
@@ -78,7 +87,8 @@ def as_values(overrides: Sequence[str]) -> dict[str, Any]:
 def expand(overrides: Sequence[str]) -> list[str]:
     """Let `algo=file.py:Name` stand for a plug-in, and let keys that no preset lists be set without a plus sign.
 
-    Those are a plug-in's options, and the keys of a stored run's game. The typed config checks them instead.
+    Those are a plug-in's options, a policy's departures, and the keys of a stored run's game. The typed config checks
+    them instead.
     """
     parsed = parse(overrides)
     chosen = {key_of(override) for override in parsed}
@@ -94,7 +104,7 @@ def expand(overrides: Sequence[str]) -> list[str]:
             custom.add(group)
             words += [f"{group}.name={CUSTOM}"] * key.endswith("_target_")  # which the target then replaces
         words.append(word)
-    sections = (*(f"{group}." for group in custom), *(["players."] if "env" in custom else []))
+    sections = (*(f"{group}." for group in custom), "policies.", *(["players."] if "env" in custom else []))
 
     def forced(word: str) -> str:
         key = word.partition("=")[0]

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 class Cispo(Grpo):
     normalisation: Normalisation = "dapo"
     max_ratio: Positive = 5.0
+    """The cap on an importance weight."""
 
     def loss(self, tokens: Tokens) -> tuple["Tensor", "Tensor"]:
         return clipped_weight_objective(tokens.logprobs, tokens.ratios, tokens.advantages, self.max_ratio)

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from selfplay.config.sections import Count
+from selfplay.config.sections import Count, NonNegative
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Trace
 from selfplay.core.game import Game
@@ -16,7 +16,11 @@ class Dagger(Algorithm):
     supervised = True
 
     teacher: str | None = None
+    """Named as in `players`. By default the game's reference bot."""
     labels: Count = 1
+    """The teacher's replies to each decision. More of them smooth a teacher that samples."""
+    kl: NonNegative = 0.0
+    entropy: NonNegative = 0.0
 
     def frozen_players(self, game: Game, own: Sequence[str]) -> Mapping[str, str]:
         """The teacher is keyed by role, which is what a decision knows of itself."""

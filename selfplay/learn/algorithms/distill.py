@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from selfplay.config.sections import Positive
+from selfplay.config.sections import NonNegative, Positive
 from selfplay.core.episode import Trace
 from selfplay.core.game import Game
 from selfplay.learn.algorithm import Algorithm, Credit
@@ -15,7 +15,10 @@ class Distill(Algorithm):
     frozen_score_tokens = True
 
     teacher: str
+    """`hf:ID`, an adapter or a run, with the same tokenizer."""
     kl: Positive = 1.0
+    """The weight of the KL to the teacher."""
+    entropy: NonNegative = 0.0
 
     def frozen_players(self, game: Game, own: Sequence[str]) -> Mapping[str, str]:
         return {role: self.teacher for role, policy in game.policies.items() if policy in own}

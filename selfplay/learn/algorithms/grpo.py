@@ -9,7 +9,7 @@ from selfplay.learn.credit import Context, Play, centred, group_relative
 
 class Grpo(Algorithm):
     scale_advantages: bool = False
-    """Off by default, because dividing by a group's deviation moves mixed equilibria."""
+    """Divide by the group's standard deviation. It is off because that moves mixed equilibria."""
 
     @property
     def smallest_group(self) -> int:

@@ -12,7 +12,7 @@ from typing import Annotated
 from pydantic import Field
 
 from selfplay.arena.playouts import option_values
-from selfplay.config.sections import Count, Positive
+from selfplay.config.sections import Count, NonNegative, Positive
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Episode, Player, Trace
 from selfplay.core.forms import Choice
@@ -44,11 +44,19 @@ class Lookahead(Algorithm):
     replays_matches = True
 
     playouts: Count = 4
+    """For each option."""
     budget: Count = 1000
+    """Playouts for one match. Decisions beyond it are left out at random."""
     playout_player: str | None = None
+    """Who takes the models' seats: the reference bot, anyone as in `players`, or `self`."""
     temperature: Positive = 0.1
+    """A difference in value that makes an option e times likelier."""
     retention: Annotated[float, Field(gt=0, le=1)] = 0.9
+    """The weight that a prompt's earlier values keep, at each step in which it recurs."""
     rehearse: Annotated[int, Field(ge=0)] = 16
+    """Recurring prompts of earlier steps that a step trains on again."""
+    kl: NonNegative = 0.0
+    entropy: NonNegative = 0.0
 
     def frozen_players(self, game: Game, own: Sequence[str]) -> Mapping[str, str]:
         if self.playout_player == SELF:

@@ -13,6 +13,7 @@ class Ppo(Algorithm):
     discount: Share = 1.0
     gae_lambda: Share = 0.95
     value_weight: Positive = 0.1
+    """The weight of the value loss, which trains the adapter too."""
 
     def credit(self, plays: Sequence[Play], context: Context) -> Credit:
         expected = iter(context.values([trace for play in plays for trace in play.traces]))

@@ -9,6 +9,7 @@ from selfplay.learn.credit import Context, Play, role_relative
 
 class Reinforce(Algorithm):
     baseline_decay: Decay = 0.95
+    """The decay of the role's running mean."""
 
     def credit(self, plays: Sequence[Play], context: Context) -> Credit:
         return Credit(role_relative(plays, context, self.baseline_decay))

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 class Sapo(Grpo):
     normalisation: Normalisation = "grpo"
     temperature_positive: Positive = 1.0
+    """The gate's temperature for an advantage above 0."""
     temperature_negative: Positive = 1.05
 
     def loss(self, tokens: Tokens) -> tuple["Tensor", "Tensor"]:

@@ -1,0 +1,161 @@
+"""Where a setting comes from: the algorithm's class, the game's tuning, the experiment, the command line."""
+
+import pytest
+import yaml
+from helpers import launch, smoke
+from hydra import compose, initialize_config_dir
+from omegaconf import OmegaConf
+
+import selfplay
+from selfplay.commands.compose.composition import CONFIG_DIR, compose_config
+from selfplay.commands.compose.tuning import with_tuning
+from selfplay.config.nested import leaves
+from selfplay.games import game_names
+from selfplay.learn.algorithms import BUILT_IN
+from selfplay.training.experiment import Experiment, algorithm_of
+
+TERMS = {
+    "cispo": {"normalisation": "dapo", "max_ratio": 5.0},
+    "dagger": {"kl": 0, "entropy": 0},
+    "distill": {"kl": 1.0, "entropy": 0},
+    "grpo": {"clip": 0.2, "scale_advantages": False},
+    "gspo": {"clip": 3e-4, "clip_high": 4e-4, "normalisation": "grpo"},
+    "lookahead": {"kl": 0, "entropy": 0},
+    "mmd": {"kl": 0.5},
+    "ppo": {"clip": 0.2, "gae_lambda": 0.95},
+    "reinforce": {"baseline_decay": 0.95},
+    "rloo": {"clip": 0.2},
+    "sapo": {"normalisation": "grpo", "temperature_negative": 1.05},
+}
+TUNED_TERMS = {("kuhn", "mmd"): {"kl": 0.3}}
+
+
+@pytest.fixture(scope="module")
+def subclasses(tmp_path_factory):
+    file = tmp_path_factory.mktemp("study") / "subclasses.py"
+    lines = [f"class {name}({kind.__name__}): pass" for name, kind in BUILT_IN.items()]
+    lines += ["class Gentle(Mmd):\n    kl: float = 0.05\n    learning_rate: float = 1e-6"]
+    file.write_text("\n".join(["from selfplay.learn.algorithms import *", *lines]))
+    return file
+
+
+def policy_algorithm(values, policy):
+    return algorithm_of(values["algorithm"], values["policies"].get(policy, {}).get("algorithm", {}), policy)
+
+
+def composed(*words, policy):
+    return policy_algorithm(compose_config("train", words), policy)
+
+
+@pytest.mark.parametrize("game", game_names())
+def test_every_algorithm_has_its_defining_terms_in_every_game(game, subclasses):
+    """Hydra takes a tenth of a second, so each game is composed once, and the test below goes through it each time."""
+    with initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+        config = compose("config", [f"env={game}"])
+    OmegaConf.set_struct(config, False)
+    tuned_policies = list(with_tuning(config).policies)
+    config.policies = {
+        f"{way}_{name}": {"algorithm": section | ({"teacher": "base"} if name == "distill" else {})}
+        for name in BUILT_IN
+        for way, section in {"name": {"name": name}, "subclass": {"_target_": f"{subclasses}:{name}"}}.items()
+    }
+    by_policy = OmegaConf.to_container(with_tuning(config))
+    config.policies = {}
+    for name in BUILT_IN:
+        found = [policy_algorithm(by_policy, f"{way}_{name}") for way in ("name", "subclass")]
+        for spelling in (name, f"{subclasses}:{name}"):
+            config.algorithm.name = spelling
+            values = OmegaConf.to_container(with_tuning(config))
+            values["algorithm"] |= {"teacher": "base"} if name == "distill" else {}
+            found += [policy_algorithm(values, policy) for policy in ("any", *tuned_policies)]
+        terms = TERMS[name] | TUNED_TERMS.get((game, name), {})
+        for algorithm in found:
+            assert isinstance(algorithm, BUILT_IN[name])
+            assert {key: getattr(algorithm, key) for key in terms} == terms, algorithm.name
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "algo=mmd",
+        "algorithm=mmd",
+        "algorithm.name=mmd",
+        "algo={file}:mmd",
+        "+algorithm._target_=selfplay.learn.algorithms.Mmd",
+        "+policies.good.algorithm.name=mmd",
+        "policies.good.algorithm.name={file}:mmd",
+        "experiment=avalon_league algo=mmd",
+    ],
+)
+def test_every_way_of_naming_an_algorithm_gives_its_terms(words, subclasses):
+    algorithm = (
+        Experiment.read(compose_config("train", words.format(file=subclasses).split())).policies["good"].algorithm
+    )
+    assert isinstance(algorithm, BUILT_IN["mmd"]) and algorithm.kl == 0.5
+    assert algorithm.learning_rate == (3e-5 if "league" in words else 1.2e-4)
+
+
+def test_what_a_subclass_declares_beats_the_tuning_of_its_parent(subclasses):
+    algorithm = composed("env=kuhn", f"algo={subclasses}:Gentle", policy="player")
+    assert (algorithm.kl, algorithm.learning_rate, algorithm.magnet_steps) == (0.05, 1e-6, 45)
+
+
+@pytest.mark.parametrize("experiment", ["alignment_classic", "avalon_compact"])
+def test_the_command_line_replaces_an_experiments_algorithm(experiment):
+    words = [f"experiment={experiment}", "algo=reinforce"]
+    policies = Experiment.read(compose_config("train", words)).policies
+    assert {settings.algorithm.name for settings in policies.values()} == {"reinforce"}
+
+
+def test_the_command_line_wins_even_with_a_value_that_equals_the_general_default():
+    words = ["env=mutation", "algo=mmd", "algorithm.kl=0", "algorithm.learning_rate=3e-4", "schedule.steps=8"]
+    values = compose_config("train", words)
+    mutator = policy_algorithm(values, "mutator")
+    assert (mutator.kl, mutator.learning_rate, mutator.entropy, values["schedule"]["steps"]) == (0, 3e-4, 0.02, 8)
+
+
+def test_avalons_brief_marks_backers_only_without_talk():
+    assert [compose_config("evaluate", [f"env.talk={talk}"])["env"]["backers"] for talk in (False, True)] == [
+        True,
+        False,
+    ]
+
+
+@pytest.mark.parametrize("file", sorted(CONFIG_DIR.glob("tuning/*.yaml")), ids=lambda file: file.stem)
+def test_a_tuning_sets_only_keys_that_can_be_tuned(file):
+    defaults = {**yaml.safe_load((CONFIG_DIR / "config.yaml").read_text())}
+    defaults["schedule"] = yaml.safe_load((CONFIG_DIR / "schedule/_defaults.yaml").read_text())
+    tunable = {key for key, value in leaves(defaults) if str(value).startswith("${tuned:")}
+    tuning = yaml.safe_load(file.read_text())
+    keys = {key for block in (*tuning.pop("when", {}).values(), tuning) for key, _ in leaves(block)}
+    assert {key for key in keys if key[0] not in ("algorithm", "policies")} <= tunable
+
+
+def test_a_users_tuning_follows_the_options_that_their_own_file_sets(tmp_path):
+    for name, text in {
+        "env/mine": "# @package _global_\ndefaults: [avalon, _self_]\nenv: {view: transcript}",
+        "tuning/mine": "rounds: 7\nwhen:\n  env.view=transcript: {rounds: 9, algorithm: {kl: 0.1}}",
+    }.items():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / f"{name}.yaml").write_text(text)
+    shown = launch("train", "env=mine", "algo=gspo", "--config-dir", ".", "--cfg", "job", cwd=tmp_path)
+    values = yaml.safe_load(shown.stdout)
+    assert (values["rounds"], values["algorithm"]["kl"], values["algorithm"]["clip"]) == (9, 0.1, 3e-4)
+    assert "tuning" not in values and "${" not in shown.stdout
+
+
+def test_hydras_own_settings_and_other_keys_can_refer_to_a_tuned_one(tmp_path):
+    words = ["env=kuhn", "algo=mmd", "hydra.sweep.subdir=kl${algorithm.kl}-${schedule.steps}"]
+    assert (
+        "kl0.3-90" in launch("train", *words, "--cfg", "hydra", "-p", "hydra.sweep", "--resolve", cwd=tmp_path).stdout
+    )
+    assert compose_config("train", ["env=kuhn", "algo=mmd", "seed=${schedule.steps}"])["seed"] == 90
+
+
+def test_a_branch_takes_the_new_algorithms_terms_and_keeps_what_was_chosen_for_the_old(tmp_path, subclasses):
+    small = ["rounds=0", "evaluation.games=0", "evaluation.validation_games=0"]
+    mine = f"algo={subclasses}:mmd"
+    first = smoke(tmp_path / "first", "model=lookup", "warm_start.max_steps=0", mine, "algorithm.kl=0.7")
+    same = selfplay.train(first.path, mine, *small, run_dir=tmp_path / "same")
+    other = selfplay.train(first.path, "algo=gspo", *small, run_dir=tmp_path / "other")
+    assert (same.config()["algorithm"]["kl"], other.config()["algorithm"]["clip"]) == (0.7, 3e-4)
