@@ -1,4 +1,4 @@
-# What training and evaluation share.
+# What training and evaluation share. ${tuned:X} is the game's own value, and X if it has none.
 seed: 0  # every draw derives from it
 run_dir: null  # a new folder in outputs/; name an existing run to continue it
 from_run: null  # a run, or RUN@3, that supplies the game, its options and the policies

@@ -112,7 +112,8 @@ def tuned_defaults(game: str) -> list[str]:
             named = {word.partition("=")[0] for word in words} | {"algorithm.name"}
             changed = {key: value for key, value in values.items() if key not in named and base.get(key) != value}
             changed |= {key: "unset" for key in plain.keys() - values.keys() if key.startswith("policies.")}
-            blocks[f"With `{' '.join(words)}`"] = changed
+            if changed not in blocks.values():
+                blocks[f"With `{' '.join(words)}`"] = changed
     lines = [
         f"- {title}: " + ", ".join(f"`{key}={written(value)}`" for key, value in values.items())
         for title, values in blocks.items()

@@ -145,10 +145,17 @@ def test_a_users_tuning_follows_the_options_that_their_own_file_sets(tmp_path):
 
 
 def test_hydras_own_settings_and_other_keys_can_refer_to_a_tuned_one(tmp_path):
-    words = ["env=kuhn", "algo=mmd", "hydra.sweep.subdir=kl${algorithm.kl}-${schedule.steps}"]
-    assert (
-        "kl0.3-90" in launch("train", *words, "--cfg", "hydra", "-p", "hydra.sweep", "--resolve", cwd=tmp_path).stdout
-    )
+    small = [
+        "env=kuhn",
+        "model=lookup",
+        "logger=none",
+        "rounds=0",
+        "evaluation.games=0",
+        "evaluation.validation_games=0",
+    ]
+    folders = ["hydra.sweep.dir=sweep", "hydra.sweep.subdir=kl${algorithm.kl}-${schedule.steps}"]
+    launch("train", "-m", "algo=grpo,mmd", *small, *folders, cwd=tmp_path)
+    assert {file.parent.name for file in tmp_path.glob("sweep/*/run.json")} == {"kl0.0-36", "kl0.3-90"}
     assert compose_config("train", ["env=kuhn", "algo=mmd", "seed=${schedule.steps}"])["seed"] == 90
 
 
