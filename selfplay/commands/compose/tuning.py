@@ -28,7 +28,8 @@ _UNSET = "${tuned:"
 def register() -> None:
     """Give Hydra the `tuned` resolver, and the built-in algorithms as the groups `algorithm` and `algo`."""
     OmegaConf.register_new_resolver("tuned", _resolve, replace=True)
-    for name, kind in {**BUILT_IN, CUSTOM: Algorithm}.items():
+    kinds: Values = {**BUILT_IN, CUSTOM: Algorithm}
+    for name, kind in kinds.items():
         keys = _all_unset(dict.fromkeys(kind.model_fields) | defaults_of(kind))
         node = OmegaConf.create(keys | {"name": MISSING if name == CUSTOM else name})
         for group in ("algorithm", "algo"):
@@ -40,7 +41,8 @@ def with_tuning(config: DictConfig) -> DictConfig:
     values: Any = OmegaConf.to_container(config)
     tuning = values.pop("tuning", None) or {}
     kind = _algorithm_type(config.get("algorithm")) or Algorithm
-    tuned = reduce(merged, (block for base in reversed(kind.__mro__) for block in _blocks(tuning, config, base)), {})
+    blocks = [block for base in reversed(kind.__mro__) for block in _blocks(tuning, config, base)]
+    tuned: Values = reduce(merged, blocks, {})
     tuned.pop("algorithm", None)
     result = _filled(values, tuned)
     if isinstance(values.get("algorithm"), dict):
