@@ -11,12 +11,13 @@ from selfplay.core.plugins import file_of, is_code
 from selfplay.core.seeds import fingerprint
 from selfplay.runs.fingerprints import fingerprint_of
 from selfplay.runs.identity import environment_digests
+from selfplay.support.secrets import strings_in
 
 
 def scoring_code(env: Mapping[str, Any]) -> str:
     """Fingerprint what scores a game beyond its stored config: code, files named as options, and the environment."""
     options = {key: value for key, value in env.items() if key not in ("data", "tasks")}  # the setting names those
-    files = map(_contents, _texts(options))
+    files = map(_contents, strings_in(options))
     parts = [code_in(env), *filter(None, files), *environment_digests({"env": env}).values()]
     return fingerprint(parts) if any(parts) else ""
 
@@ -41,21 +42,13 @@ def code_in(section: Any) -> str:
 
 
 def _named_files(section: Any) -> Iterator[Path]:
-    for name in filter(is_code, _texts(section)):
+    for name in filter(is_code, strings_in(section)):
         if file := file_of(name):
             yield file
         else:
             with suppress(ImportError, ValueError):
                 if (spec := find_spec(name.partition(":")[0])) and spec.origin:
                     yield Path(spec.origin)
-
-
-def _texts(section: Any) -> Iterator[str]:
-    if isinstance(section, Mapping | list | tuple):
-        for part in section.values() if isinstance(section, Mapping) else section:
-            yield from _texts(part)
-    elif isinstance(section, str):
-        yield section
 
 
 def _neighbours(file: Path, tree: ast.AST) -> Iterator[Path]:
