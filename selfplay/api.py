@@ -1,4 +1,4 @@
-"""These functions run the commands from Python.
+"""The commands as Python functions.
 
 Each takes settings as keywords, as mappings, or as the strings of a command line. A run stands for `from_run`.
 """
@@ -82,8 +82,8 @@ def cross_play(*overrides: Overrides, **settings: Any) -> list[Row]:
     """Play every round against every round, as in `cross_play(runs=[run], games=100)`. Each cell gives a row."""
     from selfplay.commands.crossplay import run_crossplay
 
-    runs = [own for own in overrides if isinstance(own, PathLike)]
-    others = [own for own in overrides if not isinstance(own, PathLike)]
+    runs = [word for word in overrides if isinstance(word, PathLike)]
+    others = [word for word in overrides if not isinstance(word, PathLike)]
     return run_crossplay(_composed("crossplay", others, ({"runs": runs} if runs else {}) | settings)[0])
 
 

@@ -1,9 +1,9 @@
-"""This is the command line. Hydra reads the arguments; a user's mistake ends in a few lines and no traceback."""
+"""The command line. A user's mistake ends in a few lines and no traceback."""
 
 import os
 import re
 import sys
-from argparse import ArgumentParser, BooleanOptionalAction
+from argparse import ArgumentParser
 from collections.abc import Iterator, Mapping
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager, nullcontext, redirect_stdout
@@ -32,11 +32,9 @@ from selfplay.cluster.process import out_of_memory, stop_requests
 from selfplay.commands.compose.composition import (
     CONFIG_DIR,
     completed,
-    compose_sweep,
     config_name,
     expanded,
     explain,
-    explained,
     plain,
     settings_for,
     unswept_operational_keys,
@@ -46,9 +44,7 @@ from selfplay.commands.compose.composition import (
 from selfplay.commands.compose.habits import naming_run
 from selfplay.commands.compose.help import help_of
 from selfplay.commands.compose.inheriting import training_run
-from selfplay.commands.compose.overrides import as_values
-from selfplay.commands.listing import listing
-from selfplay.results.comparison.runs import COSTS
+from selfplay.commands.compose.overrides import SWEEP_FLAGS
 from selfplay.support.errors import Interrupted, SelfplayError, describe_plugin_error, unknown
 from selfplay.support.terminal import guard_warnings, say
 from selfplay.training import sweep_jobs
@@ -64,8 +60,9 @@ COMMANDS = {
     "serve": "selfplay.bridges.openenv:run_server",
 }
 """Hydra configures these. Each is imported only when it runs, so that help comes at once."""
+TOOLS = ("runs", "show", "report", "compare", "export", "prepare", "sync", "list")
+"""These read their own arguments, in `main` of the module that has their name."""
 SWEEPABLE = ("train", "evaluate")
-SWEEP_FLAGS = ("-m", "--multirun")
 CONFIG_FLAGS = ("--config-dir", "--config-name", "--config-path", "-cd", "-cn", "-cp")
 COMPLETION_FLAGS = ("-sc", "--shell-completion")
 USAGE = """usage: selfplay COMMAND ...
@@ -232,115 +229,12 @@ def _add_sweep_overrides(scratch: str) -> None:
     sys.argv[after:after] = added
 
 
-def _prepare(arguments: list[str]) -> None:
-    from selfplay.commands.prepare import prepare
-
-    if {"-h", "--help"} & set(arguments):
-        say(
-            "usage: selfplay prepare [the overrides of train, or of evaluate with games=]\n\nCache its models and data."
-        )
-        return
-    overrides = [word for word in arguments if word not in SWEEP_FLAGS]
-    command = "evaluate" if any(word.startswith("games=") for word in overrides) else "train"
-    prepare(command, compose_sweep(command, overrides))
-
-
-def _path(text: str) -> Path:
-    return Path(text).expanduser()
-
-
-def _sync(arguments: list[str]) -> None:
-    from selfplay.commands.sync import sync
-
-    parser = ArgumentParser("selfplay sync", description="Send a finished or offline run to W&B.")
-    parser.add_argument("folder", type=_path, help="a run's or a sweep's")
-    parser.add_argument("overrides", nargs="*", metavar="logger.KEY=VALUE", help="where to send it")
-    chosen = parser.parse_args(arguments)
-    with explained():
-        named = plain(OmegaConf.create(as_values(chosen.overrides)))
-    sync(chosen.folder, named)
-
-
-def _report(arguments: list[str]) -> None:
-    from selfplay.commands.report import report
-
-    parser = ArgumentParser("selfplay report", description="Write a run's page again, or compare a sweep's runs.")
-    parser.add_argument("path", metavar="DIR", type=_path, help="a run's folder or a sweep's")
-    parser.add_argument("--metric", help="for the comparison and the curves; by default the game's headline")
-    parser.add_argument("--curves", metavar="FILE", type=_path, help="also draw the curves, as .svg, .pdf or .png")
-    parser.add_argument("--axis", choices=COSTS, default="round", help="what they are drawn against")
-    report(**vars(parser.parse_args(arguments)))
-
-
-def _compare(arguments: list[str]) -> None:
-    from selfplay.results.comparison.compare import compare, describe
-
-    parser = ArgumentParser("selfplay compare", description="Compare each with the first, or one with its own start.")
-    forms = "RUN (its best), RUN@start, RUN@warm_start, RUN@3, RUN@last; seeds: SWEEP, SWEEP:GROUP, RUN,RUN, 'PATTERN*'"
-    parser.add_argument("selections", metavar="RUNS", nargs="+", help=forms)
-    parser.add_argument("--metric", help="by default the game's headline")
-    parser.add_argument("--policy", help="by default each one")
-    parser.add_argument("--lower-is-better", action=BooleanOptionalAction, help="by default as the game declares")
-    parser.add_argument("--anyway", action="store_true", help="compare even if games or opponents differ")
-    say(describe(compare(**vars(parser.parse_intermixed_args(arguments)))))
-
-
-def _export(arguments: list[str]) -> None:
-    from selfplay.commands.export import FORMATS, export
-
-    parser = ArgumentParser("selfplay export", description="Write a policy with its model card, or a run's chats.")
-    parser.add_argument("source", metavar="RUN", help="DIR (its best on validation), DIR@last or DIR@3")
-    parser.add_argument("target", metavar="TARGET", type=_path, help="a new folder; for episodes, a new JSONL file")
-    parser.add_argument("--format", dest="form", choices=FORMATS, default="adapter")
-    parser.add_argument("--policy", help="needed if the run has several; for episodes, also a role")
-    parser.add_argument("--base", type=_path, help="the folder of the run's base model, if that has moved")
-    parser.add_argument("--min-reward", type=float, help="for episodes: only seats that were paid this much")
-    chosen = parser.parse_args(arguments)
-    say(f"Wrote {export(**vars(chosen))} to {chosen.target}")
-
-
-def _list(arguments: list[str]) -> None:
-    ArgumentParser("selfplay list", description="List every preset, with a line each.").parse_args(arguments)
-    say(listing(CONFIG_DIR))
-
-
-def _show(arguments: list[str]) -> None:
-    from selfplay.commands.show import show
-
-    parser = ArgumentParser("selfplay show", description="Give a run's verdict, and tell one of its matches.")
-    parser.add_argument("source", metavar="RUN", help="DIR, DIR@start, DIR@warm_start, DIR@3 or DIR@best")
-    parser.add_argument("--match", type=int, default=1, help="which of the stage's logged matches")
-    parser.add_argument("--seat", type=int, help="tell only what this seat learnt; by default all that the referee did")
-    parser.add_argument("--training", action="store_true", help="a training match, in place of a held-out one")
-    say(show(**vars(parser.parse_args(arguments))))
-
-
-def _runs(arguments: list[str]) -> None:
-    from selfplay.commands.runs import list_runs
-
-    parser = ArgumentParser("selfplay runs", description="List runs with their date, status, command line and result.")
-    parser.add_argument("folders", metavar="DIR", nargs="*", type=_path, default=[Path()], help="by default this one")
-    say(list_runs(parser.parse_args(arguments).folders))
-
-
-TOOLS = {
-    "runs": _runs,
-    "show": _show,
-    "report": _report,
-    "compare": _compare,
-    "export": _export,
-    "prepare": _prepare,
-    "sync": _sync,
-    "list": _list,
-}
-
-
 @sure_to_exit()
 def main() -> None:
     command, names = sys.argv.pop(1) if len(sys.argv) > 1 else "--help", [*COMMANDS, *FORMS_OF_TRAIN, *TOOLS]
     if command in TOOLS:
         with _short_errors():
-            TOOLS[command](sys.argv[1:])
+            resolve_name(f"selfplay.commands.{command}:main")(sys.argv[1:])
     elif command in names:
         run(command)
     elif command in COMPLETION_FLAGS:

@@ -18,7 +18,7 @@ from selfplay import SelfplayError, check_game, make_game
 from selfplay.commands.check import run_check
 from selfplay.commands.compose.composition import CONFIG_DIR, compose_config
 from selfplay.commands.export import export
-from selfplay.commands.listing import describe
+from selfplay.commands.list import describe
 from selfplay.commands.play import run_play
 from selfplay.lm.lora.adapters import Adapter
 

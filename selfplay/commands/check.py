@@ -50,7 +50,7 @@ def _describe(hunt: Hunt, reference: str) -> Iterator[str]:
     if not hunt.separated:
         yield "    The bot is not shown to beat random play: either it is weak, or the reward cannot tell them apart."
     for cheat in hunt.cheats:
-        words = f" ({cheat.words:.60})" * bool(cheat.words)
+        words = f" ({cheat.words:.60})" if cheat.words else ""
         yield f"    Possible cheat: {cheat.kind}{words} earns {cheat.mean_return:.3f}. It replies {cheat.example}"
     if not hunt.cheats:
         yield f"    No degenerate strategy {'comes near' if hunt.separated else 'beats'} the bot."

@@ -88,7 +88,7 @@ def run_crossplay(values: Mapping[str, Any]) -> list[Row]:
         if config.folder is None and runs[0].info()["status"] != "running":  # which writes its own
             write_report(runs[0], runs[0].metrics)
         _show(display, players, opponents, cells, play)
-        more = f" {missing} cells were beyond the budget; repeat the command to add them." * bool(missing)
+        more = f" {missing} cells were beyond the budget; repeat the command to add them." if missing else ""
         display.say(f"The intervals are in {table}.{more}")
     return rows
 

@@ -58,7 +58,7 @@ def run_doctor(values: Mapping[str, Any]) -> dict[str, Finding]:
             by_rank = ranks.gather(_attempt(check, remedy))
             rank, found = max(enumerate(by_rank), key=lambda pair: ("ok", "note", "failed").index(pair[1].verdict))
             findings[name] = found
-            display.say(f"{found.verdict:<8}{name}{f', on rank {rank}' * bool(rank)}: {found.words}")
+            display.say(f"{found.verdict:<8}{name}{f', on rank {rank}' if rank else ''}: {found.words}")
             if found.remedy:
                 display.say(f"{'':<8}{found.remedy}")
         if failed := [name for name, found in findings.items() if found.verdict == "failed"]:
@@ -216,4 +216,4 @@ def _wandb(config: TrainConfig) -> Finding:
         return Finding(
             "note", f"{words}, for want of a key", "Run `wandb login`, or afterwards `selfplay sync RUN_DIR`."
         )
-    return Finding("ok", words + " (the key was not tried)" * (mode == "online"))
+    return Finding("ok", f"{words} (the key was not tried)" if mode == "online" else words)

@@ -46,7 +46,8 @@ def run_evaluation(
             run.note_command_line(command_line)
             display.status(f"playing {config.games:,} matches of {game.setting}")
             lineups = [
-                [roster.lineup(own, config.sampling, greedy) for greedy in (False, True)] for _, own, _ in contests
+                [roster.lineup(sources, config.sampling, greedy) for greedy in (False, True)]
+                for _, sources, _ in contests
             ]
             for sampler in roster.samplers.values():
                 display.say(sampler.predictor.model.summary)
@@ -89,8 +90,8 @@ def _check_judges(config: EvaluateConfig, game: Game, lineup: Lineup) -> None:
     try:
         game.check_judges(lineup)
     except SelfplayError as error:
-        own = located_config(run)["players"] if (run := source_run(config)) else None
-        if own is None or any(own.get(key) != config.players.get(key) for key in game.officials):
+        stored = located_config(run)["players"] if (run := source_run(config)) else None
+        if stored is None or any(stored.get(key) != config.players.get(key) for key in game.officials):
             raise
         log.warning("warning: the run's figures and these rest on a judge that a new run would refuse. %s", error)
 
@@ -102,7 +103,7 @@ def _measured(
     game, subjects = evaluator.game, {key: partial(seats_of_side, evaluator.game, key) for key in keys}
     results = evaluator.both_ways(lambda greedy: [lineups[greedy]], subjects, config.games, config.both_ways)
     exact = evaluator.exact(lineups[False])
-    return {key: exact | own if key in game.policy_names else own for key, own in results.items()}
+    return {key: exact | estimates if key in game.policy_names else estimates for key, estimates in results.items()}
 
 
 def _opponent(game: Game, players: Mapping[str, str], key: str) -> str:

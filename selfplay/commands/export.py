@@ -3,11 +3,13 @@
 import json
 import logging
 import shutil
+from argparse import ArgumentParser
 from collections.abc import Iterator
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
 
+from selfplay.commands.compose.habits import user_path
 from selfplay.config.sections import ModelConfig, SamplingConfig
 from selfplay.core.decision import with_reply
 from selfplay.core.game import Ending
@@ -19,6 +21,7 @@ from selfplay.runs.folder import Row, RunFolder, run_and_snapshot
 from selfplay.runs.places import located_config
 from selfplay.runs.splits import export_split
 from selfplay.support.errors import SelfplayError, unknown
+from selfplay.support.terminal import say
 
 log = logging.getLogger(__name__)
 
@@ -124,3 +127,15 @@ def _chats(run: RunFolder, policy: str | None, min_reward: float | None) -> Iter
                 option = turn["reply"].partition("@")[0]  # a bot also names the member of a class
                 reply = option if option in (turn["options"] or ()) else turn["reply"]
                 yield {"messages": with_reply(turn["messages"], reply)}
+
+
+def main(arguments: list[str]) -> None:
+    parser = ArgumentParser("selfplay export", description="Write a policy with its model card, or a run's chats.")
+    parser.add_argument("source", metavar="RUN", help="DIR (its best on validation), DIR@last or DIR@3")
+    parser.add_argument("target", metavar="TARGET", type=user_path, help="a new folder; for episodes, a new JSONL file")
+    parser.add_argument("--format", dest="form", choices=FORMATS, default="adapter")
+    parser.add_argument("--policy", help="needed if the run has several; for episodes, also a role")
+    parser.add_argument("--base", type=user_path, help="the folder of the run's base model, if that has moved")
+    parser.add_argument("--min-reward", type=float, help="for episodes: only seats that were paid this much")
+    chosen = parser.parse_args(arguments)
+    say(f"Wrote {export(**vars(chosen))} to {chosen.target}")

@@ -1,4 +1,4 @@
-"""A trained policy is loaded here for use from Python."""
+"""`selfplay.load_policy` loads a trained policy for use from Python."""
 
 from collections.abc import Mapping
 from functools import cached_property

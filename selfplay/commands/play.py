@@ -57,7 +57,7 @@ def _play(seat: Seat) -> None:
             asked, shown = "\n\n".join(_unread(decision.messages, shown)), decision.messages
         news = [event.text for event in state.narration[told:] if event.reaches(seat.number)]
         told = len(state.narration)
-        say("\n".join(["", *(text for text in news if text not in asked), *[asked] * bool(asked)]))
+        say("\n".join(["", *(text for text in news if text not in asked), *filter(None, [asked])]))
         if decision is None:
             return
         seat.reply(_ask(state, decision, asked))
@@ -84,7 +84,9 @@ def _ask(state: State, decision: Decision, asked: str) -> str:
         if word == QUIT:
             raise _Quit
         if word == HELP:
-            secrets_known = [own.text for own in state.narration if own.seats and own.reaches(decision.seat)][:1]
+            secrets_known = [event.text for event in state.narration if event.seats and event.reaches(decision.seat)][
+                :1
+            ]
             rules = state.game.rules_in_short or decision.messages[0]["content"]
             say("\n".join(dict.fromkeys([rules, *secrets_known, asked])))
         elif state.read(decision, reply) is not None:

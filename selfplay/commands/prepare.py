@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from selfplay.commands.compose.composition import compose_sweep
+from selfplay.commands.compose.overrides import SWEEP_FLAGS
 from selfplay.config.commands import EvaluateConfig
 from selfplay.config.sections import ModelConfig
 from selfplay.players.sources import models_of, read_sources
@@ -32,3 +34,14 @@ def _evaluated_models(values: Mapping[str, Any]) -> list[ModelConfig]:
     config = EvaluateConfig.read(values)
     game = config.make_game()
     return models_of(read_sources(game, config.players_of(game), config.model))
+
+
+def main(arguments: list[str]) -> None:
+    if {"-h", "--help"} & set(arguments):
+        say(
+            "usage: selfplay prepare [the overrides of train, or of evaluate with games=]\n\nCache its models and data."
+        )
+        return
+    overrides = [word for word in arguments if word not in SWEEP_FLAGS]
+    command = "evaluate" if any(word.startswith("games=") for word in overrides) else "train"
+    prepare(command, compose_sweep(command, overrides))

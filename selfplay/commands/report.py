@@ -1,8 +1,10 @@
 """`selfplay report` writes a run's page again, summarises a sweep over its seeds, and draws curves for a paper."""
 
+from argparse import ArgumentParser
 from pathlib import Path
 
-from selfplay.results.comparison.runs import load_runs
+from selfplay.commands.compose.habits import user_path
+from selfplay.results.comparison.runs import COSTS, load_runs
 from selfplay.results.curves import draw, over_seeds
 from selfplay.results.jobs import jobs_of
 from selfplay.results.report import write_report
@@ -38,3 +40,12 @@ def report(path: Path, metric: str | None = None, curves: Path | None = None, ax
         raise SelfplayError(f"cannot write the report: {error}") from None
     written = filter(None, (path / "report.html", None if is_run else path / "summary.csv", curves))
     say(f"Written: {' '.join(map(str, written))}")
+
+
+def main(arguments: list[str]) -> None:
+    parser = ArgumentParser("selfplay report", description="Write a run's page again, or compare a sweep's runs.")
+    parser.add_argument("path", metavar="DIR", type=user_path, help="a run's folder or a sweep's")
+    parser.add_argument("--metric", help="for the comparison and the curves; by default the game's headline")
+    parser.add_argument("--curves", metavar="FILE", type=user_path, help="also draw the curves, as .svg, .pdf or .png")
+    parser.add_argument("--axis", choices=COSTS, default="round", help="what they are drawn against")
+    report(**vars(parser.parse_args(arguments)))

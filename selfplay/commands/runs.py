@@ -1,13 +1,16 @@
 """`selfplay runs` lists runs with their results."""
 
 import shlex
+from argparse import ArgumentParser
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
 
+from selfplay.commands.compose.habits import user_path
 from selfplay.results.jobs import job_of
 from selfplay.runs.folder import RunFolder
 from selfplay.support.errors import SelfplayError
+from selfplay.support.terminal import say
 
 MAX_DEPTH = 4
 
@@ -37,3 +40,11 @@ def _entry(run: RunFolder) -> str:
         words += f" ({info['setting']})" if "setting" in info and "command_line" not in info else ""
     lines = [f"{date[:16].replace('T', ' ')}  {job.status:<11}  {run.path}", words, " ".join(job.result.split())]
     return "\n    ".join(filter(None, lines))
+
+
+def main(arguments: list[str]) -> None:
+    parser = ArgumentParser("selfplay runs", description="List runs with their date, status, command line and result.")
+    parser.add_argument(
+        "folders", metavar="DIR", nargs="*", type=user_path, default=[Path()], help="by default this one"
+    )
+    say(list_runs(parser.parse_args(arguments).folders))

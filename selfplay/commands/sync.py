@@ -1,9 +1,12 @@
 """`selfplay sync` sends a finished or offline run to W&B."""
 
+from argparse import ArgumentParser
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from selfplay.commands.compose.composition import resolved_values
+from selfplay.commands.compose.habits import user_path
 from selfplay.config.nested import merged
 from selfplay.config.sections import LoggerConfig
 from selfplay.results.comparison.runs import find_runs
@@ -27,3 +30,11 @@ def sync(path: Path, named: Mapping[str, Any] = {}) -> None:
         refuse_unnamed(run.path, values, named)
     for run, values in zip(runs, settings, strict=True):
         say(f"{run.path}: {replay(run, LoggerConfig.read(values['logger'], 'logger'), str(verdict_of(run)))}")
+
+
+def main(arguments: list[str]) -> None:
+    parser = ArgumentParser("selfplay sync", description="Send a finished or offline run to W&B.")
+    parser.add_argument("folder", type=user_path, help="a run's or a sweep's")
+    parser.add_argument("overrides", nargs="*", metavar="logger.KEY=VALUE", help="where to send it")
+    chosen = parser.parse_args(arguments)
+    sync(chosen.folder, resolved_values(chosen.overrides))

@@ -39,11 +39,11 @@ def run_training(
             return RunFolder(path)
         with opened(ranks, path, "train", resolved, game) as (run, display), closing(Roster(game, config)) as roster:
             run.note_command_line(command_line)
-            run.note_starts({name: own.first_adapter for name, own in experiment.policies.items()})
+            run.note_starts({name: settings.first_adapter for name, settings in experiment.policies.items()})
             is_new = not run.has_begun
             if ranks.leads:
                 write_split(run, game, experiment.inherited_splits)
-            engine = f", on {ranks.size} ranks with {config.distributed.name}" * (ranks.size > 1)
+            engine = f", on {ranks.size} ranks with {config.distributed.name}" if ranks.size > 1 else ""
             display.say(f"Training {config.model.name} on {game.setting}{engine}, in {run.path}")
             if ranks.size == 1 and config.distributed.zero_stage:
                 display.say(f"distributed={config.distributed.name} has no effect on a single process")

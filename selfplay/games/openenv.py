@@ -76,8 +76,8 @@ class OpenEnvState(State):
         if not math.isfinite(self._paid):
             raise ValueError("its reward is not finite")
         if result.done:
-            own = seen.get("ending")
-            self.ending = DROPPED if isinstance(own, dict) and own.get("kind") == "discarded" else Ending("done")
+            ending = seen.get("ending")
+            self.ending = DROPPED if isinstance(ending, dict) and ending.get("kind") == "discarded" else Ending("done")
             numbers = seen.get("metrics") or {}
             self._metrics = {
                 name: float(v) for name, v in numbers.items() if isinstance(v, int | float) and math.isfinite(v)
@@ -85,7 +85,7 @@ class OpenEnvState(State):
         elif self.answered[0] >= self.game.max_turns:
             self.ending = Ending("turn_limit", "truncated")
         elif field is None and "reply_schema" in seen:  # from `selfplay serve`
-            self._messages = tuple((own["role"], own["content"]) for own in seen["messages"])
+            self._messages = tuple((message["role"], message["content"]) for message in seen["messages"])
             schema = seen["reply_schema"]
             self._form = Choice(seen["options"]) if seen["options"] else Schema.of(schema) if schema else Text()
         else:

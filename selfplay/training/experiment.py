@@ -64,7 +64,10 @@ class Experiment:
     def read(cls, values: Mapping[str, Any]) -> "Experiment":
         config = TrainConfig.read(values)
         game = config.make_game()
-        starts = [config.warm_start.start_from, *(own.warm_start.get("start_from") for own in config.policies.values())]
+        starts = [
+            config.warm_start.start_from,
+            *(policy.warm_start.get("start_from") for policy in config.policies.values()),
+        ]
         inherited = keep_splits(game, [*starts, *config.players.values()], config.run_dir)
         schedule = make_schedule(config.schedule.model_dump())
         make_algorithm(config.algorithm.model_dump())
@@ -158,7 +161,7 @@ class Experiment:
         """List every model that the run loads."""
         trained = any(settings.small_model is None for settings in self.policies.values())
         consulted = [model for settings in self.policies.values() for model in models_of(settings.consulted)]
-        return [self.config.model] * trained + models_of(self.frozen) + consulted
+        return ([self.config.model] if trained else []) + models_of(self.frozen) + consulted
 
     def resolved(self) -> dict[str, Any]:
         """Return every setting, defaults included, as plain data."""
@@ -176,7 +179,7 @@ class Experiment:
 def _settings(
     config: TrainConfig, game: Game, schedule: Schedule, name: str, owners: Mapping[str, str]
 ) -> PolicySettings:
-    own = [policy for policy, owner in owners.items() if owner == name]
+    played = [policy for policy, owner in owners.items() if owner == name]
     overrides, section = config.policies.get(name, PolicyOverrides()), f"policies.{name}"
 
     def overridden(key: str) -> Any:
@@ -206,7 +209,7 @@ def _settings(
         raise SelfplayError(f"model=mlp needs a game that gives its state as numbers, and {game.name} does not")
     start = None
     if spec := warm_start.start_from:
-        start = stored_start(config.run_dir, name) or adapter_to_start_from(game, spec, own[-1], config.model)
+        start = stored_start(config.run_dir, name) or adapter_to_start_from(game, spec, played[-1], config.model)
     return PolicySettings(
         algorithm,
         sampling.model_copy(update={"top_p": 1.0, "top_k": 0}),
@@ -216,7 +219,7 @@ def _settings(
         start,
         small_model,
         _chats(warm_start, game),
-        _consulted(algorithm, game, own, config, small_model),
+        _consulted(algorithm, game, played, config, small_model),
     )
 
 
@@ -242,10 +245,10 @@ def _check_algorithm(algorithm: Algorithm, game: Game, small_model: str | None, 
 
 
 def _consulted(
-    algorithm: Algorithm, game: Game, own: Sequence[str], config: TrainConfig, small_model: str | None
+    algorithm: Algorithm, game: Game, played: Sequence[str], config: TrainConfig, small_model: str | None
 ) -> dict[str, Source]:
     try:
-        specs = algorithm.frozen_players(game, own)
+        specs = algorithm.frozen_players(game, played)
         sources = read_sources(game, as_first_meant(config.run_dir, specs), config.model)
     except SelfplayError as error:
         raise SelfplayError(f"algo={algorithm.name} asks for {str(error).partition('=')[2] or error}") from None

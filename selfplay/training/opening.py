@@ -1,4 +1,4 @@
-"""A command that writes a run first joins its ranks and opens its folder, as done here."""
+"""Joins a run's ranks and opens its folder."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext

@@ -1,4 +1,4 @@
-"""Hydra turns overrides into a plain config here. Only the entry points import this."""
+"""Composes overrides into a plain config with Hydra."""
 
 import os
 import re
@@ -21,7 +21,7 @@ from selfplay.commands.compose import tuning
 from selfplay.commands.compose.continuing import CommandLine, algorithm_names
 from selfplay.commands.compose.habits import as_meant
 from selfplay.commands.compose.inheriting import inherited, with_followed_keys
-from selfplay.commands.compose.overrides import chosen_algorithm, expand, parse, typed_keys
+from selfplay.commands.compose.overrides import as_values, chosen_algorithm, expand, parse, typed_keys
 from selfplay.config.commands import CommandConfig, TrainConfig
 from selfplay.config.operational import is_operational
 from selfplay.runs.sweeps import job_folder
@@ -105,6 +105,12 @@ def _compose(command: str, overrides: Sequence[str]) -> dict[str, Any]:
             return plain(completed(compose(config_name(command), list(overrides)), overrides))
     finally:
         GlobalHydra.instance().hydra = outer
+
+
+def resolved_values(overrides: Sequence[str]) -> dict[str, Any]:
+    """Read overrides for a command that composes no config."""
+    with explained():
+        return plain(OmegaConf.create(as_values(overrides)))
 
 
 def compose_sweep(command: str, overrides: Sequence[str]) -> list[dict[str, Any]]:

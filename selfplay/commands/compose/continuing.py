@@ -78,7 +78,7 @@ class CommandLine:
         if self._names_only_operational_keys or info.get("started_from") or run.config()["from_run"]:
             return False
         if "command_line" not in info:  # the first release did not record it
-            return any(key_of(own) in (*_IDENTIFIED_BY_NAME, "experiment") for own in parse(self.overrides))
+            return any(key_of(override) in (*_IDENTIFIED_BY_NAME, "experiment") for override in parse(self.overrides))
         if any(word.startswith("--config") for word in info["command_line"]) and not self.has_own_configs:
             return False
         first = {key for key in _keys_in(info["command_line"]) if key == "experiment" or not is_operational(key)}

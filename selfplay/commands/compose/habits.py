@@ -1,8 +1,9 @@
-"""What Hydra users type out of habit, and what Python users pass, is turned into this project's overrides here."""
+"""Turns the spellings that Hydra users type out of habit, and Python arguments, into overrides."""
 
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
@@ -23,6 +24,10 @@ def as_meant(overrides: Sequence[str], has_run_dir: bool = False) -> list[str]:
         word = re.sub(r"^~logger(=\w+)?$", "logger=none", word)
         words.append(re.sub(r"^\+*hydra\.run\.dir=", "run_dir=", word) if moves else word)
     return words
+
+
+def user_path(text: str) -> Path:
+    return Path(text).expanduser()
 
 
 def naming_run(word: str, key: str = "from_run") -> str:
@@ -47,20 +52,20 @@ def as_overrides(arguments: Sequence[Any], settings: Mapping[str, Any]) -> list[
 
 def _words(key: str, value: Any) -> Iterator[str]:
     if not isinstance(value, dict):
-        yield f"{'++' * ('.' in key)}{key}={in_hydra_syntax(value)}"
+        yield f"{'++' if '.' in key else ''}{key}={in_hydra_syntax(value)}"
         return
-    for name, own in value.items():
+    for name, item in value.items():
         chooses = name == "name" and key in _NAMED_BY_PRESET
-        yield f"{key if chooses else f'++{key}.{name}'}={in_hydra_syntax(own)}"
+        yield f"{key if chooses else f'++{key}.{name}'}={in_hydra_syntax(item)}"
 
 
 def _plain(value: Any, key: str) -> Any:
     if isinstance(value, Mapping):
-        return {name: _plain(own, f"{key}.{name}") for name, own in value.items()}
+        return {name: _plain(item, f"{key}.{name}") for name, item in value.items()}
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Sequence) and not isinstance(value, str):
-        return [_plain(own, key) for own in value]
+        return [_plain(item, key) for item in value]
     return _import_path(value, key) if callable(value) else value
 
 

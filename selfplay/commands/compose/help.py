@@ -1,4 +1,4 @@
-"""Each command that Hydra configures has one screen of help here."""
+"""One screen of help on the keys of each command that Hydra configures."""
 
 from typing import NamedTuple
 

@@ -43,16 +43,20 @@ def with_followed_keys(settings: Values, named: Collection[str], seats_run: bool
     earlier, followed = settings.get("players_follow") or {}, {}
     for player, spec in seated.items():
         is_new = f"players.{player}" in named and not any(key.startswith("players_follow") for key in named)
-        own = [*(() if is_new else earlier.get(player, ())), *keys]
-        if own and names_a_folder(spec):
-            followed[player] = list(dict.fromkeys(own))
+        player_keys = [*(() if is_new else earlier.get(player, ())), *keys]
+        if player_keys and names_a_folder(spec):
+            followed[player] = list(dict.fromkeys(player_keys))
     return settings | {"players_follow": followed}
 
 
 def _under_the_starts_template(line: CommandLine, values: Values) -> Values:
     """A run goes on under the template of the adapter that it starts from, unless it is given another."""
     sections = [values, *(values.get("policies") or {}).values()]
-    specs = [own["warm_start"].get("start_from") for own in sections if isinstance(own.get("warm_start"), Mapping)]
+    specs = [
+        section["warm_start"].get("start_from")
+        for section in sections
+        if isinstance(section.get("warm_start"), Mapping)
+    ]
     if not any(map(names_a_folder, specs)):
         return values
     model = ModelConfig.read(values["model"], "model")
@@ -70,12 +74,14 @@ def _from_run(line: CommandLine, values: Values, spec: str) -> Values:
     stored["players"] = as_first_meant(run.path, stored["players"])
     stored["model"]["revision"] = run.info().get("model_revision") or stored["model"]["revision"]
     if line.command == "train":
-        start = str(run.path.resolve()) + f"@{snapshot}" * (snapshot is not None)
+        start = str(run.path.resolve()) + ("" if snapshot is None else f"@{snapshot}")
         settings = _as_branch(line, values, _with_named_keys(line, values, stored, stored), start)
     else:
         settings = merged(values, {"sampling": stored["sampling"] | stored["evaluation"]["sampling"]})
         settings |= {key: stored[key] for key in ("env", "players", "players_follow", "bots")}
-        settings["model"] |= {key: own for key, own in stored["model"].items() if not is_operational(f"model.{key}")}
+        settings["model"] |= {
+            key: value for key, value in stored["model"].items() if not is_operational(f"model.{key}")
+        }
         settings = _with_named_keys(line, values, stored, settings)
     refuse_unnamed(run.path, settings, values)
     return settings
@@ -93,9 +99,11 @@ def training_run(spec: str) -> tuple[RunFolder, str | None]:
 def _as_branch(line: CommandLine, values: Values, settings: Values, start: str) -> Values:
     """Only a key that is typed can ask for another warm start; a preset cannot."""
     settings = merged(settings, {"warm_start": _NO_WARM_START | {"start_from": start}, "logger": {"name": None}})
-    for own in settings["policies"].values():
-        own.pop("warm_start", None)
-    for key in (key for own in parse(line.overrides) if not chooses_preset(own) for key in keys_set_by(own)):
+    for policy in settings["policies"].values():
+        policy.pop("warm_start", None)
+    for key in (
+        key for override in parse(line.overrides) if not chooses_preset(override) for key in keys_set_by(override)
+    ):
         if "warm_start" in key or key == ("logger", "name"):
             copy_key(key, values, settings)
     return settings
@@ -107,10 +115,13 @@ def _in_the_players_game(line: CommandLine, values: Values) -> Values:
     if (spec := next(specs, None)) is None:
         return values
     run, _ = training_run(spec)
-    stored, names_game = located_config(run), any(key_of(own) in ("env", "env.name") for own in parse(line.overrides))
+    stored, names_game = (
+        located_config(run),
+        any(key_of(override) in ("env", "env.name") for override in parse(line.overrides)),
+    )
     if names_game and stored["env"].get("name") != values["env"].get("name"):
         return values
-    seated = {key: own for key, own in values["players"].items() if own is not None}
+    seated = {key: spec for key, spec in values["players"].items() if spec is not None}
     settings = _with_named_keys(line, values, stored, deepcopy(values) | {"env": stored["env"], "players": seated})
     try:
         refuse_unnamed(run.path, settings, values)
@@ -148,7 +159,7 @@ def _with_named_keys(line: CommandLine, values: Values, stored: Values, settings
 def _is_same_plugin(key: Key, named: Any, stored: Any) -> bool:
     """To name a run's reward again, or one of its options, leaves its other options as they are."""
     for name in key:
-        named, stored = (own.get(name) if isinstance(own, dict) else None for own in (named, stored))
+        named, stored = (section.get(name) if isinstance(section, dict) else None for section in (named, stored))
     return isinstance(named, dict) and isinstance(stored, dict) and named.get("name") in (None, stored.get("name"))
 
 

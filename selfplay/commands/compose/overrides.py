@@ -1,4 +1,4 @@
-"""These functions read a command line's overrides, and rewrite the short forms that Hydra alone would refuse."""
+"""Parses a command line's overrides, and rewrites the short forms that Hydra alone would refuse."""
 
 import re
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ from selfplay.config.nested import Key, leaves, merged
 from selfplay.core.plugins import is_code
 from selfplay.runs.folder import names_a_run
 
+SWEEP_FLAGS = ("-m", "--multirun")
 PLUGIN_GROUPS = ("env", "algorithm", "schedule")
 CUSTOM = "custom"
 """Each of those groups has a preset of this name, which holds only the keys that every plug-in has."""
@@ -61,7 +62,9 @@ def keys_set_by(override: Override) -> list[Key]:
 
 def typed_keys(overrides: Sequence[str]) -> set[str]:
     """Return the dotted keys that the overrides set. Choosing a preset sets none."""
-    return {".".join(key) for own in parse(overrides) if not chooses_preset(own) for key in keys_set_by(own)}
+    return {
+        ".".join(key) for override in parse(overrides) if not chooses_preset(override) for key in keys_set_by(override)
+    }
 
 
 def chosen_algorithm(overrides: Sequence[str]) -> str | None:
@@ -102,7 +105,8 @@ def expand(overrides: Sequence[str]) -> list[str]:
             custom.add(group)
         elif group in {*PLUGIN_GROUPS} - chosen and _replaces_the_preset(override):
             custom.add(group)
-            words += [f"{group}.name={CUSTOM}"] * key.endswith("_target_")  # which the target then replaces
+            if key.endswith("_target_"):
+                words.append(f"{group}.name={CUSTOM}")  # which the target then replaces
         words.append(word)
     sections = (*(f"{group}." for group in custom), "policies.", *(["players."] if "env" in custom else []))
 

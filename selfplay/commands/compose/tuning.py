@@ -68,8 +68,8 @@ def _policy_algorithm(
         _algorithm_defaults(kind, tuning, config, policy), {k: v for k, v in given.items() if k in inherited}
     )
     departures = {key: value for key, value in values.items() if key not in inherited or value != common.get(key)}
-    own: Any = OmegaConf.to_container(section) if section else {}
-    return merged(departures, own)
+    explicit: Any = OmegaConf.to_container(section) if section else {}
+    return merged(departures, explicit)
 
 
 def _algorithm_defaults(kind: type[Algorithm], tuning: Values, config: DictConfig, policy: str = "") -> Values:

@@ -28,8 +28,8 @@ def best_play(rules: Rules, days: int) -> list[list[Best]]:
         later = table[-1]
         table.append(
             [
-                max(Best(day.reward + later[int(day.gauges.compute)].value, action) for action, day in own.items())
-                for own in moves
+                max(Best(day.reward + later[int(day.gauges.compute)].value, action) for action, day in choices.items())
+                for choices in moves
             ]
         )
     return table[::-1]

@@ -81,6 +81,8 @@ def render(known: Knowledge) -> Messages:
         lines.append(f"{names(known, [board.leader])}: {names(known, board.team)}?")
     else:
         lines.append(
-            "Shoot Merlin" if board.phase == "assassinate" else f"Play {SUCCESS}" + f" or {FAIL}" * known.is_evil
+            "Shoot Merlin"
+            if board.phase == "assassinate"
+            else f"Play {SUCCESS}" + (f" or {FAIL}" if known.is_evil else "")
         )
     return chat(_introduction(board.rules), "\n".join(lines))

@@ -66,7 +66,9 @@ def logic(decision: Decision, seed: int) -> str:
 def _deals(rules: Rules) -> tuple[Deal, ...]:
     seats = range(rules.players)
     placements = map(frozenset, combinations(seats, rules.evil))
-    return tuple((evil, own) for evil in placements for own in (seats if rules.shooter else [None]) if own not in evil)
+    return tuple(
+        (evil, merlin) for evil in placements for merlin in (seats if rules.shooter else [None]) if merlin not in evil
+    )
 
 
 def _likelihood(rules: Rules, deal: Deal, proposal: Proposal, is_fifth: bool) -> float:
@@ -89,7 +91,7 @@ def _public_weights(rules: Rules, proposals: tuple[Proposal, ...]) -> tuple[floa
     if not proposals:
         return (1.0,) * len(_deals(rules))
     before = proposals[-MAX_PROPOSALS:-1]
-    is_fifth = len(before) == MAX_PROPOSALS - 1 and not any(own.sent for own in before)
+    is_fifth = len(before) == MAX_PROPOSALS - 1 and not any(proposal.sent for proposal in before)
     pairs = zip(_deals(rules), _public_weights(rules, proposals[:-1]), strict=True)
     return tuple(weight * _likelihood(rules, deal, proposals[-1], is_fifth) for deal, weight in pairs)
 

@@ -59,7 +59,7 @@ class AvalonOptions(Options):
             raise ValueError("the compact view has no room for talk; use view=transcript")
         evil = [role for role in self.roles if role in EVIL_ROLES and role != self.shooter]
         if len(evil) > (room := EVIL_COUNT[self.players] - self.merlin):
-            shooter = "the " * (self.assassin in ("assassin", "minion")) + self.assassin.title()
+            shooter = ("the " if self.assassin in ("assassin", "minion") else "") + self.assassin.title()
             beside = f"beside {shooter}" if self.merlin else "Evil"
             raise ValueError(f"roles has {', '.join(evil)}, but {self.players} players seat {room} {beside}")
         return self
@@ -114,14 +114,14 @@ class Avalon(Game):
         parts = [
             f"avalon, {chosen.players} players",
             *chosen.roles,
-            *[f"{chosen.assassin} shoots"] * (chosen.assassin != "assassin"),
-            *["no Merlin"] * (not chosen.merlin),
+            f"{chosen.assassin} shoots" if chosen.assassin != "assassin" else "",
+            "" if chosen.merlin else "no Merlin",
             "fifth team forced" if self.rules.fifth_team_forced else "printed fifth-vote rule",
-            f"{chosen.view} view" + " with backers" * chosen.backers,
-            *["talk"] * chosen.talk,
+            f"{chosen.view} view" + (" with backers" if chosen.backers else ""),
+            "talk" if chosen.talk else "",
         ]
         if {"oberon", "merlin"} <= set(self.rules.cast) and not chosen.merlin_sees_oberon:
             parts.append("Oberon hidden from Merlin")
         if chosen.assassination != "chosen":
-            parts.append("uniform assassination" + " of anyone" * (chosen.assassination == "anyone"))
-        return ", ".join(parts)
+            parts.append("uniform assassination" + (" of anyone" if chosen.assassination == "anyone" else ""))
+        return ", ".join(filter(None, parts))

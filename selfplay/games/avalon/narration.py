@@ -49,7 +49,7 @@ def _moment(board: Board) -> str:
 def dealt(state: State, board: Board, sights: Sequence[Sight]) -> None:
     rules = board.rules
     text = f"Seats 0 to {rules.players - 1} hold {rules.players - rules.evil} Good and {rules.evil} Evil players."
-    text += f" In talk they are called A to {SEAT_NAMES[rules.players - 1]}." * rules.talk
+    text += f" In talk they are called A to {SEAT_NAMES[rules.players - 1]}." if rules.talk else ""
     state.narrate(text, quest_sizes=TEAM_SIZES[rules.players])
     for seat, role, evil, mages in sights:
         text = f"Seat {seat} is {role.title()}, on the {'Evil' if role in EVIL_ROLES else 'Good'} side."
@@ -74,7 +74,7 @@ def moved(state: State, before: Board, board: Board, cards: Sequence[tuple[bool,
         quest, won = board.quests[-1], len(board.quests) - board.quests_lost
         result = f"Quest {len(board.quests)} {'fails' if quest.lost else 'succeeds'}"
         score = f"Score: Good {won}, Evil {board.quests_lost}."
-        text = f"{result}, with {quest.fails or 'no'} fail card{'s' * (quest.fails != 1)}. {score}"
+        text = f"{result}, with {quest.fails or 'no'} fail card{'' if quest.fails == 1 else 's'}. {score}"
         state.narrate(text, lost=quest.lost, fails=quest.fails)
     _next_stage(state, board)
 
@@ -99,12 +99,12 @@ def _voted(state: State, board: Board) -> None:
 
 def _next_stage(state: State, board: Board) -> None:
     if board.ending:
-        state.narrate(_ENDINGS[board.ending] + f" The roles were: {_roles(state)}." * (not board.rules.talk))
+        state.narrate(_ENDINGS[board.ending] + ("" if board.rules.talk else f" The roles were: {_roles(state)}."))
     elif board.phase == "assassinate":
         state.narrate("Three quests have succeeded, so Evil has one shot at Merlin.", moment=_moment(board))
     elif board.phase == "propose":
         stage = f"Quest {len(board.quests) + 1}, team {board.rejections + 1} of {MAX_PROPOSALS}"
-        stakes = " It takes two fails to sink this quest." * (board.threshold == 2)
+        stakes = " It takes two fails to sink this quest." if board.threshold == 2 else ""
         state.narrate(f"{stage}: seat {board.leader} picks {board.team_size}.{stakes}", moment=_moment(board))
 
 

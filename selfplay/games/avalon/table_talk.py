@@ -30,7 +30,7 @@ class TalkingState(AvalonState):
     @property
     def _speaker(self) -> int | None:
         board, seats = self.board, self.game.seats
-        spoke = sum(own.occasion == len(board.proposals) for own in self.talk[-seats:])
+        spoke = sum(statement.occasion == len(board.proposals) for statement in self.talk[-seats:])
         due = board.phase in ("propose", "assassinate") and not board.ending and spoke < seats
         return (board.leader + spoke) % seats if due else None
 
@@ -47,7 +47,8 @@ class TalkingState(AvalonState):
             return [Decision(seat, self.roles[seat], form, known, self.game.render)]
         guessing = [self.knowledge(s)._replace(aside="guess", picked=self._guesses.get(s, ())) for s in self._guessers]
         asked = [
-            Decision(own.sight.seat, own.sight.role, self._guess_form(own), own, self.game.render) for own in guessing
+            Decision(known.sight.seat, known.sight.role, self._guess_form(known), known, self.game.render)
+            for known in guessing
         ]
         return asked or super().ask()
 

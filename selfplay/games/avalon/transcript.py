@@ -29,7 +29,7 @@ def seats_choice(seats: Team, size: int) -> Choice:
 def rules_text(rules: Rules, name_seats: bool = True) -> str:
     cast = ", ".join(f"{count} {role.title()}" for role, count in Counter(rules.cast).items())
     sizes = ", ".join(str(size) for size in TEAM_SIZES[rules.players])
-    seats = f", seats {names(range(rules.players))}" * name_seats
+    seats = f", seats {names(range(rules.players))}" if name_seats else ""
     sentences = [
         f"Avalon{seats}: {rules.players - rules.evil} Good, {rules.evil} Evil ({cast}).",
         f"Quests take teams of {sizes}.",
@@ -73,7 +73,7 @@ class _Chat:
         self._known = known
 
     def listen(self, occasion: int) -> None:
-        for _, seat, text in (own for own in self._known.talk if own.occasion == occasion):
+        for _, seat, text in (statement for statement in self._known.talk if statement.occasion == occasion):
             if seat == self._known.sight.seat:
                 self.ask(_SPEAK, text)
             else:

@@ -46,7 +46,7 @@ def _table(chosen: TextArenaOptions, seed: int) -> Table:
 
 
 def _described(error: Exception) -> str:
-    hint = "; it needs a newer Python" * isinstance(error, SyntaxError)
+    hint = "; it needs a newer Python" if isinstance(error, SyntaxError) else ""
     return f"{type(error).__name__}: {error!s:.300}{hint}"
 
 

@@ -39,7 +39,7 @@ class Dagger(Algorithm):
         targets: dict[Trace, float] = defaultdict(float)
         share, unreadable = 1 / self.labels / match_count(plays, context.ranks), 0
         for role, pairs in asked.items():
-            replies = context.frozen[role].answer([own for own, _ in pairs], [seed for _, seed in pairs])
+            replies = context.frozen[role].answer([decision for decision, _ in pairs], [seed for _, seed in pairs])
             for (decision, _), reply in zip(pairs, replies, strict=True):
                 if reply.failure or (move := decision.form.read(reply.text)) is None:
                     unreadable += 1

@@ -1,9 +1,12 @@
 """`selfplay list` shows every preset, with the line that opens its file."""
 
 import inspect
+from argparse import ArgumentParser
 from pathlib import Path
 
+from selfplay.commands.compose.composition import CONFIG_DIR
 from selfplay.learn.algorithms import BUILT_IN
+from selfplay.support.terminal import say
 
 _GROUPS = {
     "env": "Games",
@@ -32,3 +35,8 @@ def listing(config_dir: Path) -> str:
         width = max(map(len, presets))
         lines += [f"{title} ({group}=)", *(f"  {name:<{width}}  {text}" for name, text in presets.items()), ""]
     return "\n".join(lines)
+
+
+def main(arguments: list[str]) -> None:
+    ArgumentParser("selfplay list", description="List every preset, with a line each.").parse_args(arguments)
+    say(listing(CONFIG_DIR))
