@@ -32,7 +32,7 @@ MAY_IMPORT["commands"] = MAY_IMPORT.keys() - {"bridges"}
 MAY_IMPORT["api"] = {"support", "core", "runs", "results", "commands"}
 MAY_IMPORT["cli"] = {"support", "cluster", "results", "training", "commands"}
 MAY_IMPORT["__init__"] = MAY_IMPORT.keys() - {"cli"}
-KNOW_HYDRA = ("cli.py", "commands/compose/composition.py", "commands/compose/overrides.py", "runs/sweeps.py")
+KNOW_HYDRA = ("cli.py", "commands/compose/", "runs/sweeps.py")
 WITH_TORCH = ("cluster", "lm", "players", "learn", "bridges", "training", "commands")
 
 
@@ -49,7 +49,7 @@ def imported(path):
 def test_imports_run_one_way(path):
     modules, relative = list(imported(path)), path.relative_to(PACKAGE)
     libraries, part = {module.split(".")[0] for module in modules}, relative.parts[0].removesuffix(".py")
-    assert relative.as_posix() in KNOW_HYDRA or not libraries & {"hydra", "omegaconf"}
+    assert relative.as_posix().startswith(KNOW_HYDRA) or not libraries & {"hydra", "omegaconf"}
     assert part in WITH_TORCH or "torch" not in libraries
     assert {module.split(".")[1] for module in modules if module.startswith("selfplay.")} <= MAY_IMPORT[part] | {part}
 
