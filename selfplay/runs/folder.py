@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -119,8 +120,7 @@ class RunFolder:
 
     def config(self) -> dict[str, Any]:
         """Return the stored config. A key that it lacks, being older than the key, has the typed config's default."""
-        # Through JSON, because YAML's bytes and sets would pass for strings and lists only after they were checked.
-        stored = self._read("config.yaml", lambda text: json.loads(json.dumps(yaml.safe_load(text))))
+        stored = self._read("config.yaml", lambda text: json.loads(_yaml_as_json(text)))
         if isinstance(keys := stored.pop(FROM_ENVIRONMENT, None), list):
             stored = _with_references_marked(stored, keys)
         defaults = defaults_of(EvaluateConfig if self.info().get("command") == "evaluate" else TrainConfig)
@@ -210,6 +210,12 @@ class RunFolder:
         if not isinstance(value, dict):
             raise SelfplayError(f"cannot read {self.path / name}: it holds no mapping")
         return value
+
+
+@lru_cache(maxsize=64)  # a command reads the same config dozens of times
+def _yaml_as_json(text: bytes) -> str:
+    """Through JSON, because YAML's bytes and sets would pass for strings and lists only after they were checked."""
+    return json.dumps(yaml.safe_load(text))
 
 
 def is_of_the_game(row: Row) -> bool:
