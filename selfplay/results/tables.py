@@ -44,12 +44,9 @@ def sample_size(rows: Sequence[Row]) -> str:
 
 def _table(corner: str, cells: Iterable[tuple[str, str, str]]) -> Table:
     """Pivot (line, column, text) cells, keeping lines and columns in the order in which they first appear."""
-    from pandas import DataFrame
-
-    frame = DataFrame(cells, columns=["line", "column", "text"])
-    wide = frame.drop_duplicates(["line", "column"], keep="last").pivot(index="line", columns="column", values="text")
-    wide = wide.reindex(index=frame["line"].unique(), columns=frame["column"].unique()).fillna("")
-    return Table([corner, *wide.columns], [list(line) for line in wide.itertuples()])
+    texts = {(line, column): text for line, column, text in cells}
+    lines, columns = dict.fromkeys(line for line, _ in texts), dict.fromkeys(column for _, column in texts)
+    return Table([corner, *columns], [[line, *(texts.get((line, column), "") for column in columns)] for line in lines])
 
 
 def stage_table(rows: Sequence[Row]) -> Table:
