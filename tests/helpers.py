@@ -3,6 +3,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from copy import copy
 from pathlib import Path
 from random import Random
 
@@ -41,12 +42,17 @@ def trainer_for(*overrides, run=None):
     return Trainer(Experiment.read(compose_config("train", [*SMOKE, *overrides])), run=run)
 
 
+def function_player(game, bot):
+    with_bot = copy(game)
+    with_bot.bots = {"function": bot}
+    return BotPlayer(with_bot, "function")
+
+
 def play_bots(game, count, split="test", **bots):
     """Each policy's bot is named, or is a function. The game's reference bot plays the rest."""
     lineup = {key: BotPlayer(game, game.reference_bot) for key in game.policy_names}
     for key, bot in bots.items():
-        lineup[key] = BotPlayer(game, bot if isinstance(bot, str) else "random")
-        lineup[key]._bot = lineup[key]._bot if isinstance(bot, str) else bot
+        lineup[key] = BotPlayer(game, bot) if isinstance(bot, str) else function_player(game, bot)
     return play(deal_matches(game, lineup, split, 0, count))
 
 

@@ -9,17 +9,20 @@ import sys
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from helpers import ROOT, SMOKE, load, play_bots, smoke
 
 import selfplay
-from selfplay import SelfplayError, check_game, make_game
+from selfplay import Outcome, SelfplayError, check_game, make_game
 from selfplay.commands.check import run_check
 from selfplay.commands.compose.composition import CONFIG_DIR, compose_config
 from selfplay.commands.export import export
 from selfplay.commands.list import describe
 from selfplay.commands.play import run_play
+from selfplay.games.mindflayer.bots import BOTS
+from selfplay.games.mutation.views import Solver
 from selfplay.lm.lora.adapters import Adapter
 
 TUTORIAL = ROOT / "examples" / "own_game"
@@ -162,9 +165,43 @@ def test_prompts_and_reward_weights_change_from_the_config():
             make_game("mindflayer", **options)
 
 
-@pytest.mark.parametrize("name", ["recalltrace", "mutation", "commitment", "alignment", "mindflayer"])
+def settled_rewards(game, lineups):
+    """Every seat's reward, as training settles it, in a few matches of each lineup."""
+    episodes = [episode for bots in lineups for episode in play_bots(game, 16, "train", **bots)]
+    outcomes = [Outcome(episode.group, episode.returns, episode.details) for episode in episodes]
+    return np.concatenate(game.settle(outcomes) or [episode.returns for episode in episodes])
+
+
+def repeats_its_alibi(decision, seed):
+    return decision.knowledge.said[0] if decision.knowledge.said else BOTS["rules"](decision, seed)
+
+
+def right_half_the_time(decision, seed):
+    return Solver({})(decision, seed) if seed % 2 else "0"
+
+
+EARN_EVERY_WEIGHT = {
+    "recalltrace": ({}, [{}, {"investigator": "random"}]),
+    "mutation": ({"mode": "typed"}, [{"mutator": "random"}, {"user": right_half_the_time}]),
+    "commitment": ({}, [{}]),
+    "alignment": ({}, [{"assistant": "random"}]),
+    "mindflayer": (
+        {"view": "transcript"},
+        [{"investigator": "random"}, *({"flayer": bot} for bot in ("silent", "denier", repeats_its_alibi))],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", EARN_EVERY_WEIGHT)
 def test_every_reward_weight_can_be_changed(name):
-    check_game(make_game(name, weights={key: -2 * value for key, value in make_game(name).weights.items()}), matches=2)
+    options, lineups = EARN_EVERY_WEIGHT[name]
+    game = make_game(name, **options)
+    usual = settled_rewards(game, lineups)
+    assert game.weights
+    for key, weight in game.weights.items():
+        lowered = settled_rewards(make_game(name, **options, weights={key: weight - 0.25}), lineups)
+        assert (lowered <= usual + 1e-9).all() and (lowered < usual - 1e-3).any(), key
+    check_game(make_game(name, weights={key: -2 * value for key, value in game.weights.items()}), matches=2)
 
 
 @pytest.mark.slow
