@@ -1,7 +1,7 @@
 import csv
 import json
 import shutil
-from contextlib import suppress
+from functools import cache
 from random import Random
 
 import pytest
@@ -23,6 +23,7 @@ KINDS = {
     "table": ("env=recalltrace", "model=tabular", "rounds=2", "league.uniform=1"),
     "adapter": ("env=kuhn", "rounds=2", "league.uniform=1"),
 }
+SEATS = {"table": ("recalltrace", "adversary"), "adapter": ("kuhn", "player")}
 
 
 @pytest.fixture(scope="module")
@@ -47,53 +48,146 @@ def contents(folder):
     return {file.relative_to(folder).as_posix(): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
+def readers(run, scratch, env, policy):
+    """Each command that reads a run, as a function that returns what it gives."""
+
+    def page():
+        report(run, curves=scratch / "curves.svg")
+        return [file.stat().st_size > 0 for file in (run / "report.html", scratch / "curves.svg")]
+
+    def exported(snapshot):
+        export(f"{run}@{snapshot}", scratch / snapshot, "adapter", policy)
+        files = contents(scratch / snapshot)
+        return [
+            json.loads(files[name]) if name.endswith(".json") else files[name]
+            for name in sorted(files)
+            if name.startswith(("adapter_", "tabular"))
+        ]
+
+    def chats():
+        export(str(run), scratch / "chats.jsonl", "episodes")
+        return (scratch / "chats.jsonl").read_text()
+
+    def evaluation():
+        words = (f"env={env}", f"players.{policy}={run}@2", "games=2", f"run_dir={scratch / 'eval'}")
+        return [(row["metric"], row["mean"]) for row in selfplay.evaluate(*words).metrics]
+
+    return {
+        "report": page,
+        "compare": lambda: [
+            (own.policy, own.difference, own.low) for own in selfplay.compare(f"{run}@start", f"{run}@2")
+        ],
+        "records": lambda: len(selfplay.load_runs(run).records),
+        "export last": lambda: exported("last"),
+        "export 1": lambda: exported("1"),
+        "export chats": chats,
+        "crossplay": lambda: selfplay.cross_play(f"runs={run}", "games=2", "budget=18"),
+        "evaluate": evaluation,
+    }
+
+
+NEEDS = {
+    "report": ("metrics.jsonl",),
+    "compare": ("metrics.jsonl", "held_out/start", "held_out/round-0002"),
+    "records": ("held_out/",),
+    "export last": ("adapters/{policy}/",),
+    "export 1": ("snapshots/1/{policy}/",),
+    "export chats": ("episodes/train-",),
+    "crossplay": ("snapshots/",),
+    "evaluate": ("snapshots/2/{policy}/",),
+    "continue": ("snapshots/",),  # the league's pool
+}
+"""The files that each command needs, besides `config.yaml` and `run.json`. No other's damage may affect it."""
+
+
+def outcome(command):
+    try:
+        return command()
+    except SelfplayError as refusal:
+        return refusal
+
+
+@pytest.fixture(scope="module")
+def undamaged(originals, tmp_path_factory):
+    """What each command gives for the whole run. A refusal here fails the test."""
+
+    @cache
+    def results(kind):
+        scratch = tmp_path_factory.mktemp("undamaged")
+        run = shutil.copytree(originals(kind), scratch / "run")
+        given = {name: command() for name, command in readers(run, scratch, *SEATS[kind]).items()}
+        assert all(given.values())
+        return given | {"continue": without_timings(selfplay.train(f"run_dir={run}", "rounds=3").metrics)}
+
+    return results
+
+
 @pytest.mark.parametrize(
-    ("kind", "seed"),
+    ("kind", "victim", "harm"),
     [
-        *(("table", seed) for seed in range(8)),
-        *(pytest.param("adapter", s, marks=pytest.mark.slow) for s in range(24)),
+        ("table", "config.yaml", "cut"),
+        ("table", "run.json", "crlf"),
+        ("table", "metrics.jsonl", "emptied"),
+        ("table", "league.json", "cut"),
+        ("table", "matches.jsonl", "deleted"),
+        ("table", "checkpoints/*/state.json", "cut"),
+        ("table", "adapters/adversary/*", "emptied"),
+        ("table", "snapshots/1/adversary/*", "cut"),
+        ("table", "held_out/round-0002.jsonl", "cut"),
+        ("table", "crossplay/cells.jsonl", "cut"),
+        *(
+            pytest.param("adapter", victim, harm, marks=pytest.mark.slow)
+            for victim, harms in {
+                "config.yaml": ("emptied", "deleted", "crlf"),
+                "run.json": ("cut", "emptied", "deleted"),
+                "metrics.jsonl": ("cut", "deleted", "crlf"),
+                "league.json": ("deleted",),
+                "matches.jsonl": ("cut",),
+                "report.html": ("emptied",),
+                "adapters/player/*.safetensors": ("cut", "crlf"),
+                "adapters/player/adapter_config.json": ("deleted", "crlf"),
+                "snapshots/2/player/*.safetensors": ("emptied",),
+                "snapshots/1/player/adapter_config.json": ("cut",),
+                "checkpoints/*/manifest.json": ("deleted",),
+                "checkpoints/**/*.safetensors": ("cut", "crlf"),
+                "episodes/train-round-0001.jsonl": ("cut",),
+                "episodes/eval-start.jsonl": ("emptied",),
+                "crossplay/table.csv": ("cut",),
+            }.items()
+            for harm in harms
+        ),
     ],
 )
-def test_every_command_survives_one_damaged_file_and_harms_no_other(originals, tmp_path, kind, seed):
-    run = shutil.copytree(originals(kind), tmp_path / "run")
-    before = contents(run)
-    names = sorted(name for name in before if before[name])
-    victim = Random(seed).choice(names if seed % 2 else [name for name in names if "/" not in name])
-    damage_and_try_every_command(run, victim, list(HARMS)[seed // 2 % len(HARMS)], tmp_path)
-
-
-def damage_and_try_every_command(run, victim, harm, scratch):
-    before, whole_rows = contents(run), without_timings(RunFolder(run).metrics)
-    policy, env = next(run.glob("adapters/*")).name, RunFolder(run).config()["env"]["name"]
+def test_a_damaged_file_affects_only_the_commands_that_need_it(originals, undamaged, tmp_path, kind, victim, harm):
+    run, (env, policy) = shutil.copytree(originals(kind), tmp_path / "run"), SEATS[kind]
+    before, whole_rows, expected = contents(run), without_timings(RunFolder(run).metrics), undamaged(kind)
+    victim = max(run.glob(victim)).relative_to(run).as_posix()
     HARMS[harm](run / victim)
-    readers = [
-        lambda: report(run, curves=scratch / "curves.svg"),
-        lambda: selfplay.compare(str(run)),
-        lambda: selfplay.load_runs(run).records,
-        lambda: export(f"{run}@last", scratch / "adapter", "adapter", policy),
-        lambda: export(f"{run}@1", scratch / "first", "adapter", policy),
-        lambda: export(str(run), scratch / "chats.jsonl", "episodes"),
-        lambda: selfplay.cross_play(f"runs={run}", "games=2", "budget=8"),
-        lambda: selfplay.evaluate(f"env={env}", f"players.{policy}={run}", "games=2", f"run_dir={scratch / 'eval'}"),
-    ]
-    for command in readers:
-        with suppress(SelfplayError):
-            command()
-    views = (victim, "report.html", "crossplay/")
-    after = contents(run)
-    assert [name for name in before if after.get(name) != before[name] and not name.startswith(views)] == []
-    for name, content in contents(scratch / "adapter").items():
-        stored = before.get(f"adapters/{policy}/{name}", content)
-        assert content == stored or (name.endswith((".json", ".md")) and harm == "crlf") or name.endswith(".md")
+    is_harmless = harm == "crlf" and not victim.endswith(".safetensors")
 
-    with suppress(SelfplayError):
-        continued = selfplay.train(f"run_dir={run}", "rounds=3")
-        rows = without_timings(continued.metrics)
-        assert [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()] == continued.metrics
-        assert len({json.dumps(row) for row in rows}) == len(rows)
-        assert rows[-1]["round"] == 3
-        if victim != "metrics.jsonl" or harm == "crlf":
-            assert rows[: len(whole_rows)] == whole_rows
+    def check(name, given):
+        needed = tuple(part.format(policy=policy) for part in ("config.yaml", "run.json", *NEEDS[name]))
+        if is_harmless or not victim.startswith(needed):
+            assert given == expected[name], name
+        elif isinstance(given, SelfplayError):
+            names_the_file = "/".join(victim.split("/")[:2]) in str(given)
+            assert names_the_file or victim == "metrics.jsonl", name  # without figures, it looks like a new run
+        elif not victim.endswith(".jsonl"):  # of a log, the whole lines are still used
+            assert given == expected[name], name
+
+    for name, command in readers(run, tmp_path, env, policy).items():
+        check(name, outcome(command))
+    views, after = (victim, "report.html", "crossplay/"), contents(run)
+    assert [name for name in before if after.get(name) != before[name] and not name.startswith(views)] == []
+
+    rows = outcome(lambda: without_timings(selfplay.train(f"run_dir={run}", "rounds=3").metrics))
+    if victim == "metrics.jsonl" and not is_harmless:  # the run goes on without the rows that were lost
+        kept = len(rows) - len(expected["continue"][len(whole_rows) :])
+        assert rows == whole_rows[:kept] + expected["continue"][len(whole_rows) :]
+    else:
+        check("continue", rows)
+    if not isinstance(rows, SelfplayError):
+        assert without_timings(map(json.loads, (run / "metrics.jsonl").read_text().splitlines())) == rows
     after = contents(run)
     kept = [name for name in before if name.startswith(("snapshots/", "episodes/", "held_out/")) and name != victim]
     assert [name for name in kept if after.get(name) != before[name]] == []
