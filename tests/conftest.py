@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import tempfile
@@ -14,6 +15,20 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Torch and transformers leave a million objects that every full collection would walk."""
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def presets_composed_once():
+    import composing
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("selfplay.commands.compose.composition.compose", composing.compose)
+        yield
 
 
 @pytest.fixture(autouse=True)
