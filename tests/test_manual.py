@@ -11,6 +11,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from documented import failures, mentions
 from helpers import ROOT
 
 from selfplay.commands.compose.composition import compose_config
@@ -55,6 +56,41 @@ def test_links_lead_somewhere_and_every_page_is_listed(page):
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
             assert anchor in [re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings], (path, anchor)
     assert page.parent == ROOT or f"({page.relative_to(ROOT)}" in (ROOT / "README.md").read_text()
+
+
+@pytest.fixture(scope="module")
+def shown():
+    """What the manual and the examples show. The changelog also names what is gone."""
+    files = [*(page for page in PAGES if page.name != "CHANGELOG.md"), *sorted(ROOT.glob("examples/**/*.py"))]
+    found = [mentions(file.read_text(), is_python=file.suffix == ".py") for file in files]
+    return {kind: set().union(*(each[kind] for each in found)) for kind in found[0]}
+
+
+@pytest.mark.parametrize(("kind", "at_least"), [("import", 20), ("name", 15), ("path", 25), ("command", 100)])
+def test_every_import_name_path_and_command_in_the_manual_works(shown, kind, at_least):
+    assert len(shown[kind]) >= at_least
+    failed = failures({kind: shown[kind]})
+    assert not failed, "\n".join(failed)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        "```python\nfrom selfplay.learn.algorithms import Nothing\n```",
+        "Subclass `selfplay.learn.Nothing`.",
+        "Measured by `python benchmarks/nothing.py --steps 4`.",
+        "Run `selfplay trian`.",
+        "Run `selfplay export RUN TARGET\n--formatting merged`.",
+        "Run `selfplay evaluate RUN matches=4`.",
+        "```sh\nselfplay train env=kuhn \\\n  rounds=-1  # none\n```",
+        "```sh\ntorchrun --nproc-per-node 4 launch/train.py env=kuhn env.nothing=1\n```",
+        "```sh\npython launch/train.py -m algo=grpo,nothing\n```",
+        "```sh\npython launch/train.py seed=0,1\n```",
+        "```text\n$ selfplay check --nothing\n```",
+    ],
+)
+def test_a_mistake_in_a_page_is_found(page):
+    assert len(failures(mentions(page))) == 1
 
 
 def test_the_python_page_runs(tmp_path, monkeypatch, capsys):
