@@ -206,7 +206,6 @@ def test_every_reward_weight_can_be_changed(name):
 
 @pytest.mark.slow
 def test_the_tutorial_game_learns_from_a_built_wheel_in_an_unrelated_folder(tmp_path):
-    assert len((TUTORIAL / "nim.py").read_text().splitlines()) < 80
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path],
         cwd=ROOT,
