@@ -1,3 +1,4 @@
+import mmap
 import socket
 import subprocess
 import sys
@@ -6,6 +7,7 @@ from contextlib import contextmanager
 from copy import copy
 from pathlib import Path
 from random import Random
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -93,6 +95,20 @@ def runs_in(folder):
 
 def load(name="tiny", **settings):
     return load_model(ModelConfig(**{"name": name, "cache_mb": 16, "device": "cpu", **settings}))
+
+
+@contextmanager
+def reserved_bytes():
+    """Yields the size of each buffer that is reserved from the operating system, as the caches' are."""
+    sizes, reserve = [], mmap.mmap
+
+    def counted(descriptor, length, **options):
+        if descriptor == -1:
+            sizes.append(length)
+        return reserve(descriptor, length, **options)
+
+    with patch("mmap.mmap", counted):
+        yield sizes
 
 
 def sampler_for(model):

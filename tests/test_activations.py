@@ -8,6 +8,7 @@ from helpers import (
     load,
     random_adapter,
     relative_error,
+    reserved_bytes,
     sampled_logprobs,
     sampler_for,
     trainer_for,
@@ -19,6 +20,7 @@ from hypothesis import strategies as st
 from selfplay.cluster.process import tuned
 from selfplay.config.sections import SamplingConfig
 from selfplay.core.forms import Text
+from selfplay.learn.learner import Learner
 from selfplay.lm.attention import cpu as cpu_attention
 from selfplay.lm.kernels.fused import fuse_blocks
 from selfplay.lm.kernels.linear import Product
@@ -61,11 +63,12 @@ def sample(model, adapter, seed=0, count=6):
 def test_whatever_part_is_kept_the_gradient_is_the_plain_paths(plain, seed, chunk_tokens, activations_mb, cache_mb):
     model = load(chunk_tokens=chunk_tokens, activations_mb=activations_mb, cache_mb=cache_mb)
     adapter = random_adapter(model, seed)
-    sampler, traces = sample(model, adapter, seed)
+    with reserved_bytes() as reserved:
+        sampler, traces = sample(model, adapter, seed)
     sampler.score(random_adapter(model, seed + 1), traces[::2])  # in a small cache, this takes over slots
     traces += branching_traces(seed + 1, count=2)
     cache = sampler.predictor.cache
-    assert 0 < sum(pool.nbytes for pool in cache.activations._pools.values()) <= activations_mb * 2**20
+    assert cache_mb < sum(reserved) / 2**20 <= cache_mb + activations_mb
     assert relative_error(gradient(model, adapter, traces, cache), gradient(plain, adapter, traces)) < 1e-5
 
 
@@ -84,8 +87,8 @@ def test_bfloat16_keeps_its_activations_too(plain):
 )
 def test_a_steps_first_update_multiplies_no_token_forward_again(setting, repeats, multiplied, monkeypatch):
     trainer = trainer_for("env=kuhn", setting)
-    update = trainer._update
-    monkeypatch.setattr(trainer, "_update", lambda *arguments: multiplied.clear() or update(*arguments))
+    update = Learner.update
+    monkeypatch.setattr(Learner, "update", lambda *arguments: multiplied.clear() or update(*arguments))
     assert trainer.step(trainer.experiment.phases[0], seed=0)[1]["player"]["grad_norm"] > 0
     assert multiplied and any(multiplied) == repeats
 
@@ -120,8 +123,8 @@ def test_only_a_learners_activations_are_kept_and_only_for_its_step():
 
 @pytest.mark.parametrize(("architecture", "overrides"), [("llama", {}), ("mistral", {"sliding_window": 9})])
 def test_decoding_over_strewn_paths_gives_the_plain_logprobs(model_folder, monkeypatch, architecture, overrides):
-    folder, calls, call = model_folder(architecture, **overrides), [], cpu_attention._SparsePlan.__call__
-    monkeypatch.setattr(cpu_attention._SparsePlan, "__call__", lambda *given: calls.append(1) or call(*given))
+    folder, calls, call = model_folder(architecture, **overrides), [], torch.sparse.sampled_addmm
+    monkeypatch.setattr(torch.sparse, "sampled_addmm", lambda *given, **named: calls.append(1) or call(*given, **named))
     model = load(folder)
     adapter = random_adapter(model)
     _, traces = sample(model, adapter, count=12)

@@ -3,6 +3,7 @@
 import json
 import shutil
 from copy import deepcopy
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -20,6 +21,7 @@ from selfplay.commands.export import export
 from selfplay.config.commands import EvaluateConfig, PlayConfig
 from selfplay.lm.export import write_merged
 from selfplay.lm.lora.adapters import Adapter
+from selfplay.lm.sampling.predictor import Predictor
 from selfplay.lm.tiny import tiny_tokenizer
 from selfplay.players.roster import Roster
 from selfplay.players.sources import read_sources
@@ -92,7 +94,9 @@ def test_a_four_bit_run_is_played_and_merged_on_its_rounded_base(tmp_path):
     for player in (f"{run}@1", run.snapshot_folder(1) / "player", tmp_path / "adapter", f"hf:{tmp_path / 'merged'}"):
         assert measured(player) == pytest.approx(exploitability(run), abs=1e-4), player
     assert measured(f"{run}@1", "model.four_bit=false") != pytest.approx(exploitability(run), abs=1e-3)
-    assert selfplay.load_policy(run)._player.sampler.predictor.model.config.four_bit
+    with patch.object(Predictor, "__init__", autospec=True, side_effect=Predictor.__init__) as built:
+        selfplay.load_policy(run)
+    assert [call.args[1].config.four_bit for call in built.call_args_list] == [True]
 
 
 @pytest.fixture

@@ -21,10 +21,10 @@ TEN = ("merlin", "percival", *["servant"] * 4, "assassin", "morgana", "mordred",
 VIEWS = ["brief", "transcript"]
 
 
-def begin(roles=FIVE, **options):
+def begin(roles=FIVE, seed=0, **options):
     special = [role for role in ALL_ROLES if role in roles]
     game = make_game("avalon", **{"players": len(roles), "roles": special, "view": "transcript", **options})
-    return game.begin(Deal(tuple(roles), leader=0), seed=0)
+    return game.begin(Deal(tuple(roles), leader=0), seed)
 
 
 def seen(state, seat):
@@ -216,8 +216,7 @@ def test_the_assassination(target, ending, good):
 def test_a_drawn_target_is_uniform_and_never_pays_an_unreadable_reply(options):
     hits = 0
     for seed in range(300):
-        state = three_quests_won(**options)
-        state._seed = seed
+        state = three_quests_won(seed=seed, **options)
         state.apply({3: "A" if options else "D"})  # D is the Assassin itself
         hits += state.ending.reason == "evil_assassination"
         if not options:

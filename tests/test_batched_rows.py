@@ -1,5 +1,7 @@
 """Batched rows, for recurrent and hybrid models, against the plain path."""
 
+import gc
+
 import pytest
 import torch
 from families import FAMILIES
@@ -22,6 +24,7 @@ from selfplay.config.sections import SamplingConfig
 from selfplay.core.episode import SampledToken, TokenSet, Trace
 from selfplay.core.forms import Text
 from selfplay.lm.batched.rows import batches, branching_chunks, longest_prefix, longest_rows
+from selfplay.lm.batched.states import CachedBatch
 from selfplay.lm.model import CacheSupport
 from selfplay.lm.sampling.sampler import Request
 from selfplay.lm.tiny import tiny_tokenizer
@@ -69,8 +72,9 @@ def test_rows_give_the_plain_paths_replies_and_gradients(folder, plain, abilitie
         )
         requests = [Request(t.prompt + t.reply + (5,) * n, Text(3), n) for n, t in enumerate(sampled)]
     assert relative_error(gradient(model, adapter, traces), gradient(plain, adapter, traces)) < 1e-4
-    held = [states.nbytes for states in sampler.predictor.row_cache._held]
-    assert sum(held[:-1]) <= cache_mb * 2**20
+    gc.collect()
+    held = sorted(batch.nbytes for batch in gc.get_objects() if type(batch) is CachedBatch)
+    assert sum(held[:-1]) <= cache_mb * 2**20  # one batch is kept whatever its size
 
 
 def test_replies_to_prompts_of_any_length_are_written_together_from_their_states(folder):

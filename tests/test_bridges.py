@@ -17,6 +17,7 @@ from websockets.exceptions import ConnectionClosed
 import selfplay
 from selfplay import SelfplayError, check_game, make_game
 from selfplay.arena.arena import play
+from selfplay.arena.seat import Seat
 from selfplay.arena.seating import deal_matches
 from selfplay.bridges.trl_rollout import SeatRollout
 from selfplay.bridges.trl_tools import CommitmentTools, PlanReward, RecallTraceTools, tool_dataset
@@ -139,10 +140,10 @@ def test_trl_steps_with_a_tool_game_as_its_environment(tools, model_folder, tmp_
 
 
 def test_tools_and_plans_are_graded_on_the_case_that_was_asked(model_folder, tmp_path):
-    tools, plans = CommitmentTools(families=["all"]), []
+    tools, game, plans = CommitmentTools(families=["all"]), make_game("commitment", families=["all"]), []
     for seed in range(12):
         tools.reset(seed)
-        plans.append(tools._seat.state.case.plan)
+        plans.append(Seat(game, bots_in_all_seats(game), "assistant", seed).state.case.plan)
         for action in plans[-1][:-1]:
             assert "Error" not in getattr(tools, action["action_type"])(**{k: action[k] for k in list(action)[1:]})
         assert tools.get_reward() == 0.99

@@ -11,6 +11,7 @@ from vllm_stand_in import Vllm
 from selfplay import SelfplayError
 from selfplay.commands.compose.composition import compose_config
 from selfplay.commands.doctor import run_doctor
+from selfplay.lm.attention.cpu import CpuPlan
 
 
 def doctor(*overrides):
@@ -43,7 +44,12 @@ def test_every_failure_is_shown_with_its_remedy(tmp_path, monkeypatch, capsys):
 
 
 def test_a_wrong_gradient_is_caught(monkeypatch):
-    monkeypatch.setattr("selfplay.lm.scoring._grad", lambda leaf: leaf.grad * 0)
+    attend = CpuPlan.__call__
+
+    def without_gradient_of_values(plan, queries, keys, values, *others, **options):
+        return attend(plan, queries, keys, values.detach(), *others, **options)
+
+    monkeypatch.setattr(CpuPlan, "__call__", without_gradient_of_values)
     with pytest.raises(SelfplayError, match=r"would fail on: attention$"):
         doctor()
 

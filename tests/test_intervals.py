@@ -7,11 +7,13 @@ import pytest
 from false_claims import EDGES, claims
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pandas import DataFrame
 from scipy import stats
 
 from selfplay.evaluation.differences import Result, difference
 from selfplay.evaluation.intervals import Sample, average, over_cases, rate
-from selfplay.results.curves import _mean_of_seeds
+from selfplay.results.comparison.runs import COSTS, Runs
+from selfplay.results.curves import over_seeds
 
 seeded = settings(derandomize=True, max_examples=150, deadline=None)
 
@@ -118,7 +120,10 @@ def test_runs_without_records_are_held_to_the_range_that_their_intervals_show():
 
 def test_a_curve_keeps_its_width_where_the_seeds_agree():
     row = {"stage": "round", "metric": "win_rate", **rate([0] * 10)._asdict()}
-    assert _mean_of_seeds([row] * 3)[:3] == rate([0] * 10)[:3]
+    row |= {"group": "grpo", "policy": "good", "label": "round 1", "headline": "win_rate", **dict.fromkeys(COSTS, 1)}
+    seeds = DataFrame([row | {"run": f"seed={seed}"} for seed in range(3)])
+    (point,) = over_seeds(Runs(seeds, seeds, DataFrame()), "win_rate")
+    assert (point["mean"], point["low"], point["high"], point["seeds"]) == (*rate([0] * 10)[:3], 3)
     assert average([0.0] * 3, (0, 1)).high == pytest.approx(stats.binomtest(0, 3).proportion_ci().high)
 
 

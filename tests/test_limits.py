@@ -1,8 +1,10 @@
 import logging
-from itertools import islice
+import signal
+from itertools import count
+from unittest.mock import Mock
 
 import pytest
-from helpers import SMOKE, launch, load, sampler_for, smoke, trainer_for
+from helpers import SMOKE, launch, load, sampler_for, smoke
 
 import selfplay
 from selfplay.arena.arena import play
@@ -13,10 +15,8 @@ from selfplay.lm.lora.adapters import NO_ADAPTER
 from selfplay.lm.player import ModelPlayer
 from selfplay.results.display import Display
 from selfplay.results.tables import Table
-from selfplay.runs.writer import Onlooker
-from selfplay.support.errors import SelfplayError
+from selfplay.support.errors import Interrupted, SelfplayError
 from selfplay.training.experiment import Experiment
-from selfplay.training.orchestrator import Orchestrator
 
 HUGE = 10**9
 
@@ -45,13 +45,20 @@ def test_the_limit_is_on_a_steps_matches_together():
         Experiment.read(compose_config("train", [*SMOKE, "schedule.groups=100000", "schedule.group_size=100000"]))
 
 
-def test_rounds_and_steps_are_lazy(tmp_path, capsys):
-    trainer = trainer_for("env=recalltrace", "model=tabular", f"rounds={HUGE}", f"schedule.steps={HUGE}")
-    orchestrator = Orchestrator(trainer, Onlooker(tmp_path), Display(), lambda _: None)
-    assert len(list(islice(orchestrator._tasks(), 100))) == 100
+def test_rounds_and_steps_are_lazy(tmp_path):
+    def stop_at_the_first_step(row):
+        if row["kind"] == "train":
+            signal.raise_signal(signal.SIGTERM)
+
+    endless = ("env=recalltrace", "model=tabular", f"rounds={HUGE}", f"schedule.steps={HUGE}")
+    with pytest.raises(Interrupted):
+        selfplay.train(*SMOKE, *endless, run_dir=tmp_path, callbacks=[stop_at_the_first_step])
+
+
+def test_the_time_left_of_an_endless_run_can_be_shown(capsys, monkeypatch):
+    monkeypatch.setattr("selfplay.results.display.time", Mock(monotonic=count(step=60).__next__))
     display = Display()
     for done in (1, 2):
-        display._last_line = -float("inf")
         display.progress("step", done, HUGE**3)
     assert "left" in capsys.readouterr().out
 

@@ -26,7 +26,7 @@ def test_an_avalon_seat_is_told_the_same_in_every_deal_that_it_cannot_tell_apart
         for seat in range(game.seats):
             other = state.resample(seat, number)
             again = game.begin(type(game.deal(Random(0), "test"))(other.roles, episode.turns[0].decision.seat), 0)
-            cards = [iter(own) for own in other._cards]
+            cards = [iter(other.knowledge(each).cards) for each in range(game.seats)]
             while sum(again.answered) < places.start:
                 turns = episode.turns[sum(again.answered) :][: len(again.decisions())]
                 on_quest = again.board.phase == "quest"

@@ -1,6 +1,8 @@
 """A chat that ends with the assistant's message is continued, with the ids that transformers gives it."""
 
 import json
+from datetime import date
+from unittest.mock import Mock
 
 import pytest
 from conversations import converse, shown_to, task, write_rows
@@ -34,14 +36,15 @@ def rows_opening_with(text):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_prefill_has_the_ids_that_transformers_gives_it_and_reasoning_goes_on_only_if_it_is_open(name):
+def test_a_prefill_has_the_ids_that_transformers_gives_it_and_reasoning_goes_on_only_if_it_is_open(name, monkeypatch):
+    monkeypatch.setattr("transformers.utils.chat_template_utils.datetime", Mock(now=lambda: date(2026, 1, 1)))
     chat = published(name)
     for text in ("It is", "It is ", "<think>\nFirst,", "Well.\n<think>"):
         for reasoning in (False, True):
             messages = prefilled(text)
             if name.startswith(("idefics", "llava", "smolvlm")):
                 messages = [said | {"content": [{"type": "text", "text": said["content"]}]} for said in messages]
-            options = {"enable_thinking": reasoning, "chat_template": chat.template._source, "return_dict": False}
+            options = {"enable_thinking": reasoning, "return_dict": False}
             stock = chat.tokenizer.apply_chat_template(messages, continue_final_message=True, **options)
             assert list(chat.prompt(prefilled(text), reasoning)) == stock
         cursor = Grammar(chat, Text(), SamplingConfig(reasoning_tokens=9)).begin(tuple(stock))

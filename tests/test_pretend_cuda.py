@@ -12,6 +12,7 @@ from helpers import (
     load,
     random_adapter,
     relative_error,
+    reserved_bytes,
     sampler_for,
     smoke,
     trainer_for,
@@ -122,9 +123,10 @@ def test_the_cache_is_sized_from_free_memory_and_reserved_only_when_used(monkeyp
         model = load(cache_mb=None)
         assert low <= model.cache_mb <= high
         assert load(cache_mb=7).cache_mb == 7
-        assert not Predictor(load()).cache._pools
     monkeypatch.undo()
-    assert load(cache_mb=None).cache_mb == 2048
+    with reserved_bytes() as reserved:
+        predictor = Predictor(load(cache_mb=None))
+    assert predictor.model.cache_mb == 2048 and not reserved
 
 
 @pytest.mark.parametrize("place", [(LanguageModel, "tree_pass"), (Engine, "gradient")], ids=["probe", "update"])

@@ -10,7 +10,7 @@ import time
 import pytest
 import torch
 from filelock import FileLock
-from helpers import ROOT, SMOKE, assert_same_run, files_in, launch, smoke
+from helpers import ROOT, SMOKE, assert_same_run, files_in, launch, smoke, without_timings
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -20,7 +20,6 @@ from selfplay.lm.tiny import tiny_tokenizer
 from selfplay.results.wandb.tracking import resolve_mode
 from selfplay.runs.folder import RunFolder
 from selfplay.support.errors import Interrupted
-from selfplay.training.orchestrator import Orchestrator
 from selfplay.training.trainer import Trainer
 
 
@@ -84,29 +83,38 @@ def test_a_finished_run_is_left_as_it_is(copied_run, smoke_run):
     assert smoke(copied_run.path, "rounds=2", "model.chunk_tokens=64").metrics == smoke_run.metrics
 
 
-@pytest.mark.parametrize("task", [2, 4, 6, 7, 9])
+@pytest.mark.parametrize(
+    ("kind", "stage", "count"),
+    [
+        ("train", "warm_start", 1),
+        ("train", "warm_start", 3),
+        ("eval", "warm_start", 1),
+        ("train", "round", 1),
+        ("train", "round", 3),
+    ],
+)
 @pytest.mark.slow
-def test_a_signal_saves_after_the_step_and_the_run_goes_on_unchanged(smoke_run, tmp_path, monkeypatch, task):
-    tasks = Orchestrator._tasks
+def test_a_signal_saves_after_the_step_and_the_run_goes_on_unchanged(smoke_run, tmp_path, kind, stage, count):
+    words, rows, steps_at_signal = (*SMOKE, f"run_dir={tmp_path}", "rounds=2"), [], []
 
-    def signalling(self):
-        for position, own in enumerate(tasks(self), start=1):
-            yield (
-                own._replace(run=lambda own=own: (signal.raise_signal(signal.SIGTERM), own.run()))
-                if position == task
-                else own
-            )
+    def steps(rows):
+        return without_timings(row for row in rows if row["kind"] == "train")
 
-    with monkeypatch.context() as patch:
-        patch.setattr(Orchestrator, "_tasks", signalling)
-        with pytest.raises(Interrupted, match=f"saved in {tmp_path}"):
-            smoke(tmp_path, "rounds=2")
+    def signalling(row):
+        rows.append(row)
+        if sum((each["kind"], each["stage"]) == (kind, stage) for each in rows) == count and not steps_at_signal:
+            steps_at_signal.extend(steps(rows))
+            signal.raise_signal(signal.SIGTERM)
+
+    with pytest.raises(Interrupted, match=f"saved in {tmp_path}"):
+        selfplay.train(*words, callbacks=[signalling])
     assert RunFolder(tmp_path).info()["status"] == "interrupted"
-    assert max(path.name for path in (tmp_path / "checkpoints").iterdir()) == f"{task:08d}"
-    if task > 6:  # inside the first round
+    assert steps(rows) == steps_at_signal
+    if stage == "round":
         with pytest.raises(SelfplayError, match="already past"):
             smoke(tmp_path, "rounds=0")
-    assert_same_run(smoke(tmp_path, "rounds=2"), smoke_run)
+    assert_same_run(selfplay.train(*words, callbacks=[rows.append]), smoke_run)
+    assert steps(rows) == steps(smoke_run.metrics)  # none was taken twice
 
 
 def test_a_run_without_its_checkpoints_is_not_overwritten(copied_run, smoke_run):

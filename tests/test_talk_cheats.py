@@ -1,5 +1,6 @@
 """The bots that listen remember what was said, and no fixed way of talking gets round them."""
 
+import time
 from unittest.mock import Mock
 
 import pytest
@@ -8,7 +9,6 @@ from hypothesis import strategies as st
 from talk_scripts import good_wins, say
 
 from selfplay import make_game
-from selfplay.games.avalon import talk
 from selfplay.games.avalon.brief import standings
 from selfplay.games.avalon.listening import beliefs, insight
 from selfplay.games.avalon.rules import Board, Knowledge, Statement, sight_of
@@ -96,11 +96,11 @@ def test_claims_are_read_after_unicode_normalisation(text):
     assert claims_in(text) == {2: 1}
 
 
-def test_the_claim_reader_looks_for_a_negation_once_in_each_clause(monkeypatch):
-    monkeypatch.setattr(talk, "_NEGATION", Mock(wraps=talk._NEGATION))
-    text = "B is evil " * 10_000 + ". I do not trust C"
-    assert claims_in(text) == {1: 1, 2: 1}
-    assert sum(len(call.args[0]) for call in talk._NEGATION.search.call_args_list) <= len(text)
+def test_a_long_clause_is_read_in_linear_time():
+    """Looking through the clause again for each of its claims would take a minute."""
+    started = time.thread_time()
+    assert claims_in("B is evil " * 20_000 + ". I do not trust C") == {1: 1, 2: 1}
+    assert time.thread_time() - started < 5
 
 
 def test_only_the_game_with_talk_has_a_new_version():

@@ -3,6 +3,7 @@
 import sys
 from itertools import pairwise
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from helpers import (
     load,
     random_adapter,
     relative_error,
+    reserved_bytes,
     sampled_logprobs,
     sampler_for,
     training_logprobs,
@@ -25,6 +27,7 @@ from selfplay.config.sections import SamplingConfig
 from selfplay.core.episode import SampledToken, TokenSet, Trace
 from selfplay.core.forms import Choice, Text
 from selfplay.learn.engine import Engine
+from selfplay.lm.kernels import linear
 from selfplay.lm.sampling.sampler import Request
 from selfplay.lm.scoring import TokenBatch
 from selfplay.lm.tree import PrefixTree
@@ -130,12 +133,13 @@ def test_a_small_cache_changes_nothing_but_the_work(seed, attention):
     requests += [Request((first, *range(40)), Text(6), first) for first in range(6)]
     small, large = load(cache_mb=0.15, chunk_tokens=50, attention=attention), load()
     sampler, adapter = sampler_for(small), random_adapter(small)
-    squeezed = sampler.sample(adapter, requests, SamplingConfig())
+    with reserved_bytes() as reserved:
+        squeezed = sampler.sample(adapter, requests, SamplingConfig())
     roomy = sampler_for(large).sample(adapter, requests, SamplingConfig())
     assert [trace.reply for trace in squeezed] == [trace.reply for trace in roomy]
     torch.testing.assert_close(sampled_logprobs(squeezed), sampled_logprobs(roomy), atol=1e-4, rtol=0)
     assert small.tokens_computed > large.tokens_computed
-    assert sum(pool.nbytes for pool in sampler.predictor.cache._pools.values()) <= 0.15 * 2**20
+    assert 0 < sum(reserved) <= 0.15 * 2**20
 
 
 @pytest.mark.parametrize("sampled", [slice(0, None), slice(0, 4)])
@@ -218,9 +222,12 @@ def test_packed_weights_change_only_rounding(folder, monkeypatch):
     packed = load(folder)
     monkeypatch.setattr("selfplay.lm.kernels.linear.MAX_PACKED_PARAMETERS", 0)
     unpacked, adapter, traces = load(folder), random_adapter(packed), branching_traces(0)
-    assert packed._whole_head._packed is not None
-    assert unpacked._whole_head._packed is None
-    scores = [training_logprobs(model, adapter, traces[:3]) for model in (packed, unpacked)]
+    scores, dense_products = [], []
+    for model in (packed, unpacked):
+        with patch.object(linear, "multiply", wraps=linear.multiply) as multiply:
+            scores.append(training_logprobs(model, adapter, traces[:3]))
+        dense_products.append(multiply.call_count)
+    assert dense_products[0] < dense_products[1]
     torch.testing.assert_close(*scores, atol=2e-5, rtol=0)
 
 

@@ -21,6 +21,7 @@ from helpers import (
     load,
     random_adapter,
     real_server,
+    reserved_bytes,
     sampled_logprobs,
     smoke,
     trainer_for,
@@ -223,10 +224,11 @@ def test_a_correct_bfloat16_server_passes_however_unlikely_some_tokens_are(model
             check_agreement(stale)
 
 
-def test_no_cache_is_reserved_beside_servers(served, monkeypatch):
-    monkeypatch.setattr("selfplay.lm.sampling.kv_cache._reserve", None)
-    trainer = trainer_for("env=kuhn", *through(*served), "algorithm.kl=0.1", "algorithm.epochs=2")
-    assert trainer.step(trainer.experiment.phases[0], seed=0)[1]["player"]["kl"] < 0.01
+def test_no_cache_is_reserved_beside_servers(served):
+    with reserved_bytes() as reserved:
+        trainer = trainer_for("env=kuhn", *through(*served), "algorithm.kl=0.1", "algorithm.epochs=2")
+        assert trainer.step(trainer.experiment.phases[0], seed=0)[1]["player"]["kl"] < 0.01
+    assert not reserved
     trainer.adapters.sampler.close()
 
 
