@@ -1,1 +1,1 @@
-"""Plays many matches at once, batching decisions by player. Imports no torch."""
+"""Deals, seats and plays matches, batching their decisions by player. Imports no torch."""

@@ -1,4 +1,4 @@
-"""The match loop."""
+"""The match loop: plays waves of matches turn by turn, with one batched call to each player a turn."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,14 +15,14 @@ T = TypeVar("T")
 
 
 class Match(NamedTuple):
-    """A state ready to play, a player for each seat, and the seed of the players' draws."""
+    """A state ready to play, a player for each seat, and the seed for the players' sampling."""
 
     state: State
     players: Sequence[Player]
     seed: int
     group: int = 0
     begin: Callable[[], State] | None = None
-    """This makes the opening state again."""
+    """Recreates the initial state, for replays."""
 
 
 class _Record(NamedTuple):
@@ -41,11 +41,11 @@ def play_lazily(matches: Iterable[Match], in_flight: int) -> Iterator[Episode]:
     while wave := list(islice(waiting, in_flight)):
         records = _play_wave(wave)
         wave[0].state.game.score_wave([match.state for match in wave])
-        yield from _each(zip(wave, records, strict=True), _episode)
+        yield from _map_matches(zip(wave, records, strict=True), _episode)
 
 
 def turns_played(matches: Iterable[Match]) -> list[list[Turn]]:
-    """Play the matches without paying them, which spares a user's reward function, and return each one's turns."""
+    """Play the matches without scoring them, so that no reward function runs, and return each one's turns."""
     wave = list(matches)
     return [record.turns for record in _play_wave(wave)] if wave else []
 
@@ -55,24 +55,24 @@ def apply_turns(state: State, turns: Sequence[Turn]) -> None:
 
 
 def ending_by_failure(state: State, turns: Sequence[Turn]) -> Ending | None:
-    """A reply too long for its judge must not leave the figures, so that judge's silence is played as its verdict."""
+    """Return the ending if a player failed. An overlong judge is no such failure, or long replies would escape it."""
     failed = (reply for decision, reply in turns if not (reply.overlong and decision.role in state.game.judges))
     return next((reply.ending for reply in failed if reply.failure), None)
 
 
 def replayed(episode: Episode) -> Iterator[tuple[State, range]]:
-    """Yield a finished match's state before each move, with the places of the turns that were then taken at once."""
+    """Replay a finished match. Yield the state before each move, with the indices of that move's turns."""
     if episode.origin is None:
         raise SelfplayError("this match cannot be played again, since it was not dealt by `deal_group`")
     state, start = episode.origin.begin(), 0
     while start < len(episode.turns):
-        places = range(start, start + len(state.decisions()))
-        turns = episode.turns[start : places.stop]
-        if not turns or [own.seat for own in state.decisions()] != [turn.decision.seat for turn in turns]:
+        indices = range(start, start + len(state.decisions()))
+        turns = episode.turns[start : indices.stop]
+        if not turns or [decision.seat for decision in state.decisions()] != [turn.decision.seat for turn in turns]:
             raise SelfplayError(f"{state.game.name} went otherwise on the same seed and replies; run `selfplay check`")
-        yield state, places
+        yield state, indices
         apply_turns(state, turns)
-        start = places.stop
+        start = indices.stop
 
 
 def _play_wave(wave: Sequence[Match]) -> list[_Record]:
@@ -86,8 +86,8 @@ def _play_wave(wave: Sequence[Match]) -> list[_Record]:
     return records
 
 
-def _each(live: Iterable[tuple[Match, _Record]], work: Callable[[Match, _Record], T]) -> list[T]:
-    """Do `work` on every match, and note on an error in which match it came."""
+def _map_matches(live: Iterable[tuple[Match, _Record]], work: Callable[[Match, _Record], T]) -> list[T]:
+    """Apply `work` to every match, and add the failing match's seed and replies to an error."""
     results = []
     for match, record in live:
         try:
@@ -102,11 +102,11 @@ def _each(live: Iterable[tuple[Match, _Record]], work: Callable[[Match, _Record]
 
 
 def _play_turn(live: Sequence[tuple[Match, _Record]]) -> None:
-    asked: dict[Player, tuple[list[Decision], list[int]]] = defaultdict(lambda: ([], []))
+    batches: dict[Player, tuple[list[Decision], list[int]]] = defaultdict(lambda: ([], []))
 
     def collect(match: Match, record: _Record) -> None:
         for number, decision in enumerate(match.state.decisions(), start=len(record.turns)):
-            decisions, seeds = asked[match.players[decision.seat]]
+            decisions, seeds = batches[match.players[decision.seat]]
             decision.thread = match.group + decision.seat
             decisions.append(decision)
             seeds.append(nth(match.seed, number))
@@ -115,24 +115,24 @@ def _play_turn(live: Sequence[tuple[Match, _Record]]) -> None:
         turns = [Turn(decision, next(answers[match.players[decision.seat]])) for decision in match.state.decisions()]
         record.turns.extend(turns)
         if match.state.game.pays_per_turn:
-            paid = match.state.payoffs()
-            record.earned.extend(paid[decision.seat] for decision, _ in turns)
+            payoffs = match.state.payoffs()
+            record.earned.extend(payoffs[decision.seat] for decision, _ in turns)
         if ending := ending_by_failure(match.state, turns):
             match.state.ending = ending
         else:
             apply_turns(match.state, turns)
 
-    _each(live, collect)
+    _map_matches(live, collect)
     try:
         answers: dict[Player, Iterator[Reply]] = {
-            player: iter(player.answer(*batch)) for player, batch in asked.items()
+            player: iter(player.answer(*batch)) for player, batch in batches.items()
         }
     except SelfplayError:
         raise
     except Exception:  # prompts are rendered inside the players, for many matches at once: find whose fails
-        _each(live, lambda match, _: [decision.messages for decision in match.state.decisions()])
+        _map_matches(live, lambda match, _: [decision.messages for decision in match.state.decisions()])
         raise
-    _each(live, apply)
+    _map_matches(live, apply)
 
 
 def _episode(match: Match, record: _Record) -> Episode:
@@ -144,7 +144,9 @@ def _episode(match: Match, record: _Record) -> Episode:
         seed=match.seed,
         group=match.group,
         roles=state.roles,
-        players=tuple(player.name if there else NOBODY for player, there in zip(match.players, present, strict=True)),
+        players=tuple(
+            player.name if takes_part else NOBODY for player, takes_part in zip(match.players, present, strict=True)
+        ),
         turns=record.turns,
         earned=record.earned,
         returns=state.returns() if counts else [0.0 for _ in seats],

@@ -1,4 +1,4 @@
-"""One seat of one match, driven from outside while the other seats play themselves."""
+"""One seat of one match, played from outside (by a person or a bridge) while players fill the other seats."""
 
 from random import Random
 
@@ -35,12 +35,12 @@ class Seat:
         self._others, self._seed, self._turns = others, derive(split, seed, attempt), 0
         deal = game.deal_for(Random(derive(split, seed, "deal")), split, game.policies.get(key, key))
         self.state = state = game.begin(deal, derive(self._seed, "chance"))
-        fitting = [seat for seat, role in enumerate(state.roles) if key in (game.policies[role], role, seat_key(seat))]
-        taking_part = [seat for seat in fitting if state.takes_part(seat)]
-        self.number = Random(seed).choice(taking_part) if taking_part else fitting[0]
+        matching = [seat for seat, role in enumerate(state.roles) if key in (game.policies[role], role, seat_key(seat))]
+        taking_part = [seat for seat in matching if state.takes_part(seat)]
+        self.number = Random(seed).choice(taking_part) if taking_part else matching[0]
         if person:
             state.seat_person(self.number)
-        self._play_on()
+        self._advance()
 
     @property
     def decision(self) -> Decision | None:
@@ -61,9 +61,9 @@ class Seat:
         if self.state.done:
             raise SelfplayError("the match is over and takes no more replies")
         self._turn(text)
-        self._play_on()
+        self._advance()
 
-    def _play_on(self) -> None:
+    def _advance(self) -> None:
         while not self.state.done and self.decision is None:
             self._turn("")
         if self.decision and isinstance(self.decision.form, Target):

@@ -1,4 +1,4 @@
-"""Deals matches and decides who sits where."""
+"""Deals matches and assigns players to their seats."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -11,7 +11,7 @@ from selfplay.core.game import Game, Lesson
 from selfplay.core.seeds import Split, derive
 
 Lineup = Mapping[str, Player]
-"""A lineup holds players by seat (`seat0`), role or policy. The most specific entry wins."""
+"""Players by seat (`seat0`), role or policy. The most specific entry wins."""
 
 
 def seat_key(seat: int) -> str:
@@ -23,7 +23,7 @@ def lineup_keys(game: Game) -> list[str]:
 
 
 def sides(game: Game) -> list[str]:
-    """Name who plays against whom: the policies; in a game of one policy its roles, or failing that its seats."""
+    """Return the opposing sides: the policies, or in a game of one policy its roles, or failing that its seats."""
     roles = [role for role, policy in game.policies.items() if policy in game.contestants]
     for keys in (game.contestants, roles):
         if len(keys) > 1:
@@ -52,7 +52,7 @@ def deal_group(
     for index in range(size):
         match_seed = derive(split, seed, group, index, "players")
         try:
-            deal = game.deal(_dealer(split, seed, group), split) if deal is None else deal
+            deal = game.deal(_deal_rng(split, seed, group), split) if deal is None else deal
             begin = partial(game.begin, deal, derive(split, seed, group, index, "chance"))
             state = begin()
         except Exception as error:
@@ -65,18 +65,18 @@ def deal_group(
 def training_deals(game: Game, seed: int, lessons: Sequence[Lesson], groups: Iterable[int]) -> Iterator[Any]:
     """Draw the deals of some of a step's groups.
 
-    A game that lists its deals gets each equally often, which takes the luck of the deal out of the gradient.
+    A game that lists its deals gets each equally often, which removes the deal's variance from the gradient.
     """
     listed, rng = game.deals(), Random(derive("train", seed, "deals"))
     if not listed or any(lesson.level or lesson.scenario for lesson in lessons):
-        return (game.deal_lesson(_dealer("train", seed, group), "train", lessons[group]) for group in groups)
-    whole, rest = divmod(len(lessons), len(listed))
-    balanced = [*listed] * whole + rng.sample(listed, rest)
+        return (game.deal_lesson(_deal_rng("train", seed, group), "train", lessons[group]) for group in groups)
+    repeats, rest = divmod(len(lessons), len(listed))
+    balanced = [*listed] * repeats + rng.sample(listed, rest)
     rng.shuffle(balanced)
     return (balanced[group] for group in groups)
 
 
-def _dealer(split: Split, seed: int, group: int) -> Random:
+def _deal_rng(split: Split, seed: int, group: int) -> Random:
     return Random(derive(split, seed, group, "deal"))
 
 
@@ -85,5 +85,5 @@ def deal_matches(
 ) -> Iterator[Match]:
     """Deal `count` matches, each from a deal of its own."""
     for group in range(count):
-        deal = None if lesson is None else game.deal_lesson(_dealer(split, seed, group), split, lesson)
+        deal = None if lesson is None else game.deal_lesson(_deal_rng(split, seed, group), split, lesson)
         yield from deal_group(game, lineup, split, seed, group, deal=deal)

@@ -1,1 +1,1 @@
-"""Held-out measurement, with intervals."""
+"""Measures policies: held-out matches, intervals, paired tests, cross-play, exploitability and hooks."""

@@ -1,4 +1,4 @@
-"""Every round of one side against every round of the other, which shows whether self-play went in circles."""
+"""Cross-play tables of every round against every other: the order of their cells, and signs of cycling."""
 
 import json
 import math
@@ -19,9 +19,9 @@ class Entry(NamedTuple):
     run: int
     round: int
     digest: str
-    """Of the weights, so that a cached cell is found under any name and never for other weights."""
+    """A hash of the weights, so that a cached cell is found under any name and never for other weights."""
     frozen: bool = False
-    """Such an entry stands for a side that its run did not train, which is the same in every round."""
+    """Whether this is a side that its run did not train, and so the same in every round."""
 
 
 Cells = dict[tuple[Entry, Entry], Estimate]
@@ -44,7 +44,7 @@ def coarse_to_fine(rows: Sequence[Entry], columns: Sequence[Entry]) -> list[tupl
 
 
 def as_gains(cells: Cells, lower_is_better: bool) -> Cells:
-    """Turn the figures so that the first side wants them high, as the functions below take them."""
+    """Negate the estimates if lower is better, since the functions below assume that higher is."""
     if not lower_is_better:
         return cells
     return {pair: Estimate(-mean, -high, -low, games) for pair, (mean, low, high, games) in cells.items()}
@@ -58,19 +58,18 @@ def compares_rounds(cells: Cells) -> bool:
 
 
 def worst_against_earlier(cells: Cells, entry: Entry, as_row: bool) -> tuple[Entry, Estimate] | None:
-    """The opponent, from the same run and no later, against which `entry` did worst."""
-    results = [
-        (other, estimate)
-        for pair, estimate in cells.items()
-        for player, other in [pair if as_row else pair[::-1]]
-        if player == entry and other.run == entry.run and other.round <= entry.round
-    ]
+    """Return the opponent, from the same run and no later round, against which `entry` did worst."""
+    results = []
+    for pair, estimate in cells.items():
+        player, other = pair if as_row else pair[::-1]
+        if player == entry and other.run == entry.run and other.round <= entry.round:
+            results.append((other, estimate))
     pick: Callable[..., Any] = min if as_row else max
     return pick(results, key=lambda result: result[1].mean) if results else None
 
 
 def regressions(cells: Cells) -> list[tuple[Entry, Entry, Entry]]:
-    """Each (earlier, later, opponent) in which a run's later round does worse, by more than chance explains.
+    """Return each (earlier, later, opponent) in which a run's later round does significantly worse.
 
     The margin grows with the number of comparisons (Bonferroni), or every large table would show some.
     """

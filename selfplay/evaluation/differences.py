@@ -1,7 +1,7 @@
 """The difference between two groups of results, with an interval that covers both seeds and cases.
 
 The variance of a group's mean has two parts. The spread of its seeds' means holds all that differs from seed to seed.
-What it misses is the luck of the cases that the seeds share, which is the covariance of two seeds' means:
+What it misses is the sampling noise of the cases that the seeds share, which is the covariance of two seeds' means:
 
     variance = var(seed means) / seeds + mean covariance(seed, other seed)
 
@@ -20,16 +20,16 @@ from selfplay.evaluation.two_samples import Interval, Variance, paired_interval,
 
 
 class Result(NamedTuple):
-    """One run's figure at one stage."""
+    """One run's value of a metric at one stage."""
 
     seed: int
     mean: float
     by_case: Mapping[str, float] = {}
-    """This is empty for an exact figure, and for a run that kept no records."""
+    """Empty for an exact metric, and for a run that kept no records."""
     error: float = 0.0
-    """This standard error stands in for `by_case` in a run that kept no records."""
+    """The standard error, which stands in for `by_case` in a run that kept no records."""
     bounds: Interval = UNBOUNDED
-    """This is the metric's range, as far as it is known without `by_case`."""
+    """The metric's range, as far as it is known without `by_case`."""
 
     @classmethod
     def of_cases(cls, seed: int, by_case: Mapping[str, float]) -> "Result":
@@ -37,9 +37,9 @@ class Result(NamedTuple):
 
     @classmethod
     def of_estimate(cls, seed: int, estimate: Estimate) -> "Result":
-        reach = max(estimate.high - estimate.mean, estimate.mean - estimate.low)
-        bounds = range_of([estimate.low, estimate.high]) if reach else UNBOUNDED
-        return cls(seed, estimate.mean, error=reach / NormalDist().inv_cdf(0.975), bounds=bounds)
+        margin = max(estimate.high - estimate.mean, estimate.mean - estimate.low)
+        bounds = range_of([estimate.low, estimate.high]) if margin else UNBOUNDED
+        return cls(seed, estimate.mean, error=margin / NormalDist().inv_cdf(0.975), bounds=bounds)
 
 
 class Difference(NamedTuple):
@@ -48,7 +48,7 @@ class Difference(NamedTuple):
     low: float
     high: float
     cases: int
-    """This counts the distinct cases on which the two were paired, and is 0 if they were not."""
+    """The number of distinct cases on which the two were paired, or 0 if they were not."""
 
     @property
     def mean(self) -> float:
@@ -93,19 +93,17 @@ def _mean(group: Sequence[Result]) -> float:
 
 
 def _width_of_range(results: Sequence[Result]) -> float:
-    """No difference can be larger than this."""
-    ends = [
-        end
-        for result in results
-        for end in (result.bounds if result.error else result.by_case.values() or [result.mean])
-    ]
-    low, high = range_of(ends)
+    """Return the width of the metric's range, which bounds any difference."""
+    values: list[float] = []
+    for result in results:
+        values += result.bounds if result.error else result.by_case.values() or [result.mean]
+    low, high = range_of(values)
     known = max(result.bounds[1] for result in results) - min(result.bounds[0] for result in results)
     return min(high - low, known)
 
 
 def _over_cases(baseline: Sequence[Result], candidate: Sequence[Result], paired: bool, alpha: float) -> Interval:
-    """Take each group for one run, which has met all of its seeds' cases."""
+    """Return the interval over cases alone, pooling each group's seeds into one run."""
     before, after = (
         case_means(item for result in group for item in result.by_case.items()) for group in (baseline, candidate)
     )
@@ -115,7 +113,7 @@ def _over_cases(baseline: Sequence[Result], candidate: Sequence[Result], paired:
 
 
 def _over_errors(baseline: Sequence[Result], candidate: Sequence[Result], alpha: float) -> Interval:
-    """Go by each run's standard error. Where that is unknown, several seeds still show it in their spread."""
+    """Return the interval from each run's standard error. Where that is unknown, the seeds' spread covers it."""
     parts = [
         Variance(_covariance_within([result]) / len(group) ** 2, (len(result.by_case) or math.inf) - 1)
         for group in (baseline, candidate)

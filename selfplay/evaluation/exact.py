@@ -13,19 +13,19 @@ from selfplay.core.game import Game, State
 from selfplay.support.errors import SelfplayError
 
 Probabilities = Callable[[Sequence[Decision]], Sequence[Sequence[float]] | None]
-"""The chance of each option of each decision. What is missing from 1 is the chance of an unreadable reply."""
+"""Returns each decision's option probabilities. What is missing from 1 goes to an unreadable reply."""
 
 Table = dict[str, list[float]]
-"""A whole policy: for each information state, the chance of each option and then of an unreadable reply."""
+"""A whole policy: for each information state, the probability of each option and then of an unreadable reply."""
 
 _UNREADABLE = ""
 
 
 class Solution(NamedTuple):
     value: float
-    """What seat 0 expects."""
+    """Seat 0's expected payoff."""
     best_responses: tuple[float, float]
-    """The most that each seat can expect against the other."""
+    """Each seat's expected payoff if it plays a best response."""
 
     @property
     def nash_conv(self) -> float:
@@ -54,7 +54,7 @@ class _Node:
         if not isinstance(self.decision.form, Choice) or len(state.roles) != 2:
             raise SelfplayError(f"{state.game.name} lists its deals, which is for games of two seats and choices alone")
         self.seat = self.decision.seat
-        self.view = json.dumps([self.seat, self.decision.messages])
+        self.info_state = json.dumps([self.seat, self.decision.messages])
         options = (*self.decision.form.options, _UNREADABLE)
         self.children = [_Node(state, {**replies, self.seat: option}) for option in options]
 
@@ -71,12 +71,12 @@ def _roots(game: Game) -> list[_Node]:
 
 
 def tabulate(game: Game, probabilities: Probabilities) -> Table | None:
-    """A policy's chances at every information state; None if it cannot give them, or the game is too large."""
-    decisions = {node.view: node.decision for root in _roots(game) for node in root.walk()}
+    """Return the policy at every information state, or None if it has no probabilities or the game is too large."""
+    decisions = {node.info_state: node.decision for root in _roots(game) for node in root.walk()}
     rows = probabilities(list(decisions.values())) if decisions else None
     if rows is None:
         return None
-    return {view: [*row, max(0.0, 1 - sum(row))] for view, row in zip(decisions, rows, strict=True)}
+    return {info_state: [*row, max(0.0, 1 - sum(row))] for info_state, row in zip(decisions, rows, strict=True)}
 
 
 def solve_table(game: Game, table: Table) -> Solution:
@@ -86,46 +86,47 @@ def solve_table(game: Game, table: Table) -> Solution:
 
 @dataclass
 class RunningAverage:
-    """The one policy that plays as a random pick among those added would.
-
-    For that, each counts at a state by the seat's own chance of getting there.
-    """
+    """The average policy: each added policy counts at a state by the seat's own probability of reaching it."""
 
     sums: Table = field(default_factory=dict)
 
     def add(self, game: Game, table: Table) -> Table:
-        # An unreadable reply leads to a state that an option also leads to, so a state can have several ways in.
-        ways: dict[str, dict[tuple, float]] = defaultdict(dict)
-        waiting: list[tuple[_Node, dict[int, tuple[tuple, float]]]] = [(root, {}) for root in _roots(game)]
-        while waiting:
-            node, so_far = waiting.pop()
+        # An unreadable reply leads to a state that an option also leads to, so a state can have several paths to it.
+        paths: dict[str, dict[tuple, float]] = defaultdict(dict)
+        stack: list[tuple[_Node, dict[int, tuple[tuple, float]]]] = [(root, {}) for root in _roots(game)]
+        while stack:
+            node, histories = stack.pop()
             if node.children:
-                moves, chance = so_far.get(node.seat, ((), 1.0))
-                ways[node.view][moves] = chance
-                for move, (child, probability) in enumerate(zip(node.children, table[node.view], strict=True)):
-                    waiting.append((child, so_far | {node.seat: ((*moves, node.view, move), chance * probability)}))
-        for view, row in table.items():
-            reach, old = sum(ways[view].values()), self.sums.get(view, [0.0] * len(row))
-            self.sums[view] = [total + reach * chance for total, chance in zip(old, row, strict=True)]
+                moves, reach = histories.get(node.seat, ((), 1.0))
+                paths[node.info_state][moves] = reach
+                for move, (child, probability) in enumerate(zip(node.children, table[node.info_state], strict=True)):
+                    stack.append(
+                        (child, histories | {node.seat: ((*moves, node.info_state, move), reach * probability)})
+                    )
+        for info_state, row in table.items():
+            reach, old = sum(paths[info_state].values()), self.sums.get(info_state, [0.0] * len(row))
+            self.sums[info_state] = [total + reach * probability for total, probability in zip(old, row, strict=True)]
         return {
-            view: [weight / sum(row) for weight in row] if any(row) else table[view] for view, row in self.sums.items()
+            info_state: [weight / sum(row) for weight in row] if any(row) else table[info_state]
+            for info_state, row in self.sums.items()
         }
 
 
 def _value(reached: Sequence[tuple[_Node, float]], policy: Table, seat: int, responder: int | None) -> float:
-    """The payoff of `seat`. The responder makes one move for all the nodes that it cannot tell apart."""
+    """Return the expected payoff of `seat`. The responder takes one best move at each information state."""
     total = 0.0
-    alike = defaultdict(list)
-    waiting = list(reached)
-    while waiting:
-        node, chance = waiting.pop()
+    by_info_state = defaultdict(list)
+    stack = list(reached)
+    while stack:
+        node, reach = stack.pop()
         if not node.children:
-            total += chance * node.payoffs[seat]
+            total += reach * node.payoffs[seat]
         elif node.seat == responder:
-            alike[node.view].append((node, chance))
+            by_info_state[node.info_state].append((node, reach))
         else:
-            waiting += [(child, chance * p) for child, p in zip(node.children, policy[node.view], strict=True)]
-    for view, nodes in alike.items():
-        moves = range(len(policy[view]) - 1)
-        total += max(_value([(n.children[move], c) for n, c in nodes], policy, seat, responder) for move in moves)
+            stack += [(child, reach * p) for child, p in zip(node.children, policy[node.info_state], strict=True)]
+    for info_state, nodes in by_info_state.items():
+        moves = range(len(policy[info_state]) - 1)
+        outcomes = ([(node.children[move], reach) for node, reach in nodes] for move in moves)
+        total += max(_value(children, policy, seat, responder) for children in outcomes)
     return total

@@ -18,7 +18,7 @@ class Estimate(NamedTuple):
     low: float
     high: float
     games: int
-    """This is 0 for a value that was computed exactly."""
+    """The number of matches, or 0 for a value that was computed exactly."""
 
 
 class Sample(NamedTuple):
@@ -45,8 +45,8 @@ def rate(values: Sequence[float]) -> Estimate:
     """Return Wilson's interval, which keeps its width at 0 and 1, and is conservative for values in between."""
     games, mean = len(values), fmean(values)
     centre = mean + _Z**2 / (2 * games)
-    spread = _Z * math.sqrt(mean * (1 - mean) / games + (_Z / (2 * games)) ** 2)
-    low, high = ((centre + sign * spread) / (1 + _Z**2 / games) for sign in (-1, 1))
+    margin = _Z * math.sqrt(mean * (1 - mean) / games + (_Z / (2 * games)) ** 2)
+    low, high = ((centre + sign * margin) / (1 + _Z**2 / games) for sign in (-1, 1))
     return Estimate(mean, max(0.0, min(low, mean)), min(1.0, max(high, mean)), games)
 
 
@@ -65,13 +65,13 @@ def average(values: Sequence[float], bounds: tuple[float, float] | None = None) 
     games, mean = len(values), fmean(values)
     lowest, highest = bounds or UNBOUNDED
     if not agree(values):
-        spread = student_quantile(games - 1) * stdev(values) / math.sqrt(games)
-        return Estimate(mean, max(lowest, mean - spread), min(highest, mean + spread), games)
+        margin = student_quantile(games - 1) * stdev(values) / math.sqrt(games)
+        return Estimate(mean, max(lowest, mean - margin), min(highest, mean + margin), games)
     # Student's would have no width. By Clopper and Pearson's bound, this share of cases may still lie anywhere.
     unseen = 1.0 if games == 1 else 1 - 0.025 ** (1 / games)
-    reach = abs(mean) or 1.0  # where the range has no end
-    lowest = lowest if math.isfinite(lowest) else mean - reach
-    highest = highest if math.isfinite(highest) else mean + reach
+    fallback_margin = abs(mean) or 1.0  # where the range has no end
+    lowest = lowest if math.isfinite(lowest) else mean - fallback_margin
+    highest = highest if math.isfinite(highest) else mean + fallback_margin
     low, high = ((1 - unseen) * mean + unseen * end for end in (lowest, highest))
     return Estimate(mean, max(lowest, min(low, mean)), min(highest, max(high, mean)), games)
 

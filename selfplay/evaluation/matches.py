@@ -1,8 +1,9 @@
-"""Plays held-out matches and turns them into estimates."""
+"""Plays held-out matches, and turns them into estimates, metric rows and per-match records."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from statistics import fmean
 from typing import Any
 
@@ -19,10 +20,10 @@ from selfplay.evaluation.intervals import Estimate, Sample, exactly, over_cases
 
 Estimates = dict[str, Estimate]
 Subjects = Mapping[str, Callable[[Episode], Sequence[int]]]
-"""Each name that is measured has a function that finds its seats in an episode."""
-MISHAPS = ("failed_rate", "skipped_rate", "discarded_rate", "truncated_rate", "cut_rate")
-"""These are reported only where they occur."""
-_Measured = tuple[str, int, str, dict[str, float]]
+"""For each evaluated name, a function that finds its seats in an episode."""
+_FAILURE_RATES = ("failed_rate", "skipped_rate", "discarded_rate", "truncated_rate", "cut_rate")
+"""Reported only where they are not 0."""
+_MatchValues = tuple[str, int, str, dict[str, float]]
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Evaluator:
     seed: int
     in_flight: int
     keep: int = 0
-    """This many episodes of each contest are put into `kept`."""
+    """How many episodes of each contest go into `kept`."""
     ranks: Ranks = ALONE
     kept: list[dict[str, Any]] = field(default_factory=list)
 
@@ -41,12 +42,9 @@ class Evaluator:
         """Play `games` matches, each from its own deal, rotating through `lineups`."""
         listed = self.game.held_out(split, games)
         deals = [None] * games if listed is None else listed
-        matches = (
-            match
+        matches = chain.from_iterable(
+            deal_group(self.game, lineups[index % len(lineups)], split, self.seed, index, deal=deals[index])
             for index in self.ranks.round_robin(len(deals))
-            for match in deal_group(
-                self.game, lineups[index % len(lineups)], split, self.seed, index, deal=deals[index]
-            )
         )
         kept, measured, overlong = [], [], OverlongTally()
         for episode in play_lazily(matches, self.in_flight):
@@ -59,7 +57,7 @@ class Evaluator:
             for name, seats_in in subjects.items():
                 if seats := seats_in(episode):
                     values = dict(self._measurements(episode, seats)) if episode.counts else {}
-                    values |= _mishaps(episode, seats)
+                    values |= _failure_flags(episode, seats)
                     measured.append((episode.group, (name, episode.group, case, values)))
         overlong.check(self.ranks)
         self.kept.extend(self.ranks.in_order(kept))
@@ -72,13 +70,13 @@ class Evaluator:
     def both_ways(
         self, lineups_for: Callable[[bool], Sequence[Lineup]], subjects: Subjects, games: int, both: bool
     ) -> dict[str, Estimates]:
-        """Measure everything in the game's own way of playing and, with `both`, the main metrics in the other way."""
+        """Evaluate with the game's decoding (greedy or sampled) and, with `both`, the main metrics with the other."""
         greedy = self.game.headline_play == "greedy"
 
-        def played(greedily: bool) -> dict[str, Estimates]:
-            before, estimates = len(self.kept), self.contest(lineups_for(greedily), subjects, games)
+        def played(is_greedy: bool) -> dict[str, Estimates]:
+            before, estimates = len(self.kept), self.contest(lineups_for(is_greedy), subjects, games)
             for episode in self.kept[before:]:
-                episode["play"] = "greedy" if greedily else "sampled"
+                episode["play"] = "greedy" if is_greedy else "sampled"
             return estimates
 
         results = played(greedy)
@@ -105,10 +103,10 @@ class Evaluator:
                 by_player[seated(self.game, lineup, decision.seat, decision.role)].append(decision)
             rows: dict[Decision, Sequence[float]] = {}
             for player, asked in by_player.items():
-                stated = player.option_probabilities(asked) if hasattr(player, "option_probabilities") else None
-                if stated is None:
+                answers = player.option_probabilities(asked) if hasattr(player, "option_probabilities") else None
+                if answers is None:
                     return None
-                rows.update(zip(asked, stated, strict=True))
+                rows.update(zip(asked, answers, strict=True))
             return [rows[decision] for decision in decisions]
 
         return self.ranks.from_leader(tabulate(self.game, probabilities))
@@ -127,11 +125,11 @@ class Evaluator:
         # Only the penalty for an unreadable reply takes a return out of the payoffs' range.
         returns = (self.game.payoff_range, self.game.return_range) if self.game.bounded else ()
         for metric, samples in by_metric.items():
-            if metric not in MISHAPS or any(sample.value for sample in samples):
+            if metric not in _FAILURE_RATES or any(sample.value for sample in samples):
                 yield metric, over_cases(samples, *returns) if metric == "return" else over_cases(samples)
 
 
-def _mishaps(episode: Episode, seats: Sequence[int]) -> dict[str, float]:
+def _failure_flags(episode: Episode, seats: Sequence[int]) -> dict[str, float]:
     ending = episode.ending
     return {
         "failed_rate": bool(episode.failure),
@@ -143,8 +141,8 @@ def _mishaps(episode: Episode, seats: Sequence[int]) -> dict[str, float]:
     }
 
 
-def _with_failures_lowest(measured: Sequence[_Measured]) -> Sequence[_Measured]:
-    """A failure was paid the worst that its rank had seen by then, and another match may have earned less."""
+def _with_failures_lowest(measured: Sequence[_MatchValues]) -> Sequence[_MatchValues]:
+    """Lower each failure's return to the minimum over all ranks, since its own rank saw only some matches."""
     lowest: dict[str, float] = {}
     for name, *_, values in measured:
         if "return" in values and not values["unreadable_rate"]:
@@ -183,7 +181,7 @@ def eval_rows(
 def match_records(stage: str, round_number: int, policy: str, estimates: Estimates) -> list[dict[str, Any]]:
     """Return a record for each held-out match, whose metrics are named as in the `eval` rows.
 
-    A deal that is also played the other way, or by the reference bot, has those results in the same record.
+    A deal that is also played with the other decoding, or by the reference bot, has those results in the same record.
     """
     where = {"stage": stage, "round": round_number, "policy": policy}
     by_match: dict[tuple[str, int, str], dict[str, float]] = defaultdict(dict)

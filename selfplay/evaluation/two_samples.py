@@ -1,8 +1,7 @@
-"""The interval for the difference between two lists of values, each value being one case's.
+"""Confidence intervals for the difference between two samples, paired or not, with one value for each case.
 
-Outcomes of two kinds, such as won and lost, get an interval for shares, and others get Student's. Those are
-approximations, which claim too much where few cases differ. So an interval leaves out 0 only if an exact or a
-permutation test agrees.
+Binary outcomes get an interval for proportions, and others get Student's. Both are approximations, which claim too
+much where few cases differ. So an interval excludes 0 only if an exact or a permutation test agrees.
 """
 
 import math
@@ -53,7 +52,7 @@ def paired_interval(before: Sequence[float], after: Sequence[float], alpha: floa
     # Bonett and Price's interval adds one case that rose and one that fell.
     cases = len(gains) + 2
     centre = (ups - downs) / cases
-    interval = _of_shares(centre, ((ups + downs + 2) / cases - centre**2) / cases, step, alpha)
+    interval = _proportion_interval(centre, ((ups + downs + 2) / cases - centre**2) / cases, step, alpha)
     return _confirmed(interval, lambda: _mcnemar_test(ups, downs), alpha)
 
 
@@ -63,24 +62,24 @@ def unpaired_interval(before: Sequence[float], after: Sequence[float], alpha: fl
     if not agree([abs(value - middle) for value in values]) and not agree(values):
         parts = [Variance.of_mean(side) for side in (before, after) if len(side) > 1]
         interval = student_interval(fmean(after) - fmean(before), parts, alpha)
-        return _confirmed(interval, lambda: _shuffle_test(before, after), alpha)
+        return _confirmed(interval, lambda: _permutation_test(before, after), alpha)
     middle = math.inf if agree(values) else middle
     table = [[sum(v > middle for v in side), sum(v <= middle for v in side)] for side in (before, after)]
     # Agresti and Caffo's interval adds one outcome of each kind to each side.
     old, new = ((high + 1) / (high + low + 2) for high, low in table)
     variance = old * (1 - old) / (len(before) + 2) + new * (1 - new) / (len(after) + 2)
-    low, high = _of_shares(new - old, variance, _spread(values), alpha)
+    low, high = _proportion_interval(new - old, variance, _spread(values), alpha)
     if agree(values):  # nothing says which of the two kinds this is
         return min(low, -high), max(high, -low)
     return _confirmed((low, high), lambda: _fisher_test(table), alpha)
 
 
 def _spread(values: Sequence[float]) -> float:
-    """Return how far a case could move. Values that all agree give no scale, and are taken for shares."""
+    """Return how far a case could move. Values that all agree give no scale, and are taken for proportions."""
     return 1.0 if agree(values) else max(values) - min(values)
 
 
-def _of_shares(centre: float, variance: float, step: float, alpha: float) -> Interval:
+def _proportion_interval(centre: float, variance: float, step: float, alpha: float) -> Interval:
     margin = NormalDist().inv_cdf(1 - alpha / 2) * math.sqrt(variance)
     return step * max(-1, centre - margin), step * min(1, centre + margin)
 
@@ -106,7 +105,7 @@ def _fisher_test(table: Sequence[Sequence[int]]) -> float:
 
 
 def _sign_flip_test(gains: Sequence[float]) -> float:
-    """Return the chance of so large a sum if each gain were as likely to have the other sign.
+    """Return the p-value of the gains' sum under random signs.
 
     The largest gains take every combination of signs, and the sum of the others is taken to be normal. SciPy's
     `permutation_test` would draw at random, and take seconds on 1,000 cases.
@@ -122,8 +121,8 @@ def _sign_flip_test(gains: Sequence[float]) -> float:
     return 2 * fmean(total >= observed for total in sums)
 
 
-def _shuffle_test(before: Sequence[float], after: Sequence[float]) -> float:
-    """Approximate the chance of so large a difference if the values were dealt to the sides at random.
+def _permutation_test(before: Sequence[float], after: Sequence[float]) -> float:
+    """Approximate the p-value of the difference under random assignment of the values to the sides.
 
     A small side that has met no rare success shows no variance of its own, but here it has that of both.
     """

@@ -1,1 +1,1 @@
-"""Who learns when, and against whom. Imports no torch."""
+"""Who trains when, against whom and at which level: schedules, opponent pool, ratings, curriculum. No torch."""

@@ -1,4 +1,4 @@
-"""The curriculum says which level and scenario each group plays."""
+"""Chooses the level and scenario of each training group."""
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -25,7 +25,7 @@ def _metric_names(game: Game) -> set[str]:
 
 
 class Curriculum:
-    """Without a bar, the level is left to the game's own options. Scenarios rotate either way."""
+    """Promotes to the next level at `bar`. Without one, the game's options set the level. Scenarios always rotate."""
 
     def __init__(self, game: Game, settings: CurriculumConfig, policies: Sequence[str]) -> None:
         self._game, self._settings = game, settings
@@ -41,7 +41,7 @@ class Curriculum:
         self._groups_dealt = 0
 
     def next_lessons(self, groups: int) -> list[Lesson]:
-        """The rotation goes on where the last step left it, so it is even however small a step is."""
+        """Return the next groups' lessons. Scenarios continue from the last step, so small steps cover them evenly."""
         scenarios: Sequence[str | None] = self._game.scenarios or [None]
         numbers = range(self._groups_dealt, self._groups_dealt + groups)
         return [Lesson(self.level, scenarios[number % len(scenarios)]) for number in numbers]
@@ -57,12 +57,12 @@ class Curriculum:
         values = [metrics[metric] for metrics in by_seat if metric in metrics]
         return fmean(values) if values else None
 
-    def record(self, measured: Sequence[float]) -> None:
+    def record(self, values: Sequence[float]) -> None:
         """Promote once a full window, all of it played at this level, has reached the bar."""
         bar, size, levels = self._settings.bar, self._settings.window, self._game.levels
         if bar is None or self.level == levels[-1]:
             return
-        self._window = [*self._window, *measured][-max(size, len(measured)) :]  # a step counts whole
+        self._window = [*self._window, *values][-max(size, len(values)) :]  # a step counts whole
         if len(self._window) >= size and fmean(self._window) >= bar:
             self.level, self._window = levels[levels.index(self.level) + 1], []
 

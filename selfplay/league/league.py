@@ -1,9 +1,9 @@
-"""Who meets whom: the pool of snapshots, the draw of opponents, and what their matches have shown."""
+"""The opponent pool: keeps snapshots, samples opponents, and updates their ratings and priorities."""
 
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from itertools import accumulate, cycle, islice
 from random import Random
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -17,14 +17,14 @@ from selfplay.league.ratings import Rating, Ratings, rate
 
 LATEST, ASSIGNED = "latest", "assigned"
 SCORE_DECAY = 0.95  # for each group, so that a snapshot which has been overtaken loses its priority
-LEAST_PRIORITY = 0.01
+MIN_PRIORITY = 0.01
 
 Opponent = int | str | None
 """A snapshot's round, a bot's name, or None for the latest policies."""
 
 
 class Pairing(NamedTuple):
-    """A group: a learner has `side`, and `opponent` has the other sides."""
+    """One group's matchup: a learner plays `side`, and `opponent` plays the other sides."""
 
     side: str
     opponent: Opponent
@@ -46,10 +46,10 @@ class League:
         self.pool: list[int] = []
         self.ratings: Ratings = {}
         self._scores: dict[str, dict[str, float]] = {side: {} for side in owners}
-        """How well each side has lately done against each snapshot, from 0 to 1."""
+        """Each side's moving average score against each snapshot, from 0 to 1."""
 
     def add_snapshot(self, round_number: int) -> None:
-        """The oldest leaves a full pool. If nobody draws from the pool, it stays empty."""
+        """Add a round to the pool, and drop the oldest if it is full. A pool that nobody samples from stays empty."""
         if sizes := [mix.pool_size for mix in self._settings.values() if mix.uniform or mix.prioritised]:
             self.pool = [*self.pool, round_number][-max(sizes) :]
         for by_player in self.ratings.values():
@@ -57,29 +57,25 @@ class League:
                 by_player[_name(round_number)] = by_player[LATEST]
 
     def draw(self, learners: Sequence[str], groups: int, seed: int) -> list[Pairing]:
-        """The learners' sides take the groups in turn."""
+        """Pair each group with an opponent. The learners' sides take the groups in turn."""
         learning = [side for side, policy in self._owners.items() if policy in learners]
         Random(derive(seed, "sides")).shuffle(learning)
-        drawn = {
-            side: iter(
-                self._opponents(side, len(range(index, groups, len(learning))), Random(derive(seed, "league", side)))
-            )
-            for index, side in enumerate(learning)
-        }
-        return [
-            Pairing(side, next(drawn[side])) for side in (learning[group % len(learning)] for group in range(groups))
-        ]
+        opponents = {}
+        for index, side in enumerate(learning):
+            count = len(range(index, groups, len(learning)))
+            opponents[side] = iter(self._opponents(side, count, Random(derive(seed, "league", side))))
+        return [Pairing(side, next(opponents[side])) for side in islice(cycle(learning), groups)]
 
     def _opponents(self, side: str, count: int, rng: Random) -> list[Opponent]:
-        """Each kind gets its share of `count` but for rounding. Few snapshots play, since each needs its own cache."""
+        """Sample opponents, stratified by kind. Few snapshots play in a step, since each needs its own KV cache."""
         mix = self._settings[self._owners[side]]
         pool: Sequence[Opponent] = self.pool[-mix.pool_size :] or [None]
-        losing = [max(1 - self._scores[side].get(_name(past), 0.5), LEAST_PRIORITY) ** 2 for past in pool]
+        priorities = [max(1 - self._scores[side].get(_name(past), 0.5), MIN_PRIORITY) ** 2 for past in pool]
         bots = mix.bot_names or (self._game.reference_bot,)
         kinds: list[tuple[float, Sequence[Opponent]]] = [
             (mix.latest, [None]),
             (mix.uniform, rng.choices(pool, k=mix.snapshots_per_step)),
-            (mix.prioritised, rng.choices(pool, losing, k=mix.snapshots_per_step)),
+            (mix.prioritised, rng.choices(pool, priorities, k=mix.snapshots_per_step)),
             (mix.bots, rng.sample(bots, len(bots))),
         ]
         bounds, offset = list(accumulate(weight for weight, _ in kinds)), rng.random()
@@ -87,7 +83,7 @@ class League:
         return [candidates[index % len(candidates)] for index, candidates in enumerate(chosen)]
 
     def record(self, pairings: Sequence[Pairing], results: Sequence[tuple[int, Mapping[str, float]]]) -> None:
-        """Take in each match's group and each side's return in it."""
+        """Update priorities and ratings from each match's group and its return for each side."""
         groups = defaultdict(list)
         for group, returns in results:
             groups[group].append(returns)

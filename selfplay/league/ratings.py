@@ -19,7 +19,7 @@ Ratings = dict[str, dict[str, Rating]]
 
 
 def rate(ratings: Ratings, players: Mapping[str, str], returns: Mapping[str, float]) -> None:
-    """Take in one match, in which each side had this player and this return."""
+    """Update `ratings` from one match, given each side's player and return."""
     before = {side: ratings.setdefault(side, {}).get(players[side], Rating()) for side in returns}
     teams = [[_MODEL.rating(rating.mu, rating.sigma)] for rating in before.values()]
     ranks = [float(sum(other > earned for other in returns.values())) for earned in returns.values()]

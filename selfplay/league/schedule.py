@@ -1,4 +1,4 @@
-"""A schedule says which policies there are, and lists the phases of a round."""
+"""The base class of schedules, which say which policies exist and list the phases of a round."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -31,10 +31,10 @@ class Schedule(ScheduleConfig, Plugin, ABC):
         """Return the next round's phases, unless `schedule.phases` lists them. This may read `state`, not change it."""
 
     def observe(self, phase: Phase, metrics: Mapping[str, Mapping[str, float]]) -> None:
-        """Take in a step's training metrics for each learner. Rewards and losses are the same on all ranks."""
+        """Receive a step's training metrics for each learner. Rewards and losses are the same on all ranks."""
 
     def owners(self, trained: Sequence[str]) -> dict[str, str]:
-        """Say who plays each of the game's policies that is not given to a frozen player."""
+        """Map each of the game's policies that is not frozen to the adapter that plays it."""
         return {policy: policy for policy in trained}
 
     def opponents(self, asked: LeagueConfig) -> LeagueConfig:

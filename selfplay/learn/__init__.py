@@ -1,1 +1,1 @@
-"""Credit, losses, learners, the warm start and the engine that applies updates."""
+"""Trains policies: advantages, losses, the supervised warm start, and the optimizer under accelerate or DeepSpeed."""

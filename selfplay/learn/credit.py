@@ -1,4 +1,4 @@
-"""Credit gives each decision an advantage, comparing like with like. It imports no torch."""
+"""Advantage estimators: group-relative, running baseline and GAE, and a shuffled control. Imports no torch."""
 
 import math
 from collections import defaultdict
@@ -15,7 +15,7 @@ from selfplay.core.seeds import derive
 
 
 class Play(NamedTuple):
-    """A play is one seat in one match: the decisions in which it drew a token, and what it was paid from each on."""
+    """One seat's rollout in one match: its completions that have a sampled token, and the return-to-go of each."""
 
     group: int
     match: int
@@ -23,13 +23,12 @@ class Play(NamedTuple):
     role: str
     traces: list[Trace]
     to_go: list[float]
-    """This is the return from each decision on. It ends with its last value repeated,
-    or with the return if the seat decided nothing."""
+    """The return from each decision on, with the last value repeated. A seat without decisions has its return."""
     paid_per_turn: bool
     peers: Hashable = None
-    """It is compared with plays of its role that have the same peers; None stands for the same seat."""
+    """Plays of one role with equal `peers` share a baseline. With None, plays of the same seat do."""
     turns: Sequence[int] = ()
-    """These are the traces' places among the episode's turns."""
+    """The traces' indices in `Episode.turns`."""
 
     @property
     def kind(self) -> Hashable:
@@ -40,24 +39,24 @@ class Play(NamedTuple):
 
 
 Advantages = list[list[float]]
-"""Each decision of each play has one."""
+"""One for each decision of each play."""
 
 
 class Context(NamedTuple):
-    """Credit may draw on this besides this rank's plays."""
+    """What `Algorithm.credit` can use besides this rank's plays."""
 
     ranks: Ranks
     baselines: dict[str, float]
-    """These are the policy's running means. Credit may change them, and the checkpoint keeps them."""
+    """A copy of the policy's running means. Credit may change it, and the update keeps the result."""
     values: Callable[[Sequence[Trace]], list[float]]
-    """It returns what the policy's value head expects at each of these decisions."""
+    """Returns the value head's prediction at each decision."""
     episodes: Sequence[Episode] = ()
     """`Play.match` is an index into these."""
     seed: int = 0
     student: Student | None = None
-    """This is the policy as it played, if it is a language model or a lookup table."""
+    """The policy that played, if it is a language model or a lookup table."""
     frozen: Mapping[str, Player] = {}
-    """These are the players that the algorithm's `frozen_players` named."""
+    """The players that the algorithm's `frozen_players` named."""
     outcomes: Sequence[Outcome] = ()
     """The step's matches on all ranks, as `Game.settle` got them."""
 
@@ -95,7 +94,7 @@ def left_out(returns: Sequence[float]) -> list[float]:
 
 
 def group_relative(plays: Sequence[Play], compare: Callable[[Sequence[float]], list[float]]) -> Advantages:
-    """Compare a seat with its peers over its group, at its first decision, its second, and so on."""
+    """Apply `compare` to the returns of each seat and its peers in the group, at each decision in turn."""
     peers = defaultdict(list)
     for index, play in enumerate(plays):
         peers[play.kind].append(index)
@@ -111,13 +110,13 @@ def group_relative(plays: Sequence[Play], compare: Callable[[Sequence[float]], l
     return advantages
 
 
-def uneventful_groups(plays: Sequence[Play]) -> set[int]:
-    """Return the groups of several matches, all of which paid each seat the same at each decision."""
-    paid, matches = defaultdict(set), defaultdict(set)
+def zero_variance_groups(plays: Sequence[Play]) -> set[int]:
+    """Return the groups of several matches in which each seat always got the same rewards."""
+    distinct_returns, matches = defaultdict(set), defaultdict(set)
     for play in plays:
-        paid[play.group, play.kind].add(tuple(play.to_go) if play.paid_per_turn else play.to_go[0])
+        distinct_returns[play.group, play.kind].add(tuple(play.to_go) if play.paid_per_turn else play.to_go[0])
         matches[play.group].add(play.match)
-    varied = {group for (group, _), returns in paid.items() if len(returns) > 1}
+    varied = {group for (group, _), returns in distinct_returns.items() if len(returns) > 1}
     return {group for group, members in matches.items() if len(members) > 1} - varied
 
 
@@ -130,60 +129,60 @@ def role_relative(plays: Sequence[Play], context: Context, decay: float) -> Adva
     def key(play: Play, step: int) -> str:
         return f"{play.role}, decision {step + 1}" if play.paid_per_turn else play.role
 
-    paid: dict[tuple[int, int], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    by_match: dict[tuple[int, int], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for play in plays:
         for step in range(len(play.traces) if play.paid_per_turn else 1):
-            paid[play.group, play.match][key(play, step)].append(play.to_go[step])
-    means, read = context.baselines, {}
-    for match, by_key in context.ranks.in_order([(match, (match, dict(sums))) for match, sums in paid.items()]):
-        read[match] = before = {name: means.get(name, 0.0) for name in by_key}
+            by_match[play.group, play.match][key(play, step)].append(play.to_go[step])
+    means, baselines = context.baselines, {}
+    for match, by_key in context.ranks.in_order([(match, (match, dict(by_key))) for match, by_key in by_match.items()]):
+        baselines[match] = before = {name: means.get(name, 0.0) for name in by_key}
         for name, returns in by_key.items():
             if math.isfinite(sum(returns)):  # or one bad reward would spoil every later update
                 means[name] = decay * before[name] + (1 - decay) * fmean(returns)
     return [
-        [play.to_go[step] - read[play.group, play.match][key(play, step)] for step in range(len(play.traces))]
+        [play.to_go[step] - baselines[play.group, play.match][key(play, step)] for step in range(len(play.traces))]
         for play in plays
     ]
 
 
 def generalised_advantages(play: Play, values: Sequence[float], discount: float, decay: float) -> list[float]:
-    """Compute GAE over one seat's decisions. A decision's reward is all that the seat is paid until its next."""
-    advantages, later_to_go, later_value, later_advantage = [], 0.0, 0.0, 0.0
+    """Compute GAE over one seat's decisions. A decision's reward is all that the seat gets until its next one."""
+    advantages, next_to_go, next_value, next_advantage = [], 0.0, 0.0, 0.0
     for to_go, value in zip(reversed(play.to_go[:-1]), reversed(values), strict=True):
-        later_advantage = to_go - later_to_go + discount * (later_value + decay * later_advantage) - value
-        later_to_go, later_value = to_go, value
-        advantages.append(later_advantage)
+        next_advantage = to_go - next_to_go + discount * (next_value + decay * next_advantage) - value
+        next_to_go, next_value = to_go, value
+        advantages.append(next_advantage)
     return advantages[::-1]
 
 
-def counted(episodes: Sequence[Episode], shuffled: bool, seed: int) -> list[Episode]:
+def trainable_episodes(episodes: Sequence[Episode], shuffled: bool, seed: int) -> list[Episode]:
     """Return the episodes to learn from, in their order."""
     kept = [episode for episode in episodes if episode.counts]
     return shuffle_rewards(kept, derive(seed, "shuffle")) if shuffled else kept
 
 
 def shuffle_rewards(episodes: Sequence[Episode], seed: int) -> list[Episode]:
-    """This is a control: within each group, hand each match the returns of a random one, so that they say nothing."""
+    """Permute the returns within each group, as a control in which rewards carry no signal."""
     groups = defaultdict(list)
     for episode in episodes:
         groups[episode.group].append(episode)
-    donors = {number: iter(Random(derive(seed, number)).sample(group, len(group))) for number, group in groups.items()}
+    sources = {number: iter(Random(derive(seed, number)).sample(group, len(group))) for number, group in groups.items()}
     shuffled = []
     for episode in episodes:
-        donor = next(donors[episode.group])
-        seats = _peers_shuffled(donor, Random(derive(seed, "seats", episode.seed)))
-        returns, metrics = [donor.returns[seat] for seat in seats], [donor.metrics[seat] for seat in seats]
+        source = next(sources[episode.group])
+        seats = _peers_shuffled(source, Random(derive(seed, "seats", episode.seed)))
+        returns, metrics = [source.returns[seat] for seat in seats], [source.metrics[seat] for seat in seats]
         shuffled.append(replace(episode, returns=returns, metrics=metrics, earned=()))
     return shuffled
 
 
 def _peers_shuffled(episode: Episode, rng: Random) -> list[int]:
-    """Permute the seats that credit compares within a match, or one that drew its own returns would still teach."""
-    alike = defaultdict(list)
+    """Permute peers within a match, since a match that drew its own returns would otherwise keep their signal."""
+    peers = defaultdict(list)
     for seat, role in enumerate(episode.roles):
-        alike[role, episode.players[seat], episode.peers[seat] if episode.peers else seat].append(seat)
+        peers[role, episode.players[seat], episode.peers[seat] if episode.peers else seat].append(seat)
     moved = {
-        old: new for seats in alike.values() for old, new in zip(seats, rng.sample(seats, len(seats)), strict=True)
+        old: new for seats in peers.values() for old, new in zip(seats, rng.sample(seats, len(seats)), strict=True)
     }
     return [moved[seat] for seat in range(len(episode.roles))]
 

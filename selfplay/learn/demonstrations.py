@@ -1,4 +1,4 @@
-"""What a warm start imitates: a teacher's replies, counted and weighed."""
+"""The warm start's supervised data: a teacher's completions, tokenised, counted and weighted."""
 
 import math
 import re
@@ -36,7 +36,7 @@ class Demonstration(NamedTuple):
 
 
 Teacher = Callable[[Split, int, int], Iterable[Demonstration]]
-"""A teacher gives the replies of so many matches or chats, for a split and a seed."""
+"""Called with a split, a seed and a number of matches or chats."""
 
 
 def no_teacher(split: Split, seed: int, count: int) -> Iterable[Demonstration]:
@@ -45,24 +45,27 @@ def no_teacher(split: Split, seed: int, count: int) -> Iterable[Demonstration]:
 
 def bot_teacher(game: Game, policy: str, roles: set[str], bot: Player) -> Teacher:
     """Teach from fresh matches of the bot against itself."""
-    if not (roles := roles - game.untaught if bot.name == game.reference_bot else roles):
+    if bot.name == game.reference_bot:
+        roles = roles - game.untaught
+    if not roles:
         return no_teacher
 
     def teach(split: Split, seed: int, count: int) -> Iterable[Demonstration]:
         lineup, lesson = dict.fromkeys(game.policy_names, bot), Lesson(learner=policy, warm_start=True)
         turns = chain.from_iterable(turns_played(deal_matches(game, lineup, split, seed, count, lesson)))
-        spoken = ((d, reply) for d, reply in turns if d.role in roles and not isinstance(d.form, Target))
-        return (_as_continuation(Demonstration(d.messages, d.form, d.form.read(reply.text))) for d, reply in spoken)
+        for decision, reply in turns:
+            if decision.role in roles and not isinstance(decision.form, Target):
+                yield _as_continuation(Demonstration(decision.messages, decision.form, decision.form.read(reply.text)))
 
     return teach
 
 
-def _as_continuation(shown: Demonstration) -> Demonstration:
-    """A bot writes a reply that stands alone, which must not run into the last word of a prefill."""
-    messages, form, reply = shown
+def _as_continuation(demonstration: Demonstration) -> Demonstration:
+    """Put a space before a bot's reply if it would otherwise run into the last word of a prefill."""
+    messages, form, reply = demonstration
     if reply and isinstance(form, Text) and re.search(r"[A-Za-z.,:;!?=]\Z", prefill_of(messages) or ""):
-        return shown._replace(reply=f" {reply}")
-    return shown
+        return demonstration._replace(reply=f" {reply}")
+    return demonstration
 
 
 def chat_teacher(chats: Chats) -> Teacher:
@@ -74,21 +77,21 @@ def chat_teacher(chats: Chats) -> Teacher:
     return teach
 
 
-def demonstrations(shown: Iterable[Demonstration], player: ModelPlayer) -> Counter[Example]:
+def demonstrations(taught: Iterable[Demonstration], player: ModelPlayer) -> Counter[Example]:
     """Count how often the teacher gave each reply to each prompt.
 
     Every token is learnt against the whole vocabulary, so that the adapter also answers under plain `generate`.
     """
-    chat, reasons = player.chat, player.settings.reasoning_tokens > 0
+    chat, with_reasoning = player.chat, player.settings.reasoning_tokens > 0
     counts = Counter(
-        (chat.prompt(messages, reasons), prefill_of(messages), form, reply) for messages, form, reply in shown
+        (chat.prompt(messages, with_reasoning), prefill_of(messages), form, reply) for messages, form, reply in taught
     )
     examples: Counter[Example] = Counter()
     for (prompt, prefill, form, text), count in counts.items():
         if text is None:
             raise SelfplayError("the warm start's bot gave a reply that its own game cannot read")
         if prefill is None:
-            needs_block = reasons
+            needs_block = with_reasoning
         else:
             needs_block = chat.is_reasoning(prompt) and chat.template.reasoning.closer not in text
         # A bot has no reasoning to show, so its answer follows an empty block that is not learnt.
@@ -98,43 +101,43 @@ def demonstrations(shown: Iterable[Demonstration], player: ModelPlayer) -> Count
         if prefill is None or not isinstance(form, Text):
             ids = chat.text(text)
         else:
-            ids = chat.text(text.lstrip()) if block else _continuing(prompt, prefill, text, chat)
-        examples[Example(form, _answering(prompt, block, ids, chat))] += count
+            ids = chat.text(text.lstrip()) if block else _continuation_ids(prompt, prefill, text, chat)
+        examples[Example(form, _answer_trace(prompt, block, ids, chat))] += count
     return examples
 
 
-def _continuing(prompt: Ids, prefill: str, text: str, chat: ChatEncoder) -> Ids:
-    """Many templates trim the space at the end of a prefill, and then the reply has to begin with it."""
+def _continuation_ids(prompt: Ids, prefill: str, text: str, chat: ChatEncoder) -> Ids:
+    """Tokenise a prefill's continuation. Many templates trim the prefill's last space, which then moves here."""
     is_trimmed = not chat.decode(prompt[-2:])[-1:].isspace()
     return chat.continuation(prefill[len(prefill.rstrip()) :] + text if is_trimmed else text)
 
 
-def _answering(prompt: Ids, block: Ids, answer: Ids, chat: ChatEncoder) -> Trace:
+def _answer_trace(prompt: Ids, block: Ids, answer: Ids, chat: ChatEncoder) -> Trace:
     reply = (*block, *answer, chat.end_of_turn)
-    draws = tuple(SampledToken(offset, TokenSet.ANY, 0.0) for offset in range(len(block), len(reply)))
-    return Trace(prompt, reply, draws, 1.0, answer_start=len(block))
+    sampled = tuple(SampledToken(offset, TokenSet.ANY, 0.0) for offset in range(len(block), len(reply)))
+    return Trace(prompt, reply, sampled, 1.0, answer_start=len(block))
 
 
 def smoothed(examples: Counts, share: float, chat: ChatEncoder) -> Counts:
-    """Spread a share of each choice's count evenly over its options, so that self-play still tries them all."""
-    spread: dict[Example, float] = defaultdict(float)
+    """Apply label smoothing to each choice, so that self-play still explores every option."""
+    counts: dict[Example, float] = defaultdict(float)
     for (form, trace), count in examples.items():
         options = form.options if share and isinstance(form, Choice) else ()
-        spread[Example(form, trace)] += count * (1 - share) if options else count
+        counts[Example(form, trace)] += count * (1 - share) if options else count
         for option in options:
-            other = _answering(trace.prompt, trace.reply[: trace.answer_start], chat.text(option), chat)
-            spread[Example(form, other)] += count * share / len(options)
-    return dict(spread)
+            other = _answer_trace(trace.prompt, trace.reply[: trace.answer_start], chat.text(option), chat)
+            counts[Example(form, other)] += count * share / len(options)
+    return dict(counts)
 
 
 def by_example(examples: Counts) -> dict[Example, float]:
-    """A prompt weighs the root of its count: a rare decision, like the assassination, can decide the match."""
-    seen: dict[Ids, float] = defaultdict(float)
+    """Weight each prompt by the square root of its count, since a rare decision can decide the match."""
+    prompt_counts: dict[Ids, float] = defaultdict(float)
     for example, count in examples.items():
-        seen[example.trace.prompt] += count
-    total = sum(map(math.sqrt, seen.values()))
+        prompt_counts[example.trace.prompt] += count
+    total = sum(map(math.sqrt, prompt_counts.values()))
     in_order = sorted(examples, key=lambda example: example.trace.prompt)  # so a rank's shard shares its prefixes
-    return {example: examples[example] / math.sqrt(seen[example.trace.prompt]) / total for example in in_order}
+    return {example: examples[example] / math.sqrt(prompt_counts[example.trace.prompt]) / total for example in in_order}
 
 
 def teacher_entropy(examples: Counts) -> float:

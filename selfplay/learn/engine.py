@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 MAX_SKIPPED_IN_A_ROW = 5
 
 Loss = Callable[[Scores], torch.Tensor]
-"""The part of a batch's loss that belongs to the scored tokens."""
+"""Returns the part of a batch's loss that belongs to the scored tokens."""
 
 
 @dataclass
@@ -49,9 +49,9 @@ class Engine:
         layout: Adapter | None = None,
         sharded: "ShardedLayers | None" = None,
     ) -> None:
-        """All adapters that it updates have the shape of `layout`, which by default is that of a new one.
+        """Prepare to update adapters shaped parameters `layout`, by default a new one.
 
-        `sharded` is given if the model's layers were spread as it loaded.
+        `sharded` is given if the model's layers were sharded while it loaded.
         """
         self.model, self.ranks, self.device = model, ranks, model.device
         self._cache = cache
@@ -66,20 +66,20 @@ class Engine:
 
     def reshape(self, layout: Adapter) -> None:
         """Update adapters of this shape from now on. All ranks must call this."""
-        like = torch.cat([layout.flat(), self.zero_head])
-        if len(like) == self._size:
+        parameters = torch.cat([layout.flat(), self.zero_head])
+        if len(parameters) == self._size:
             return
-        self._size = len(like)
+        self._size = len(parameters)
         if self._zero_stage:
             from selfplay.learn.zero import ZeroOptimizer
 
-            self.optimizer: Optimizer = ZeroOptimizer(like, self.ranks, self._zero_stage)
+            self.optimizer: Optimizer = ZeroOptimizer(parameters, self.ranks, self._zero_stage)
         else:
-            self.optimizer = Optimizer(like, self.ranks)
+            self.optimizer = Optimizer(parameters, self.ranks)
 
     @torch.no_grad()
     def values(self, trainable: Trainable, traces: Sequence[Trace]) -> list[float]:
-        """What the value head expects where each trace's first token was drawn."""
+        """Return the value head's prediction at each trace's first sampled token."""
         head = self.zero_head if trainable.value_head is None else trainable.value_head
         batch = TokenBatch([trace._replace(sampled=trace.sampled[:1]) for trace in traces])
         values = torch.zeros(len(traces), device=self.model.device)
@@ -98,12 +98,12 @@ class Engine:
     def gradient(
         self, adapter: Adapter, batch: TokenBatch, loss: Loss, value_head: torch.Tensor | None = None
     ) -> torch.Tensor:
-        """The gradient of this rank's batch, added up over its chunks: flat, with the value head's part last."""
+        """Accumulate this rank's gradient over the batch's chunks. It is flat, with the value head's part last."""
         model, weights = self.model, adapter.flat().requires_grad_()
         head = (self.zero_head if value_head is None else value_head).clone().requires_grad_()
         weights.grad, head.grad = torch.zeros_like(weights), torch.zeros_like(head)
 
-        def idle() -> None:
+        def dummy_pass() -> None:
             if torch.is_grad_enabled():
                 model.lora.activate(adapter.with_weights(weights.detach().requires_grad_()))
             if (logits := model.plain_logits((0,), [0])([0], None)).requires_grad:
@@ -112,7 +112,7 @@ class Engine:
         model.lora.activate(adapter)  # for ancestors, which are computed between chunks
         model.checkpoint_layers(True)
         try:
-            with self._sharded.spread(idle) if self._sharded else nullcontext():
+            with self._sharded.partitioned(dummy_pass) if self._sharded else nullcontext():
                 for chunk in chunks_of(model, batch, self._kv_cache(adapter), None if value_head is None else head):
                     model.lora.activate(adapter.with_weights(weights))
                     scores, carried = chunk()

@@ -1,4 +1,4 @@
-"""These checks say in plain words when a step's metrics show that learning has gone wrong."""
+"""Warnings for training metrics that show a problem, such as collapsed entropy or groups without signal."""
 
 from collections.abc import Iterator, Mapping
 
@@ -10,50 +10,40 @@ LOGPROB_GAP = 0.1
 
 
 def diagnose(step: Mapping[str, float], first_entropy: float) -> Iterator[tuple[str, str]]:
-    """Yield each problem's name, and what to tell the user."""
+    """Yield each problem's name and message."""
     if step.get("cut_share", 0) > CUT_SHARE:
-        yield (
-            "cut",
-            (
-                f"{step['cut_share']:.0%} of its replies were cut at the token limit, so what they were about to say "
-                "is lost. If they need the room, raise sampling.max_tokens (or sampling.reasoning_tokens)."
-            ),
+        message = (
+            f"{step['cut_share']:.0%} of its replies were cut at the token limit, so what they were about to say "
+            "is lost. If they need the room, raise sampling.max_tokens (or sampling.reasoning_tokens)."
         )
+        yield "cut", message
     elif step["no_signal_share"] >= NO_SIGNAL_SHARE:
-        yield (
-            "signal",
-            (
-                f"in {step['no_signal_share']:.0%} of groups every match paid the same, "
-                "so there is little to learn from. Try a warm start, weaker opponents or larger groups."
-            ),
+        message = (
+            f"in {step['no_signal_share']:.0%} of groups every match paid the same, "
+            "so there is little to learn from. Try a warm start, weaker opponents or larger groups."
         )
+        yield "signal", message
     if step.get("valued_decisions") == 0:
         yield "choices", "none of its decisions was a choice among options, so lookahead had nothing to train on."
     if step.get("entropy", first_entropy) < COLLAPSED_ENTROPY * first_entropy:
-        yield (
-            "entropy",
-            (
-                f"entropy has collapsed from {first_entropy:.3f} to {step['entropy']:.3f}, "
-                "so it hardly explores any more. Unless it has found what you wanted, "
-                "raise algorithm.entropy or algorithm.kl, or lower the learning rate."
-            ),
+        message = (
+            f"entropy has collapsed from {first_entropy:.3f} to {step['entropy']:.3f}, "
+            "so it hardly explores any more. Unless it has found what you wanted, "
+            "raise algorithm.entropy or algorithm.kl, or lower the learning rate."
         )
+        yield "entropy", message
     if step.get("unreadable_share", 0) > UNREADABLE_SHARE:
-        yield (
-            "unreadable",
-            (
-                f"{step['unreadable_share']:.0%} of its replies were unreadable. "
-                "Try sampling.constrained=true, a warm start or a higher sampling.max_tokens."
-            ),
+        message = (
+            f"{step['unreadable_share']:.0%} of its replies were unreadable. "
+            "Try sampling.constrained=true, a warm start or a higher sampling.max_tokens."
         )
+        yield "unreadable", message
     if step.get("logprob_gap", 0) > LOGPROB_GAP and not step.get("staleness"):
-        yield (
-            "gap",
-            (
-                f"sampler and trainer disagree on its log-probabilities, by {step['logprob_gap']:.2f} on average, "
-                "so the update is not for the policy that played. Try model.dtype=float32 or model.attention=plain."
-            ),
+        message = (
+            f"sampler and trainer disagree on its log-probabilities, by {step['logprob_gap']:.2f} on average, "
+            "so the update is not for the policy that played. Try model.dtype=float32 or model.attention=plain."
         )
+        yield "gap", message
     if step.get("discarded"):
         yield "discarded", f"{step['discarded']:.0f} matches of a step were discarded because a player failed."
     if step.get("failed"):

@@ -1,4 +1,4 @@
-"""A learner credits one policy's decisions, and updates its weights by gradient descent."""
+"""Computes one policy's advantages, and updates its weights over epochs and minibatches."""
 
 import math
 from collections import Counter, defaultdict
@@ -17,14 +17,14 @@ from selfplay.core.episode import Episode, Player, Student, Trace
 from selfplay.core.game import Outcome
 from selfplay.core.seeds import derive
 from selfplay.learn.algorithm import Algorithm, Credit
-from selfplay.learn.credit import Context, Play, plays_of, uneventful_groups
+from selfplay.learn.credit import Context, Play, plays_of, zero_variance_groups
 from selfplay.learn.losses import kl_estimate
-from selfplay.learn.objective import CreditedTrace, PolicyLoss, SamplerCorrection, Size, weights_of
+from selfplay.learn.objective import BatchSize, CreditedTrace, PolicyLoss, SamplerCorrection, token_weights
 from selfplay.learn.samples import Samples, assign_credit
 
 
 class Learnable(Protocol):
-    """These are the weights that a learner moves."""
+    """The weights that a learner updates: an adapter, a small network or a lookup table."""
 
     @property
     def ranks(self) -> Ranks: ...
@@ -35,16 +35,16 @@ class Learnable(Protocol):
     def values(self, traces: Sequence[Trace]) -> list[float]: ...
 
     def reference_logprobs(self, traces: Sequence[Trace]) -> list[list[float]]:
-        """Score the traces under the policy from which the KL is measured."""
+        """Return the log-probabilities under the KL term's reference policy."""
 
     def move_reference(self) -> None:
-        """Measure the KL from the present weights from now on."""
+        """Make the current weights the reference policy."""
 
     def logprobs(self, traces: Sequence[Trace]) -> list[list[float]]:
-        """Score the traces under the present weights, as the update does."""
+        """Return the log-probabilities under the current weights, computed as in the update."""
 
-    def correction(self, traces: Sequence[Trace], will_move: bool) -> SamplerCorrection | None:
-        """Return None if the traces were drawn from these very weights."""
+    def correction(self, traces: Sequence[Trace], several_updates: bool) -> SamplerCorrection | None:
+        """Return None if the sampler's log-probabilities are exactly the trainer's."""
 
     def update(self, loss: PolicyLoss, settings: OptimizerConfig) -> float:
         """Take one step on all ranks' losses, and return the gradient's norm."""
@@ -55,7 +55,7 @@ class Learner:
     name: str
     algorithm: Algorithm
     model: Learnable
-    reply_limit: int = SamplingConfig().max_tokens
+    max_completion_length: int = SamplingConfig().max_tokens
     steps: int = 0
     baselines: dict[str, float] = field(default_factory=dict)
     student: Callable[[], Student] | None = None
@@ -70,16 +70,17 @@ class Learner:
         return assign_credit(self.algorithm.after(self.steps), episodes, find_plays, context, seed)
 
     def update(self, samples: Samples, seed: int, measure_kl: bool = False) -> dict[str, float]:
-        """The KL costs a forward pass, so unless the loss needs it, it is logged only with `measure_kl`."""
+        """Update the weights and return the metrics. A KL that the loss does not need is logged with `measure_kl`."""
         algorithm, model, ranks = self.algorithm.after(self.steps), self.model, self.model.ranks
         plays, credit = samples.plays, samples.credit
         self.steps, self.baselines = self.steps + 1, samples.baselines
         self.algorithm.state.update(credit.state)
-        decisions = _credited(plays, credit)
+        decisions = _credited_traces(plays, credit)
         traces = list(dict.fromkeys(decision.trace for decision in decisions)) if algorithm.kl or measure_kl else []
         references = credit.references or dict(zip(traces, model.reference_logprobs(traces), strict=True))
-        metrics = _described(plays, decisions, references, ranks) | dict(ranks.all_reduce(credit.counts))
-        metrics |= {"no_signal_share": 0.0} if algorithm.supervised else {}
+        metrics = _rollout_metrics(plays, decisions, references, ranks) | dict(ranks.all_reduce(credit.counts))
+        if algorithm.supervised:
+            metrics["no_signal_share"] = 0.0
 
         if not (algorithm.trains_every_decision or credit.value_targets):
             decisions = [decision for decision in decisions if decision.advantage]
@@ -93,51 +94,56 @@ class Learner:
         for groups in self._minibatches(sorted(sizes), seed):
             if groups & trained.keys():
                 chosen = [decision for decision in decisions if decision.group in groups]
-                size = Size(*map(sum, zip(*(sizes[group] for group in groups), strict=True)))
-                weights = weights_of(chosen, size, algorithm.normalisation, self.reply_limit)
-                taught = {trace: weight for group in sorted(groups) for trace, weight in targets.get(group, ())}
-                terms = (credit.value_weight, correction, taught, self._current(chosen))
+                size = BatchSize(*map(sum, zip(*(sizes[group] for group in groups), strict=True)))
+                weights = token_weights(chosen, size, algorithm.normalisation, self.max_completion_length)
+                chosen_targets = {trace: weight for group in sorted(groups) for trace, weight in targets.get(group, ())}
+                terms = (credit.value_weight, correction, chosen_targets, self._current_logprobs(chosen))
                 loss = PolicyLoss(algorithm, chosen, weights, references, model.device, *terms)
                 norms.append(model.update(loss, algorithm))
                 totals.append(ranks.all_reduce(loss.totals))
         if algorithm.moves_reference(self.steps):
             model.move_reference()
-        metrics |= {"target_loss": totals[0]["target_loss"]} if totals and "target_loss" in totals[0] else {}
-        # Later updates see a policy that has moved, so only the first says whether sampling agrees.
-        if totals and totals[0]["tokens"]:
-            metrics |= {
-                key: totals[0][key] / totals[0]["tokens"] for key in ("logprob_gap", "capped_share") if key in totals[0]
-            }
-        finite = [norm for norm in norms if math.isfinite(norm)]
-        return metrics | {
-            "clip_share": sum(t["clip_share"] for t in totals) / max(sum(t["tokens"] for t in totals), 1),
-            "learning_rate": algorithm.learning_rate,
-            "grad_norm": fmean(finite or [0.0]),
-            "skipped_updates": len(norms) - len(finite),
-        }
+        return metrics | _update_metrics(totals, norms, algorithm.learning_rate)
 
-    def _current(self, decisions: Sequence[CreditedTrace]) -> dict[Trace, list[float]] | None:
+    def _current_logprobs(self, decisions: Sequence[CreditedTrace]) -> dict[Trace, list[float]] | None:
         if not self.algorithm.sequence_level:
             return None
         traces = list(dict.fromkeys(decision.trace for decision in decisions))
         return dict(zip(traces, self.model.logprobs(traces), strict=True))
 
     def _minibatches(self, groups: list[int], seed: int) -> Iterator[set[int]]:
-        """Whole groups stay together, because they share the most tokens."""
+        """Yield each minibatch's groups. A group stays whole, because its matches share the most tokens."""
         count = self.algorithm.minibatches
         for epoch in range(self.algorithm.epochs):
             Random(derive(seed, "minibatches", epoch)).shuffle(groups)
             yield from (set(groups[start::count]) for start in range(count))
 
 
-def _drawn_tokens(play: Play) -> int:
+def _update_metrics(
+    totals: Sequence[Mapping[str, float]], norms: Sequence[float], learning_rate: float
+) -> dict[str, float]:
+    """Summarise a step's updates. Only the first is on-policy, so only it can be compared with the sampler."""
+    first = totals[0] if totals else {}
+    metrics = {"target_loss": first["target_loss"]} if "target_loss" in first else {}
+    if first.get("tokens"):
+        metrics |= {key: first[key] / first["tokens"] for key in ("logprob_gap", "capped_share") if key in first}
+    finite = [norm for norm in norms if math.isfinite(norm)]
+    return metrics | {
+        "clip_share": sum(total["clip_share"] for total in totals) / max(sum(total["tokens"] for total in totals), 1),
+        "learning_rate": learning_rate,
+        "grad_norm": fmean(finite or [0.0]),
+        "skipped_updates": len(norms) - len(finite),
+    }
+
+
+def _sampled_tokens(play: Play) -> int:
     return sum(len(trace.sampled) for trace in play.traces)
 
 
-def _credited(plays: Sequence[Play], credit: Credit) -> list[CreditedTrace]:
+def _credited_traces(plays: Sequence[Play], credit: Credit) -> list[CreditedTrace]:
     decisions = []
     for index, play in enumerate(plays):
-        tokens, targets = _drawn_tokens(play), credit.value_targets[index] if credit.value_targets else None
+        tokens, targets = _sampled_tokens(play), credit.value_targets[index] if credit.value_targets else None
         decisions += [
             CreditedTrace(trace, advantage, targets[step] if targets else None, play.group, tokens)
             for step, (trace, advantage) in enumerate(zip(play.traces, credit.advantages[index], strict=True))
@@ -149,46 +155,48 @@ def _by_group(
     targets: Mapping[Trace, float], groups: Sequence[int], scale: int
 ) -> dict[int, list[tuple[Trace, float]]]:
     """Spread the targets over the groups, and so over the minibatches. Those of one prompt stay together."""
-    spread = defaultdict(list)
+    by_group = defaultdict(list)
     for trace, weight in targets.items():
         if trace.sampled and weight and groups:
-            spread[groups[hash(trace.prompt) % len(groups)]].append((trace, weight * scale))
-    return dict(spread)
+            by_group[groups[hash(trace.prompt) % len(groups)]].append((trace, weight * scale))
+    return dict(by_group)
 
 
-def _sizes(plays: Sequence[Play], ranks: Ranks) -> dict[int, Size]:
-    """Count the matches, plays and drawn tokens of each group, on all ranks."""
+def _sizes(plays: Sequence[Play], ranks: Ranks) -> dict[int, BatchSize]:
+    """Count the matches, plays and sampled tokens of each group, on all ranks."""
     groups = defaultdict(list)
     for play in plays:
         groups[play.group].append(play)
     sizes = {
-        group: Size(len({play.match for play in members}), len(members), sum(map(_drawn_tokens, members)))
+        group: BatchSize(len({play.match for play in members}), len(members), sum(map(_sampled_tokens, members)))
         for group, members in groups.items()
     }
     return {group: size for part in ranks.gather(sizes) for group, size in part.items()}
 
 
-def _described(
+def _rollout_metrics(
     plays: Sequence[Play], decisions: Sequence[CreditedTrace], references: Mapping[Trace, Sequence[float]], ranks: Ranks
 ) -> dict[str, float]:
-    """Take metrics from the draws themselves, so that these figures are there even when nothing is trained."""
+    """Compute metrics from the sampled tokens, so that they are logged even in a step without an update."""
     counts = Counter(decision.trace for decision in decisions)
-    logprobs = torch.tensor([draw.logprob for trace in counts for draw in trace.sampled], dtype=torch.float64)
-    times = torch.tensor([count for trace, count in counts.items() for _ in trace.sampled], dtype=torch.float64)
+    logprobs = torch.tensor([token.logprob for trace in counts for token in trace.sampled], dtype=torch.float64)
+    repeats = torch.tensor([count for trace, count in counts.items() for _ in trace.sampled], dtype=torch.float64)
     sums = {
         "groups": len({play.group for play in plays}),
         "groups_with_signal": len(
-            {decision.group for decision in decisions if decision.advantage} - uneventful_groups(plays)
+            {decision.group for decision in decisions if decision.advantage} - zero_variance_groups(plays)
         ),
-        "draws": float(times.sum()),
-        "entropy": -float(logprobs @ times),
+        "tokens": float(repeats.sum()),
+        "entropy": -float(logprobs @ repeats),
     }
     if references:
         reference = torch.tensor([value for trace in counts for value in references[trace]])
-        sums["kl"] = float(kl_estimate(logprobs, reference) @ times)
+        sums["kl"] = float(kl_estimate(logprobs, reference) @ repeats)
     if errors := [abs(decision.advantage) for decision in decisions if decision.value_target is not None]:
         sums |= {"value_errors": sum(errors), "values": len(errors)}
     total = ranks.all_reduce(sums)
     metrics = {"no_signal_share": 1 - total["groups_with_signal"] / max(total["groups"], 1)}
-    metrics |= {name: total[name] / total["draws"] for name in ("entropy", "kl") if name in total and total["draws"]}
-    return metrics | ({"value_error": total["value_errors"] / total["values"]} if total["values"] else {})
+    metrics |= {name: total[name] / total["tokens"] for name in ("entropy", "kl") if name in total and total["tokens"]}
+    if total["values"]:
+        metrics["value_error"] = total["value_errors"] / total["values"]
+    return metrics

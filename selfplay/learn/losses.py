@@ -1,4 +1,4 @@
-"""These losses take aligned tensors, with one entry for each token that was drawn."""
+"""Per-token losses on aligned tensors, with one entry for each sampled token."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ def ratio(logprobs: Tensor, old_logprobs: Tensor) -> Tensor:
 
 def clipped_objective(ratios: Tensor, advantages: Tensor, low: float, high: float) -> tuple[Tensor, Tensor]:
     """Return -min(r * A, clip(r, 1 - low, 1 + high) * A), and where clipping has stopped the gradient."""
-    plain = ratios * advantages
+    unclipped = ratios * advantages
     clipped = ratios.clamp(1 - low, 1 + high) * advantages
-    return -plain.minimum(clipped), clipped < plain
+    return -unclipped.minimum(clipped), clipped < unclipped
 
 
 def kl_estimate(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
-    """Estimate KL(policy || reference) from the policy's draws, as exp(d) - d - 1 with d = reference - logprobs."""
+    """Return the k3 estimate of KL(policy || reference): exp(d) - d - 1 with d = reference - logprobs."""
     log_ratio = (reference_logprobs - logprobs).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO)
     return log_ratio.exp() - log_ratio - 1
 

@@ -1,4 +1,4 @@
-"""Adam runs under accelerate, on one scratch parameter into which each policy is swapped.
+"""Adam under accelerate, on one scratch parameter into which each policy is swapped.
 
 An optimizer over several adapters would move the idle ones. Each rank first adds up its own chunks, so the ranks
 exchange one gradient for an update however unequal their work is, and it stays float32 whatever the base model is.
@@ -30,7 +30,7 @@ class _Scratch(nn.Module):
 
 
 class Optimizer:
-    """This serves one process, or DDP, where every rank holds the whole state."""
+    """Runs on one process or under DDP, where every rank holds the whole state."""
 
     def __init__(self, like: torch.Tensor, ranks: Ranks) -> None:
         self._ranks = ranks
@@ -52,13 +52,13 @@ class Optimizer:
     def step(
         self, weights: torch.Tensor, gradient: torch.Tensor, moments: Moments, settings: OptimizerConfig
     ) -> tuple[float, torch.Tensor, Moments]:
-        """Step along the sum of the ranks' gradients. Returns its norm, and new weights and moments."""
+        """Step along the sum of the ranks' gradients. Return its norm and the new weights and moments."""
         self._adam.param_groups[0].update(lr=settings.learning_rate, betas=settings.betas, eps=settings.eps)
         moments = {name: tensor.clone() for name, tensor in moments.items()}  # the caller may refuse the step
         loss = self._module(gradient * self._ranks.size)  # the engines average
-        return *self._descend(loss, weights, moments, settings.max_grad_norm), moments
+        return *self._apply(loss, weights, moments, settings.max_grad_norm), moments
 
-    def _descend(
+    def _apply(
         self, loss: torch.Tensor, weights: torch.Tensor, moments: Moments, max_norm: float
     ) -> tuple[float, torch.Tensor]:
         self._accelerator.backward(loss)
@@ -74,5 +74,5 @@ class Optimizer:
         return moments
 
     def shard(self, moments: Moments) -> Moments:
-        """Take this rank's part of `whole` moments. The step count stays on the CPU."""
+        """Return this rank's shard of `whole` moments. The step count stays on the CPU."""
         return {name: t.to(self._weights.device, copy=True) if t.dim() else t.clone() for name, t in moments.items()}

@@ -1,6 +1,6 @@
-"""Of the prompts that a warm start has seen before, each step computes only a share: mostly those not yet learnt.
+"""Importance sampling of the prompts that a warm start has seen before, in favour of those not yet learnt.
 
-Each is drawn with a known chance and weighted by its inverse, so the expected gradient is that of the whole batch.
+Each is weighted by the inverse of its inclusion probability, so the expected gradient is that of the whole batch.
 """
 
 from collections import defaultdict
@@ -13,11 +13,11 @@ from selfplay.core.episode import Ids, Trace
 from selfplay.core.seeds import derive, uniform
 
 REMEMBERED = 4096
-"""The probabilities of so many of the latest replies are kept."""
-_LEAST_ERROR = 0.05  # a learnt prompt still has a chance, since it may have been forgotten since
+"""How many of the latest completions keep their probability."""
+_MIN_ERROR = 0.05  # a learnt prompt can still be sampled, since it may have been forgotten
 
 Probabilities = Mapping[str, float]
-"""These are what the policy gave each reply when it was last computed, by `key_of`."""
+"""The policy's probability of each completion when it was last computed, by `key_of`."""
 
 
 def key_of(trace: Trace) -> str:
@@ -35,28 +35,31 @@ def sample_for_review(
     for prompt, traces in sorted(replies.items()):
         if all(key in known for key in map(key_of, traces)):
             errors[prompt] = _error([weights[trace] for trace in traces], [known[key_of(trace)] for trace in traces])
-    probabilities = _chances(np.array(list(errors.values())), share)
-    # One uniform number draws them all, so that their count hardly varies.
+    probabilities = _inclusion_probabilities(np.array(list(errors.values())), share)
+    # Systematic sampling, so that the count hardly varies.
     drawn = np.diff(np.floor(probabilities.cumsum() + uniform(seed)), prepend=0) > 0
     factors = dict(zip(errors, (drawn / probabilities).tolist(), strict=True))
-    return {trace: weight * factor for trace, weight in weights.items() if (factor := factors.get(trace.prompt, 1))}
+    scaled = ((trace, weight, factors.get(trace.prompt, 1)) for trace, weight in weights.items())
+    return {trace: weight * factor for trace, weight, factor in scaled if factor}
 
 
 def _error(weights: list[float], probabilities: list[float]) -> float:
     """Measure how far the policy is from the teacher on one prompt, which its gradient grows with."""
     total = sum(weights)
     gaps = (abs(weight / total - probability) for weight, probability in zip(weights, probabilities, strict=True))
-    return total * (_LEAST_ERROR + sum(gaps) + max(0.0, 1 - sum(probabilities)))
+    return total * (_MIN_ERROR + sum(gaps) + max(0.0, 1 - sum(probabilities)))
 
 
-def _chances(errors: np.ndarray, share: float) -> np.ndarray:
-    """Return chances that are in proportion to the errors, but at most 1, and `share` on average."""
-    probabilities, open_ = np.ones(len(errors)), np.ones(len(errors), dtype=bool)
-    while open_.any():
-        probabilities[open_] = errors[open_] / errors[open_].sum() * (share * len(errors) - np.count_nonzero(~open_))
-        if not (certain := open_ & (probabilities >= 1)).any():
+def _inclusion_probabilities(errors: np.ndarray, share: float) -> np.ndarray:
+    """Return probabilities that are proportional to the errors, at most 1, and `share` on average."""
+    probabilities, uncapped = np.ones(len(errors)), np.ones(len(errors), dtype=bool)
+    while uncapped.any():
+        remaining = share * len(errors) - np.count_nonzero(~uncapped)
+        probabilities[uncapped] = errors[uncapped] / errors[uncapped].sum() * remaining
+        certain = uncapped & (probabilities >= 1)
+        if not certain.any():
             break
-        probabilities[certain], open_ = 1, open_ & ~certain
+        probabilities[certain], uncapped = 1, uncapped & ~certain
     return probabilities
 
 

@@ -1,4 +1,4 @@
-"""The credit stage turns a step's episodes into what one policy learns from. It imports no torch."""
+"""The credit stage: turns a step's episodes into one policy's training samples. Imports no torch."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from selfplay.core.episode import Episode
 from selfplay.learn.algorithm import Algorithm, Credit
-from selfplay.learn.credit import Context, Play, counted
+from selfplay.learn.credit import Context, Play, trainable_episodes
 from selfplay.learn.facts import with_facts
 from selfplay.support.errors import SelfplayError
 
@@ -16,14 +16,14 @@ TurnAdvantages = dict[int, dict[int, float]]
 
 
 class Samples(NamedTuple):
-    """These are one policy's plays in this rank's matches, with their credit."""
+    """One policy's plays in this rank's matches, with their credit."""
 
     episodes: list[Episode]
-    """Only those that count are here, and `Play.match` is an index into them."""
+    """Without discarded or overlong matches. `Play.match` is an index into these."""
     plays: list[Play]
     credit: Credit
     baselines: dict[str, float]
-    """The update makes these the policy's running means."""
+    """The policy's running means after this step, which the update stores."""
     advantages: TurnAdvantages
 
 
@@ -35,7 +35,7 @@ def assign_credit(
     seed: int,
 ) -> Samples:
     """Ask `algorithm` for advantages, leaving `episodes` and `context` as they are."""
-    kept = counted(episodes, algorithm.shuffle_rewards, seed)
+    kept = trainable_episodes(episodes, algorithm.shuffle_rewards, seed)
     plays, context = find_plays(kept), context._replace(baselines=dict(context.baselines), episodes=kept, seed=seed)
     credit = algorithm.credit(plays, context)
     if not isinstance(credit, Credit) or list(map(len, credit.advantages)) != [len(play.traces) for play in plays]:
@@ -49,13 +49,13 @@ def assign_credit(
     by_turn: TurnAdvantages = defaultdict(dict)
     for play, advantages in zip(plays, credit.advantages, strict=True):
         # A tabular policy has one advantage for all its turns.
-        spread = advantages * len(play.turns) if len(advantages) == 1 else advantages
-        by_turn[indices[play.match]].update(zip(play.turns, spread, strict=True))
+        per_turn = advantages * len(play.turns) if len(advantages) == 1 else advantages
+        by_turn[indices[play.match]].update(zip(play.turns, per_turn, strict=True))
     return Samples(kept, plays, credit, context.baselines, dict(by_turn))
 
 
 def with_advantages(episodes: Sequence[Episode], samples: Iterable[Samples]) -> list[Episode]:
-    """Return copies of the episodes that show each turn's advantage, for the record."""
+    """Return copies of the episodes with each turn's advantage, for logging."""
     merged: TurnAdvantages = defaultdict(dict)
     for part in samples:
         for index, advantages in part.advantages.items():

@@ -1,4 +1,4 @@
-"""Imitation of a bot or of a user's chats, until agreement levels off."""
+"""Supervised fine-tuning on a bot's play or a user's chats, until validation stops improving."""
 
 import math
 from collections import Counter, defaultdict
@@ -32,24 +32,24 @@ from selfplay.support.errors import SelfplayError
 RATE_DECAY = 0.5
 
 
-def measure(examples: Counter[Example], player: ModelPlayer, ranks: Ranks, smoothing: float) -> dict[str, float]:
-    """Return the imitation loss, and the share of the bot's open decisions that greedy play repeats."""
+def validate(examples: Counter[Example], player: ModelPlayer, ranks: Ranks, smoothing: float) -> dict[str, float]:
+    """Return the validation loss, and how often greedy decoding repeats the teacher where it has a choice."""
     weights = dict(ranks.shard(list(by_example(smoothed(examples, smoothing, player.chat)).items())))
     scores = player.sampler.score(player.adapter, [example.trace for example in weights])
     requests = [Request(trace.prompt + trace.reply[: trace.answer_start], form, 0) for form, trace in weights]
     settings = player.settings.model_copy(update={"reasoning_tokens": 0})
     greedy = player.sampler.sample(player.adapter, requests, settings, greedy=True)
-    tally: dict[str, float] = defaultdict(float)
+    sums: dict[str, float] = defaultdict(float)
     for (example, weight), logprobs, played in zip(weights.items(), scores, greedy, strict=True):
-        tally["loss"] -= weight * sum(logprobs)
+        sums["loss"] -= weight * sum(logprobs)
         if played.sampled:
-            tally["open"] += examples[example]
-            tally["agreed"] += examples[example] * (played.reply == example.trace.reply[example.trace.answer_start :])
-    totals = ranks.all_reduce(tally)
-    return {"validation_loss": totals["loss"], "agreement": totals["agreed"] / max(totals["open"], 1)}
+            sums["decisions"] += examples[example]
+            sums["agreed"] += examples[example] * (played.reply == example.trace.reply[example.trace.answer_start :])
+    totals = ranks.all_reduce(sums)
+    return {"validation_loss": totals["loss"], "agreement": totals["agreed"] / max(totals["decisions"], 1)}
 
 
-def _descend(
+def _supervised_step(
     weights: Mapping[Trace, float], trainable: Trainable, engine: Engine, settings: WarmStartConfig
 ) -> tuple[float, list[float]]:
     """Take one step, and return the loss and each reply's log-probability before it."""
@@ -57,18 +57,18 @@ def _descend(
         engine.model.check_fits(trace.prompt, len(trace.reply))
     shard = engine.ranks.shard(list(weights))
     batch, device = TokenBatch(shard), engine.model.device
-    by_token = torch.tensor([weights[trace] for trace in shard], device=device)[batch.trace_of_token]
-    logprobs = torch.zeros(len(by_token), device=device)
+    token_weights = torch.tensor([weights[trace] for trace in shard], device=device)[batch.trace_of_token]
+    logprobs = torch.zeros(len(token_weights), device=device)
 
     def loss(scores: Scores) -> torch.Tensor:
         logprobs[scores.tokens] = scores.logprobs.detach()
-        return -(by_token[scores.tokens] * scores.logprobs).sum()
+        return -(token_weights[scores.tokens] * scores.logprobs).sum()
 
     engine.update(trainable, batch, loss, settings)
     sums = np.bincount(batch.trace_of_token, logprobs.tolist(), len(shard))
-    found = {key_of(trace): float(total) for trace, total in zip(shard, sums, strict=True)}
-    found = {key: total for part in engine.ranks.gather(found) for key, total in part.items()}
-    totals = [found[key_of(trace)] for trace in weights]
+    by_key = {key_of(trace): float(total) for trace, total in zip(shard, sums, strict=True)}
+    by_key = {key: total for part in engine.ranks.gather(by_key) for key, total in part.items()}
+    totals = [by_key[key_of(trace)] for trace in weights]
     return -sum(weight * total for weight, total in zip(weights.values(), totals, strict=True)), totals
 
 
@@ -92,14 +92,14 @@ class Plateau:
 
 
 class WarmStart:
-    """This takes the steps of imitation for one policy."""
+    """Runs the supervised steps of one policy."""
 
     def __init__(
         self, teacher: Teacher, settings: WarmStartConfig, seed: int, trainable: Trainable, engine: Engine
     ) -> None:
         self.settings, self.plateau = settings, Plateau()
         self.known: dict[str, float] = {}
-        """The probability that the policy last gave each reply, where steps review only a share of them."""
+        """The policy's last probability of each completion, kept only if `review` is below 1."""
         self._teacher, self._seed, self._trainable, self._engine = teacher, seed, trainable, engine
         self._validation: Counter[Example] | None = None
 
@@ -113,10 +113,12 @@ class WarmStart:
         settings, trainable, engine = self.settings, self._trainable, self._engine
         rate = settings.learning_rate * RATE_DECAY**self.plateau.stalls
         examples = demonstrations(self._teacher("train", derive(self._seed, number), settings.matches), player)
-        fitting = self._fitting(examples, 0)
-        taught = by_trace(smoothed(fitting, settings.smoothing, player.chat))
-        weights = sample_for_review(taught, self.known, settings.review, derive(self._seed, number, "review"))
-        loss, logprobs = _descend(weights, trainable, engine, settings.model_copy(update={"learning_rate": rate}))
+        fitting = self._within_context(examples, 0)
+        all_weights = by_trace(smoothed(fitting, settings.smoothing, player.chat))
+        weights = sample_for_review(all_weights, self.known, settings.review, derive(self._seed, number, "review"))
+        loss, logprobs = _supervised_step(
+            weights, trainable, engine, settings.model_copy(update={"learning_rate": rate})
+        )
         if settings.review < 1:
             self.known = merge_probabilities(
                 self.known, dict(zip(map(key_of, weights), map(math.exp, logprobs), strict=True))
@@ -126,21 +128,23 @@ class WarmStart:
             metrics["truncated"] = left_out
         if number % settings.check_every == 0 or number == settings.max_steps:
             if self._validation is None:
-                shown = self._teacher("validation", self._seed, settings.check_matches)
-                self._validation = self._fitting(demonstrations(shown, player), player.settings.max_tokens + 1)
-            metrics |= measure(
+                held_out = self._teacher("validation", self._seed, settings.check_matches)
+                self._validation = self._within_context(
+                    demonstrations(held_out, player), player.settings.max_tokens + 1
+                )
+            metrics |= validate(
                 self._validation, replace(player, adapter=trainable.adapter), engine.ranks, settings.smoothing
             )
             self.plateau = self.plateau.after(metrics, settings)
             if settings.target_kl:
-                least = teacher_entropy(smoothed(self._validation, settings.smoothing, player.chat))
-                metrics["teacher_kl"] = metrics["validation_loss"] - least
+                entropy = teacher_entropy(smoothed(self._validation, settings.smoothing, player.chat))
+                metrics["teacher_kl"] = metrics["validation_loss"] - entropy
                 if metrics["teacher_kl"] <= settings.target_kl:
                     self.plateau = replace(self.plateau, stalls_in_a_row=settings.patience)
         return metrics
 
-    def _fitting(self, examples: Counter[Example], reply_tokens: int) -> Counter[Example]:
-        """Leave out what does not fit the context with a reply of at least that length, unless that is most of it."""
+    def _within_context(self, examples: Counter[Example], reply_tokens: int) -> Counter[Example]:
+        """Drop the examples that overflow the context with a reply of `reply_tokens`. Raise if most do."""
         overflow = self._engine.model.overflow
         problems = {e: overflow(e.trace.prompt, max(reply_tokens, len(e.trace.reply))) for e in examples}
         fitting = Counter({example: count for example, count in examples.items() if not problems[example]})

@@ -1,4 +1,4 @@
-"""DeepSpeed's ZeRO: each rank holds a part of the optimizer's state and, at stage 3, of the frozen layers."""
+"""DeepSpeed's ZeRO: each rank holds a shard of the optimizer's state and, at stage 3, of the frozen layers."""
 
 import logging
 import math
@@ -35,7 +35,7 @@ class ZeroOptimizer(Optimizer):
         super().__init__(like, ranks)
         unset_hf_deepspeed_config()  # or the next job of a sweep would load its model already sharded
         zero = self._module.optimizer
-        (self._part,) = zero.fp32_partitioned_groups_flat if stage == 3 else zero.single_partition_of_fp32_groups
+        (self._fp32_shard,) = zero.fp32_partitioned_groups_flat if stage == 3 else zero.single_partition_of_fp32_groups
 
     def _options(self, like: torch.Tensor) -> dict[str, Any]:
         # The default buckets take gigabytes, and there is only the one tensor.
@@ -44,11 +44,11 @@ class ZeroOptimizer(Optimizer):
         backend = InitProcessGroupKwargs(backend=torch.distributed.get_backend())
         return {"deepspeed_plugin": plugin, "kwargs_handlers": [backend]}
 
-    def _descend(
+    def _apply(
         self, loss: torch.Tensor, weights: torch.Tensor, moments: Moments, max_norm: float
     ) -> tuple[float, torch.Tensor]:
-        self._part.data.copy_(self._cut(weights))  # DeepSpeed's own setter fails unless the ranks divide the size
-        self._adam.state[self._part] = moments
+        self._fp32_shard.data.copy_(self._shard_of(weights))  # DeepSpeed's setter needs a size that the ranks divide
+        self._adam.state[self._fp32_shard] = moments
         self._module.optimizer.clip_grad = max_norm
         self._accelerator.backward(loss)  # which also clips and steps
         norm = math.inf if self._module.optimizer.overflow else float(self._module.get_global_grad_norm())
@@ -62,10 +62,10 @@ class ZeroOptimizer(Optimizer):
         }
 
     def shard(self, moments: Moments) -> Moments:
-        return super().shard({name: self._cut(whole) if whole.dim() else whole for name, whole in moments.items()})
+        return super().shard({name: self._shard_of(whole) if whole.dim() else whole for name, whole in moments.items()})
 
-    def _cut(self, whole: torch.Tensor) -> torch.Tensor:
-        size = self._part.numel()
+    def _shard_of(self, whole: torch.Tensor) -> torch.Tensor:
+        size = self._fp32_shard.numel()
         return nn.functional.pad(whole, (0, size * self._ranks.size - len(whole))).split(size)[self._ranks.rank]
 
 
@@ -80,7 +80,7 @@ class _Layers(nn.ModuleList):
 
 
 class ShardedLayers:
-    """The model's decoder layers under ZeRO-3, spread over the ranks during an update.
+    """The model's decoder layers under ZeRO-3, partitioned over the ranks during an update.
 
     In between they are whole, for sampling, unless they are `resident`: then they are never whole on any rank.
     They have an engine of their own, without an optimizer, so that they can be bfloat16 beside float32 adapters.
@@ -97,14 +97,14 @@ class ShardedLayers:
         largest = max(sum(weight.numel() for weight in layer.parameters()) for layer in self._layers)
         config = _config(3, largest) | {"bf16": {"enabled": model.network.dtype == torch.bfloat16}}
         config["zero_optimization"] |= {"stage3_max_reuse_distance": 0, "stage3_prefetch_bucket_size": largest}
-        if resident:  # each weight goes to the device and is cut there, one after the other
+        if resident:  # each weight goes to the device and is partitioned there, one after the other
             ranks.gather(None)  # a rank that could not load says so here
             deepspeed.zero.Init(self._layers, config_dict_or_path=config, dtype=model.network.dtype)
         self._engine = deepspeed.initialize(model=self._layers, config=config)[0]
-        self._gathered, self._alone = ExitStack(), model.run_pass
-        self._idle: Callable[[], object] = lambda: model.plain_logits((0,), [0])
+        self._gathered, self._local_pass = ExitStack(), model.run_pass
+        self._dummy_pass: Callable[[], object] = lambda: model.plain_logits((0,), [0])
         if resident:
-            self._keep_in_step()
+            self._synchronise_passes()
         else:
             self._gather()
 
@@ -113,33 +113,33 @@ class ShardedLayers:
         remove_hooks(self._engine)
         for layer in self._layers:
             self._gathered.enter_context(deepspeed.zero.GatheredParameters(list(layer.parameters())))
-        self._model.run_pass, self._ranks.on_work_request = self._alone, None
+        self._model.run_pass, self._ranks.on_work_request = self._local_pass, None
 
-    def _keep_in_step(self) -> None:
-        """From now on every pass needs all ranks. One that has none of that kind due runs an idle one."""
-        self._model.run_pass, self._ranks.on_work_request = self._in_step, self._join_in
+    def _synchronise_passes(self) -> None:
+        """Make every later pass collective. A rank that has no pass of that kind runs a dummy one."""
+        self._model.run_pass, self._ranks.on_work_request = self._synchronised_pass, self._run_dummy_pass
 
-    def _in_step(self, run: Callable[[], torch.Tensor]) -> torch.Tensor:
+    def _synchronised_pass(self, run: Callable[[], torch.Tensor]) -> torch.Tensor:
         self._ranks.gather(WorkRequest(_Pass.TRAINING if torch.is_grad_enabled() else _Pass.FORWARD))
         return self._layers(run)
 
-    def _join_in(self, kind: int) -> None:
+    def _run_dummy_pass(self, kind: int) -> None:
         self._model.run_pass = self._layers
         with torch.set_grad_enabled(kind == _Pass.TRAINING):
-            self._idle()
-        self._model.run_pass = self._in_step
+            self._dummy_pass()
+        self._model.run_pass = self._synchronised_pass
 
     @contextmanager
-    def spread(self, idle: Callable[[], None]) -> Iterator[None]:
-        """Train inside this. `idle` must be a pass, and with gradients on it must reach the layers that others do."""
+    def partitioned(self, dummy_pass: Callable[[], None]) -> Iterator[None]:
+        """Keep the layers partitioned for training. With gradients on, `dummy_pass` must reach every layer."""
         if not self._resident:
             self._gathered.close()
             add_hooks(self._engine)
-            self._keep_in_step()
-        forward_only, self._idle = self._idle, idle
+            self._synchronise_passes()
+        forward_only, self._dummy_pass = self._dummy_pass, dummy_pass
         yield
         self._ranks.gather(None)
-        self._idle = forward_only
+        self._dummy_pass = forward_only
         if self._resident:
             self._engine.optimizer.partition_all_parameters()
         else:

@@ -1,1 +1,1 @@
-"""Presents runs to people: verdicts, comparisons, tables, the terminal, W&B, the report and the model card."""
+"""Presents runs to people: verdicts, comparisons, plots, the terminal, W&B, the report and the model card."""

@@ -1,4 +1,4 @@
-"""What stands behind a run's figures besides matches that were scored as they were played."""
+"""Counts the matches that failed, were skipped or were cut, and stops a run in which nothing was scored."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from selfplay.runs.folder import Row
 from selfplay.support.errors import SelfplayError
 
-_OF_HELD_OUT = {
+_HELD_OUT_CLAUSES = {
     "failed_rate": "the reward failed on {}, which got the worst pay",
     "unreadable_rate": "{} had an empty or unreadable reply, which got the worst pay",
     "skipped_rate": "{} were skipped, since the reward gave None",
@@ -14,20 +14,24 @@ _OF_HELD_OUT = {
     "truncated_rate": "{} were left out, since they outgrew the model's context",
     "cut_rate": "{} had a reply that was cut at sampling.max_tokens or sampling.reasoning_tokens",
 }
-_OF_TRAINING = ("failed", "skipped", "discarded", "truncated")
+_TRAINING_COUNTS = ("failed", "skipped", "discarded", "truncated")
 _UNSCORED = ("failed_rate", "skipped_rate", "discarded_rate", "truncated_rate")
 
 
 def caveats(metrics: Sequence[Row], rows_set_aside: int) -> Iterator[str]:
     """Yield a sentence for each policy's last evaluation, one for training and one for the data, where any is due."""
-    for policy, figures in _last_evaluation(metrics).items():
-        shown = [(words, figures[name]) for name, words in _OF_HELD_OUT.items() if figures.get(name, {}).get("mean")]
-        if shown:
-            said = "; ".join(words.format(_share(row)) for words, row in shown)
-            yield f"Of the held-out matches of {policy}, {said}."
+    for policy, by_metric in _last_evaluation(metrics).items():
+        occurred = [
+            (clause, by_metric[name])
+            for name, clause in _HELD_OUT_CLAUSES.items()
+            if by_metric.get(name, {}).get("mean")
+        ]
+        if occurred:
+            clauses = "; ".join(clause.format(_format_rate(row)) for clause, row in occurred)
+            yield f"Of the held-out matches of {policy}, {clauses}."
     counts = _training_counts(metrics)
-    if said := ", ".join(f"{counts[name]:,} {name}" for name in _OF_TRAINING if counts[name]):
-        yield f"Of {counts['played']:,} training matches: {said}."
+    if clauses := ", ".join(f"{counts[name]:,} {name}" for name in _TRAINING_COUNTS if counts[name]):
+        yield f"Of {counts['played']:,} training matches: {clauses}."
     if rows_set_aside:
         yield f"{rows_set_aside:,} row{'s were' if rows_set_aside > 1 else ' was'} set aside as unusable."
 
@@ -36,34 +40,34 @@ def refuse_unscored(metrics: Sequence[Row], episodes: Iterable[Row]) -> None:
     """Raise if no training match could be scored, or no match of the last evaluation."""
     counts = _training_counts(metrics)
     unscored = [
-        sum(figures.get(name, {}).get("mean", 0) for name in _UNSCORED)
-        for figures in _last_evaluation(metrics).values()
+        sum(by_metric.get(name, {}).get("mean", 0) for name in _UNSCORED)
+        for by_metric in _last_evaluation(metrics).values()
     ]
     if (counts["played"] and counts["matches"] <= counts["failed"]) or (unscored and min(unscored) >= 1 - 1e-9):
-        first = next((f" The first error: {own['failure']}" for own in episodes if own.get("failure")), "")
+        first = next((f" The first error: {episode['failure']}" for episode in episodes if episode.get("failure")), "")
         raise SelfplayError(f"nothing could be scored. {' '.join(caveats(metrics, 0))}{first}")
 
 
-def _share(row: Row) -> str:
-    """Where a row was played several times, the mean is over rows and is no count of matches."""
+def _format_rate(row: Row) -> str:
+    """Format a rate, with its count of matches unless the mean is over rows that were played several times."""
     is_count = row.get("cases", row["games"]) == row["games"]
     return f"{round(row['mean'] * row['games']):,} ({row['mean']:.1%})" if is_count else f"{row['mean']:.1%}"
 
 
 def _last_evaluation(metrics: Sequence[Row]) -> dict[str, dict[str, Row]]:
     rows = [row for row in metrics if row["kind"] == "eval" and row["games"] and "hook" not in row]
-    figures: dict[str, dict[str, Row]] = defaultdict(dict)
+    by_metric: dict[str, dict[str, Row]] = defaultdict(dict)
     for row in rows:
         if (row["stage"], row["round"]) == (rows[-1]["stage"], rows[-1]["round"]):
-            figures[row["policy"]][row["metric"]] = row
-    return figures
+            by_metric[row["policy"]][row["metric"]] = row
+    return by_metric
 
 
 def _training_counts(metrics: Sequence[Row]) -> Counter[str]:
-    """A match in which several policies learn counts once for each."""
+    """Count the training matches by ending. A match in which several policies learn counts once for each."""
     counts: Counter[str] = Counter()
     for row in metrics:
         if row["kind"] == "train" and row["stage"] == "round":
-            counts.update({name: int(row.get(name, 0)) for name in ("matches", *_OF_TRAINING)})
+            counts.update({name: int(row.get(name, 0)) for name in ("matches", *_TRAINING_COUNTS)})
     counts["played"] = counts["matches"] + counts["skipped"] + counts["discarded"] + counts["truncated"]
     return counts

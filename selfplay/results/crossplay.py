@@ -1,4 +1,4 @@
-"""A run's cross-play table is read here, with what a reader must know about it."""
+"""Loads a run's cross-play table, and notes whether it is partial, stale or shows cycling."""
 
 import csv
 import re
@@ -26,28 +26,28 @@ def read_table(file: Path) -> list[Row]:
 
 
 def crossplay_notes(run: RunFolder, rows: Sequence[Row]) -> Iterator[str]:
-    """Say whether the table is partial, is older than the run, or shows cycling."""
     cells: Cells = {}
     for row in rows:
         with suppress(KeyError, ValueError):
             mean, low, high = (float(row[key]) for key in ("mean", "low", "high"))
             cells[_entry(row["player"]), _entry(row["opponent"])] = Estimate(mean, low, high, int(row["games"]))
     entries = {entry for pair in cells for entry in pair}
-    if not (own := [entry.round for entry in entries if entry.run == 1 and not entry.frozen]):
+    played = [entry.round for entry in entries if entry.run == 1 and not entry.frozen]
+    if not played:
         return
-    kept = run.snapshot_rounds()
-    unplayed = sum(number < max(own) and number not in own for number in kept)
-    whole = 1
+    snapshots = run.snapshot_rounds()
+    unplayed = sum(number < max(played) and number not in played for number in snapshots)
+    full_size = 1
     for side in zip(*cells, strict=True):
         frozen = {entry.run for entry in side if entry.frozen}
         rounds = sum(not entry.frozen and entry.run not in frozen for entry in entries)
-        whole *= len(frozen) + rounds + (0 if 1 in frozen else unplayed)
-    if len(cells) < whole:
-        yield f"The table is partial: {len(cells)} of {whole} cells. Repeat `selfplay crossplay` to add the rest."
-    if (done := max(kept, default=0)) > max(own):
-        yield f"The table is stale: it ends at round {max(own)}, and the run has reached round {done}."
-    low = lower_is_better(run.info(), {"policy": rows[0].get("side"), "metric": rows[0].get("metric", "")})
-    if cycling := describe_cycling(as_gains(cells, low)):
+        full_size *= len(frozen) + rounds + (0 if 1 in frozen else unplayed)
+    if len(cells) < full_size:
+        yield f"The table is partial: {len(cells)} of {full_size} cells. Repeat `selfplay crossplay` to add the rest."
+    if (done := max(snapshots, default=0)) > max(played):
+        yield f"The table is stale: it ends at round {max(played)}, and the run has reached round {done}."
+    is_lower_better = lower_is_better(run.info(), {"policy": rows[0].get("side"), "metric": rows[0].get("metric", "")})
+    if cycling := describe_cycling(as_gains(cells, is_lower_better)):
         yield cycling
 
 

@@ -1,4 +1,4 @@
-"""Learning curves: each group of runs averaged over its seeds, and drawn for a paper."""
+"""Learning curves: averages each group of runs over its seeds, and plots it with Matplotlib."""
 
 import math
 from collections import defaultdict
@@ -21,23 +21,23 @@ def over_seeds(runs: Runs, metric: str | None) -> list[Row]:
         by_run[row["run"]].append(row)
     headlines = runs.runs[["run", "headline"]].to_numpy()
     wanted = {run: metric or headline_of(by_run[run], headline) for run, headline in headlines}
-    alike = defaultdict(list)
+    by_point = defaultdict(list)
     for row in rows:
         if row["metric"] == wanted[row["run"]]:
-            alike[row["group"], row["policy"], row["metric"], row["label"]].append(row)
-    if not alike:
+            by_point[row["group"], row["policy"], row["metric"], row["label"]].append(row)
+    if not by_point:
         raise SelfplayError(
             unknown("metric", metric, {row["metric"] for row in rows}) if rows else "no run has been evaluated yet"
         )
     points = []
-    for by_seed in alike.values():
+    for by_seed in by_point.values():
         costs = {name: fmean(row[name] for row in by_seed) for name in COSTS}
         points.append(by_seed[0] | costs | _mean_of_seeds(by_seed)._asdict() | {"seeds": len(by_seed)})
     return points
 
 
 def _mean_of_seeds(rows: Sequence[Row]) -> Estimate:
-    """Seeds that agree are no surer than their matches. An exact figure of the untrained model is known exactly."""
+    """Average over seeds. If they all agree, use their matches' interval, since Student's would have no width."""
     means, first = [row["mean"] for row in rows], rows[0]
     low, high = min(row["low"] for row in rows), max(row["high"] for row in rows)
     known_exactly = first["stage"] == "start" and not first["games"]
@@ -47,7 +47,7 @@ def _mean_of_seeds(rows: Sequence[Row]) -> Estimate:
 
 
 def _range_of(rows: Sequence[Row]) -> tuple[float, float]:
-    """Return what the metric can be: the game's range for a return, and else 0 to 1 or 0 up if it always is."""
+    """Return the metric's possible range: the game's for a return, else 0 to 1 or from 0 up where that fits."""
     metric, means = rows[0]["metric"], [row["mean"] for row in rows]
     if metric.endswith("return") and (declared := RunFolder(Path(rows[0]["run"])).info().get("return_range")):
         low, high = declared
@@ -68,16 +68,16 @@ def draw(points: Sequence[Row], axis: str, file: Path) -> None:
     with rc_context(
         {"text.parse_math": False, "pdf.fonttype": 42, "axes.spines.top": False, "axes.spines.right": False}
     ):
-        picture = Figure(figsize=(4.2 * len(policies), 3.2), layout="constrained")
-        for plot, policy in zip(picture.subplots(1, len(policies), squeeze=False)[0], policies, strict=True):
+        fig = Figure(figsize=(4.2 * len(policies), 3.2), layout="constrained")
+        for ax, policy in zip(fig.subplots(1, len(policies), squeeze=False)[0], policies, strict=True):
             for group, colour in colours.items():
                 if curve := [point for point in points if (point["group"], point["policy"]) == (group, policy)]:
                     x, mean, low, high = ([point[key] for point in curve] for key in (axis, "mean", "low", "high"))
-                    plot.plot(x, mean, marker="o", markersize=3, color=colour, label=group)
-                    plot.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
-                    plot.set(title=policy, xlabel=axis, ylabel=curve[0]["metric"])
-            plot.xaxis.get_major_locator().set_params(integer=axis == "round")
+                    ax.plot(x, mean, marker="o", markersize=3, color=colour, label=group)
+                    ax.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0)
+                    ax.set(title=policy, xlabel=axis, ylabel=curve[0]["metric"])
+            ax.xaxis.get_major_locator().set_params(integer=axis == "round")
         if len(colours) > 1:
-            picture.axes[0].legend(fontsize=7, frameon=False)
+            fig.axes[0].legend(fontsize=7, frameon=False)
         file.parent.mkdir(parents=True, exist_ok=True)
-        picture.savefig(file, dpi=150)
+        fig.savefig(file, dpi=150)

@@ -1,4 +1,4 @@
-"""What a person sees in the terminal: a live line on a screen, and plain lines in a log file."""
+"""Terminal output: a live status line on a screen, plain lines in a log file, and tables of metrics."""
 
 import shlex
 import time
@@ -18,9 +18,9 @@ from selfplay.results.tables import (
     Table,
     early_and_late,
     figure,
+    headline_rows,
     history_table,
     hook_tables,
-    own_rows,
     sample_size,
     stage_name,
     stage_table,
@@ -30,7 +30,7 @@ from selfplay.runs.migrations import own_measures
 from selfplay.support.terminal import printable
 
 _SECONDS_BETWEEN_LINES, _LONGEST_SILENCE = 15, 300
-_FIGURES_IN_A_LINE = 6
+_METRICS_PER_LINE = 6
 _TRAINING_METRICS = ("reward", "entropy", "kl", "clip_share", "no_signal_share", "tokens_per_second", "tokens_saved")
 
 
@@ -56,11 +56,12 @@ class Display:
 
     def say(self, text: str) -> None:
         self._console.print(printable(text), soft_wrap=True)
-        self._last_line = self._last_line if self.verbose else time.monotonic()
+        if not self.verbose:
+            self._last_line = time.monotonic()
 
     def status(self, text: str) -> None:
         now = time.monotonic()
-        text = f"[{_clock(now - self._started)}] {text}"
+        text = f"[{_duration(now - self._started)}] {text}"
         if self._console.is_terminal:
             self._spinner.update(text=Text(printable(text)))
         elif now - self._last_line >= (_SECONDS_BETWEEN_LINES if self.verbose else _LONGEST_SILENCE):
@@ -68,30 +69,31 @@ class Display:
             self.say(text)
 
     def progress(self, text: str, done: int, total: int) -> None:
-        """`done` of `total` steps are over. The time left is judged from those that this process ran."""
+        """Show that `done` of `total` steps are over, with the time left estimated from this process's steps."""
         began, done_before = self._first_step = self._first_step or (time.monotonic(), done)
         text = f"{text} ({done / total:.0%}"
         if done > done_before:
-            text += f", {_clock((time.monotonic() - began) / (done - done_before) * (total - done))} left"
+            text += f", {_duration((time.monotonic() - began) / (done - done_before) * (total - done))} left"
         self.status(f"{text})")
 
     def stage(self, rows: Sequence[Row], summary: Mapping[str, float] | None = None) -> None:
         """Show one stage's evaluation, with the round's training averages below it."""
-        hooked, rows = [row for row in rows if "hook" in row], [row for row in rows if "hook" not in row]
+        hook_rows, rows = [row for row in rows if "hook" in row], [row for row in rows if "hook" not in row]
         if rows:
-            self._game_stage(rows, summary)
-        if hooked:
-            self.table(f"{stage_name(hooked[0]).capitalize()}: hooks", stage_table(hooked))
+            self._game_table(rows, summary)
+        if hook_rows:
+            self.table(f"{stage_name(hook_rows[0]).capitalize()}: hooks", stage_table(hook_rows))
 
-    def stage_in_short(self, rows: Sequence[Row], info: Row) -> None:
-        """Show a stage in one line: each side's own measure, and the hooks' figures."""
-        if shown := [*own_rows(rows, info), *(row for row in rows if "hook" in row)][:_FIGURES_IN_A_LINE]:
+    def stage_line(self, rows: Sequence[Row], info: Row) -> None:
+        """Show a stage in one line: each policy's headline metric, and the hooks' metrics."""
+        if shown := [*headline_rows(rows, info), *(row for row in rows if "hook" in row)][:_METRICS_PER_LINE]:
             figures = ", ".join(f"{row['policy']} {row['metric']} {figure(row)}" for row in shown)
             when = stage_name(shown[0]).capitalize()
-            when += f", against each other after the phase {shown[0]['phase']}" if "phase" in shown[0] else ""
-            self.say(f"[{_clock(time.monotonic() - self._started)}] {when}: {figures}")
+            if "phase" in shown[0]:
+                when += f", against each other after the phase {shown[0]['phase']}"
+            self.say(f"[{_duration(time.monotonic() - self._started)}] {when}: {figures}")
 
-    def _game_stage(self, rows: Sequence[Row], summary: Mapping[str, float] | None) -> None:
+    def _game_table(self, rows: Sequence[Row], summary: Mapping[str, float] | None) -> None:
         table = stage_table(rows)
         for metric in _TRAINING_METRICS:
             values = [(summary or {}).get(f"train/{policy}/{metric}") for policy in table.header[1:]]
@@ -101,7 +103,7 @@ class Display:
         self.table(f"{stage_name(rows[0]).capitalize()}: {sample_size(rows)} against {opponents}", table)
 
     def closing(self, run: RunFolder, verdict: str) -> None:
-        """End with the verdict and where to go from here, so that the tail of a log holds both."""
+        """Print the final tables, then the verdict and the next steps, so that the tail of a log holds both."""
         info = run.info()
         if info["command"] == "train":
             metrics = run.metrics
@@ -113,7 +115,7 @@ class Display:
         if best := info.get("best"):
             folders = (run.handed_over(name).relative_to(run.path) for name in best)
             self.say(f"Best on validation: {', '.join(map(str, folders))}")
-        self.say(f"Finished in {_clock(time.monotonic() - self._started)}. Everything is in {run.path}")
+        self.say(f"Finished in {_duration(time.monotonic() - self._started)}. Everything is in {run.path}")
         self.say(f"Open its report.html, or follow a match with: selfplay show {shlex.quote(str(run.path))}")
 
     def table(self, title: str, table: Table) -> None:
@@ -125,7 +127,7 @@ class Display:
             self._console.print(shown)
 
 
-def _clock(seconds: float) -> str:
+def _duration(seconds: float) -> str:
     return str(timedelta(seconds=round(min(seconds, 1e13))))
 
 

@@ -1,4 +1,4 @@
-"""Every job of a sweep is listed here, also one that failed before it began."""
+"""Lists a sweep's jobs with their status and result, including those that never began."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,10 +14,10 @@ class Job(NamedTuple):
     name: str
     status: str
     result: str
-    """These are its figures, and its error if it had one."""
+    """The job's headline metrics, and its error if it had one."""
     has_figures: bool = False
     link: str = ""
-    """This leads from the sweep's folder to the job's report."""
+    """The job's report, relative to the sweep's folder."""
 
     @property
     def left_out(self) -> str:
@@ -34,7 +34,7 @@ def jobs_of(sweep: Path, planned: Iterable[str] = ()) -> list[Job]:
 
 def job_of(run: RunFolder) -> Job:
     name = run.path.name
-    link = f"./{quote(name)}/report.html" * (run.path / "report.html").is_file()
+    link = f"./{quote(name)}/report.html" if (run.path / "report.html").is_file() else ""
     try:
         figures = verdict_of(run).brief if run.has_begun else ""
         return Job(name, run.status(), ". ".join(filter(None, (figures, run.info().get("error")))), bool(figures), link)

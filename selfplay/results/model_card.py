@@ -1,4 +1,4 @@
-"""An exported policy gets a model card, in the form that the Hugging Face Hub reads."""
+"""Writes the Hugging Face model card of an exported policy."""
 
 from pathlib import Path
 from textwrap import indent
@@ -6,7 +6,7 @@ from textwrap import indent
 import yaml
 
 from selfplay.results.comparison.selection import Stage
-from selfplay.results.tables import figure, own_rows, stage_name
+from selfplay.results.tables import figure, headline_rows, stage_name
 from selfplay.results.verdict import verdict_of
 from selfplay.runs.folder import RunFolder
 from selfplay.runs.places import base_fingerprint, located_config
@@ -19,29 +19,30 @@ _LOADING = {
 
 
 def model_card(run: RunFolder, adapter: Path, merged: bool) -> str:
-    """Whatever comes from the run stands in a code block, where it stays text."""
+    """Return the card as Markdown. Text from the run goes into code blocks, so that it cannot inject markup."""
     stage = Stage(run)
     info, config = stage.info, stage.config
-    taken = _stage_of(stage, adapter)
+    stage_label = _stage_of(stage, adapter)
     header = {
         "library_name": "transformers" if merged else "peft",
         "pipeline_tag": "text-generation",
-        "tags": ["selfplay", "reinforcement-learning", *["lora"] * (not merged)],
+        "tags": ["selfplay", "reinforcement-learning", *([] if merged else ["lora"])],
     }
     is_local = Path(located_config(run)["model"]["name"]).exists() or base_fingerprint(run)
-    header |= {} if is_local else {"base_model": config["model.name"]}
+    if not is_local:
+        header["base_model"] = config["model.name"]
+    base = " at ".join(filter(None, (config["model.name"], info.get("model_revision"))))
     facts = {
-        "Policy": f"{adapter.name}, " + ("as the run began" if taken == "start" else f"after {taken}"),
-        "Base model": " at ".join(filter(None, (config["model.name"], info.get("model_revision"))))
-        + ", in 4 bits" * config["model.four_bit"],
+        "Policy": f"{adapter.name}, " + ("as the run began" if stage_label == "start" else f"after {stage_label}"),
+        "Base model": f"{base}, in 4 bits" if config["model.four_bit"] else base,
         "Game": info["setting"],
         "Algorithm": f"{config['algorithm.name']}, seed {config['seed']}",
-        "Versions": ", ".join(f"{name} {own}" for name, own in info.get("versions", {}).items()),
+        "Versions": ", ".join(f"{name} {version}" for name, version in info.get("versions", {}).items()),
     }
     plays_all = adapter.name not in info["policies"].values()
-    stated = [row for row in stage.rows if row["metric"] in info.get("verdict_metrics", {}).get(row["policy"], ())]
-    for row in [*own_rows(stage.rows, info), *stated]:
-        if stage_name(row) == taken and (plays_all or row["policy"] == adapter.name):
+    extra_rows = [row for row in stage.rows if row["metric"] in info.get("verdict_metrics", {}).get(row["policy"], ())]
+    for row in [*headline_rows(stage.rows, info), *extra_rows]:
+        if stage_name(row) == stage_label and (plays_all or row["policy"] == adapter.name):
             facts[f"Held-out {row['metric']} of {row['policy']} against {row['opponent']}"] = figure(row)
 
     def block(text: str) -> str:
@@ -63,7 +64,7 @@ def model_card(run: RunFolder, adapter: Path, merged: bool) -> str:
 
 
 def _stage_of(stage: Stage, adapter: Path) -> str:
-    """The latest adapter of a run that was stopped within a round is no stage's, and has no figure."""
+    """Name the stage that `adapter` comes from. One that was saved within a round has no evaluation."""
     name = adapter.parent.name
     if name == "adapters":
         done = stage.info.get("rounds_done", 0)

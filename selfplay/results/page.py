@@ -1,4 +1,4 @@
-"""One HTML file that opens offline: a template with its script, its style, Plotly and its data inside."""
+"""Writes a self-contained HTML page: a template with its script, style, Plotly and data inlined."""
 
 import json
 from functools import cache
@@ -28,12 +28,12 @@ def _templates() -> Environment:
     )
 
 
-def _without_secrets(shown: object) -> object:
-    return shown if hasattr(shown, "__html__") else hidden(str(shown))
+def _without_secrets(value: object) -> object:
+    return value if hasattr(value, "__html__") else hidden(str(value))
 
 
 def write_page(path: Path, template: str, data: Any, **values: Any) -> None:
-    """Text in `values` is escaped, and the scripts only ever insert `data` as text."""
+    """Render `template` to `path`. Text in `values` is escaped, and the scripts only insert `data` as text."""
     plain = json.loads(json.dumps(hidden_in(data)), parse_constant=lambda _: None)  # a browser reads no NaN
-    inert = json.dumps(plain, separators=(",", ":")).replace("<", "\\u003c")
-    write_text(path, _templates().get_template(template).render(plotly=_plotly(), data=inert, **values))
+    escaped = json.dumps(plain, separators=(",", ":")).replace("<", "\\u003c")
+    write_text(path, _templates().get_template(template).render(plotly=_plotly(), data=escaped, **values))

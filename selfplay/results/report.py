@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
@@ -12,9 +13,10 @@ from selfplay.results.page import write_page
 from selfplay.results.replays import pack_replays
 from selfplay.results.tables import (
     early_and_late,
+    headline_rows,
     history_table,
     hook_tables,
-    own_rows,
+    rounded_estimate,
     sample_size,
     stage_name,
     stage_table,
@@ -32,7 +34,7 @@ MAX_POINTS = 300
 
 
 def write_report(run: RunFolder, metrics: Sequence[Row], status: str | None = None, metric: str | None = None) -> None:
-    """The page opens on `metric`, or else on each side's own measure."""
+    """Write the report, which opens on `metric` or else on each policy's headline metric."""
     info, evaluated = run.info(), [row for row in metrics if row["kind"] == "eval"]
     played = [row for row in evaluated if "hook" not in row]
     latest = [row for row in played if stage_name(row) == stage_name(played[-1])]
@@ -41,7 +43,7 @@ def write_report(run: RunFolder, metrics: Sequence[Row], status: str | None = No
         raise SelfplayError(f"--metric: {unknown('metric', metric, curves)}")
     data = {
         "metric": metric,
-        "measures": {row["policy"]: row["metric"] for row in own_rows(evaluated, info)},
+        "measures": {row["policy"]: row["metric"] for row in headline_rows(evaluated, info)},
         "lower": sorted({(row["policy"], row["metric"]) for row in evaluated if lower_is_better(info, row)}),
         "evaluation": curves,
         "training": _training_curves(metrics),
@@ -55,20 +57,18 @@ def write_report(run: RunFolder, metrics: Sequence[Row], status: str | None = No
         *hook_tables(evaluated),
         *early_and_late(metrics),
     ]
-    tables += [(f"All metrics: {stage_name(latest[0])}, {sample_size(latest)}", stage_table(latest))] if latest else []
-    told = {"verdict": verdict_of(run, status, metrics), "crossplay_notes": list(crossplay_notes(run, cells))}
-    write_page(
-        run.path / "report.html", "report.html", data, title=run.path.resolve().name, info=info, tables=tables, **told
-    )
+    if latest:
+        tables.append((f"All metrics: {stage_name(latest[0])}, {sample_size(latest)}", stage_table(latest)))
+    values = {"verdict": verdict_of(run, status, metrics), "crossplay_notes": list(crossplay_notes(run, cells))}
+    title = run.path.resolve().name
+    write_page(run.path / "report.html", "report.html", data, title=title, info=info, tables=tables, **values)
 
 
 def _evaluation_curves(rows: Sequence[Row]) -> dict[str, dict[str, list[Any]]]:
     """Collect each stage's mean and interval, by metric and policy."""
     curves: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
-        curves[row["metric"]][row["policy"]].append(
-            [stage_name(row), *(round(row[k], 5) for k in ("mean", "low", "high"))]
-        )
+        curves[row["metric"]][row["policy"]].append([stage_name(row), *rounded_estimate(row)])
     return curves
 
 
@@ -84,7 +84,7 @@ def _training_curves(rows: Sequence[Row]) -> dict[str, dict[str, list[list[float
                 points[name][row["policy"]].append((steps[row["stage"], row["policy"]], row[key]))
 
     def thinned(curve: list[tuple[int, float]]) -> list[list[float]]:
-        size = -(-len(curve) // MAX_POINTS)
+        size = math.ceil(len(curve) / MAX_POINTS)
         blocks = (curve[start : start + size] for start in range(0, len(curve), size))
         return [[block[-1][0], float(f"{fmean(value for _, value in block):.5g}")] for block in blocks]
 

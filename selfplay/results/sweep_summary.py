@@ -1,4 +1,4 @@
-"""A sweep's summary says which group did better, in the terminal, in a CSV file and on a page."""
+"""Summarises which group of a sweep did better: in the terminal, in a CSV file and on an HTML page."""
 
 import os
 from collections import defaultdict
@@ -10,7 +10,7 @@ from selfplay.results.comparison.runs import COSTS
 from selfplay.results.display import Display
 from selfplay.results.jobs import Job
 from selfplay.results.page import write_page
-from selfplay.results.tables import Table, figure
+from selfplay.results.tables import Table, figure, rounded_estimate
 from selfplay.runs.folder import Row
 from selfplay.support.errors import SelfplayError
 from selfplay.support.terminal import say
@@ -21,11 +21,11 @@ _COLUMNS = ("group", "policy", "metric", "label", *COSTS, "mean", "low", "high",
 def _findings(path: Path, metric: str | None) -> tuple[list[str], list[str]]:
     """Return which group did better and how surely, and the notes on that."""
     try:
-        found = compare([f"{path}@last"], metric)  # the stage that the table shows
+        comparisons = compare([f"{path}@last"], metric)  # the stage that the table shows
     except SelfplayError as error:
         return [], [f"The groups are not compared: {error}"]
-    notes = dict.fromkeys(note.replace("@last", "") for own in found for note in own.notes)
-    return [str(own).replace(f"{path}:", "").replace("@last", "") for own in found], list(notes)
+    notes = dict.fromkeys(note.replace("@last", "") for comparison in comparisons for note in comparison.notes)
+    return [str(comparison).replace(f"{path}:", "").replace("@last", "") for comparison in comparisons], list(notes)
 
 
 def summarise_sweep(path: Path, jobs: Sequence[Job], points: Sequence[Row], metric: str | None) -> None:
@@ -47,9 +47,7 @@ def summarise_sweep(path: Path, jobs: Sequence[Job], points: Sequence[Row], metr
     summary.to_csv(path / "summary.csv", index=False, lineterminator="\r\n")
     curves: dict[str, dict[str, list[list[object]]]] = defaultdict(lambda: defaultdict(list))
     for point in points:
-        curves[point["policy"]][point["group"]].append(
-            [point["label"], *(round(point[key], 5) for key in ("mean", "low", "high"))]
-        )
+        curves[point["policy"]][point["group"]].append([point["label"], *rounded_estimate(point)])
     data = {"curves": curves, "metric": ", ".join(dict.fromkeys(point["metric"] for point in points))}
     write_page(
         path / "report.html",

@@ -1,4 +1,4 @@
-"""Evaluation rows arranged for people, the same in the terminal and the report."""
+"""Formats logged metrics as text and tables, for both the terminal and the report."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -22,6 +22,13 @@ def is_percentage(metric: str) -> bool:
     return metric.endswith("_rate") or metric.startswith("ending_")
 
 
+def format_change(metric: str, values: Iterable[float], places: int) -> tuple[list[str], str]:
+    """Format differences with their signs, and return them with their unit. Those of a rate are in points."""
+    if is_percentage(metric):
+        return [f"{100 * value:+.1f}" for value in values], " points"
+    return [f"{value:+.{places}f}" for value in values], ""
+
+
 def percentage(mean: float, low: float, high: float) -> str:
     to = " to " if low < 0 else "-"  # a difference of two rates
     return f"{mean:.1%} ({100 * low:.1f}{to}{100 * high:.1f})"
@@ -29,17 +36,23 @@ def percentage(mean: float, low: float, high: float) -> str:
 
 def figure(row: Row) -> str:
     if not row["games"]:
-        return f"{row['mean']:.4f}" + " (exact)" * ("hook" not in row)
+        return f"{row['mean']:.4f}" if "hook" in row else f"{row['mean']:.4f} (exact)"
     if is_percentage(row["metric"]):
         return percentage(row["mean"], row["low"], row["high"])
     return f"{row['mean']:.3f} ({row['low']:.3f} to {row['high']:.3f})"
 
 
+def rounded_estimate(row: Row) -> list[float]:
+    return [round(row[key], 5) for key in ("mean", "low", "high")]
+
+
 def sample_size(rows: Sequence[Row]) -> str:
-    """Say how many matches stand behind a stage's figures, and on how many rows of data if those are fewer."""
+    """Describe a stage's number of matches, and its number of data rows if that is smaller."""
     largest = max(rows, key=lambda row: row["games"])
     games, cases = largest["games"], largest.get("cases", largest["games"])
-    return f"{games:,} held-out matches" + f" on {cases:,} row{'s' * (cases != 1)}" * (cases < games)
+    if cases >= games:
+        return f"{games:,} held-out matches"
+    return f"{games:,} held-out matches on {cases:,} {'row' if cases == 1 else 'rows'}"
 
 
 def _table(corner: str, cells: Iterable[tuple[str, str, str]]) -> Table:
@@ -51,35 +64,36 @@ def _table(corner: str, cells: Iterable[tuple[str, str, str]]) -> Table:
 
 def stage_table(rows: Sequence[Row]) -> Table:
     """Arrange one stage with a line for each metric and a column for each policy."""
-    return _table(
-        "metric (95% interval)", ((r["metric"], r["policy"], figure(r)) for r in rows if "/" not in r["metric"])
-    )
+    cells = ((row["metric"], row["policy"], figure(row)) for row in rows if "/" not in row["metric"])
+    return _table("metric (95% interval)", cells)
 
 
 def headline_of(rows: Sequence[Row], headline: str) -> str:
-    """Fall back on the return, since an exact measure is not taken in a run against frozen players."""
+    """Return `headline` if it was logged, else `return`. A run against frozen players logs no exact metric."""
     return headline if any(row.get("metric") == headline for row in rows) else "return"
 
 
-def _measures(rows: Sequence[Row], headline: str, own: Mapping[str, str]) -> dict[str, str]:
+def _headline_by_policy(rows: Sequence[Row], headline: str, overrides: Mapping[str, str]) -> dict[str, str]:
     measured = dict.fromkeys((row["policy"], row["metric"]) for row in rows if "hook" not in row)
     return {
-        policy: next((name for name in (own.get(policy), headline) if name and (policy, name) in measured), "return")
+        policy: next(
+            (name for name in (overrides.get(policy), headline) if name and (policy, name) in measured), "return"
+        )
         for policy, _ in measured
     }
 
 
-def own_rows(rows: Sequence[Row], info: Row) -> list[Row]:
+def headline_rows(rows: Sequence[Row], info: Row) -> list[Row]:
     """Keep the `eval` rows of the metric by which each policy is judged. `info` is the run's `run.json`."""
-    measures = _measures(rows, info["headline"], own_measures(info))
+    measures = _headline_by_policy(rows, info["headline"], own_measures(info))
     return [row for row in rows if row["metric"] == measures.get(row["policy"])]
 
 
-def history_table(rows: Sequence[Row], headline: str, own: Mapping[str, str]) -> Table:
-    """List each policy's measure at each stage, below the reference bot's."""
+def history_table(rows: Sequence[Row], headline: str, overrides: Mapping[str, str]) -> Table:
+    """Tabulate each policy's headline metric at each stage, below the reference bot's."""
     evaluated = [row for row in rows if row["kind"] == "eval"]
-    headline, measures = headline_of(evaluated, headline), _measures(evaluated, headline, own)
-    columns = {policy: policy + f": {metric}" * (metric != headline) for policy, metric in measures.items()}
+    headline, measures = headline_of(evaluated, headline), _headline_by_policy(evaluated, headline, overrides)
+    columns = {policy: policy if metric == headline else f"{policy}: {metric}" for policy, metric in measures.items()}
     cells = [
         ("reference bot" if prefix else stage_name(row), columns[row["policy"]], figure(row))
         for prefix in ("bot_", "")
@@ -90,7 +104,7 @@ def history_table(rows: Sequence[Row], headline: str, own: Mapping[str, str]) ->
 
 
 def hook_tables(rows: Sequence[Row]) -> Iterator[tuple[str, Table]]:
-    """Arrange each hook's figures for each policy, with a line for each stage."""
+    """Arrange each hook's metrics for each policy, with a line for each stage."""
     cells = defaultdict(list)
     for row in rows:
         if "hook" in row:
@@ -103,8 +117,8 @@ def _game_curves(rows: Iterable[Row]) -> dict[tuple[str, str], list[float]]:
     """Collect each step's game metrics and tabular parameters, by policy and name."""
     curves = defaultdict(list)
     for row in rows:
-        for key in row if row["kind"] == "train" else ():
-            if key.startswith(("game/", "parameter/")):
+        for key in row:
+            if row["kind"] == "train" and key.startswith(("game/", "parameter/")):
                 curves[row["policy"], key.partition("/")[2]].append(row[key])
     return curves
 

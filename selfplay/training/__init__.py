@@ -1,1 +1,1 @@
-"""A run in progress: its checked settings, its ranks and folder, its steps, evaluations, checkpoints and progress."""
+"""Runs training: the validated experiment, its steps, evaluations, checkpoints and logging, and a sweep's jobs."""

@@ -1,4 +1,4 @@
-"""What the policies on the language model share: the model, its sampler and the training engine."""
+"""Builds the LoRA policies, and holds what they share: the base model, its sampler and the training engine."""
 
 import logging
 import os
@@ -35,13 +35,15 @@ class AdapterTraining:
             raise SelfplayError(f"distributed={config.distributed.name} needs DeepSpeed: pip install '.[deepspeed]'")
         self._sharded: ShardedLayers | None = None
         stays_sharded = self._zero_stage == 3 and config.sampler.name == "vllm"
-        self.sampler = roster.sampler(config.model, self._zero_stage == 3, self._spread if stays_sharded else None)
+        self.sampler = roster.sampler(
+            config.model, self._zero_stage == 3, self._shard_layers if stays_sharded else None
+        )
         self.model = self.sampler.predictor.model
-        self._first = self._first_adapters()
+        self._initial = self._initial_adapters()
         self.policies: dict[str, AdapterPolicy] = {}
         self._learning: dict[str, Adapter] = {}
 
-    def _spread(self, model: LanguageModel) -> None:
+    def _shard_layers(self, model: LanguageModel) -> None:
         os.environ.setdefault("DS_ACCELERATOR", model.device.type)
         from selfplay.learn.zero import ShardedLayers
 
@@ -49,9 +51,9 @@ class AdapterTraining:
 
     def start(self) -> None:
         """Build the engine. Every rank must have loaded its models by now."""
-        layout = next(iter(self._first.values()), None)
+        layout = next(iter(self._initial.values()), None)
         engine = Engine(self.model, self.sampler.predictor.cache, self._ranks, self._zero_stage, layout, self._sharded)
-        self.policies = {name: self._policy(name, adapter, engine) for name, adapter in self._first.items()}
+        self.policies = {name: self._policy(name, adapter, engine) for name, adapter in self._initial.items()}
 
     def begin_step(self, learners: Collection[str]) -> None:
         self._learning = {name: policy.adapter for name, policy in self.policies.items() if name in learners}
@@ -70,23 +72,27 @@ class AdapterTraining:
             for adapter in (policy.adapter, policy.weights.reference)
         }
 
-    def _first_adapters(self) -> dict[str, Adapter]:
-        """All have one shape, for the one engine: the config's, widened to hold every adapter to start from."""
+    def _initial_adapters(self) -> dict[str, Adapter]:
+        """Create the initial adapters in one shape for the one engine: the config's, widened to fit any loaded one."""
         config, lora = self._experiment.config, self.model.lora
         paths = {
             name: policy.first_adapter for name, policy in self._experiment.policies.items() if not policy.small_model
         }
         starts = {name: lora.fit(Adapter.load(path), path) for name, path in paths.items() if path}
         rank = max([config.model.lora_rank, *(start.rank for start in starts.values())])
-        more = {layer for start in starts.values() for layer in start.factors} - set(lora.targets)
-        if refused := sorted(more - set(lora.trainable)):
+        extra_layers = {layer for start in starts.values() for layer in start.factors} - set(lora.targets)
+        if refused := sorted(extra_layers - set(lora.trainable)):
             raise SelfplayError(f"warm_start.start_from adapts {refused[0]}, on which PEFT would not load the result")
-        if (more or rank > config.model.lora_rank) and self._ranks.leads:
+        if (extra_layers or rank > config.model.lora_rank) and self._ranks.leads:
             log.warning(
-                "To hold warm_start.start_from, adapters have rank %d on %d layers", rank, len(lora.targets) + len(more)
+                "To hold warm_start.start_from, adapters have rank %d on %d layers",
+                rank,
+                len(lora.targets) + len(extra_layers),
             )
         alpha = config.model.lora_alpha * (rank / config.model.lora_rank)
-        new = {name: lora.new_adapter(rank, alpha, derive(config.seed, "adapter", name), more) for name in paths}
+        new = {
+            name: lora.new_adapter(rank, alpha, derive(config.seed, "adapter", name), extra_layers) for name in paths
+        }
         return new | {name: start.within(new[name]) for name, start in starts.items()}
 
     def _policy(self, name: str, adapter: Adapter, engine: Engine) -> AdapterPolicy:

@@ -1,4 +1,4 @@
-"""Evaluation during training: each stage's held-out figures, and the best stage so far."""
+"""Evaluates each stage of a training run on held-out matches, and tracks the best stage so far."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping
@@ -18,8 +18,8 @@ from selfplay.runs.places import player_names
 from selfplay.training.trainer import Trainer
 
 
-class Measured(NamedTuple):
-    """One stage's rows of metrics, the episodes to keep, and a record for each held-out match."""
+class StageResults(NamedTuple):
+    """One stage's metric rows, its logged episodes, and a record for each held-out match."""
 
     stage: str
     round: int
@@ -29,7 +29,7 @@ class Measured(NamedTuple):
 
 
 class RoundEvaluator:
-    """Figures are by the game's own policies, also where one shared adapter plays them all."""
+    """Reports metrics by the game's policy names, even where one shared adapter plays them all."""
 
     def __init__(self, trainer: Trainer) -> None:
         experiment = trainer.experiment
@@ -50,43 +50,44 @@ class RoundEvaluator:
         """Return whether the evaluation budget allows held-out matches after this round."""
         return round_number % self._trainer.experiment.rounds_between_evaluations == 0
 
-    def evaluate(self, stage: str, round_number: int, with_matches: bool) -> Measured:
-        """Measure the policies as they are."""
+    def evaluate(self, stage: str, round_number: int, with_matches: bool) -> StageResults:
+        """Evaluate the current weights."""
         return self.evaluate_as_in(None, stage, round_number, with_matches)
 
-    def evaluate_as_in(self, snapshot: Path | None, stage: str, round_number: int, with_matches: bool) -> Measured:
+    def evaluate_as_in(self, snapshot: Path | None, stage: str, round_number: int, with_matches: bool) -> StageResults:
         evaluator, results = self._evaluator(), {}
         exact = self._exact(evaluator, stage, snapshot)
-        played = self._played(evaluator, stage, snapshot) if with_matches else {}
+        played = self._play_matches(evaluator, stage, snapshot) if with_matches else {}
         for policy, owner in self._owners.items():
             results[policy] = exact | played.get(policy, {})
             if stage == "start":
                 results[policy] |= self._baseline(evaluator, policy, owner)
         self._choose_best(stage, round_number, results)
         self._trainer.release_caches()
-        return self._measured(stage, round_number, results, evaluator)
+        return self._results(stage, round_number, results, evaluator)
 
-    def evaluate_skipped(self, round_number: int) -> Measured:
-        """Play the matches of a round that the budget had passed over."""
+    def evaluate_skipped(self, round_number: int) -> StageResults:
+        """Evaluate a last round that the evaluation budget had skipped."""
         evaluator = self._evaluator()
-        results = self._played(evaluator, "round", None)
-        if self._game.deals() is None or self._frozen:  # or an exact figure has already had its say
+        results = self._play_matches(evaluator, "round", None)
+        if self._game.deals() is None or self._frozen:  # otherwise exploitability has already chosen
             self._choose_best("round", round_number, results)
-        return self._measured("round", round_number, results, evaluator)
+        return self._results("round", round_number, results, evaluator)
 
     def evaluate_phase(self, round_number: int, phase: str) -> list[Row]:
-        """Play the policies against each other as they now are, which shows who is ahead and not who has learnt."""
+        """Play the current policies against each other, which shows who is ahead but not who has improved."""
         game, subjects = self._game, self._sides
-        lineup = self._together(None, game.headline_play == "greedy")
+        lineup = self._self_play_lineups(None, game.headline_play == "greedy")
         results = self._evaluator().contest(lineup, subjects, self._settings.games)
         self._trainer.release_caches()
-        rows = (
-            row for key, own in results.items() for row in eval_rows(game, "round", round_number, key, "rivals", own)
-        )
-        return [row | {"kind": "phase", "phase": phase} for row in rows]
+        return [
+            row | {"kind": "phase", "phase": phase}
+            for policy, estimates in results.items()
+            for row in eval_rows(game, "round", round_number, policy, "rivals", estimates)
+        ]
 
     def _choose_best(self, stage: str, round_number: int, results: Mapping[str, Estimates]) -> None:
-        """The earliest of equals is the best. The start must lead by more than luck, or one match could undo a run."""
+        """Update `best`. Ties go to the earlier stage, but the start must lead by more than a standard error."""
         scores, values = defaultdict(list), defaultdict[str, dict[str, float]](dict)
         for policy, estimates in results.items():
             owner = self._owners[policy]
@@ -99,16 +100,16 @@ class RoundEvaluator:
         if stage == "start":
             self._start_values = dict(values)
         for owner, by_policy in scores.items():
-            found, best = {"round": round_number, "score": fmean(by_policy)}, self.best.get(owner)
-            if best is None or found["score"] > best["score"]:
-                self.best[owner] = found | ({"stage": stage} if stage == "start" else {})
+            candidate, best = {"round": round_number, "score": fmean(by_policy)}, self.best.get(owner)
+            if best is None or candidate["score"] > best["score"]:
+                self.best[owner] = candidate | ({"stage": stage} if stage == "start" else {})
             elif best.get("stage") == "start":
-                luck = _standard_error(self._start_values.get(owner, {}), values[owner])
-                if best["score"] - found["score"] <= luck + 1e-12:
-                    self.best[owner] = found
+                standard_error = _standard_error(self._start_values.get(owner, {}), values[owner])
+                if best["score"] - candidate["score"] <= standard_error + 1e-12:
+                    self.best[owner] = candidate
 
-    def _measured(self, stage: str, number: int, results: Mapping[str, Estimates], evaluator: Evaluator) -> Measured:
-        measured = Measured(stage, number, [], evaluator.kept, [])
+    def _results(self, stage: str, number: int, results: Mapping[str, Estimates], evaluator: Evaluator) -> StageResults:
+        measured = StageResults(stage, number, [], evaluator.kept, [])
         for policy, estimates in results.items():
             measured.rows.extend(eval_rows(self._game, stage, number, policy, self.opponent, estimates))
             measured.records.extend(match_records(stage, number, policy, estimates))
@@ -125,7 +126,7 @@ class RoundEvaluator:
         return policy.past_evaluation_player(name or owner, snapshot / owner, greedy)
 
     def _exact(self, evaluator: Evaluator, stage: str, snapshot: Path | None) -> Estimates:
-        """Solve the trained policies together. Against frozen players, only what is won from them counts."""
+        """Compute exact exploitability, if the game is small enough and no role is frozen."""
         if self._frozen or len(self._owners) < len(self._game.contestants):
             return {}
         table = evaluator.table({key: self._player(owner, snapshot, False) for key, owner in self._owners.items()})
@@ -151,7 +152,7 @@ class RoundEvaluator:
             if policy_of(game, side) == policy and side not in self._frozen
         ]
 
-    def _together(self, snapshot: Path | None, greedy: bool) -> list[Lineup]:
+    def _self_play_lineups(self, snapshot: Path | None, greedy: bool) -> list[Lineup]:
         trained = {policy: self._player(owner, snapshot, greedy) for policy, owner in self._owners.items()}
         return [trained | self._officials | self._frozen]
 
@@ -159,49 +160,49 @@ class RoundEvaluator:
     def _sides(self) -> Subjects:
         return {key: partial(seats_of_side, self._game, key) for key in self._owners}
 
-    def _played(self, evaluator: Evaluator, stage: str, snapshot: Path | None) -> dict[str, Estimates]:
-        def alone(policy: str, greedy: bool) -> list[Lineup]:
+    def _play_matches(self, evaluator: Evaluator, stage: str, snapshot: Path | None) -> dict[str, Estimates]:
+        def against_fixed(policy: str, greedy: bool) -> list[Lineup]:
             return self._lineups(policy, self._player(self._owners[policy], snapshot, greedy), greedy)
 
         # Before the first round every policy is its initial self, so one contest serves all.
         is_initial = stage == "warm_start" or (stage == "start" and not self._trainer.imitates)
         one_side_each = len(sides(self._game)) == len(self._game.contestants)
         if self._against == "rivals" or (self._against == "initial" and is_initial and one_side_each):
-            return self._contest(evaluator, partial(self._together, snapshot), self._sides)
+            return self._contest(evaluator, partial(self._self_play_lineups, snapshot), self._sides)
         return {
-            policy: self._contest(evaluator, partial(alone, policy), _subject(policy, owner))[policy]
+            policy: self._contest(evaluator, partial(against_fixed, policy), _subject(policy, owner))[policy]
             for policy, owner in self._owners.items()
         }
 
     def _contest(
         self, evaluator: Evaluator, lineups: Callable[[bool], list[Lineup]], subjects: Subjects
     ) -> dict[str, Estimates]:
-        """Return the test figures, and the validation figures by which the best round is chosen."""
+        """Return the test metrics, and the validation metrics by which the best round is chosen."""
         game, settings = self._game, self._settings
         results = evaluator.both_ways(lineups, subjects, settings.games, settings.both_ways)
-        headline_way = lineups(game.headline_play == "greedy")
-        validation = evaluator.contest(headline_way, subjects, settings.validation_games, "validation")
+        validation_lineups = lineups(game.headline_play == "greedy")
+        validation = evaluator.contest(validation_lineups, subjects, settings.validation_games, "validation")
         for policy, estimates in validation.items():
-            main = sorted(
-                estimates.keys() & {game.headline, "return", self._config.objective.metric.removeprefix("validation_")}
-            )
+            objective = self._config.objective.metric.removeprefix("validation_")
+            main = sorted(estimates.keys() & {game.headline, "return", objective})
             results[policy] |= {f"validation_{metric}": estimates[metric] for metric in main}
         return results
 
     def _baseline(self, evaluator: Evaluator, policy: str, owner: str) -> Estimates:
-        """Measure the headline figure of the reference bot in the policy's place."""
-        game, stand_in = self._game, BotPlayer(self._game, self._game.reference_bot)
-        stand_in.name = owner
-        unkept = Evaluator(game, evaluator.seed, evaluator.in_flight, 0, evaluator.ranks)
-        lineups, subject = self._lineups(policy, stand_in, game.headline_play == "greedy"), _subject(policy, owner)
+        """Evaluate the reference bot in the policy's place, on the headline metric."""
+        game, bot = self._game, BotPlayer(self._game, self._game.reference_bot)
+        bot.name = owner
+        unlogged = Evaluator(game, evaluator.seed, evaluator.in_flight, 0, evaluator.ranks)
+        lineups, subject = self._lineups(policy, bot, game.headline_play == "greedy"), _subject(policy, owner)
         game.counts_failures = False
         try:
-            estimates = unkept.contest(lineups, subject, self._settings.games)[policy]
+            estimates = unlogged.contest(lineups, subject, self._settings.games)[policy]
         finally:
             game.counts_failures = True
         if "failed_rate" in estimates:  # the reward is not meant for what the bot says
             return {}
-        estimates |= {} if self._frozen else evaluator.exact(dict.fromkeys(game.policy_names, self._bot))
+        if not self._frozen:
+            estimates |= evaluator.exact(dict.fromkeys(game.policy_names, self._bot))
         measures = (game.headline if game.headline in estimates else "return", game.own_measures.get(policy, ""))
         return {f"bot_{metric}": estimates[metric] for metric in measures if metric in estimates}
 
@@ -214,7 +215,7 @@ class RoundEvaluator:
 
 
 def _standard_error(first: Mapping[str, float], second: Mapping[str, float]) -> float:
-    """Return that of the mean difference on the cases that both have."""
+    """Return the standard error of the mean difference on the cases that both have."""
     differences = [first[case] - second[case] for case in sorted(first.keys() & second.keys())]
     return stdev(differences) / len(differences) ** 0.5 if len(differences) > 1 else 0.0
 

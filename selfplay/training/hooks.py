@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class HookError(SelfplayError):
-    """Every rank raises this together, with the run as it was before the hooks began."""
+    """Raised on every rank together, with the run as it was before the hooks began."""
 
 
 def hooks_of(experiment: Experiment) -> list[Hook]:
@@ -27,8 +27,8 @@ def hooks_of(experiment: Experiment) -> list[Hook]:
         raise SelfplayError("evaluation.hooks measure a language model, and this run trains none")
     hooks = load_hooks(experiment.config.evaluation.hooks)
     for hook in hooks:
-        for policy in set(hook.declared("policies") or ()) - set(adapted):
-            raise SelfplayError(f"the hook {hook.label}: {unknown('policy', policy, adapted)}")
+        if missing := set(hook.declared("policies") or ()) - set(adapted):
+            raise SelfplayError(f"the hook {hook.label}: {unknown('policy', missing.pop(), adapted)}")
         experiment.game.plugins[f"hook {hook.label}"] = hook.function
     return hooks
 
@@ -59,7 +59,7 @@ class HookRunner:
             self._ranks.from_leader(message)
         else:
             while isinstance(message := self._ranks.from_leader(None), tuple):
-                self._share(*message)
+                self._run_shard(*message)
         self._trainer.release_caches()
         if message is not None:
             raise HookError(message)
@@ -74,30 +74,30 @@ class HookRunner:
             by_owner: dict[str, Estimates] = {}
             for policy in dict.fromkeys(hook.declared("policies") or _policies_with_adapters(experiment)):
                 if (owner := experiment.owners[policy]) not in by_owner:  # a shared adapter is measured once
-                    live = LivePolicy(owner, stage, round_number, adapters.model, partial(self._ask_all, owner))
+                    live = LivePolicy(owner, stage, round_number, adapters.model, partial(self._distribute, owner))
                     by_owner[owner] = hook(live)
-                low = tuple(f"{hook.label}.{name}." for name in hook.declared("lower_is_better") or ())
+                lower_is_better = tuple(f"{hook.label}.{name}." for name in hook.declared("lower_is_better") or ())
                 for row in eval_rows(experiment.game, stage, round_number, policy, "", by_owner[owner]):
-                    marks = {"hook": hook.label, "lower_is_better": f"{row['metric']}.".startswith(low)}
-                    rows.append(row | {"opponent": "none", "setting": hook.setting} | marks)
+                    labels = {"hook": hook.label, "lower_is_better": f"{row['metric']}.".startswith(lower_is_better)}
+                    rows.append(row | {"opponent": "none", "setting": hook.setting} | labels)
                 records += match_records(stage, round_number, policy, by_owner[owner])
         return rows, records
 
-    def _ask_all(self, owner: str, jobs: list[Any]) -> list[Any]:
+    def _distribute(self, owner: str, jobs: list[Any]) -> list[Any]:
         self._ranks.from_leader((owner, jobs))
-        shares = self._share(owner, jobs)
-        for failure in (share for share in shares if isinstance(share, str)):
-            raise SelfplayError(failure)
-        return [result for share in shares for result in share]
+        shards = self._run_shard(owner, jobs)
+        if errors := [shard for shard in shards if isinstance(shard, str)]:
+            raise SelfplayError(errors[0])
+        return [result for shard in shards for result in shard]
 
-    def _share(self, owner: str, jobs: list[Any]) -> list[Any]:
+    def _run_shard(self, owner: str, jobs: list[Any]) -> list[Any]:
         """Return each rank's results, or its error, which the leader then raises inside the hook."""
         adapters = self._trainer.adapters
         assert adapters is not None
-        share: list[Any] | str
+        shard: list[Any] | str
         try:
             adapter = adapters.policies[owner].adapter
-            share = answer(adapters.sampler, adapter, self._ranks.shard(jobs), self._trainer.in_flight)
+            shard = answer(adapters.sampler, adapter, self._ranks.shard(jobs), self._trainer.in_flight)
         except Exception as error:
-            share = str(error) or repr(error)
-        return self._ranks.gather(share)
+            shard = str(error) or repr(error)
+        return self._ranks.gather(shard)

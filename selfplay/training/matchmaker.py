@@ -1,4 +1,4 @@
-"""The matchmaker seats each training group as the league and the curriculum ask, and keeps their books."""
+"""Chooses each training group's opponents and deal, and updates ratings and curriculum from the results."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,9 +21,9 @@ from selfplay.training.rollouts import Rollouts
 
 class Lineups(NamedTuple):
     pairings: list[Pairing]
-    """Every rank's groups are here."""
+    """One for each group, over all ranks."""
     matches: Iterator[Match]
-    """This rank's matches are dealt as they are taken, so that few are in memory at once."""
+    """This rank's matches, dealt lazily so that few are in memory at once."""
 
 
 class Matchmaker:
@@ -48,10 +48,10 @@ class Matchmaker:
         return Lineups(pairings, self._matches(pairings, self._experiment.group_size(phase), seed))
 
     def record(self, lineups: Lineups, rollouts: Rollouts) -> None:
-        """Tell the game, the league and the curriculum of all ranks' matches, in the same order on each rank."""
+        """Update the game's memory, the league and the curriculum from all ranks' matches, in one order everywhere."""
         counted = [episode for episode in rollouts.episodes if episode.counts]
         self._memory["now"] = self._game.remember(self._memory["now"], rollouts.outcomes)
-        results = [(e.group, (e.group, side_returns(self._game, e))) for e in counted]
+        results = [(episode.group, (episode.group, side_returns(self._game, episode))) for episode in counted]
         self.league.record(lineups.pairings, self._ranks.in_order(results))
         measured = self._ranks.in_order([(episode.group, self.curriculum.measure(episode)) for episode in counted])
         self.curriculum.rotate(len(lineups.pairings))
@@ -75,7 +75,7 @@ class Matchmaker:
         latest = {policy: live[name] for policy, name in self._experiment.owners.items()}
 
         @cache  # one player for all its groups, so that their decisions are batched
-        def stand_in(name: str, opponent: int | str) -> Player:
+        def opponent_player(name: str, opponent: int | str) -> Player:
             if isinstance(opponent, str):
                 return BotPlayer(game, opponent)
             assert self._run is not None
@@ -86,7 +86,7 @@ class Matchmaker:
             side, opponent = pairings[group]
             lineup: dict[str, Player] = dict(latest)
             if opponent is not None:
-                lineup |= {other: stand_in(name, opponent) for other, name in owners.items() if other != side}
+                lineup |= {other: opponent_player(name, opponent) for other, name in owners.items() if other != side}
             lineup |= self._frozen
             yield from deal_group(game, lineup, "train", seed, group, group_size, deal)
 

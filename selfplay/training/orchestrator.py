@@ -16,21 +16,21 @@ from selfplay.results.wandb.tracking import Recorder
 from selfplay.runs.folder import Callback, Row
 from selfplay.runs.writer import RunWriter
 from selfplay.support.errors import Interrupted, Outage
-from selfplay.training.evaluator import Measured, RoundEvaluator
+from selfplay.training.evaluator import RoundEvaluator, StageResults
 from selfplay.training.hooks import HookError, HookRunner
 from selfplay.training.plan import Plan
 from selfplay.training.progress import Progress
 from selfplay.training.reevaluation import Reevaluation
-from selfplay.training.saving import Mark, Saver
+from selfplay.training.saving import ResumePoint, Saver
 from selfplay.training.trainer import Trainer
 
 
 class Task(NamedTuple):
     run: Callable[[], None]
-    then_save: bool = False
+    save_after: bool = False
     is_last: bool = False
-    can_be_abandoned: bool = True
-    """It asks any outside service before it trains or logs, so an outage leaves the policies as they were."""
+    is_retryable: bool = True
+    """The task calls outside services before it trains or logs, so an outage leaves the policies unchanged."""
 
 
 class Orchestrator:
@@ -67,10 +67,10 @@ class Orchestrator:
                     self._reevaluation.run()
                 except Outage as outage:
                     self._stop_for(outage, None, received)
-                self._save(self._mark(done))
+                self._save(self._resume_point(done))
             for position, task in islice(enumerate(self._tasks(), start=1), done, None):
-                unsaved = task.can_be_abandoned and position - 1 > self._saved_position
-                before = self._mark(position - 1) if unsaved else None
+                unsaved = task.is_retryable and position - 1 > self._saved_position
+                before = self._resume_point(position - 1) if unsaved else None
                 try:
                     task.run()
                 except Outage as outage:
@@ -80,24 +80,24 @@ class Orchestrator:
                         self._save(before)
                     advice = f"No training is lost. Mend the hook and repeat the command with run_dir={self._run.path}"
                     raise HookError(f"{error}\n{advice}") from error
-                overdue = time.monotonic() - saved_at >= self._config.checkpoint_seconds
-                signals, overdue = set().union(*self._ranks.gather(received)), self._ranks.from_leader(overdue)
-                if task.then_save or signals or overdue:
-                    self._save(self._mark(position))
+                signals = set().union(*self._ranks.gather(received))
+                overdue = self._ranks.from_leader(time.monotonic() - saved_at >= self._config.checkpoint_seconds)
+                if task.save_after or signals or overdue:
+                    self._save(self._resume_point(position))
                     saved_at = time.monotonic()
                 if signals and not task.is_last:
                     self._interrupt(signals)
         if not self._evaluator.is_due(self._rounds_done):
             # After the last checkpoint, so that a run which is given more rounds equals one that had them.
             try:
-                measured = self._evaluator.evaluate_skipped(self._rounds_done)
+                results = self._evaluator.evaluate_skipped(self._rounds_done)
             except Outage as outage:
                 self._stop_for(outage, None, received)
             self._run.note(best=self._evaluator.best)
-            self._progress.on_evaluation_end(measured)
+            self._progress.on_evaluation_end(results)
             self._progress.on_round_end(self._rounds_done)
 
-    def _stop_for(self, outage: Outage, before: Mark | None, received: set[int]) -> NoReturn:
+    def _stop_for(self, outage: Outage, before: ResumePoint | None, received: set[int]) -> NoReturn:
         """Save the run as it was `before` the task that cannot be finished. All ranks come here together."""
         self._ranks.share_outage(outage)
         if before:
@@ -121,8 +121,8 @@ class Orchestrator:
         yield Task(self._start)
         for name, steps in self._warm_start_steps.items():
             for step in range(1, steps + 1):
-                yield Task(partial(self._warm_start_step, name, step), can_be_abandoned=False)
-        yield Task(self._end_warm_start, then_save=True, is_last=not rounds)
+                yield Task(partial(self._warm_start_step, name, step), is_retryable=False)
+        yield Task(self._end_warm_start, save_after=True, is_last=not rounds)
         for round_number in range(1, rounds + 1):
             if self._rounds_done == round_number - 1 and self._stops_early():
                 return
@@ -132,26 +132,27 @@ class Orchestrator:
                     yield Task(partial(self._step, round_number, phases, index, step))
                 if self._experiment.against == "initial":
                     yield Task(partial(self._end_phase, round_number, phase))
-            yield Task(partial(self._end_round, round_number), then_save=True, is_last=round_number == rounds)
+            yield Task(partial(self._end_round, round_number), save_after=True, is_last=round_number == rounds)
 
     def _stops_early(self) -> bool:
-        """Tell whether a callback has asked for it, or no policy has bettered its validation figure for too long."""
-        patience, best = self._config.evaluation.patience, [own["round"] for own in self._evaluator.best.values()]
+        """Return whether a callback asked to stop, or no policy has improved on validation within `patience`."""
+        patience = self._config.evaluation.patience
+        best = [chosen["round"] for chosen in self._evaluator.best.values()]
         just_evaluated = self._evaluator.is_due(self._rounds_done)
         stalled = bool(patience and best and just_evaluated and self._rounds_done - max(best) >= patience)
         return self._ranks.from_leader(stalled or self._progress.stop_requested)
 
     def _start(self) -> None:
-        """Where the opponents are what the warm start makes of the other roles, the start's matches wait for them."""
-        hooked = self._hooks.run("start", 0)
+        hook_results = self._hooks.run("start", 0)
         self._saver.save_snapshot("start" if self._trainer.imitates else 0)
-        if self._start_waits:
-            self._report(Measured("start", 0, [], [], []), hooked)
+        if self._defers_start_evaluation:
+            self._report(StageResults("start", 0, [], [], []), hook_results)
         else:
-            self._report(self._evaluate("start", 0), hooked)
+            self._report(self._evaluate("start", 0), hook_results)
 
     @property
-    def _start_waits(self) -> bool:
+    def _defers_start_evaluation(self) -> bool:
+        """Whether the opponents are the other roles after their warm start, which do not exist yet at the start."""
         return self._trainer.imitates and self._experiment.against == "initial"
 
     def _warm_start_step(self, name: str, step: int) -> None:
@@ -160,17 +161,21 @@ class Orchestrator:
 
     def _end_warm_start(self) -> None:
         imitated = self._trainer.imitates
-        hooked = self._hooks.run("warm_start", 0) if imitated else ([], [])
+        hook_results = self._hooks.run("warm_start", 0) if imitated else ([], [])
         for policy in self._trainer.policies.values():
             policy.end_warm_start()
         self._saver.save_snapshot(0)
         self._trainer.matchmaker.end_round(0)
         if imitated:
-            waited = [self._evaluate("start", 0, self._run.snapshot_folder("start"))] if self._start_waits else []
-            measured = self._evaluate("warm_start", 0)  # before anything is logged, in case of an outage
-            for start in waited:
+            deferred = (
+                [self._evaluate("start", 0, self._run.snapshot_folder("start"))]
+                if self._defers_start_evaluation
+                else []
+            )
+            results = self._evaluate("warm_start", 0)  # before anything is logged, in case of an outage
+            for start in deferred:
                 self._report(start)
-            self._report(measured, hooked)
+            self._report(results, hook_results)
         self._progress.on_round_end(0)
 
     def _step(self, round_number: int, phases: list[Phase], index: int, step: int) -> None:
@@ -188,41 +193,39 @@ class Orchestrator:
             self._progress.on_phase_evaluation_end(self._evaluator.evaluate_phase(round_number, phase.name))
 
     def _end_round(self, round_number: int) -> None:
-        hooked = self._hooks.run("round", round_number)
+        hook_results = self._hooks.run("round", round_number)
         self._saver.save_snapshot(round_number)
         self._trainer.matchmaker.end_round(round_number)
-        self._report(self._evaluate("round", round_number), hooked)
+        self._report(self._evaluate("round", round_number), hook_results)
         self._progress.on_round_end(round_number)
         self._rounds_done = round_number
 
-    def _evaluate(self, stage: str, number: int, snapshot: Path | None = None) -> Measured:
+    def _evaluate(self, stage: str, number: int, snapshot: Path | None = None) -> StageResults:
         self._progress.on_evaluation_begin(self._evaluator.opponent)
         with_matches = self._evaluator.is_due(number)
         if snapshot:
             return self._evaluator.evaluate_as_in(snapshot, stage, number, with_matches)
         return self._evaluator.evaluate(stage, number, with_matches)
 
-    def _report(self, measured: Measured, hooked: tuple[list[Row], list[Row]] = ([], [])) -> None:
-        rows, records = hooked
-        self._progress.on_evaluation_end(
-            measured._replace(rows=measured.rows + rows, records=measured.records + records)
-        )
+    def _report(self, results: StageResults, hook_results: tuple[list[Row], list[Row]] = ([], [])) -> None:
+        rows, records = hook_results
+        self._progress.on_evaluation_end(results._replace(rows=results.rows + rows, records=results.records + records))
 
-    def _mark(self, position: int) -> Mark:
+    def _resume_point(self, position: int) -> ResumePoint:
         state: Row = {"position": position, "rounds_done": self._rounds_done}
         for part in self._checkpointed:
             state |= part.to_json()
-        return self._saver.mark(state)
+        return self._saver.resume_point(state)
 
-    def _save(self, mark: Mark) -> None:
-        self._saver.save_mark(mark)
-        self._saved_position = mark.state["position"]
+    def _save(self, point: ResumePoint) -> None:
+        self._saver.save(point)
+        self._saved_position = point.state["position"]
 
     def _restore(self) -> int:
-        """Go back to the last whole checkpoint, and return how many tasks lie behind it."""
+        """Load the last complete checkpoint, and return how many tasks it has done."""
         self._reevaluation.recover_start(self._saver)
-        in_a_round = 1 + sum(phase.steps for phase in self._experiment.phases)
-        state = self._saver.restore(2 + sum(self._warm_start_steps.values()) + self._config.rounds * in_a_round)
+        tasks_per_round = 1 + sum(phase.steps for phase in self._experiment.phases)
+        state = self._saver.restore(2 + sum(self._warm_start_steps.values()) + self._config.rounds * tasks_per_round)
         if state is None:
             return 0
         self._rounds_done = state["rounds_done"]

@@ -1,4 +1,4 @@
-"""Under `sampler.overlap`, the servers play a phase's next step while this one's update runs."""
+"""`sampler.overlap`: the vLLM servers sample a phase's next step while this one's update runs."""
 
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -15,21 +15,21 @@ from selfplay.training.step_metrics import CostMeter
 from selfplay.training.trainer import StepMetrics, Trainer
 
 
-class _Ahead(NamedTuple):
+class _Prefetched(NamedTuple):
     seed: int
     lineups: Lineups
     episodes: list[Episode]
 
 
 class OverlappingTrainer(Trainer):
-    """Nothing runs on between steps, so checkpoints and evaluations need no care.
+    """Overlaps only within `step`, so checkpoints and evaluations see no work in progress.
 
-    Matches that were played ahead are in no checkpoint. A run that is continued plays them again, with no lag.
+    Prefetched matches are in no checkpoint. A resumed run samples them again, on-policy.
     """
 
-    _ahead: _Ahead | None = None
+    _prefetched: _Prefetched | None = None
     _outage: Outage | None = None
-    """This met the matches that were played ahead. It belongs to their step, since the one before has its update."""
+    """An outage while prefetching. The next step raises it, since the current one has had its update."""
 
     def step(
         self, phase: Phase, seed: int, measure_kl: bool = False, next_seed: int | None = None
@@ -37,9 +37,12 @@ class OverlappingTrainer(Trainer):
         if self._outage:
             raise self._outage
         meter = CostMeter(lambda: self.tokens_computed)
-        ahead, self._ahead = self._ahead if self._ahead and self._ahead.seed == seed else None, None
-        lineups = ahead.lineups if ahead else self.matchmaker.draw(phase, seed)
-        episodes = ahead.episodes if ahead else play(lineups.matches, self.in_flight)
+        prefetched, self._prefetched = self._prefetched, None
+        if prefetched and prefetched.seed == seed:
+            lineups, episodes, staleness = prefetched.lineups, prefetched.episodes, 1.0
+        else:
+            lineups = self.matchmaker.draw(phase, seed)
+            episodes, staleness = play(lineups.matches, self.in_flight), 0.0
         rollouts = settled(self.experiment.game, episodes, self.ranks)
         meter.end_sampling()
         self.matchmaker.record(lineups, rollouts)  # before the next draw, which depends on it
@@ -48,13 +51,13 @@ class OverlappingTrainer(Trainer):
             stats = self._update(samples, seed, measure_kl)
         else:
             stats = self._update_and_play(samples, seed, measure_kl, phase, next_seed)
-        stats = {name: figures | {"staleness": float(bool(ahead))} for name, figures in stats.items()}
+        stats = {name: metrics | {"staleness": staleness} for name, metrics in stats.items()}
         return self._summarise(phase, rollouts, samples, stats, meter)
 
     def _update_and_play(
         self, samples: Mapping[str, Samples], seed: int, measure_kl: bool, phase: Phase, next_seed: int
     ) -> StepMetrics:
-        """The matches stay on the main thread, where a reward function can be interrupted by a signal."""
+        """Update in a worker thread. Sampling stays on the main one, where a signal can interrupt a reward function."""
         import torch
 
         assert self.adapters is not None
@@ -76,7 +79,7 @@ class OverlappingTrainer(Trainer):
             worker.submit(begin).result()  # so that on every rank, a `logprob` reward comes after the update
             updating = worker.submit(update)
             try:
-                self._ahead = _Ahead(next_seed, upcoming, play(matches, self.in_flight))
+                self._prefetched = _Prefetched(next_seed, upcoming, play(matches, self.in_flight))
             except Outage as outage:
                 self._outage = outage
         stats = updating.result()

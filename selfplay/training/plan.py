@@ -1,4 +1,4 @@
-"""The schedule is asked for each round's phases as that round begins, and its answers are kept here."""
+"""Asks the schedule for each round's phases as the round begins, and keeps them for checkpoints."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,10 +12,10 @@ class Plan:
         self._experiment = experiment
         self._rounds_begun = 0
         self._changed: dict[int, list[Phase]] = {}
-        """These rounds had other phases than the first."""
+        """The rounds whose phases differ from the first round's."""
 
     def phases_of(self, round_number: int) -> list[Phase]:
-        """Return the same answer for a round that has begun, whatever the schedule has learnt since."""
+        """Return a round's phases, which stay fixed once it has begun, even if the schedule adapts."""
         if round_number > self._rounds_begun:
             self._rounds_begun = round_number
             if (phases := self._experiment.next_phases()) != self._experiment.phases:

@@ -1,4 +1,4 @@
-"""Tells the run folder, the terminal, W&B and callbacks what has happened."""
+"""Logs training events to the run folder, the terminal, W&B and the user's callbacks."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ from selfplay.runs.files import write_json
 from selfplay.runs.folder import Callback, Row
 from selfplay.runs.records import records_file
 from selfplay.runs.writer import RunWriter
-from selfplay.training.evaluator import Measured
+from selfplay.training.evaluator import StageResults
 from selfplay.training.trainer import StepMetrics, Trainer
 
 log = logging.getLogger(__name__)
@@ -77,19 +77,20 @@ class Progress:
     ) -> None:
         """Report one step of the round's phase at `index`, which was played at `level`."""
         phase = phases[index]
-        where: Row = {"stage": "round", "round": round_number, "phase": phase.name, "step": step}
-        where |= {"level": level} if level else {}
+        position: Row = {"stage": "round", "round": round_number, "phase": phase.name, "step": step}
+        if level:
+            position["level"] = level
         if (reached := self._trainer.matchmaker.curriculum.level) != level:
             self._display.say(f"Round {round_number}: promoted from {level} to {reached}")
-        rows = [{"kind": "train", **where, "policy": name, **figures} for name, figures in metrics.items()]
+        rows = [{"kind": "train", **position, "policy": name, **values} for name, values in metrics.items()]
         self._log(rows)
         self._steps_done += 1
         self._record(step_entry(rows, self._steps_done))
-        detailed = [(e.group, where | {"rewards": e.returns} | e.details) for e in episodes if e.details]
+        detailed = [(e.group, position | {"rewards": e.returns} | e.details) for e in episodes if e.details]
         self._run.log(self._ranks.in_order(detailed), "matches.jsonl")
         if step == phase.steps and self._config.logged_episodes:
-            self._run.log_episodes(f"train-round-{round_number:04d}", self._sample(phase, episodes, where))
-        self._warn(round_number, metrics)
+            self._run.log_episodes(f"train-round-{round_number:04d}", self._sample_episodes(phase, episodes, position))
+        self._warn_of_problems(round_number, metrics)
         steps = [planned.steps for planned in phases]
         self._display.progress(
             f"round {round_number}/{self._config.rounds}, {phase.name}: step {step}/{phase.steps}",
@@ -97,21 +98,21 @@ class Progress:
             total=self._config.rounds * sum(steps),
         )
 
-    def _sample(self, phase: Phase, episodes: Sequence[Episode], where: Row) -> list[Row]:
+    def _sample_episodes(self, phase: Phase, episodes: Sequence[Episode], position: Row) -> list[Row]:
         """Take the first match of a few evenly spread groups."""
         groups, count = self._trainer.experiment.groups(phase), self._config.logged_episodes
-        shown = range(0, groups, max(1, groups // count))[:count]
-        firsts = {episode.group: episode for episode in reversed(episodes) if episode.group in shown}
-        return self._ranks.in_order([(group, where | episode.to_json()) for group, episode in firsts.items()])
+        sampled_groups = range(0, groups, max(1, groups // count))[:count]
+        firsts = {episode.group: episode for episode in reversed(episodes) if episode.group in sampled_groups}
+        return self._ranks.in_order([(group, position | episode.to_json()) for group, episode in firsts.items()])
 
-    def _warn(self, round_number: int, metrics: StepMetrics) -> None:
-        """Name each problem once a round."""
-        for name, figures in metrics.items():
-            first = self._first_entropy.setdefault(name, figures["entropy"]) if "entropy" in figures else 0.0
-            for problem, words in diagnose(figures, first):
+    def _warn_of_problems(self, round_number: int, metrics: StepMetrics) -> None:
+        """Warn of each problem once a round."""
+        for name, values in metrics.items():
+            first = self._first_entropy.setdefault(name, values["entropy"]) if "entropy" in values else 0.0
+            for problem, message in diagnose(values, first):
                 if self._ranks.leads and (round_number, name, problem) not in self._warned:
                     self._warned.add((round_number, name, problem))
-                    log.warning("warning: round %d, %s: %s", round_number, name, words)
+                    log.warning("warning: round %d, %s: %s", round_number, name, message)
 
     def on_evaluation_begin(self, opponent: str) -> None:
         self._display.status(f"evaluating against {opponent}")
@@ -122,20 +123,20 @@ class Progress:
     def on_phase_evaluation_end(self, rows: Sequence[Row]) -> None:
         self._log(rows)
         if self._ranks.leads:
-            self._display.stage_in_short(rows, self._run.info())
+            self._display.stage_line(rows, self._run.info())
 
-    def on_evaluation_end(self, measured: Measured) -> None:
-        stage, round_number, rows, episodes, records = measured
-        where = {"stage": stage, "round": round_number}
+    def on_evaluation_end(self, results: StageResults) -> None:
+        stage, round_number, rows, episodes, records = results
+        position = {"stage": stage, "round": round_number}
         self._log(rows)
         self._run.log(records, records_file(stage, round_number))
-        self._run.log_episodes(episodes_name(stage, round_number), (where | episode for episode in episodes))
+        self._run.log_episodes(episodes_name(stage, round_number), (position | episode for episode in episodes))
         if self._ranks.leads:
             metrics = self._run.metrics
             if self._display.verbose:
                 self._display.stage(rows, round_summary(metrics, round_number))
             else:
-                self._display.stage_in_short(rows, self._run.info())
+                self._display.stage_line(rows, self._run.info())
             write_json(self._run.path / "league.json", self._trainer.matchmaker.league.to_json())
             write_report(self._run, metrics, "running")
 

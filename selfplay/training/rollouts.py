@@ -1,4 +1,4 @@
-"""The play stage runs a step's matches and pays them."""
+"""The play stage: runs a step's matches and computes their final rewards."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -13,9 +13,9 @@ from selfplay.core.game import Game, Outcome
 
 class Rollouts(NamedTuple):
     episodes: list[Episode]
-    """These are this rank's, with their final returns."""
+    """This rank's matches, with their final returns."""
     outcomes: list[Outcome]
-    """These are all ranks' matches that count, with the returns that each had by itself."""
+    """All ranks' scored matches, with their returns before `Game.settle`."""
 
 
 def roll_out(game: Game, matches: Iterable[Match], in_flight: int, ranks: Ranks) -> Rollouts:
@@ -29,8 +29,10 @@ def settled(game: Game, episodes: list[Episode], ranks: Ranks) -> Rollouts:
         overlong.add(episode)
     overlong.check(ranks)
     outcomes = ranks.in_order([(e.group, Outcome(e.group, e.returns, e.details)) for e in episodes if e.counts])
-    if (payments := game.settle(outcomes)) is not None:
+    if (settled_returns := game.settle(outcomes)) is not None:
         groups = {episode.group for episode in episodes}
-        returns = (paid for outcome, paid in zip(outcomes, payments, strict=True) if outcome.group in groups)
+        returns = (
+            rewards for outcome, rewards in zip(outcomes, settled_returns, strict=True) if outcome.group in groups
+        )
         episodes = [replace(episode, returns=next(returns)) if episode.counts else episode for episode in episodes]
     return Rollouts(episodes, outcomes)

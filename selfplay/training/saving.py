@@ -1,4 +1,4 @@
-"""A training run keeps checkpoints, snapshots and the latest adapters on disk. Only the leader writes."""
+"""Saves and restores checkpoints, snapshots and the latest adapters. Only the leader writes."""
 
 import json
 import shutil
@@ -14,8 +14,8 @@ from selfplay.support.errors import SelfplayError
 from selfplay.training.trainer import Trainer
 
 
-class Mark(NamedTuple):
-    """A copy of all that matches can change before the policies are updated, to be saved if they never end."""
+class ResumePoint(NamedTuple):
+    """A copy of the state that sampling can change, so that a failed task can be saved as never begun."""
 
     state: Row
     plugins: dict[str, Any]
@@ -32,29 +32,29 @@ class Saver:
         self._export(self._run.snapshot_folder(round_number))
         self._ranks.gather(None)  # every rank may now seat it
 
-    def mark(self, state: Row) -> Mark:
+    def resume_point(self, state: Row) -> ResumePoint:
         trainer = self._trainer
         memo = trainer.adapters.sampler.predictor.memo_json() if trainer.adapters else []
         copied = json.loads(json.dumps(state | trainer.matchmaker.to_json()))
-        return Mark(copied, states_of(trainer.experiment.plugins), memo)
+        return ResumePoint(copied, states_of(trainer.experiment.plugins), memo)
 
-    def save_mark(self, mark: Mark) -> None:
-        """Write a checkpoint of the marked moment. Since then no policy may have learnt, and nothing been logged."""
+    def save(self, point: ResumePoint) -> None:
+        """Write a checkpoint of `point`. No policy may have been updated since, and nothing logged."""
         trainer = self._trainer
         writers = {name: policy.checkpoint() for name, policy in trainer.policies.items()}
-        memos, plugins = self._ranks.gather(mark.memo), self._ranks.gather(mark.plugins)
+        memos, plugins = self._ranks.gather(point.memo), self._ranks.gather(point.plugins)
         if not self._ranks.leads:
             return
-        state: Row = mark.state | {"plugins": plugins, "frozen": trainer.frozen_versions, "logs": self._run.log_sizes()}
+        state = point.state | {"plugins": plugins, "frozen": trainer.frozen_versions, "logs": self._run.log_sizes()}
         with self._checkpoints.new(state["position"]) as folder:
             for name, write in writers.items():
                 write(folder / "policies" / name)
             (folder / "memo.json").write_text(json.dumps(memos))
             (folder / "state.json").write_text(json.dumps(state))
-        self._publish(state)
+        self._export_latest(state)
 
     def restore(self, tasks: int) -> Row | None:
-        """Go back to the last whole checkpoint and return its state; None if the run starts afresh."""
+        """Load the last complete checkpoint and return its state, or None if the run starts afresh."""
         trainer, run = self._trainer, self._run
         name = self._ranks.from_leader(self._latest() if self._ranks.leads else None)
         if name is None:
@@ -62,8 +62,9 @@ class Saver:
             return None
         folder = run.path / "checkpoints" / name
         state = json.loads((folder / "state.json").read_bytes())
-        # A schedule that adapts has rounds of other lengths than `tasks` assumes.
-        if state["rounds_begun"] > self._config.rounds if "rounds_begun" in state else state["position"] > tasks:
+        # Earlier releases stored only the position, which `tasks` bounds unless the schedule adapts.
+        is_past = state["rounds_begun"] > self._config.rounds if "rounds_begun" in state else state["position"] > tasks
+        if is_past:
             raise SelfplayError(f"rounds={self._config.rounds}, but {run.path} is already past that round")
         for key, versions in trainer.frozen_versions.items():
             if versions != state["frozen"][key]:
@@ -78,9 +79,9 @@ class Saver:
             trainer.adapters.sampler.predictor.load_memo(memos[self._ranks.rank % len(memos)])
         self._ranks.gather(None)  # all have read it before anything is removed
         if self._ranks.from_leader(run.rewind(state["logs"])):
-            self.save_mark(self.mark(state))  # with the logs' new sizes
+            self.save(self.resume_point(state))  # with the logs' new sizes
         elif self._ranks.leads:
-            self._publish(state)
+            self._export_latest(state)
         return state
 
     def _latest(self) -> str | None:
@@ -95,7 +96,7 @@ class Saver:
                 for name, policy in self._trainer.policies.items():
                     policy.export(folder / name)
 
-    def _publish(self, state: Row) -> None:
+    def _export_latest(self, state: Row) -> None:
         self._export(self._run.path / "adapters")
         write_json(self._run.path / "league.json", state["league"])
         self._run.note(rounds_done=state["rounds_done"], best=state["best"])

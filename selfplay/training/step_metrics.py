@@ -1,4 +1,4 @@
-"""These figures describe a step's matches. Each is summed over all ranks, so every rank must ask for it."""
+"""A step's reward and throughput metrics. They are summed over all ranks, so every rank must compute them."""
 
 import time
 from collections import Counter
@@ -12,7 +12,7 @@ from selfplay.core.game import CONTEXT_LIMIT, SKIPPED
 def outcome_metrics(
     episodes: Sequence[Episode], policy: str, learners: Collection[str], ranks: Ranks
 ) -> dict[str, float]:
-    """Say how `policy` did. A match among `learners` alone counts as self-play."""
+    """Summarise the matches of `policy`. A match among `learners` alone counts as self-play."""
     episodes = [episode for episode in episodes if policy in episode.players]
     counted = [episode for episode in episodes if episode.counts]
     seats = [(episode, seat) for episode in counted for seat in episode.seats_of(policy)]
@@ -30,11 +30,11 @@ def outcome_metrics(
         "unreadable": sum(episode.unreadable[seat] for episode, seat in seats),
         "cut": sum(reply.cut for reply in replies),
     }
-    measured: Counter[tuple[str, str]] = Counter()
+    game_metrics: Counter[tuple[str, str]] = Counter()
     for episode, seat in seats:
         for metric, value in episode.metrics[seat].items():
-            measured.update({("sum", metric): value, ("count", metric): 1})
-    total, measured = ranks.all_reduce(sums), ranks.all_reduce(measured)
+            game_metrics.update({("sum", metric): value, ("count", metric): 1})
+    total, game_metrics = ranks.all_reduce(sums), ranks.all_reduce(game_metrics)
     outcomes: dict[str, float] = {"matches": total["matches"], "discarded": total["discarded"]}
     outcomes |= {name: total[name] for name in ("truncated", "skipped", "failed") if total[name]}
     if not total["replies"]:
@@ -45,23 +45,25 @@ def outcome_metrics(
         "reward": total["reward"] / total["seats"],
         "unreadable_share": total["unreadable"] / total["replies"],
         "cut_share": total["cut"] / total["replies"],
-        **{f"game/{name}": measured["sum", name] / n for (kind, name), n in measured.items() if kind == "count"},
+        **{
+            f"game/{name}": game_metrics["sum", name] / n for (kind, name), n in game_metrics.items() if kind == "count"
+        },
     }
 
 
 class CostMeter:
-    """It counts the seconds and the computed tokens of one step, from its creation on."""
+    """Counts the seconds and computed tokens of one step, from its creation on."""
 
     def __init__(self, tokens_computed: Callable[[], int]) -> None:
         self._tokens_computed = tokens_computed
         self._started, self._tokens_before = time.perf_counter(), tokens_computed()
         self._sampling = 0.0, 0
 
-    def _so_far(self) -> tuple[float, int]:
+    def _elapsed(self) -> tuple[float, int]:
         return time.perf_counter() - self._started, self._tokens_computed() - self._tokens_before
 
     def end_sampling(self) -> None:
-        self._sampling = self._so_far()
+        self._sampling = self._elapsed()
 
     def metrics(self, episodes: Sequence[Episode], ranks: Ranks) -> dict[str, float]:
         traces = [reply.trace for e in episodes for _, reply in e.turns if reply.trace and reply.trace.version]
@@ -71,8 +73,8 @@ class CostMeter:
             "matches_played": len(episodes),
             "tokens_played": played,
             "tokens_saved": played - sampling_tokens,
-            "tokens_computed": self._so_far()[1],
+            "tokens_computed": self._elapsed()[1],
         }
-        totals, seconds = ranks.all_reduce(counts), self._so_far()[0]
+        totals, seconds = ranks.all_reduce(counts), self._elapsed()[0]
         rate = totals["tokens_computed"] / seconds
         return {**totals, "tokens_per_second": rate, "sampling_seconds": sampling_seconds, "seconds": seconds}

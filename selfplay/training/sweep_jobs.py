@@ -22,7 +22,7 @@ _stopped = threading.Event()
 
 
 def run_job(command: str, run: Callable[..., T], values: Mapping[str, Any], folder: Path, sweep: Path) -> T:
-    """Whatever this raises, Hydra keeps until the other jobs are done."""
+    """Run one job in `folder`. Hydra holds back whatever this raises until the other jobs are done."""
     if values["run_dir"] is not None:
         raise SelfplayError("the jobs of a sweep cannot share one run_dir; set hydra.sweep.dir instead")
     values = {**values, "run_dir": str(folder)}
@@ -45,7 +45,7 @@ def run_job(command: str, run: Callable[..., T], values: Mapping[str, Any], fold
 
 
 def pass_signals_to_workers() -> None:
-    """A parallel sweep would kill its workers on a signal. Let each save and stop instead; a second one kills."""
+    """Let a parallel sweep's workers save and stop on a signal instead of being killed. A second signal kills."""
 
     def handle(number: int, frame: FrameType | None) -> None:
         if _stopped.is_set() or not (workers := multiprocessing.active_children()):

@@ -1,4 +1,4 @@
-"""A job hands a sweeper one validation figure to optimise, and never a test figure."""
+"""The metric that a job returns to a sweeper: always from validation, never from the test split."""
 
 from collections.abc import Mapping
 from statistics import fmean
@@ -35,17 +35,17 @@ def check_objective(values: Mapping[str, Any], direction: str | None) -> None:
 
 
 def objective_of(run: RunFolder, settings: ObjectiveConfig) -> float:
-    """Read the figure from the run's folder, as the mean over its policies unless one is named."""
+    """Load the metric from the run's folder, as the mean over its policies unless one is named."""
     stage, metric = Stage(run, settings.round), settings.metric.removeprefix(_VALIDATION)
-    # An exact figure is computed over all deals, so it uses up no test cases.
-    allowed = {
+    # An exact metric is computed over all deals, so it uses up no test cases.
+    candidates = {
         (row["policy"], row["metric"].removeprefix(_VALIDATION)): row["metric"]
         for row in stage.rows
         if (row["metric"].startswith(_VALIDATION) or row["opponent"] == "best_response")
         and settings.policy in (None, row["policy"])
         and not row["metric"].startswith("bot_")
     }
-    if not (rows := [stage.row(policy, stored) for (policy, name), stored in allowed.items() if name == metric]):
-        measured = unknown("validation metric", metric, {name for _, name in allowed})
+    if not (rows := [stage.row(policy, stored) for (policy, name), stored in candidates.items() if name == metric]):
+        measured = unknown("validation metric", metric, {name for _, name in candidates})
         raise SelfplayError(f"objective.metric in {run.path}: {measured}")
     return fmean(row["mean"] for row in rows)

@@ -1,4 +1,4 @@
-"""The trainer holds the policies, and takes one step of self-play: draw, play, credit, update, record."""
+"""Holds the policies, and takes one step of self-play: draw, play, credit, update, record."""
 
 import time
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from selfplay.training.adapter_training import AdapterTraining
 
 StepMetrics = dict[str, dict[str, float]]
-"""Each policy that learnt has its metrics here."""
+"""The metrics of each policy that was trained."""
 
 
 class Trainer:
@@ -44,12 +44,12 @@ class Trainer:
             self.adapters = adapter_training.AdapterTraining(experiment, self._roster, ranks)
         self.frozen = self._roster.lineup(experiment.frozen, config.sampling)
         self.frozen_versions = dict(self._roster.versions)
-        consulted = {name: self._consulted(name) for name in experiment.policies}
+        teachers = {name: self._load_teachers(name) for name in experiment.policies}
         ranks.gather(None)  # a rank that could not load says so here, not by a time-out in the engine
         if self.adapters:
             self.adapters.start()
         self.policies = {name: self._policy(name) for name in experiment.policies}
-        for name, lineup in consulted.items():
+        for name, lineup in teachers.items():
             if lineup:
                 self.policies[name].learner.frozen = lineup  # type: ignore[attr-defined]
         self.matchmaker = Matchmaker(experiment, self.policies, self.frozen, run, ranks)
@@ -57,7 +57,7 @@ class Trainer:
             self._roster.matches_that_fit(settings.sampling) for settings in experiment.policies.values()
         )
 
-    def _consulted(self, name: str) -> Lineup:
+    def _load_teachers(self, name: str) -> Lineup:
         """Load the teachers or playout players of a policy's algorithm, whose weights must not change either."""
         settings = self.experiment.policies[name]
         lineup = self._roster.lineup(settings.consulted, settings.sampling, as_measured=False)
@@ -99,7 +99,7 @@ class Trainer:
         """Take one step, and return this rank's episodes and all ranks' metrics.
 
         Each stage hands values to the next. Only `_update` changes the policies, and only `_record` the rest.
-        `next_seed` is that of the phase's next step, for a trainer that plays ahead.
+        `next_seed` is that of the phase's next step, for a trainer that samples it during the update.
         """
         meter = CostMeter(lambda: self.tokens_computed)
         lineups = self.matchmaker.draw(phase, seed)
@@ -154,7 +154,7 @@ class Trainer:
         return episodes, metrics
 
     def warm_start_step(self, name: str, step: int) -> dict[str, float]:
-        """Take one step of imitation and return its metrics, or none once the policy has levelled off."""
+        """Take one supervised step and return its metrics, or none once the warm start has converged."""
         policy = self.policies[name]
         if policy.warm_start is None or policy.warm_start.levelled_off:
             return {}
@@ -166,7 +166,7 @@ class Trainer:
         return metrics
 
     def release_caches(self) -> None:
-        """Only the memoised choices of adapters that are still in play outlive a step."""
+        """Free the samplers' caches, except the memoised choices of adapters that are still in use."""
         current = set(self.adapters.versions if self.adapters else ()).union(*self.frozen_versions.values())
         for sampler in self._roster.samplers.values():
             sampler.forget(current if self.adapters and sampler is self.adapters.sampler else ())

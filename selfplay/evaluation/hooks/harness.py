@@ -18,7 +18,7 @@ _FEWSHOT_SEED = 1234  # the harness's own default
 
 class Harness(Options):
     tasks: Names
-    """Each is a task or group of the harness, or the path of a task's YAML file."""
+    """Tasks or groups of the harness, or paths of task YAML files."""
     limit: int | None = Field(default=200, ge=1)
     num_fewshot: int | None = Field(default=None, ge=0)
     apply_chat_template: bool = False
@@ -37,8 +37,8 @@ class Harness(Options):
         manager = require("lm_eval.tasks", "lm-eval").TaskManager(
             include_path=self.include_path, include_defaults=len(files) < len(self.tasks)
         )
-        for task in set(self.tasks) - {*files, *manager.all_tasks}:
-            raise SelfplayError(f"lm-eval has no task '{task}'; `lm-eval ls tasks` lists them")
+        if missing := set(self.tasks) - {*files, *manager.all_tasks}:
+            raise SelfplayError(f"lm-eval has no task '{missing.pop()}'; `lm-eval ls tasks` lists them")
         try:
             self._loaded = manager.load(list(self.tasks))
         except Exception as error:  # from YAML, templates, the hub or the task's own code
@@ -74,15 +74,15 @@ class Harness(Options):
         return dict(self._metrics(output))
 
     def _metrics(self, output: Any) -> Iterator[tuple[str, Any]]:
-        """Yield a value for each document where a metric is their mean, and otherwise the harness's one figure."""
+        """Yield a value for each document where a metric is their mean, and otherwise the harness's one value."""
         from lm_eval.api.metrics import mean
 
-        for name, figures in output["results"].items():
+        for name, results in output["results"].items():
             task, by_case = self._loaded["tasks"].get(name), defaultdict(dict)  # type: ignore[var-annotated]
             for sample in output["samples"].get(name, ()):
                 for metric in sample["metrics"]:
                     if task.aggregation().get(metric) is mean:
                         by_case[f"{metric},{sample['filter']}"][f"{name} {sample['doc_id']}"] = sample[metric]
-            for key, figure in figures.items():
-                if "," in key and "_stderr," not in key and not isinstance(figure, str):
-                    yield f"{name}.{key.removesuffix(',none').replace(',', '.')}", by_case.get(key, figure)
+            for key, value in results.items():
+                if "," in key and "_stderr," not in key and not isinstance(value, str):
+                    yield f"{name}.{key.removesuffix(',none').replace(',', '.')}", by_case.get(key, value)

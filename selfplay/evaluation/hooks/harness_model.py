@@ -1,4 +1,4 @@
-"""This shows a live policy to lm-eval as one of its own models."""
+"""Wraps a `LivePolicy` as an lm-eval model."""
 
 from collections import defaultdict
 from typing import Any
@@ -46,7 +46,9 @@ class HarnessModel(TemplateLM):
         return super().loglikelihood(requests, disable_tqdm)
 
     def _loglikelihood_tokens(self, requests: list[Any], **_: Any) -> list[Any]:
-        pairs = [(self._fitted(prompt, len(continuation) - 1), continuation) for _, prompt, continuation in requests]
+        pairs = [
+            (self._truncate_left(prompt, len(continuation) - 1), continuation) for _, prompt, continuation in requests
+        ]
         return self._policy.score_tokens(pairs)
 
     def loglikelihood_rolling(self, requests: list[Any], disable_tqdm: bool = True) -> list[float]:
@@ -68,15 +70,14 @@ class HarnessModel(TemplateLM):
             until = options.get("until") or ()
             limit = options.get("max_gen_toks") or options.get("max_new_tokens") or _DEFAULT_REPLY
             temperature = options.get("temperature", 1.0) if options.get("do_sample") else 0.0
-            by_settings[int(limit), float(temperature), (until,) if isinstance(until, str) else tuple(until)].append(
-                index
-            )
+            stops = (until,) if isinstance(until, str) else tuple(until)
+            by_settings[int(limit), float(temperature), stops].append(index)
         replies: dict[int, str] = {}
         for (limit, temperature, until), indices in by_settings.items():
-            prompts = [self._fitted(self.tok_encode(requests[index].args[0]), limit + 1) for index in indices]
+            prompts = [self._truncate_left(self.tok_encode(requests[index].args[0]), limit + 1) for index in indices]
             replies.update(zip(indices, self._policy.generate_tokens(prompts, limit, temperature, until), strict=True))
         return [replies[index] for index in range(len(requests))]
 
-    def _fitted(self, prompt: list[int], reply_tokens: int) -> list[int]:
+    def _truncate_left(self, prompt: list[int], reply_tokens: int) -> list[int]:
         """Cut a prompt from the left until the reply fits, as the harness's own models do."""
         return prompt[-max(1, self._context - reply_tokens) :] or [self.prefix_token_id]

@@ -22,9 +22,9 @@ MAX_METRICS = 1000
 @dataclass(frozen=True)
 class Hook:
     label: str
-    """It begins the names of the hook's metrics."""
+    """The prefix of the hook's metric names."""
     setting: str
-    """This is the hook with its options, which two runs must share to be compared."""
+    """The hook's name and options, which two runs must share to be compared."""
     function: Any
 
     def declared(self, attribute: str) -> Sequence[str] | None:
@@ -77,7 +77,7 @@ def load_hooks(specs: Sequence[Spec]) -> list[Hook]:
 
 
 def _name(metric: object) -> str:
-    """A slash would make the metric a table of the report."""
+    """Validate a metric's name, and replace slashes, which would make it a table in the report."""
     if not (isinstance(metric, str) and metric.isprintable() and 0 < len(metric) <= 200):
         raise ValueError(f"a metric's name must be a line of 1 to 200 characters, not {metric!r:.80}")
     return metric.replace("/", ".")

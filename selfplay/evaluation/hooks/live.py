@@ -1,4 +1,4 @@
-"""A hook generates and scores text through a `LivePolicy`."""
+"""`LivePolicy`, through which a hook generates and scores text with the adapter being trained."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ _TOKENS_BETWEEN_STOP_CHECKS = 16
 _TOKENS_SCORED_AT_ONCE = 1024
 
 
-class Writing(NamedTuple):
+class GenerationJob(NamedTuple):
     prompt: Ids
     seed: int
     max_tokens: int
@@ -29,7 +29,7 @@ class Writing(NamedTuple):
     stop: tuple[str, ...] = ()
 
 
-class Scoring(NamedTuple):
+class ScoringJob(NamedTuple):
     prompt: Ids
     continuation: Ids
 
@@ -61,7 +61,7 @@ class LivePolicy:
         stop: str | Sequence[str] = (),
         seed: int = 0,
     ) -> list[str]:
-        """Return a reply to each prompt, cut before any of `stop`. A temperature of 0 takes the likeliest tokens."""
+        """Return a reply to each prompt, cut before any of `stop`. A temperature of 0 decodes greedily."""
         return self.generate_tokens(self._encode(prompts), max_tokens, temperature, stop, seed)
 
     def score(self, prompts: Sequence[Prompt], replies: Sequence[str]) -> list[float]:
@@ -84,11 +84,13 @@ class LivePolicy:
             raise ValueError(f"max_tokens={max_tokens} must be 1 or more, and temperature={temperature} 0 or more")
         stops = tuple(filter(None, [stop] if isinstance(stop, str) else stop))
         seeds = (derive("hook", seed, index) for index in range(len(prompts)))
-        return self._run([Writing(_ids(prompt), next(seeds), max_tokens, temperature, stops) for prompt in prompts])
+        return self._run(
+            [GenerationJob(_ids(prompt), next(seeds), max_tokens, temperature, stops) for prompt in prompts]
+        )
 
     def score_tokens(self, pairs: Sequence[tuple[Sequence[int], Sequence[int]]]) -> list[Score]:
         """Score (prompt, continuation) pairs of token ids, without a chat template."""
-        return self._run([Scoring(_ids(prompt), tuple(continuation)) for prompt, continuation in pairs])
+        return self._run([ScoringJob(_ids(prompt), tuple(continuation)) for prompt, continuation in pairs])
 
     def _encode(self, prompts: Sequence[Prompt]) -> list[Ids]:
         if isinstance(prompts, str):
@@ -104,18 +106,19 @@ def _ids(prompt: Sequence[int]) -> Ids:
 
 
 def answer(sampler: "LocalSampler", adapter: "Adapter", jobs: Sequence[Any], in_flight: int) -> list[Any]:
-    """Do this rank's share of one call, whose jobs are all of one kind and have the same settings."""
-    if jobs and isinstance(jobs[0], Scoring):
+    """Run this rank's shard of one call, whose jobs are all of one kind and have the same settings."""
+    if jobs and isinstance(jobs[0], ScoringJob):
         return _score(sampler, adapter, jobs)
     batches = (jobs[start : start + in_flight] for start in range(0, len(jobs), in_flight))
-    return [text for batch in batches for text in _write(sampler, adapter, batch)]
+    return [text for batch in batches for text in _generate(sampler, adapter, batch)]
 
 
-def _write(sampler: "LocalSampler", adapter: "Adapter", jobs: Sequence[Writing]) -> list[str]:
-    """The sampler knows no stop strings, so with those the replies are written a few tokens at a time."""
+def _generate(sampler: "LocalSampler", adapter: "Adapter", jobs: Sequence[GenerationJob]) -> list[str]:
+    """Generate completions. The sampler has no stop strings, so with those it runs a few tokens at a time."""
     from selfplay.lm.sampling.sampler import Request
 
-    chat, (_, _, max_tokens, temperature, stop) = sampler.predictor.model.chat, jobs[0]
+    chat = sampler.predictor.model.chat
+    _, _, max_tokens, temperature, stop = jobs[0]
     stride = _TOKENS_BETWEEN_STOP_CHECKS if stop else max_tokens
     replies: list[Ids] = [()] * len(jobs)
     unfinished = list(range(len(jobs)))
@@ -132,25 +135,25 @@ def _write(sampler: "LocalSampler", adapter: "Adapter", jobs: Sequence[Writing])
     return [min((text.partition(mark)[0] for mark in stop), key=len, default=text) for text in texts]
 
 
-def _score(sampler: "LocalSampler", adapter: "Adapter", jobs: Sequence[Scoring]) -> list[Score]:
+def _score(sampler: "LocalSampler", adapter: "Adapter", jobs: Sequence[ScoringJob]) -> list[Score]:
     from selfplay.lm.sampling.predictor import Predictor, Query
 
     # Beside vLLM the sampler holds no cache, without which every token would run its whole context.
     predictor = Predictor(sampler.predictor.model) if sampler.importance_cap else sampler.predictor
     for prompt, continuation in jobs:
         sampler.predictor.model.check_fits(prompt, len(continuation) - 1)
-    sites = [(index, offset) for index, job in enumerate(jobs) for offset in range(len(job.continuation))]
+    positions = [(index, offset) for index, job in enumerate(jobs) for offset in range(len(job.continuation))]
     logprobs: list[list[float]] = [[] for _ in jobs]
     greedy = [True] * len(jobs)
-    for start in range(0, len(sites), _TOKENS_SCORED_AT_ONCE):
-        batch = sites[start : start + _TOKENS_SCORED_AT_ONCE]
+    for start in range(0, len(positions), _TOKENS_SCORED_AT_ONCE):
+        batch = positions[start : start + _TOKENS_SCORED_AT_ONCE]
         queries = [Query(jobs[i].prompt + jobs[i].continuation[:offset], TokenSet.ANY, 1.0) for i, offset in batch]
-        for places, block in predictor.blocks(adapter, queries):
+        for rows, block in predictor.blocks(adapter, queries):
             assert not isinstance(block, list)
-            owners = [batch[place][0] for place in places]
-            tokens = [jobs[index].continuation[offset] for index, offset in map(batch.__getitem__, places)]
-            values, likeliest = block[list(range(len(places))), tokens].tolist(), block.argmax(1).tolist()
-            for index, token, value, best in zip(owners, tokens, values, likeliest, strict=True):
+            owners = [batch[row][0] for row in rows]
+            tokens = [jobs[index].continuation[offset] for index, offset in map(batch.__getitem__, rows)]
+            values, argmaxes = block[list(range(len(rows))), tokens].tolist(), block.argmax(1).tolist()
+            for index, token, value, best in zip(owners, tokens, values, argmaxes, strict=True):
                 logprobs[index].append(value)
                 greedy[index] &= best == token
     return [Score(math.fsum(values), is_greedy) for values, is_greedy in zip(logprobs, greedy, strict=True)]

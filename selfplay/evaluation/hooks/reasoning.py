@@ -16,14 +16,14 @@ Names = Annotated[
 
 
 class ReasoningGym(Options):
-    """Its questions are those of the test split, so training on `reasoning-gym:NAME` never meets them."""
+    """Asks questions of the test split, which training on `reasoning-gym:NAME` never sees."""
 
     tasks: Names
     limit: int = Field(default=100, ge=1, le=100_000)
     max_tokens: int = Field(default=64, ge=1)
     system: str | None = None
     options: Mapping[str, Any] = {}
-    """These go to each generator."""
+    """Passed to each generator."""
     policies: Names | None = None
 
     _rows: dict[str, list[Row]] = PrivateAttr()

@@ -1,4 +1,4 @@
-"""The policies take turns: each learns while the others stand still."""
+"""The policies take turns: each trains while the others are frozen."""
 
 from collections.abc import Sequence
 

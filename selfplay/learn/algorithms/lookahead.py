@@ -1,4 +1,4 @@
-"""Look-ahead credit values every option of a decision by playouts, and trains on all of them at once."""
+"""Look-ahead: values every option of a decision by playouts, and trains on all of them at once."""
 
 import json
 import math

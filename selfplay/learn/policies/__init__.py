@@ -1,1 +1,1 @@
-"""The kinds of trainable policy: an adapter, a small network and a table."""
+"""The kinds of trainable policy: a LoRA adapter, a small network, a lookup table and a game's tabular rule."""

@@ -1,4 +1,4 @@
-"""This kind of policy is a LoRA adapter on the language model."""
+"""A policy that is a LoRA adapter on the language model."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -30,7 +30,7 @@ class AdapterWeights:
     sampler: Sampler
     trainable: Trainable
     reference: Adapter
-    """The KL is measured from this, the policy after its warm start."""
+    """The KL term's reference: at first the policy after its warm start."""
 
     def __post_init__(self) -> None:
         self.ranks, self.device = self.engine.ranks, self.engine.device
@@ -47,14 +47,14 @@ class AdapterWeights:
     def logprobs(self, traces: Sequence[Trace]) -> list[list[float]]:
         return self.engine.logprobs(self.trainable.adapter, traces)
 
-    def correction(self, traces: Sequence[Trace], will_move: bool) -> SamplerCorrection | None:
-        """In 16 bits, sampling rounds otherwise than training does, which must not enter the ratio."""
+    def correction(self, traces: Sequence[Trace], several_updates: bool) -> SamplerCorrection | None:
+        """Keep the sampler's rounding out of the ratio, since in 16 bits it differs from the trainer's."""
         cap = self.sampler.importance_cap
         if not cap and self.engine.model.network.dtype == torch.float32:
             return None
-        distinct = list(dict.fromkeys(traces)) if will_move else []
-        before = dict(zip(distinct, self.logprobs(distinct), strict=True))
-        return SamplerCorrection(cap, before if will_move else None)
+        distinct = list(dict.fromkeys(traces)) if several_updates else []
+        old_logprobs = dict(zip(distinct, self.logprobs(distinct), strict=True))
+        return SamplerCorrection(cap, old_logprobs if several_updates else None)
 
     def update(self, loss: PolicyLoss, settings: OptimizerConfig) -> float:
         if loss.has_value_loss and self.trainable.value_head is None:
@@ -96,7 +96,7 @@ class AdapterPolicy(Policy):
         return replace(self.past_player(name, folder), settings=self.evaluation_sampling, greedy=greedy)
 
     def end_warm_start(self) -> None:
-        """Anchor the KL here. Imitation's optimizer moments are on another scale, so they are dropped."""
+        """Make these weights the KL reference, and drop the warm start's Adam moments, which have another scale."""
         self.weights.move_reference()
         self.weights.trainable.moments, self.warm_start.known = {}, {}
 
@@ -117,8 +117,9 @@ class AdapterPolicy(Policy):
             "plateau": asdict(self.warm_start.plateau),
             "known": self.warm_start.known,
             "steps": self.learner.steps,
+            "baselines": self.learner.baselines,
+            "skipped_in_a_row": self.weights.trainable.skipped_in_a_row,
         }
-        state |= {"baselines": self.learner.baselines, "skipped_in_a_row": self.weights.trainable.skipped_in_a_row}
         (folder / "learner.json").write_text(json.dumps(state))
 
     def load(self, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""This is all that a run needs of a trainable player, whatever it is made of."""
+"""The interface of a trainable policy, whatever it is made of."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -14,13 +14,13 @@ if TYPE_CHECKING:
 
 
 class Learns(Protocol):
-    """These are the two stages of learning. All ranks must call both."""
+    """The two stages of learning. All ranks must call both."""
 
     def credit(self, episodes: Sequence[Episode], seed: int, outcomes: Sequence[Outcome] = ()) -> Samples:
-        """Give the policy's decisions their advantages, and change nothing."""
+        """Compute the advantages of the policy's decisions, and change nothing."""
 
     def update(self, samples: Samples, seed: int, measure_kl: bool) -> dict[str, float]:
-        """Move the policy, and return the metrics of doing so."""
+        """Update the policy, and return the update's metrics."""
 
 
 class Policy(ABC):
@@ -46,10 +46,10 @@ class Policy(ABC):
 
     @abstractmethod
     def checkpoint(self) -> Callable[[Path], None]:
-        """All ranks must call this. The leader then writes, with the result, what is needed to go on learning."""
+        """Gather the training state, and return a function with which the leader saves it. All ranks must call this."""
 
     @abstractmethod
     def load(self, folder: Path) -> None: ...
 
     def end_warm_start(self) -> None:  # noqa: B027 (most kinds have nothing to do)
-        """This is called once, before the first round."""
+        """Prepare for the first round."""

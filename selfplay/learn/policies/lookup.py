@@ -1,4 +1,4 @@
-"""This kind of policy is a lookup table, with an adapter's credit and loss. Each row has an Adam of its own."""
+"""A policy that is a table of logits by prompt, with an adapter's credit and loss. Each row has its own Adam."""
 
 import json
 import math
@@ -19,8 +19,8 @@ from selfplay.lm.scoring import Scores
 from selfplay.players.lookup import LOOKUP_FILE, LogitTable, LookupPlayer, read_table, table_logprobs
 
 RATE_SCALE = 300
-"""A step of an adapter moves a logit by about so many learning rates, so one setting serves both."""
-_NO_OPTION = -1e4
+"""An adapter's step moves a logit by about this many learning rates, so one setting serves both."""
+_MASKED_LOGIT = -1e4
 
 
 class LookupPolicy(Policy):
@@ -31,7 +31,7 @@ class LookupPolicy(Policy):
         self.ranks = ranks
         self.rows = self._reference = read_table(start) if start else {}
         self._moments: dict[int, tuple[int, list[float], list[float]]] = {}
-        self.learner = Learner(name, algorithm, self, reply_limit=1, student=self.player)
+        self.learner = Learner(name, algorithm, self, max_completion_length=1, student=self.player)
 
     def player(self) -> LookupPlayer:
         return self.evaluation_player(greedy=False)
@@ -57,7 +57,7 @@ class LookupPolicy(Policy):
     def logprobs(self, traces: Sequence[Trace]) -> list[list[float]]:
         return _logprobs(self.rows, traces)
 
-    def correction(self, traces: Sequence[Trace], will_move: bool) -> None:
+    def correction(self, traces: Sequence[Trace], several_updates: bool) -> None:
         return None
 
     def update(self, loss: PolicyLoss, settings: OptimizerConfig) -> float:
@@ -68,29 +68,31 @@ class LookupPolicy(Policy):
         norm = math.sqrt(sum(float(gradient @ gradient) for gradient in gradients.values()))
         if 0 < norm < math.inf:
             scale = min(1.0, settings.max_grad_norm / norm)
-            moved = {key: self._stepped(key, own * scale, settings) for key, own in gradients.items() if own.any()}
+            moved = {key: self._adam_step(key, grad * scale, settings) for key, grad in gradients.items() if grad.any()}
             self.rows = self.rows | moved  # a new table, since players and the reference keep the old one
         return norm
 
     def _gradients(self, loss: PolicyLoss) -> dict[int, list[float]]:
         if not (traces := loss.batch.traces):
             return {}
-        places = {prompt: place for place, prompt in enumerate(dict.fromkeys(trace.prompt for trace in traces))}
-        width = max(size for _, size in places)
-        padded = [table_logprobs(self.rows, prompt) + [_NO_OPTION] * (width - prompt[1]) for prompt in places]
+        indices = {prompt: index for index, prompt in enumerate(dict.fromkeys(trace.prompt for trace in traces))}
+        width = max(size for _, size in indices)
+        padded = [table_logprobs(self.rows, prompt) + [_MASKED_LOGIT] * (width - prompt[1]) for prompt in indices]
         logits = torch.tensor(padded, requires_grad=True)
-        logprobs, tokens = logits.log_softmax(-1)[[places[trace.prompt] for trace in traces]], torch.arange(len(traces))
-        drawn, entropy = logprobs[tokens, [trace.reply[0] for trace in traces]], -(logprobs.exp() * logprobs).sum(-1)
-        (gradient,) = torch.autograd.grad(loss(Scores(tokens, drawn, entropy, torch.zeros(len(traces)))), logits)
-        return {key: row[:size] for (key, size), row in zip(places, gradient.tolist(), strict=True)}
+        logprobs = logits.log_softmax(-1)[[indices[trace.prompt] for trace in traces]]
+        tokens = torch.arange(len(traces))
+        sampled, entropy = logprobs[tokens, [trace.reply[0] for trace in traces]], -(logprobs.exp() * logprobs).sum(-1)
+        (gradient,) = torch.autograd.grad(loss(Scores(tokens, sampled, entropy, torch.zeros(len(traces)))), logits)
+        return {key: row[:size] for (key, size), row in zip(indices, gradient.tolist(), strict=True)}
 
-    def _stepped(self, key: int, gradient: np.ndarray, settings: OptimizerConfig) -> list[float]:
-        zeros, (slow, slower) = [0.0] * len(gradient), settings.betas
-        steps, first, second = self._moments.get(key, (0, zeros, zeros))
-        mean = slow * np.array(first) + (1 - slow) * gradient
-        square = slower * np.array(second) + (1 - slower) * gradient**2
-        self._moments[key] = (steps := steps + 1), mean.tolist(), square.tolist()
-        step = mean / (1 - slow**steps) / (np.sqrt(square / (1 - slower**steps)) + settings.eps)
+    def _adam_step(self, key: int, gradient: np.ndarray, settings: OptimizerConfig) -> list[float]:
+        zeros, (beta1, beta2) = [0.0] * len(gradient), settings.betas
+        steps, exp_avg, exp_avg_sq = self._moments.get(key, (0, zeros, zeros))
+        mean = beta1 * np.array(exp_avg) + (1 - beta1) * gradient
+        square = beta2 * np.array(exp_avg_sq) + (1 - beta2) * gradient**2
+        steps += 1
+        self._moments[key] = steps, mean.tolist(), square.tolist()
+        step = mean / (1 - beta1**steps) / (np.sqrt(square / (1 - beta2**steps)) + settings.eps)
         return (np.array(self.rows.get(key, zeros)) - RATE_SCALE * settings.learning_rate * step).tolist()
 
     def export(self, folder: Path) -> None:

@@ -1,4 +1,4 @@
-"""This kind of policy is a small network. Its credit, loss and optimizer are those of an adapter."""
+"""A policy that is a small MLP, with an adapter's credit, loss and optimizer."""
 
 import json
 import math
@@ -34,7 +34,7 @@ class NetworkPolicy(Policy):
         self.weights = self._reference = self._network.read(start) if start else self._network.new_weights(seed)
         self._optimizer = Optimizer(self.weights, ranks)
         self._moments: Moments = {}
-        self.learner = Learner(name, algorithm, self, reply_limit=1)
+        self.learner = Learner(name, algorithm, self, max_completion_length=1)
 
     def _player(self, name: str, weights: torch.Tensor, greedy: bool) -> NetworkPlayer:
         return NetworkPlayer(name, self._game, self._network.options, self._network.layers(weights), greedy)
@@ -53,12 +53,11 @@ class NetworkPolicy(Policy):
 
     def _scores(self, weights: torch.Tensor, traces: Sequence[Trace]) -> Scores:
         layers = self._network.layers(weights)
-        features = torch.tensor([trace.prompt for trace in traces], dtype=torch.float32).view(
-            -1, self._network.features
-        )
+        features = torch.tensor([trace.prompt for trace in traces], dtype=torch.float32)
+        features = features.view(-1, self._network.features)
         rows, logprobs = torch.arange(len(traces)), forward(layers, "policy", features).log_softmax(-1)
-        drawn = logprobs[rows, [trace.reply[0] for trace in traces]]
-        return Scores(rows, drawn, -(logprobs.exp() * logprobs).sum(-1), forward(layers, "value", features)[:, 0])
+        sampled = logprobs[rows, [trace.reply[0] for trace in traces]]
+        return Scores(rows, sampled, -(logprobs.exp() * logprobs).sum(-1), forward(layers, "value", features)[:, 0])
 
     def values(self, traces: Sequence[Trace]) -> list[float]:
         return self._scores(self.weights, traces).values.tolist()
@@ -72,7 +71,7 @@ class NetworkPolicy(Policy):
     def logprobs(self, traces: Sequence[Trace]) -> list[list[float]]:
         return self._scores(self.weights, traces).logprobs[:, None].tolist()
 
-    def correction(self, traces: Sequence[Trace], will_move: bool) -> None:
+    def correction(self, traces: Sequence[Trace], several_updates: bool) -> None:
         return None
 
     def update(self, loss: PolicyLoss, settings: OptimizerConfig) -> float:
@@ -93,15 +92,12 @@ class NetworkPolicy(Policy):
     def _save(self, folder: Path) -> None:
         self.export(folder)
         save_tensors({"reference": self._reference, **self._moments}, folder / "optimizer.safetensors")
-        (folder / "learner.json").write_text(
-            json.dumps({"steps": self.learner.steps, "baselines": self.learner.baselines})
-        )
+        state = {"steps": self.learner.steps, "baselines": self.learner.baselines}
+        (folder / "learner.json").write_text(json.dumps(state))
 
     def load(self, folder: Path) -> None:
-        self.weights, self._moments = (
-            self._network.read(folder),
-            self._optimizer.shard(load_file(folder / "optimizer.safetensors")),
-        )
+        self.weights = self._network.read(folder)
+        self._moments = self._optimizer.shard(load_file(folder / "optimizer.safetensors"))
         self._reference = self._moments.pop("reference")
         state = json.loads((folder / "learner.json").read_bytes())
         self.learner.steps, self.learner.baselines = state["steps"], state["baselines"]

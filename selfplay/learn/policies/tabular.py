@@ -1,4 +1,4 @@
-"""This kind of policy is a few named numbers. The algorithm gives the credit, and the game's own rule the update."""
+"""A policy that is a few named parameters. The algorithm gives the advantages, and the game's rule the update."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ from selfplay.core.episode import Episode, Trace
 from selfplay.core.game import Outcome
 from selfplay.core.tabular import Tabular, Trial
 from selfplay.learn.algorithm import Algorithm
-from selfplay.learn.credit import Context, Play, plays_of, uneventful_groups
+from selfplay.learn.credit import Context, Play, plays_of, zero_variance_groups
 from selfplay.learn.policies.base import Policy
 from selfplay.learn.samples import Samples, assign_credit
 from selfplay.players.tabular import PARAMETERS_FILE, TabularPlayer, read_parameters
@@ -56,15 +56,15 @@ class TabularPolicy(Policy):
         for play, (advantage,) in zip(plays, samples.credit.advantages, strict=True):
             if play.turns:
                 episode = samples.episodes[play.match]
-                known = episode.turns[play.turns[0]].decision.knowledge
-                trials.append((play.group, Trial(known, episode.metrics[play.seat], advantage)))
+                knowledge = episode.turns[play.turns[0]].decision.knowledge
+                trials.append((play.group, Trial(knowledge, episode.metrics[play.seat], advantage)))
         self.parameters = self._rule.learn(self.parameters, self._ranks.in_order(trials))
         self._baselines = samples.baselines
         self._algorithm.state.update(samples.credit.state)
-        counts = {"all": len({play.group for play in plays}), "flat": len(uneventful_groups(plays))}
+        counts = {"all": len({play.group for play in plays}), "zero_variance": len(zero_variance_groups(plays))}
         groups = self._ranks.all_reduce(counts)
         parameters = {f"parameter/{name}": value for name, value in self.parameters.items()}
-        return {"no_signal_share": groups["flat"] / max(groups["all"], 1), **parameters}
+        return {"no_signal_share": groups["zero_variance"] / max(groups["all"], 1), **parameters}
 
     def export(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)

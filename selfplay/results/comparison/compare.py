@@ -1,4 +1,4 @@
-"""Says whether runs, stages or groups of seeds differ on the same held-out cases."""
+"""Tests whether runs, stages or groups of seeds differ on the same held-out cases."""
 
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -10,9 +10,9 @@ from selfplay.results.comparison.paired import result_of
 from selfplay.results.comparison.runs import group_names
 from selfplay.results.comparison.selection import Group, Selection, Stage
 from selfplay.results.comparison.unfinished import finished_groups
-from selfplay.results.tables import is_percentage, stage_name
+from selfplay.results.tables import format_change, is_percentage, stage_name
 from selfplay.runs.folder import Row
-from selfplay.runs.records import lower_is_better as wanted_low
+from selfplay.runs.records import lower_is_better as is_lower_better
 from selfplay.support.errors import SelfplayError, unknown
 from selfplay.support.terminal import printable
 
@@ -28,7 +28,7 @@ class Comparison(NamedTuple):
     policy: str
     metric: str
     verdict: str
-    """This is `better`, `worse` or `no difference shown`, or `higher` or `lower` for a metric with no good side."""
+    """`better`, `worse` or `no difference shown`; `higher` or `lower` for a metric with no better direction."""
     baseline_mean: float
     candidate_mean: float
     difference: float
@@ -36,7 +36,7 @@ class Comparison(NamedTuple):
     high: float
     confidence: float
     cases: int
-    """This counts the distinct cases on which the two were paired, and is 0 if they were not."""
+    """The number of distinct cases on which the two were paired, or 0 if they were not."""
     seeds: tuple[int, int]
     lower_is_better: bool
     notes: tuple[str, ...]
@@ -46,14 +46,15 @@ class Comparison(NamedTuple):
             claim = f"{NO_DIFFERENCE} between {self.candidate} and {self.baseline}"
         else:
             claim = f"{self.candidate} is {self.verdict} than {self.baseline}"
-        scale, places, sign, unit = (100, 1, "%", " points") if is_percentage(self.metric) else (1, 4, "", "")
-        before, after = (f"{scale * mean:.{places}f}{sign}" for mean in (self.baseline_mean, self.candidate_mean))
-        gain, low, high = (f"{scale * value:+.{places}f}" for value in (self.difference, self.low, self.high))
-        level = f"{100 * self.confidence:.4g}%"
-        basis = ["no interval" if self.low == self.high else f"{level} interval {low} to {high}"]
-        basis += [f"paired on {self.cases:,} cases"] * bool(self.cases)
-        basis += [f"{self.seeds[1]} against {self.seeds[0]} seeds"] * (self.seeds != (1, 1))
-        metric = self.metric + " (lower is better)" * self.lower_is_better
+        spec = ".1%" if is_percentage(self.metric) else ".4f"
+        before, after = format(self.baseline_mean, spec), format(self.candidate_mean, spec)
+        (gain, low, high), unit = format_change(self.metric, (self.difference, self.low, self.high), places=4)
+        basis = ["no interval" if self.low == self.high else f"{100 * self.confidence:.4g}% interval {low} to {high}"]
+        if self.cases:
+            basis.append(f"paired on {self.cases:,} cases")
+        if self.seeds != (1, 1):
+            basis.append(f"{self.seeds[1]} against {self.seeds[0]} seeds")
+        metric = f"{self.metric} (lower is better)" if self.lower_is_better else self.metric
         return f"{self.policy}: {claim}. Its {metric} is {after} against {before}: {gain}{unit} ({'; '.join(basis)})."
 
 
@@ -75,7 +76,8 @@ def compare(
         advice = "name two things to compare, as in: selfplay compare RUN@warm_start RUN@best"
         raise SelfplayError("\n".join([advice, *notes]))
     notes += [note for group in groups for note in _notes_on_runs(group)]
-    baseline, *candidates = groups = [_evaluated(group) for group in groups]
+    groups = [_evaluated(group) for group in groups]
+    baseline, *candidates = groups
     if len(candidates) > 1:
         notes.append(f"The intervals are widened for {len(candidates)} comparisons, so that all hold together at 95%.")
 
@@ -106,12 +108,13 @@ def _evaluated(group: Group) -> Group:
 
 
 def _notes_on_runs(group: Group) -> Iterator[str]:
-    """Refuse a group that would count one seed twice, and note what else is amiss with its runs."""
+    """Refuse a group that would count one seed twice, and note other problems with its runs."""
     experiments = group_names([_without_operational_keys(stage.config) for stage in group.stages])
     seen: dict[tuple[str, int], Stage] = {}
     for stage, experiment in zip(group.stages, experiments, strict=True):
-        if (twin := seen.setdefault((experiment, stage.config["seed"]), stage)) is not stage:
-            raise SelfplayError(f"{twin} and {stage} are one experiment with one seed, so they are not two seeds")
+        duplicate = seen.setdefault((experiment, stage.config["seed"]), stage)
+        if duplicate is not stage:
+            raise SelfplayError(f"{duplicate} and {stage} are one experiment with one seed, so they are not two seeds")
         if not stage.rows:
             yield f"{stage.run.path} is left out, since it has no evaluation."
     if len(set(experiments)) > 1 and group.stages[0].info["command"] == "train":
@@ -133,7 +136,8 @@ def _metric_by_policy(stages: Sequence[Stage], metric: str | None, policy: str |
         raise SelfplayError(unknown("policy", policy, policies))
     policies = [policy] if policy else policies
     wanted = [metric] if metric else ["return", stages[0].info["headline"]]
-    if not (chosen := {name: key for name in policies for key in wanted if (name, key) in shared}):
+    chosen = {name: key for name in policies for key in wanted if (name, key) in shared}
+    if not chosen:
         raise SelfplayError(unknown("metric", wanted[-1], {key for name, key in shared if name in policies}))
     return chosen
 
@@ -162,14 +166,14 @@ def _compare(
     before, after = ([result_of(s, s.row(policy, metric)) for s in group.stages] for group in (baseline, candidate))
     found = difference(before, after, alpha)
     if low is None:
-        low = any(wanted_low(s.info, s.row(policy, metric)) for s in (*baseline.stages, *candidate.stages))
+        low = any(is_lower_better(s.info, s.row(policy, metric)) for s in (*baseline.stages, *candidate.stages))
     if not found.is_significant:
         verdict = NO_DIFFERENCE
     elif metric.startswith("ending_") and not low:
         verdict = "higher" if found.mean > 0 else "lower"
     else:
         verdict = "better" if (found.mean < 0) == low else "worse"
-    caveats = [*_notes_on_figures(baseline, candidate, policy, metric), *_notes_on_pairing(before, after, found.cases)]
+    caveats = [*_notes_on_metrics(baseline, candidate, policy, metric), *_notes_on_pairing(before, after, found.cases)]
     return Comparison(
         baseline=baseline.name,
         candidate=candidate.name,
@@ -185,15 +189,16 @@ def _compare(
     )
 
 
-def _notes_on_figures(baseline: Group, candidate: Group, policy: str, metric: str) -> Iterator[str]:
+def _notes_on_metrics(baseline: Group, candidate: Group, policy: str, metric: str) -> Iterator[str]:
     for group in (baseline, candidate):
         rows = [stage.row(policy, metric) for stage in group.stages]
-        if len(labels := dict.fromkeys(map(stage_name, rows))) > 1 and {s.name for s in group.stages} == {"last"}:
+        labels = dict.fromkeys(map(stage_name, rows))
+        if len(labels) > 1 and {stage.name for stage in group.stages} == {"last"}:
             yield f"The runs of {group.name} end at different stages: {', '.join(labels)}."
     if rows[0]["opponent"] == "rivals" and len({row["policy"] for row in baseline.stages[0].rows}) > 1:
         yield "Each side met its own rivals, so a difference may be theirs."
     for group, name in product((baseline, candidate), ("failed_rate", "skipped_rate", "cut_rate")):
-        if share := max(_beside(stage, stage.row(policy, metric), name) for stage in group.stages):
+        if share := max(_other_metric(stage, stage.row(policy, metric), name) for stage in group.stages):
             yield f"The {name} of {group.name} is {share:.1%}."
     if "validation_" in metric:
         yield "These are validation figures, on which the best round is chosen."
@@ -204,21 +209,20 @@ def _notes_on_figures(baseline: Group, candidate: Group, policy: str, metric: st
         yield f"The game's options differ, and they act in evaluation too: {', '.join(changed)}."
 
 
-def _beside(stage: Stage, row: Row, metric: str) -> float:
-    """Return another figure of the same evaluation, which is logged only where it is not 0."""
-    same = (own for own in stage.rows if all(own[key] == row[key] for key in ("stage", "round", "policy")))
-    return next((own["mean"] for own in same if own["metric"] == metric), 0.0)
+def _other_metric(stage: Stage, row: Row, metric: str) -> float:
+    """Return another metric of the same evaluation, or 0 if it was not logged."""
+    same = (other for other in stage.rows if all(other[key] == row[key] for key in ("stage", "round", "policy")))
+    return next((other["mean"] for other in same if other["metric"] == metric), 0.0)
 
 
 def _notes_on_pairing(before: Sequence[Result], after: Sequence[Result], cases: int) -> Iterator[str]:
     results = [*before, *after]
+    cases_before, cases_after = ({frozenset(result.by_case) for result in side} for side in (before, after))
     if any(result.error for result in results):
         yield "Not every run has a value for each case, so nothing is paired, and repeated rows cannot be allowed for."
     elif not cases and any(result.by_case for result in results):
         yield "They were not tested on the same cases, so the difference is not paired."
-    elif cases and len({frozenset(result.by_case) for result in results}) > len(
-        {frozenset(result.by_case) for result in before} & {frozenset(result.by_case) for result in after}
-    ):
+    elif cases and cases_before != cases_after:
         yield "Their cases differ, so only those that they share are compared."
     if len(before) == len(after) == 1:
         yield "With one seed, this holds for these players, and another training run may come out otherwise."

@@ -1,4 +1,4 @@
-"""A stage's figure is read here in the form that the paired test takes."""
+"""Loads one evaluation metric with its per-case values, as the paired test takes it."""
 
 from selfplay.evaluation.differences import Result
 from selfplay.evaluation.intervals import Estimate, average, case_means, range_of
@@ -11,11 +11,11 @@ _RETURNS = ("return", "sampled_return", "greedy_return", "bot_return")
 def result_of(stage: Stage, row: Row) -> Result:
     is_return = row["metric"].removeprefix("validation_") in _RETURNS
     declared = stage.info.get("return_range") if is_return else None
-    result = _measured(stage, row)
+    result = _load(stage, row)
     return result._replace(bounds=(declared[0], declared[1])) if declared else result
 
 
-def _measured(stage: Stage, row: Row) -> Result:
+def _load(stage: Stage, row: Row) -> Result:
     seed = stage.config["seed"]
     if values := stage.values(row):
         return Result.of_cases(seed, case_means(values))

@@ -1,4 +1,4 @@
-"""Several runs as tidy tables, grouped by what differs between them."""
+"""Loads runs as pandas tables, grouped by the config keys in which they differ."""
 
 import logging
 from collections import Counter
@@ -22,15 +22,15 @@ COSTS = ("round", "matches", "tokens", "hours")
 
 class _Tables(NamedTuple):
     runs: "DataFrame"
-    """Each run has a row, with its status, setting, headline metric and config keys."""
+    """One row per run, with its status, setting, headline metric and config keys."""
     evaluations: "DataFrame"
-    """These are the `eval` rows, with the matches, tokens and hours of training up to each."""
+    """The `eval` rows, with the matches, tokens and hours of training up to each."""
     steps: "DataFrame"
-    """These are the `train` rows."""
+    """The `train` rows."""
 
 
 class Runs(_Tables):
-    """It unpacks as `runs, evaluations, steps`. Every table has the columns `run`, `group` and `seed`."""
+    """Unpacks as `runs, evaluations, steps`. Every table has the columns `run`, `group` and `seed`."""
 
     def finished(self) -> "Runs":
         """Keep the runs that have finished, under the same group names."""
@@ -39,7 +39,7 @@ class Runs(_Tables):
 
     @cached_property
     def records(self) -> "DataFrame":
-        """Each held-out match has a row, and each metric a column. The files are read on first use."""
+        """One row per held-out match, with a column per metric. The files are read on first use."""
         from pandas import DataFrame
 
         keys = self.runs[["run", "group", "seed"]].to_dict("records")
@@ -77,7 +77,8 @@ def _looks_begun(folder: Path) -> bool:
 
 
 def _readable(folder: Path) -> RunFolder:
-    (run := RunFolder(folder)).config()
+    run = RunFolder(folder)
+    run.config()  # raises if it is damaged
     return run
 
 
@@ -98,15 +99,15 @@ def group_names(configs: Sequence[dict[str, Any]]) -> list[str]:
 
 
 def _with_costs(rows: Sequence[Row]) -> Iterator[Row]:
-    spent: Counter[str] = Counter(dict.fromkeys(COSTS[1:], 0))
+    costs: Counter[str] = Counter(dict.fromkeys(COSTS[1:], 0))
     last_step = None
     for row in rows:
         step = tuple(row.get(key) for key in ("stage", "round", "phase", "step"))
         if row["kind"] == "eval":
-            yield row | {"label": stage_name(row)} | dict(spent)
+            yield row | {"label": stage_name(row)} | dict(costs)
         elif step != last_step or row["stage"] != "round":  # policies that learn together share a step's cost
             hours = row.get("seconds", 0) / 3600
-            spent.update(matches=row.get("matches_played", 0), tokens=row.get("tokens_computed", 0), hours=hours)
+            costs.update(matches=row.get("matches_played", 0), tokens=row.get("tokens_computed", 0), hours=hours)
         last_step = step
 
 

@@ -33,7 +33,7 @@ class Stage:
 
     @cached_property
     def rows(self) -> list[Row]:
-        """These are the `eval` rows of every stage."""
+        """The `eval` rows of every stage."""
         return [row for row in self.run.metrics if row["kind"] == "eval"]
 
     def row(self, policy: str, metric: str) -> Row:
@@ -60,8 +60,8 @@ class Stage:
         return label
 
     def had_opponents(self, row: Row) -> bool:
-        """Tell whether anyone else played in the matches behind a row, apart from officials."""
-        one_side = len({own["policy"] for own in self.rows}) == 1
+        """Return whether anyone else played in the matches behind a row, apart from officials."""
+        one_side = len({other["policy"] for other in self.rows}) == 1
         return not (one_side and row["opponent"] in ("rivals", row.get("player")))
 
     def values(self, row: Row) -> list[tuple[str, float]]:
@@ -103,8 +103,8 @@ def select(selection: Selection) -> list[Group]:
 
 def _groups_in(path: Path, stage: str | None) -> list[Group]:
     by_name = _by_group(path, stage)
-    named = {name: f"{path}{f':{name}' * (len(by_name) > 1)}{_suffix(stage)}" for name in by_name}
-    return [Group(named[name], stages) for name, stages in by_name.items()]
+    prefixes = {name: f"{path}:{name}" if len(by_name) > 1 else str(path) for name in by_name}
+    return [Group(prefixes[name] + _suffix(stage), stages) for name, stages in by_name.items()]
 
 
 def _by_group(path: Path, stage: str | None) -> dict[str, list[Stage]]:

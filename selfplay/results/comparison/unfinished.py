@@ -1,4 +1,4 @@
-"""A comparison of seeds takes finished runs only, since one that was cut short would drag its group's mean."""
+"""Leaves unfinished runs out of a comparison, since they would bias their group's mean."""
 
 import os
 from pathlib import Path
@@ -20,9 +20,10 @@ def finished_groups(selection: Selection) -> tuple[list[Group], list[str]]:
         return groups, [] if status == "finished" else [f"{path} has not finished: it is {status}."]
 
     unfinished = {run.path: job_of(run) for run in runs if run.status() != "finished"}
+    sweep = Path(str(path).partition(":")[0])
     if path and path.is_dir():
         unfinished |= {path / job.name: job for job in jobs_of(path, planned_jobs(path)) if job.status != "finished"}
-    elif path and (sweep := Path(str(path).partition(":")[0])).is_dir():  # a job that never began may be of this group
+    elif path and sweep.is_dir():  # a job that never began may be of this group
         jobs = jobs_of(sweep, planned_jobs(sweep))
         unfinished |= {sweep / job.name: job for job in jobs if not (sweep / job.name / "config.yaml").exists()}
     notes = [job._replace(name=str(folder)).left_out for folder, job in sorted(unfinished.items())]

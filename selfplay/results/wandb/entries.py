@@ -5,12 +5,12 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from statistics import fmean
 
+from selfplay.results.replays import episodes_name
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.logs import POSITION
-from selfplay.results.replays import episodes_name
 
 MATCH_COLUMNS = ("round", "source", "case", "players", "rewards", "ending", "transcript")
-MAX_MATCHES_A_SOURCE, MAX_TRANSCRIPT_CHARACTERS = 16, 20_000
+MAX_MATCHES_PER_SOURCE, MAX_TRANSCRIPT_CHARACTERS = 16, 20_000
 
 
 def round_summary(rows: Iterable[Row], round_number: int) -> dict[str, float]:
@@ -45,15 +45,15 @@ def _begins_another_step(row: Row, earlier: Row) -> bool:
 
 
 def step_entry(rows: Iterable[Row], number: int) -> dict[str, float]:
-    """`number` counts the steps of all rounds and phases, from 1."""
-    return {"train_step": number} | {name: value for row in rows for name, value in _figures("step", row)}
+    """Return one step's log entry. `number` counts the steps of all rounds and phases, from 1."""
+    return {"train_step": number} | {name: value for row in rows for name, value in _named_metrics("step", row)}
 
 
 def warm_start_entry(row: Row) -> dict[str, float]:
-    return {"warm_start_step": row["step"], **dict(_figures("warm_start", row))}
+    return {"warm_start_step": row["step"], **dict(_named_metrics("warm_start", row))}
 
 
-def _figures(section: str, row: Row) -> Iterator[tuple[str, float]]:
+def _named_metrics(section: str, row: Row) -> Iterator[tuple[str, float]]:
     return ((f"{section}/{row['policy']}/{key}", value) for key, value in row.items() if key not in POSITION)
 
 
@@ -67,12 +67,12 @@ def sample_matches(run: RunFolder, round_number: int) -> list[list[object]]:
             name.partition("-round")[0],
             str(episode.get("case", "")),
             ", ".join(f"{role}: {player}" for role, player in zip(episode["roles"], episode["players"], strict=True)),
-            ", ".join(f"{role}: {paid:g}" for role, paid in zip(episode["roles"], episode["rewards"], strict=True)),
+            ", ".join(f"{role}: {reward:g}" for role, reward in zip(episode["roles"], episode["rewards"], strict=True)),
             episode["ending"]["reason"],
             _transcript(episode["turns"]),
         ]
         for name in names
-        for episode in islice(run.episodes(name), MAX_MATCHES_A_SOURCE)
+        for episode in islice(run.episodes(name), MAX_MATCHES_PER_SOURCE)
     ]
 
 

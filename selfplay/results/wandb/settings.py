@@ -1,4 +1,4 @@
-"""What the user has told W&B itself: in its settings files, in the environment, or in the calling program."""
+"""Reads the user's W&B settings: from its files, from the environment and from the calling program."""
 
 import netrc
 import os
@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-_QUIET_MODES = {"disabled": "disabled", "offline": "offline", "dryrun": "offline"}
-"""Those that send nothing, the strictest first."""
+_LOCAL_MODES = {"disabled": "disabled", "offline": "offline", "dryrun": "offline"}
+"""The modes that send nothing, the strictest first."""
 _AGENTS_SETTINGS = ("sweep_id", "sweep_param_path", "launch")
 
 
@@ -18,15 +18,15 @@ def configured_mode() -> str:
     """Return `online`, `offline` or `disabled`. Where W&B's settings disagree, the one that sends less holds."""
     if os.environ.get("WANDB_MODE") == "disabled" or os.environ.get("WANDB_DISABLED", "").lower() in ("true", "1"):
         return "disabled"  # known without the time that importing W&B takes
-    modes = {own_settings().mode}
+    modes = {user_settings().mode}
     if folder := os.environ.get("WANDB_DIR"):  # where `wandb offline` then writes
         modes.add(_from_files_and_environment(folder).mode)
     if (run := _callers_run()) is not None:
         modes.add(run.settings.mode)
-    return next((meant for mode, meant in _QUIET_MODES.items() if mode in modes), "online")
+    return next((meant for mode, meant in _LOCAL_MODES.items() if mode in modes), "online")
 
 
-def own_settings() -> Any:
+def user_settings() -> Any:
     session = _session()
     if session.settings_if_loaded is not None and not session.did_environment_change():
         return session.settings  # which also holds what was passed to `wandb.setup` or `wandb.login`
@@ -34,11 +34,11 @@ def own_settings() -> Any:
 
 
 def has_key() -> bool:
-    own = own_settings()
+    settings = user_settings()
     with suppress(OSError, netrc.NetrcParseError):
-        if urlsplit(own.base_url).netloc in netrc.netrc(os.environ.get("NETRC")).hosts:
+        if urlsplit(settings.base_url).netloc in netrc.netrc(os.environ.get("NETRC")).hosts:
             return True
-    return bool(own.api_key or own.identity_token_file)
+    return bool(settings.api_key or settings.identity_token_file)
 
 
 @contextmanager
@@ -73,7 +73,7 @@ def _session() -> Any:
 
 
 def _from_files_and_environment(folder: str) -> Any:
-    """Read them as W&B does, which itself reads them only once in a process."""
+    """Reload the settings as W&B does, which itself loads them only once in a process."""
     import wandb
 
     system = Path(os.environ.get("WANDB_CONFIG_DIR") or "~/.config/wandb").expanduser() / "settings"

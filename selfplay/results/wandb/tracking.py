@@ -19,7 +19,7 @@ from selfplay.results.wandb.entries import (
     training_steps,
     warm_start_entry,
 )
-from selfplay.results.wandb.settings import beside_callers_run, configured_mode, has_key, own_settings
+from selfplay.results.wandb.settings import beside_callers_run, configured_mode, has_key, user_settings
 from selfplay.runs.folder import RunFolder
 from selfplay.support.errors import SelfplayError
 from selfplay.support.secrets import as_written, hidden, hidden_in
@@ -29,16 +29,16 @@ log = logging.getLogger(__name__)
 PATIENCE_SECONDS = 30
 UPLOAD_SECONDS = 600
 QUOTED_ERROR = 300
-"""A verdict quotes so many characters of a failed run's error."""
+"""How many characters of a failed run's error the verdict quotes."""
 
 Recorder = Callable[[Mapping[str, Any]], None]
-"""It logs one entry, which has a `round`, a `train_step` or a `warm_start_step`, or is the `verdict`."""
+"""Logs one entry, which has a `round`, a `train_step` or a `warm_start_step`, or is the `verdict`."""
 
 _AXES = {"eval/*": "round", "train/*": "round", "step/*": "train_step", "warm_start/*": "warm_start_step"}
 
 
 def resolve_mode(mode: str) -> str:
-    """`auto` is what W&B's own settings say. Go online only with a key, because W&B would otherwise ask for one."""
+    """Resolve `auto` from the user's W&B settings. Go online only with a key, since W&B would prompt for one."""
     asked = configured_mode() if mode == "auto" else mode
     if asked != "online" or has_key():
         return asked
@@ -49,22 +49,22 @@ def resolve_mode(mode: str) -> str:
 
 class _WandbRun:
     def __init__(self, mode: Any, settings: LoggerConfig, folder: RunFolder) -> None:
-        own = own_settings()
+        defaults = user_settings()
         import wandb
 
         self._folder, self._settings = folder, settings
         self.patience = UPLOAD_SECONDS if settings.artifacts else PATIENCE_SECONDS
         labels = {
-            "group": settings.group or own.run_group,
-            "name": settings.name or own.run_name or folder.path.resolve().name,
-            "tags": settings.tags or own.run_tags,
-            "notes": settings.notes or own.run_notes,
+            "group": settings.group or defaults.run_group,
+            "name": settings.name or defaults.run_name or folder.path.resolve().name,
+            "tags": settings.tags or defaults.run_tags,
+            "notes": settings.notes or defaults.run_notes,
         }
         with beside_callers_run() as has_caller:
             self.run: Any = wandb.init(
                 mode=mode,
-                project=settings.project or own.project or DEFAULT_PROJECT,
-                entity=settings.entity or own.entity,
+                project=settings.project or defaults.project or DEFAULT_PROJECT,
+                entity=settings.entity or defaults.entity,
                 dir=os.environ.get("WANDB_DIR") or folder.path.resolve(),  # its service may work elsewhere
                 id=folder.info()["id"],
                 config=as_written(folder.config()),
@@ -78,7 +78,7 @@ class _WandbRun:
         for pattern, axis in _AXES.items():
             self.run.define_metric(pattern, step_metric=axis)
         self.sent = {axis: self.run.summary.get(axis, -1) if self.run.resumed else -1 for axis in _AXES.values()}
-        """An earlier process had come this far on each axis."""
+        """The last value that an earlier process logged on each axis."""
 
     def log(self, values: Mapping[str, Any]) -> None:
         if "verdict" in values:
@@ -88,11 +88,11 @@ class _WandbRun:
             self.run.log(dict(values))
 
     def _without_error(self, verdict: str) -> str:
-        """An error may quote a row or a reply."""
+        """Remove the error text unless matches are sent too, since it may quote a row or a reply."""
         error = self._folder.info().get("error")
-        return (
-            verdict.replace(error[:QUOTED_ERROR], "see run.json") if error and not self._settings.matches else verdict
-        )
+        if error and not self._settings.matches:
+            return verdict.replace(error[:QUOTED_ERROR], "see run.json")
+        return verdict
 
     def attach(self, round_number: int) -> None:
         """Send a round's sample matches and adapters, if asked to. Unlike numbers, these wait for the server."""
@@ -162,7 +162,8 @@ def replay(folder: RunFolder, settings: LoggerConfig, verdict: str = "") -> str:
     entries = [(0, warm_start_entry(row)) for row in rows if (row["kind"], row["stage"]) == ("train", "warm_start")]
     entries += [(step[0]["round"], step_entry(step, n)) for n, step in enumerate(training_steps(rows), start=1)]
     try:
-        if (mode := resolve_mode(settings.mode if settings.mode == "online" else "auto")) == "disabled":
+        mode = resolve_mode("online" if settings.mode == "online" else "auto")
+        if mode == "disabled":
             return "not sent, since W&B is disabled. Add logger.mode=online to send it all the same"
         tracked = _WandbRun(mode, settings, folder)
         for number in range(tracked.sent["round"] + 1, info.get("rounds_done", -1) + 1):
