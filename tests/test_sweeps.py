@@ -163,9 +163,9 @@ def test_prepare_caches_what_an_offline_job_loads_and_the_run_keeps_to_that_revi
 def test_retention_bounds_the_disk_and_spares_what_is_needed(tmp_path, monkeypatch):
     examine = RoundEvaluator.evaluate
 
-    def best_in_round_two(self, stage, number, with_matches):
+    def best_in_round_two(self, stage, number, snapshot):
         self.best |= {"player": {"round": 2, "score": 9}} if number == 2 else {}
-        return examine(self, stage, number, with_matches)
+        return examine(self, stage, number, snapshot)
 
     monkeypatch.setattr(RoundEvaluator, "evaluate", best_in_round_two)
     run = smoke(tmp_path, "env=kuhn", "rounds=6", "keep_snapshots=1", "keep_episode_rounds=2", "keep_checkpoints=2")

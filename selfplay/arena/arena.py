@@ -94,15 +94,15 @@ def _map_matches(live: Iterable[tuple[Match, _Record]], work: Callable[[Match, _
             results.append(work(match, record))
         except Exception as error:
             replies = [(decision.seat, reply.text[:80]) for decision, reply in record.turns[-20:]]
-            error.add_note(
-                f"In the {match.state.game.name} match with seed {match.seed}, after (seat, reply): {replies}"
-            )
+            name = match.state.game.name
+            error.add_note(f"In the {name} match with seed {match.seed}, after (seat, reply): {replies}")
             raise
     return results
 
 
 def _play_turn(live: Sequence[tuple[Match, _Record]]) -> None:
     batches: dict[Player, tuple[list[Decision], list[int]]] = defaultdict(lambda: ([], []))
+    answers: dict[Player, Iterator[Reply]] = {}
 
     def collect(match: Match, record: _Record) -> None:
         for number, decision in enumerate(match.state.decisions(), start=len(record.turns)):
@@ -124,9 +124,7 @@ def _play_turn(live: Sequence[tuple[Match, _Record]]) -> None:
 
     _map_matches(live, collect)
     try:
-        answers: dict[Player, Iterator[Reply]] = {
-            player: iter(player.answer(*batch)) for player, batch in batches.items()
-        }
+        answers.update({player: iter(player.answer(*batch)) for player, batch in batches.items()})
     except SelfplayError:
         raise
     except Exception:  # prompts are rendered inside the players, for many matches at once: find whose fails
@@ -144,9 +142,7 @@ def _episode(match: Match, record: _Record) -> Episode:
         seed=match.seed,
         group=match.group,
         roles=state.roles,
-        players=tuple(
-            player.name if takes_part else NOBODY for player, takes_part in zip(match.players, present, strict=True)
-        ),
+        players=tuple(match.players[seat].name if present[seat] else NOBODY for seat in seats),
         turns=record.turns,
         earned=record.earned,
         returns=state.returns() if counts else [0.0 for _ in seats],

@@ -100,16 +100,12 @@ class RunningAverage:
                 moves, reach = histories.get(node.seat, ((), 1.0))
                 paths[node.info_state][moves] = reach
                 for move, (child, probability) in enumerate(zip(node.children, table[node.info_state], strict=True)):
-                    stack.append(
-                        (child, histories | {node.seat: ((*moves, node.info_state, move), reach * probability)})
-                    )
+                    history = (*moves, node.info_state, move), reach * probability
+                    stack.append((child, histories | {node.seat: history}))
         for info_state, row in table.items():
             reach, old = sum(paths[info_state].values()), self.sums.get(info_state, [0.0] * len(row))
             self.sums[info_state] = [total + reach * probability for total, probability in zip(old, row, strict=True)]
-        return {
-            info_state: [weight / sum(row) for weight in row] if any(row) else table[info_state]
-            for info_state, row in self.sums.items()
-        }
+        return {key: [total / sum(row) for total in row] if any(row) else table[key] for key, row in self.sums.items()}
 
 
 def _value(reached: Sequence[tuple[_Node, float]], policy: Table, seat: int, responder: int | None) -> float:

@@ -140,14 +140,6 @@ def by_example(examples: Counts) -> dict[Example, float]:
     return {example: examples[example] / math.sqrt(prompt_counts[example.trace.prompt]) / total for example in in_order}
 
 
-def teacher_entropy(examples: Counts) -> float:
-    """Return the teacher's own entropy on these examples, below which no policy's loss can fall."""
-    weights, totals = by_trace(examples), defaultdict[Ids, float](float)
-    for trace, weight in weights.items():
-        totals[trace.prompt] += weight
-    return -sum(weight * math.log(weight / totals[trace.prompt]) for trace, weight in weights.items())
-
-
 def by_trace(examples: Counts) -> dict[Trace, float]:
     weights: dict[Trace, float] = defaultdict(float)
     for example, weight in by_example(examples).items():

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from random import Random
 from statistics import fmean
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 
@@ -63,10 +63,8 @@ class Learner:
 
     def credit(self, episodes: Sequence[Episode], seed: int, outcomes: Sequence[Outcome] = ()) -> Samples:
         student = self.student() if self.student else None
-        context = Context(
-            self.model.ranks, self.baselines, self.model.values, student=student, frozen=self.frozen, outcomes=outcomes
-        )
-        find_plays = partial(plays_of, policy=self.name)
+        context = Context(self.model.ranks, self.baselines, self.model.values, student=student, frozen=self.frozen)
+        context, find_plays = context._replace(outcomes=outcomes), partial(plays_of, policy=self.name)
         return assign_credit(self.algorithm.after(self.steps), episodes, find_plays, context, seed)
 
     def update(self, samples: Samples, seed: int, measure_kl: bool = False) -> dict[str, float]:
@@ -87,9 +85,8 @@ class Learner:
         sizes = _sizes(plays, ranks)
         targets = _by_group(credit.targets, sorted(sizes), algorithm.minibatches)
         trained = ranks.all_reduce(dict.fromkeys((*(decision.group for decision in decisions), *targets), 1))
-        correction = model.correction(
-            [decision.trace for decision in decisions], algorithm.epochs * algorithm.minibatches > 1
-        )
+        several_updates = algorithm.epochs * algorithm.minibatches > 1
+        correction = model.correction([decision.trace for decision in decisions], several_updates)
         norms, totals = [], []
         for groups in self._minibatches(sorted(sizes), seed):
             if groups & trained.keys():
@@ -105,6 +102,12 @@ class Learner:
             model.move_reference()
         return metrics | _update_metrics(totals, norms, algorithm.learning_rate)
 
+    def to_json(self) -> dict[str, Any]:
+        return {"steps": self.steps, "baselines": self.baselines}
+
+    def load(self, state: Mapping[str, Any]) -> None:
+        self.steps, self.baselines = state["steps"], state["baselines"]
+
     def _current_logprobs(self, decisions: Sequence[CreditedTrace]) -> dict[Trace, list[float]] | None:
         if not self.algorithm.sequence_level:
             return None
@@ -119,9 +122,7 @@ class Learner:
             yield from (set(groups[start::count]) for start in range(count))
 
 
-def _update_metrics(
-    totals: Sequence[Mapping[str, float]], norms: Sequence[float], learning_rate: float
-) -> dict[str, float]:
+def _update_metrics(totals: Sequence[Mapping[str, float]], norms: Sequence[float], lr: float) -> dict[str, float]:
     """Summarise a step's updates. Only the first is on-policy, so only it can be compared with the sampler."""
     first = totals[0] if totals else {}
     metrics = {"target_loss": first["target_loss"]} if "target_loss" in first else {}
@@ -130,7 +131,7 @@ def _update_metrics(
     finite = [norm for norm in norms if math.isfinite(norm)]
     return metrics | {
         "clip_share": sum(total["clip_share"] for total in totals) / max(sum(total["tokens"] for total in totals), 1),
-        "learning_rate": learning_rate,
+        "learning_rate": lr,
         "grad_norm": fmean(finite or [0.0]),
         "skipped_updates": len(norms) - len(finite),
     }
@@ -181,11 +182,10 @@ def _rollout_metrics(
     counts = Counter(decision.trace for decision in decisions)
     logprobs = torch.tensor([token.logprob for trace in counts for token in trace.sampled], dtype=torch.float64)
     repeats = torch.tensor([count for trace, count in counts.items() for _ in trace.sampled], dtype=torch.float64)
+    with_signal = {decision.group for decision in decisions if decision.advantage} - zero_variance_groups(plays)
     sums = {
         "groups": len({play.group for play in plays}),
-        "groups_with_signal": len(
-            {decision.group for decision in decisions if decision.advantage} - zero_variance_groups(plays)
-        ),
+        "groups_with_signal": len(with_signal),
         "tokens": float(repeats.sum()),
         "entropy": -float(logprobs @ repeats),
     }

@@ -39,15 +39,11 @@ class SamplerCorrection(NamedTuple):
     """The trainer's log-probabilities before the step's first update, or None if it has only one update."""
 
 
-def token_weights(
-    decisions: Iterable[CreditedTrace], size: BatchSize, normalisation: str, max_completion_length: int
-) -> list[float]:
+def token_weights(decisions: Iterable[CreditedTrace], size: BatchSize, normalisation: str, max_len: int) -> list[float]:
     """Return each decision's per-token weight, which normalises the loss."""
     if normalisation == "grpo":
         return [1 / (size.plays * decision.play_tokens) for decision in decisions]
-    denominator = {"matches": size.matches, "dapo": size.tokens, "dr_grpo": size.plays * max_completion_length}[
-        normalisation
-    ]
+    denominator = {"matches": size.matches, "dapo": size.tokens, "dr_grpo": size.plays * max_len}[normalisation]
     return [1 / denominator for _ in decisions]
 
 

@@ -39,9 +39,8 @@ def assign_credit(
     plays, context = find_plays(kept), context._replace(baselines=dict(context.baselines), episodes=kept, seed=seed)
     credit = algorithm.credit(plays, context)
     if not isinstance(credit, Credit) or list(map(len, credit.advantages)) != [len(play.traces) for play in plays]:
-        raise SelfplayError(
-            f"{algorithm.name}: `credit` must return a Credit with an advantage for each trace of each play"
-        )
+        rule = "`credit` must return a Credit with an advantage for each trace of each play"
+        raise SelfplayError(f"{algorithm.name}: {rule}")
     if algorithm.auxiliary:
         targets = with_facts(credit.targets, plays, context, algorithm.auxiliary, algorithm.auxiliary_decisions)
         credit = credit._replace(targets=targets)

@@ -10,18 +10,9 @@ import torch
 
 from selfplay.cluster.ranks import Ranks
 from selfplay.config.sections import WarmStartConfig
-from selfplay.core.episode import Player, Trace
+from selfplay.core.episode import Ids, Player, Trace
 from selfplay.core.seeds import derive
-from selfplay.learn.demonstrations import (
-    Example,
-    Teacher,
-    by_example,
-    by_trace,
-    demonstrations,
-    no_teacher,
-    smoothed,
-    teacher_entropy,
-)
+from selfplay.learn.demonstrations import Example, Teacher, by_example, by_trace, demonstrations, no_teacher, smoothed
 from selfplay.learn.engine import Engine, Trainable
 from selfplay.learn.review import key_of, merge_probabilities, sample_for_review
 from selfplay.lm.player import ModelPlayer
@@ -44,9 +35,18 @@ def validate(examples: Counter[Example], player: ModelPlayer, ranks: Ranks, smoo
         sums["loss"] -= weight * sum(logprobs)
         if played.sampled:
             sums["decisions"] += examples[example]
-            sums["agreed"] += examples[example] * (played.reply == example.trace.reply[example.trace.answer_start :])
+            if played.reply == example.trace.reply[example.trace.answer_start :]:
+                sums["agreed"] += examples[example]
     totals = ranks.all_reduce(sums)
     return {"validation_loss": totals["loss"], "agreement": totals["agreed"] / max(totals["decisions"], 1)}
+
+
+def teacher_entropy(examples: Mapping[Example, float]) -> float:
+    """Return the teacher's entropy on these examples, below which no policy's loss can fall."""
+    weights, totals = by_trace(examples), defaultdict[Ids, float](float)
+    for trace, weight in weights.items():
+        totals[trace.prompt] += weight
+    return -sum(weight * math.log(weight / totals[trace.prompt]) for trace, weight in weights.items())
 
 
 def _supervised_step(
@@ -116,9 +116,8 @@ class WarmStart:
         fitting = self._within_context(examples, 0)
         all_weights = by_trace(smoothed(fitting, settings.smoothing, player.chat))
         weights = sample_for_review(all_weights, self.known, settings.review, derive(self._seed, number, "review"))
-        loss, logprobs = _supervised_step(
-            weights, trainable, engine, settings.model_copy(update={"learning_rate": rate})
-        )
+        decayed = settings.model_copy(update={"learning_rate": rate})
+        loss, logprobs = _supervised_step(weights, trainable, engine, decayed)
         if settings.review < 1:
             self.known = merge_probabilities(
                 self.known, dict(zip(map(key_of, weights), map(math.exp, logprobs), strict=True))
@@ -128,13 +127,10 @@ class WarmStart:
             metrics["truncated"] = left_out
         if number % settings.check_every == 0 or number == settings.max_steps:
             if self._validation is None:
-                held_out = self._teacher("validation", self._seed, settings.check_matches)
-                self._validation = self._within_context(
-                    demonstrations(held_out, player), player.settings.max_tokens + 1
-                )
-            metrics |= validate(
-                self._validation, replace(player, adapter=trainable.adapter), engine.ranks, settings.smoothing
-            )
+                held_out = demonstrations(self._teacher("validation", self._seed, settings.check_matches), player)
+                self._validation = self._within_context(held_out, player.settings.max_tokens + 1)
+            updated = replace(player, adapter=trainable.adapter)
+            metrics |= validate(self._validation, updated, engine.ranks, settings.smoothing)
             self.plateau = self.plateau.after(metrics, settings)
             if settings.target_kl:
                 entropy = teacher_entropy(smoothed(self._validation, settings.smoothing, player.chat))

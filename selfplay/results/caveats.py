@@ -21,13 +21,8 @@ _UNSCORED = ("failed_rate", "skipped_rate", "discarded_rate", "truncated_rate")
 def caveats(metrics: Sequence[Row], rows_set_aside: int) -> Iterator[str]:
     """Yield a sentence for each policy's last evaluation, one for training and one for the data, where any is due."""
     for policy, by_metric in _last_evaluation(metrics).items():
-        occurred = [
-            (clause, by_metric[name])
-            for name, clause in _HELD_OUT_CLAUSES.items()
-            if by_metric.get(name, {}).get("mean")
-        ]
-        if occurred:
-            clauses = "; ".join(clause.format(_format_rate(row)) for clause, row in occurred)
+        if occurred := [name for name in _HELD_OUT_CLAUSES if by_metric.get(name, {}).get("mean")]:
+            clauses = "; ".join(_HELD_OUT_CLAUSES[name].format(_format_rate(by_metric[name])) for name in occurred)
             yield f"Of the held-out matches of {policy}, {clauses}."
     counts = _training_counts(metrics)
     if clauses := ", ".join(f"{counts[name]:,} {name}" for name in _TRAINING_COUNTS if counts[name]):
@@ -39,10 +34,8 @@ def caveats(metrics: Sequence[Row], rows_set_aside: int) -> Iterator[str]:
 def refuse_unscored(metrics: Sequence[Row], episodes: Iterable[Row]) -> None:
     """Raise if no training match could be scored, or no match of the last evaluation."""
     counts = _training_counts(metrics)
-    unscored = [
-        sum(by_metric.get(name, {}).get("mean", 0) for name in _UNSCORED)
-        for by_metric in _last_evaluation(metrics).values()
-    ]
+    evaluated = _last_evaluation(metrics).values()
+    unscored = [sum(by_metric.get(name, {}).get("mean", 0) for name in _UNSCORED) for by_metric in evaluated]
     if (counts["played"] and counts["matches"] <= counts["failed"]) or (unscored and min(unscored) >= 1 - 1e-9):
         first = next((f" The first error: {episode['failure']}" for episode in episodes if episode.get("failure")), "")
         raise SelfplayError(f"nothing could be scored. {' '.join(caveats(metrics, 0))}{first}")

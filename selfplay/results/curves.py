@@ -12,6 +12,8 @@ from selfplay.results.tables import headline_of, is_percentage
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.support.errors import SelfplayError, unknown
 
+_STYLE = {"text.parse_math": False, "pdf.fonttype": 42, "axes.spines.top": False, "axes.spines.right": False}
+
 
 def over_seeds(runs: Runs, metric: str | None) -> list[Row]:
     """Average each group at each stage. The interval is over its seeds, or for a single seed over its matches."""
@@ -26,9 +28,8 @@ def over_seeds(runs: Runs, metric: str | None) -> list[Row]:
         if row["metric"] == wanted[row["run"]]:
             by_point[row["group"], row["policy"], row["metric"], row["label"]].append(row)
     if not by_point:
-        raise SelfplayError(
-            unknown("metric", metric, {row["metric"] for row in rows}) if rows else "no run has been evaluated yet"
-        )
+        logged = {row["metric"] for row in rows}
+        raise SelfplayError(unknown("metric", metric, logged) if logged else "no run has been evaluated yet")
     points = []
     for by_seed in by_point.values():
         costs = {name: fmean(row[name] for row in by_seed) for name in COSTS}
@@ -65,9 +66,7 @@ def draw(points: Sequence[Row], axis: str, file: Path) -> None:
 
     policies = list(dict.fromkeys(point["policy"] for point in points))
     colours = {name: f"C{index % 10}" for index, name in enumerate(dict.fromkeys(point["group"] for point in points))}
-    with rc_context(
-        {"text.parse_math": False, "pdf.fonttype": 42, "axes.spines.top": False, "axes.spines.right": False}
-    ):
+    with rc_context(_STYLE):
         fig = Figure(figsize=(4.2 * len(policies), 3.2), layout="constrained")
         for ax, policy in zip(fig.subplots(1, len(policies), squeeze=False)[0], policies, strict=True):
             for group, colour in colours.items():

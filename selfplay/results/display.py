@@ -4,7 +4,6 @@ import shlex
 import time
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
-from types import TracebackType
 from typing import Self
 
 from rich import box
@@ -14,19 +13,9 @@ from rich.spinner import Spinner
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from selfplay.results.tables import (
-    Table,
-    early_and_late,
-    figure,
-    headline_rows,
-    history_table,
-    hook_tables,
-    sample_size,
-    stage_name,
-    stage_table,
-)
+from selfplay.results import tables
+from selfplay.results.tables import Table, figure, sample_size, stage_name, stage_table
 from selfplay.runs.folder import Row, RunFolder
-from selfplay.runs.migrations import own_measures
 from selfplay.support.terminal import printable
 
 _SECONDS_BETWEEN_LINES, _LONGEST_SILENCE = 15, 300
@@ -51,7 +40,7 @@ class Display:
             self._live.start()
         return self
 
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(self, *exception: object) -> None:
         self._live.stop()
 
     def say(self, text: str) -> None:
@@ -86,7 +75,8 @@ class Display:
 
     def stage_line(self, rows: Sequence[Row], info: Row) -> None:
         """Show a stage in one line: each policy's headline metric, and the hooks' metrics."""
-        if shown := [*headline_rows(rows, info), *(row for row in rows if "hook" in row)][:_METRICS_PER_LINE]:
+        shown = [*tables.headline_rows(rows, info), *(row for row in rows if "hook" in row)][:_METRICS_PER_LINE]
+        if shown:
             figures = ", ".join(f"{row['policy']} {row['metric']} {figure(row)}" for row in shown)
             when = stage_name(shown[0]).capitalize()
             if "phase" in shown[0]:
@@ -107,10 +97,13 @@ class Display:
         info = run.info()
         if info["command"] == "train":
             metrics = run.metrics
-            for title, table in (*(early_and_late(metrics) if self.verbose else ()), *hook_tables(metrics)):
+            for title, table in (
+                *(tables.training_tables(metrics) if self.verbose else ()),
+                *tables.hook_tables(metrics),
+            ):
                 self.table(title, table)
             if self.verbose:
-                self.table(info["setting"], history_table(metrics, info["headline"], own_measures(info)))
+                self.table(info["setting"], tables.history_table(metrics, info))
         self.say(f"\n{verdict}")
         if best := info.get("best"):
             folders = (run.handed_over(name).relative_to(run.path) for name in best)

@@ -73,9 +73,8 @@ def _first_deals(logged: Sequence[tuple[int, Row]], headline_play: str) -> list[
 
 
 def _contest(episode: Row) -> list[str]:
-    return sorted(
-        {f"{player} as {role}" for role, player in zip(episode["roles"], episode["players"], strict=False) if player}
-    )
+    seats = zip(episode["roles"], episode["players"], strict=False)
+    return sorted({f"{player} as {role}" for role, player in seats if player})
 
 
 def _packed(episode: Row, name: str, index: int, texts: dict[str, int]) -> Row:
@@ -89,7 +88,7 @@ def _packed(episode: Row, name: str, index: int, texts: dict[str, int]) -> Row:
         is_unlisted = bool(options) and Choice(options, unordered=True, classes=True).read(turn["reply"]) is None
         return kept | {
             "messages": [[message["role"], number(message["content"])] for message in turn["messages"]],
-            "chances": [[options, round(p, 4)] for options, p in turn.get("chances", ())],
+            "chances": [[group, round(p, 4)] for group, p in turn.get("chances", ())],
             "unreadable": turn.get("unreadable") or (is_unlisted and bool(episode["unreadable"][turn["seat"]])),
             "form": number(" | ".join(options)),
         }

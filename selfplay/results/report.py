@@ -8,23 +8,15 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from selfplay.results import tables
 from selfplay.results.crossplay import crossplay_notes, crossplay_rows
 from selfplay.results.page import write_page
 from selfplay.results.replays import pack_replays
-from selfplay.results.tables import (
-    early_and_late,
-    headline_rows,
-    history_table,
-    hook_tables,
-    rounded_estimate,
-    sample_size,
-    stage_name,
-    stage_table,
-)
+from selfplay.results.tables import headline_rows, rounded_estimate, sample_size, stage_name, stage_table
 from selfplay.results.verdict import verdict_of
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.logs import POSITION
-from selfplay.runs.migrations import headline_play, own_measures
+from selfplay.runs.migrations import headline_play
 from selfplay.runs.records import lower_is_better
 from selfplay.support.errors import SelfplayError, unknown
 
@@ -52,16 +44,13 @@ def write_report(run: RunFolder, metrics: Sequence[Row], status: str | None = No
         "ratings": _ratings(run),
         "replays": pack_replays(run, headline_play(info, evaluated)),
     }
-    tables = [
-        ("Every stage", history_table(evaluated, info["headline"], own_measures(info))),
-        *hook_tables(evaluated),
-        *early_and_late(metrics),
-    ]
+    titled = [("Every stage", tables.history_table(evaluated, info))]
+    titled += [*tables.hook_tables(evaluated), *tables.training_tables(metrics)]
     if latest:
-        tables.append((f"All metrics: {stage_name(latest[0])}, {sample_size(latest)}", stage_table(latest)))
+        titled.append((f"All metrics: {stage_name(latest[0])}, {sample_size(latest)}", stage_table(latest)))
     values = {"verdict": verdict_of(run, status, metrics), "crossplay_notes": list(crossplay_notes(run, cells))}
     title = run.path.resolve().name
-    write_page(run.path / "report.html", "report.html", data, title=title, info=info, tables=tables, **values)
+    write_page(run.path / "report.html", "report.html", data, title=title, info=info, tables=titled, **values)
 
 
 def _evaluation_curves(rows: Sequence[Row]) -> dict[str, dict[str, list[Any]]]:

@@ -49,16 +49,8 @@ def summarise_sweep(path: Path, jobs: Sequence[Job], points: Sequence[Row], metr
     for point in points:
         curves[point["policy"]][point["group"]].append([point["label"], *rounded_estimate(point)])
     data = {"curves": curves, "metric": ", ".join(dict.fromkeys(point["metric"] for point in points))}
-    write_page(
-        path / "report.html",
-        "sweep.html",
-        data,
-        title=path.resolve().name,
-        tables=[(title, table)],
-        jobs=jobs,
-        findings=findings,
-        notes=notes,
-    )
+    values = {"tables": [(title, table)], "jobs": jobs, "findings": findings, "notes": notes}
+    write_page(path / "report.html", "sweep.html", data, title=path.resolve().name, **values)
 
 
 def _no_formula(cell: object) -> object:

@@ -1,7 +1,7 @@
 """Formats logged metrics as text and tables, for both the terminal and the report."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
@@ -73,26 +73,25 @@ def headline_of(rows: Sequence[Row], headline: str) -> str:
     return headline if any(row.get("metric") == headline for row in rows) else "return"
 
 
-def _headline_by_policy(rows: Sequence[Row], headline: str, overrides: Mapping[str, str]) -> dict[str, str]:
-    measured = dict.fromkeys((row["policy"], row["metric"]) for row in rows if "hook" not in row)
-    return {
-        policy: next(
-            (name for name in (overrides.get(policy), headline) if name and (policy, name) in measured), "return"
-        )
-        for policy, _ in measured
-    }
+def _headline_by_policy(rows: Sequence[Row], info: Row) -> dict[str, str]:
+    """Choose each policy's metric among those logged: its own, else the game's headline, else the return."""
+    logged, chosen = dict.fromkeys((row["policy"], row["metric"]) for row in rows if "hook" not in row), {}
+    for policy in dict.fromkeys(policy for policy, _ in logged):
+        preferred = (own_measures(info).get(policy), info["headline"])
+        chosen[policy] = next((name for name in preferred if name and (policy, name) in logged), "return")
+    return chosen
 
 
 def headline_rows(rows: Sequence[Row], info: Row) -> list[Row]:
     """Keep the `eval` rows of the metric by which each policy is judged. `info` is the run's `run.json`."""
-    measures = _headline_by_policy(rows, info["headline"], own_measures(info))
+    measures = _headline_by_policy(rows, info)
     return [row for row in rows if row["metric"] == measures.get(row["policy"])]
 
 
-def history_table(rows: Sequence[Row], headline: str, overrides: Mapping[str, str]) -> Table:
+def history_table(rows: Sequence[Row], info: Row) -> Table:
     """Tabulate each policy's headline metric at each stage, below the reference bot's."""
     evaluated = [row for row in rows if row["kind"] == "eval"]
-    headline, measures = headline_of(evaluated, headline), _headline_by_policy(evaluated, headline, overrides)
+    headline, measures = headline_of(evaluated, info["headline"]), _headline_by_policy(evaluated, info)
     columns = {policy: policy if metric == headline else f"{policy}: {metric}" for policy, metric in measures.items()}
     cells = [
         ("reference bot" if prefix else stage_name(row), columns[row["policy"]], figure(row))
@@ -113,20 +112,14 @@ def hook_tables(rows: Sequence[Row]) -> Iterator[tuple[str, Table]]:
     return ((title, _table("stage (95% interval)", table_cells)) for title, table_cells in cells.items())
 
 
-def _game_curves(rows: Iterable[Row]) -> dict[tuple[str, str], list[float]]:
-    """Collect each step's game metrics and tabular parameters, by policy and name."""
-    curves = defaultdict(list)
+def training_tables(rows: Iterable[Row]) -> Iterator[tuple[str, Table]]:
+    """Average game metrics over the first and last tenth of training. A `table/row/column` name gets its own table."""
+    curves, cells = defaultdict(list), defaultdict(list)
     for row in rows:
         for key in row:
             if row["kind"] == "train" and key.startswith(("game/", "parameter/")):
                 curves[row["policy"], key.partition("/")[2]].append(row[key])
-    return curves
-
-
-def early_and_late(rows: Iterable[Row]) -> Iterator[tuple[str, Table]]:
-    """Average the first and the last tenth of training. Metrics named `table/row/column` form a table each."""
-    cells = defaultdict(list)
-    for (policy, name), values in _game_curves(rows).items():
+    for (policy, name), values in curves.items():
         tenth = max(1, len(values) // 10)
         early, late = (f"{fmean(part):.3f}" for part in (values[:tenth], values[-tenth:]))
         if name.count("/") == 2:

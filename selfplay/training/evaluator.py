@@ -50,14 +50,11 @@ class RoundEvaluator:
         """Return whether the evaluation budget allows held-out matches after this round."""
         return round_number % self._trainer.experiment.rounds_between_evaluations == 0
 
-    def evaluate(self, stage: str, round_number: int, with_matches: bool) -> StageResults:
-        """Evaluate the current weights."""
-        return self.evaluate_as_in(None, stage, round_number, with_matches)
-
-    def evaluate_as_in(self, snapshot: Path | None, stage: str, round_number: int, with_matches: bool) -> StageResults:
+    def evaluate(self, stage: str, round_number: int, snapshot: Path | None) -> StageResults:
+        """Evaluate the weights in `snapshot`, or else the current ones. Matches are played only if they are due."""
         evaluator, results = self._evaluator(), {}
         exact = self._exact(evaluator, stage, snapshot)
-        played = self._play_matches(evaluator, stage, snapshot) if with_matches else {}
+        played = self._play_matches(evaluator, stage, snapshot) if self.is_due(round_number) else {}
         for policy, owner in self._owners.items():
             results[policy] = exact | played.get(policy, {})
             if stage == "start":

@@ -64,9 +64,8 @@ class Matchmaker:
     def _lessons(self, pairings: Sequence[Pairing]) -> Iterator[Lesson]:
         dealt: Counter[str] = Counter()
         for lesson, (side, _) in zip(self.curriculum.next_lessons(len(pairings)), pairings, strict=True):
-            yield lesson._replace(
-                learner=policy_of(self._game, side), place=dealt[side], memory=self._memory["last_round"]
-            )
+            learner = policy_of(self._game, side)
+            yield lesson._replace(learner=learner, place=dealt[side], memory=self._memory["last_round"])
             dealt[side] += 1
 
     def _matches(self, pairings: Sequence[Pairing], group_size: int, seed: int) -> Iterator[Match]:

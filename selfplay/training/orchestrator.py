@@ -107,9 +107,8 @@ class Orchestrator:
         if not self._saved_position:
             raise Outage(str(outage)) from outage
         path = self._run.path
-        raise Outage(
-            f"{outage}\nThe run is saved in {path}. To go on, repeat the command with run_dir={path}"
-        ) from outage
+        advice = f"The run is saved in {path}. To go on, repeat the command with run_dir={path}"
+        raise Outage(f"{outage}\n{advice}") from outage
 
     def _interrupt(self, signals: set[int]) -> NoReturn:
         self._ranks.gather(None)  # a launcher ends all ranks once one has left
@@ -145,14 +144,12 @@ class Orchestrator:
     def _start(self) -> None:
         hook_results = self._hooks.run("start", 0)
         self._saver.save_snapshot("start" if self._trainer.imitates else 0)
-        if self._defers_start_evaluation:
-            self._report(StageResults("start", 0, [], [], []), hook_results)
-        else:
-            self._report(self._evaluate("start", 0), hook_results)
+        results = StageResults("start", 0, [], [], []) if self._defers_start else self._evaluate("start", 0)
+        self._report(results, hook_results)
 
     @property
-    def _defers_start_evaluation(self) -> bool:
-        """Whether the opponents are the other roles after their warm start, which do not exist yet at the start."""
+    def _defers_start(self) -> bool:
+        """Whether the start's evaluation must wait, since its opponents are the other roles after their warm start."""
         return self._trainer.imitates and self._experiment.against == "initial"
 
     def _warm_start_step(self, name: str, step: int) -> None:
@@ -167,11 +164,7 @@ class Orchestrator:
         self._saver.save_snapshot(0)
         self._trainer.matchmaker.end_round(0)
         if imitated:
-            deferred = (
-                [self._evaluate("start", 0, self._run.snapshot_folder("start"))]
-                if self._defers_start_evaluation
-                else []
-            )
+            deferred = [self._evaluate("start", 0, self._run.snapshot_folder("start"))] if self._defers_start else []
             results = self._evaluate("warm_start", 0)  # before anything is logged, in case of an outage
             for start in deferred:
                 self._report(start)
@@ -202,10 +195,7 @@ class Orchestrator:
 
     def _evaluate(self, stage: str, number: int, snapshot: Path | None = None) -> StageResults:
         self._progress.on_evaluation_begin(self._evaluator.opponent)
-        with_matches = self._evaluator.is_due(number)
-        if snapshot:
-            return self._evaluator.evaluate_as_in(snapshot, stage, number, with_matches)
-        return self._evaluator.evaluate(stage, number, with_matches)
+        return self._evaluator.evaluate(stage, number, snapshot)
 
     def _report(self, results: StageResults, hook_results: tuple[list[Row], list[Row]] = ([], [])) -> None:
         rows, records = hook_results

@@ -45,9 +45,8 @@ class Progress:
     def on_resume(self, rounds_done: int) -> None:
         if self._ranks.leads:
             self._steps_done = len(training_steps(self._run.metrics))
-        self._display.say(
-            f"Continuing from the last checkpoint, with {rounds_done} of {self._config.rounds} rounds done"
-        )
+        rounds = self._config.rounds
+        self._display.say(f"Continuing from the last checkpoint, with {rounds_done} of {rounds} rounds done")
 
     def on_warm_start_step(self, name: str, step: int, metrics: Mapping[str, float]) -> None:
         """Report one step of a policy's warm start."""

@@ -41,7 +41,7 @@ class Reevaluation:
             snapshot = run.snapshot_folder("start" if stage == "start" and self._trainer.imitates else number)
             if snapshot.is_dir():
                 self._progress.on_evaluation_begin(evaluator.opponent)
-                results.append(evaluator.evaluate_as_in(snapshot, stage, number, evaluator.is_due(number)))
+                results.append(evaluator.evaluate(stage, number, snapshot))
         self._stored_fingerprint = None
         if _same_means(old_rows, [row for result in results for row in result.rows]):
             evaluator.best = old_best

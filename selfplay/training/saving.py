@@ -46,7 +46,7 @@ class Saver:
         if not self._ranks.leads:
             return
         state = point.state | {"plugins": plugins, "frozen": trainer.frozen_versions, "logs": self._run.log_sizes()}
-        with self._checkpoints.new(state["position"]) as folder:
+        with self._checkpoints.new(point.state["position"]) as folder:
             for name, write in writers.items():
                 write(folder / "policies" / name)
             (folder / "memo.json").write_text(json.dumps(memos))

@@ -46,9 +46,7 @@ class HarnessModel(TemplateLM):
         return super().loglikelihood(requests, disable_tqdm)
 
     def _loglikelihood_tokens(self, requests: list[Any], **_: Any) -> list[Any]:
-        pairs = [
-            (self._truncate_left(prompt, len(continuation) - 1), continuation) for _, prompt, continuation in requests
-        ]
+        pairs = [(self._truncated(prompt, len(continuation) - 1), continuation) for _, prompt, continuation in requests]
         return self._policy.score_tokens(pairs)
 
     def loglikelihood_rolling(self, requests: list[Any], disable_tqdm: bool = True) -> list[float]:
@@ -74,10 +72,10 @@ class HarnessModel(TemplateLM):
             by_settings[int(limit), float(temperature), stops].append(index)
         replies: dict[int, str] = {}
         for (limit, temperature, until), indices in by_settings.items():
-            prompts = [self._truncate_left(self.tok_encode(requests[index].args[0]), limit + 1) for index in indices]
+            prompts = [self._truncated(self.tok_encode(requests[index].args[0]), limit + 1) for index in indices]
             replies.update(zip(indices, self._policy.generate_tokens(prompts, limit, temperature, until), strict=True))
         return [replies[index] for index in range(len(requests))]
 
-    def _truncate_left(self, prompt: list[int], reply_tokens: int) -> list[int]:
+    def _truncated(self, prompt: list[int], reply_tokens: int) -> list[int]:
         """Cut a prompt from the left until the reply fits, as the harness's own models do."""
         return prompt[-max(1, self._context - reply_tokens) :] or [self.prefix_token_id]

@@ -83,10 +83,8 @@ class LivePolicy:
         if max_tokens < 1 or not 0 <= temperature < math.inf:
             raise ValueError(f"max_tokens={max_tokens} must be 1 or more, and temperature={temperature} 0 or more")
         stops = tuple(filter(None, [stop] if isinstance(stop, str) else stop))
-        seeds = (derive("hook", seed, index) for index in range(len(prompts)))
-        return self._run(
-            [GenerationJob(_ids(prompt), next(seeds), max_tokens, temperature, stops) for prompt in prompts]
-        )
+        seeded = ((_ids(prompt), derive("hook", seed, index)) for index, prompt in enumerate(prompts))
+        return self._run([GenerationJob(ids, job_seed, max_tokens, temperature, stops) for ids, job_seed in seeded])
 
     def score_tokens(self, pairs: Sequence[tuple[Sequence[int], Sequence[int]]]) -> list[Score]:
         """Score (prompt, continuation) pairs of token ids, without a chat template."""

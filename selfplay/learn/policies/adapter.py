@@ -113,13 +113,8 @@ class AdapterPolicy(Policy):
         save_tensors(whole_moments, folder / "optimizer.safetensors")
         if (head := self.weights.trainable.value_head) is not None:
             save_tensors({"value_head": head}, folder / "value_head.safetensors")
-        state = {
-            "plateau": asdict(self.warm_start.plateau),
-            "known": self.warm_start.known,
-            "steps": self.learner.steps,
-            "baselines": self.learner.baselines,
-            "skipped_in_a_row": self.weights.trainable.skipped_in_a_row,
-        }
+        state = {"plateau": asdict(self.warm_start.plateau), "known": self.warm_start.known, **self.learner.to_json()}
+        state["skipped_in_a_row"] = self.weights.trainable.skipped_in_a_row
         (folder / "learner.json").write_text(json.dumps(state))
 
     def load(self, folder: Path) -> None:
@@ -133,4 +128,4 @@ class AdapterPolicy(Policy):
         state = json.loads((folder / "learner.json").read_bytes())
         trainable.skipped_in_a_row = state["skipped_in_a_row"]
         self.warm_start.plateau, self.warm_start.known = Plateau(**state["plateau"]), state.get("known", {})
-        self.learner.steps, self.learner.baselines = state["steps"], state["baselines"]
+        self.learner.load(state)

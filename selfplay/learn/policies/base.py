@@ -27,15 +27,16 @@ class Policy(ABC):
     learner: Learns
     warm_start: "WarmStart | None" = None
 
-    @abstractmethod
-    def player(self) -> Player: ...
+    def player(self) -> Player:
+        """Return the player of training matches."""
+        return self.evaluation_player(greedy=False)
 
     @abstractmethod
     def evaluation_player(self, greedy: bool) -> Player: ...
 
-    @abstractmethod
     def past_player(self, name: str, folder: Path) -> Player:
         """Return the policy as it was when `export` wrote `folder`."""
+        return self.past_evaluation_player(name, folder, greedy=False)
 
     @abstractmethod
     def past_evaluation_player(self, name: str, folder: Path, greedy: bool) -> Player: ...

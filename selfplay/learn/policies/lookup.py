@@ -31,16 +31,11 @@ class LookupPolicy(Policy):
         self.ranks = ranks
         self.rows = self._reference = read_table(start) if start else {}
         self._moments: dict[int, tuple[int, list[float], list[float]]] = {}
-        self.learner = Learner(name, algorithm, self, max_completion_length=1, student=self.player)
-
-    def player(self) -> LookupPlayer:
-        return self.evaluation_player(greedy=False)
+        self.learner = Learner(name, algorithm, self, max_completion_length=1)
+        self.learner.student = lambda: self.evaluation_player(greedy=False)
 
     def evaluation_player(self, greedy: bool) -> LookupPlayer:
         return LookupPlayer(self.learner.name, self.rows, greedy)
-
-    def past_player(self, name: str, folder: Path) -> LookupPlayer:
-        return self.past_evaluation_player(name, folder, greedy=False)
 
     def past_evaluation_player(self, name: str, folder: Path, greedy: bool) -> LookupPlayer:
         return LookupPlayer(name, read_table(folder), greedy)
@@ -104,14 +99,14 @@ class LookupPolicy(Policy):
 
     def _save(self, folder: Path) -> None:
         self.export(folder)
-        state = {"steps": self.learner.steps, "baselines": self.learner.baselines}
-        (folder / "learner.json").write_text(json.dumps(state | {"reference": self._reference, "adam": self._moments}))
+        state = self.learner.to_json() | {"reference": self._reference, "adam": self._moments}
+        (folder / "learner.json").write_text(json.dumps(state))
 
     def load(self, folder: Path) -> None:
         self.rows, state = read_table(folder), json.loads((folder / "learner.json").read_bytes())
         self._reference = {int(key): row for key, row in state["reference"].items()}
         self._moments = {int(key): moments for key, moments in state["adam"].items()}
-        self.learner.steps, self.learner.baselines = state["steps"], state["baselines"]
+        self.learner.load(state)
 
 
 def _logprobs(rows: LogitTable, traces: Sequence[Trace]) -> list[list[float]]:

@@ -39,14 +39,8 @@ class NetworkPolicy(Policy):
     def _player(self, name: str, weights: torch.Tensor, greedy: bool) -> NetworkPlayer:
         return NetworkPlayer(name, self._game, self._network.options, self._network.layers(weights), greedy)
 
-    def player(self) -> NetworkPlayer:
-        return self.evaluation_player(greedy=False)
-
     def evaluation_player(self, greedy: bool) -> NetworkPlayer:
         return self._player(self.learner.name, self.weights, greedy)
-
-    def past_player(self, name: str, folder: Path) -> NetworkPlayer:
-        return self.past_evaluation_player(name, folder, greedy=False)
 
     def past_evaluation_player(self, name: str, folder: Path, greedy: bool) -> NetworkPlayer:
         return self._player(name, self._network.read(folder), greedy)
@@ -92,12 +86,10 @@ class NetworkPolicy(Policy):
     def _save(self, folder: Path) -> None:
         self.export(folder)
         save_tensors({"reference": self._reference, **self._moments}, folder / "optimizer.safetensors")
-        state = {"steps": self.learner.steps, "baselines": self.learner.baselines}
-        (folder / "learner.json").write_text(json.dumps(state))
+        (folder / "learner.json").write_text(json.dumps(self.learner.to_json()))
 
     def load(self, folder: Path) -> None:
         self.weights = self._network.read(folder)
         self._moments = self._optimizer.shard(load_file(folder / "optimizer.safetensors"))
         self._reference = self._moments.pop("reference")
-        state = json.loads((folder / "learner.json").read_bytes())
-        self.learner.steps, self.learner.baselines = state["steps"], state["baselines"]
+        self.learner.load(json.loads((folder / "learner.json").read_bytes()))

@@ -25,14 +25,8 @@ class TabularPolicy(Policy):
         self._baselines: dict[str, float] = {}
         self.learner = self
 
-    def player(self) -> TabularPlayer:
-        return self.evaluation_player(greedy=False)
-
     def evaluation_player(self, greedy: bool) -> TabularPlayer:
         return TabularPlayer(self._name, self._rule, self.parameters, greedy)
-
-    def past_player(self, name: str, folder: Path) -> TabularPlayer:
-        return self.past_evaluation_player(name, folder, greedy=False)
 
     def past_evaluation_player(self, name: str, folder: Path, greedy: bool) -> TabularPlayer:
         return TabularPlayer(name, self._rule, read_parameters(self._rule, folder), greedy)

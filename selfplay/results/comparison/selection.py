@@ -40,9 +40,8 @@ class Stage:
         by_stage = {_label(row): row for row in self.rows if (row["policy"], row["metric"]) == (policy, metric)}
         label = self._resolve(policy, list(by_stage))
         if label not in by_stage:
-            raise SelfplayError(
-                f"{self}: no {metric} of {policy} at '{label}'. It was measured at: {', '.join(by_stage)}"
-            )
+            stages = ", ".join(by_stage)
+            raise SelfplayError(f"{self}: no {metric} of {policy} at '{label}'. It was measured at: {stages}")
         return by_stage[label]
 
     def _resolve(self, policy: str, labels: Sequence[str]) -> str:

@@ -18,12 +18,14 @@ def round_summary(rows: Iterable[Row], round_number: int) -> dict[str, float]:
     summary: dict[str, float] = {}
     steps = defaultdict(list)
     for row in rows:
-        if row["round"] == round_number and row["kind"] == "eval":  # at round 0, the warm start's rows come last
+        if row["round"] != round_number:
+            continue
+        if row["kind"] == "eval":  # at round 0, the warm start's rows come last
             name = f"eval/{row['policy']}/{row['metric']}"
             summary |= {name: row["mean"], f"{name}_low": row["low"], f"{name}_high": row["high"]}
-        elif row["round"] == round_number and row["kind"] == "phase":
+        elif row["kind"] == "phase":
             summary[f"after_{row['phase']}/{row['policy']}/{row['metric']}"] = row["mean"]
-        elif row["round"] == round_number and row["stage"] == "round":
+        elif row["stage"] == "round":
             for key in sorted(row.keys() - POSITION):
                 steps[f"train/{row['policy']}/{key}"].append(row[key])
     return summary | {name: fmean(values) for name, values in steps.items()}

@@ -11,14 +11,8 @@ from threading import Thread
 from typing import Any
 
 from selfplay.config.sections import DEFAULT_PROJECT, LoggerConfig
-from selfplay.results.wandb.entries import (
-    MATCH_COLUMNS,
-    round_summary,
-    sample_matches,
-    step_entry,
-    training_steps,
-    warm_start_entry,
-)
+from selfplay.results.wandb import entries
+from selfplay.results.wandb.entries import round_summary, step_entry, training_steps, warm_start_entry
 from selfplay.results.wandb.settings import beside_callers_run, configured_mode, has_key, user_settings
 from selfplay.runs.folder import RunFolder
 from selfplay.support.errors import SelfplayError
@@ -99,8 +93,8 @@ class _WandbRun:
         import wandb
 
         with _never_fatal(f"W&B did not take the matches or adapters of round {round_number}"):
-            if self._settings.matches and (matches := sample_matches(self._folder, round_number)):
-                self.run.log({"matches": wandb.Table(columns=list(MATCH_COLUMNS), data=matches)})
+            if self._settings.matches and (matches := entries.sample_matches(self._folder, round_number)):
+                self.run.log({"matches": wandb.Table(columns=list(entries.MATCH_COLUMNS), data=matches)})
             if self._settings.artifacts:
                 self._log_adapters(round_number)
 
@@ -159,16 +153,17 @@ def tracking(settings: LoggerConfig, folder: RunFolder) -> Iterator[Recorder]:
 def replay(folder: RunFolder, settings: LoggerConfig, verdict: str = "") -> str:
     """Send the finished rounds as one W&B run, and return where that is."""
     info, rows = folder.info(), folder.metrics
-    entries = [(0, warm_start_entry(row)) for row in rows if (row["kind"], row["stage"]) == ("train", "warm_start")]
-    entries += [(step[0]["round"], step_entry(step, n)) for n, step in enumerate(training_steps(rows), start=1)]
+    steps = [(0, warm_start_entry(row)) for row in rows if (row["kind"], row["stage"]) == ("train", "warm_start")]
+    steps += [(step[0]["round"], step_entry(step, n)) for n, step in enumerate(training_steps(rows), start=1)]
     try:
         mode = resolve_mode("online" if settings.mode == "online" else "auto")
         if mode == "disabled":
             return "not sent, since W&B is disabled. Add logger.mode=online to send it all the same"
         tracked = _WandbRun(mode, settings, folder)
         for number in range(tracked.sent["round"] + 1, info.get("rounds_done", -1) + 1):
-            for entry in (entry for round_number, entry in entries if round_number == number):
-                tracked.log(entry)
+            for round_number, entry in steps:
+                if round_number == number:
+                    tracked.log(entry)
             tracked.log({"round": number, **round_summary(rows, number)})
             tracked.attach(number)
         if verdict:
