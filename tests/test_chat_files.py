@@ -21,7 +21,7 @@ def taught(tmp_path, *rows):
 
 
 def distinct(chats):
-    return sorted({repr(chat): chat for chat in chats.train + chats.validation}.values(), key=len)
+    return sorted({repr(chat): chat for chat in [*chats.train, *chats.validation]}.values(), key=len)
 
 
 PLAIN = [say("system", "Be brief."), say("user", "Add.\n\n2 and 2"), say("assistant", "4")]
@@ -56,7 +56,7 @@ def test_tables_keep_their_text_and_a_test_split_is_not_learnt(tmp_path):
     (tmp_path / "train.csv").write_text("instruction,input,output\nPrice?,,0.10\n")
     pandas.DataFrame([{"messages": PLAIN}]).to_parquet(tmp_path / "validation.parquet")
     (tmp_path / "test.csv").write_text("prompt,completion\nHeld,out\n")
-    assert read_chats(tmp_path) == ([[say("user", "Price?"), say("assistant", "0.10")]], [PLAIN])
+    assert list(map(list, read_chats(tmp_path))) == [[[say("user", "Price?"), say("assistant", "0.10")]], [PLAIN]]
 
 
 def test_a_reply_that_is_empty_or_has_weight_zero_is_only_context(tmp_path):

@@ -44,12 +44,9 @@ def quoted(speaker: str, text: str, limit: int = MAX_SPOKEN_CHARACTERS) -> str:
 
 def verbatim(speaker: str, text: str) -> str:
     """Quote a text as a JSON string, so that nothing of it is lost and yet nothing in it can act as markup."""
-
-    def escaped(found: re.Match[str]) -> str:
-        return f"\\u{ord(found[0]):04x}"
-
     line = "\\u0022".join(json.dumps(part, ensure_ascii=False)[1:-1] for part in text.split('"'))
-    return f'{speaker} says: "{_MARKUP.sub(escaped, line)}"'
+    line = _MARKUP.sub(lambda found: f"\\u{ord(found[0]):04x}", line)
+    return f'{speaker} says: "{line}"'
 
 
 def words(text: str) -> list[str]:

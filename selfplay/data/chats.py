@@ -37,12 +37,6 @@ class _Prefixes(Sequence[Messages]):
         chat, length = self._cuts[index]
         return chat[:length]
 
-    def __add__(self, other: Iterable[Messages]) -> list[Messages]:
-        return [*self, *other]
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sequence) and list(self) == list(other)
-
 
 def read_chats(
     path: Path,

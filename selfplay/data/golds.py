@@ -1,6 +1,5 @@
 """Finds a row's gold: its column, its place inside a nested field, and its answer within a worked solution."""
 
-import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -11,6 +10,7 @@ from selfplay.data.answers import MARKER, boxed, gold_answer, marked_answers
 from selfplay.data.cells import literal_in
 from selfplay.data.fields import fold
 from selfplay.data.numbers import plain_value
+from selfplay.data.tasks import is_filled
 from selfplay.data.typed import ClassLabel
 from selfplay.data.worked import result_of
 
@@ -32,11 +32,7 @@ _ARITHMETIC = re.compile(r"\d ?[-+*/x\u00d7÷] ?\$?\d[\d.,]* ?= ?")
 
 def is_empty(value: Any) -> bool:
     """pandas writes NaN for a missing value, and `datasets` a class of -1."""
-    if isinstance(value, ClassLabel):
-        return not value.is_labelled
-    if isinstance(value, float):
-        return math.isnan(value)
-    return value is None or (isinstance(value, str) and not value.strip())
+    return not (value.is_labelled if isinstance(value, ClassLabel) else is_filled(value))
 
 
 @lru_cache(maxsize=4096)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from selfplay.config.nested import merged
@@ -13,7 +12,7 @@ from selfplay.core.seeds import fingerprint
 from selfplay.runs.folder import RunFolder, flat
 from selfplay.runs.places import check_models, located_config, spelt_like
 from selfplay.support.errors import SelfplayError
-from selfplay.support.secrets import as_written, from_environment, hidden, map_strings, reads_a_credential
+from selfplay.support.secrets import as_written, from_environment, hidden, map_strings, reads_a_credential, strings_in
 
 _MAX_SHOWN = 12
 _ENDPOINTS_KEY = re.compile(r"^(openai:.*)\+[A-Z][A-Z0-9_]*$")
@@ -49,11 +48,8 @@ def check_same_experiment(
 
 def _is_same(stored: Any, new: Any) -> bool:
     """A secret may be stored as its value or as its reference, and an endpoint is the same whichever key it gets."""
-
-    def without_key(value: Any) -> Any:
-        return map_strings(value, lambda text: _ENDPOINTS_KEY.sub(r"\1", text))
-
-    return without_key(stored) in (without_key(new), without_key(as_written(new)))
+    old, *spellings = map_strings([stored, new, as_written(new)], lambda text: _ENDPOINTS_KEY.sub(r"\1", text))
+    return old in spellings
 
 
 def _is_another_setting(info: Mapping[str, Any], game: Game) -> bool:
@@ -71,11 +67,8 @@ def different_experiment(run: RunFolder, changed: Sequence[str]) -> SelfplayErro
 
 def code_digests(config: Any, written: Any) -> dict[str, str]:
     """Fingerprint each of the user's files that `config` names as a plug-in, under its name in the stored config."""
-    if isinstance(config, Mapping | list):
-        keys = config if isinstance(config, Mapping) else range(len(config))
-        return {name: digest for key in keys for name, digest in code_digests(config[key], written[key]).items()}
-    path: Path | None = file_of(config)
-    return {str(file_of(written)): fingerprint(path.read_bytes())} if path and path.is_file() else {}
+    files = zip(map(file_of, strings_in(config)), strings_in(written), strict=True)
+    return {str(file_of(name)): fingerprint(path.read_bytes()) for path, name in files if path and path.is_file()}
 
 
 def environment_digests(config: Mapping[str, Any]) -> dict[str, str]:

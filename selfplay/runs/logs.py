@@ -37,10 +37,10 @@ _TRAINING = _model(_STAGE, kind=Literal["train"], step=int)
 _ROUND = _model(_TRAINING, phase=str)
 _FIGURES = TypeAdapter(list[float | bool], config=ConfigDict(strict=True))
 _HELD_OUT = _model(_STAGE, metrics=dict)
-_TURNS = list[_model(seat=int, role=str, messages=list, reply=str)]  # type: ignore[misc, valid-type]
-_EVENTS = list[_model(turn=int, text=str)]  # type: ignore[misc, valid-type]
+_TURN: Any = _model(seat=int, role=str, messages=list, reply=str)
+_EVENT: Any = _model(turn=int, text=str)
 _SEATS = _model(roles=list, players=list, rewards=list, unreadable=list)
-_EPISODE = _model(_SEATS, seed=int, ending=dict, details=dict, turns=_TURNS, events=_EVENTS)
+_EPISODE = _model(_SEATS, seed=int, ending=dict, details=dict, turns=list[_TURN], events=list[_EVENT])
 
 
 def read_rows(file: Path) -> Iterator[Row]:

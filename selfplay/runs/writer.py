@@ -138,7 +138,7 @@ def open_run(
     """Lock the folder, refuse it if it holds something else, and record how the run ends."""
     run = RunWriter(path.expanduser())
     try:
-        if not (run.path / "run.json").exists() and any(_foreign(entry) for entry in run.path.glob("*")):
+        if not (run.path / "run.json").exists() and any(run.path.glob("[!.]*")):
             raise SelfplayError(f"run_dir={path} is neither empty nor a run folder; choose another")
         run.path.mkdir(parents=True, exist_ok=True)
         with FileLock(run.path / ".lock", timeout=0):
@@ -160,10 +160,6 @@ def ending_of(error: BaseException) -> dict[str, str]:
     """Return what `run.json` says of a run that this has ended."""
     stopped = isinstance(error, Interrupted | KeyboardInterrupt)
     return {"status": "interrupted"} if stopped else {"status": "failed", "error": hidden(str(error))}
-
-
-def _foreign(entry: Path) -> bool:
-    return not entry.name.startswith(".")
 
 
 def _begin(run: RunWriter, command: str, config: Mapping[str, Any], game: Game, defaults: Mapping[str, Any]) -> None:

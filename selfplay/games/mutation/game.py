@@ -1,6 +1,7 @@
 """The mutation game as a `Game`: its options, and what each kind of group is dealt."""
 
 from collections.abc import Sequence
+from dataclasses import fields
 from functools import cache
 from pathlib import Path
 from random import Random
@@ -119,17 +120,8 @@ class Mutation(Game):
         return UserGrader(name_and_options(spec)[0], function)
 
     def _read_tasks(self, source: Path) -> dict[Split, list[Task]]:
-        chosen: MutationOptions = self.options
-        reader = TaskReader(
-            chosen.question,
-            chosen.answer,
-            chosen.encoding,
-            chosen.max_task_tokens,
-            chosen.whole_task,
-            bool(chosen.grader),
-            chosen.all_columns,
-        )
-        self._from_file = reader.read(source)
+        options = self.options.model_dump(include={field.name for field in fields(TaskReader)})
+        self._from_file = TaskReader(**options, any_gold=bool(self.options.grader)).read(source)
         splits = split_tasks(source, self._from_file)
         self._contents = describe(splits)
         return splits

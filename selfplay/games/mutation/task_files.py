@@ -48,8 +48,8 @@ class TaskReader:
     question: str = "question"
     answer: str = "answer"
     encoding: str | None = None
-    max_tokens: int = 600
-    whole: bool = True
+    max_task_tokens: int = 600
+    whole_task: bool = True
     """Whether a task includes its row's context and choices."""
     any_gold: bool = False
     """Whether a user's grader reads the answers, so that they need not make sense to ours."""
@@ -70,10 +70,10 @@ class TaskReader:
         rows = [(split, row) for split in reversed(SPLITS) for row in given.get(split, ())]
         names = list({name: None for _, row in rows for name in row})
         others = unshown_fields(names if self.all_columns else filter(_is_plainly_named, names), fields)
-        omitted = "" if self.whole else ", ".join(others)
+        omitted = "" if self.whole_task else ", ".join(others)
         if omitted:
             log.warning("%s: the tasks leave out %s; env.whole_task=true shows them", source, omitted)
-        tasks = [self._task(row, others if self.whole else ()) for _, row in rows]
+        tasks = [self._task(row, others if self.whole_task else ()) for _, row in rows]
         if not self.any_gold:
             _refuse_missing_numbers([(row.where, task.answer) for task, (_, row) in zip(tasks, rows, strict=True)])
         letters = iter(
@@ -103,8 +103,8 @@ class TaskReader:
             raise SelfplayError(f"{row.where}: nothing follows {MARKER} in '{self.answer}'")
         if not (self.any_gold or options):
             check_gold(solution, row.where)
-        if len(text) > 8 * self.max_tokens or count_tokens(text) > self.max_tokens:
-            raise SelfplayError(f"{row.where}: the question is longer than env.max_task_tokens={self.max_tokens}")
+        if len(text) > 8 * self.max_task_tokens or count_tokens(text) > self.max_task_tokens:
+            raise SelfplayError(f"{row.where}: the question is longer than env.max_task_tokens={self.max_task_tokens}")
         return Task(tuple(_SENTENCE_END.split(text)), gold, solution=solution, options=tuple(options))
 
     def _texts(self, row: Row) -> list[str]:
