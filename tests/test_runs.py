@@ -17,7 +17,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import selfplay
 from selfplay import SelfplayError
 from selfplay.lm.tiny import tiny_tokenizer
-from selfplay.results.wandb.tracking import resolve_mode
+from selfplay.results.wandb_logging.tracking import resolve_mode
 from selfplay.runs.folder import RunFolder
 from selfplay.support.errors import Interrupted
 from selfplay.training.trainer import Trainer

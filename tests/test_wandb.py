@@ -9,8 +9,8 @@ import pytest
 from helpers import smoke
 
 from selfplay.config.sections import LoggerConfig
-from selfplay.results.wandb.entries import training_steps
-from selfplay.results.wandb.tracking import replay
+from selfplay.results.wandb_logging.entries import training_steps
+from selfplay.results.wandb_logging.tracking import replay
 
 
 def sent(run):

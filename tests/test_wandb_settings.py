@@ -12,7 +12,7 @@ from stand_ins import Wandb, serving
 import selfplay
 from selfplay import SelfplayError
 from selfplay.commands.sync import sync
-from selfplay.results.wandb.tracking import resolve_mode
+from selfplay.results.wandb_logging.tracking import resolve_mode
 
 QUICK = ("env=kuhn", "model=lookup", "warm_start.max_steps=0", "rounds=1", "logger=wandb")
 

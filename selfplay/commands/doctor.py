@@ -23,8 +23,8 @@ from selfplay.lm.loading import device_named, load_model
 from selfplay.lm.scoring import TokenBatch, chunks_of
 from selfplay.players.roster import Roster
 from selfplay.results.display import Display
-from selfplay.results.wandb.settings import configured_mode
-from selfplay.results.wandb.tracking import resolve_mode
+from selfplay.results.wandb_logging.settings import configured_mode
+from selfplay.results.wandb_logging.tracking import resolve_mode
 from selfplay.support.errors import SelfplayError
 from selfplay.training.experiment import Experiment
 from selfplay.training.hooks import hooks_of

@@ -11,7 +11,7 @@ from selfplay.config.nested import merged
 from selfplay.config.sections import LoggerConfig
 from selfplay.results.comparison.runs import find_runs
 from selfplay.results.verdict import verdict_of
-from selfplay.results.wandb.tracking import replay
+from selfplay.results.wandb_logging.tracking import replay
 from selfplay.runs.trust import refuse_unnamed
 from selfplay.support.errors import SelfplayError
 from selfplay.support.terminal import say

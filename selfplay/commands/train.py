@@ -11,7 +11,7 @@ from selfplay.results.caveats import refuse_unscored
 from selfplay.results.display import Display
 from selfplay.results.report import write_report
 from selfplay.results.verdict import verdict_of
-from selfplay.results.wandb.tracking import Recorder, tracking
+from selfplay.results.wandb_logging.tracking import Recorder, tracking
 from selfplay.runs.folder import Callback, RunFolder
 from selfplay.runs.splits import write_split
 from selfplay.runs.writer import RunWriter, ending_of

@@ -12,7 +12,7 @@ from selfplay.core.seeds import derive
 from selfplay.evaluation.hooks.hook import Hook
 from selfplay.league.schedule import Phase
 from selfplay.results.display import Display
-from selfplay.results.wandb.tracking import Recorder
+from selfplay.results.wandb_logging.tracking import Recorder
 from selfplay.runs.folder import Callback, Row
 from selfplay.runs.writer import RunWriter
 from selfplay.support.errors import Interrupted, Outage

@@ -11,8 +11,8 @@ from selfplay.learn.health import diagnose
 from selfplay.results.display import Display
 from selfplay.results.replays import episodes_name
 from selfplay.results.report import write_report
-from selfplay.results.wandb.entries import round_summary, step_entry, training_steps, warm_start_entry
-from selfplay.results.wandb.tracking import Recorder
+from selfplay.results.wandb_logging.entries import round_summary, step_entry, training_steps, warm_start_entry
+from selfplay.results.wandb_logging.tracking import Recorder
 from selfplay.runs.files import write_json
 from selfplay.runs.folder import Callback, Row
 from selfplay.runs.records import records_file

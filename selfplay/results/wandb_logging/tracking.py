@@ -11,9 +11,9 @@ from threading import Thread
 from typing import Any
 
 from selfplay.config.sections import DEFAULT_PROJECT, LoggerConfig
-from selfplay.results.wandb import entries
-from selfplay.results.wandb.entries import round_summary, step_entry, training_steps, warm_start_entry
-from selfplay.results.wandb.settings import beside_callers_run, configured_mode, has_key, user_settings
+from selfplay.results.wandb_logging import entries
+from selfplay.results.wandb_logging.entries import round_summary, step_entry, training_steps, warm_start_entry
+from selfplay.results.wandb_logging.settings import beside_callers_run, configured_mode, has_key, user_settings
 from selfplay.runs.folder import RunFolder
 from selfplay.support.errors import SelfplayError
 from selfplay.support.secrets import as_written, hidden, hidden_in
