@@ -122,7 +122,7 @@ def test_sync_makes_one_wandb_run_of_a_run_that_was_restarted(tmp_path, wandb_se
 @pytest.mark.slow
 def test_a_wandb_outage_never_stops_training(tmp_path, wandb_server, up_at_first):
     wandb_server.down = not up_at_first
-    code = "import sys, selfplay.results.wandb_logging.tracking as t; t.PATIENCE_SECONDS = 8; selfplay = sys.modules['selfplay']"
+    code = "import sys, selfplay, selfplay.results.wandb_logging.tracking as t; t.PATIENCE_SECONDS = 8"
     overrides = [*KUHN, "logger=wandb", "rounds=4", f"run_dir={tmp_path}"]
     with subprocess.Popen([sys.executable, "-c", f"{code}; selfplay.train(*sys.argv[1:])", *overrides]) as process:
         try:
