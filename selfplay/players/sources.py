@@ -140,6 +140,8 @@ def _read(game: Game, spec: str, policies: list[str], model: ModelConfig) -> Sou
         return ModelSource(base, dict.fromkeys(policies, path), None, sampling, fingerprint)
     if _is_small(path) and snapshot is None:
         return SmallSource(dict.fromkeys(policies, path))
+    if RunFolder(path).has_begun:
+        raise SelfplayError(f"{path / 'run.json'} is missing")
     raise SelfplayError(unknown("player", spec, [*game.all_bots, *_OTHER_KINDS]))
 
 
