@@ -142,7 +142,7 @@ def undamaged(originals, tmp_path_factory):
                 "run.json": ("cut", "emptied", "deleted"),
                 "metrics.jsonl": ("cut", "deleted", "crlf"),
                 "league.json": ("deleted",),
-                "matches.jsonl": ("cut",),
+                "held_out/start.jsonl": ("deleted",),
                 "report.html": ("emptied",),
                 "adapters/player/*.safetensors": ("cut", "crlf"),
                 "adapters/player/adapter_config.json": ("deleted", "crlf"),
