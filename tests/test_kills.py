@@ -13,6 +13,15 @@ from helpers import assert_same_run, smoke
 from selfplay.runs.files import flush_to_disk
 
 EVERY_STEP = ("rounds=2", "checkpoint_seconds=0")
+PRELOADED = [
+    "pytest",
+    "selfplay.commands.compose.composition",
+    "selfplay.commands.train",
+    "selfplay.training.adapter_training",
+    "selfplay.training.orchestrator",
+    "transformers.models.llama.modeling_llama",
+]
+"""The fork server imports these once, or else each process that is killed would."""
 
 
 def train_until_killed(folder, threads, task, files_flushed, seconds):
@@ -44,7 +53,7 @@ def test_a_kill_at_any_moment_resumes_to_the_unbroken_run(smoke_run, tmp_path, s
     rng, in_a_save = Random(seed), seed % 5 < 2
     moment = rng.randint(1, 13), rng.randint(1, 12) * in_a_save, rng.uniform(0, 0.25)
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["selfplay.training.orchestrator", "selfplay.lm.loading", "selfplay.commands"])
+    context.set_forkserver_preload(PRELOADED)
     process = context.Process(target=train_until_killed, args=(tmp_path, torch.get_num_threads(), *moment))
     process.start()
     process.join(120)
