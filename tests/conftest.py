@@ -32,6 +32,16 @@ def presets_composed_once():
 
 
 @pytest.fixture(autouse=True)
+def cheap_files(request):
+    """A run writes its page at every stage, and Plotly is 5 MB of it. No test outlasts a power cut, either."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        if "browser" not in request.fixturenames:
+            patch.setattr("selfplay.results.page.plotly_script", str)
+        yield
+
+
+@pytest.fixture(autouse=True)
 def own_signal_handlers():
     """A sweep keeps its handlers for the rest of the process, where they would carry one test's signal to the next."""
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)}

@@ -15,7 +15,7 @@ _WEB = Path(__file__).parent / "web"
 
 
 @cache
-def _plotly() -> str:
+def plotly_script() -> str:
     spec = find_spec("plotly")  # importing it would only take time
     assert spec is not None and spec.origin is not None
     return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
@@ -36,4 +36,4 @@ def write_page(path: Path, template: str, data: Any, **values: Any) -> None:
     """Render `template` to `path`. Text in `values` is escaped, and the scripts only insert `data` as text."""
     plain = json.loads(json.dumps(hidden_in(data)), parse_constant=lambda _: None)  # a browser reads no NaN
     escaped = json.dumps(plain, separators=(",", ":")).replace("<", "\\u003c")
-    write_text(path, _templates().get_template(template).render(plotly=_plotly(), data=escaped, **values))
+    write_text(path, _templates().get_template(template).render(plotly=plotly_script(), data=escaped, **values))
