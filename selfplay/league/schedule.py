@@ -1,10 +1,10 @@
-"""The base class of schedules, which say which policies exist and list the phases of a round."""
+"""Schedules say which policies exist and list the phases of a round: the base class and the built-in ones."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from selfplay.config.sections import LeagueConfig, ScheduleConfig
+from selfplay.config.sections import SHARED, LeagueConfig, ScheduleConfig
 from selfplay.core.plugins import Plugin, blaming, load_class, name_and_options
 from selfplay.support.errors import SelfplayError, unknown
 
@@ -53,8 +53,39 @@ class Schedule(ScheduleConfig, Plugin, ABC):
         ]
 
 
+class Alternating(Schedule):
+    """The policies take turns: each trains while the others are frozen."""
+
+    def own_phases(self, policies: Sequence[str]) -> list[Phase]:
+        return [Phase((policy,), self.steps) for policy in policies]
+
+
+class Fixed(Alternating):
+    """Each policy learns against opponents that never change: the frozen players, and otherwise bots."""
+
+    def opponents(self, asked: LeagueConfig) -> LeagueConfig:
+        return asked.model_copy(update={"latest": 0, "uniform": 0, "prioritised": 0, "bots": 1})
+
+
+class Simultaneous(Schedule):
+    """Every policy learns in every step, from the same matches."""
+
+    def own_phases(self, policies: Sequence[str]) -> list[Phase]:
+        return [Phase(tuple(policies), self.steps)]
+
+
+class Shared(Simultaneous):
+    """One adapter plays all roles."""
+
+    def owners(self, trained: Sequence[str]) -> dict[str, str]:
+        return dict.fromkeys(trained, SHARED if len(trained) > 1 else trained[0])
+
+
+BUILT_IN = {"alternating": Alternating, "fixed": Fixed, "shared": Shared, "simultaneous": Simultaneous}
+
+
 def make_schedule(values: Mapping[str, Any]) -> Schedule:
     name, options = name_and_options(values, "schedule")
-    schedule_type = load_class("selfplay.league.schedules", name, "schedule", Schedule)  # type: ignore[type-abstract]
+    schedule_type = load_class(BUILT_IN, name, "schedule", Schedule)  # type: ignore[type-abstract, arg-type]
     with blaming(name):
         return schedule_type.read({"name": name, **options}, "schedule")

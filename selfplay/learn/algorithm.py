@@ -94,7 +94,9 @@ class Algorithm(AlgorithmConfig, Plugin, ABC):
 
 
 def algorithm_type(name: str) -> type[Algorithm]:
-    return load_class("selfplay.learn.algorithms", name, "algorithm", Algorithm)  # type: ignore[type-abstract]
+    from selfplay.learn.algorithms import BUILT_IN  # which imports this module
+
+    return load_class(BUILT_IN, name, "algorithm", Algorithm)  # type: ignore[type-abstract, arg-type]
 
 
 def make_algorithm(values: Mapping[str, Any], section: str = "algorithm") -> Algorithm:

@@ -25,14 +25,3 @@ def kl_estimate(logprobs: Tensor, reference_logprobs: Tensor) -> Tensor:
     """Return the k3 estimate of KL(policy || reference): exp(d) - d - 1 with d = reference - logprobs."""
     log_ratio = (reference_logprobs - logprobs).clamp(-MAX_LOG_RATIO, MAX_LOG_RATIO)
     return log_ratio.exp() - log_ratio - 1
-
-
-def clipped_weight_objective(logprobs: Tensor, ratios: Tensor, advantages: Tensor, cap: float) -> tuple[Tensor, Tensor]:
-    """Return CISPO's -min(r, cap) * A * logprob, whose weight carries no gradient, and where the cap acts."""
-    return -ratios.detach().clamp(max=cap) * advantages * logprobs, ratios > cap
-
-
-def gated_objective(ratios: Tensor, advantages: Tensor, positive: float, negative: float) -> Tensor:
-    """Return SAPO's -sigmoid(t * (r - 1)) * 4 / t * A, where the temperature t goes by the advantage's sign."""
-    temperatures = advantages.new_full(advantages.shape, negative).masked_fill(advantages > 0, positive)
-    return -(temperatures * (ratios - 1)).sigmoid() * 4 / temperatures * advantages

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from selfplay.config.sections import Normalisation, Positive
 from selfplay.learn.algorithm import Tokens
 from selfplay.learn.algorithms.grpo import Grpo
-from selfplay.learn.losses import clipped_weight_objective
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -17,7 +16,6 @@ class Cispo(Grpo):
     """The cap on an importance weight."""
 
     def loss(self, tokens: Tokens) -> tuple["Tensor", "Tensor"]:
-        return clipped_weight_objective(tokens.logprobs, tokens.ratios, tokens.advantages, self.max_ratio)
-
-
-ALGORITHM = Cispo
+        """Return -min(r, cap) * A * logprob, whose weight carries no gradient, and where the cap acts."""
+        weights = tokens.ratios.detach().clamp(max=self.max_ratio)
+        return -weights * tokens.advantages * tokens.logprobs, tokens.ratios > self.max_ratio

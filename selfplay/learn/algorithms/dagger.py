@@ -46,6 +46,3 @@ class Dagger(Algorithm):
                 else:
                     targets[context.student.trace_of(decision, move)] += share
         return Credit(no_advantages(plays), targets=dict(targets), counts={"unreadable_labels": unreadable})
-
-
-ALGORITHM = Dagger

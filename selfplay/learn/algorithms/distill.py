@@ -34,6 +34,3 @@ class Distill(Algorithm):
             assert isinstance(teacher, ModelPlayer)
             references |= zip(by_role[role], teacher.sampler.score(teacher.adapter, by_role[role]), strict=True)
         return Credit(no_advantages(plays), references=references)
-
-
-ALGORITHM = Distill

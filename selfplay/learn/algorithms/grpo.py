@@ -17,6 +17,3 @@ class Grpo(Algorithm):
 
     def credit(self, plays: Sequence[Play], context: Context) -> Credit:
         return Credit(group_relative(plays, partial(centred, scale=self.scale_advantages)))
-
-
-ALGORITHM = Grpo

@@ -20,6 +20,3 @@ class Gspo(Grpo):
     def loss(self, tokens: Tokens) -> tuple["Tensor", "Tensor"]:
         assert tokens.sequence_ratios is not None
         return self.token_loss(tokens.sequence_ratios, tokens.advantages)
-
-
-ALGORITHM = Gspo

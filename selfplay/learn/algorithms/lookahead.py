@@ -146,6 +146,3 @@ class Lookahead(Algorithm):
             for option, exponential in zip(options, exponentials, strict=True):
                 targets[student.trace_of(decision, option)] = weight * exponential / sum(exponentials)
         return targets
-
-
-ALGORITHM = Lookahead

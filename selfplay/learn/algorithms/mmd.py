@@ -14,6 +14,3 @@ class Mmd(Grpo):
 
     def moves_reference(self, steps: int) -> bool:
         return steps % self.magnet_steps == 0
-
-
-ALGORITHM = Mmd

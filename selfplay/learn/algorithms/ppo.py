@@ -23,6 +23,3 @@ class Ppo(Algorithm):
             advantages.append(generalised_advantages(play, values, self.discount, self.gae_lambda))
             targets.append([advantage + value for advantage, value in zip(advantages[-1], values, strict=True)])
         return Credit(advantages, targets, self.value_weight)
-
-
-ALGORITHM = Ppo

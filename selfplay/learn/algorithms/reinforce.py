@@ -13,6 +13,3 @@ class Reinforce(Algorithm):
 
     def credit(self, plays: Sequence[Play], context: Context) -> Credit:
         return Credit(role_relative(plays, context, self.baseline_decay))
-
-
-ALGORITHM = Reinforce

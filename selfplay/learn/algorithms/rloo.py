@@ -13,6 +13,3 @@ class Rloo(Algorithm):
 
     def credit(self, plays: Sequence[Play], context: Context) -> Credit:
         return Credit(group_relative(plays, left_out))
-
-
-ALGORITHM = Rloo

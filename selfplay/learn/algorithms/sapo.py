@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from selfplay.config.sections import Normalisation, Positive
 from selfplay.learn.algorithm import Tokens
 from selfplay.learn.algorithms.grpo import Grpo
-from selfplay.learn.losses import gated_objective
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -18,8 +17,8 @@ class Sapo(Grpo):
     temperature_negative: Positive = 1.05
 
     def loss(self, tokens: Tokens) -> tuple["Tensor", "Tensor"]:
-        losses = gated_objective(tokens.ratios, tokens.advantages, self.temperature_positive, self.temperature_negative)
+        """Return -sigmoid(t * (r - 1)) * 4 / t * A, where the temperature t goes by the advantage's sign."""
+        temperatures = tokens.advantages.new_full(tokens.advantages.shape, self.temperature_negative)
+        temperatures.masked_fill_(tokens.advantages > 0, self.temperature_positive)
+        losses = -(temperatures * (tokens.ratios - 1)).sigmoid() * 4 / temperatures * tokens.advantages
         return losses, losses.new_zeros(losses.shape).bool()
-
-
-ALGORITHM = Sapo
