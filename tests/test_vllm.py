@@ -215,7 +215,7 @@ def test_a_correct_bfloat16_server_passes_however_unlikely_some_tokens_are(model
         query = Query(
             correct.predictor.model.chat.prompt([{"role": "user", "content": "Name a number."}]), tuple(range(50)), 0.8
         )
-        ((_, ours),) = correct.predictor.predict(NO_ADAPTER, [query])
+        ((_, (ours,)),) = correct.predictor.blocks(NO_ADAPTER, [query])
         theirs = correct.choice_logprobs(NO_ADAPTER, *query, 0)
         assert (
             fmean(abs(a - b) for a, b in zip(ours, theirs, strict=True)) > 0.1

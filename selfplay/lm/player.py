@@ -13,7 +13,7 @@ from selfplay.core.forms import Choice, Form, Target
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.lora.adapters import Adapter
 from selfplay.lm.sampling.grammar import choice_trie
-from selfplay.lm.sampling.sampler import Request, Sampler
+from selfplay.lm.sampling.sampler import LocalSampler, Request
 from selfplay.support.errors import ContextOverflow
 
 T = TypeVar("T")
@@ -34,7 +34,7 @@ def _unless_overlong(answer: Callable[[Sequence[T]], list[Reply]], requests: Seq
 class ModelPlayer:
     name: str
     chat: ChatEncoder
-    sampler: Sampler
+    sampler: LocalSampler
     adapter: Adapter
     settings: SamplingConfig
     greedy: bool = False

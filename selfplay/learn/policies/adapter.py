@@ -19,7 +19,7 @@ from selfplay.learn.policies.base import Policy
 from selfplay.learn.warm_start import Plateau, WarmStart
 from selfplay.lm.lora.adapters import Adapter, save_tensors
 from selfplay.lm.player import ModelPlayer
-from selfplay.lm.sampling.sampler import Sampler
+from selfplay.lm.sampling.sampler import LocalSampler
 
 SNAPSHOTS_IN_MEMORY = 8
 
@@ -27,7 +27,7 @@ SNAPSHOTS_IN_MEMORY = 8
 @dataclass
 class AdapterWeights:
     engine: Engine
-    sampler: Sampler
+    sampler: LocalSampler
     trainable: Trainable
     reference: Adapter
     """The KL term's reference: at first the policy after its warm start."""
@@ -65,7 +65,7 @@ class AdapterWeights:
 @dataclass(kw_only=True)
 class AdapterPolicy(Policy):
     weights: AdapterWeights
-    sampler: Sampler
+    sampler: LocalSampler
     sampling: SamplingConfig
     evaluation_sampling: SamplingConfig
     learner: Learner

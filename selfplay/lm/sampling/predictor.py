@@ -11,14 +11,11 @@ from selfplay.lm.head import Position, masked_logprobs
 from selfplay.lm.lora.adapters import Adapter
 from selfplay.lm.model import LanguageModel
 from selfplay.lm.sampling.kv_cache import PrefixCache
-from selfplay.lm.sampling.recurring import Recurring
 
 MEMO_TOKENS = 200_000
 
-Distribution = list[float] | torch.Tensor
-"""Log-probabilities of the listed allowed tokens, in their order, or of the whole vocabulary."""
 Block = list[list[float]] | torch.Tensor
-"""Several distributions of one kind, with a row each."""
+"""A row of log-probabilities for each query: of its listed tokens in their order, or of the whole vocabulary."""
 
 
 def to_host(tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
@@ -35,6 +32,29 @@ class Query(NamedTuple):
     temperature: float
 
 
+class Recurring:
+    """Predicts an adapter's next queries. One is expected once it has hit the memo in two steps in a row."""
+
+    def __init__(self) -> None:
+        self.last_step: dict[str, dict[Query, bool]] = {}
+        """By version, the queries that recurred in the step which made it, and whether each is expected."""
+        self._this_step: dict[str, dict[Query, bool]] = {}
+
+    def begin_step(self, version: str) -> list[Query]:
+        self._this_step[version] = {}
+        return [query for query, expected in self.last_step.get(version, {}).items() if expected]
+
+    def note(self, version: str, query: Query) -> None:
+        if version in self._this_step:
+            self._this_step[version][query] = query in self.last_step.get(version, ())
+
+    def end_step(self, version: str, next_version: str) -> None:
+        self.last_step[next_version] = self._this_step.pop(version, {})
+
+    def forget(self, keep: Collection[str]) -> None:
+        self.last_step = {version: queries for version, queries in self.last_step.items() if version in keep}
+
+
 class Predictor:
     def __init__(self, model: LanguageModel) -> None:
         self.model = model
@@ -42,7 +62,7 @@ class Predictor:
         self.row_cache = RowCache(model) if model.cache_support else None
         self._memo: dict[tuple[str, Query], list[float]] = {}
         self._memo_tokens = 0
-        self.recurring: Recurring[Query] = Recurring()
+        self.recurring = Recurring()
 
     def begin_step(self, learners: Sequence[Adapter]) -> None:
         """Prepare for adapters that will be trained on what they sample next.
@@ -56,13 +76,8 @@ class Predictor:
                 missing = [query for query in expected if (adapter.version, query) not in self._memo]
                 list(self.blocks(adapter, missing))  # fills the memo
 
-    def predict(self, adapter: Adapter, queries: Sequence[Query]) -> Iterator[tuple[int, Distribution]]:
-        """Yield each query's index with its distribution, holding only a few whole vocabularies at a time."""
-        for indices, block in self.blocks(adapter, queries):
-            yield from zip(indices, block, strict=True)
-
     def blocks(self, adapter: Adapter, queries: Sequence[Query]) -> Iterator[tuple[list[int], Block]]:
-        """Yield the distributions in blocks. Those of listed tokens come to the host together, at the end."""
+        """Yield indices into `queries` with their block. Listed tokens come to the host together, at the end."""
         missing = []
         for index, query in enumerate(queries):
             if (known := self._memo.get((adapter.version, query))) is None:

@@ -1,9 +1,9 @@
-"""The sampler interface, and the in-process sampler: prompt ids in, sampled ids and log-probabilities out."""
+"""The in-process sampler, which vLLM's extends: prompt ids in, sampled ids and log-probabilities out."""
 
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import torch
 
@@ -15,7 +15,7 @@ from selfplay.lm.head import column_of
 from selfplay.lm.lora.adapters import Adapter
 from selfplay.lm.sampling.categorical import sample_batch, sample_listed, truncated
 from selfplay.lm.sampling.grammar import Cursor, Grammar
-from selfplay.lm.sampling.predictor import Distribution, Predictor, Query, to_host
+from selfplay.lm.sampling.predictor import Predictor, Query, to_host
 from selfplay.lm.scoring import logprobs_of
 from selfplay.support.errors import SelfplayError
 
@@ -28,19 +28,6 @@ class Request(NamedTuple):
     seed: int
     thread: int = 0
     """The same for all of a seat's turns, so that they go to the server that has their prefix cached."""
-
-
-class Sampler(Protocol):
-    importance_cap: float | None
-
-    def sample(
-        self, adapter: Adapter, requests: Sequence[Request], settings: SamplingConfig, greedy: bool = False
-    ) -> list[Trace]: ...
-
-    def score(
-        self, adapter: Adapter, traces: Sequence[Trace], settings: SamplingConfig | None = None
-    ) -> list[list[float]]:
-        """Return the log-probability of each trace's sampled tokens, after any top-k and top-p of `settings`."""
 
 
 class SequenceGroup(NamedTuple):
@@ -83,7 +70,7 @@ class LocalSampler:
     def _waves(self, groups: Groups) -> Iterator[Groups]:
         """Split the groups into batches that fit the row cache, in which each row holds a whole state."""
         cache = self.predictor.row_cache
-        if not cache or not groups or self.importance_cap:
+        if not cache or not groups:
             yield groups
             return
         max_rows = cache.rows_that_fit(max(len(group.prompt) + group.grammar.longest for group in groups))
@@ -150,6 +137,7 @@ class LocalSampler:
     def score(
         self, adapter: Adapter, traces: Sequence[Trace], settings: SamplingConfig | None = None
     ) -> list[list[float]]:
+        """Return the log-probability of each trace's sampled tokens, after any top-k and top-p of `settings`."""
         model, distinct = self.predictor.model, list(dict.fromkeys(traces))
         model.check_all_fit((trace.prompt, len(trace.reply)) for trace in traces)
         if settings and settings.truncates:
@@ -186,10 +174,9 @@ class LocalSampler:
         return {trace: [next(in_order) for _ in trace.sampled] for trace in traces}
 
 
-def split(group: SequenceGroup, distribution: Distribution, requests: Sequence[Request], greedy: bool) -> Groups:
-    """Sample each member's next token, and regroup by token."""
-    row = distribution if isinstance(distribution, list) else distribution.tolist()
-    if isinstance(distribution, list) and isinstance(group.grammar.form, Choice):
+def split(group: SequenceGroup, row: list[float], requests: Sequence[Request], greedy: bool) -> Groups:
+    """Sample each member's next token from `row`, the allowed tokens' log-probabilities, and regroup by token."""
+    if isinstance(group.grammar.form, Choice):
         group = group._replace(option_logprobs=(*group.option_logprobs, tuple(row)))
     columns = sample_listed(row, None if greedy else _uniforms(group, requests), len(group.members))
     return _regrouped(group, ((column, row[column]) for column in columns))

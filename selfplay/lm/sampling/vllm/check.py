@@ -2,6 +2,7 @@
 
 from math import exp
 from statistics import fmean
+from typing import Any
 
 import torch
 
@@ -31,7 +32,10 @@ def check_agreement(sampler: VllmSampler) -> float:
     queries = [Query(prompt, tokens, _TEMPERATURE) for prompt in prompts]
 
     def local(adapter: Adapter) -> Logprobs:
-        return [list(map(float, row)) for _, row in sorted(sampler.predictor.predict(adapter, queries))]
+        rows: dict[int, Any] = {}
+        for indices, block in sampler.predictor.blocks(adapter, queries):
+            rows.update(zip(indices, block, strict=True))
+        return [rows[index] for index in range(len(queries))]
 
     def probe(seed: int, others: list[Logprobs]) -> Adapter:
         """Make about the weakest random adapter that is clearly unlike the others."""
