@@ -16,7 +16,7 @@ from selfplay.learn.optimizer import Moments, Optimizer
 from selfplay.lm.lora.adapters import Adapter
 from selfplay.lm.model import LanguageModel
 from selfplay.lm.sampling.kv_cache import PrefixCache
-from selfplay.lm.scoring import KVCacheHandle, Scores, TokenBatch, chunks_of, logprobs_of
+from selfplay.lm.scoring import Scores, TokenBatch, chunks_of, logprobs_of
 from selfplay.support.errors import SelfplayError
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Engine:
         layout: Adapter | None = None,
         sharded: "ShardedLayers | None" = None,
     ) -> None:
-        """Prepare to update adapters shaped parameters `layout`, by default a new one.
+        """Prepare to update adapters shaped like `layout`, by default a new one.
 
         `sharded` is given if the model's layers were sharded while it loaded.
         """
@@ -84,16 +84,13 @@ class Engine:
         batch = TokenBatch([trace._replace(sampled=trace.sampled[:1]) for trace in traces])
         values = torch.zeros(len(traces), device=self.model.device)
         self.model.lora.activate(trainable.adapter)
-        for chunk in chunks_of(self.model, batch, self._kv_cache(trainable.adapter), head):
+        for chunk in chunks_of(self.model, batch, self._cache, head):
             scores, _ = chunk()
             values[scores.tokens] = scores.values
         return values.tolist()
 
     def logprobs(self, adapter: Adapter, traces: Sequence[Trace]) -> list[list[float]]:
-        return logprobs_of(self.model, adapter, traces, self._kv_cache(adapter))
-
-    def _kv_cache(self, adapter: Adapter) -> KVCacheHandle | None:
-        return KVCacheHandle(self._cache, adapter) if self._cache else None
+        return logprobs_of(self.model, adapter, traces, self._cache)
 
     def gradient(
         self, adapter: Adapter, batch: TokenBatch, loss: Loss, value_head: torch.Tensor | None = None
@@ -109,11 +106,11 @@ class Engine:
             if (logits := model.plain_logits((0,), [0])([0], None)).requires_grad:
                 logits.sum().backward()
 
-        model.lora.activate(adapter)  # for ancestors, which are computed between chunks
+        model.lora.activate(adapter)  # to find cached ancestors, and to compute the others
         model.checkpoint_layers(True)
         try:
             with self._sharded.partitioned(dummy_pass) if self._sharded else nullcontext():
-                for chunk in chunks_of(model, batch, self._kv_cache(adapter), None if value_head is None else head):
+                for chunk in chunks_of(model, batch, self._cache, None if value_head is None else head):
                     model.lora.activate(adapter.with_weights(weights))
                     scores, carried = chunk()
                     (loss(scores) + carried).backward()

@@ -20,13 +20,6 @@ from selfplay.lm.sampling.kv_cache import PrefixCache
 from selfplay.lm.tree import PrefixTree, segments_of
 
 
-class KVCacheHandle(NamedTuple):
-    """The sampler's KV cache, and the adapter whose entries training may reuse."""
-
-    cache: PrefixCache
-    adapter: Adapter
-
-
 class _Label(NamedTuple):
     """A sampled token. `position.row` is the index in `row` of the token before it."""
 
@@ -77,10 +70,7 @@ Chunk = Callable[[], tuple[Scores, torch.Tensor | float]]
 
 
 def chunks_of(
-    model: LanguageModel,
-    batch: TokenBatch,
-    kv_cache: KVCacheHandle | None = None,
-    value_head: torch.Tensor | None = None,
+    model: LanguageModel, batch: TokenBatch, kv_cache: PrefixCache | None = None, value_head: torch.Tensor | None = None
 ) -> Iterator[Chunk]:
     """Split the batch into forward passes under the active adapter. Run each backward pass before the next."""
     score = partial(_score, model, batch, value_head)
@@ -93,7 +83,7 @@ def chunks_of(
 
 @torch.no_grad()
 def logprobs_of(
-    model: LanguageModel, adapter: Adapter, traces: Sequence[Trace], kv_cache: KVCacheHandle | None = None
+    model: LanguageModel, adapter: Adapter, traces: Sequence[Trace], kv_cache: PrefixCache | None = None
 ) -> list[list[float]]:
     """Return the log-probability of each sampled token of each trace, computed as in training."""
     if not traces:
@@ -135,7 +125,7 @@ def _plain_chunks(model: LanguageModel, batch: TokenBatch, score: Callable[..., 
 
 
 def _tree_chunks(
-    model: LanguageModel, batch: TokenBatch, kv_cache: KVCacheHandle | None, score: Callable[..., Scores]
+    model: LanguageModel, batch: TokenBatch, kv_cache: PrefixCache | None, score: Callable[..., Scores]
 ) -> Iterator[Chunk]:
     """Yield chunks last to first, so that each already has its descendants' gradients."""
     tree, nodes = PrefixTree(list(batch.rows)), np.zeros(len(batch.labels), dtype=np.int64)
@@ -162,12 +152,12 @@ class _AncestorPath:
     Merely detaching them would give the right log-probabilities and a wrong gradient.
     """
 
-    def __init__(self, model: LanguageModel, tree: PrefixTree, kv_cache: KVCacheHandle | None) -> None:
-        self._cache = kv_cache.cache if kv_cache else None
+    def __init__(self, model: LanguageModel, tree: PrefixTree, kv_cache: PrefixCache | None) -> None:
+        self._cache = kv_cache
         self._slots = np.full(len(tree), -1)
         if kv_cache:
             for row, path in tree.paths.items():
-                slots = kv_cache.cache.slots(kv_cache.adapter, row)
+                slots = kv_cache.slots(model.lora.active, row)
                 self._slots[path[: len(slots)]] = slots
         self.all_cached = bool((self._slots >= 0).all())
         self._model = model

@@ -12,7 +12,7 @@ from transformers.pytorch_utils import Conv1D
 
 from selfplay.lm.kernels.activations import reuse_for
 from selfplay.lm.kernels.linear import Product
-from selfplay.lm.lora.adapters import Adapter, Factors
+from selfplay.lm.lora.adapters import NO_ADAPTER, Adapter, Factors
 from selfplay.lm.lora.targets import is_in_tower, peft_adapts, plain_name, text_layers
 from selfplay.support.errors import SelfplayError, unknown
 
@@ -119,7 +119,7 @@ class LoraLayers:
     """
 
     def __init__(self, model: Any, pack: bool, sharded: bool = False, targets: Sequence[str] | None = None) -> None:
-        self._active: Adapter | None = None
+        self.active = NO_ADAPTER
         self.layers: dict[str, LoraLinear | QuantisedLinear] = {}
         for name, module in text_layers(model).items():
             is_4bit = type(module).__name__ == "Linear4bit"
@@ -146,8 +146,8 @@ class LoraLayers:
         self._quantised = [layer for layer in self.layers.values() if isinstance(layer, QuantisedLinear)]
 
     def activate(self, adapter: Adapter) -> None:
-        if adapter is not self._active:
-            self._active = adapter
+        if adapter is not self.active:
+            self.active = adapter
             for layer in self._merged + self._quantised:
                 layer.activate(adapter)
 
