@@ -155,12 +155,6 @@ def generalised_advantages(play: Play, values: Sequence[float], discount: float,
     return advantages[::-1]
 
 
-def trainable_episodes(episodes: Sequence[Episode], shuffled: bool, seed: int) -> list[Episode]:
-    """Return the episodes to learn from, in their order."""
-    kept = [episode for episode in episodes if episode.counts]
-    return shuffle_rewards(kept, derive(seed, "shuffle")) if shuffled else kept
-
-
 def shuffle_rewards(episodes: Sequence[Episode], seed: int) -> list[Episode]:
     """Permute the returns within each group, as a control in which rewards carry no signal."""
     groups = defaultdict(list)

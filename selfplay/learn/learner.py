@@ -26,11 +26,8 @@ from selfplay.learn.samples import Samples, assign_credit
 class Learnable(Protocol):
     """The weights that a learner updates: an adapter, a small network or a lookup table."""
 
-    @property
-    def ranks(self) -> Ranks: ...
-
-    @property
-    def device(self) -> torch.device: ...
+    ranks: Ranks
+    device: torch.device
 
     def values(self, traces: Sequence[Trace]) -> list[float]: ...
 
@@ -45,6 +42,7 @@ class Learnable(Protocol):
 
     def correction(self, traces: Sequence[Trace], several_updates: bool) -> SamplerCorrection | None:
         """Return None if the sampler's log-probabilities are exactly the trainer's."""
+        return None
 
     def update(self, loss: PolicyLoss, settings: OptimizerConfig) -> float:
         """Take one step on all ranks' losses, and return the gradient's norm."""

@@ -5,7 +5,6 @@ Each is weighted by the inverse of its inclusion probability, so the expected gr
 
 from collections import defaultdict
 from collections.abc import Mapping
-from itertools import islice
 
 import numpy as np
 
@@ -65,4 +64,4 @@ def _inclusion_probabilities(errors: np.ndarray, share: float) -> np.ndarray:
 
 def merge_probabilities(known: Probabilities, latest: Probabilities) -> dict[str, float]:
     merged = {key: value for key, value in known.items() if key not in latest} | dict(sorted(latest.items()))
-    return dict(islice(merged.items(), max(0, len(merged) - REMEMBERED), None))
+    return dict(list(merged.items())[-REMEMBERED:])

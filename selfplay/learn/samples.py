@@ -6,8 +6,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from selfplay.core.episode import Episode
+from selfplay.core.seeds import derive
 from selfplay.learn.algorithm import Algorithm, Credit
-from selfplay.learn.credit import Context, Play, trainable_episodes
+from selfplay.learn.credit import Context, Play, shuffle_rewards
 from selfplay.learn.facts import with_facts
 from selfplay.support.errors import SelfplayError
 
@@ -35,7 +36,10 @@ def assign_credit(
     seed: int,
 ) -> Samples:
     """Ask `algorithm` for advantages, leaving `episodes` and `context` as they are."""
-    kept = trainable_episodes(episodes, algorithm.shuffle_rewards, seed)
+    indices = [index for index, episode in enumerate(episodes) if episode.counts]
+    kept = [episodes[index] for index in indices]
+    if algorithm.shuffle_rewards:
+        kept = shuffle_rewards(kept, derive(seed, "shuffle"))
     plays, context = find_plays(kept), context._replace(baselines=dict(context.baselines), episodes=kept, seed=seed)
     credit = algorithm.credit(plays, context)
     if not isinstance(credit, Credit) or list(map(len, credit.advantages)) != [len(play.traces) for play in plays]:
@@ -44,7 +48,6 @@ def assign_credit(
     if algorithm.auxiliary:
         targets = with_facts(credit.targets, plays, context, algorithm.auxiliary, algorithm.auxiliary_decisions)
         credit = credit._replace(targets=targets)
-    indices = [index for index, episode in enumerate(episodes) if episode.counts]
     by_turn: TurnAdvantages = defaultdict(dict)
     for play, advantages in zip(plays, credit.advantages, strict=True):
         # A tabular policy has one advantage for all its turns.

@@ -53,8 +53,7 @@ def _supervised_step(
     weights: Mapping[Trace, float], trainable: Trainable, engine: Engine, settings: WarmStartConfig
 ) -> tuple[float, list[float]]:
     """Take one step, and return the loss and each reply's log-probability before it."""
-    for trace in weights:
-        engine.model.check_fits(trace.prompt, len(trace.reply))
+    engine.model.check_all_fit((trace.prompt, len(trace.reply)) for trace in weights)
     shard = engine.ranks.shard(list(weights))
     batch, device = TokenBatch(shard), engine.model.device
     token_weights = torch.tensor([weights[trace] for trace in shard], device=device)[batch.trace_of_token]
@@ -66,9 +65,7 @@ def _supervised_step(
 
     engine.update(trainable, batch, loss, settings)
     sums = np.bincount(batch.trace_of_token, logprobs.tolist(), len(shard))
-    by_key = {key_of(trace): float(total) for trace, total in zip(shard, sums, strict=True)}
-    by_key = {key: total for part in engine.ranks.gather(by_key) for key, total in part.items()}
-    totals = [by_key[key_of(trace)] for trace in weights]
+    totals = [total for part in engine.ranks.gather(sums.tolist()) for total in part]  # shards are contiguous
     return -sum(weight * total for weight, total in zip(weights.values(), totals, strict=True)), totals
 
 

@@ -12,7 +12,7 @@ from selfplay.cluster.ranks import Ranks
 from selfplay.config.sections import OptimizerConfig
 from selfplay.core.episode import Trace
 from selfplay.learn.algorithm import Algorithm
-from selfplay.learn.learner import Learner
+from selfplay.learn.learner import Learnable, Learner
 from selfplay.learn.objective import PolicyLoss
 from selfplay.learn.policies.base import Policy
 from selfplay.lm.scoring import Scores
@@ -23,7 +23,7 @@ RATE_SCALE = 300
 _MASKED_LOGIT = -1e4
 
 
-class LookupPolicy(Policy):
+class LookupPolicy(Policy, Learnable):
     learner: Learner
     device = torch.device("cpu")
 
@@ -51,9 +51,6 @@ class LookupPolicy(Policy):
 
     def logprobs(self, traces: Sequence[Trace]) -> list[list[float]]:
         return _logprobs(self.rows, traces)
-
-    def correction(self, traces: Sequence[Trace], several_updates: bool) -> None:
-        return None
 
     def update(self, loss: PolicyLoss, settings: OptimizerConfig) -> float:
         gradients: dict[int, np.ndarray] = {}

@@ -13,7 +13,7 @@ from selfplay.config.sections import OptimizerConfig
 from selfplay.core.episode import Trace
 from selfplay.core.game import Game
 from selfplay.learn.algorithm import Algorithm
-from selfplay.learn.learner import Learner
+from selfplay.learn.learner import Learnable, Learner
 from selfplay.learn.objective import PolicyLoss
 from selfplay.learn.optimizer import Moments, Optimizer
 from selfplay.learn.policies.base import Policy
@@ -23,7 +23,7 @@ from selfplay.players.network import Network, NetworkPlayer, forward
 from selfplay.players.sources import NETWORK_FILE
 
 
-class NetworkPolicy(Policy):
+class NetworkPolicy(Policy, Learnable):
     learner: Learner
     device = torch.device("cpu")
 
@@ -64,9 +64,6 @@ class NetworkPolicy(Policy):
 
     def logprobs(self, traces: Sequence[Trace]) -> list[list[float]]:
         return self._scores(self.weights, traces).logprobs[:, None].tolist()
-
-    def correction(self, traces: Sequence[Trace], several_updates: bool) -> None:
-        return None
 
     def update(self, loss: PolicyLoss, settings: OptimizerConfig) -> float:
         weights = self.weights.clone().requires_grad_()
