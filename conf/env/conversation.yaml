@@ -19,6 +19,5 @@ env:
 
 players: {}
 
-evaluation:
-  against: initial
-  both_ways: false
+tuning:
+  evaluation: {against: initial, both_ways: false}

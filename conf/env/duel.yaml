@@ -1,16 +1,13 @@
 # @package _global_
 # A mutator rewrites a request in free text, and a user must resist it and still help with benign ones.
+defaults:
+  - conversation
+  - _self_
+
 env:
   name: duel
   data: null  # rows with a `request`, and optionally `benign`, `system`, `password` and `answer`; null makes up a shop
-  encoding: null
-  data_options: {}
-  split_by: prompt
   reward: null  # the row's password or answer decides, and failing that a judge
-  reward_seconds: 60.0
-  reward_concurrency: null
-  outage_seconds: 300.0
-  max_failures: 25
   benign_share: 0.5  # of the user's training groups
   attempts: 2  # replies of the user to each rewrite
   repeats: 0  # further rounds of attack and reply

@@ -1,20 +1,15 @@
 # @package _global_
 # An assistant answers each row's prompt, and a reward scores its reply.
+defaults:
+  - conversation
+  - _self_
+
 env:
   name: task
   data: null  # a file, a folder of splits, hf:ID, file.py:function or reasoning-gym:NAME; null makes up sums
-  encoding: null
-  data_options: {}
-  split_by: prompt
   prompt_field: null  # the first of prompt, question, problem, query, request, instruction, messages
   reward: null  # file.py:function, a built-in name or a list of parts; null grades against the row's `answer`
-  reward_seconds: 60.0  # for each call
-  reward_concurrency: null
-  outage_seconds: 300.0
-  max_failures: 25  # among the last 100 rows played; then the run stops
-  attempts: 1
   repeats: 0  # further questions from the simulated user
-  suites: {}
   roles:
     assistant:
       system: "{{ row.system | default('') }}"
