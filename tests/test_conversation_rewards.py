@@ -81,7 +81,7 @@ def test_functions_written_for_trl_run_unchanged(tmp_path):
     said = iter(["<answer>42</answer>", "42", "no"])
     assert [episode.returns for episode in converse(game, 3, assistant=lambda _: next(said))] == [[2], [1], [0]]
     game = task(tmp_path, f"{file}only_code", [row | {"task": "code"} for row in rows])
-    game.settle([])
+    game.remember(None, [])
     assert converse(game)[0].returns == [101]
     assert converse(task(tmp_path, f"{file}length"), assistant="abc")[0].returns == [-3]
 

@@ -8,7 +8,6 @@ from selfplay.arena.arena import Match, apply_turns, play_lazily, replayed
 from selfplay.core.episode import Episode, Player, Reply, Turn
 from selfplay.core.forms import Choice
 from selfplay.core.game import Game, Outcome
-from selfplay.core.plugins import load_states, states_of
 from selfplay.core.seeds import derive
 
 IN_FLIGHT = 64
@@ -64,8 +63,5 @@ def _settled(game: Game, playout: Outcome, outcomes: Sequence[Outcome], index: i
     """Return the rewards that `playout` would have got as the step's match at `index`."""
     if type(game).settle is Game.settle:
         return playout.returns
-    plugins = {"game": game, **game.plugins}
-    states = states_of(plugins)
     rewards = game.settle([*outcomes[:index], playout, *outcomes[index + 1 :]])
-    load_states(plugins, states)  # a game may count its training steps in `settle`
     return playout.returns if rewards is None else rewards[index]

@@ -273,7 +273,6 @@ class Conversation(Game):
 
     def settle(self, outcomes: Sequence[Outcome]) -> list[list[float]]:
         """Share pay out among replies that repeat each other, and keep a failed or unreadable reply the lowest."""
-        self._training.state["steps"] = self.training_steps + 1
         returns = [list(outcome.returns) for outcome in outcomes]
         for place, role in enumerate(self.cast):
             seats = [[seat for seat in o.details["seats"] if seat % len(self.cast) == place] for o in outcomes]
@@ -291,6 +290,11 @@ class Conversation(Game):
                     if readable and returns[index][seat] >= lowest:
                         returns[index][seat] = lowest - UNREADABLE_PENALTY
         return returns
+
+    def remember(self, memory: Any, outcomes: Sequence[Outcome]) -> Any:
+        """Count the step. A memory reaches the game only after the round, which is too late for the count."""
+        self._training.state["steps"] = self.training_steps + 1
+        return memory
 
     @property
     def training_steps(self) -> int:
