@@ -12,7 +12,7 @@ from selfplay import make_game
 from selfplay.games.avalon.brief import standings
 from selfplay.games.avalon.listening import beliefs, insight
 from selfplay.games.avalon.rules import Board, Knowledge, Statement, sight_of
-from selfplay.games.avalon.talk import accused_seats, claims_in, most_accused, records_heard, stances
+from selfplay.games.avalon.talk import accused_seats, claims_in, records_heard
 
 ROLES = ("merlin", "servant", "servant", "assassin", "minion")
 RULES = make_game("avalon", talk=True).rules
@@ -53,13 +53,12 @@ def test_nothing_that_evil_says_makes_another_placement_likelier_than_the_true_o
 def test_repeating_adds_nothing_and_a_speaker_who_was_wrong_is_suspected_and_not_believed():
     once = heard(1, (3, "A is Evil."))
     assert weights(heard(1, *[(3, "A is Evil.")] * 9)) == weights(once)
-    assert (accused_seats(once), most_accused(once)) == ({0, 3}, 0)
+    assert accused_seats(once) == {0, 3}
     for record in ("A is Good.", "B is Evil.", "C is Evil. E is Evil."):
         refuted = heard(1, (3, record), (3, "A is Evil."))
-        assert (accused_seats(refuted), most_accused(refuted)) == ({3}, None)
+        assert accused_seats(refuted) == {3}
         assert weights(refuted) == {evil: 8 if 3 in evil else 1 for evil in weights(once)}
     assert accused_seats(heard(1, (3, "A is Good."), quests=[((0, 1), 1)])) == {3}
-    assert stances(heard(1, (3, "A is Evil."), (3, "A is Good.")).talk) == {(3, 0): 1}
 
 
 def test_accusing_everyone_does_not_wipe_the_records_from_a_brief():

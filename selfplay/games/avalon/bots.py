@@ -12,11 +12,11 @@ from selfplay.games.avalon import compact
 from selfplay.games.avalon.brief import CLASS_ORDER, seat_classes, standings
 from selfplay.games.avalon.forms import APPROVE, FAIL, REJECT, SUCCESS
 from selfplay.games.avalon.listening import beliefs, insight
-from selfplay.games.avalon.rules import QUESTS_TO_WIN, Knowledge, Quest, Rules, Sight, Team
+from selfplay.games.avalon.rules import QUESTS_TO_WIN, Knowledge, Quest, Rules, Team, servant_in
 from selfplay.games.avalon.talk import ACCUSE, NOTHING, TRUST, Record, placements, records_heard, sentence
 from selfplay.games.avalon.transcript import names
 
-SPEAKS, EVIL_SPEAKS = {"merlin": 0.5, "servant": 0.5, "percival": 0.5}, 0.5
+SPEAKS = 0.5
 """The chance of making a claim is the same for all, so that it betrays no role."""
 SHARPNESS = 1.5
 """At 1 a Merlin who gives Evil away wins as often as a silent one, and far above it he can never afford a hint."""
@@ -100,7 +100,7 @@ def _table_is_misled(known: Knowledge) -> bool:
     board = known.board
     if board.quests_lost < QUESTS_TO_WIN - 1 or board.phase != "propose":
         return False
-    servants = (known._replace(sight=Sight(seat, "servant", (), ())) for seat in known.unmarked)
+    servants = (known._replace(sight=servant_in(seat)) for seat in known.unmarked)
     return all(any(map(known.evil_aboard, _favourite_teams(s, records_heard(s)))) for s in servants)
 
 
@@ -108,9 +108,9 @@ def _claim(known: Knowledge, rng: Random) -> tuple[str, int | None]:
     """Every seat says what the quests prove if it is Good itself. Merlin gives more away only to save the match."""
     if known.sight.role == "merlin" and known.sight.evil and _table_is_misled(known):
         return ACCUSE, rng.choice(known.sight.evil)
-    if rng.random() >= SPEAKS.get(known.sight.role, EVIL_SPEAKS):
+    if rng.random() >= SPEAKS:
         return NOTHING, None
-    fitting = placements(known.board.rules, known.sight.seat, known.board.quests)
+    fitting = placements(known.board.rules, servant_in(known.sight.seat), known.board.quests)
     others = [seat for seat in range(known.board.rules.players) if seat != known.sight.seat and fitting]
     proven: list[tuple[str, int | None]] = [(ACCUSE, s) for s in others if all(s in evil for evil in fitting)]
     proven += [(TRUST, seat) for seat in others if not any(seat in evil for evil in fitting)]

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from functools import cache, lru_cache
 from types import MappingProxyType
 
-from selfplay.core.decision import Messages
+from selfplay.core.decision import Messages, chat
 from selfplay.core.forms import Choice
 from selfplay.games.avalon.rules import Board, Knowledge, Quest, Rules, Sight, Team
 from selfplay.games.avalon.talk import ACCUSE, NOTHING, TRUST, accused_seats
@@ -174,7 +174,4 @@ def _question(known: Knowledge) -> str:
 
 
 def render(known: Knowledge) -> Messages:
-    return [
-        {"role": "system", "content": _introduction(known.board.rules, known.sight.role, _reads_records(known))},
-        {"role": "user", "content": _question(known)},
-    ]
+    return chat(_introduction(known.board.rules, known.sight.role, _reads_records(known)), _question(known))

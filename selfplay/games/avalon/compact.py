@@ -4,13 +4,11 @@ Seats are named from where the reader sits, so that one situation reads the same
 """
 
 from collections.abc import Iterable
-from functools import cache, lru_cache
-from itertools import combinations
+from functools import lru_cache
 
 from selfplay.core.decision import Messages, chat
-from selfplay.core.forms import Choice
 from selfplay.games.avalon.forms import APPROVE, FAIL, REJECT, SUCCESS
-from selfplay.games.avalon.rules import SEAT_NAMES, Knowledge, Rules, Sight, Team
+from selfplay.games.avalon.rules import SEAT_NAMES, Knowledge, Sight, Team
 from selfplay.games.avalon.transcript import rules_text
 
 ME, NOBODY = "me", "none"
@@ -42,20 +40,6 @@ def seats_named(known: Knowledge, text: str) -> Team:
     )
 
 
-def seats_choice(known: Knowledge, seats: Iterable[int], size: int) -> Choice:
-    return _choice(names(known, seats), size)
-
-
-@cache
-def _choice(candidates: str, size: int) -> Choice:
-    return Choice(tuple(map(" ".join, combinations(candidates.split(), size))), unordered=True)
-
-
-@cache
-def _introduction(rules: Rules) -> str:
-    return f"{rules_text(rules, name_seats=False)} {_LEGEND}"
-
-
 def _identity(known: Knowledge) -> str:
     sight = known.sight
     text = f"You are {sight.role.title()}."
@@ -85,4 +69,4 @@ def render(known: Knowledge) -> Messages:
             if board.phase == "assassinate"
             else f"Play {SUCCESS}" + (f" or {FAIL}" if known.is_evil else "")
         )
-    return chat(_introduction(board.rules), "\n".join(lines))
+    return chat(f"{rules_text(board.rules, name_seats=False)} {_LEGEND}", "\n".join(lines))

@@ -10,8 +10,8 @@ from random import Random
 from selfplay.core.decision import Decision
 from selfplay.games.avalon.bots import BOTS, one_of
 from selfplay.games.avalon.forms import APPROVE, FAIL, REJECT, SUCCESS
-from selfplay.games.avalon.rules import EVIL_ROLES, MAX_PROPOSALS, Board, Knowledge, Proposal, Quest, Rules, Sight, Team
-from selfplay.games.avalon.talk import Placement
+from selfplay.games.avalon.rules import MAX_PROPOSALS, Board, Knowledge, Proposal, Rules, Sight, Team, servant_in
+from selfplay.games.avalon.talk import Placement, placements
 
 _APPROVES = {"merlin": (0.85, 0.15), "evil": (0.2, 0.85)}
 """`bayes` takes these as a role's chances of approving a clean team, and one with Evil aboard."""
@@ -29,19 +29,6 @@ Deal = tuple[Placement, int | None]
 """This is where Evil and Merlin sit, which is all of a deal that the model of the roles depends on."""
 
 
-@lru_cache(maxsize=4096)
-def _fitting(rules: Rules, sight: Sight, quests: tuple[Quest, ...]) -> tuple[Placement, ...]:
-    """List where Evil may sit, by what the seat was shown and the fails on the quests."""
-    return tuple(
-        evil
-        for evil in map(frozenset, combinations(range(rules.players), rules.evil))
-        if (sight.seat in evil) == (sight.role in EVIL_ROLES)
-        and evil.issuperset(sight.evil)
-        and len(evil.intersection(sight.mages)) == len(sight.mages[1:])
-        and all(len(evil.intersection(quest.team)) >= quest.fails for quest in quests)
-    )
-
-
 def _teams(board: Board, without: Placement = frozenset()) -> list[Team]:
     return list(combinations((seat for seat in range(board.rules.players) if seat not in without), board.team_size))
 
@@ -50,7 +37,7 @@ def logic(decision: Decision, seed: int) -> str:
     """Play as DeepRole's LogicBot does, which draws a deal that fits for each decision and takes it to be true."""
     known: Knowledge = decision.knowledge
     board, phase = known.board, known.aside or known.board.phase
-    fitting = _fitting(board.rules, known.sight, board.quests)
+    fitting = placements(board.rules, known.sight, board.quests)
     if phase == "vote":
         clean = Random(seed).choice(fitting).isdisjoint((board.leader, *board.team))
         return APPROVE if board.last_proposal or clean != known.is_evil else REJECT
@@ -65,9 +52,9 @@ def logic(decision: Decision, seed: int) -> str:
 @cache
 def _deals(rules: Rules) -> tuple[Deal, ...]:
     seats = range(rules.players)
-    placements = map(frozenset, combinations(seats, rules.evil))
+    seatings = map(frozenset, combinations(seats, rules.evil))
     return tuple(
-        (evil, merlin) for evil in placements for merlin in (seats if rules.shooter else [None]) if merlin not in evil
+        (evil, merlin) for evil in seatings for merlin in (seats if rules.shooter else [None]) if merlin not in evil
     )
 
 
@@ -101,7 +88,7 @@ def belief(board: Board, sight: Sight) -> dict[Deal, float]:
     passed = [quest.team for quest in board.quests if not quest.fails]
     by_quests = {
         evil: prod(_HOLDS_BACK for team in passed if not evil.isdisjoint(team))
-        for evil in _fitting(board.rules, sight, board.quests)
+        for evil in placements(board.rules, sight, board.quests)
     }
     return {
         (evil, merlin): weight * by_quests[evil]
@@ -131,12 +118,12 @@ def bayes(decision: Decision, seed: int) -> str:
     if known.is_evil or phase not in ("propose", "vote"):
         return BOTS["naive"](decision, seed)
     if sight.role == "merlin" and phase == "vote" and Random(seed).random() < COVER:
-        sight = Sight(sight.seat, "servant", (), ())
-    placements: dict[Placement, float] = defaultdict(float)
+        sight = servant_in(sight.seat)
+    by_evil: dict[Placement, float] = defaultdict(float)
     for (evil, _), weight in belief(board, sight).items():
-        placements[evil] += weight
+        by_evil[evil] += weight
     for team in _teams(board):
-        chances[team] = sum(weight for evil, weight in placements.items() if evil.isdisjoint(team))
+        chances[team] = sum(weight for evil, weight in by_evil.items() if evil.isdisjoint(team))
     if phase == "propose":
         return one_of(decision, _likeliest(chances), seed)
     return APPROVE if board.last_proposal or chances[board.team] >= _NEARLY_BEST * max(chances.values()) else REJECT

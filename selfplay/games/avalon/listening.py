@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 
-from selfplay.games.avalon.rules import Knowledge, Quest, Rules
+from selfplay.games.avalon.rules import Knowledge, Quest, Rules, servant_in
 from selfplay.games.avalon.talk import Placement, Record, mistaken, placements
 
 CREDENCE = 8
@@ -18,14 +18,15 @@ def beliefs(rules: Rules, seat: int, quests: tuple[Quest, ...], records: tuple[R
     Evil may say anything, so a speaker's words count only against placements in which it is Good. Nothing that Evil
     says can therefore lower the weight of the true placement.
     """
-    return {evil: CREDENCE ** (len(records) - mistaken(records, evil)) for evil in placements(rules, seat, quests)}
+    fitting = placements(rules, servant_in(seat), quests)
+    return {evil: CREDENCE ** (len(records) - mistaken(records, evil)) for evil in fitting}
 
 
 def _hunches(rules: Rules, seat: int, quests: tuple[Quest, ...]) -> dict[Placement, float]:
     """Weigh the placements as a shrewd Servant would, who knows that Evil seldom lets a quest pass."""
     return {
         evil: HOLDS_BACK ** sum(not quest.fails and not evil.isdisjoint(quest.team) for quest in quests)
-        for evil in placements(rules, seat, quests)
+        for evil in placements(rules, servant_in(seat), quests)
     }
 
 

@@ -1,10 +1,7 @@
 """A match of Avalon is told here in plain words, and its moves are put to a person, whatever view the models get."""
 
 from collections.abc import Iterable, Sequence
-from functools import cache
-from itertools import combinations
 
-from selfplay.core.forms import Choice
 from selfplay.core.game import State
 from selfplay.games.avalon.forms import APPROVE, FAIL, REJECT, SUCCESS
 from selfplay.games.avalon.rules import (
@@ -19,7 +16,6 @@ from selfplay.games.avalon.rules import (
     Board,
     Knowledge,
     Sight,
-    Team,
 )
 
 _ENDINGS = {
@@ -106,11 +102,6 @@ def _next_stage(state: State, board: Board) -> None:
         stage = f"Quest {len(board.quests) + 1}, team {board.rejections + 1} of {MAX_PROPOSALS}"
         stakes = " It takes two fails to sink this quest." if board.threshold == 2 else ""
         state.narrate(f"{stage}: seat {board.leader} picks {board.team_size}.{stakes}", moment=_moment(board))
-
-
-@cache
-def numbers_choice(seats: Team, size: int) -> Choice:
-    return Choice(tuple(" ".join(map(str, team)) for team in combinations(seats, size)), unordered=True)
 
 
 def question(known: Knowledge) -> str:

@@ -141,6 +141,10 @@ class Sight(NamedTuple):
     """For Percival: Merlin and Morgana, unlabelled."""
 
 
+def servant_in(seat: int) -> Sight:
+    return Sight(seat, "servant", (), ())
+
+
 def sight_of(seat: int, roles: Sequence[str], rules: Rules) -> Sight:
     def others(*shown: str) -> Team:
         return tuple(other for other, role in enumerate(roles) if role in shown and other != seat)

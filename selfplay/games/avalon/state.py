@@ -9,7 +9,7 @@ from selfplay.core.forms import Choice
 from selfplay.core.game import Ending, Fact, State
 from selfplay.core.seeds import nth, uniform
 from selfplay.games.avalon import brief, compact, narration, transcript
-from selfplay.games.avalon.forms import APPROVE, BALLOT, EVIL_CARD, FAIL, GOOD_CARD
+from selfplay.games.avalon.forms import APPROVE, BALLOT, EVIL_CARD, FAIL, GOOD_CARD, seats_choice
 from selfplay.games.avalon.rules import EVIL_ROLES, GOOD_WINS, Board, Knowledge, Team, sight_of
 
 if TYPE_CHECKING:
@@ -65,11 +65,12 @@ class AvalonState(State):
         return self.game.brief and seat not in self.people
 
     def _seats_choice(self, known: Knowledge, seats: Team, size: int) -> Choice:
+        return seats_choice(self._names(known, seats), size)
+
+    def _names(self, known: Knowledge, seats: Team) -> str:
         if known.sight.seat in self.people:
-            return narration.numbers_choice(seats, size)
-        if self.game.rules.relative_names:
-            return compact.seats_choice(known, seats, size)
-        return transcript.seats_choice(seats, size)
+            return " ".join(map(str, seats))
+        return compact.names(known, seats) if self.game.rules.relative_names else transcript.names(seats)
 
     def question(self, decision: Decision) -> str:
         return narration.question(decision.knowledge)
@@ -142,9 +143,8 @@ class AvalonState(State):
             return ()
         sought = ("merlin",) if known.is_evil else EVIL_ROLES
         seats = tuple(other for other, role in enumerate(self.roles) if role in sought)
-        answer = compact.names(known, seats) if rules.relative_names else transcript.names(seats)
         options = self._seats_choice(known, known.unmarked, len(seats)).options
-        return [Fact("Who is Merlin?" if known.is_evil else "Who is Evil?", options, answer)]
+        return [Fact("Who is Merlin?" if known.is_evil else "Who is Evil?", options, self._names(known, seats))]
 
     def fork(self, seed: int) -> Self:
         other = self.shallow_copy()

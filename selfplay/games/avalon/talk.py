@@ -1,14 +1,13 @@
 """The claims in table talk, and each speaker's record of them, as the bots and the brief read them."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Set
 from functools import lru_cache
 from itertools import combinations
 from typing import NamedTuple
 
 from selfplay.core.speech import spoken
-from selfplay.games.avalon.rules import SEAT_NAMES, Knowledge, Quest, Rules, Statement
+from selfplay.games.avalon.rules import EVIL_ROLES, SEAT_NAMES, Knowledge, Quest, Rules, Sight, Statement, servant_in
 
 ACCUSE, TRUST, NOTHING = "accuse", "trust", "nothing"
 
@@ -72,13 +71,15 @@ def _records(talk: tuple[Statement, ...], players: int) -> tuple[Record, ...]:
 
 
 @lru_cache(maxsize=4096)
-def placements(rules: Rules, seat: int, quests: tuple[Quest, ...]) -> tuple[Placement, ...]:
-    """List where Evil may sit, given the fails shown, if `seat` is Good."""
-    others = [other for other in range(rules.players) if other != seat]
+def placements(rules: Rules, sight: Sight, quests: tuple[Quest, ...]) -> tuple[Placement, ...]:
+    """List where Evil may sit, by what the seat was shown and the fails on the quests."""
     return tuple(
         evil
-        for evil in map(frozenset, combinations(others, rules.evil))
-        if all(len(evil.intersection(quest.team)) >= quest.fails for quest in quests)
+        for evil in map(frozenset, combinations(range(rules.players), rules.evil))
+        if (sight.seat in evil) == (sight.role in EVIL_ROLES)
+        and evil.issuperset(sight.evil)
+        and len(evil.intersection(sight.mages)) == len(sight.mages[1:])
+        and all(len(evil.intersection(quest.team)) >= quest.fails for quest in quests)
     )
 
 
@@ -96,26 +97,9 @@ def accused_seats(known: Knowledge) -> frozenset[int]:
 def _accused_seats(rules: Rules, seat: int, quests: tuple[Quest, ...], records: tuple[Record, ...]) -> frozenset[int]:
     seats: set[int] = set()
     for record in records:
-        if_good = [evil for evil in placements(rules, seat, quests) if record.speaker not in evil]
+        if_good = [evil for evil in placements(rules, servant_in(seat), quests) if record.speaker not in evil]
         if not any(map(record.is_true, if_good)):
             seats.add(record.speaker)
         elif unproven := {about for about in record.accused for evil in if_good if about not in evil}:
             seats |= {record.speaker, *unproven}
     return frozenset(seats)
-
-
-def stances(talk: tuple[Statement, ...]) -> dict[tuple[int, int], int]:
-    """Return each speaker's first word on each other seat."""
-    claims = ((seat, about, sign) for _, seat, text in reversed(talk) for about, sign in claims_in(text).items())
-    return {(seat, about): sign for seat, about, sign in claims if about != seat}
-
-
-def most_accused(known: Knowledge) -> int | None:
-    """Return the one seat that the others accuse most, net of those who vouch for it. Refuted speakers do not count."""
-    scores, fitting = Counter[int](), placements(known.board.rules, known.sight.seat, known.board.quests)
-    for record in records_heard(known):
-        if any(record.speaker not in evil and record.is_true(evil) for evil in fitting):
-            scores.update(record.accused)
-            scores.subtract(record.trusted)
-    (seat, most), (_, second), *_ = [*scores.most_common(2), (None, 0), (None, 0)]
-    return seat if most > max(second, 0) else None

@@ -3,10 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 from functools import cache
-from itertools import combinations
 
 from selfplay.core.decision import Messages
-from selfplay.core.forms import Choice
 from selfplay.core.speech import quoted
 from selfplay.games.avalon.forms import APPROVE, FAIL, REJECT, SUCCESS
 from selfplay.games.avalon.rules import SEAT_NAMES, TEAM_SIZES, Knowledge, Rules, Sight, Team
@@ -18,11 +16,6 @@ def names(seats: Iterable[int]) -> str:
 
 def seats_named(text: str) -> Team:
     return tuple(SEAT_NAMES.index(name) for name in text.split())
-
-
-@cache
-def seats_choice(seats: Team, size: int) -> Choice:
-    return Choice(tuple(names(team) for team in combinations(seats, size)), unordered=True)
 
 
 @cache

@@ -6,7 +6,7 @@ from random import Random
 from typing import NamedTuple
 
 from selfplay.core.bots import Bot, MixedBot
-from selfplay.core.decision import Decision, Messages
+from selfplay.core.decision import Decision, Messages, chat
 from selfplay.core.forms import Choice
 from selfplay.core.game import Ending, Game, State
 from selfplay.core.seeds import Split
@@ -33,10 +33,7 @@ class Hand(NamedTuple):
 
 
 def _render(hand: Hand) -> Messages:
-    return [
-        {"role": "system", "content": RULES},
-        {"role": "user", "content": f"{SITUATIONS[hand.history]} Your card: {CARDS[hand.card]}"},
-    ]
+    return chat(RULES, f"{SITUATIONS[hand.history]} Your card: {CARDS[hand.card]}")
 
 
 def _equilibrium(decision: Decision) -> tuple[float, float]:
