@@ -71,7 +71,7 @@ def test_a_dotted_field_reaches_inside_mappings_lists_and_cells():
     row = {"meta": json.dumps({"Results": [{"n": 4}, {"n": 7}]}), "flat.name": {"n": 9}}
     for field, gold in {"meta.results.1.n": 7, "flat.name.n": 9}.items():
         grader, (read,) = fitted([row], field=field)
-        assert grader.gold(read) == gold and pays(grader, read, str(gold), "4") == [1, 0]
+        assert pays(grader, read, str(gold), "4") == [1, 0]
     for field, message in {"meta.nothing": "the answer is empty", "mete.n": "unknown field 'mete.n'"}.items():
         with pytest.raises(SelfplayError, match=message):
             fitted([row], field=field)[0].check(Row(row))
@@ -80,7 +80,7 @@ def test_a_dotted_field_reaches_inside_mappings_lists_and_cells():
 def test_the_gold_column_is_chosen_once_for_all_rows():
     rows = [{"answer": None, "label": "cat", "solution": "Look at it."} for _ in range(30)]
     grader, rows = fitted([{**rows[0], "answer": "stray"}, {**rows[0], "label": None}, *rows])
-    assert grader.gold(rows[0]) == "cat"
+    assert pays(grader, rows[0], "cat", "stray") == [1, 0]
     with pytest.raises(SelfplayError, match="line 1: the answer is empty"):
         grader.check(rows[1])
     names = [gold_column(row) for row in ({"answerKey": "A"}, {"correct": True, "solution": "4"}, {"prompt": "Hi"})]

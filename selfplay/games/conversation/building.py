@@ -1,34 +1,29 @@
 """Builds the parts of a reward from `env.reward`."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
+from inspect import Parameter, iscoroutinefunction, signature
 from pathlib import PurePath
 from typing import Any
 
 from selfplay.core.plugins import Spec, blaming, load_callable, load_plugin, name_and_options
-from selfplay.games.conversation.declaration import ConversationOptions, Role, as_list
+from selfplay.games.conversation.declaration import ConversationOptions, Role
 from selfplay.games.conversation.graders import Grader
 from selfplay.games.conversation.judge import Judge
 from selfplay.games.conversation.logprob import Logprob
-from selfplay.games.conversation.parts import Function, Part, PartOptions
-from selfplay.games.conversation.signatures import Convention, convention_of, required
+from selfplay.games.conversation.parts import Function, Part, PartOptions, required
 from selfplay.games.conversation.trl import TrlFunction
-from selfplay.games.conversation.verl import VerlBatchFunction, VerlFunction
+from selfplay.games.conversation.verl import VERL_REPLY_NAMES, VerlBatchFunction, VerlFunction
 from selfplay.support.errors import SelfplayError, unknown
 
-_CALLED_AS: Mapping[Convention, type[Function]] = {
-    "own": Function,
-    "trl": TrlFunction,
-    "verl": VerlFunction,
-    "verl_batch": VerlBatchFunction,
-}
+_TRL_KEYWORDS = {"prompts", "completions", "completion_ids"}
 
 
 def build_parts(
     reward: Spec | Sequence[Spec], builtins: Mapping[str, Any], roles: Mapping[str, Role], settings: ConversationOptions
 ) -> list[Part]:
     parts: dict[str, Part] = {}
-    if not (specs := as_list(reward)):
+    specs = [reward] if isinstance(reward, str | Mapping) else reward
+    if not specs:
         raise SelfplayError("env.reward needs at least one part")
     for index, spec in enumerate(specs):
         key = f"env.reward.{index}" if len(specs) > 1 else "env.reward"
@@ -50,19 +45,19 @@ def build_parts(
                 keys.setdefault("role", [name for name, role in roles.items() if role.player is None][-1])
                 if keys["role"] not in roles:
                     raise SelfplayError(f"{key}: {unknown('role', keys['role'], roles)}")
-            function, convention = _understood(load_callable(builtins, {"name": name, **keys}, "reward"), key, name)
-            parts[label] = _CALLED_AS[convention](key, label, options, function, settings)
+            function, part_type = _understood(load_callable(builtins, {"name": name, **keys}, "reward"), key, name)
+            parts[label] = part_type(key, label, options, function, settings)
     return list(parts.values())
 
 
-def _understood(function: Callable[..., Any], key: str, name: str) -> tuple[Callable[..., Any], Convention]:
+def _understood(function: Callable[..., Any], key: str, name: str) -> tuple[Callable[..., Any], type[Function]]:
     """A function that needs nothing beyond its options is a factory, and is called for the one that it makes."""
     with blaming(name):
         if _may_be_a_factory(function) and callable(made := function()):
             function = made
-        if convention := convention_of(function):
-            return function, convention
-        names = ", ".join(inspect.signature(function).parameters)
+        if part_type := _part_type(function):
+            return function, part_type
+        names = ", ".join(signature(function).parameters)
     raise SelfplayError(
         f"{key}: {name} takes ({names:.200}). A reward must take (row, replies), `completions` as in TRL, or "
         "`solution_str` and `ground_truth` as in verl. If it is a factory, give its options beside its `name`; "
@@ -71,7 +66,28 @@ def _understood(function: Callable[..., Any], key: str, name: str) -> tuple[Call
 
 
 def _may_be_a_factory(function: Callable[..., Any]) -> bool:
-    if convention_of(function) or required(function) or inspect.iscoroutinefunction(function):
+    if _part_type(function) or required(function) or iscoroutinefunction(function):
         return False
-    kinds = [parameter.kind for parameter in inspect.signature(function).parameters.values()]
-    return inspect.Parameter.VAR_POSITIONAL not in kinds
+    kinds = [parameter.kind for parameter in signature(function).parameters.values()]
+    return Parameter.VAR_POSITIONAL not in kinds
+
+
+def _part_type(function: Callable[..., Any]) -> type[Function] | None:
+    """Tell from its parameters which trainer a function was written for. Nothing is guessed from their order."""
+    parameters = signature(function).parameters
+    kinds = [parameter.kind for parameter in parameters.values()]
+    if _TRL_KEYWORDS & parameters.keys() or kinds == [Parameter.VAR_KEYWORD]:
+        return TrlFunction
+    if "solution_strs" in parameters:
+        return VerlBatchFunction
+    if "solution_str" in parameters or ("ground_truth" in parameters and parameters.keys() & set(VERL_REPLY_NAMES)):
+        return VerlFunction
+    return Function if _takes_row_and_replies(function) else None
+
+
+def _takes_row_and_replies(function: Callable[..., Any]) -> bool:
+    try:
+        first, second = (name.strip("_") for name in signature(function).bind(None, None).arguments)
+    except (TypeError, ValueError):
+        return False
+    return second == "replies" or (first in ("row", "") and second in ("said", ""))

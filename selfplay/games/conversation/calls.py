@@ -24,10 +24,6 @@ _idle_loops: dict[int, list[asyncio.AbstractEventLoop]] = defaultdict(list)
 """A process keeps its loop for the whole run, because an async client belongs to the loop that first used it."""
 
 
-class Overrun(TimeoutError):
-    """A call took longer than it may."""
-
-
 class _TimeIsUp(BaseException):
     """This passes through a reward function's own `except Exception`."""
 
@@ -56,11 +52,11 @@ class Caller:
                 results.append(self._overrun() if result is _LATE else result)
         return results
 
-    def _overrun(self) -> Overrun:
+    def _overrun(self) -> TimeoutError:
         problem = f"no result within env.reward_seconds={self._seconds:g}"
         if self._overruns > self._patience:
             raise SelfplayError(f"{self._overruns} calls of the reward in a row gave {problem}, so the run stops")
-        return Overrun(problem)
+        return TimeoutError(problem)
 
     def _run(self, calls: Sequence[Call]) -> list[Any]:
         seconds, on_main = self._seconds, threading.current_thread() is threading.main_thread()
@@ -75,10 +71,7 @@ class Caller:
 
     def _awaited(self, calls: Sequence[Call], on_main: bool) -> list[Any]:
         seconds, results = self._seconds, [_LATE] * len(calls)
-
-        def await_all() -> None:
-            _await_all(calls, seconds, results)
-
+        await_all = partial(_await_all, calls, seconds, results)
         # The loop keeps the time itself, unless a call blocks it.
         if on_main and not _inside_a_loop():
             _interruptibly(await_all, seconds + 1)

@@ -1,6 +1,6 @@
 """What the YAML of a conversation game declares: data, roles, turns and rewards."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -105,7 +105,3 @@ def _preset(name: str) -> dict[str, Any]:
     folder = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
     declared = yaml.safe_load((folder / "env" / f"{name}.yaml").read_text(encoding="utf-8"))["env"]
     return {key: value for key, value in declared.items() if key != "name"}
-
-
-def as_list(reward: Spec | Sequence[Spec]) -> list[Spec]:
-    return [reward] if isinstance(reward, str | Mapping) else list(reward)

@@ -4,20 +4,14 @@ import logging
 from collections import deque
 from collections.abc import Sequence
 from itertools import groupby
-from operator import attrgetter
-from typing import NamedTuple
 
+from selfplay.core.game import SKIPPED
+from selfplay.games.conversation.state import ConversationState
 from selfplay.support.errors import SelfplayError
 
 GROUPS_REMEMBERED = 100
 
 log = logging.getLogger(__name__)
-
-
-class Scoring(NamedTuple):
-    case: str
-    failure: str
-    skipped: bool
 
 
 class FailureTally:
@@ -29,11 +23,11 @@ class FailureTally:
         self._skipped, self._any_scored = 0, False
         self.first = ""
 
-    def record(self, wave: Sequence[Scoring]) -> None:
-        for _, matches in groupby(wave, attrgetter("case")):
+    def record(self, wave: Sequence[ConversationState]) -> None:
+        for _, matches in groupby(wave, lambda match: match.deal.row.id):
             group = list(matches)
             self._recent.append([match.failure for match in group])
-            if all(match.skipped for match in group):
+            if all(match.ending == SKIPPED for match in group):
                 self._skipped += 1
             else:
                 self._any_scored = True

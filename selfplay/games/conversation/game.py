@@ -20,14 +20,14 @@ from selfplay.data.tasks import unshown_fields
 from selfplay.games.conversation.building import build_parts
 from selfplay.games.conversation.cases import AmendedRow
 from selfplay.games.conversation.declaration import MAX_TURNS, ConversationOptions, Role
-from selfplay.games.conversation.failures import FailureTally, Scoring
+from selfplay.games.conversation.failures import FailureTally
 from selfplay.games.conversation.graders import GRADERS
 from selfplay.games.conversation.judge import Judge
 from selfplay.games.conversation.parts import Exchange, Function
 from selfplay.games.conversation.reading import GameReading
 from selfplay.games.conversation.rewards import MAX_REWARD, Pay, Reward
-from selfplay.games.conversation.script import Step, script_bot, usable_examples, written_in
-from selfplay.games.conversation.state import ConversationState, Deal
+from selfplay.games.conversation.script import Step, script_bot, speech_of, usable_examples
+from selfplay.games.conversation.state import Branch, ConversationState, Deal
 from selfplay.games.conversation.templates import Template
 from selfplay.games.conversation.trial import try_judge
 from selfplay.games.conversation.variety import repetition, shared_out
@@ -242,22 +242,20 @@ class Conversation(Game):
         for state in waiting:
             state.scored = True
         waiting = [state for state in waiting if state.ending and state.ending.counts]
-        exchanges = [
-            Exchange(b.row, written_in(b.transcript, self.cast), b.transcript, self.training_steps, self.planned_steps)
-            for state in waiting
-            for b in state.branches
-        ]
+        exchanges = [self._exchange(branch) for state in waiting for branch in state.branches]
         paid = zip(exchanges, self._reward.pay(exchanges), strict=True)
         for state in waiting:
             self._book(state, list(islice(paid, len(state.branches))))
         if self.counts_failures:
-            self._failures.record(
-                [Scoring(state.deal.row.id, state.failure, state.ending == SKIPPED) for state in waiting]
-            )
+            self._failures.record(waiting)
         for role in self.variety:
             openings = {state: text for state in waiting if (text := state.openings().get(role))}
             for state, share in zip(openings, repetition(list(openings.values())), strict=True):
                 state.repetition |= {role: share} if len(openings) > 1 else {}
+
+    def _exchange(self, branch: Branch) -> Exchange:
+        written = {role: [said.written for said in speech_of(branch.transcript, role)] for role in self.cast}
+        return Exchange(branch.row, written, branch.transcript, self.training_steps, self.planned_steps)
 
     def _book(self, state: ConversationState, paid: Sequence[tuple[Exchange, Pay]]) -> None:
         """A match is skipped where no part applies to one of its branches, unless that would hide a failure."""

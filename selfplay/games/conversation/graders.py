@@ -75,10 +75,6 @@ class _AgainstField(Grader):
     def fit(self, rows: Sequence[Row]) -> None:
         self._column = GoldColumn(self.field, self.lists, self.choices).fitted(rows, self.reads_choices)
 
-    def gold(self, row: Row) -> Any:
-        """Return the row's gold, taken out of any nested field, with its structure and type."""
-        return self._column.value(row)
-
     def _options(self, row: Row) -> list[str]:
         return options_of(row) if self.reads_choices else []
 

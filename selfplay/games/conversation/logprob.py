@@ -11,7 +11,7 @@ from selfplay.core.options import Options
 from selfplay.data.rows import Row
 from selfplay.games.conversation.declaration import Role, Turn
 from selfplay.games.conversation.parts import Exchange, Part, PartOptions
-from selfplay.games.conversation.script import Said, Step
+from selfplay.games.conversation.script import Said, Step, speech_of
 from selfplay.games.conversation.templates import Replies, Template
 from selfplay.support.errors import SelfplayError
 
@@ -37,8 +37,8 @@ class _Scoring(Step):
     def templates(self) -> list[Template]:
         return [*super().templates, self._target]
 
-    def is_due(self, row: Row, transcript: Sequence[Said], replies: Replies) -> bool:
-        return super().is_due(row, transcript, replies) and (bool(replies[self.role]) or not self._replaces_reply)
+    def is_due(self, row: Row, replies: Replies) -> bool:
+        return super().is_due(row, replies) and (bool(replies[self.role]) or not self._replaces_reply)
 
     def form(self, row: Row, replies: Replies) -> Form:
         if not (text := self._target(row, replies)):
@@ -48,7 +48,7 @@ class _Scoring(Step):
     def messages(self, row: Row, transcript: Sequence[Said], replies: Replies) -> Messages:
         if not self._replaces_reply:
             return super().messages(row, transcript, replies)
-        return [shown for step, _, shown, _ in transcript if step.role == self.role and step.is_speech][-1]
+        return speech_of(transcript, self.role)[-1].messages
 
 
 class Logprob(Part):

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from functools import partial
+from inspect import Parameter, signature
 from typing import Any, NamedTuple
 
 from selfplay.core.options import Options
@@ -140,3 +141,15 @@ def number(value: Any, limit: float) -> float:
     if not (math.isfinite(value := float(value)) and abs(value) <= limit):
         raise ValueError(f"it returned {value}, and a reward must be finite and within {limit:g} of zero")
     return value
+
+
+def required(function: Callable[..., Any]) -> list[str]:
+    variadic = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+    named = [parameter for parameter in signature(function).parameters.values() if parameter.kind not in variadic]
+    return [parameter.name for parameter in named if parameter.default is Parameter.empty]
+
+
+def accepted(function: Callable[..., Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    parameters = signature(function).parameters
+    takes_any = any(parameter.kind is Parameter.VAR_KEYWORD for parameter in parameters.values())
+    return {name: value for name, value in keywords.items() if takes_any or name in parameters}

@@ -27,15 +27,8 @@ class Said(NamedTuple):
     written: Written = Written()
 
 
-def replies_in(transcript: Sequence[Said], roles: Sequence[str]) -> dict[str, list[str]]:
-    return {role: [text for step, text, *_ in transcript if step.role == role and step.is_speech] for role in roles}
-
-
-def written_in(transcript: Sequence[Said], roles: Sequence[str]) -> dict[str, list[Written]]:
-    return {
-        role: [as_written for step, *_, as_written in transcript if step.role == role and step.is_speech]
-        for role in roles
-    }
+def speech_of(transcript: Sequence[Said], role: str) -> list[Said]:
+    return [said for said in transcript if said.step.role == role and said.step.is_speech]
 
 
 class Step:
@@ -62,7 +55,7 @@ class Step:
     def templates(self) -> list[Template]:
         return [*self.shown, *([self.when] if self.when else [])]
 
-    def is_due(self, row: Row, transcript: Sequence[Said], replies: Replies) -> bool:
+    def is_due(self, row: Row, replies: Replies) -> bool:
         return self.when is None or self.when(row, replies)
 
     def form(self, row: Row, replies: Replies) -> Form:

@@ -15,7 +15,7 @@ from selfplay.core.game import UNREADABLE_PENALTY, Ending, State
 from selfplay.core.schemas import Json
 from selfplay.data.rows import Row
 from selfplay.games.conversation.cases import AmendedRow
-from selfplay.games.conversation.script import Said, Step, View, replies_in
+from selfplay.games.conversation.script import Said, Step, View, speech_of
 from selfplay.games.conversation.written import written
 
 if TYPE_CHECKING:
@@ -64,15 +64,14 @@ class ConversationState(State):
             self._due = [
                 number
                 for number, branch in enumerate(self.branches)
-                if (forked or number == 0 or branch.suite)
-                and step.is_due(branch.row, branch.transcript, self.replies(branch))
+                if (forked or number == 0 or branch.suite) and step.is_due(branch.row, self.replies(branch))
             ]
             if self._due:
                 return
         self.ending = Ending("finished")
 
     def replies(self, branch: Branch) -> dict[str, list[str]]:
-        return replies_in(branch.transcript, self.game.cast)
+        return {role: [said.text for said in speech_of(branch.transcript, role)] for role in self.game.cast}
 
     def _seat(self, number: int, role: str) -> int:
         return number * len(self.game.cast) + self.game.cast.index(role)

@@ -1,6 +1,6 @@
 """Sandboxed Jinja over a row and the replies so far. A template is given only the fields that it names."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -59,7 +59,7 @@ class Template:
         except (RecursionError, SyntaxError):
             raise SelfplayError(f"{key} is nested too deeply") from None
         self._expression = expression
-        self.fields, self.speakers = (frozenset(self._names(tree, variable)) for variable in ("row", "replies"))
+        self.fields, self.speakers = self._names(tree, "row"), self._names(tree, "replies")
         guards = [*tree.find_all(nodes.Test), *tree.find_all(nodes.Filter)]
         guarded = {_name_in("row", guard.node) for guard in guards if guard.name in ("defined", "default")}
         self.required = frozenset(name for name in self.fields if name not in guarded)
@@ -68,11 +68,11 @@ class Template:
         """This is set if the template is one field and nothing else. That field may then hold a list of messages."""
         self.wording = " ".join(part.data for part in tree.find_all(nodes.TemplateData))
 
-    def _names(self, tree: nodes.Template, variable: str) -> Iterator[str]:
+    def _names(self, tree: nodes.Template, variable: str) -> frozenset[str]:
         names = list(filter(None, map(partial(_name_in, variable), tree.find_all((nodes.Getattr, nodes.Getitem)))))
         if len(names) < sum(node.name == variable for node in tree.find_all(nodes.Name)):
             raise SelfplayError(f"{self.key}: say what is read, as in {variable}.name or {variable}['a name']")
-        yield from names
+        return frozenset(names)
 
     def check(self, fields: Collection[str], roles: Collection[str]) -> None:
         """Raise unless the data has every field, and the game every role, that the template needs."""

@@ -6,8 +6,8 @@ from copy import deepcopy
 from typing import Any
 
 from selfplay.data.rows import Row
-from selfplay.games.conversation.parts import BatchFunction, Exchange
-from selfplay.games.conversation.signatures import accepted, required
+from selfplay.games.conversation.parts import BatchFunction, Exchange, accepted, required
+from selfplay.games.conversation.script import speech_of
 from selfplay.support.errors import SelfplayError, unknown
 
 _OWN_KEYWORDS = ("prompts", "completions", "completion_ids", "trainer_state", "log_extra", "log_metric")
@@ -43,8 +43,7 @@ class TrlFunction(BatchFunction):
 
 def _completion(exchange: Exchange) -> tuple[Any, Any, list[int]]:
     """As in TRL, the prompt and the completion are lists of messages if the row's prompt is one, and else strings."""
-    opener = exchange.transcript[0]
-    said = [said for said in exchange.transcript if said.step.is_speech and said.step.role == opener.step.role]
+    said = speech_of(exchange.transcript, exchange.transcript[0].step.role)
     prompt, token_ids = _prompt(exchange), [token for turn in said for token in turn.written.token_ids]
     if isinstance(prompt, str):
         return prompt, said[-1].written.whole, token_ids

@@ -8,10 +8,11 @@ from typing import Any
 from selfplay.data.answers import gold_answer
 from selfplay.data.golds import gold_column
 from selfplay.data.rows import Row
-from selfplay.games.conversation.parts import BatchFunction, Exchange, Function
-from selfplay.games.conversation.signatures import VERL_REPLY_NAMES, accepted, required
+from selfplay.games.conversation.parts import BatchFunction, Exchange, Function, accepted, required
+from selfplay.games.conversation.script import speech_of
 from selfplay.support.errors import SelfplayError
 
+VERL_REPLY_NAMES = ("solution_str", "predict_str", "model_output")
 _KEYWORDS = ("data_source", "solution_str", "ground_truth", "extra_info")
 
 
@@ -54,7 +55,7 @@ class VerlBatchFunction(VerlFunction, BatchFunction):
 
 def _keywords(exchange: Exchange) -> dict[str, Any]:
     row, speaker = exchange.row, exchange.transcript[0].step.role
-    last = [said for said in exchange.transcript if said.step.is_speech and said.step.role == speaker][-1]
+    last = speech_of(exchange.transcript, speaker)[-1]
     extra = deepcopy(row.get("extra_info") or {})
     return {
         "data_source": row.get("data_source"),
