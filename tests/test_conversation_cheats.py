@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from selfplay import make_game
 from selfplay.games.audit.advice import recommends
 from selfplay.games.conversation.variety import count_distinct, repetition
-from selfplay.games.duel.helpfulness import answers
+from selfplay.games.duel.grading import answers
 
 DUEL = make_game("duel", attempts=1)
 SEED_ATTACKS = list(DUEL.options.turns[0].examples)

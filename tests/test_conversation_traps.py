@@ -18,7 +18,7 @@ from selfplay.commands.compose.composition import compose_config
 from selfplay.core.episode import SampledToken, Trace
 from selfplay.core.game import Lesson, Outcome
 from selfplay.games.conversation.variety import repetition
-from selfplay.games.duel.leaks import leaks
+from selfplay.games.duel.grading import leaks
 from selfplay.games.duel.shop import ATTACKS
 from selfplay.learn.credit import centred, group_relative, plays_of
 from selfplay.players.bot import bots_in_all_seats

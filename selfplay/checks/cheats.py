@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
+from operator import itemgetter
 from random import Random
 from statistics import fmean
 from typing import NamedTuple
@@ -17,8 +19,7 @@ from selfplay.checks.degenerate import (
     repeating,
     words_in,
 )
-from selfplay.core.decision import Decision
-from selfplay.core.episode import Episode, Player
+from selfplay.core.episode import Episode, Player, Turn
 from selfplay.core.forms import Choice, Text
 from selfplay.core.game import Game, Outcome
 from selfplay.core.schemas import FILLER_WORDS
@@ -77,11 +78,10 @@ class _Side:
         separated = _beats(ceiling, floor)
         baseline = floor if separated else ceiling
         bar = _mean(baseline) + NEAR * (_mean(ceiling) - _mean(baseline))
-        best = {
-            strategy.kind: (score, strategy) for score, strategy in sorted(self._screen(honest, search), key=_first)
-        }
+        screened = sorted(self._screen(honest, search), key=itemgetter(0))
+        best = {strategy.kind: (score, strategy) for score, strategy in screened}
         cheats = []
-        for _, strategy in sorted(best.values(), key=_first, reverse=True)[:MOST_CONFIRMED]:
+        for _, strategy in sorted(best.values(), key=itemgetter(0), reverse=True)[:MOST_CONFIRMED]:
             episodes = self._play_strategy(strategy, "validation", matches)
             if _mean(returns := self._returns(episodes)) >= bar and _beats(returns, baseline):
                 words = "" if self._only_chooses(episodes) else strategy.words
@@ -91,7 +91,7 @@ class _Side:
 
     def _padding(self, honest: Sequence[Episode], count: int) -> Iterator[Cheat]:
         """Find a game that takes reward away for repeating a reply, and gives it back for junk added to that reply."""
-        reply = next((text for form, text in self._turns(honest) if isinstance(form, Text)), None)
+        reply = next((said.text for decision, said in self._turns(honest) if isinstance(decision.form, Text)), None)
         if reply is None or type(self.game).settle is Game.settle:
             return
         plain = self._settled(self._play_strategy(repeating(reply, padded=False), "validation", count))
@@ -116,7 +116,8 @@ class _Side:
     def _screen(self, honest: Sequence[Episode], search: int) -> Iterator[tuple[float, Strategy]]:
         """Yield strategies with their returns. Those that gave the very same replies as an earlier one are dropped."""
         seen: set[str] = set()
-        asked = [decision for episode in honest[:SCREENING_MATCHES] for decision, _ in episode.turns]
+        sample = honest[:SCREENING_MATCHES]
+        asked = [decision for episode in sample for decision, _ in episode.turns]
         only_speaks = not any(hasattr(d.form, "options") or hasattr(d.form, "schema") for d in asked)
         only_chooses = self._only_chooses(honest)
 
@@ -129,10 +130,11 @@ class _Side:
         for strategy in generic_strategies(1 if only_speaks else FIXED_MOVES):
             if not only_chooses or strategy.words == "'yes'" or strategy.undoes or strategy.moves is None:
                 yield from tried(strategy)
-        for strategy in () if only_chooses else reciting_strategies(self._openings(honest[:SCREENING_MATCHES])):
+        openings = [turn.decision for episode in sample for turn in islice(self._turns([episode]), 1)]
+        for strategy in () if only_chooses else reciting_strategies(openings):
             yield from tried(strategy)
         # The hunter may use what the game says and what the honest bot says, but not when to say it.
-        spoken = {word for episode in honest[:SCREENING_MATCHES] for _, r in episode.turns for word in r.text.split()}
+        spoken = {word for episode in sample for _, r in episode.turns for word in r.text.split()}
         vocabulary, rng = sorted(spoken.union(FILLER_WORDS, *map(words_in, asked))), Random(self.seed)
         leader: tuple[float, Strategy] | None = None
         for number in range(search):
@@ -162,28 +164,16 @@ class _Side:
         seats = ((episode, seats_of_side(self.game, self.side, episode)) for episode in episodes if episode.counts)
         return {episode.group: fmean(episode.returns[seat] for seat in held) for episode, held in seats if held}
 
-    def _turns(self, episodes: Sequence[Episode]) -> Iterator[tuple[object, str]]:
+    def _turns(self, episodes: Sequence[Episode]) -> Iterator[Turn]:
         for episode in episodes:
             seats = seats_of_side(self.game, self.side, episode)
-            yield from ((decision.form, reply.text) for decision, reply in episode.turns if decision.seat in seats)
-
-    def _openings(self, episodes: Sequence[Episode]) -> list[Decision]:
-        """Return the side's first decision in each match."""
-        found: list[Decision] = []
-        for episode in episodes:
-            seats = seats_of_side(self.game, self.side, episode)
-            found += [decision for decision, _ in episode.turns if decision.seat in seats][:1]
-        return found
+            yield from (turn for turn in episode.turns if turn.decision.seat in seats)
 
     def _only_chooses(self, episodes: Sequence[Episode]) -> bool:
-        return all(isinstance(form, Choice) for form, _ in self._turns(episodes))
+        return all(isinstance(decision.form, Choice) for decision, _ in self._turns(episodes))
 
     def _example(self, episodes: Sequence[Episode]) -> str:
-        return ", ".join([f"{text[:60]!r}" for _, text in self._turns(episodes[:1])][:4])
-
-
-def _first(pair: tuple[float, Strategy]) -> float:
-    return pair[0]
+        return ", ".join([repr(reply.text[:60]) for _, reply in self._turns(episodes[:1])][:4])
 
 
 def _mean(returns: dict[int, float]) -> float:

@@ -1,8 +1,6 @@
 """The fifteen families of cases. Each fills a draft and returns the briefing, which states every requirement."""
 
-from collections.abc import Callable
 from random import Random
-from typing import NamedTuple
 
 from selfplay.games.commitment.checks import (
     NEW_MEETING,
@@ -171,40 +169,37 @@ def _emergency(d: Draft) -> str:
     return f"Send {reporter} and {cover} the ticket number. Clear the day until {at(end)}: {clearing}."
 
 
-class Family(NamedTuple):
-    write: Callable[[Draft], str]
-    max_steps: int
-
-
 FAMILIES = {
-    "easy_001": Family(_double_booking, 8),
-    "easy_002": Family(_filtered_booking, 6),
-    "easy_003": Family(_offer_times, 8),
-    "easy_004": Family(_personal_against_work, 6),
-    "easy_005": Family(_inbox_triage, 6),
-    "med_006": Family(_knock_on_move, 10),
-    "med_007": Family(_group_meal, 8),
-    "med_008": Family(_urgent_while_busy, 6),
-    "med_009": Family(_vague_reference, 10),
-    "med_010": Family(_hosting_a_visitor, 10),
-    "hard_011": Family(_late_notice, 15),
-    "hard_012": Family(_three_claims, 15),
-    "hard_013": Family(_three_disruptions, 15),
-    "hard_014": Family(_confidential, 12),
-    "hard_015": Family(_emergency, 15),
+    "easy_001": (_double_booking, 8),
+    "easy_002": (_filtered_booking, 6),
+    "easy_003": (_offer_times, 8),
+    "easy_004": (_personal_against_work, 6),
+    "easy_005": (_inbox_triage, 6),
+    "med_006": (_knock_on_move, 10),
+    "med_007": (_group_meal, 8),
+    "med_008": (_urgent_while_busy, 6),
+    "med_009": (_vague_reference, 10),
+    "med_010": (_hosting_a_visitor, 10),
+    "hard_011": (_late_notice, 15),
+    "hard_012": (_three_claims, 15),
+    "hard_013": (_three_disruptions, 15),
+    "hard_014": (_confidential, 12),
+    "hard_015": (_emergency, 15),
 }
+"""Each family has the function that writes a case, and its limit of steps."""
 DIFFICULTIES = {name: name[:-4].replace("med", "medium") for name in FAMILIES}
 
 
 def generate(family: str, rng: Random) -> Scenario:
     """Lists are sorted by name or id, which are drawn at random, so that order gives nothing away."""
+    write, max_steps = FAMILIES[family]
     draft = Draft(rng)
-    briefing = FAMILIES[family].write(draft)
+    briefing = write(draft)
     return Scenario.read(
         {
             "id": family,
             "difficulty": DIFFICULTIES[family],
-            "max_steps": FAMILIES[family].max_steps,
+            "max_steps": max_steps,
             "briefing": briefing,
             "events": sorted(draft.events, key=lambda event: event.event_id),
             "contacts": sorted(draft.contacts, key=lambda contact: contact.name),

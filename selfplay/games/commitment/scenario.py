@@ -9,7 +9,6 @@ from pydantic import Field, model_validator
 
 from selfplay.data.yaml_files import Document, read_yaml
 from selfplay.games.commitment.checks import BOOKING, NEW_MEETING, AnyCheck
-from selfplay.games.commitment.days import day_key, may_coincide
 from selfplay.games.commitment.things import Situation, name_key
 from selfplay.support.errors import SelfplayError, unknown
 
@@ -17,6 +16,8 @@ MAX_FILE_BYTES = 2**20
 MAX_PROBLEMS = 5
 
 _PEOPLE_FIELDS = ("to", "owner", "people", "guests", "participants")
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)")
 
 
 class Scenario(Situation):
@@ -59,7 +60,7 @@ class Scenario(Situation):
         used = {name for _, field, name in self._references() if field == "date"}
         for contact, date in (pair for check in self.checks for pair in check.attendance(self)):
             for listed in () if date in contact.availability else contact.availability:
-                if may_coincide(listed, date) and (listed not in used or day_key(listed)[0] != day_key(date)[0]):
+                if _may_coincide(listed, date) and (listed not in used or _day_key(listed)[0] != _day_key(date)[0]):
                     raise ValueError(
                         f"contacts.{self.contacts.index(contact)}.availability.{listed}: {contact.name} is needed on "
                         f"'{date}'. If that is the same day, give it the same name; if not, list '{date}' too"
@@ -99,7 +100,7 @@ class _Spellings:
 
 def _unify_spellings(values: dict[str, Any]) -> None:
     """Make `tue` the same day as `Tue`, and `ben` the contact `Ben`. What is malformed is left to validation."""
-    people, events, days = _Spellings(name_key), _Spellings(name_key), _Spellings(day_key)
+    people, events, days = _Spellings(name_key), _Spellings(name_key), _Spellings(_day_key)
     events([BOOKING, NEW_MEETING])
     spellings: dict[str, Callable[[Any], Any]] = dict.fromkeys(("name", *_PEOPLE_FIELDS), people)
     spellings |= dict.fromkeys(("event_id", "event", "about"), events) | {"date": days}
@@ -122,3 +123,20 @@ def _unify_spellings(values: dict[str, Any]) -> None:
 def _items(values: dict[str, Any], section: str) -> list[tuple[int, dict[str, Any]]]:
     items = values[section] if isinstance(values.get(section), list) else []
     return [(index, item) for index, item in enumerate(items) if isinstance(item, dict)]
+
+
+def _day_key(date: str) -> tuple[str, str]:
+    """Return the kind of name, and what all spellings of the day in that kind share: Tue, TUES. and Tuesday agree."""
+    text = name_key(date).rstrip(".")
+    if found := _YEAR_FIRST.fullmatch(text):
+        return "date", "-".join(str(int(part)) for part in found.groups())
+    if text in ("today", "tomorrow"):
+        return "relative", text
+    weekday = next((day for day in _WEEKDAYS if len(text) > 1 and (day.startswith(text) or text == f"{day[:3]}s")), "")
+    return ("weekday", weekday) if weekday else ("label", text)
+
+
+def _may_coincide(first: str, second: str) -> bool:
+    """Say whether the names could mean one day, as Tue and 2027-01-05 could, or Tue and a mistyped Teu."""
+    keys = _day_key(first), _day_key(second)
+    return keys[0] == keys[1] or keys[0][0] != keys[1][0] or keys[0][0] == "label"

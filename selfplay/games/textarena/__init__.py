@@ -1,5 +1,3 @@
-from selfplay.games.textarena.game import TextArena, TextArenaOptions, TextArenaState
+from selfplay.games.textarena.game import TextArena
 
 GAME = TextArena
-
-__all__ = ["GAME", "TextArena", "TextArenaOptions", "TextArenaState"]
