@@ -152,7 +152,7 @@ def _parse_only(command, words):
     ):
         try:
             if command in cli.TOOLS:
-                cli.TOOLS[command](words)
+                resolve_name(f"selfplay.commands.{command}:main")(words)
             else:
                 hydra.main(version_base="1.3")(print)()
         except _Parsed as parsed:
