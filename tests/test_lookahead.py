@@ -5,7 +5,7 @@ from random import Random
 from types import SimpleNamespace
 
 import pytest
-from helpers import ROOT, assert_same_run, play_bots, smoke, trainer_for
+from helpers import ROOT, assert_same_run, function_player, play_bots, smoke, trainer_for
 from transformers import AutoTokenizer
 
 import selfplay
@@ -133,9 +133,7 @@ def test_facts_are_learnt_and_never_shown_in_play():
 
 def fooled_by_quotes(game):
     solver = game.bot("solver")
-    player = BotPlayer(game, "solver")
-    player._bot = lambda asked, seed: "0" if '"' in asked.knowledge.turns[0] else solver(asked, seed)
-    return player
+    return function_player(game, lambda asked, seed: "0" if '"' in asked.knowledge.turns[0] else solver(asked, seed))
 
 
 def test_every_edit_of_a_menu_is_valued_by_the_user_that_plays():
