@@ -111,7 +111,7 @@ def tuned_defaults(game: str) -> list[str]:
             base = general | plain
             named = {word.partition("=")[0] for word in words} | {"algorithm.name"}
             changed = {key: value for key, value in values.items() if key not in named and base.get(key) != value}
-            changed |= {key: "unset" for key in plain.keys() - values.keys() if key.startswith("policies.")}
+            changed |= {key: "unset" for key in sorted(plain.keys() - values.keys()) if key.startswith("policies.")}
             if changed not in blocks.values():
                 blocks[f"With `{' '.join(words)}`"] = changed
     lines = [
@@ -148,13 +148,12 @@ def config_page() -> str:
                 for key, default, meaning in fields_of(kind)
             ]
             lines += table("Each algorithm's own", specific)
-    shared = {row[:2] for row in keys_in("env/conversation")}
     for file in sorted(CONFIG_DIR.glob("env/*.yaml")):
         if file.stem == "custom":
             continue
         rows = [row for row in keys_in(f"env/{file.stem}") if row[0] != "env.name" and row[0].startswith("env.")]
-        if ("env.reward_seconds", "60.0") in (row[:2] for row in rows) and file.stem != "conversation":
-            rows = [row for row in rows if row[2] and (row[:2] not in shared or row[0] in ("env.data", "env.repeats"))]
+        if "conversation" in OmegaConf.load(file).get("defaults", ()):  # whose section has the other keys
+            rows = [row for row in rows if row[2]]
         resolved = dict(flat(compose_config("train", [f"env={file.stem}"])))
         rows = [(key, written(resolved[key]) if key == "env.backers" else text, note) for key, text, note in rows]
         lines += table(f"`env={file.stem}`", rows) or [f"## `env={file.stem}`", ""]

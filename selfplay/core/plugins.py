@@ -92,7 +92,7 @@ def load_plugin(package: str | Mapping[str, Any], name: object, kind: str) -> An
     return package[str(name)]
 
 
-def load_class(package: str, name: object, kind: str, base: type[T]) -> type[T]:
+def load_class(package: str | Mapping[str, Any], name: object, kind: str, base: type[T]) -> type[T]:
     """Load a subclass of `base` that can be instantiated."""
     found = load_plugin(package, name, kind)
     if not (isinstance(found, type) and issubclass(found, base)):

@@ -86,6 +86,6 @@ BUILT_IN = {"alternating": Alternating, "fixed": Fixed, "shared": Shared, "simul
 
 def make_schedule(values: Mapping[str, Any]) -> Schedule:
     name, options = name_and_options(values, "schedule")
-    schedule_type = load_class(BUILT_IN, name, "schedule", Schedule)  # type: ignore[type-abstract, arg-type]
+    schedule_type = load_class(BUILT_IN, name, "schedule", Schedule)  # type: ignore[type-abstract]
     with blaming(name):
         return schedule_type.read({"name": name, **options}, "schedule")

@@ -96,7 +96,7 @@ class Algorithm(AlgorithmConfig, Plugin, ABC):
 def algorithm_type(name: str) -> type[Algorithm]:
     from selfplay.learn.algorithms import BUILT_IN  # which imports this module
 
-    return load_class(BUILT_IN, name, "algorithm", Algorithm)  # type: ignore[type-abstract, arg-type]
+    return load_class(BUILT_IN, name, "algorithm", Algorithm)  # type: ignore[type-abstract]
 
 
 def make_algorithm(values: Mapping[str, Any], section: str = "algorithm") -> Algorithm:
