@@ -35,7 +35,8 @@ def subclasses(tmp_path_factory):
     file = tmp_path_factory.mktemp("study") / "subclasses.py"
     lines = [f"class {name}({kind.__name__}): pass" for name, kind in BUILT_IN.items()]
     lines += ["class Gentle(Mmd):\n    kl: float = 0.05\n    learning_rate: float = 1e-6"]
-    file.write_text("\n".join(["from selfplay.learn.algorithms import *", *lines]))
+    lines += ["class Anchored(Options):\n    kl: float = 0.07", "class Mixed(Anchored, Grpo): pass"]
+    file.write_text("\n".join(["from selfplay import Options", "from selfplay.learn.algorithms import *", *lines]))
     return file
 
 
@@ -98,6 +99,39 @@ def test_every_way_of_naming_an_algorithm_gives_its_terms(words, subclasses):
 def test_what_a_subclass_declares_beats_the_tuning_of_its_parent(subclasses):
     algorithm = composed("env=kuhn", f"algo={subclasses}:Gentle", policy="player")
     assert (algorithm.kl, algorithm.learning_rate, algorithm.magnet_steps) == (0.05, 1e-6, 45)
+
+
+def test_what_a_mixin_declares_beats_the_general_tuning(subclasses):
+    assert composed("env=avalon", f"algo={subclasses}:Mixed", policy="good").kl == 0.07
+
+
+def tuned(tuning):
+    config = {"algorithm": {"name": "mmd"}, "schedule": {"name": "fixed"}, "tuning": yaml.safe_load(tuning)}
+    return with_tuning(OmegaConf.create(config))
+
+
+def test_a_condition_can_name_the_algorithm_by_its_short_key():
+    assert tuned("when: {algo=mmd: {algorithm: {kl: 0.9}}, algo=ppo: {algorithm: {kl: 0.1}}}").algorithm.kl == 0.9
+
+
+@pytest.mark.parametrize(
+    ("tuning", "message"),
+    [
+        ("fast", "tuning must be a mapping, not 'fast'"),
+        ("when: [algo=mmd]", "tuning.when must be a mapping"),
+        ("when: {algo=mmd: }", "tuning.when['algo=mmd'] must be a mapping, not None"),
+        ("algorithm: ppo", "tuning.algorithm must be a mapping"),
+        ("policies: {good: 3}", "tuning.policies.good must be a mapping"),
+        ("policies: {good: {algorithm: {name: mmd}}}", "cannot choose an algorithm"),
+        ("when: {env.talk: {rounds: 1}}", "as KEY=VALUE"),
+        ("when: {algorithm=dager: {rounds: 1}}", "Did you mean 'dagger'?"),
+        ("when: {schedule=fixed: {rounds: 1}}", "as in schedule.name=fixed"),
+    ],
+)
+def test_a_malformed_tuning_is_refused_with_its_place(tuning, message):
+    with pytest.raises(selfplay.SelfplayError) as refusal:
+        tuned(tuning)
+    assert message in str(refusal.value)
 
 
 @pytest.mark.parametrize("experiment", ["alignment_classic", "avalon_compact"])

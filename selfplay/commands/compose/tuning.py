@@ -4,9 +4,10 @@ A key whose value is `${tuned:DEFAULT}` is unset. The `tuning` section holds a g
 `tuning.when` holds more of them, under conditions that are written as overrides.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import reduce
+from inspect import get_annotations
 from typing import Any
 
 import yaml
@@ -14,13 +15,15 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING, DictConfig, Node, OmegaConf
 
 from selfplay.commands.compose.overrides import CUSTOM
-from selfplay.config.nested import defaults_of, merged
+from selfplay.config.nested import defaults_of, leaves, merged
 from selfplay.core.plugins import name_and_options
 from selfplay.learn.algorithm import Algorithm, algorithm_type
 from selfplay.learn.algorithms import BUILT_IN
-from selfplay.support.errors import SelfplayError
+from selfplay.support.errors import SelfplayError, unknown
 
 Values = dict[str, Any]
+Tuning = dict[type, Values]
+"""The blocks that hold for a config, merged by the algorithm that they name. `Algorithm` has the general ones."""
 
 _UNSET = "${tuned:"
 
@@ -39,15 +42,14 @@ def register() -> None:
 def with_tuning(config: DictConfig) -> DictConfig:
     """Return the config with the tuning and the algorithms' defaults applied, and without its `tuning` section."""
     values: Any = OmegaConf.to_container(config)
-    tuning = values.pop("tuning", None) or {}
+    tuning = _read_tuning(values.pop("tuning", None) or {}, config)
     kind = _algorithm_type(config.get("algorithm")) or Algorithm
-    blocks = [block for base in reversed(kind.__mro__) for block in _blocks(tuning, config, base)]
-    tuned: Values = reduce(merged, blocks, {})
+    tuned: Values = reduce(merged, (tuning.get(base, {}) for base in reversed(kind.__mro__)), {})
     tuned.pop("algorithm", None)
     result = _filled(values, tuned)
     if isinstance(values.get("algorithm"), dict):
         given = _without_unset(values["algorithm"])
-        result["algorithm"] = merged(_algorithm_defaults(kind, tuning, config), given)
+        result["algorithm"] = merged(_algorithm_defaults(kind, tuning), given)
         for name, policy in (result.get("policies") or {}).items():
             if isinstance(policy, dict) and isinstance(policy.get("algorithm"), dict):
                 policy["algorithm"] = _policy_algorithm(name, kind, tuning, config, result["algorithm"])
@@ -56,49 +58,74 @@ def with_tuning(config: DictConfig) -> DictConfig:
     return filled
 
 
+def _read_tuning(section: Any, config: DictConfig) -> Tuning:
+    _check_block(section, "tuning")
+    tuning: Tuning = {Algorithm: {key: value for key, value in section.items() if key != "when"}}
+    for condition, block in section.get("when", {}).items():
+        where = f"tuning.when['{condition}']"
+        _check_block(block, where)
+        for kind in _algorithms_that_meet(str(condition), config, where):
+            tuning[kind] = merged(tuning.get(kind, {}), block)
+    return tuning
+
+
+def _check_block(block: Any, where: str) -> None:
+    if not isinstance(block, dict):
+        raise SelfplayError(f"{where} must be a mapping, not {block!r}")
+    for key, value in leaves(block):
+        if key in (("when",), ("policies",)) or key[-1] == "algorithm" or key[:-1] == ("policies",):
+            raise SelfplayError(f"{where}.{'.'.join(map(str, key))} must be a mapping, not {value!r}")
+        if key[-2:] in (("algorithm", "name"), ("algorithm", "_target_")):
+            raise SelfplayError(f"{where} cannot choose an algorithm. Name it in an experiment or on the command line")
+
+
+def _algorithms_that_meet(condition: str, config: DictConfig, where: str) -> list[type]:
+    """Return the classes that a condition names, or else `Algorithm`, provided that the config meets the rest of it."""
+    kinds: list[type] = [Algorithm]
+    holds = True
+    for word in condition.split():
+        key, equals, text = word.partition("=")
+        options = text.split(",")
+        if not equals:
+            raise SelfplayError(f"{where}: write each condition as KEY=VALUE, with no spaces in it")
+        if key in ("algorithm", "algo"):
+            if missing := set(options) - BUILT_IN.keys():
+                raise SelfplayError(f"{where}: {unknown('algorithm', min(missing), BUILT_IN)}")
+            kinds = [BUILT_IN[name] for name in options]
+        elif isinstance(value := OmegaConf.select(config, key), DictConfig) and "." not in key:
+            raise SelfplayError(f"{where}: {key} is a section. Name one of its keys, as in {key}.name={text}")
+        elif value not in map(yaml.safe_load, options):
+            holds = False
+    return kinds if holds else []
+
+
 def _policy_algorithm(
-    policy: str, common_kind: type[Algorithm], tuning: Values, config: DictConfig, common: Values
+    policy: str, common_kind: type[Algorithm], tuning: Tuning, config: DictConfig, common: Values
 ) -> Values:
     """Return the keys in which a policy's algorithm departs from `common`, so that a stored run has them all."""
     section = OmegaConf.select(config, f"policies.{policy}.algorithm")
     kind = _algorithm_type(section) or common_kind
     inherited = common.keys() if kind is common_kind else Algorithm.model_fields.keys()
     given = _without_unset(OmegaConf.to_container(config.algorithm))
-    values = merged(
-        _algorithm_defaults(kind, tuning, config, policy), {k: v for k, v in given.items() if k in inherited}
-    )
+    values = merged(_algorithm_defaults(kind, tuning, policy), {k: v for k, v in given.items() if k in inherited})
     departures = {key: value for key, value in values.items() if key not in inherited or value != common.get(key)}
     explicit: Any = OmegaConf.to_container(section) if section else {}
     return merged(departures, explicit)
 
 
-def _algorithm_defaults(kind: type[Algorithm], tuning: Values, config: DictConfig, policy: str = "") -> Values:
+def _algorithm_defaults(kind: type[Algorithm], tuning: Tuning, policy: str = "") -> Values:
     """Go from the base class down to `kind`: what a class declares, and then the tuning that names that class.
 
     A game's general tuning counts as the base class's, so it never replaces what an algorithm declares for itself.
     """
+    defaults = defaults_of(kind)
     values: Values = {}
     for base in reversed(kind.__mro__):
-        if issubclass(base, Algorithm):
-            declared = base.model_fields if base is Algorithm else vars(base).get("__annotations__", ())
-            values |= {key: value for key, value in defaults_of(base).items() if key in declared}
-            tuned: Values = reduce(merged, _blocks(tuning, config, base), {})
-            for section in (tuned, tuned.get("policies", {}).get(policy, {})):
-                values = merged(values, section.get("algorithm", {}))
+        values |= {key: defaults[key] for key in get_annotations(base) if key in defaults}
+        tuned = tuning.get(base, {})
+        for section in (tuned, tuned.get("policies", {}).get(policy, {})):
+            values = merged(values, section.get("algorithm", {}))
     return values
-
-
-def _blocks(tuning: Values, config: DictConfig, kind: type) -> Iterator[Values]:
-    """Yield the parts of the tuning that hold for `config` and name this class. `Algorithm` gets the general ones."""
-    if kind is Algorithm:
-        yield {key: value for key, value in tuning.items() if key != "when"}
-    for condition, block in tuning.get("when", {}).items():
-        allowed = {key: options.split(",") for key, _, options in (word.partition("=") for word in condition.split())}
-        kinds = [BUILT_IN.get(name) for name in allowed.pop("algorithm", ())] or [Algorithm]
-        if kind in kinds and all(
-            OmegaConf.select(config, key) in map(yaml.safe_load, options) for key, options in allowed.items()
-        ):
-            yield block
 
 
 def _algorithm_type(section: Any) -> type[Algorithm] | None:
