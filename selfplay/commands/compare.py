@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, BooleanOptionalAction
 
-from selfplay.results.comparison.compare import compare, describe
+from selfplay.results.comparison.compare import compare
 from selfplay.support.terminal import say
 
 
@@ -14,4 +14,6 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--policy", help="by default each one")
     parser.add_argument("--lower-is-better", action=BooleanOptionalAction, help="by default as the game declares")
     parser.add_argument("--anyway", action="store_true", help="compare even if games or opponents differ")
-    say(describe(compare(**vars(parser.parse_intermixed_args(arguments)))))
+    comparisons = compare(**vars(parser.parse_intermixed_args(arguments)))
+    notes = dict.fromkeys(note for comparison in comparisons for note in comparison.notes)
+    say("\n".join([*map(str, comparisons), *(f"Note: {note}" for note in notes)]))

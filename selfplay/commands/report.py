@@ -11,7 +11,6 @@ from selfplay.results.report import write_report
 from selfplay.results.sweep_summary import summarise_sweep
 from selfplay.results.verdict import verdict_of
 from selfplay.runs.folder import RunFolder
-from selfplay.runs.sweeps import planned_jobs
 from selfplay.support.errors import SelfplayError
 from selfplay.support.terminal import say
 
@@ -24,7 +23,7 @@ def report(path: Path, metric: str | None = None, curves: Path | None = None, ax
         if is_run:
             write_report(RunFolder(path), RunFolder(path).metrics, metric=metric)
             say(str(verdict_of(RunFolder(path))))
-        jobs = [] if is_run else jobs_of(path, planned_jobs(path))
+        jobs = [] if is_run else jobs_of(path)
         if jobs and not any(job.has_figures and job.status == "finished" for job in jobs):
             summarise_sweep(path, jobs, [], metric)
             if curves:

@@ -97,10 +97,8 @@ class Display:
         info = run.info()
         if info["command"] == "train":
             metrics = run.metrics
-            for title, table in (
-                *(tables.training_tables(metrics) if self.verbose else ()),
-                *tables.hook_tables(metrics),
-            ):
+            training = tables.training_tables(metrics) if self.verbose else ()
+            for title, table in (*training, *tables.hook_tables(metrics)):
                 self.table(title, table)
             if self.verbose:
                 self.table(info["setting"], tables.history_table(metrics, info))

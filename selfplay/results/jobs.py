@@ -1,12 +1,12 @@
 """Lists a sweep's jobs with their status and result, including those that never began."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
 
 from selfplay.results.verdict import verdict_of
 from selfplay.runs.folder import RunFolder
+from selfplay.runs.sweeps import planned_jobs
 from selfplay.support.errors import SelfplayError
 
 
@@ -25,9 +25,8 @@ class Job(NamedTuple):
         return " ".join(f"{self.name} is left out, since it has not finished: {self.status}. {self.result}".split())
 
 
-def jobs_of(sweep: Path, planned: Iterable[str] = ()) -> list[Job]:
-    """`planned` names the folders that the sweep's command line would make."""
-    jobs = {name: Job(name, "not started", "") for name in planned}
+def jobs_of(sweep: Path) -> list[Job]:
+    jobs = {name: Job(name, "not started", "") for name in planned_jobs(sweep)}
     jobs |= {file.parent.name: job_of(RunFolder(file.parent)) for file in sweep.glob("*/run.json")}
     return sorted(jobs.values())
 

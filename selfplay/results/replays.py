@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from selfplay.core.forms import Choice
 from selfplay.runs.folder import Row, RunFolder
+from selfplay.runs.records import records_name
 
 MAX_ROUNDS, MAX_EPISODES_PER_FILE, MAX_BYTES = 12, 12, 6_000_000
 _TURN_BYTES = 150
@@ -15,7 +16,7 @@ T = TypeVar("T")
 
 
 def episodes_name(stage: str, round_number: int) -> str:
-    return f"eval-round-{round_number:04d}" if stage == "round" else f"eval-{stage}"
+    return f"eval-{records_name(stage, round_number)}"
 
 
 def _evenly_spaced(items: Sequence[T], count: int) -> list[T]:

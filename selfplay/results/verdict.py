@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from selfplay.evaluation.differences import Difference, difference
 from selfplay.results.caveats import caveats
-from selfplay.results.comparison.paired import result_of
 from selfplay.results.comparison.selection import Stage
 from selfplay.results.tables import figure, format_change, headline_rows, is_percentage, sample_size, stage_name
 from selfplay.runs.folder import Row, RunFolder
@@ -116,7 +115,7 @@ def _sentence(stage: Stage, policy: str, curve: Sequence[Row]) -> str:
             name += ", untrained"
         return f"{name}: {metric} {figure(last)}."
     (first,) = before
-    change = difference([result_of(stage, first)], [result_of(stage, last)])
+    change = difference([stage.result(first)], [stage.result(last)])
     since = "since the warm start" if first["stage"] == "warm_start" else "since the start"
     since = "from the warm start alone" if last["stage"] == "warm_start" else since
     if change.is_significant:

@@ -1,20 +1,20 @@
 """Tests whether runs, stages or groups of seeds differ on the same held-out cases."""
 
+import os
 from collections.abc import Iterator, Sequence
 from itertools import product
+from pathlib import Path
 from typing import NamedTuple
 
 from selfplay.config.operational import is_operational
 from selfplay.evaluation.differences import Result, difference
-from selfplay.results.comparison.paired import result_of
 from selfplay.results.comparison.runs import group_names
-from selfplay.results.comparison.selection import Group, Selection, Stage
-from selfplay.results.comparison.unfinished import finished_groups
+from selfplay.results.comparison.selection import Group, Selection, Stage, select
+from selfplay.results.jobs import job_of, jobs_of
 from selfplay.results.tables import format_change, is_percentage, stage_name
-from selfplay.runs.folder import Row
+from selfplay.runs.folder import Row, run_and_snapshot
 from selfplay.runs.records import lower_is_better as is_lower_better
 from selfplay.support.errors import SelfplayError, unknown
-from selfplay.support.terminal import printable
 
 ALPHA = 0.05
 NO_DIFFERENCE = "no difference shown"
@@ -66,7 +66,7 @@ def compare(
     anyway: bool = False,
 ) -> list[Comparison]:
     """Compare each group with the first. One group alone is compared with its own start."""
-    selected = [finished_groups(selection) for selection in selections]
+    selected = [_finished_groups(selection) for selection in selections]
     groups = [group for finished, _ in selected for group in finished]
     notes = [note for _, unfinished in selected for note in unfinished]
     if len(groups) == 1 and all(stage.info["command"] == "train" for stage in groups[0].stages):
@@ -96,9 +96,27 @@ def compare(
     ]
 
 
-def describe(comparisons: Sequence[Comparison]) -> str:
-    notes = dict.fromkeys(note for comparison in comparisons for note in comparison.notes)
-    return printable("\n".join([*map(str, comparisons), *(f"Note: {note}" for note in notes)]))
+def _finished_groups(selection: Selection) -> tuple[list[Group], list[str]]:
+    """Leave out, with a note, each unfinished run that would bias its group's mean. One that is named alone stays."""
+    groups = select(selection)
+    path = run_and_snapshot(os.fspath(selection))[0] if isinstance(selection, str | os.PathLike) else None
+    runs = [stage.run for group in groups for stage in group.stages]
+    if [run.path for run in runs] == [path]:
+        status = runs[0].status()
+        return groups, [] if status == "finished" else [f"{path} has not finished: it is {status}."]
+
+    unfinished = {run.path: job_of(run) for run in runs if run.status() != "finished"}
+    sweep = Path(str(path).partition(":")[0])
+    if path and path.is_dir():
+        unfinished |= {path / job.name: job for job in jobs_of(path) if job.status != "finished"}
+    elif path and sweep.is_dir():  # a job that never began may be of this group
+        jobs = jobs_of(sweep)
+        unfinished |= {sweep / job.name: job for job in jobs if not (sweep / job.name / "config.yaml").exists()}
+    notes = [job._replace(name=str(folder)).left_out for folder, job in sorted(unfinished.items())]
+    kept = [group._replace(stages=[s for s in group.stages if s.run.path not in unfinished]) for group in groups]
+    if not any(group.stages for group in kept):
+        raise SelfplayError("\n".join([f"{path or groups[0].name} has no finished run to compare.", *notes]))
+    return [group for group in kept if group.stages], notes
 
 
 def _evaluated(group: Group) -> Group:
@@ -163,7 +181,7 @@ def _mismatches(stages: Sequence[Stage], policy: str, metric: str) -> Iterator[s
 def _compare(
     baseline: Group, candidate: Group, policy: str, metric: str, alpha: float, low: bool | None, notes: Sequence[str]
 ) -> Comparison:
-    before, after = ([result_of(s, s.row(policy, metric)) for s in group.stages] for group in (baseline, candidate))
+    before, after = ([s.result(s.row(policy, metric)) for s in group.stages] for group in (baseline, candidate))
     found = difference(before, after, alpha)
     if low is None:
         low = any(is_lower_better(s.info, s.row(policy, metric)) for s in (*baseline.stages, *candidate.stages))

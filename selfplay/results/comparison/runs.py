@@ -88,9 +88,9 @@ def _is_minor(key: str) -> bool:
 
 def group_names(configs: Sequence[dict[str, Any]]) -> list[str]:
     """Name runs by the fewest keys that tell them apart, so that `algorithm.name` stands for all that follows it."""
-    keys = sorted({key for config in configs for key in config}, key=lambda key: (not key.endswith(".name"), key))
+    keys = {key for config in configs for key in config} - {"seed", "run_dir"}
     names = [""] * len(configs)
-    for key in sorted(set(keys) - {"seed", "run_dir"}, key=lambda key: (_is_minor(key), keys.index(key))):
+    for key in sorted(keys, key=lambda key: (_is_minor(key), not key.endswith(".name"), key)):
         seeds = {(name, config["seed"]) for name, config in zip(names, configs, strict=True)}
         if not _is_minor(key) or len(seeds) < len(configs):  # two runs of one seed must not pass for two seeds
             finer = [f"{name} {key}={config.get(key)}".strip() for name, config in zip(names, configs, strict=True)]

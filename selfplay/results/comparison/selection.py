@@ -1,4 +1,4 @@
-"""Finds the runs and stages that an argument of `selfplay compare` names."""
+"""Finds the runs and stages that an argument of `selfplay compare` names, and loads a stage's metrics."""
 
 import glob
 import re
@@ -10,14 +10,17 @@ from pathlib import Path
 from typing import NamedTuple
 
 from selfplay.config.sections import SHARED
+from selfplay.evaluation.differences import Result
+from selfplay.evaluation.intervals import Estimate, average, case_means, range_of
 from selfplay.results.comparison.runs import find_runs, group_names
 from selfplay.runs.folder import Row, RunFolder, flat, run_and_snapshot
 from selfplay.runs.records import records_name
 from selfplay.support.errors import SelfplayError, unknown
 
-Member = str | PathLike[str] | RunFolder
+Member = str | PathLike[str]
 Selection = Member | Sequence[Member]
 
+_RETURNS = ("return", "sampled_return", "greedy_return", "bot_return")
 _BETWEEN_MEMBERS = re.compile(r",(?![\w.+~@]+=|\*)")  # a job's folder is itself named key=value,key=value
 
 
@@ -63,7 +66,23 @@ class Stage:
         one_side = len({other["policy"] for other in self.rows}) == 1
         return not (one_side and row["opponent"] in ("rivals", row.get("player")))
 
-    def values(self, row: Row) -> list[tuple[str, float]]:
+    def result(self, row: Row) -> Result:
+        """Load a row's metric with its per-case values, as the paired test takes it."""
+        seed = self.config["seed"]
+        if values := self._values(row):
+            result = Result.of_cases(seed, case_means(values))
+        elif "hook" in row and row["low"] == row["high"]:
+            result = Result(seed, row["mean"], error=float("inf"))
+        else:
+            estimate = Estimate(*(row[key] for key in Estimate._fields))
+            if estimate.games and estimate.low == estimate.high:  # as earlier releases wrote if all matches agreed
+                estimate = average([estimate.mean] * estimate.games, range_of([estimate.mean]))
+            result = Result.of_estimate(seed, estimate)
+        if row["metric"].removeprefix("validation_") in _RETURNS and (declared := self.info.get("return_range")):
+            return result._replace(bounds=(declared[0], declared[1]))
+        return result
+
+    def _values(self, row: Row) -> list[tuple[str, float]]:
         """Return the case and the value of each match behind a row, or nothing if the run kept no records."""
         name, metric = records_name(row["stage"], row["round"]), row["metric"]
         try:
@@ -85,25 +104,21 @@ class Group(NamedTuple):
 
 def select(selection: Selection) -> list[Group]:
     """Return one group for a run, a list or a pattern, and each group of seeds for a sweep's folder."""
-    if isinstance(selection, str | PathLike | RunFolder):
-        name = _text(selection)
+    if isinstance(selection, str | PathLike):
+        name = str(selection)
         path, stage = run_and_snapshot(name)
         if path.is_dir():
-            return _groups_in(path, stage)
+            by_name = _by_group(path, stage)
+            prefixes = {group: f"{path}:{group}" if len(by_name) > 1 else str(path) for group in by_name}
+            return [Group(prefixes[group] + _suffix(stage), stages) for group, stages in by_name.items()]
         members = _BETWEEN_MEMBERS.split(str(path))
     else:
-        members, stage = list(map(_text, selection)), None
+        members, stage = list(map(str, selection)), None
         name = ",".join(members)
     stages = [found for member in members for found in _stages_of(member, stage)]
     if not stages:
         raise SelfplayError("a group to compare needs at least one run")
     return [Group(name, stages)]
-
-
-def _groups_in(path: Path, stage: str | None) -> list[Group]:
-    by_name = _by_group(path, stage)
-    prefixes = {name: f"{path}:{name}" if len(by_name) > 1 else str(path) for name in by_name}
-    return [Group(prefixes[name] + _suffix(stage), stages) for name, stages in by_name.items()]
 
 
 def _by_group(path: Path, stage: str | None) -> dict[str, list[Stage]]:
@@ -125,10 +140,6 @@ def _stages_of(member: str, default_stage: str | None) -> list[Stage]:
     found = [] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207 (it may be absolute)
     matching = [folder for folder in found if folder.is_dir()]
     return [Stage(run, stage) for folder in matching or [path] for run in find_runs(folder)]
-
-
-def _text(member: Member) -> str:
-    return str(member.path if isinstance(member, RunFolder) else member)
 
 
 def _suffix(stage: str | None) -> str:
