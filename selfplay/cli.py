@@ -35,10 +35,9 @@ from selfplay.commands.compose.composition import (
     config_name,
     expanded,
     explain,
+    keys_left_out_of_folder_names,
     plain,
     settings_for,
-    unswept_operational_keys,
-    unswept_secret_keys,
     watched_environment,
 )
 from selfplay.commands.compose.habits import naming_run
@@ -118,16 +117,12 @@ def run(command: str) -> None:
         for index, (flag, folder) in enumerate(pairwise(sys.argv), start=1):
             if flag in ("--config-path", "-cp"):  # which Hydra would look for beside this file
                 sys.argv[index] = str(Path(folder).resolve()) if Path(folder).is_dir() else folder
+        is_sweep = bool(set(given) & set(SWEEP_FLAGS))
         if places := _override_places():
-            sys.argv[places[0] : places[-1] + 1] = [
-                *(
-                    word
-                    for index, word in enumerate(sys.argv)
-                    if places[0] < index < places[-1] and index not in places
-                ),
-                *expanded([sys.argv[index] for index in places], "" if set(given) & set(SWEEP_FLAGS) else command),
-            ]
-        if set(given) & set(SWEEP_FLAGS):
+            flags = [sys.argv[index] for index in range(places[0], places[-1]) if index not in places]
+            overrides = expanded([sys.argv[index] for index in places], "" if is_sweep else command)
+            sys.argv[places[0] : places[-1] + 1] = [*flags, *overrides]
+        if is_sweep:
             sweep_jobs.pass_signals_to_workers()
             _add_sweep_overrides(scratch)
         with watched_environment(), _shown_safely() if "--cfg" in given else nullcontext():
@@ -220,8 +215,7 @@ def _override_places() -> list[int]:
 def _add_sweep_overrides(scratch: str) -> None:
     places = _override_places()
     words = [sys.argv[index] for index in places]
-    # So that a sweep which is repeated with more rounds, smaller chunks or a new key finds its folders again.
-    unnamed = ",".join(f"'{key}'" for key in (*unswept_operational_keys(words), *unswept_secret_keys(words)))
+    unnamed = ",".join(f"'{key}'" for key in keys_left_out_of_folder_names(words))
     added = [f"hydra.job.config.override_dirname.exclude_keys=[{unnamed}]"]
     if launched_rank()[0]:  # Hydra makes folders on every rank, each named by that rank's clock
         added.append(f"hydra.sweep.dir={scratch}")

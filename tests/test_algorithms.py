@@ -30,7 +30,7 @@ from selfplay.learn.objective import PolicyLoss
 from selfplay.learn.policies.adapter import AdapterWeights
 from selfplay.lm.lora.adapters import Adapter
 from selfplay.runs.folder import RunFolder
-from selfplay.training.rollouts import roll_out
+from selfplay.training.rollouts import settled
 
 ALGORITHMS = ["grpo", "rloo", "reinforce", "ppo"]
 LOSSES = {
@@ -108,7 +108,7 @@ def test_drawing_playing_and_credit_change_nothing(tmp_path, overrides):
     for seed in range(2):  # without any state, and with that of one update
         before = checkpointed(trainer, tmp_path)
         matches = trainer.matchmaker.draw(phase, seed).matches
-        episodes = roll_out(trainer.experiment.game, matches, 8, trainer.ranks).episodes
+        episodes = settled(trainer.experiment.game, play(matches, 8), trainer.ranks).episodes
         samples = learner.credit(episodes, seed)
         assert learner.credit(episodes, seed) == samples
         assert checkpointed(trainer, tmp_path) == before

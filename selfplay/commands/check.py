@@ -20,13 +20,10 @@ def run_check(values: Mapping[str, Any]) -> None:
     check_game(game, config.matches)
     if config.show:
         say(transcript(game, config.seed))
-    first = game.start()
-    blind = (
-        ""
-        if game.seats == 1 or first.resample(0, 0)
-        else " It has no `resample`, so leaks of secrets were not checked."
-    )
-    say(f"{game.setting} passes on {config.matches} seeds.{blind}")
+    passed = f"{game.setting} passes on {config.matches} seeds."
+    if game.seats > 1 and not game.start().resample(0, 0):
+        passed += " It has no `resample`, so leaks of secrets were not checked."
+    say(passed)
     if config.cheats.matches:
         _hunt(game, config)
 

@@ -109,11 +109,11 @@ def _game_of(runs: Sequence[RunFolder], config: CrossplayConfig) -> Game:
         if run.info()["command"] != "train" or not run.snapshot_rounds():
             raise SelfplayError(f"{run.path} has no snapshots to play")
         refuse_unnamed(run.path, {"env": merged(located_config(run)["env"], config.env)}, config.model_dump())
-    game = make_game(**merged(located_config(runs[0])["env"], config.env))
+    first = located_config(runs[0])
+    game = make_game(**merged(first["env"], config.env))
     keep_splits(game, runs)
     defaults = defaults_of(game.options_type) | defaults_of(Ablation)
     for run in runs:
-        first = located_config(runs[0])
         if merged(defaults, spelt_like(first, runs[0], located_config(run))["env"]) != merged(defaults, first["env"]):
             settings = f"'{run.info()['setting']}', not '{runs[0].info()['setting']}'"
             raise SelfplayError(f"{run.path} was trained with other env options than {runs[0].path}: {settings}")
@@ -137,10 +137,6 @@ def _frozen_players(game: Game, run: RunFolder, config: CrossplayConfig) -> dict
     return {key: assigned.get(key) or game.officials[key] for key in (*game.officials, *sorted(untrained))}
 
 
-def _is_frozen(game: Game, side: str, frozen: Mapping[str, str]) -> bool:
-    return side in frozen or policy_of(game, side) in frozen
-
-
 def _entries(
     game: Game, runs: Sequence[RunFolder], index: int, seated: Sequence[str], config: CrossplayConfig
 ) -> Iterator[Entry]:
@@ -155,7 +151,7 @@ def _entries(
         if isinstance(source, ModelSource | SmallSource):
             for folder in (source.adapters if isinstance(source, ModelSource) else source.folders).values():
                 digest.update(b"".join(file.read_bytes() for file in sorted(folder.glob("[!.]*")) if file.is_file()))
-    if all(_is_frozen(game, side, frozen) for side in seated):
+    if all(side in frozen or policy_of(game, side) in frozen for side in seated):
         yield Entry(f"{prefix}frozen", index, 0, digest.hexdigest(), frozen=True)
         return
     for number in run.snapshot_rounds():

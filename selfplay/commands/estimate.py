@@ -48,9 +48,8 @@ def _measure(trainer: Trainer) -> dict[str, float]:
 
 
 def _peak_memory() -> dict[str, float]:
-    peak = {
-        "ram_gib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
-    }
+    units_per_gib = 2**30 if sys.platform == "darwin" else 2**20
+    peak = {"ram_gib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / units_per_gib}
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
         peak["gpu_gib"] = torch.cuda.max_memory_reserved() / 2**30
     return peak

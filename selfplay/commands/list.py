@@ -25,18 +25,12 @@ def describe(file: Path) -> str:
     return next((line for line in comments if not line.startswith("@package")), "")
 
 
-def listing(config_dir: Path) -> str:
-    lines = []
+def main(arguments: list[str]) -> None:
+    ArgumentParser("selfplay list", description="List every preset, with a line each.").parse_args(arguments)
     for group, title in _GROUPS.items():
         if group == "algorithm":
             presets = {name: inspect.getdoc(inspect.getmodule(kind)) for name, kind in BUILT_IN.items()}
         else:
-            presets = {file.stem: describe(file) for file in sorted(config_dir.glob(f"{group}/[!_]*.yaml"))}
+            presets = {file.stem: describe(file) for file in sorted(CONFIG_DIR.glob(f"{group}/[!_]*.yaml"))}
         width = max(map(len, presets))
-        lines += [f"{title} ({group}=)", *(f"  {name:<{width}}  {text}" for name, text in presets.items()), ""]
-    return "\n".join(lines)
-
-
-def main(arguments: list[str]) -> None:
-    ArgumentParser("selfplay list", description="List every preset, with a line each.").parse_args(arguments)
-    say(listing(CONFIG_DIR))
+        say("\n".join([f"{title} ({group}=)", *(f"  {name:<{width}}  {text}" for name, text in presets.items()), ""]))

@@ -20,10 +20,6 @@ MAX_OPTIONS_SHOWN = 40
 HELP, QUIT = "help", "quit"
 
 
-class _Quit(Exception):
-    """The person has left the table."""
-
-
 def run_play(values: Mapping[str, Any]) -> None:
     config = PlayConfig.read(values)
     game, deal = config.make_game(), secrets.randbelow(10**6) if config.deal is None else config.deal
@@ -36,9 +32,8 @@ def run_play(values: Mapping[str, Any]) -> None:
         seat = Seat(game, others, key, deal, person=True)
         say(f"{game.setting}, deal={deal}. You are {seat.state.roles[seat.number]}, in seat {seat.number}.")
         say(f"Type {HELP} for the rules, or {QUIT} to leave.")
-        try:
-            _play(seat)
-        except _Quit:
+        _play(seat)
+        if not seat.state.done:
             say(f"You have left. For the same deal again, add deal={deal}.")
             return
     state = seat.state
@@ -49,6 +44,7 @@ def run_play(values: Mapping[str, Any]) -> None:
 
 
 def _play(seat: Seat) -> None:
+    """Play until the match is over or the person quits."""
     state, told = seat.state, 0
     shown: Messages = []
     while True:
@@ -58,9 +54,9 @@ def _play(seat: Seat) -> None:
         news = [event.text for event in state.narration[told:] if event.reaches(seat.number)]
         told = len(state.narration)
         say("\n".join(["", *(text for text in news if text not in asked), *filter(None, [asked])]))
-        if decision is None:
+        if decision is None or (reply := _ask(state, decision, asked)) is None:
             return
-        seat.reply(_ask(state, decision, asked))
+        seat.reply(reply)
 
 
 def _unread(messages: Messages, shown: Messages) -> Iterator[str]:
@@ -70,7 +66,8 @@ def _unread(messages: Messages, shown: Messages) -> Iterator[str]:
             yield message["content"]
 
 
-def _ask(state: State, decision: Decision, asked: str) -> str:
+def _ask(state: State, decision: Decision, asked: str) -> str | None:
+    """Return a legal reply, or None if the person quits."""
     form, options = decision.form, getattr(decision.form, "options", ())
     hint = "one JSON value on one line" if isinstance(form, Schema) else "some text"
     if isinstance(form, Choice):
@@ -82,13 +79,11 @@ def _ask(state: State, decision: Decision, asked: str) -> str:
             raise SelfplayError("the input ended before the match did") from None
         word = "" if reply in options else reply.strip().casefold()
         if word == QUIT:
-            raise _Quit
+            return None
         if word == HELP:
-            secrets_known = [event.text for event in state.narration if event.seats and event.reaches(decision.seat)][
-                :1
-            ]
+            private = [event.text for event in state.narration if event.seats and event.reaches(decision.seat)]
             rules = state.game.rules_in_short or decision.messages[0]["content"]
-            say("\n".join(dict.fromkeys([rules, *secrets_known, asked])))
+            say("\n".join(dict.fromkeys([rules, *private[:1], asked])))
         elif state.read(decision, reply) is not None:
             return reply
         else:

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from selfplay.config.sections import (
     Count,
@@ -22,11 +22,20 @@ from selfplay.config.sections import (
     SamplingConfig,
     Threads,
     WarmStartConfig,
+    one_or_several,
 )
 from selfplay.core.game import Game
 from selfplay.core.options import Options
 from selfplay.core.plugins import Spec, name_and_options
 from selfplay.games import make_game
+
+
+def with_name(section: Any) -> Any:
+    """Turn a section's `_target_` into its `name`."""
+    if not (isinstance(section, Mapping) and "_target_" in section):
+        return section
+    name, options = name_and_options(section)
+    return {"name": name, **options}
 
 
 class _Named(Options):
@@ -36,13 +45,7 @@ class _Named(Options):
 
     name: str
 
-    @model_validator(mode="before")
-    @classmethod
-    def _target_is_the_name(cls, values: Any) -> Any:
-        if not (isinstance(values, Mapping) and "_target_" in values):
-            return values
-        name, options = name_and_options(values)
-        return {"name": name, **options}
+    _target_is_the_name = model_validator(mode="before")(with_name)
 
 
 class CommandConfig(Options):
@@ -111,7 +114,7 @@ class EvaluateConfig(CommandConfig):
 
 
 class CrossplayConfig(Options):
-    runs: tuple[Path, ...] = Field(min_length=1)
+    runs: Annotated[tuple[Path, ...], BeforeValidator(one_or_several)] = Field(min_length=1)
     games: Games = 200
     budget: int = Field(default=20_000, ge=0)
     sampled: bool = False
@@ -123,11 +126,6 @@ class CrossplayConfig(Options):
     """These three depart from the runs' own. Code and addresses must be named here to be used."""
     device: str = "auto"
     threads: Threads | None = None
-
-    @field_validator("runs", mode="before")
-    @classmethod
-    def _one_or_several(cls, runs: Any) -> Any:
-        return [runs] if isinstance(runs, str) else runs
 
 
 class PolicyOverrides(Options):

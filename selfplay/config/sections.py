@@ -38,6 +38,10 @@ CPU_CACHE_MB = 2048
 CPU_ACTIVATIONS_MB = 1536
 
 
+def one_or_several(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
 class ModelConfig(Options):
     name: str = Field(min_length=1)
     revision: str | None = None
@@ -64,8 +68,8 @@ class ModelConfig(Options):
 
     @field_validator("lora_targets", mode="before")
     @classmethod
-    def _one_or_several(cls, targets: Any) -> Any:
-        return None if targets == "all-linear" else [targets] if isinstance(targets, str) else targets
+    def _read_targets(cls, targets: Any) -> Any:
+        return None if targets == "all-linear" else one_or_several(targets)
 
     @field_validator("chat_template")
     @classmethod

@@ -49,7 +49,6 @@ class Progress:
         self._display.say(f"Continuing from the last checkpoint, with {rounds_done} of {rounds} rounds done")
 
     def on_warm_start_step(self, name: str, step: int, metrics: Mapping[str, float]) -> None:
-        """Report one step of a policy's warm start."""
         warm_start = self._trainer.policies[name].warm_start
         assert warm_start is not None
         row = {"kind": "train", "stage": "warm_start", "round": 0, "step": step, "policy": name, **metrics}

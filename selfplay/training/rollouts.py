@@ -1,10 +1,8 @@
-"""The play stage: runs a step's matches and computes their final rewards."""
+"""The play stage: computes the final rewards of a step's matches."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from selfplay.arena.arena import Match, play
 from selfplay.arena.overlong import OverlongTally
 from selfplay.cluster.ranks import Ranks
 from selfplay.core.episode import Episode
@@ -18,12 +16,8 @@ class Rollouts(NamedTuple):
     """All ranks' scored matches, with their returns before `Game.settle`."""
 
 
-def roll_out(game: Game, matches: Iterable[Match], in_flight: int, ranks: Ranks) -> Rollouts:
-    """Play the matches, then let the game settle the rewards that depend on other matches."""
-    return settled(game, play(matches, in_flight), ranks)
-
-
 def settled(game: Game, episodes: list[Episode], ranks: Ranks) -> Rollouts:
+    """Let the game settle the rewards that depend on other matches."""
     overlong = OverlongTally()
     for episode in episodes:
         overlong.add(episode)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
+from selfplay.arena.arena import play
 from selfplay.arena.seating import Lineup
 from selfplay.cluster.ranks import ALONE, Ranks
 from selfplay.config.sections import LOOKUP, MLP
@@ -19,7 +20,7 @@ from selfplay.runs.folder import RunFolder
 from selfplay.support.errors import SelfplayError
 from selfplay.training.experiment import Experiment
 from selfplay.training.matchmaker import Lineups, Matchmaker
-from selfplay.training.rollouts import Rollouts, roll_out
+from selfplay.training.rollouts import Rollouts, settled
 from selfplay.training.step_metrics import CostMeter, outcome_metrics
 
 if TYPE_CHECKING:
@@ -111,7 +112,7 @@ class Trainer:
         return self._record(phase, lineups, rollouts, samples, stats, meter)
 
     def _play(self, lineups: Lineups, meter: CostMeter) -> Rollouts:
-        rollouts = roll_out(self.experiment.game, lineups.matches, self.in_flight, self.ranks)
+        rollouts = settled(self.experiment.game, play(lineups.matches, self.in_flight), self.ranks)
         meter.end_sampling()
         return rollouts
 

@@ -125,16 +125,15 @@ def compose_sweep(command: str, overrides: Sequence[str]) -> list[dict[str, Any]
     return [compose_config(command, job) for job in product(*axes)]
 
 
-def unswept_operational_keys(overrides: Sequence[str]) -> list[str]:
+def keys_left_out_of_folder_names(overrides: Sequence[str]) -> list[str]:
+    """A sweep that is repeated with more rounds, smaller chunks or a new key must find its folders again."""
     with explained():
-        keys = [override.key_or_group for override in parse(overrides) if not override.is_sweep_override()]
-    return [key for key in keys if (is_operational(key) and key != "experiment") or key == "model.revision"]
-
-
-def unswept_secret_keys(overrides: Sequence[str]) -> list[str]:
-    with explained():
-        unswept = [override for override in parse(overrides) if not override.is_sweep_override()]
-    return [override.key_or_group for override in unswept if reads_a_secret(override.input_line or "")]
+        unswept = [(each.key_or_group, each.input_line) for each in parse(overrides) if not each.is_sweep_override()]
+    return [
+        key
+        for key, word in unswept
+        if (is_operational(key) and key != "experiment") or key == "model.revision" or reads_a_secret(word or "")
+    ]
 
 
 def completed(config: DictConfig, overrides: Sequence[str]) -> DictConfig:

@@ -11,6 +11,7 @@ from typing import Any
 
 from selfplay.cluster.launcher import launched_rank
 from selfplay.commands.compose.overrides import CUSTOM, PLUGIN_GROUPS, chooses_preset, key_of, keys_set_by, parse
+from selfplay.config.commands import with_name
 from selfplay.config.nested import Key, copy_key, leaves
 from selfplay.config.operational import is_operational
 from selfplay.core.plugins import name_and_options
@@ -43,13 +44,12 @@ class CommandLine:
 
     def settings(self, values: Mapping[str, Any], new: Callable[["CommandLine", Values], Values]) -> Values:
         """Merge the composed `values` with the stored ones for an old run, and have `new` complete them otherwise."""
-        values = {key: _with_name(value) if key in PLUGIN_GROUPS else value for key, value in values.items()}
+        values = {key: with_name(value) if key in PLUGIN_GROUPS else value for key, value in values.items()}
         if self.command == "train":
             values["experiment"] = self.experiment or NO_EXPERIMENT
         run = RunFolder(Path(str(values.get("run_dir"))).expanduser())
-        if values.get("run_dir") is None or not all(
-            (run.path / name).is_file() for name in ("run.json", "config.yaml")
-        ):
+        is_stored = all((run.path / name).is_file() for name in ("run.json", "config.yaml"))
+        if values.get("run_dir") is None or not is_stored:
             return new(self, values)
         if run.info().get("command") != self.command or not (run.has_begun or self._names_only_operational_keys):
             return new(self, values)
@@ -145,9 +145,9 @@ class CommandLine:
         return self.compose(words)
 
     def _is_preset(self, group: str, name: object) -> bool:
-        return name in (
-            BUILT_IN if group == "algorithm" else [file.stem for file in self.presets.glob(f"{group}/*.yaml")]
-        )
+        if group == "algorithm":
+            return name in BUILT_IN
+        return name in [file.stem for file in self.presets.glob(f"{group}/*.yaml")]
 
 
 def algorithm_names(values: Mapping[str, Any]) -> dict[Key, str]:
@@ -162,13 +162,6 @@ def algorithm_names(values: Mapping[str, Any]) -> dict[Key, str]:
 def _keys_in(words: Sequence[str]) -> set[str]:
     keys = (word.partition("=")[0].lstrip("+~") for word in words if "=" in word and not word.startswith("-"))
     return {re.sub(r"^algo\b", "algorithm", key) for key in keys if not key.startswith("hydra")}
-
-
-def _with_name(section: Any) -> Any:
-    if not (isinstance(section, Mapping) and "_target_" in section):
-        return section
-    name, options = name_and_options(section)
-    return {"name": name, **options}
 
 
 def _differences(values: Values, stored: Values) -> list[Key]:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
@@ -72,9 +73,7 @@ def _plain(value: Any, key: str) -> Any:
 def _import_path(code: Any, key: str) -> str:
     """A run records code by its name, so it must have one."""
     path = f"{getattr(code, '__module__', '')}:{getattr(code, '__qualname__', '')}"
-    try:
+    with suppress(ValueError, ImportError, AttributeError):
         if resolve_name(path) is code:
             return path
-    except (ValueError, ImportError, AttributeError):
-        pass
     raise SelfplayError(f"{key}: pass a function or class that is defined at the top of a module, not {code!r:.80}")

@@ -101,9 +101,8 @@ def _as_branch(line: CommandLine, values: Values, settings: Values, start: str) 
     settings = merged(settings, {"warm_start": _NO_WARM_START | {"start_from": start}, "logger": {"name": None}})
     for policy in settings["policies"].values():
         policy.pop("warm_start", None)
-    for key in (
-        key for override in parse(line.overrides) if not chooses_preset(override) for key in keys_set_by(override)
-    ):
+    typed = [key for override in parse(line.overrides) if not chooses_preset(override) for key in keys_set_by(override)]
+    for key in typed:
         if "warm_start" in key or key == ("logger", "name"):
             copy_key(key, values, settings)
     return settings
@@ -115,10 +114,8 @@ def _in_the_players_game(line: CommandLine, values: Values) -> Values:
     if (spec := next(specs, None)) is None:
         return values
     run, _ = training_run(spec)
-    stored, names_game = (
-        located_config(run),
-        any(key_of(override) in ("env", "env.name") for override in parse(line.overrides)),
-    )
+    stored = located_config(run)
+    names_game = any(key_of(override) in ("env", "env.name") for override in parse(line.overrides))
     if names_game and stored["env"].get("name") != values["env"].get("name"):
         return values
     seated = {key: spec for key, spec in values["players"].items() if spec is not None}
@@ -164,6 +161,5 @@ def _is_same_plugin(key: Key, named: Any, stored: Any) -> bool:
 
 
 def _changed(before: Values, after: Values) -> list[Key]:
-    old: dict[Key, Any] = dict(leaves(before))
-    new = dict(leaves(after))
+    old, new = dict(leaves(before)), dict(leaves(after))
     return [key for key in old | new if key not in old or key not in new or old[key] != new[key]]

@@ -6,6 +6,7 @@ from typing import Any
 from lm_eval.api.model import TemplateLM
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 
+from selfplay.config.sections import one_or_several
 from selfplay.core.decision import Messages
 from selfplay.evaluation.hooks.live import LivePolicy
 
@@ -65,10 +66,9 @@ class HarnessModel(TemplateLM):
     def generate_until(self, requests: list[Any], disable_tqdm: bool = True) -> list[str]:
         by_settings = defaultdict(list)
         for index, (_, options) in enumerate(request.args for request in requests):
-            until = options.get("until") or ()
+            stops = tuple(one_or_several(options.get("until") or ()))
             limit = options.get("max_gen_toks") or options.get("max_new_tokens") or _DEFAULT_REPLY
             temperature = options.get("temperature", 1.0) if options.get("do_sample") else 0.0
-            stops = (until,) if isinstance(until, str) else tuple(until)
             by_settings[int(limit), float(temperature), stops].append(index)
         replies: dict[int, str] = {}
         for (limit, temperature, until), indices in by_settings.items():

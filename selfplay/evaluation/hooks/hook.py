@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from selfplay.config.sections import one_or_several
 from selfplay.core.plugins import Spec, load_callable, name_and_options
 from selfplay.evaluation.hooks.harness import Harness
 from selfplay.evaluation.hooks.live import LivePolicy
@@ -29,8 +30,7 @@ class Hook:
 
     def declared(self, attribute: str) -> Sequence[str] | None:
         """Read `policies` or `lower_is_better`, also from a function to which options were bound."""
-        names = getattr(getattr(self.function, "func", self.function), attribute, None)
-        return [names] if isinstance(names, str) else names
+        return one_or_several(getattr(getattr(self.function, "func", self.function), attribute, None))
 
     def __call__(self, policy: LivePolicy) -> dict[str, Estimate]:
         try:

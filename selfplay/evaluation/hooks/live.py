@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from selfplay.config.sections import SamplingConfig
+from selfplay.config.sections import SamplingConfig, one_or_several
 from selfplay.core.decision import Messages
 from selfplay.core.episode import Ids, TokenSet
 from selfplay.core.forms import Text
@@ -82,7 +82,7 @@ class LivePolicy:
         """Continue token ids, without a chat template."""
         if max_tokens < 1 or not 0 <= temperature < math.inf:
             raise ValueError(f"max_tokens={max_tokens} must be 1 or more, and temperature={temperature} 0 or more")
-        stops = tuple(filter(None, [stop] if isinstance(stop, str) else stop))
+        stops = tuple(filter(None, one_or_several(stop)))
         seeded = ((_ids(prompt), derive("hook", seed, index)) for index, prompt in enumerate(prompts))
         return self._run([GenerationJob(ids, job_seed, max_tokens, temperature, stops) for ids, job_seed in seeded])
 

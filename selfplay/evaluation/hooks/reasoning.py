@@ -5,14 +5,13 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PrivateAttr
 
+from selfplay.config.sections import one_or_several
 from selfplay.core.options import Options
 from selfplay.data.gym import GYM, score_reasoning_gym
 from selfplay.data.rows import Row, load_rows
 from selfplay.evaluation.hooks.live import LivePolicy
 
-Names = Annotated[
-    tuple[str, ...], BeforeValidator(lambda names: [names] if isinstance(names, str) else names), Field(min_length=1)
-]
+Names = Annotated[tuple[str, ...], BeforeValidator(one_or_several), Field(min_length=1)]
 
 
 class ReasoningGym(Options):
