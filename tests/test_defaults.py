@@ -9,7 +9,6 @@ from omegaconf import OmegaConf
 import selfplay
 from selfplay.commands.compose.composition import CONFIG_DIR, compose_config
 from selfplay.commands.compose.tuning import with_tuning
-from selfplay.config.nested import leaves
 from selfplay.games import game_names
 from selfplay.learn.algorithms import BUILT_IN
 from selfplay.training.experiment import Experiment, algorithm_of
@@ -126,6 +125,8 @@ def test_a_condition_can_name_the_algorithm_by_its_short_key():
         ("when: {env.talk: {rounds: 1}}", "as KEY=VALUE"),
         ("when: {algorithm=dager: {rounds: 1}}", "Did you mean 'dagger'?"),
         ("when: {schedule=fixed: {rounds: 1}}", "as in schedule.name=fixed"),
+        ("when: {env.veiw=brief: {rounds: 1}}", "has no key env.veiw"),
+        ("sampling: {temperature: 0.5}", "cannot set sampling.temperature"),
     ],
 )
 def test_a_malformed_tuning_is_refused_with_its_place(tuning, message):
@@ -153,16 +154,6 @@ def test_avalons_brief_marks_backers_only_without_talk():
         True,
         False,
     ]
-
-
-@pytest.mark.parametrize("file", sorted(CONFIG_DIR.glob("tuning/*.yaml")), ids=lambda file: file.stem)
-def test_a_tuning_sets_only_keys_that_can_be_tuned(file):
-    defaults = {**yaml.safe_load((CONFIG_DIR / "config.yaml").read_text())}
-    defaults["schedule"] = yaml.safe_load((CONFIG_DIR / "schedule/_defaults.yaml").read_text())
-    tunable = {key for key, value in leaves(defaults) if str(value).startswith("${tuned:")}
-    tuning = yaml.safe_load(file.read_text())
-    keys = {key for block in (*tuning.pop("when", {}).values(), tuning) for key, _ in leaves(block)}
-    assert {key for key in keys if key[0] not in ("algorithm", "policies")} <= tunable
 
 
 def test_a_users_tuning_follows_the_options_that_their_own_file_sets(tmp_path):

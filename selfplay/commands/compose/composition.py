@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import product
-from pathlib import Path
 from typing import Any
 
 import yaml
@@ -21,15 +20,13 @@ from selfplay.commands.compose import tuning
 from selfplay.commands.compose.continuing import CommandLine, algorithm_names
 from selfplay.commands.compose.habits import as_meant
 from selfplay.commands.compose.inheriting import inherited, with_followed_keys
+from selfplay.commands.compose.overrides import CONFIG_DIR as CONFIG_DIR
 from selfplay.commands.compose.overrides import as_values, chosen_algorithm, expand, parse, typed_keys
 from selfplay.config.commands import CommandConfig, TrainConfig
 from selfplay.config.operational import is_operational
 from selfplay.runs.sweeps import job_folder
 from selfplay.support.errors import SelfplayError, unknown
 from selfplay.support.secrets import FromEnvironment, hidden, reads_a_secret, remember, secrets_among, with_references
-
-_PACKAGED = Path(__file__).resolve().parents[2] / "conf"
-CONFIG_DIR = _PACKAGED if _PACKAGED.is_dir() else _PACKAGED.parents[1] / "conf"
 
 _watchers: list[dict[str, str]] = []
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -10,6 +11,9 @@ from hydra.core.override_parser.types import Override
 from selfplay.config.nested import Key, leaves, merged
 from selfplay.core.plugins import is_code
 from selfplay.runs.folder import names_a_run
+
+_PACKAGED = Path(__file__).resolve().parents[2] / "conf"
+CONFIG_DIR = _PACKAGED if _PACKAGED.is_dir() else _PACKAGED.parents[1] / "conf"
 
 SWEEP_FLAGS = ("-m", "--multirun")
 PLUGIN_GROUPS = ("env", "algorithm", "schedule")

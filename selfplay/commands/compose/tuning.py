@@ -6,7 +6,7 @@ A key whose value is `${tuned:DEFAULT}` is unset. The `tuning` section holds a g
 
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import reduce
+from functools import cache, reduce
 from inspect import get_annotations
 from typing import Any
 
@@ -14,8 +14,8 @@ import yaml
 from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING, DictConfig, Node, OmegaConf
 
-from selfplay.commands.compose.overrides import CUSTOM
-from selfplay.config.nested import defaults_of, leaves, merged
+from selfplay.commands.compose.overrides import CONFIG_DIR, CUSTOM
+from selfplay.config.nested import Key, defaults_of, leaves, merged
 from selfplay.core.plugins import name_and_options
 from selfplay.learn.algorithm import Algorithm, algorithm_type
 from selfplay.learn.algorithms import BUILT_IN
@@ -26,6 +26,7 @@ Tuning = dict[type, Values]
 """The blocks that hold for a config, merged by the algorithm that they name. `Algorithm` has the general ones."""
 
 _UNSET = "${tuned:"
+_GENERAL = ("common", "config", "schedule/_defaults", "model/_defaults")
 
 
 def register() -> None:
@@ -77,6 +78,16 @@ def _check_block(block: Any, where: str) -> None:
             raise SelfplayError(f"{where}.{'.'.join(map(str, key))} must be a mapping, not {value!r}")
         if key[-2:] in (("algorithm", "name"), ("algorithm", "_target_")):
             raise SelfplayError(f"{where} cannot choose an algorithm. Name it in an experiment or on the command line")
+        if _general_defaults().get(key) is False:
+            raise SelfplayError(f"{where} cannot set {'.'.join(key)}. Set it in the game's preset or in an experiment")
+
+
+@cache
+def _general_defaults() -> dict[Key, bool]:
+    """Say of each key that has a general default whether it is written as unset, so that a tuning can replace it."""
+    read = {name: yaml.safe_load((CONFIG_DIR / f"{name}.yaml").read_bytes()) for name in _GENERAL}
+    values = read["common"] | read["config"] | {name: read[f"{name}/_defaults"] for name in ("schedule", "model")}
+    return {key: _is_unset(value) for key, value in leaves(values)}
 
 
 def _algorithms_that_meet(condition: str, config: DictConfig, where: str) -> list[type]:
@@ -92,7 +103,9 @@ def _algorithms_that_meet(condition: str, config: DictConfig, where: str) -> lis
             if missing := set(options) - BUILT_IN.keys():
                 raise SelfplayError(f"{where}: {unknown('algorithm', min(missing), BUILT_IN)}")
             kinds = [BUILT_IN[name] for name in options]
-        elif isinstance(value := OmegaConf.select(config, key), DictConfig) and "." not in key:
+        elif (value := OmegaConf.select(config, key, default=MISSING)) is MISSING:
+            raise SelfplayError(f"{where}: the config has no key {key}")
+        elif isinstance(value, DictConfig) and "." not in key:
             raise SelfplayError(f"{where}: {key} is a section. Name one of its keys, as in {key}.name={text}")
         elif value not in map(yaml.safe_load, options):
             holds = False
