@@ -60,7 +60,8 @@ def folder(request, model_folder):
 def test_the_tree_gives_the_plain_paths_logprobs_and_gradients(folder, attention, seed, chunk_tokens, checkpointing):
     tree = load(folder, attention=attention, chunk_tokens=chunk_tokens, gradient_checkpointing=checkpointing)
     plain = load(folder, attention="plain")
-    adapter, traces = random_adapter(tree, seed), branching_traces(seed)
+    # The tree grows with the chunks, since each chunk recomputes its ancestors.
+    adapter, traces = random_adapter(tree, seed), branching_traces(seed, count=8, longest=8 + chunk_tokens)
     assert (tree.kernel, plain.kernel) == (attention, None)
     assert len(PrefixTree([trace.prompt for trace in traces]).chunks(chunk_tokens)) >= 3
 
