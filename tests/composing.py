@@ -44,7 +44,7 @@ def _from_presets(config_name, overrides):
 
 def _only_sets_a_value(override):
     is_special = override.is_delete() or override.is_sweep_override() or override.package
-    return not is_special and not override.key_or_group.startswith(("hydra", "tuning", "recipe"))
+    return not is_special and not override.key_or_group.startswith(("hydra", "tuning"))
 
 
 @cache
