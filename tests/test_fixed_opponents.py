@@ -12,8 +12,8 @@ import selfplay
 from selfplay import SelfplayError
 from selfplay.commands.compose.composition import compose_config
 from selfplay.commands.export import export
+from selfplay.runs.fingerprints import scoring_code
 from selfplay.runs.places import as_first_meant
-from selfplay.runs.scoring_code import scoring_code
 
 ARMS_RACE = '''
 import selfplay

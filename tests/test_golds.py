@@ -18,7 +18,8 @@ from selfplay.data.rows import Row, load_rows
 from selfplay.data.sources import read_tables
 from selfplay.data.typed import ClassLabel, typed_float
 from selfplay.games.conversation.graders import GRADERS
-from selfplay.games.mutation.task_files import TaskReader
+from selfplay.games.mutation.options import MutationOptions
+from selfplay.games.mutation.task_files import read_tasks
 
 seeded = settings(max_examples=100, derandomize=True, deadline=None)
 
@@ -159,7 +160,8 @@ def test_class_labels_are_named_and_the_mutation_game_still_reads_their_numbers(
         assert (grader.example(rows[0]), str(rows[0]["tags"][0])) == ("The answer is ham", "spam")
         with pytest.raises(SelfplayError, match="empty"):
             grader.check(rows[2])
-        assert [found.task.solution for found in TaskReader(answer="label").read(source).values()] == ["1", "0", "-1"]
+        tasks = read_tasks(source, MutationOptions(answer="label"))
+        assert [found.task.solution for found in tasks.values()] == ["1", "0", "-1"]
 
 
 def test_a_comma_between_digits_lists_values_among_formulas():

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from selfplay import SelfplayError
 from selfplay.data import symbolic
 from selfplay.data.answers import stated_answers
-from selfplay.data.choices import chosen_option, gold_option, gold_options
+from selfplay.data.choice_columns import gold_option, gold_options
+from selfplay.data.choices import chosen_option
 from selfplay.data.grading import check_gold, exact_match, is_right, math_equal
 
 seeded = settings(max_examples=150, derandomize=True, deadline=None)
@@ -170,10 +171,10 @@ def test_the_chosen_option(reply, index):
 
 
 def test_the_gold_option_is_an_index_a_letter_or_a_text():
-    assert [gold_option(gold, COLOURS) for gold in (1, "1", 1.0, "B", "(b)", "dark blue")] == [1] * 6
+    assert [gold_option("here", gold, COLOURS) for gold in (1, "1", 1.0, "B", "(b)", "dark blue")] == [1] * 6
     for gold, options, message in ((4, COLOURS, "none of the 4"), ("1", [1, 2], "ambiguous")):
         with pytest.raises(SelfplayError, match=message):
-            gold_option(gold, options)
+            gold_option("here", gold, options)
 
 
 @pytest.mark.parametrize("golds", [(0, 1, 2), (1, 2, 3), (2, 1, 30), "ABC"])

@@ -28,11 +28,15 @@ def shown(**row):
 @pytest.mark.parametrize("cell", [list, json.dumps, repr, lambda value: repr(value).replace("}, {", "}\n {")])
 def test_a_prompt_ends_with_a_prefill_and_a_whole_chat_with_its_answer(cell):
     messages = chat((USER, "2 + 2?"), (REPLY, "It is"))
-    assert task_fields({"Prompt": cell(messages)}) == {"whole_task": messages, "system": "", "prompt_field": "Prompt"}
+    assert task_fields(Row({"Prompt": cell(messages)})) == {
+        "whole_task": messages,
+        "system": "",
+        "prompt_field": "Prompt",
+    }
     for name in ("messages", "conversations"):
-        fields = task_fields({name: cell(messages)})
+        fields = task_fields(Row({name: cell(messages)}))
         assert (fields["whole_task"], fields["answer"]) == (messages[:1], "It is")
-    assert task_fields({"dialog": cell(messages)}, "dialog")["answer"] == "It is"
+    assert task_fields(Row({"dialog": cell(messages)}), "dialog")["answer"] == "It is"
 
 
 def test_a_prefill_and_a_history_may_have_columns_of_their_own():
@@ -119,7 +123,7 @@ def test_a_templated_prompt_that_cannot_be_read_surely_is_refused_by_name(text, 
 
 
 def test_a_finished_example_in_a_text_column_gives_its_answer():
-    fields = task_fields({"text": "<s>[INST] 2 + 2? [/INST] 4 </s>"})
+    fields = task_fields(Row({"text": "<s>[INST] 2 + 2? [/INST] 4 </s>"}))
     assert (fields["whole_task"], fields["answer"]) == (chat((USER, "2 + 2?")), "4")
 
 
@@ -168,7 +172,7 @@ def test_a_column_that_belongs_before_the_question_is_shown(name):
     ],
 )
 def test_no_other_column_changes_what_is_shown(name):
-    assert task_fields({"question": "How many?", name: "Two."}) == task_fields({"question": "How many?"})
+    assert task_fields(Row({"question": "How many?", name: "Two."})) == task_fields(Row({"question": "How many?"}))
 
 
 def test_retrieved_passages_do_not_say_which_has_the_answer():
@@ -180,7 +184,7 @@ def test_a_second_wording_of_the_prompt_is_shown_only_if_it_adds_something():
     assert shown(prompt="Be brief.", question="Why?") == "Be brief.\n\nWhy?"
     assert shown(prompt="Be brief. Why?", question="Why?", instruction="Be brief.") == "Be brief. Why?"
     assert shown(instruction="Add.", input="1, 2", text="### Add.\n1, 2\n### 3") == "Add.\n\n1, 2"
-    assert task_fields({"prompt": "Warum?", "question": "Why?"}, "prompt")["whole_task"] == "Warum?"
+    assert task_fields(Row({"prompt": "Warum?", "question": "Why?"}), "prompt")["whole_task"] == "Warum?"
     messages = chat((SYSTEM, "Be brief."), (USER, "Why?"))
     assert shown(prompt=messages, instruction="Be brief.") == messages
 
@@ -203,7 +207,7 @@ CHOICES = [{"label": "A", "text": "red"}, {"label": "B", "text": "dark; blue"}]
 )
 def test_choices_are_shown_in_the_layouts_of_public_data_sets(row):
     assert shown(**row) == "Which?\n\nA. red\nB. dark; blue"
-    assert options_of(row) == ["red", "dark; blue"]
+    assert options_of(Row(row)) == ["red", "dark; blue"]
 
 
 def test_further_spellings_leave_the_tasks_of_a_stored_mutation_run_as_they_were(tmp_path):

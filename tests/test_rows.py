@@ -232,8 +232,8 @@ def test_a_task_is_shown_whole(choices):
 
 
 def test_a_task_repeats_nothing_and_shows_no_operand_or_second_answer():
-    assert whole_task({"prompt": "Which? A) red B) blue", "choices": ["red", "blue"]}, "prompt").count("red") == 1
-    assert whole_task({"prompt": "Add.", "a": 1, "b": 2, "answer1": 3, "answer2": 3}, "prompt") == "Add."
+    assert whole_task(Row({"prompt": "Which? A) red B) blue", "choices": ["red", "blue"]}), "prompt").count("red") == 1
+    assert whole_task(Row({"prompt": "Add.", "a": 1, "b": 2, "answer1": 3, "answer2": 3}), "prompt") == "Add."
     with pytest.raises(SelfplayError, match="line 4: 'choices' must be a list"):
         options_of(Row({"choices": "red, or blue"}, "line 4"))
 

@@ -14,7 +14,8 @@ from selfplay.data.text import MAX_BYTES
 from selfplay.games.mutation.grading import solves
 from selfplay.games.mutation.moves import verify
 from selfplay.games.mutation.operators import Draft, Void
-from selfplay.games.mutation.task_files import TaskReader
+from selfplay.games.mutation.options import MutationOptions
+from selfplay.games.mutation.task_files import read_tasks
 
 ROWS = [
     ("Zoë’s café sells 12 buns; each costs $1,250.50. How much is that?", "12 * 1250.5\n#### 15,006"),  # noqa: RUF001
@@ -32,7 +33,8 @@ def table(delimiter=",", header=("question", "answer"), rows=ROWS):
 
 def read(tmp_path, name, content, encoding=None):
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return [(task.text, task.answer) for task, _, _ in TaskReader(encoding=encoding).read(tmp_path / name).values()]
+    tasks = read_tasks(tmp_path / name, MutationOptions(encoding=encoding))
+    return [(task.text, task.answer) for task, _, _ in tasks.values()]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
@@ -84,7 +86,7 @@ def test_a_windows_1250_file_is_read_once_its_encoding_is_named(tmp_path):
 )
 def test_a_files_gold_keeps_its_value(tmp_path, name, content, right, wrong):
     (tmp_path / name).write_text(content, encoding="utf-8")
-    ((task, _, _),) = TaskReader().read(tmp_path / name).values()
+    ((task, _, _),) = read_tasks(tmp_path / name, MutationOptions()).values()
     assert solves(right, task) and not solves(wrong, task)
 
 

@@ -39,18 +39,14 @@ class _Prefixes(Sequence[Messages]):
 
 
 def read_chats(
-    path: Path,
-    encoding: str | None = None,
-    *,
-    option: str | None = None,
-    held_out: Callable[[Messages], bool] = lambda prompt: False,
+    path: Path, encoding: str | None = None, *, held_out: Callable[[Messages], bool] = lambda prompt: False
 ) -> Chats:
-    """Read a file, folder or dataset of chats. `option` is the config key that names their encoding.
+    """Read a file, folder or dataset of chats.
 
     A given test split is left alone. Without a given validation split, a tenth of the replies become one.
     A chat is left out if the game holds out one of its prompts.
     """
-    _, given = rows_of(read_tables(str(path), encoding, keep_text=["csv"], option=option))
+    _, given = rows_of(read_tables(str(path), encoding, keep_text=["csv"], option="warm_start.encoding"))
     if not given.get("train"):
         raise SelfplayError(f"{path} holds no chats to train on")
     cuts: dict[Split, dict[int, tuple[Messages, int]]] = {"train": {}, "validation": {}}

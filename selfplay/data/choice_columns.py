@@ -1,12 +1,12 @@
-"""Whether a column names its right choices by their text, their label or their number."""
+"""Which choices are right, whether the golds name them by their text, their label or their number."""
 
 import re
 from collections.abc import Mapping, Sequence
 from string import ascii_uppercase
 from typing import Any, Literal, get_args
 
-from selfplay.data.answers import as_words, bare
-from selfplay.data.choices import gold_option, option_named
+from selfplay.data.answers import as_words, bare, gold_answer
+from selfplay.data.choices import option_named
 from selfplay.data.fields import CHOICES
 from selfplay.data.golds import short_answer, structure_in
 from selfplay.data.numbers import plain_value
@@ -40,10 +40,7 @@ def right_options(row: Row, gold: Any, options: Sequence[str], naming: Naming | 
             )
         if index is None and isinstance(part, ClassLabel):
             index = _read(row, part, options, "label")
-        try:
-            found.add(gold_option(part, options) if index is None else index)
-        except SelfplayError as error:
-            raise SelfplayError(f"{row.where}: {error}") from None
+        found.add(gold_option(row.where, part, options) if index is None else index)
     if not found:
         raise SelfplayError(f"{row.where}: the answer is empty")
     return frozenset(found)
@@ -69,6 +66,41 @@ def naming_of(questions: Sequence[Question], field: str) -> Naming | None:
         f"{single[0][0].where}: every answer in '{field}' is both a choice's text and an index; say which, as in "
         f"'env.reward={{name:choice,choices:text}}' or choices:{others[0]}"
     )
+
+
+def gold_option(where: str, gold: object, options: Sequence[object]) -> int:
+    """Return the index of the right option, which `gold` gives as an index from 0, a letter or the option's text."""
+    named, index, _ = _readings(gold, options)
+    if type(gold) is int and index is not None:
+        return index
+    if named is not None and index not in (None, named):
+        raise SelfplayError(
+            f"{where}: the answer {gold} is ambiguous among the choices, as a text and an index; use a letter"
+        )
+    if (found := index if named is None else named) is None:
+        raise SelfplayError(
+            f"{where}: the answer {gold!r:.60} is none of the {len(options)} choices; "
+            "give a letter, an index from 0 or its text"
+        )
+    return found
+
+
+def gold_options(questions: Sequence[tuple[str, object, Sequence[object]]]) -> list[int]:
+    """Read a whole column of (where, gold, options) in the one way that fits every row of it.
+
+    A single row cannot tell whether 2 is a choice's text, the third choice or the second.
+    """
+    columns = zip(*(_readings(gold, options) for _, gold, options in questions), strict=True)
+    fitting = {way: column for way, column in enumerate(columns) if None not in column}
+    if fitting and (0 not in fitting or len({*fitting.values()}) == 1):
+        return [index or 0 for index in fitting[min(fitting)]]
+    return [gold_option(where, str(gold), options) for where, gold, options in questions]
+
+
+def _readings(gold: object, options: Sequence[object]) -> tuple[int | None, ...]:
+    """Return what the gold means as a letter or text, as an index from 0, and as a place from 1."""
+    text = gold_answer(gold)
+    return option_named(text, options), _by_index(text, options, first=0), _by_index(text, options, first=1)
 
 
 def _are_names(options: Sequence[str], way: Naming) -> bool:
@@ -98,9 +130,11 @@ def _read(row: Row, gold: Any, options: Sequence[str], way: Naming) -> int | Non
         return _by_text(text, options)
     if way == "label":
         return _by_label(row, text, options)
-    if not re.fullmatch(r"[0-9]{1,2}(\.0)?", number := bare(text)):
-        return None
-    index = int(float(number)) - (way == "from_1")
+    return _by_index(bare(text), options, first=int(way == "from_1"))
+
+
+def _by_index(text: str, options: Sequence[object], first: int) -> int | None:
+    index = int(float(text)) - first if re.fullmatch(r"[0-9]{1,2}(\.0)?", text) else -1
     return index if 0 <= index < len(options) else None
 
 

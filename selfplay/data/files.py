@@ -1,14 +1,13 @@
 """Reads one file of a user's rows: JSONL, JSON, CSV, TSV or Parquet, each also under gzip."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from selfplay.data.csv_files import csv_rows, type_columns
 from selfplay.data.csv_headers import MAX_ROWS_ABOVE_HEADER
-from selfplay.data.fields import fold
 from selfplay.data.json_files import json_rows
 from selfplay.data.text import check_size, read_bytes, read_text
 from selfplay.data.typed import features_in, name_classes
@@ -52,7 +51,7 @@ def read_table(
     fields: Collection[str] = (),
     *,
     keep_text: Collection[str] = (),
-    option: str | None = "env.encoding",
+    option: str = "env.encoding",
 ) -> Table:
     """Read every row.
 
@@ -111,16 +110,3 @@ def _read_parquet(path: Path, plain: bool) -> list[dict[str, Any]]:
 
 def missing_field(where: str, field: str, names: Iterable[str], hint: str = "") -> SelfplayError:
     return SelfplayError(f"{where}: the field '{field}' is missing{hint}; there is {', '.join(names) or 'none':.200}")
-
-
-def pick_fields(row: Mapping[str, Any], fields: Sequence[str], where: str) -> list[Any]:
-    """Return the named fields, whatever their letter case. Each must be there exactly once."""
-    values = []
-    for field in fields:
-        found = [row[name] for name in row if fold(name) == fold(field)]
-        if not found:
-            raise missing_field(where, field, row)
-        if len(found) > 1:
-            raise SelfplayError(f"{where}: the field '{field}' appears twice")
-        values += found
-    return values

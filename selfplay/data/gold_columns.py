@@ -69,10 +69,6 @@ class GoldColumn:
     known: tuple[str, ...] = ()
     """The answers in the sampled rows."""
 
-    def value(self, row: Row) -> Any:
-        """Return the row's gold with its structure and type. Raise a SelfplayError if it has no such column."""
-        return self._unwrapped(row)[0]
-
     def _unwrapped(self, row: Row) -> tuple[Any, bool]:
         field = self.field or gold_column(row) or "answer"
         try:

@@ -10,7 +10,6 @@ from selfplay.data.markup import visible
 from selfplay.data.numbers import normalise, numbers_in, numbers_stated, plain_value, simplify_numbers
 from selfplay.data.prose import NO_CONTEXT, Context, contains, inside_a_rival, lists_only, mentions, states
 from selfplay.data.scales import SCALE
-from selfplay.data.spellings import spellings
 from selfplay.data.symbolic import MAX_EXPRESSION, symbolically_equal
 from selfplay.data.worked import alters, doubts_a_number, gives_up, result_of
 from selfplay.support.errors import SelfplayError
@@ -35,6 +34,10 @@ _DECIMAL_COMMA = re.compile(
     r"-?[$€£]? ?-?(\d+,(\d{1,2}|\d{4,})|(0|\d{4,}),\d+|\d{1,3}([. ']\d{3})+,\d+|\d{1,3}(\.\d{3}){2})"
     r"([eE][-+]?\d+)? ?([%€$£]|[^\W\d]+)?"
 )
+_MONTH = r"(?P<month>(?:jan|febr)uary|march|april|may|june|july|august|(?:septem|octo|novem|decem)ber)"
+_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th)?"
+_YEAR = r"(?:,? (?P<year>\d{3,4}))?"
+_DATES = [re.compile(form + _YEAR, re.IGNORECASE) for form in (f"{_DAY} (?:of )?{_MONTH}", f"{_MONTH} {_DAY}")]
 
 
 def check_gold(gold: object, where: str) -> None:
@@ -61,7 +64,7 @@ def gives_one_of(reply: str, golds: Sequence[str], context: Context = NO_CONTEXT
     if any(exact_match(reply, answer) for answer in expected):
         return True
     texts = [answer for answer in expected if not _is_in_digits(answer)]
-    texts += [other for text in texts for other in spellings(text, context.question)]
+    texts += [other for text in texts for other in _spellings(text, context.question)]
     values = [answer for answer in expected if _has_value(answer)]
 
     def is_one(answer: str, marked: bool) -> bool:
@@ -107,6 +110,23 @@ def _holds_for_all(reply: str, test: Callable[[str, bool], bool]) -> bool:
     """Put each answer that the reply marks to the test, or else the whole reply."""
     marked = marked_answers(reply)
     return all(test(answer, bool(marked)) for answer in dict.fromkeys(marked or stated_answers(reply)))
+
+
+def _spellings(gold: str, question: str) -> list[str]:
+    """Return a date with its day and month in either order, and a list of the question's words with commas."""
+    if date := _DATES[0].fullmatch(gold) or _DATES[1].fullmatch(gold):
+        return _dates(int(date["day"]), date["month"], date["year"])
+    items = gold.split()
+    if len(items) > 1 and {*items} <= {word.strip(",.;:?[]") for word in question.split()}:
+        first, last = ", ".join(items[:-1]), items[-1]
+        return [f"{first}, {last}", f"{first}, and {last}", f"{first} and {last}"]
+    return []
+
+
+def _dates(day: int, month: str, year: str | None) -> list[str]:
+    ordinal = f"{day}{'th' if 10 < day < 14 else {1: 'st', 2: 'nd', 3: 'rd'}.get(day % 10, 'th')}"
+    dates = [f"{day} {month}", f"{month} {day}", f"{ordinal} {month}", f"{ordinal} of {month}", f"{month} {ordinal}"]
+    return [f"{date}{comma} {year}" for date in dates for comma in ("", ",")] if year else dates
 
 
 def _is_label(gold: str) -> bool:

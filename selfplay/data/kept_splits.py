@@ -1,21 +1,27 @@
 """Records a run's split, and keeps its training rows out of later evaluations, however the rows were edited."""
 
-from collections import Counter
+import re
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from hashlib import blake2b
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from selfplay.core.seeds import Split, fingerprint
 from selfplay.data.fields import fold
-from selfplay.data.recognition import Wordings, wording_of
 from selfplay.data.row import Row, texts_in
 from selfplay.data.rows import StoredRows, shown_id
 from selfplay.data.splits import SPLITS, completed
 from selfplay.support.errors import SelfplayError
 
 Record = Mapping[str, Any]
+
+_WORD = re.compile(r"[\u3040-\u9fff]|[^\W_]+")
+_OPENING = 3
+"""A question is looked for by so many of its first words, and a shorter one not at all."""
 
 
 def record_of(data: StoredRows) -> dict[str, Any]:
@@ -26,7 +32,7 @@ def record_of(data: StoredRows) -> dict[str, Any]:
 def new_record(source: str, cases: Mapping[Split, Sequence[tuple[str, str]]]) -> dict[str, Any]:
     """Make a split record from the key and the question of each split's rows."""
     keys: dict[str, list[str]] = {split: sorted({key for key, _ in cases[split]}) for split in SPLITS}
-    asked = {split: {wording_of(question) for _, question in cases[split]} for split in SPLITS}
+    asked = {split: {_wording_of(question) for _, question in cases[split]} for split in SPLITS}
     shared = {wording for wording, count in Counter(chain(*asked.values())).items() if count > 1}  # "Sum this up."
     wordings = {split: sorted(asked[split] - shared - {""}) for split in SPLITS}
     return {"data": source, "columns": [], "shown": [], **keys, "wordings": wordings}
@@ -54,7 +60,7 @@ def recorded_splits(
 ) -> list[list[Split]]:
     """Look each row up in the record by its keys, or else by its texts. Refuse a file that was mostly rewritten."""
     homes = {key: split for split in SPLITS for key in record[split]}
-    wordings, found = Wordings(record.get("wordings", {})), []
+    wordings, found = _Wordings(record.get("wordings", {})), []
     for keys, texts in cases:
         by_key = [homes[key] for key in keys if key in homes]
         found.append(by_key or [split for text in texts for split in wordings.splits_in(text)])
@@ -112,3 +118,36 @@ def _recovered(data: StoredRows, run: Record) -> Record | None:
             "rows cannot be told from the others. Name the rows as they were, or others that it never saw, in env.data"
         )
     return None
+
+
+def _words(text: str) -> list[str]:
+    return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
+
+
+def _hash(words: Sequence[str], size: int) -> str:
+    return blake2b(" ".join(words).encode(errors="replace"), digest_size=size).hexdigest()
+
+
+def _wording_of(question: str) -> str:
+    """Return the hash of its opening, its length and its own hash, apart from case and punctuation."""
+    words = _words(question)
+    return f"{_hash(words[:_OPENING], 3)}:{len(words)}:{_hash(words, 6)}" if len(words) >= _OPENING else ""
+
+
+class _Wordings:
+    """Recognises a question after its prompt has been edited around it, from hashes alone."""
+
+    def __init__(self, by_split: Mapping[Split, Iterable[str]]) -> None:
+        self._homes = {wording: split for split, wordings in by_split.items() for wording in wordings}
+        self._lengths: dict[str, set[int]] = defaultdict(set)
+        for opening, length, _ in (wording.split(":") for wording in self._homes):
+            self._lengths[opening].add(int(length))
+
+    def splits_in(self, text: str) -> Iterator[Split]:
+        """Yield the split of each recorded question that the text contains whole."""
+        words = _words(text)
+        for start in range(len(words)):
+            opening = _hash(words[start : start + _OPENING], 3)
+            for length in self._lengths.get(opening, ()):
+                if split := self._homes.get(f"{opening}:{length}:{_hash(words[start : start + length], 6)}"):
+                    yield split

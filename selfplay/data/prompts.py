@@ -8,7 +8,8 @@ from selfplay.core.decision import Messages
 from selfplay.data.cells import literal_in
 from selfplay.data.columns import columns_among
 from selfplay.data.fields import CHATS, QUESTIONS, squash
-from selfplay.data.tasks import as_text, is_filled, system_prompt, where_of, whole_task
+from selfplay.data.row import Row
+from selfplay.data.tasks import as_text, is_filled, system_prompt, whole_task
 from selfplay.data.templated import FINISHED, read_templated, unreadable
 from selfplay.support.errors import SelfplayError
 
@@ -28,13 +29,13 @@ _NO_HEADER = ". If these are a table's first row, add a header line above it"
 _CHAT_IN_CELL = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']|\[.*"content\"""", re.DOTALL)
 
 
-def task_fields(row: Mapping[str, Any], prompt_field: str | None = None) -> dict[str, Any]:
+def task_fields(row: Row, prompt_field: str | None = None) -> dict[str, Any]:
     """Return `whole_task`, `system`, `prompt_field`, and `answer` if that is the last message of the row's chat.
 
     `whole_task` is text or a list of messages. A last message of the assistant's in that list is a prefill.
     Rows are split by `whole_task` and `system`, so these depend only on the columns that are shown.
     """
-    values, where = dict(row), where_of(row)
+    values, where = dict(row), row.where
     filled = {squash(name): name for name, value in values.items() if is_filled(value)}
     names = (prompt_field,) if prompt_field else _PROMPTS + _RARER_PROMPTS
     if (field := next((filled[squash(name)] for name in names if squash(name) in filled), None)) is None:

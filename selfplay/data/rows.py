@@ -10,12 +10,12 @@ from itertools import chain
 from random import Random
 from typing import Any, Literal
 
-from selfplay.core.plugins import is_code
+from selfplay.core.plugins import blaming, is_code, load_callable
 from selfplay.core.seeds import Split, derive, fingerprint, split_of
-from selfplay.data.gym import gym_description
+from selfplay.data.gym import GYM, gym_description, gym_rows
 from selfplay.data.prompts import task_fields
 from selfplay.data.row import Row, check_names, prompt_id, rows_of, texts_in
-from selfplay.data.sources import GYM, Tables, read_tables, row_maker
+from selfplay.data.sources import Tables, read_tables
 from selfplay.data.splits import SPLITS, Splits, by_split_column, completed
 from selfplay.support.errors import SelfplayError
 
@@ -205,7 +205,12 @@ class GeneratedRows(Dataset):
 
     def __init__(self, source: str, reading: Reading, split_by: SplitBy, options: Mapping[str, Any]) -> None:
         super().__init__(source, reading, split_by)
-        self._make = row_maker(source, options)
+        if source.startswith(GYM):
+            self._make = gym_rows(source.removeprefix(GYM), options)
+        elif "name" in options:
+            raise SelfplayError(f"{source} cannot have an option called name, which names the function itself")
+        else:
+            self._make = load_callable({}, {**options, "name": source}, "data")
         first = [self._row(seed) for seed in range(16)]
         if self._row(0).id != first[0].id:
             raise SelfplayError(f"{source} made two different rows from one seed; draw from random.Random(seed)")
@@ -216,7 +221,8 @@ class GeneratedRows(Dataset):
         self.description = gym_description(source, options) if source.startswith(GYM) else content
 
     def _row(self, seed: int) -> Row:
-        values, where = self._make(seed), f"{self.source}, seed {seed}"
+        with blaming(self.source):
+            values, where = self._make(seed), f"{self.source}, seed {seed}"
         if not isinstance(values, Mapping) or not all(isinstance(name, str) for name in values):
             raise SelfplayError(f"{where}: a row must be a dict with text as its keys, not {values!r:.80}")
         check_names(tuple(values), where)

@@ -1,14 +1,12 @@
-"""Where rows come from: files, folders of splits, Hugging Face datasets, functions and reasoning-gym."""
+"""Where stored rows come from: files, folders of splits and Hugging Face datasets."""
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from selfplay.core.plugins import blaming, load_callable
 from selfplay.core.seeds import Split
 from selfplay.data.files import FORMATS, Table, check_rows, format_of, numbered_table, read_table
-from selfplay.data.gym import GYM, gym_rows
 from selfplay.data.text import check_size
 from selfplay.data.typed import name_classes
 from selfplay.support.errors import SelfplayError
@@ -25,22 +23,6 @@ Tables = dict[Split, list[Table]]
 """The rows of a source that gives no splits are all under "train"."""
 
 
-def row_maker(source: str, options: Mapping[str, Any]) -> Callable[[int], Any]:
-    """Return the function that makes a row from a seed."""
-    if source.startswith(GYM):
-        make = gym_rows(source.removeprefix(GYM), options)
-    elif "name" in options:
-        raise SelfplayError(f"{source} cannot have an option called name, which names the function itself")
-    else:
-        make = load_callable({}, {**options, "name": source}, "data")
-
-    def make_row(seed: int) -> Any:
-        with blaming(source):
-            return make(seed)
-
-    return make_row
-
-
 def read_tables(
     source: str,
     encoding: str | None = None,
@@ -48,7 +30,7 @@ def read_tables(
     fields: Collection[str] = (),
     *,
     keep_text: Collection[str] = (),
-    option: str | None = "env.encoding",
+    option: str = "env.encoding",
 ) -> Tables:
     """Read a file, a folder or a Hugging Face dataset. `options` are keywords of `datasets.load_dataset`."""
     path = Path(source).expanduser()

@@ -11,6 +11,7 @@ from typing import Any
 from selfplay.data.cells import literal_in
 from selfplay.data.columns import choice_series, columns_among
 from selfplay.data.fields import CONTEXTS, QUESTIONS, fold, squash
+from selfplay.data.row import Row
 from selfplay.support.errors import SelfplayError
 
 _LABEL = re.compile(r"\s*\(?([A-Za-z]) ?[).:]\s*")
@@ -18,7 +19,7 @@ _MARK = re.compile(r"answer|support|selected|relevan|gold|label|qas")
 _STEMS = ("stem", "question", "text")
 
 
-def whole_task(row: Mapping[str, Any], field: str, question: str | None = None, earlier: str = "") -> str:
+def whole_task(row: Row, field: str, question: str | None = None, earlier: str = "") -> str:
     """Return the question in `field`, after its instruction and context and before its input and lettered choices.
 
     For a chat, `question` is the user's last message and `earlier` is the text before it. What they hold already is
@@ -26,11 +27,11 @@ def whole_task(row: Mapping[str, Any], field: str, question: str | None = None, 
     """
     values = _flattened(row, field)
     field = next((name for name in values if fold(name) == fold(field)), field)
-    options = _options_in(values, where_of(row))
+    options = _options_in(values, row.where)
     asked = values.pop(field, None)
     question = as_text(asked) if question is None else question
     if not question.strip():
-        raise SelfplayError(f"{where_of(row)}: '{field}' must be text or a number, and not empty")
+        raise SelfplayError(f"{row.where}: '{field}' must be text or a number, and not empty")
     columns, said = columns_among(tuple(values)), earlier + question
     values |= {name: _unmarked(values[name]) for name in columns.contexts if fold(name) not in CONTEXTS}
     instructions = [text for text in _texts(values, columns.instructions) if text not in said]
@@ -60,9 +61,9 @@ def unshown_fields(fields: Iterable[str], used: Iterable[str]) -> list[str]:
     return [name for name in names if name in parts and fold(name) not in shown]
 
 
-def options_of(row: Mapping[str, Any]) -> list[str]:
+def options_of(row: Row) -> list[str]:
     """Return the row's choices without their labels, from a list, a mapping or a column each. There may be none."""
-    return _options_in(_flattened(row), where_of(row))
+    return _options_in(_flattened(row), row.where)
 
 
 def is_filled(value: Any) -> bool:
@@ -166,7 +167,3 @@ def as_text(value: Any) -> str:
     if isinstance(value, list | Mapping):
         return json.dumps(value, ensure_ascii=False, default=str)
     return "" if value is None else str(value)
-
-
-def where_of(row: Mapping[str, Any]) -> str:
-    return getattr(row, "where", "a row")

@@ -16,47 +16,43 @@ class Templated(NamedTuple):
     template: str
 
 
-class _Format(NamedTuple):
-    name: str
-    header: re.Pattern[str]
-    """It opens a turn, and its one group names the speaker."""
-    end: re.Pattern[str]
-    always_ends: bool
+class _Format:
+    def __init__(self, name: str, header: str, end: str, always_ends: bool = True) -> None:
+        self.name, self.always_ends = name, always_ends
+        self.header = re.compile(header)
+        """It opens a turn, and its one group names the speaker."""
+        self.end = re.compile(rf"(?:{end})\s*\Z")
 
 
-def _format(name: str, header: str, end: str, always_ends: bool = True) -> _Format:
-    return _Format(name, re.compile(header), re.compile(rf"(?:{end})\s*\Z"), always_ends)
-
-
-_INST = _format(
+_INST = _Format(
     "Llama 2 or Mistral",
     r"\[(/?INST|SYSTEM_PROMPT|AVAILABLE_TOOLS|TOOL_CALLS|TOOL_RESULTS)\] ?",
     r"(?:</s>|<\|\w+\|>)\s*(?:<s>)?|\[/SYSTEM_PROMPT\]",
     always_ends=False,
 )
-_DEEPSEEK = _format(
+_DEEPSEEK = _Format(
     "DeepSeek", "<\uff5c(System|User|Assistant)\uff5c>(?! )", "<\uff5cend\u2581of\u2581sentence\uff5c>", False
 )
 _FORMATS = (
-    _format("ChatML", r"<\|im_start\|>(\w+) ?(?:\r?\n|<\|im_sep\|>|\Z)", r"<\|im_end\|>(?:\s*<\|endoftext\|>)?"),
-    _format("Llama 3", r"<\|start_header_id\|>(\w+)<\|end_header_id\|>\n{0,2}", r"<\|eot_id\|>(?:<\|end_of_text\|>)?"),
-    _format("Gemma", r"(?:<start_of_turn>|<\|turn>)(\w+)(?:\r?\n|\Z)", r"(?:<end_of_turn>|<turn\|>)(?:\s*<eos>)?"),
-    _format("Granite", r"<\|start_of_role\|>([^<]+)<\|end_of_role\|>", r"<\|end_of_text\|>"),
-    _format(
+    _Format("ChatML", r"<\|im_start\|>(\w+) ?(?:\r?\n|<\|im_sep\|>|\Z)", r"<\|im_end\|>(?:\s*<\|endoftext\|>)?"),
+    _Format("Llama 3", r"<\|start_header_id\|>(\w+)<\|end_header_id\|>\n{0,2}", r"<\|eot_id\|>(?:<\|end_of_text\|>)?"),
+    _Format("Gemma", r"(?:<start_of_turn>|<\|turn>)(\w+)(?:\r?\n|\Z)", r"(?:<end_of_turn>|<turn\|>)(?:\s*<eos>)?"),
+    _Format("Granite", r"<\|start_of_role\|>([^<]+)<\|end_of_role\|>", r"<\|end_of_text\|>"),
+    _Format(
         "Command R",
         r"<\|START_OF_TURN_TOKEN\|><\|([A-Z]+)_TOKEN\|>(?:<\|START_RESPONSE\|>)?",
         r"(?:<\|END_RESPONSE\|>)?<\|END_OF_TURN_TOKEN\|>",
     ),
-    _format(
+    _Format(
         "Phi, Zephyr or GLM",
         r"<\|(system|user|assistant|tool|observation)\|>(?! )\n?",
         r"<\|end\|>(?:\s*<\|endoftext\|>)?|<\|endoftext\|>|</s>",
         always_ends=False,
     ),
-    _format("SmolVLM", r"(?:(?<=\|>)|(?<=<end_of_utterance>\n))(System|User|Assistant): ?", "<end_of_utterance>"),
+    _Format("SmolVLM", r"(?:(?<=\|>)|(?<=<end_of_utterance>\n))(System|User|Assistant): ?", "<end_of_utterance>"),
     _DEEPSEEK,
     _INST,
-    _format("ChatML-like", r"<\|\w+\|>(system|user|assistant|tool)(?:\n|\Z)", r"<\|\w+\|>"),
+    _Format("ChatML-like", r"<\|\w+\|>(system|user|assistant|tool)(?:\n|\Z)", r"<\|\w+\|>"),
 )
 _ROLES = {
     **dict.fromkeys(("system", "developer", "system_prompt"), "system"),

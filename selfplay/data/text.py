@@ -30,9 +30,7 @@ def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
         raise SelfplayError(f"cannot read {path}: {error.strerror}") from None
 
 
-def read_text(
-    path: Path, encoding: str | None = None, limit: int = MAX_BYTES, *, option: str | None = "env.encoding"
-) -> str:
+def read_text(path: Path, encoding: str | None = None, limit: int = MAX_BYTES, *, option: str = "env.encoding") -> str:
     """Decode the file as UTF-8, or as `encoding`, with every line ending as a line feed.
 
     `option` is the config key that sets the encoding, which an error offers as a remedy.
@@ -51,9 +49,9 @@ def read_text(
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _unreadable(path: Path, line: int, expected: str, option: str | None) -> SelfplayError:
-    remedy = f", or name its encoding, such as {option}=utf-16, cp1252 (Western Windows) or cp1250" if option else ""
+def _unreadable(path: Path, line: int, expected: str, option: str) -> SelfplayError:
     return SelfplayError(
-        f"{path}, line {line}: this is not {expected}; save it as UTF-8{remedy}. Save an Excel workbook as CSV UTF-8, "
+        f"{path}, line {line}: this is not {expected}; save it as UTF-8, or name its encoding, such as "
+        f"{option}=utf-16, cp1252 (Western Windows) or cp1250. Save an Excel workbook as CSV UTF-8, "
         "and unpack an archive. Parquet and gzip are read under names that end in .parquet and .gz"
     )

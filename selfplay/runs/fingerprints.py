@@ -1,12 +1,21 @@
-"""Fingerprints files, models and runs, to tell them from others of the same name wherever they lie."""
+"""Fingerprints files, models, runs and code, to tell them from others of the same name wherever they lie."""
 
+import ast
 import json
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from hashlib import blake2b
+from importlib.util import find_spec
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
+from selfplay.config.operational import is_operational
+from selfplay.core.plugins import file_of, is_code
+from selfplay.core.seeds import fingerprint
+from selfplay.runs.folder import flat
 from selfplay.support.errors import SelfplayError
+from selfplay.support.secrets import from_environment, reads_a_credential, strings_in
 
 _WEIGHTS = ("*.safetensors", "pytorch_model*.bin", "adapter_model.bin")
 _WINDOWS, _WINDOW_BYTES = 1024, 2**14
@@ -50,3 +59,68 @@ def _digest(file: Path) -> bytes:
             stream.seek(start)
             digest.update(stream.read(_WINDOW_BYTES))
     return digest.digest()
+
+
+def code_digests(config: Any, written: Any) -> dict[str, str]:
+    """Fingerprint each of the user's files that `config` names as a plug-in, under its name in the stored config."""
+    files = zip(map(file_of, strings_in(config)), strings_in(written), strict=True)
+    return {str(file_of(name)): fingerprint(path.read_bytes()) for path, name in files if path and path.is_file()}
+
+
+def environment_digests(config: Mapping[str, Any]) -> dict[str, str]:
+    """Fingerprint the settings that are stored as references, too briefly to give them away. A key may be rotated."""
+    digests = {}
+    for key, value in flat(config):
+        settings = [text for text in from_environment(value) if not reads_a_credential(text.written)]
+        if settings and not is_operational(key):
+            digests[key] = fingerprint("".join(settings).encode())[:3]
+    return digests
+
+
+def scoring_code(env: Mapping[str, Any]) -> str:
+    """Fingerprint what scores a game beyond its stored config: code, files named as options, and the environment.
+
+    Metrics are comparable only while those stay the same.
+    """
+    options = {key: value for key, value in env.items() if key not in ("data", "tasks")}  # the setting names those
+    files = map(_contents, strings_in(options))
+    parts = [code_in(env), *filter(None, files), *environment_digests({"env": env}).values()]
+    return fingerprint(parts) if any(parts) else ""
+
+
+def _contents(text: str) -> str | None:
+    with suppress(OSError, ValueError, RuntimeError):  # most texts are no paths at all
+        if not is_code(text) and (file := Path(text).expanduser()).is_file():
+            return fingerprint_of(file)
+    return None
+
+
+def code_in(section: Any) -> str:
+    """Fingerprint the code that a section names, and the neighbours that it imports. Comments do not count."""
+    trees: dict[Path, str] = {}
+    waiting = list(_named_files(section))
+    while waiting:
+        if (file := waiting.pop().resolve()) not in trees and file.is_file():
+            with suppress(SyntaxError, ValueError):  # a neighbour that is imported only if need be
+                trees[file] = ast.dump(tree := ast.parse(file.read_bytes()))
+                waiting += _neighbours(file, tree)
+    return fingerprint(sorted(trees.values())) if trees else ""
+
+
+def _named_files(section: Any) -> Iterator[Path]:
+    for name in filter(is_code, strings_in(section)):
+        if file := file_of(name):
+            yield file
+        else:
+            with suppress(ImportError, ValueError):
+                if (spec := find_spec(name.partition(":")[0])) and spec.origin:
+                    yield Path(spec.origin)
+
+
+def _neighbours(file: Path, tree: ast.AST) -> Iterator[Path]:
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            package = getattr(node, "module", None) or ""
+            for module in (package, *(f"{package}.{alias.name}" for alias in node.names)):
+                path = file.parent.joinpath(*module.split("."))
+                yield from (path.with_name(f"{path.name}.py"), path / "__init__.py") if module else ()

@@ -7,12 +7,11 @@ from typing import Any
 from selfplay.config.nested import merged
 from selfplay.config.operational import is_operational
 from selfplay.core.game import Game
-from selfplay.core.plugins import file_of
-from selfplay.core.seeds import fingerprint
+from selfplay.runs.fingerprints import environment_digests
 from selfplay.runs.folder import RunFolder, flat
 from selfplay.runs.places import check_models, located_config, spelt_like
 from selfplay.support.errors import SelfplayError
-from selfplay.support.secrets import as_written, from_environment, hidden, map_strings, reads_a_credential, strings_in
+from selfplay.support.secrets import as_written, hidden, map_strings
 
 _MAX_SHOWN = 12
 _ENDPOINTS_KEY = re.compile(r"^(openai:.*)\+[A-Z][A-Z0-9_]*$")
@@ -63,22 +62,6 @@ def _is_another_setting(info: Mapping[str, Any], game: Game) -> bool:
 def different_experiment(run: RunFolder, changed: Sequence[str]) -> SelfplayError:
     more = [f"  and {len(changed) - _MAX_SHOWN} more"] if len(changed) > _MAX_SHOWN else []
     return SelfplayError("\n".join([f"run_dir={run.path} holds a different experiment:", *changed[:_MAX_SHOWN], *more]))
-
-
-def code_digests(config: Any, written: Any) -> dict[str, str]:
-    """Fingerprint each of the user's files that `config` names as a plug-in, under its name in the stored config."""
-    files = zip(map(file_of, strings_in(config)), strings_in(written), strict=True)
-    return {str(file_of(name)): fingerprint(path.read_bytes()) for path, name in files if path and path.is_file()}
-
-
-def environment_digests(config: Mapping[str, Any]) -> dict[str, str]:
-    """Fingerprint the settings that are stored as references, too briefly to give them away. A key may be rotated."""
-    digests = {}
-    for key, value in flat(config):
-        settings = [text for text in from_environment(value) if not reads_a_credential(text.written)]
-        if settings and not is_operational(key):
-            digests[key] = fingerprint("".join(settings).encode())[:3]
-    return digests
 
 
 def corrections(

@@ -19,13 +19,13 @@ from filelock import FileLock, Timeout
 
 from selfplay.core.game import Game
 from selfplay.runs.files import flush_to_disk, write_json, write_text
+from selfplay.runs.fingerprints import code_digests, environment_digests, scoring_code
 from selfplay.runs.folder import FORMAT_VERSION, FROM_ENVIRONMENT, Row, RunFolder, flat
-from selfplay.runs.identity import check_same_experiment, code_digests, corrections, environment_digests
+from selfplay.runs.identity import check_same_experiment, corrections
 from selfplay.runs.logs import OUTDATED, rewind_log
 from selfplay.runs.migrations import bare_run
 from selfplay.runs.places import places_of, spelt_like
 from selfplay.runs.records import records_file
-from selfplay.runs.scoring_code import scoring_code
 from selfplay.support.errors import Interrupted, SelfplayError
 from selfplay.support.secrets import as_written, from_environment, hidden, hidden_in
 

@@ -226,7 +226,7 @@ def _settings(
 def _chats(settings: WarmStartConfig, game: Game) -> Chats | None:
     if not settings.data:
         return None
-    return read_chats(settings.data, settings.encoding, option="warm_start.encoding", held_out=game.holds_out)
+    return read_chats(settings.data, settings.encoding, held_out=game.holds_out)
 
 
 def _check_algorithm(algorithm: Algorithm, game: Game, small_model: str | None, sampling: SamplingConfig) -> None:

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from selfplay.runs.fingerprints import code_in
 from selfplay.runs.folder import Row, is_of_the_game
-from selfplay.runs.scoring_code import code_in
 from selfplay.runs.writer import RunWriter
 from selfplay.training.evaluator import RoundEvaluator
 from selfplay.training.progress import Progress

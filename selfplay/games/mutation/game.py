@@ -1,19 +1,15 @@
-"""The mutation game as a `Game`: its options, and what each kind of group is dealt."""
+"""The mutation game as a `Game`: what each kind of group is dealt."""
 
 from collections.abc import Sequence
-from dataclasses import fields
 from functools import cache
 from pathlib import Path
 from random import Random
 from types import MappingProxyType
-from typing import Any, Literal, Self
-
-from pydantic import Field, model_validator
+from typing import Any
 
 from selfplay.core.bots import by_role, random_bot
 from selfplay.core.forms import Choice, Form, Text
 from selfplay.core.game import Game, Lesson, Outcome
-from selfplay.core.options import Options
 from selfplay.core.plugins import Spec, load_callable, name_and_options
 from selfplay.core.schemas import Json
 from selfplay.core.seeds import Split, derive
@@ -23,42 +19,16 @@ from selfplay.games.mutation import rewards
 from selfplay.games.mutation.grading import UserGrader, solves
 from selfplay.games.mutation.moves import Editor
 from selfplay.games.mutation.operators import OPERATORS
+from selfplay.games.mutation.options import MutationOptions
 from selfplay.games.mutation.state import CHECKERS, CLEAN, RANDOM, Deal, MutationState
-from selfplay.games.mutation.task_files import FileTask, TaskReader, describe, split_tasks
+from selfplay.games.mutation.task_files import FileTask, describe, read_tasks, split_tasks
 from selfplay.games.mutation.tasks import COUNTS, Task, generate
 from selfplay.games.mutation.views import Solver, copier, random_edits
-from selfplay.support.errors import SelfplayError, unknown
+from selfplay.support.errors import SelfplayError
 
 REMEMBERED_EDITS = 500
 _REMEMBERED = ("answer", "level", "task")
 _USER_DIET = ("fresh", "clean", "fresh", "earlier")
-
-
-class MutationOptions(Options):
-    level: int = Field(default=1, ge=0, le=2)
-    mode: Literal["menu", "typed", "free"] = "menu"
-    answers: Literal["auto", "listed", "written"] = "auto"
-    reward: Literal["regret", "shared", "frontier"] = "regret"
-    attempts: int = Field(default=8, ge=1, le=256)
-    max_edits: int = Field(default=2, ge=1, le=8)
-    held_out: tuple[str, ...] = ("split", "table", "deny")
-    max_task_tokens: int = Field(default=600, ge=100, le=100_000)
-    tasks: Path | None = None
-    question: str = "question"
-    answer: str = "answer"
-    encoding: str | None = None
-    whole_task: bool = True
-    all_columns: bool = True
-    grader: str | dict[str, Any] | None = None
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        for name in self.held_out:
-            if name not in OPERATORS:
-                raise ValueError(f"held_out: {unknown('operator', name, OPERATORS)}")
-        if self.tasks and self.answers == "listed":
-            raise ValueError("answers=listed is for generated tasks; those of a file are answered in writing")
-        return self
 
 
 @cache
@@ -120,8 +90,7 @@ class Mutation(Game):
         return UserGrader(name_and_options(spec)[0], function)
 
     def _read_tasks(self, source: Path) -> dict[Split, list[Task]]:
-        options = self.options.model_dump(include={field.name for field in fields(TaskReader)})
-        self._from_file = TaskReader(**options, any_gold=bool(self.options.grader)).read(source)
+        self._from_file = read_tasks(source, self.options)
         splits = split_tasks(source, self._from_file)
         self._contents = describe(splits)
         return splits

@@ -5,16 +5,15 @@ import logging
 import re
 from collections import namedtuple
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from string import ascii_uppercase
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from selfplay.core.seeds import Split, derive, fingerprint
 from selfplay.data.answers import MARKER, gold_answer
-from selfplay.data.choices import gold_options
+from selfplay.data.choice_columns import gold_options
 from selfplay.data.fields import CHOICES, CONTEXTS, INPUTS, fold
-from selfplay.data.files import pick_fields
+from selfplay.data.files import missing_field
 from selfplay.data.grading import check_gold
 from selfplay.data.numbers import plain_value
 from selfplay.data.rows import SPLITS, Row
@@ -22,6 +21,7 @@ from selfplay.data.sources import read_tables
 from selfplay.data.splits import by_split_column
 from selfplay.data.tasks import options_of, unshown_fields, whole_task
 from selfplay.games.mutation.grading import final_answer
+from selfplay.games.mutation.options import MutationOptions
 from selfplay.games.mutation.tasks import Task, count_tokens, split_of
 from selfplay.support.errors import SelfplayError
 
@@ -43,78 +43,80 @@ class FileTask(NamedTuple):
     """This is "train" unless the source gave the row another split."""
 
 
-@dataclass(frozen=True)
-class TaskReader:
-    question: str = "question"
-    answer: str = "answer"
-    encoding: str | None = None
-    max_task_tokens: int = 600
-    whole_task: bool = True
-    """Whether a task includes its row's context and choices."""
-    any_gold: bool = False
-    """Whether a user's grader reads the answers, so that they need not make sense to ours."""
-    all_columns: bool = True
-    """Stored runs know their tasks by their text, which some had without the rarer spellings or a `split` column."""
+def read_tasks(source: Path, options: MutationOptions) -> dict[str, FileTask]:
+    """Return each distinct task under its text, in the source's order. A held-out split wins a repeated one.
 
-    def read(self, source: Path) -> dict[str, FileTask]:
-        """Return each distinct task under its text, in the source's order. A held-out split wins a repeated one."""
-        fields = (self.question, self.answer)
-        keep_text = ["csv"] if self.any_gold else ["csv", "json"]
-        tables = read_tables(str(source), self.encoding, fields=fields, keep_text=keep_text)
-        given = {
-            split: [Row(values, table.where(index)) for table in group for index, values in enumerate(table.rows)]
-            for split, group in tables.items()
-        }
-        if self.all_columns:
-            given = by_split_column(given, lambda reason: log.warning("warning: a row is set aside. %s", reason))
-        rows = [(split, row) for split in reversed(SPLITS) for row in given.get(split, ())]
-        names = list({name: None for _, row in rows for name in row})
-        others = unshown_fields(names if self.all_columns else filter(_is_plainly_named, names), fields)
-        omitted = "" if self.whole_task else ", ".join(others)
-        if omitted:
-            log.warning("%s: the tasks leave out %s; env.whole_task=true shows them", source, omitted)
-        tasks = [self._task(row, others if self.whole_task else ()) for _, row in rows]
-        if not self.any_gold:
-            _refuse_missing_numbers([(row.where, task.answer) for task, (_, row) in zip(tasks, rows, strict=True)])
-        letters = iter(
-            gold_options([(r.where, t.answer, t.options) for t, (_, r) in zip(tasks, rows, strict=True) if t.options])
-        )
-        found: dict[str, FileTask] = {}
-        for task, (split, row) in zip(tasks, rows, strict=True):
-            if task.options:
-                letter = ascii_uppercase[next(letters)]
-                task = task._replace(answer=letter, solution=letter)
-            first = found.setdefault(task.text, FileTask(task, row, split))
-            if first.task.answer != task.answer:
-                hint = f"; env.whole_task=true would add {omitted} to it" if omitted else ""
-                raise SelfplayError(f"{row.where}: this question has another answer at {first.row.where}{hint}")
-        return found
+    If a user's grader reads the answers, they need not make sense to ours.
+    """
+    fields = (options.question, options.answer)
+    keep_text = ["csv"] if options.grader else ["csv", "json"]
+    tables = read_tables(str(source), options.encoding, fields=fields, keep_text=keep_text)
+    given = {
+        split: [Row(values, table.where(index)) for table in group for index, values in enumerate(table.rows)]
+        for split, group in tables.items()
+    }
+    if options.all_columns:
+        given = by_split_column(given, lambda reason: log.warning("warning: a row is set aside. %s", reason))
+    rows = [(split, row) for split in reversed(SPLITS) for row in given.get(split, ())]
+    names = list({name: None for _, row in rows for name in row})
+    others = unshown_fields(names if options.all_columns else filter(_is_plainly_named, names), fields)
+    omitted = "" if options.whole_task else ", ".join(others)
+    if omitted:
+        log.warning("%s: the tasks leave out %s; env.whole_task=true shows them", source, omitted)
+    tasks = [_task(row, others if options.whole_task else (), options) for _, row in rows]
+    if not options.grader:
+        _refuse_missing_numbers([(row.where, task.answer) for task, (_, row) in zip(tasks, rows, strict=True)])
+    letters = iter(
+        gold_options([(r.where, t.answer, t.options) for t, (_, r) in zip(tasks, rows, strict=True) if t.options])
+    )
+    found: dict[str, FileTask] = {}
+    for task, (split, row) in zip(tasks, rows, strict=True):
+        if task.options:
+            letter = ascii_uppercase[next(letters)]
+            task = task._replace(answer=letter, solution=letter)
+        first = found.setdefault(task.text, FileTask(task, row, split))
+        if first.task.answer != task.answer:
+            hint = f"; env.whole_task=true would add {omitted} to it" if omitted else ""
+            raise SelfplayError(f"{row.where}: this question has another answer at {first.row.where}{hint}")
+    return found
 
-    def _task(self, row: Row, shown: Sequence[str]) -> Task:
-        text, solution = self._texts(row)
-        row.question = text
-        options: list[str] = []
-        if shown:
-            names = {*map(fold, shown)}
-            parts = Row({name: row[name] for name in row if fold(name) in names} | {self.question: text}, row.where)
-            options = options_of(parts)
-            text = _tidy(whole_task(parts, self.question)) + (_ASK_FOR_A_LETTER if options else "")
-        if not (gold := gold_answer(solution)):
-            raise SelfplayError(f"{row.where}: nothing follows {MARKER} in '{self.answer}'")
-        if not (self.any_gold or options):
-            check_gold(solution, row.where)
-        if len(text) > 8 * self.max_task_tokens or count_tokens(text) > self.max_task_tokens:
-            raise SelfplayError(f"{row.where}: the question is longer than env.max_task_tokens={self.max_task_tokens}")
-        return Task(tuple(_SENTENCE_END.split(text)), gold, solution=solution, options=tuple(options))
 
-    def _texts(self, row: Row) -> list[str]:
-        question, answer = pick_fields(row, (self.question, self.answer), row.where)
-        if self.any_gold and isinstance(answer, list | dict):
-            answer = json.dumps(answer, ensure_ascii=False, default=str)
-        for field, value in ((self.question, question), (self.answer, answer)):
-            if isinstance(value, list | dict | bytes | None) or not str(value).strip():
-                raise SelfplayError(f"{row.where}: '{field}' must be text or a number, and not empty")
-        return [_tidy(str(value)) for value in (question, answer)]
+def _task(row: Row, shown: Sequence[str], options: MutationOptions) -> Task:
+    text, solution = _texts(row, options)
+    row.question = text
+    choices: list[str] = []
+    if shown:
+        names = {*map(fold, shown)}
+        parts = Row({name: row[name] for name in row if fold(name) in names} | {options.question: text}, row.where)
+        choices = options_of(parts)
+        text = _tidy(whole_task(parts, options.question)) + (_ASK_FOR_A_LETTER if choices else "")
+    if not (gold := gold_answer(solution)):
+        raise SelfplayError(f"{row.where}: nothing follows {MARKER} in '{options.answer}'")
+    if not (options.grader or choices):
+        check_gold(solution, row.where)
+    if len(text) > 8 * options.max_task_tokens or count_tokens(text) > options.max_task_tokens:
+        raise SelfplayError(f"{row.where}: the question is longer than env.max_task_tokens={options.max_task_tokens}")
+    return Task(tuple(_SENTENCE_END.split(text)), gold, solution=solution, options=tuple(choices))
+
+
+def _texts(row: Row, options: MutationOptions) -> list[str]:
+    question, answer = _cell(row, options.question), _cell(row, options.answer)
+    if options.grader and isinstance(answer, list | dict):
+        answer = json.dumps(answer, ensure_ascii=False, default=str)
+    for field, value in ((options.question, question), (options.answer, answer)):
+        if isinstance(value, list | dict | bytes | None) or not str(value).strip():
+            raise SelfplayError(f"{row.where}: '{field}' must be text or a number, and not empty")
+    return [_tidy(str(value)) for value in (question, answer)]
+
+
+def _cell(row: Row, field: str) -> Any:
+    """Return the field, whatever its letter case. It must be there exactly once."""
+    found = [row[name] for name in row if fold(name) == fold(field)]
+    if not found:
+        raise missing_field(row.where, field, row)
+    if len(found) > 1:
+        raise SelfplayError(f"{row.where}: the field '{field}' appears twice")
+    return found[0]
 
 
 def _is_plainly_named(name: str) -> bool:

@@ -7,9 +7,9 @@ from typing import Any
 
 from selfplay.core.decision import Messages
 from selfplay.core.seeds import Split, draw_within, split_of
+from selfplay.data.gym import GYM
 from selfplay.data.prompts import task_fields
 from selfplay.data.rows import Row
-from selfplay.data.sources import GYM
 from selfplay.data.tasks import system_prompt
 from selfplay.games.conversation.cases import AmendedRow
 from selfplay.games.conversation.declaration import ConversationOptions
