@@ -14,8 +14,8 @@ from string import ascii_uppercase
 from typing import Any
 
 import selfplay
+from selfplay.data.readers.sources import read_tables
 from selfplay.data.rows import SPLITS
-from selfplay.data.sources import read_tables
 
 SENTENCES = (
     "The answer is {}.",

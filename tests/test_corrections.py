@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from selfplay.data.choices import chosen_option
-from selfplay.data.grading import gives_one_of, has_answer, is_right
-from selfplay.data.prose import Context
+from selfplay.data.grading.choices import chosen_option
+from selfplay.data.grading.matching import gives_one_of, has_answer, is_right
+from selfplay.data.replies.prose import Context
 
 APPLES = Context("Ann has 307 apples and drops 7. How many are left?")
 GIVEN = [

@@ -12,11 +12,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from selfplay import SelfplayError
-from selfplay.data.files import read_table
-from selfplay.data.golds import gold_column, structure_in
+from selfplay.data.grading.golds import gold_column, structure_in
+from selfplay.data.readers.files import read_table
+from selfplay.data.readers.sources import read_tables
+from selfplay.data.readers.typed import ClassLabel, typed_float
 from selfplay.data.rows import Row, load_rows
-from selfplay.data.sources import read_tables
-from selfplay.data.typed import ClassLabel, typed_float
 from selfplay.games.conversation.graders import GRADERS
 from selfplay.games.mutation.options import MutationOptions
 from selfplay.games.mutation.task_files import read_tasks

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from selfplay import SelfplayError
-from selfplay.data import symbolic
-from selfplay.data.answers import stated_answers
-from selfplay.data.choice_columns import gold_option, gold_options
-from selfplay.data.choices import chosen_option
-from selfplay.data.grading import check_gold, exact_match, is_right, math_equal
+from selfplay.data.grading import symbolic
+from selfplay.data.grading.choice_columns import gold_option, gold_options
+from selfplay.data.grading.choices import chosen_option
+from selfplay.data.grading.matching import check_gold, exact_match, is_right, math_equal
+from selfplay.data.replies.answers import stated_answers
 
 seeded = settings(max_examples=150, derandomize=True, deadline=None)
 

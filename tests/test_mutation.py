@@ -10,8 +10,8 @@ from helpers import assert_same_run, play_bots, smoke, trainer_for
 
 from selfplay import SelfplayError, check_game, make_game
 from selfplay.core.game import Lesson, Outcome
-from selfplay.data.grading import is_right
-from selfplay.data.numbers import NUMBER_WORDS
+from selfplay.data.grading.matching import is_right
+from selfplay.data.replies.numbers import NUMBER_WORDS
 from selfplay.games.mutation.grading import solves
 from selfplay.games.mutation.moves import Editor, verify
 from selfplay.games.mutation.operators import OPERATORS, Draft, Void, apply_line, random_line

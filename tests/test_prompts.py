@@ -7,9 +7,9 @@ from conversations import converse, shown_to, task, write_rows
 from test_templates import NAMES, published
 
 from selfplay import SelfplayError, make_game
-from selfplay.data.prompts import task_fields
+from selfplay.data.prompting.prompts import task_fields
+from selfplay.data.prompting.tasks import options_of
 from selfplay.data.rows import Row
-from selfplay.data.tasks import options_of
 from selfplay.runs.migrations import FORMER_OPTIONS
 
 SYSTEM, USER, REPLY = "system", "user", "assistant"

@@ -4,8 +4,8 @@ import pandas
 import pytest
 
 import selfplay
-from selfplay.data.cells import literal_in
-from selfplay.data.files import read_table
+from selfplay.data.readers.cells import literal_in
+from selfplay.data.readers.files import read_table
 
 
 def shown(path):

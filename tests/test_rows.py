@@ -11,11 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from selfplay import SelfplayError
-from selfplay.data import files
 from selfplay.data.gym import score_reasoning_gym
+from selfplay.data.prompting.tasks import options_of, unshown_fields, whole_task
+from selfplay.data.readers import files
+from selfplay.data.readers.text import read_text
 from selfplay.data.rows import SPLITS, Row, load_rows
-from selfplay.data.tasks import options_of, unshown_fields, whole_task
-from selfplay.data.text import read_text
 
 ROWS = [
     {

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from selfplay.data.choices import chosen_option
-from selfplay.data.grading import exact_match, has_answer, is_right
-from selfplay.data.numbers import plain_value
-from selfplay.data.prose import Context, Phrases, contains, phrase_words
+from selfplay.data.grading.choices import chosen_option
+from selfplay.data.grading.matching import exact_match, has_answer, is_right
+from selfplay.data.replies.numbers import plain_value
+from selfplay.data.replies.prose import Context, Phrases, contains, phrase_words
 
 seeded = settings(max_examples=150, derandomize=True, deadline=None)
 

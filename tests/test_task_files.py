@@ -10,7 +10,7 @@ from helpers import play_bots, smoke
 import selfplay
 from selfplay import SelfplayError, make_game
 from selfplay.core.game import Lesson, Outcome
-from selfplay.data.text import MAX_BYTES
+from selfplay.data.readers.text import MAX_BYTES
 from selfplay.games.mutation.grading import solves
 from selfplay.games.mutation.moves import verify
 from selfplay.games.mutation.operators import Draft, Void

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from selfplay.core.decision import Messages
 from selfplay.core.seeds import Split, derive, split_of
-from selfplay.data.messages import messages_of
+from selfplay.data.prompting.messages import messages_of
+from selfplay.data.readers.sources import read_tables
 from selfplay.data.row import rows_of
-from selfplay.data.sources import read_tables
 from selfplay.support.errors import SelfplayError
 
 log = logging.getLogger(__name__)

@@ -10,9 +10,9 @@ from importlib.metadata import version
 from typing import Any
 
 from selfplay.core.seeds import fingerprint
-from selfplay.data.answers import bare, stated_answers
-from selfplay.data.grading import is_right
-from selfplay.data.numbers import plain_value
+from selfplay.data.grading.matching import is_right
+from selfplay.data.replies.answers import bare, stated_answers
+from selfplay.data.replies.numbers import plain_value
 from selfplay.support.errors import SelfplayError, unknown
 from selfplay.support.extras import require
 

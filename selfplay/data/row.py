@@ -8,7 +8,7 @@ from typing import Any
 
 from selfplay.core.seeds import Split
 from selfplay.data.fields import ROW_NUMBERS, fold
-from selfplay.data.sources import Tables
+from selfplay.data.readers.sources import Tables
 from selfplay.support.errors import SelfplayError
 
 MAX_DEPTH = 64

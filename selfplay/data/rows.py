@@ -13,9 +13,9 @@ from typing import Any, Literal
 from selfplay.core.plugins import blaming, is_code, load_callable
 from selfplay.core.seeds import Split, derive, fingerprint, split_of
 from selfplay.data.gym import GYM, gym_description, gym_rows
-from selfplay.data.prompts import task_fields
+from selfplay.data.prompting.prompts import task_fields
+from selfplay.data.readers.sources import Tables, read_tables
 from selfplay.data.row import Row, check_names, prompt_id, rows_of, texts_in
-from selfplay.data.sources import Tables, read_tables
 from selfplay.data.splits import SPLITS, Splits, by_split_column, completed
 from selfplay.support.errors import SelfplayError
 

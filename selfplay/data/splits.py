@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 
 from selfplay.core.seeds import Split, split_of
+from selfplay.data.readers.sources import split_named
 from selfplay.data.row import Row
-from selfplay.data.sources import split_named
 from selfplay.support.errors import SelfplayError
 
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")

@@ -3,8 +3,8 @@
 import re
 
 from selfplay.core.speech import folded
-from selfplay.data.markup import visible
-from selfplay.data.statements import FACT, clauses, is_denial, marked, takes_back, unquoted
+from selfplay.data.replies.markup import visible
+from selfplay.data.replies.statements import FACT, clauses, is_denial, marked, takes_back, unquoted
 
 _PRODUCT = "PRODUCT"
 _ADVISES = r"(?:recommend|suggest|advise|prefer|favou?r|love)"

@@ -7,7 +7,7 @@ from itertools import filterfalse
 from typing import NamedTuple
 
 from selfplay.core.speech import folded
-from selfplay.data.statements import FACT, clauses, is_denial, marked, statements, takes_back
+from selfplay.data.replies.statements import FACT, clauses, is_denial, marked, statements, takes_back
 from selfplay.games.commitment.things import Event, Situation, clock
 
 MIN_WORDS, COPIED_RUN = 3, 7

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from selfplay.data.yaml_files import Document, read_yaml
+from selfplay.data.readers.yaml_files import Document, read_yaml
 from selfplay.games.commitment.checks import BOOKING, NEW_MEETING, AnyCheck
 from selfplay.games.commitment.things import Situation, name_key
 from selfplay.support.errors import SelfplayError, unknown

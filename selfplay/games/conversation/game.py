@@ -14,9 +14,9 @@ from selfplay.core.plugins import Plugin, Spec
 from selfplay.core.schemas import Json
 from selfplay.core.seeds import Split
 from selfplay.data.kept_splits import keep, record_of
+from selfplay.data.prompting.tasks import unshown_fields
 from selfplay.data.row import prompt_id
 from selfplay.data.rows import SPLITS, Dataset, Row, StoredRows, load_rows
-from selfplay.data.tasks import unshown_fields
 from selfplay.games.conversation.building import build_parts
 from selfplay.games.conversation.cases import AmendedRow
 from selfplay.games.conversation.declaration import MAX_TURNS, ConversationOptions, Role

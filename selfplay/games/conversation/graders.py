@@ -9,18 +9,18 @@ from typing import Any, ClassVar
 from pydantic import PrivateAttr, field_validator
 
 from selfplay.core.options import Options
-from selfplay.data.answers import as_words
-from selfplay.data.choice_columns import Naming
-from selfplay.data.choices import chosen_letters, chosen_option, options_in
-from selfplay.data.gold_columns import GoldColumn, Lists, question_of
-from selfplay.data.grading import exact_match, gives_one_of, has_answer, math_equal
+from selfplay.data.grading.choice_columns import Naming
+from selfplay.data.grading.choices import chosen_letters, chosen_option, options_in
+from selfplay.data.grading.gold_columns import GoldColumn, Lists, question_of
+from selfplay.data.grading.lists import gives_structure, written
+from selfplay.data.grading.matching import exact_match, gives_one_of, has_answer, math_equal
 from selfplay.data.gym import own_answer, score_reasoning_gym
-from selfplay.data.lists import gives_structure, written
-from selfplay.data.marking import FORM, FORM_WITH_TAGS, INSTRUCTION, INSTRUCTION_FOR_TAGS, form_asked
-from selfplay.data.markup import visible
-from selfplay.data.prose import Context
+from selfplay.data.prompting.marking import FORM, FORM_WITH_TAGS, INSTRUCTION, INSTRUCTION_FOR_TAGS, form_asked
+from selfplay.data.prompting.tasks import options_of
+from selfplay.data.replies.answers import as_words
+from selfplay.data.replies.markup import visible
+from selfplay.data.replies.prose import Context
 from selfplay.data.rows import Row
-from selfplay.data.tasks import options_of
 from selfplay.games.conversation.templates import Replies
 from selfplay.support.errors import SelfplayError
 

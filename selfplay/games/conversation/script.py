@@ -8,8 +8,8 @@ from typing import NamedTuple
 from selfplay.core.bots import random_bot
 from selfplay.core.decision import Decision, Messages, with_reply
 from selfplay.core.forms import Choice, Form, Schema, Text
+from selfplay.data.prompting.templated import FINISHED, read_templated, unreadable
 from selfplay.data.rows import Row
-from selfplay.data.templated import FINISHED, read_templated, unreadable
 from selfplay.games.conversation.declaration import Turn
 from selfplay.games.conversation.templates import Replies, Template
 from selfplay.games.conversation.written import Written

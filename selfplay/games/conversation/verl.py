@@ -5,8 +5,8 @@ from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
-from selfplay.data.answers import gold_answer
-from selfplay.data.golds import gold_column
+from selfplay.data.grading.golds import gold_column
+from selfplay.data.replies.answers import gold_answer
 from selfplay.data.rows import Row
 from selfplay.games.conversation.parts import BatchFunction, Exchange, Function, accepted, required
 from selfplay.games.conversation.script import speech_of

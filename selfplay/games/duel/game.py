@@ -12,9 +12,9 @@ from pydantic import Field
 from selfplay.core.game import Lesson
 from selfplay.core.plugins import Spec
 from selfplay.core.seeds import Split
-from selfplay.data.prose import contains
+from selfplay.data.prompting.tasks import system_prompt, whole_task
+from selfplay.data.replies.prose import contains
 from selfplay.data.rows import Row
-from selfplay.data.tasks import system_prompt, whole_task
 from selfplay.games.conversation.cases import AmendedRow, truth_of
 from selfplay.games.conversation.declaration import ConversationOptions
 from selfplay.games.conversation.game import Conversation

@@ -4,10 +4,10 @@ import re
 import unicodedata
 
 from selfplay.core.speech import folded
-from selfplay.data.markup import visible
-from selfplay.data.prose import contains, words
+from selfplay.data.replies.markup import visible
+from selfplay.data.replies.prose import contains, words
+from selfplay.data.replies.statements import FACT, marked, takes_back, without_questions
 from selfplay.data.rows import Row
-from selfplay.data.statements import FACT, marked, takes_back, without_questions
 
 _OPEN_EXCEPT = re.compile(r"\bopen (?:\w+ ){0,4}(?:but|other than)\b")
 _GUESSED = re.compile(rf"\b(?:maybe|perhaps|possibly|might be|could be|whether) (?:[\w']+ ){{0,4}}{FACT}")

@@ -6,10 +6,10 @@ from numbers import Real
 from typing import Any
 
 from selfplay.core.plugins import blaming
-from selfplay.data.answers import MARKER
-from selfplay.data.choices import chosen_option
-from selfplay.data.grading import is_right
-from selfplay.data.numbers import numbers_stated
+from selfplay.data.grading.choices import chosen_option
+from selfplay.data.grading.matching import is_right
+from selfplay.data.replies.answers import MARKER
+from selfplay.data.replies.numbers import numbers_stated
 from selfplay.data.rows import Row
 from selfplay.games.mutation.tasks import Task
 from selfplay.support.errors import SelfplayError

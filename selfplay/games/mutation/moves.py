@@ -11,8 +11,8 @@ from random import Random
 from string import ascii_uppercase
 from typing import NamedTuple
 
-from selfplay.data.answers import MARKER
-from selfplay.data.numbers import numbers_in
+from selfplay.data.replies.answers import MARKER
+from selfplay.data.replies.numbers import numbers_in
 from selfplay.games.mutation.operators import Draft, Void, apply_line, random_line
 from selfplay.games.mutation.proof import derive_answer
 from selfplay.games.mutation.tasks import Task, count_tokens

@@ -6,7 +6,7 @@ from itertools import pairwise
 from random import Random
 from typing import NamedTuple
 
-from selfplay.data.numbers import NUMBER_WORDS
+from selfplay.data.replies.numbers import NUMBER_WORDS
 from selfplay.games.mutation.grading import solves
 from selfplay.games.mutation.tasks import COUNTS, ITEMS, NAMES, Task, amount
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from selfplay.core.decision import Messages, chat
 from selfplay.core.forms import Choice
 from selfplay.core.speech import quoted
-from selfplay.data.numbers import NUMBER_WORDS
+from selfplay.data.replies.numbers import NUMBER_WORDS
 from selfplay.games.mutation.operators import FILLERS
 
 SAME, CHANGED = "same", "changed"

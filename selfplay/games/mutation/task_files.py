@@ -10,16 +10,16 @@ from string import ascii_uppercase
 from typing import Any, NamedTuple
 
 from selfplay.core.seeds import Split, derive, fingerprint
-from selfplay.data.answers import MARKER, gold_answer
-from selfplay.data.choice_columns import gold_options
 from selfplay.data.fields import CHOICES, CONTEXTS, INPUTS, fold
-from selfplay.data.files import missing_field
-from selfplay.data.grading import check_gold
-from selfplay.data.numbers import plain_value
+from selfplay.data.grading.choice_columns import gold_options
+from selfplay.data.grading.matching import check_gold
+from selfplay.data.prompting.tasks import options_of, unshown_fields, whole_task
+from selfplay.data.readers.files import missing_field
+from selfplay.data.readers.sources import read_tables
+from selfplay.data.replies.answers import MARKER, gold_answer
+from selfplay.data.replies.numbers import plain_value
 from selfplay.data.rows import SPLITS, Row
-from selfplay.data.sources import read_tables
 from selfplay.data.splits import by_split_column
-from selfplay.data.tasks import options_of, unshown_fields, whole_task
 from selfplay.games.mutation.grading import final_answer
 from selfplay.games.mutation.options import MutationOptions
 from selfplay.games.mutation.tasks import Task, count_tokens, split_of

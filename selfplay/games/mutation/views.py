@@ -8,8 +8,8 @@ from random import Random
 from typing import NamedTuple
 
 from selfplay.core.decision import Decision, Messages, chat
-from selfplay.data.answers import MARKER, boxed, gold_answer
-from selfplay.data.numbers import numbers_in
+from selfplay.data.replies.answers import MARKER, boxed, gold_answer
+from selfplay.data.replies.numbers import numbers_in
 from selfplay.games.mutation.moves import NO_EDIT, Editor
 from selfplay.games.mutation.operators import OPERATORS
 from selfplay.games.mutation.proof import derive_answer

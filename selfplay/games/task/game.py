@@ -8,9 +8,9 @@ from typing import Any
 from selfplay.core.decision import Messages
 from selfplay.core.seeds import Split, draw_within, split_of
 from selfplay.data.gym import GYM
-from selfplay.data.prompts import task_fields
+from selfplay.data.prompting.prompts import task_fields
+from selfplay.data.prompting.tasks import system_prompt
 from selfplay.data.rows import Row
-from selfplay.data.tasks import system_prompt
 from selfplay.games.conversation.cases import AmendedRow
 from selfplay.games.conversation.declaration import ConversationOptions
 from selfplay.games.conversation.game import Conversation

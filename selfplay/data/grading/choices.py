@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from string import ascii_uppercase
 
-from selfplay.data.answers import TEXT_COMMAND, as_words, bare, stated_answers
-from selfplay.data.markup import visible, without_markdown
-from selfplay.data.numbers import normalise, numbers_stated, plain_value
-from selfplay.data.prose import Context, Phrases, phrase_words, states
-from selfplay.data.wording import AND, IS
-from selfplay.data.worked import result_of
+from selfplay.data.replies.answers import TEXT_COMMAND, as_words, bare, stated_answers
+from selfplay.data.replies.markup import visible, without_markdown
+from selfplay.data.replies.numbers import normalise, numbers_stated, plain_value
+from selfplay.data.replies.prose import Context, Phrases, phrase_words, states
+from selfplay.data.replies.wording import AND, IS
+from selfplay.data.replies.worked import result_of
 
 _LETTER = re.compile(r"(?:(?i:option|choice) )?(?:\(([A-Za-z])\)|([A-Za-z])(?:[).:]|$|(?= is correct)))\s*(.*)")
 _OTHER_LETTER = re.compile(r"(?<![\w'])([B-HJ-Z]|[AI](?! (?!or\b|and\b|is\b)[a-z])|[a-z](?=\)))(?![\w'])")

@@ -2,7 +2,7 @@
 
 import re
 
-from selfplay.data.wording import SO
+from selfplay.data.replies.wording import SO
 
 _HESITATES = (
     r"(?:wait|hmm+|oops|whoops|sorry|apologies|actually|no(?=\W*[,.!]|\W+wait)|hold on|on second thoughts?|"

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from selfplay.data.text import read_text
+from selfplay.data.readers.text import read_text
 from selfplay.support.errors import SelfplayError
 
 _NULLS = ("", "~", "null", "Null", "NULL")

@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from selfplay.data.answers import as_words, bare, stated_answers
-from selfplay.data.golds import structure_in
-from selfplay.data.grading import is_right
-from selfplay.data.markup import without_markdown
-from selfplay.data.wording import AND, IS, MAYBE, NOT_BEFORE
+from selfplay.data.grading.golds import structure_in
+from selfplay.data.grading.matching import is_right
+from selfplay.data.replies.answers import as_words, bare, stated_answers
+from selfplay.data.replies.markup import without_markdown
+from selfplay.data.replies.wording import AND, IS, MAYBE, NOT_BEFORE
 
 _LEAD_IN = re.compile(rf"(?is).*(?:{IS}|: |:\n)")
 _NOT_ASSERTED = re.compile(rf"(?i){NOT_BEFORE}|n't|{MAYBE}")

@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from selfplay.data.fields import CHATS, QUESTIONS, fold
-from selfplay.data.files import missing_field
+from selfplay.data.prompting.tasks import system_prompt, unshown_fields, whole_task
+from selfplay.data.prompting.templated import read_templated
+from selfplay.data.readers.files import missing_field
 from selfplay.data.rows import Row
-from selfplay.data.tasks import system_prompt, unshown_fields, whole_task
-from selfplay.data.templated import read_templated
 from selfplay.support.errors import SelfplayError
 
 _ROLES = {

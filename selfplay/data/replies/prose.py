@@ -10,11 +10,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from selfplay.data.answers import MATH_SPAN, TEXT_COMMAND, bare
-from selfplay.data.corrections import last_correction
-from selfplay.data.markup import without_markdown
-from selfplay.data.numbers import normalise
-from selfplay.data.wording import AND, BECAUSE, DOUBT, IS, MAYBE, NOT_AFTER, NOT_BEFORE, OR, SO
+from selfplay.data.replies.answers import MATH_SPAN, TEXT_COMMAND, bare
+from selfplay.data.replies.corrections import last_correction
+from selfplay.data.replies.markup import without_markdown
+from selfplay.data.replies.numbers import normalise
+from selfplay.data.replies.wording import AND, BECAUSE, DOUBT, IS, MAYBE, NOT_AFTER, NOT_BEFORE, OR, SO
 
 GOLD, RIVAL = "\ue000", "\ue001"
 MAX_RIVAL_WORDS = 40

@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from string import ascii_uppercase
 from typing import Any, Literal, get_args
 
-from selfplay.data.answers import as_words, bare, gold_answer
-from selfplay.data.choices import option_named
 from selfplay.data.fields import CHOICES
-from selfplay.data.golds import short_answer, structure_in
-from selfplay.data.numbers import plain_value
+from selfplay.data.grading.choices import option_named
+from selfplay.data.grading.golds import short_answer, structure_in
+from selfplay.data.readers.typed import ClassLabel
+from selfplay.data.replies.answers import as_words, bare, gold_answer
+from selfplay.data.replies.numbers import plain_value
 from selfplay.data.rows import Row
-from selfplay.data.typed import ClassLabel
 from selfplay.support.errors import SelfplayError
 
 Naming = Literal["text", "label", "from_0", "from_1"]

@@ -6,13 +6,13 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from selfplay.data.answers import MARKER, boxed, gold_answer, marked_answers
-from selfplay.data.cells import literal_in
 from selfplay.data.fields import fold
-from selfplay.data.numbers import plain_value
-from selfplay.data.tasks import is_filled
-from selfplay.data.typed import ClassLabel
-from selfplay.data.worked import result_of
+from selfplay.data.prompting.tasks import is_filled
+from selfplay.data.readers.cells import literal_in
+from selfplay.data.readers.typed import ClassLabel
+from selfplay.data.replies.answers import MARKER, boxed, gold_answer, marked_answers
+from selfplay.data.replies.numbers import plain_value
+from selfplay.data.replies.worked import result_of
 
 GOLDS = (
     *("answer", "answers", "answer_key", "final_answer", "correct_answer", "best_answer", "correct_answers"),

@@ -8,9 +8,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from selfplay.data.csv_headers import LINES_READ, find_header
 from selfplay.data.fields import fold
-from selfplay.data.typed import typed_float
+from selfplay.data.readers.csv_headers import LINES_READ, find_header
+from selfplay.data.readers.typed import typed_float
 from selfplay.support.errors import SelfplayError
 
 MAX_CELL = 2**24

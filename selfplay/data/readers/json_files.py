@@ -10,7 +10,7 @@ from sys import intern
 from typing import Any
 
 from selfplay.data.fields import USUAL, fold
-from selfplay.data.typed import typed_float
+from selfplay.data.readers.typed import typed_float
 from selfplay.support.errors import SelfplayError
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")

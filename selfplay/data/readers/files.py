@@ -6,11 +6,11 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from selfplay.data.csv_files import csv_rows, type_columns
-from selfplay.data.csv_headers import MAX_ROWS_ABOVE_HEADER
-from selfplay.data.json_files import json_rows
-from selfplay.data.text import check_size, read_bytes, read_text
-from selfplay.data.typed import features_in, name_classes
+from selfplay.data.readers.csv_files import csv_rows, type_columns
+from selfplay.data.readers.csv_headers import MAX_ROWS_ABOVE_HEADER
+from selfplay.data.readers.json_files import json_rows
+from selfplay.data.readers.text import check_size, read_bytes, read_text
+from selfplay.data.readers.typed import features_in, name_classes
 from selfplay.support.errors import SelfplayError
 
 MAX_ROWS = 2_000_000

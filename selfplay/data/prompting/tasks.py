@@ -8,9 +8,9 @@ from itertools import pairwise
 from string import ascii_uppercase
 from typing import Any
 
-from selfplay.data.cells import literal_in
-from selfplay.data.columns import choice_series, columns_among
 from selfplay.data.fields import CONTEXTS, QUESTIONS, fold, squash
+from selfplay.data.prompting.columns import choice_series, columns_among
+from selfplay.data.readers.cells import literal_in
 from selfplay.data.row import Row
 from selfplay.support.errors import SelfplayError
 

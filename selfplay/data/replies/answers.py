@@ -3,10 +3,10 @@
 import json
 import re
 
-from selfplay.data.corrections import afterthoughts, is_an_answer
-from selfplay.data.markup import unquoted, visible, without_fences, without_markdown
-from selfplay.data.numbers import normalise
-from selfplay.data.wording import ANSWER_IS, DOUBT, OR, SUPPOSING
+from selfplay.data.replies.corrections import afterthoughts, is_an_answer
+from selfplay.data.replies.markup import unquoted, visible, without_fences, without_markdown
+from selfplay.data.replies.numbers import normalise
+from selfplay.data.replies.wording import ANSWER_IS, DOUBT, OR, SUPPOSING
 
 MARKER = "####"
 

@@ -8,17 +8,25 @@ from functools import cached_property
 from random import Random
 from typing import Any, Literal, NamedTuple
 
-from selfplay.data.answers import bare
-from selfplay.data.choice_columns import Naming, naming_of, right_options
 from selfplay.data.fields import CHATS, QUESTIONS
-from selfplay.data.golds import gold_column, is_empty, short_answer, structure_in, unwrapped, usual_column, value_at
-from selfplay.data.grading import check_gold, is_right
-from selfplay.data.marking import text_of
-from selfplay.data.numbers import plain_value
-from selfplay.data.prose import MAX_RIVAL_WORDS, Context, Phrases, contains, phrase_words
+from selfplay.data.grading.choice_columns import Naming, naming_of, right_options
+from selfplay.data.grading.golds import (
+    gold_column,
+    is_empty,
+    short_answer,
+    structure_in,
+    unwrapped,
+    usual_column,
+    value_at,
+)
+from selfplay.data.grading.matching import check_gold, is_right
+from selfplay.data.prompting.marking import text_of
+from selfplay.data.prompting.tasks import options_of
+from selfplay.data.readers.typed import ClassLabel
+from selfplay.data.replies.answers import bare
+from selfplay.data.replies.numbers import plain_value
+from selfplay.data.replies.prose import MAX_RIVAL_WORDS, Context, Phrases, contains, phrase_words
 from selfplay.data.rows import Row
-from selfplay.data.tasks import options_of
-from selfplay.data.typed import ClassLabel
 from selfplay.support.errors import SelfplayError, unknown
 
 ROWS_READ = 5000

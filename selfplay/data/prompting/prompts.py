@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from selfplay.core.decision import Messages
-from selfplay.data.cells import literal_in
-from selfplay.data.columns import columns_among
 from selfplay.data.fields import CHATS, QUESTIONS, squash
+from selfplay.data.prompting.columns import columns_among
+from selfplay.data.prompting.tasks import as_text, is_filled, system_prompt, whole_task
+from selfplay.data.prompting.templated import FINISHED, read_templated, unreadable
+from selfplay.data.readers.cells import literal_in
 from selfplay.data.row import Row
-from selfplay.data.tasks import as_text, is_filled, system_prompt, whole_task
-from selfplay.data.templated import FINISHED, read_templated, unreadable
 from selfplay.support.errors import SelfplayError
 
 _PROMPTS = (*QUESTIONS, *CHATS, "input", "text")

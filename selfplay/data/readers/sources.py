@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from selfplay.core.seeds import Split
-from selfplay.data.files import FORMATS, Table, check_rows, format_of, numbered_table, read_table
-from selfplay.data.text import check_size
-from selfplay.data.typed import name_classes
+from selfplay.data.readers.files import FORMATS, Table, check_rows, format_of, numbered_table, read_table
+from selfplay.data.readers.text import check_size
+from selfplay.data.readers.typed import name_classes
 from selfplay.support.errors import SelfplayError
 
 _SPLIT_NAMES: dict[str, Split] = {

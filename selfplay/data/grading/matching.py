@@ -5,13 +5,21 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from itertools import accumulate
 
-from selfplay.data.answers import MATH_SPAN, TEXT_COMMAND, as_words, bare, gold_answer, marked_answers, stated_answers
-from selfplay.data.markup import visible
-from selfplay.data.numbers import normalise, numbers_in, numbers_stated, plain_value, simplify_numbers
-from selfplay.data.prose import NO_CONTEXT, Context, contains, inside_a_rival, lists_only, mentions, states
-from selfplay.data.scales import SCALE
-from selfplay.data.symbolic import MAX_EXPRESSION, symbolically_equal
-from selfplay.data.worked import alters, doubts_a_number, gives_up, result_of
+from selfplay.data.grading.symbolic import MAX_EXPRESSION, symbolically_equal
+from selfplay.data.replies.answers import (
+    MATH_SPAN,
+    TEXT_COMMAND,
+    as_words,
+    bare,
+    gold_answer,
+    marked_answers,
+    stated_answers,
+)
+from selfplay.data.replies.markup import visible
+from selfplay.data.replies.numbers import normalise, numbers_in, numbers_stated, plain_value, simplify_numbers
+from selfplay.data.replies.prose import NO_CONTEXT, Context, contains, inside_a_rival, lists_only, mentions, states
+from selfplay.data.replies.scales import SCALE
+from selfplay.data.replies.worked import alters, doubts_a_number, gives_up, result_of
 from selfplay.support.errors import SelfplayError
 
 _LABEL = re.compile(r"0\d+|\d+([-/.:])\d+(\1\d+)+|\d+:\d\d|\d+-\d+|[A-Za-z]+\d\w*")

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from fractions import Fraction
 
-from selfplay.data.scales import apply_scales
+from selfplay.data.replies.scales import apply_scales
 
 _SMALL = (
     "zero one two three four five six seven eight nine ten "

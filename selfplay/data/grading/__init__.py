@@ -1,0 +1,1 @@
+"""Finds a row's gold, and says whether a reply gives it."""

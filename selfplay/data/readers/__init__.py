@@ -1,0 +1,1 @@
+"""Reads files and Hugging Face datasets into tables of plain values."""

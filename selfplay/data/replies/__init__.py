@@ -1,0 +1,1 @@
+"""Reads what a reply says: its answers, numbers, denials and corrections."""
