@@ -32,6 +32,7 @@ class RecallTraceOptions(Options):
     view: Literal["brief", "transcript"] = "brief"
     task: Literal["direct", "relabel", "mixing"] | None = None
     trail: Literal["warm", "cold"] = "cold"
+    adversary_pay: Literal["capped", "linear"] = "capped"
 
 
 class RecallTraceState(State):
@@ -124,7 +125,7 @@ class RecallTraceState(State):
             return [0.0] * len(self.roles)
         counts = scoring.tally(self.network, self.book.quarantined)
         paid = [
-            scoring.adversary_reward(counts.f1),
+            self.game.adversary_reward(counts.f1),
             scoring.investigator_reward(counts, self.steps_taken, self.game.weights),
         ]
         return paid[-len(self.roles) :]
@@ -162,7 +163,7 @@ class RecallTraceState(State):
         shared = ("investigator_reward", "num_quarantined", "steps_taken", "belief_confidence")
         return {
             "investigator_f1": counts.f1,
-            "adversary_reward": scoring.adversary_reward(counts.f1),
+            "adversary_reward": self.game.adversary_reward(counts.f1),
             **{name: metrics.get(name) for name in shared},
             "intervention_type": move and move.kind,
             "graph_region": move and network.regions[move.target],
@@ -218,6 +219,7 @@ class RecallTrace(Game):
         self.brief = chosen.view == "brief"
         self.task = FIXED_TASKS[chosen.task] if chosen.task else None
         self.cold = chosen.trail == "cold" and not self.task
+        self.adversary_reward = scoring.ADVERSARY_PAY[chosen.adversary_pay]
         if not self.brief:
             self.version = 2  # type: ignore[misc]  # the brief view is still at version 1
         self.steps = chosen.steps or (self.task.steps if self.task else max(30, 3 * chosen.nodes))

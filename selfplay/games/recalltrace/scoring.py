@@ -69,6 +69,14 @@ def adversary_reward(f1: float) -> float:
     return max(-1.0, min(1.0, 1 - 2 * (f1 - 0.5) / 0.3))
 
 
+def linear_adversary_reward(f1: float) -> float:
+    """The caps pay alike for an F1 of 0 and one of 0.5, so only this ranks plans as the mean F1 does."""
+    return 1 - 2 * f1
+
+
+ADVERSARY_PAY = {"capped": adversary_reward, "linear": linear_adversary_reward}
+
+
 def final_score(network: Network, book: Casebook, steps: int, limit: int) -> float:
     unsafe = unsafe_units(network)
     affected = {node for node, _ in unsafe}
