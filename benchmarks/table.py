@@ -10,6 +10,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from avalon import play
+from ceilings import MEASURES, measured, trivial_scripts
 from launching import train_command
 
 import selfplay
@@ -38,6 +39,10 @@ LINES = [
         for algorithm, side in product(("grpo", "lookahead"), ("good", "evil"))
     ),
     Line("kuhn", "mmd", "player", "exploitability", "Exploitability"),
+    Line("recalltrace", "grpo", "investigator", "f1", "Investigator's F1"),
+    Line("recalltrace", "grpo", "adversary", "f1", "F1 that the adversary leaves the bot"),
+    Line("mindflayer", "grpo", "flayer", "survival", "Flayer's survival"),
+    Line("mindflayer", "grpo", "investigator", "accuracy", "Investigator's accuracy"),
 ]
 
 
@@ -57,7 +62,12 @@ def best_script(root: Path, line: Line) -> float:
     if line.game == "avalon":
         scripts = ("random", "naive", "vote_reader", "logic")
         return max(play(root / "scripts", line.policy, {line.policy: bot}, 1000)["win_rate"]["mean"] for bot in scripts)
-    game = selfplay.make_game("kuhn")
+    game = selfplay.make_game(line.game)
+    if line.game in MEASURES:
+        best = min if line.metric in game.lower_is_better.get(line.policy, ()) else max
+        return best(
+            measured(game, line.policy, own, 1000)[line.metric].mean for own in trivial_scripts(game, line.policy)
+        )
     tables = (
         tabulate(game, lambda asked, bets=bets: [[1 - bets[d.knowledge[0]], bets[d.knowledge[0]]] for d in asked])  # type: ignore[misc]
         for bets in product((0, 1), repeat=3)
@@ -88,23 +98,29 @@ def cells(root: Path, line: Line, runs: Sequence[RunFolder]) -> list[str]:
     ]
 
 
+def with_rows(readme: str, rows: Sequence[str]) -> str:
+    """Each row takes the place of the one with its command and measure, or else goes last."""
+
+    def merged(old: re.Match[str]) -> str:
+        return "\n".join({tuple(row.split(" | ")[:2]): row for row in (*old[0].splitlines(), *rows)}.values())
+
+    return re.sub(r"^\| `selfplay train \.\.\.`.*?(?=\n\n)", merged, readme, flags=re.DOTALL | re.MULTILINE)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=Path("outputs/results"))
-    parser.add_argument(
-        "--train", action="store_true", help="train what is missing, in one and a half to three core-hours"
-    )
-    parser.add_argument("--write", action="store_true", help="put the table into the README")
-    parser.add_argument("--only", nargs="+", metavar="ALGO", help="print the rows of these algorithms alone")
+    parser.add_argument("--train", action="store_true", help="train what is missing, in two to four core-hours")
+    parser.add_argument("--write", action="store_true", help="put the rows into the README")
+    names = sorted({name for line in LINES for name in (line.game, line.algorithm)})
+    parser.add_argument("--only", nargs="+", choices=names, default=names, help="these games' or algorithms' rows")
     arguments = parser.parse_args()
-    if arguments.only and arguments.write:
-        parser.error("--write needs every row, so leave out --only")
-    lines = (line for line in LINES if not arguments.only or line.algorithm in arguments.only)
-    rows = (cells(arguments.folder, line, list(runs_of(arguments.folder, line, arguments.train))) for line in lines)
-    print(table := "\n".join([HEADER, *(f"| {' | '.join(row)} |" for row in rows)]))
+    lines = (line for line in LINES if {line.game, line.algorithm} & set(arguments.only))
+    found = (cells(arguments.folder, line, list(runs_of(arguments.folder, line, arguments.train))) for line in lines)
+    rows = [f"| {' | '.join(row)} |" for row in found]
+    print(HEADER, *rows, sep="\n")
     if arguments.write:
-        old = re.compile(r"^\| `selfplay train \.\.\.`.*?(?=\n\n)", re.DOTALL | re.MULTILINE)
-        README.write_text(old.sub(lambda _: table, README.read_text(encoding="utf-8")), encoding="utf-8")
+        README.write_text(with_rows(README.read_text(encoding="utf-8"), rows), encoding="utf-8")
 
 
 if __name__ == "__main__":

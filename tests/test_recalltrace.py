@@ -167,7 +167,7 @@ def test_scoring_counts_lots_and_units():
 
 @pytest.mark.parametrize(("pay", "at_a_half"), [("capped", 1), ("linear", 0)])
 def test_only_linear_pay_tells_a_low_f1_from_a_middling_one(pay, at_a_half):
-    episodes = play_bots(RecallTrace(adversary_pay=pay), 60, investigator="competent", adversary="uniform")
+    episodes = play_bots(make_game("recalltrace", adversary_pay=pay), 60, investigator="competent", adversary="uniform")
     paid = {episode.metrics[1]["f1"]: episode.returns[0] for episode in episodes}
     assert [paid[f1] for f1 in (0, 0.5, 1)] == [1, at_a_half, -1]
     assert all(episode.details["adversary_reward"] == episode.returns[0] for episode in episodes)
