@@ -1,4 +1,4 @@
 # @package _global_
-# Flayer against investigator in the brief view, from reward alone. These are the game's defaults.
+# Flayer against investigator in the brief view. These are the game's defaults.
 defaults:
   - override /env: mindflayer

@@ -9,14 +9,18 @@ policies:
     league: {bots: 3}  # a learning Flayer has tells; if most can be caught by those, weighing the records stops paying
 
 when:
-  env.view=brief:  # briefs repeat, so the model can learn them from reward alone
-    rounds: 6
-    algorithm: {entropy: 0.05}
-    schedule: {steps: 15, groups: 32, group_size: 8}
-    evaluation: {games: 500, validation_games: 200}
+  env.view=brief:
+    rounds: 3
+    warm_start: {max_steps: 30, matches: 32, smoothing: 0.1, check_matches: 32}  # from reward alone the Flayer stalls early
+    algorithm:
+      entropy: 0.01
+      anneal: {steps: 18, entropy: 1.0, learning_rate: 0.3}
+    schedule: {steps: 6, groups: 48, group_size: 8}
+    league: {bots: 3}
+    evaluation: {games: 1000, validation_games: 200}
     policies:
       investigator:
-        algorithm: {learning_rate: 4e-4}  # few of its verdicts decide a match, so its gradient is faint
+        algorithm: {entropy: 0}  # few of its verdicts decide a match, so even a small bonus outweighs its reward
 
   env.view=transcript:  # free speech needs a warm start
     rounds: 2
