@@ -32,7 +32,7 @@ def retuned(tmp_path, monkeypatch):
         ("experiment/smoke", "group_size: 4", "group_size: 6"),
         ("tuning/recalltrace", "\nwhen:\n", "\nwhen:\n  algorithm=reinforce: {algorithm: {baseline_decay: 0.5}}\n"),
         ("env/recalltrace", "nodes: 10", "nodes: 12"),
-        ("tuning/recalltrace", "1e-4", "2e-4"),
+        ("tuning/recalltrace", "1.5e-4", "2e-4"),
     ]:
         text = (presets / f"{name}.yaml").read_text()
         assert old in text

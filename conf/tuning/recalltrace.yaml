@@ -1,7 +1,7 @@
+# Briefs repeat, so a step of hundreds of matches costs fewer tokens than one transcript.
 when:
   env.view=brief:
     rounds: 3
-    env: {adversary_pay: linear}  # the capped reward pays alike for all plans of mixing, though one hides far more
     # From reward alone the investigator learns to stop at once, which pays better than holding lots at random.
     warm_start: {max_steps: 30, matches: 32, smoothing: 0.1, check_matches: 32}
     algorithm:
@@ -14,7 +14,6 @@ when:
 
   env.view=brief model.name=tabular:  # these rules begin as a script, and explore in their own way
     rounds: 5
-    env: {adversary_pay: capped}
     warm_start: {max_steps: 0}
     schedule: {steps: 20, groups: 32}
     league: {bots: 0}

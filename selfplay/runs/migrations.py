@@ -7,7 +7,7 @@ from typing import Any
 from selfplay.runs.files import absolute, exists
 
 FORMER_OPTIONS: dict[str, dict[str, Any]] = {
-    "recalltrace": {"trail": "warm"},
+    "recalltrace": {"trail": "warm", "adversary_pay": "capped"},
     "avalon": {"backers": False},
     "mutation": {"all_columns": False},
 }

@@ -32,7 +32,7 @@ class RecallTraceOptions(Options):
     view: Literal["brief", "transcript"] = "brief"
     task: Literal["direct", "relabel", "mixing"] | None = None
     trail: Literal["warm", "cold"] = "cold"
-    adversary_pay: Literal["capped", "linear"] = "capped"
+    adversary_pay: Literal["capped", "linear"] = "linear"
 
 
 class RecallTraceState(State):
