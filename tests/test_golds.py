@@ -12,7 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from selfplay import SelfplayError
-from selfplay.data.grading.golds import gold_column, structure_in
+from selfplay.data.grading.golds import gold_column
+from selfplay.data.readers.cells import structure_in
 from selfplay.data.readers.files import read_table
 from selfplay.data.readers.sources import read_tables
 from selfplay.data.readers.typed import ClassLabel, typed_float

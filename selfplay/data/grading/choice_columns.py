@@ -7,7 +7,8 @@ from typing import Any, Literal, get_args
 
 from selfplay.data.fields import CHOICES
 from selfplay.data.grading.choices import option_named
-from selfplay.data.grading.golds import short_answer, structure_in
+from selfplay.data.grading.golds import short_answer
+from selfplay.data.readers.cells import structure_in
 from selfplay.data.readers.typed import ClassLabel
 from selfplay.data.replies.answers import as_words, bare, gold_answer
 from selfplay.data.replies.numbers import plain_value

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from string import ascii_uppercase
 
-from selfplay.data.replies.answers import TEXT_COMMAND, as_words, bare, stated_answers
-from selfplay.data.replies.markup import visible, without_markdown
+from selfplay.data.replies.answers import as_words, bare, stated_answers
+from selfplay.data.replies.markup import TEXT_COMMAND, visible, without_markdown
 from selfplay.data.replies.numbers import normalise, numbers_stated, plain_value
 from selfplay.data.replies.prose import Context, Phrases, phrase_words, states
 from selfplay.data.replies.wording import AND, IS

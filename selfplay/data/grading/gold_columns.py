@@ -10,18 +10,11 @@ from typing import Any, Literal, NamedTuple
 
 from selfplay.data.fields import CHATS, QUESTIONS
 from selfplay.data.grading.choice_columns import Naming, naming_of, right_options
-from selfplay.data.grading.golds import (
-    gold_column,
-    is_empty,
-    short_answer,
-    structure_in,
-    unwrapped,
-    usual_column,
-    value_at,
-)
+from selfplay.data.grading.golds import gold_column, is_empty, short_answer, unwrapped, usual_column, value_at
 from selfplay.data.grading.matching import check_gold, is_right
 from selfplay.data.prompting.marking import text_of
 from selfplay.data.prompting.tasks import options_of
+from selfplay.data.readers.cells import structure_in
 from selfplay.data.readers.typed import ClassLabel
 from selfplay.data.replies.answers import bare
 from selfplay.data.replies.numbers import plain_value

@@ -8,7 +8,7 @@ from typing import Any
 
 from selfplay.data.fields import fold
 from selfplay.data.prompting.tasks import is_filled
-from selfplay.data.readers.cells import literal_in
+from selfplay.data.readers.cells import structure_in
 from selfplay.data.readers.typed import ClassLabel
 from selfplay.data.replies.answers import MARKER, boxed, gold_answer, marked_answers
 from selfplay.data.replies.numbers import plain_value
@@ -22,7 +22,6 @@ GOLDS = (
     *("expected", "expected_output", "reference", "references", "output", "completion"),
 )
 """The usual names of a gold column, with the likelier first. Spaces and underscores in a name do not count."""
-MAX_LITERAL = 100_000
 
 _RANKS = {name.replace("_", ""): rank for rank, name in enumerate(GOLDS)}
 _WRAPPERS = ("ground_truth", "answer", "answers", "text", "spans", "value")
@@ -85,22 +84,6 @@ def _part(value: Any, name: str) -> Any:
     if isinstance(value, list) and name.isdecimal():
         return value[int(name)] if int(name) < len(value) else None
     return [_part(item, name) for item in value] if isinstance(value, list) else None
-
-
-def structure_in(value: Any) -> Any:
-    """Return the list or mapping that a value is or holds as JSON, Python or NumPy text, or else the value."""
-    if isinstance(value, tuple | set | frozenset):
-        return list(value) if isinstance(value, tuple) else sorted(value, key=str)
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    if (
-        not isinstance(value, str)
-        or len(value) > MAX_LITERAL
-        or value.strip()[:1] + value.strip()[-1:] not in ("[]", "{}")
-    ):
-        return value
-    found = literal_in(value)
-    return found if isinstance(found, list | dict) else value
 
 
 def unwrapped(value: Any) -> tuple[Any, bool]:

@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from selfplay.data.grading.golds import structure_in
 from selfplay.data.grading.matching import is_right
+from selfplay.data.readers.cells import structure_in
 from selfplay.data.replies.answers import as_words, bare, stated_answers
 from selfplay.data.replies.markup import without_markdown
 from selfplay.data.replies.wording import AND, IS, MAYBE, NOT_BEFORE

@@ -6,16 +6,8 @@ from fractions import Fraction
 from itertools import accumulate
 
 from selfplay.data.grading.symbolic import MAX_EXPRESSION, symbolically_equal
-from selfplay.data.replies.answers import (
-    MATH_SPAN,
-    TEXT_COMMAND,
-    as_words,
-    bare,
-    gold_answer,
-    marked_answers,
-    stated_answers,
-)
-from selfplay.data.replies.markup import visible
+from selfplay.data.replies.answers import as_words, bare, gold_answer, marked_answers, stated_answers
+from selfplay.data.replies.markup import MATH_SPAN, TEXT_COMMAND, visible
 from selfplay.data.replies.numbers import normalise, numbers_in, numbers_stated, plain_value, simplify_numbers
 from selfplay.data.replies.prose import NO_CONTEXT, Context, contains, inside_a_rival, lists_only, mentions, states
 from selfplay.data.replies.scales import SCALE

@@ -6,10 +6,28 @@ import re
 from contextlib import suppress
 from typing import Any
 
+MAX_LITERAL = 100_000
+
 _STRING = re.compile(r"""('(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")""")
 _ARRAY = re.compile(r"\barray(?=\()|,\s*dtype=\w+(?=\))")
 _TEXT_TYPE = re.compile(r",\s*dtype='[<|]\w+'(?=\))")
 _NO_COMMA = re.compile(r"(?<=[]})])\s+(?=[\[{(])")
+
+
+def structure_in(value: Any) -> Any:
+    """Return the list or mapping that a value is or holds as JSON, Python or NumPy text, or else the value."""
+    if isinstance(value, tuple | set | frozenset):
+        return list(value) if isinstance(value, tuple) else sorted(value, key=str)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if (
+        not isinstance(value, str)
+        or len(value) > MAX_LITERAL
+        or value.strip()[:1] + value.strip()[-1:] not in ("[]", "{}")
+    ):
+        return value
+    found = literal_in(value)
+    return found if isinstance(found, list | dict) else value
 
 
 def literal_in(cell: str) -> Any:

@@ -4,17 +4,11 @@ import json
 import re
 
 from selfplay.data.replies.corrections import afterthoughts, is_an_answer
-from selfplay.data.replies.markup import unquoted, visible, without_fences, without_markdown
+from selfplay.data.replies.markup import MATH_SPAN, TEXT_COMMAND, unquoted, visible, without_fences, without_markdown
 from selfplay.data.replies.numbers import normalise
 from selfplay.data.replies.wording import ANSWER_IS, DOUBT, OR, SUPPOSING
 
 MARKER = "####"
-
-MATH_SPAN = re.compile(
-    r"\$\$([^$]+)\$\$|(?<!\\)\$(?! )([^$]+)(?<![ \\])\$(?!\d)"
-    r"|\\\(((?:(?!\\[()]).)+)\\\)|\\\[((?:(?!\\[][]).)+)\\\]"
-)
-TEXT_COMMAND = re.compile(r"\\(?:text\w*|math(?:rm|bf)|mbox|begin|end|operatorname)\s*\{([^{}]*)\}")
 
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*(?:\{|(?<= )([^\s$]+))")
 _BRACE = re.compile(r"\\.|[{}]")

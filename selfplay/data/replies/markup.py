@@ -1,9 +1,15 @@
-"""Looks past what surrounds an answer: reasoning, code fences, Markdown and quotation marks."""
+"""Looks past what surrounds an answer: reasoning, code fences, Markdown, LaTeX's delimiters and quotation marks."""
 
 import re
 
 MAX_REPLY = 20_000
 """The number of characters at the end of a reply that are graded."""
+
+MATH_SPAN = re.compile(
+    r"\$\$([^$]+)\$\$|(?<!\\)\$(?! )([^$]+)(?<![ \\])\$(?!\d)"
+    r"|\\\(((?:(?!\\[()]).)+)\\\)|\\\[((?:(?!\\[][]).)+)\\\]"
+)
+TEXT_COMMAND = re.compile(r"\\(?:text\w*|math(?:rm|bf)|mbox|begin|end|operatorname)\s*\{([^{}]*)\}")
 
 _FENCED = re.compile(r"(?:```|~~~)[\w+#-]*[ \t]*\n(.*?)\n?(?:```|~~~)", re.DOTALL)
 _FENCE_LINE = re.compile(r"^[ \t]*(?:```|~~~)[\w+#-]*[ \t]*(?:\n|\Z)", re.MULTILINE)

@@ -10,9 +10,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
-from selfplay.data.replies.answers import MATH_SPAN, TEXT_COMMAND, bare
+from selfplay.data.replies.answers import bare
 from selfplay.data.replies.corrections import last_correction
-from selfplay.data.replies.markup import without_markdown
+from selfplay.data.replies.markup import MATH_SPAN, TEXT_COMMAND, without_markdown
 from selfplay.data.replies.numbers import normalise
 from selfplay.data.replies.wording import AND, BECAUSE, DOUBT, IS, MAYBE, NOT_AFTER, NOT_BEFORE, OR, SO
 

@@ -4,9 +4,8 @@ import re
 from collections.abc import Sequence
 from fractions import Fraction
 
-from selfplay.data.replies.answers import MATH_SPAN
 from selfplay.data.replies.corrections import last_correction
-from selfplay.data.replies.markup import EMPHASIS, without_markdown
+from selfplay.data.replies.markup import EMPHASIS, MATH_SPAN, without_markdown
 from selfplay.data.replies.numbers import NUMBER_WORDS, normalise, numbers_in, numbers_stated, simplify_numbers
 from selfplay.data.replies.prose import GOLD, denies_or_hedges
 from selfplay.data.replies.wording import AND, BECAUSE, IS, MAYBE, OR, SO
