@@ -10,7 +10,7 @@ env:  # for ablations of any game
   reword: []  # pairs of old and new text, as in env.reword=[[Evil,Red],[Good,Blue]]
   weights: {}  # of the game's reward, as in +env.weights.judge=0
 
-players_follow: {}  # by player, the keys in which a seated run follows this config and not its own; those that the command names are added
+players_follow: {}  # filled in for you: by player, the keys that the command has overruled in a seated run
 
 bots: {}  # your own, by the names that `players` and `league` then take: +bots.wary={name:'my.py:Wary',fear:0.3}
 

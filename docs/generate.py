@@ -113,7 +113,10 @@ def tuned_defaults(game: str) -> list[str]:
             changed = {key: value for key, value in values.items() if key not in named and base.get(key) != value}
             changed |= {key: "unset" for key in sorted(plain.keys() - values.keys()) if key.startswith("policies.")}
             if changed not in blocks.values():
-                blocks[f"With `{' '.join(words)}`"] = changed
+                title = f"With `{' '.join(words)}`".replace("algorithm=", "algo=")
+                blocks[title + (" or `compact`" if game == "avalon" and title.endswith("transcript`") else "")] = (
+                    changed
+                )
     lines = [
         f"- {title}: " + ", ".join(f"`{key}={written(value)}`" for key, value in values.items())
         for title, values in blocks.items()
@@ -132,14 +135,17 @@ def other_cases(overrides: list[str]) -> Iterator[list[str]]:
     """A condition that holds by default is best shown by what happens without it."""
     for word in overrides:
         if word in OTHERWISE:
-            yield [OTHERWISE[word]]
+            yield [*(other for other in overrides if other.startswith("algorithm=")), OTHERWISE[word]]
 
 
 def config_page() -> str:
     lines = ["# Config keys", "", NOTICE, ""]
-    lines += ["Each game's section says which of these defaults its [tuning](configuration.md#defaults) changes.", ""]
+    lines += ["Each game's section says which of these defaults its [tuning](configuration.md#defaults) changes."]
+    lines += ["There, `FILE` is any data of yours, and `unset` means that a policy follows the run's own key.", ""]
     for title, files in FILES.items():
-        lines += table(title, [row for prefix, name in files.items() for row in keys_in(name, prefix)])
+        lines += table(
+            title, [row for prefix, name in files.items() for row in keys_in(name, prefix) if row[0] != "sampler.name"]
+        )
         if title == "Model":
             lines += table("Algorithm", [*fields_of(OptimizerConfig), *fields_of(AlgorithmConfig)])
             specific = [

@@ -1,5 +1,6 @@
 """The command line. A user's mistake ends in a few lines and no traceback."""
 
+import json
 import os
 import re
 import sys
@@ -44,6 +45,7 @@ from selfplay.commands.compose.habits import naming_run
 from selfplay.commands.compose.help import help_of
 from selfplay.commands.compose.inheriting import training_run
 from selfplay.commands.compose.overrides import SWEEP_FLAGS
+from selfplay.commands.compose.tuning import set_keys
 from selfplay.support.errors import Interrupted, SelfplayError, describe_plugin_error, unknown
 from selfplay.support.terminal import guard_warnings, say
 from selfplay.training import sweep_jobs
@@ -125,13 +127,13 @@ def run(command: str) -> None:
         if is_sweep:
             sweep_jobs.pass_signals_to_workers()
             _add_sweep_overrides(scratch)
-        with watched_environment(), _shown_safely() if "--cfg" in given else nullcontext():
+        with watched_environment(), _shown_safely(command) if "--cfg" in given else nullcontext():
             hydra.main(str(CONFIG_DIR), config_name(command), version_base="1.3")(job)()
 
 
 @contextmanager
-def _shown_safely() -> Iterator[None]:
-    """Print what `--cfg` does, without secrets. For `--cfg job` that is the values, and not the formulas for them."""
+def _shown_safely(command: str) -> Iterator[None]:
+    """Print what `--cfg` does, without secrets. For `--cfg job` that is the values which the command would use."""
     parser = ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--cfg")
     parser.add_argument("--package", "-p", default="")
@@ -143,11 +145,15 @@ def _shown_safely() -> Iterator[None]:
         yield
     text = printed.getvalue()
     if flags.cfg == "job":
-        config = completed(DictConfig(OmegaConf.create(text)), [sys.argv[index] for index in _override_places()])
+        composed, overrides = DictConfig(OmegaConf.create(text)), [sys.argv[index] for index in _override_places()]
+        config = completed(composed, overrides)
+        if command != "crossplay":  # whose `runs` may be left out here
+            values = settings_for(command, overrides, plain(config), set_keys(composed), _has_own_configs(others))
+            config = OmegaConf.create(json.loads(json.dumps(values)))
         shown = OmegaConf.select(config, flags.package.removeprefix("_global_"), default=MISSING)
         if shown is MISSING:
             raise SelfplayError(unknown("package", flags.package, map(str, config)))
-        text = OmegaConf.to_yaml(shown, resolve=True) if OmegaConf.is_config(shown) else str(shown)
+        text = OmegaConf.to_yaml(shown) if OmegaConf.is_config(shown) else str(shown)
     say(text.removesuffix("\n"))
 
 
@@ -167,14 +173,13 @@ def _job(command: str, config: DictConfig, launch: HydraConf, given: list[str]) 
     """Run one job, and return its objective if a sweeper is waiting for one."""
     optimises = launch.mode == RunMode.MULTIRUN and not launch.sweeper._target_.endswith("BasicSweeper")
     here = launch.launcher._target_.endswith("BasicLauncher")
-    has_own_configs = any(word.startswith(CONFIG_FLAGS) for word in given)
     overrides: Any = OmegaConf.to_container(launch.overrides.task)  # as typed, since reading them would resolve them
     values = plain(completed(config, overrides))
 
     def function(composed: Mapping[str, Any], **options: Any) -> float | None:
         if command in SWEEPABLE:
             options["command_line"] = overrides if launch.mode == RunMode.MULTIRUN else given
-        settings = settings_for(command, overrides, composed, has_own_configs)
+        settings = settings_for(command, overrides, composed, set_keys(config), _has_own_configs(given))
         if optimises:
             from selfplay.commands.train import run_trial
 
@@ -200,6 +205,10 @@ def _job(command: str, config: DictConfig, launch: HydraConf, given: list[str]) 
             named = not here or any(word.startswith(f"{stop.key}=") for word in (*given, *overrides))
             slurm.leave(stop, launched_rank()[0], finds_its_folder=named)
         raise
+
+
+def _has_own_configs(words: list[str]) -> bool:
+    return any(word.startswith(CONFIG_FLAGS) for word in words)
 
 
 def _override_places() -> list[int]:

@@ -191,3 +191,42 @@ def test_a_branch_takes_the_new_algorithms_terms_and_keeps_what_was_chosen_for_t
     same = selfplay.train(first.path, mine, *small, run_dir=tmp_path / "same")
     other = selfplay.train(first.path, "algo=gspo", *small, run_dir=tmp_path / "other")
     assert (same.config()["algorithm"]["kl"], other.config()["algorithm"]["clip"]) == (0.7, 3e-4)
+
+
+def test_what_is_typed_for_all_policies_beats_a_tuning_for_one():
+    values = compose_config("train", ["env=mutation", "sampling.temperature=0.5"])
+    user = Experiment.read(values).policies["user"]
+    assert (user.sampling.temperature, user.algorithm.entropy) == (0.5, 0.2)
+
+
+def test_a_run_of_a_users_own_preset_keeps_its_settings_when_that_is_named_again(tmp_path):
+    for name, text in {
+        "env/mine": "# @package _global_\nenv: {name: recalltrace, nodes: 8}\nplayers: {}",
+        "tuning/mine": "algorithm: {kl: 0.03, eps: 0.1}\nwhen: {algo=mmd: {algorithm: {kl: 0.4, eps: 0.2}}}",
+        "experiment/headless": "rounds: 2",
+    }.items():
+        (tmp_path / name).parent.mkdir()
+        (tmp_path / f"{name}.yaml").write_text(text)
+    mine = ["env=mine", f"hydra.searchpath=[file://{tmp_path}]"]
+    run = smoke(
+        tmp_path / "run", *mine, "model=tabular", "warm_start.max_steps=0", "algo=mmd", "algo.kl=0.9", "env.nodes=6"
+    )
+
+    def settings(command, *words):
+        values = compose_config(command, [*mine, *words])
+        return values["env"]["nodes"], *(values.get("algorithm", {}).get(key) for key in ("name", "kl"))
+
+    assert settings("evaluate", f"from_run={run}") == (6, None, None)
+    assert settings("train", f"from_run={run}") == settings("train", f"run_dir={run}") == (6, "mmd", 0.9)
+    assert settings("train", f"from_run={run}", "algo=rloo") == (6, "rloo", 0.03)
+    with pytest.raises(selfplay.SelfplayError, match="@package _global_"):
+        compose_config("train", [*mine, "experiment=headless"])
+
+
+def test_cfg_job_shows_a_branch_which_keeps_the_sizes_that_were_typed(tmp_path):
+    sizes = ["rounds=1", "schedule.steps=1", "schedule.groups=2", "evaluation.games=2", "evaluation.validation_games=0"]
+    run = selfplay.train("env=kuhn", "model=lookup", "logger=none", *sizes, run_dir=tmp_path / "run")
+    target = "+algorithm._target_=selfplay.learn.algorithms.Mmd"
+    values = yaml.safe_load(launch("train", f"from_run={run}", target, "--cfg", "job").stdout)
+    assert (values["env"]["name"], values["algorithm"]["kl"]) == ("kuhn", 0.3)
+    assert [values["schedule"][key] for key in ("steps", "groups", "group_size")] == [1, 2, 4]

@@ -15,7 +15,7 @@ env:
   answer: answer  # the same
   encoding: null  # only if it is not UTF-8: utf-16, cp1252, ...
   whole_task: true  # show a row's body, context and choices with its question; false names them in a warning
-  all_columns: true  # false knows only the plain names of those columns and no `split` column, as earlier runs did
+  all_columns: true  # false knows only the plain names of those columns and no `split` column
   grader: null  # file.py:name, a function of (reply, answer)
 
 players: {user: null, mutator: null, checker: null}

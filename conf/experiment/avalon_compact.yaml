@@ -4,7 +4,7 @@ defaults:
   - override /env: avalon
   - override /algorithm: dagger
 
-rounds: 8  # both sides are near their teacher by now; the rates anneal until round 12
+rounds: 8  # enough for both sides to come near their teacher; the rates anneal until round 12
 
 env:
   view: compact

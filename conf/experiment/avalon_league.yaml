@@ -5,7 +5,7 @@ defaults:
 
 rounds: 5
 
-# Its figures were measured from the whole, unsmoothed warm start, and at these rates.
+# The whole, unsmoothed warm start, and cautious rates.
 warm_start: {review: 1.0, target_kl: null, smoothing: 0.0}
 algorithm: {learning_rate: 3e-5}
 tuning:

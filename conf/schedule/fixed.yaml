@@ -7,6 +7,5 @@ defaults:
 schedule:
   name: fixed
 
-tuning:
-  evaluation:
-    against: players  # so that the run reports what it wins from them
+evaluation:
+  against: players  # so that the run reports what it wins from them

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import product
@@ -23,6 +23,7 @@ from selfplay.commands.compose.inheriting import inherited, with_followed_keys
 from selfplay.commands.compose.overrides import CONFIG_DIR as CONFIG_DIR
 from selfplay.commands.compose.overrides import as_values, chosen_algorithm, expand, parse, typed_keys
 from selfplay.config.commands import CommandConfig, TrainConfig
+from selfplay.config.nested import Key
 from selfplay.config.operational import is_operational
 from selfplay.runs.sweeps import job_folder
 from selfplay.support.errors import SelfplayError, unknown
@@ -62,13 +63,21 @@ def watched_environment() -> Iterator[dict[str, str]]:
 def compose_config(command: str, overrides: Sequence[str]) -> dict[str, Any]:
     """Return a command's settings, which for a stored run are its own wherever the overrides name no others."""
     overrides = expanded(overrides, command)
-    return settings_for(command, overrides, _compose(command, overrides))
+    config = _hydra_config(command, overrides)
+    return settings_for(command, overrides, plain(completed(config, overrides)), tuning.set_keys(config))
 
 
 def settings_for(
-    command: str, overrides: Sequence[str], values: Mapping[str, Any], has_own_configs: bool = False
+    command: str,
+    overrides: Sequence[str],
+    values: Mapping[str, Any],
+    set_keys: Collection[Key],
+    has_own_configs: bool = False,
 ) -> dict[str, Any]:
-    """Complete `values`, which Hydra has composed from `overrides`, from the run that they name."""
+    """Complete `values`, which Hydra has composed from `overrides`, from the run that they name.
+
+    `set_keys` are those that a file or an override has set, and no tuning or class.
+    """
     command = "train" if command in ("estimate", "doctor") else command
     if command not in ("train", "crossplay"):
         values = _without_training_keys(values, overrides)
@@ -78,7 +87,7 @@ def settings_for(
         return dict(values)
     has_own_configs |= any("hydra.searchpath" in word for word in overrides)
     named = set(algorithm_names(values).values())
-    line = CommandLine(command, overrides, CONFIG_DIR, partial(_compose, command), has_own_configs, named)
+    line = CommandLine(command, overrides, CONFIG_DIR, partial(_compose, command), has_own_configs, named, set_keys)
     return line.settings(values, inherited)
 
 
@@ -95,11 +104,15 @@ def expanded(overrides: Sequence[str], command: str = "") -> list[str]:
 
 
 def _compose(command: str, overrides: Sequence[str]) -> dict[str, Any]:
+    return plain(completed(_hydra_config(command, overrides), overrides))
+
+
+def _hydra_config(command: str, overrides: Sequence[str]) -> DictConfig:
     outer = GlobalHydra.instance().hydra  # the caller may be a Hydra program itself
     GlobalHydra.instance().clear()
     try:
         with explained(), initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
-            return plain(completed(compose(config_name(command), list(overrides)), overrides))
+            return compose(config_name(command), list(overrides))
     finally:
         GlobalHydra.instance().hydra = outer
 
@@ -136,11 +149,13 @@ def keys_left_out_of_folder_names(overrides: Sequence[str]) -> list[str]:
 def completed(config: DictConfig, overrides: Sequence[str]) -> DictConfig:
     """Apply the game's tuning. The algorithm that the command line names wins, however a file names another."""
     with explained():
+        if isinstance(config.get("experiment"), DictConfig):
+            raise SelfplayError("an experiment's file must begin with the line `# @package _global_`")
         if "algorithm" in config and (name := chosen_algorithm(overrides)):
             with open_dict(config):
                 config.algorithm.pop("_target_", None)
                 config.algorithm.name = name
-        return tuning.with_tuning(config)
+        return tuning.with_tuning(config, typed_keys(overrides))
 
 
 def plain(config: DictConfig) -> dict[str, Any]:

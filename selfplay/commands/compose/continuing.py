@@ -5,18 +5,19 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from selfplay.cluster.launcher import launched_rank
+from selfplay.commands.compose.habits import GROUPS
 from selfplay.commands.compose.overrides import CUSTOM, PLUGIN_GROUPS, chooses_preset, key_of, keys_set_by, parse
 from selfplay.config.commands import with_name
 from selfplay.config.nested import Key, copy_key, leaves
 from selfplay.config.operational import is_operational
 from selfplay.core.plugins import name_and_options
 from selfplay.learn.algorithms import BUILT_IN
-from selfplay.runs.folder import RunFolder
+from selfplay.runs.folder import RunFolder, names_a_run, run_and_snapshot
 from selfplay.runs.identity import different_experiment
 from selfplay.runs.places import located_config, spelt_like
 from selfplay.runs.trust import in_hydra_syntax, refuse_unnamed
@@ -41,6 +42,24 @@ class CommandLine:
     has_own_configs: bool = False
     algorithms: Collection[str] = ()
     """The algorithms that the command names. Other code, which only a stored run names, is never loaded."""
+    set_keys: Collection[Key] = ()
+    """The keys that a file or an override has set. The others have a default from a tuning or a class."""
+    earlier: Sequence[str] = ()
+    """The words of the commands that began the stored run, and the runs from which it branched."""
+
+    def after(self, run: RunFolder) -> "CommandLine":
+        words, seen = [], set()
+        while run.path not in seen:
+            seen.add(run.path)
+            words += run.info().get("command_line", ())
+            if (parent := located_config(run)["from_run"]) and names_a_run(parent):
+                run = RunFolder(run_and_snapshot(parent)[0])
+        return replace(self, earlier=words)
+
+    def was_typed(self, key: Key) -> bool:
+        """Say whether an earlier command typed this key, in which case no preset replaces it."""
+        typed = _keys_in(self.earlier) - set(GROUPS)
+        return any(".".join(key[:depth]) in typed for depth in range(1, len(key) + 1))
 
     def settings(self, values: Mapping[str, Any], new: Callable[["CommandLine", Values], Values]) -> Values:
         """Merge the composed `values` with the stored ones for an old run, and have `new` complete them otherwise."""
@@ -55,7 +74,7 @@ class CommandLine:
             return new(self, values)
         stored = located_config(run)
         settings = deepcopy(stored)
-        named = self.named_keys(values, stored)
+        named = self.after(run).named_keys(values, stored)
         for key in named:
             copy_key(key, values, settings)
         alike = spelt_like(stored, run, settings)
@@ -108,8 +127,18 @@ class CommandLine:
             presets, defaults = dict(leaves(self.from_presets(values, began_from))), self.compose([])
             presets = {key: value for key, value in presets.items() if key not in algorithm_names(values)}
             presets |= {(group, "name"): defaults[group]["name"] for group in PLUGIN_GROUPS if group in defaults}
-            named += [key for key, value in leaves(values) if key not in presets or presets[key] != value]
+            changed = [key for key, value in leaves(values) if key not in presets or presets[key] != value]
+            named += self._without_repeats(changed, named, values, stored)
         return [key for key in named if key != ("experiment",)]
+
+    def _without_repeats(self, changed: list[Key], typed: list[Key], values: Values, stored: Values) -> list[Key]:
+        """To choose the run's own preset again undoes neither what was typed over it, nor the run's tuning."""
+        chosen = {word for word in self.overrides if word.startswith(("env=", "experiment="))}
+        if not chosen or not chosen <= set(self.earlier):
+            return changed
+        if ("algorithm", "name") in typed and values["algorithm"]["name"] != stored["algorithm"]["name"]:
+            return [key for key in changed if key[0] == "algorithm" or not self.was_typed(key)]
+        return [key for key in changed if (key in self.set_keys or key[1:] == ("name",)) and not self.was_typed(key)]
 
     def _nearest_experiment(self, values: Values, stored: Values) -> str | None:
         """The first release did not record the experiment, so take the one that differs from the run the least."""

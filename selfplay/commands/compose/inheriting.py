@@ -70,6 +70,7 @@ def _under_the_starts_template(line: CommandLine, values: Values) -> Values:
 
 def _from_run(line: CommandLine, values: Values, spec: str) -> Values:
     run, snapshot = training_run(spec)
+    line = line.after(run)
     stored = located_config(run)
     stored["players"] = as_first_meant(run.path, stored["players"])
     stored["model"]["revision"] = run.info().get("model_revision") or stored["model"]["revision"]
@@ -119,7 +120,9 @@ def _in_the_players_game(line: CommandLine, values: Values) -> Values:
     if names_game and stored["env"].get("name") != values["env"].get("name"):
         return values
     seated = {key: spec for key, spec in values["players"].items() if spec is not None}
-    settings = _with_named_keys(line, values, stored, deepcopy(values) | {"env": stored["env"], "players": seated})
+    settings = _with_named_keys(
+        line.after(run), values, stored, deepcopy(values) | {"env": stored["env"], "players": seated}
+    )
     try:
         refuse_unnamed(run.path, settings, values)
     except SelfplayError:
@@ -143,7 +146,7 @@ def _with_named_keys(line: CommandLine, values: Values, stored: Values, settings
         before = replace(line, overrides=()).from_presets(stored, stored.get("experiment"))
         after = line.from_presets(like, line.experiment or stored.get("experiment"))
         for key in _changed(before, after):
-            if not _is_same_plugin(key, after, settings):
+            if not (_is_same_plugin(key, after, settings) or line.was_typed(key)):
                 copy_key(key, after, settings)
         for group in groups:
             if like[group]["name"] != stored[group]["name"]:

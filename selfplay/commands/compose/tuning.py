@@ -4,7 +4,7 @@ A key whose value is `${tuned:DEFAULT}` is unset. The `tuning` section holds a g
 `tuning.when` holds more of them, under conditions that are written as overrides.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import cache, reduce
 from inspect import get_annotations
@@ -15,7 +15,8 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING, DictConfig, Node, OmegaConf
 
 from selfplay.commands.compose.overrides import CONFIG_DIR, CUSTOM
-from selfplay.config.nested import Key, defaults_of, leaves, merged
+from selfplay.config.commands import with_name
+from selfplay.config.nested import Key, copy_key, defaults_of, leaves, merged
 from selfplay.core.plugins import name_and_options
 from selfplay.learn.algorithm import Algorithm, algorithm_type
 from selfplay.learn.algorithms import BUILT_IN
@@ -36,27 +37,35 @@ def register() -> None:
     for name, kind in kinds.items():
         keys = _all_unset(dict.fromkeys(kind.model_fields) | defaults_of(kind))
         node = OmegaConf.create(keys | {"name": MISSING if name == CUSTOM else name})
-        for group in ("algorithm", "algo"):
+        for group in ("algorithm",) if name == CUSTOM else ("algorithm", "algo"):
             ConfigStore.instance().store(name, node, group=group, package="algorithm", provider="selfplay")
 
 
-def with_tuning(config: DictConfig) -> DictConfig:
+def with_tuning(config: DictConfig, typed: Collection[str] = ()) -> DictConfig:
     """Return the config with the tuning and the algorithms' defaults applied, and without its `tuning` section."""
     values: Any = OmegaConf.to_container(config)
     tuning = _read_tuning(values.pop("tuning", None) or {}, config)
     kind = _algorithm_type(config.get("algorithm")) or Algorithm
     tuned: Values = reduce(merged, (tuning.get(base, {}) for base in reversed(kind.__mro__)), {})
     tuned.pop("algorithm", None)
+    for key, _ in list(leaves(tuned)):
+        if key[0] == "policies" and ".".join(key[2:]) in typed:  # what is typed for all policies holds for each
+            copy_key(key, {}, tuned)
     result = _filled(values, tuned)
     if isinstance(values.get("algorithm"), dict):
         given = _without_unset(values["algorithm"])
-        result["algorithm"] = merged(_algorithm_defaults(kind, tuning), given)
+        result["algorithm"] = with_name(merged(_algorithm_defaults(kind, tuning), given))
         for name, policy in (result.get("policies") or {}).items():
             if isinstance(policy, dict) and isinstance(policy.get("algorithm"), dict):
                 policy["algorithm"] = _policy_algorithm(name, kind, tuning, config, result["algorithm"])
     filled = OmegaConf.create(result)
     OmegaConf.copy_cache(config, filled)
     return filled
+
+
+def set_keys(config: DictConfig) -> set[Key]:
+    values: Any = OmegaConf.to_container(config)
+    return {key for key, value in leaves(values) if not _is_unset(value)}
 
 
 def _read_tuning(section: Any, config: DictConfig) -> Tuning:
@@ -106,7 +115,9 @@ def _algorithms_that_meet(condition: str, config: DictConfig, where: str) -> lis
         elif (value := OmegaConf.select(config, key, default=MISSING)) is MISSING:
             raise SelfplayError(f"{where}: the config has no key {key}")
         elif isinstance(value, DictConfig) and "." not in key:
-            raise SelfplayError(f"{where}: {key} is a section. Name one of its keys, as in {key}.name={text}")
+            raise SelfplayError(
+                f"{where}: {key} is a section. Name one of its keys, as in {key}.name={value.get('name')}"
+            )
         elif value not in map(yaml.safe_load, options):
             holds = False
     return kinds if holds else []
