@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import selfplay
 from selfplay.arena.arena import play_lazily
-from selfplay.arena.seating import deal_group, seats_of_side
+from selfplay.arena.seating import Lineup, deal_group, seats_of_side
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Episode, Player, Reply
 from selfplay.core.forms import Choice
@@ -112,7 +112,7 @@ def play(goal: Goal, table: TablePlayer, cases: Iterable[int]) -> dict[int, Play
         replies = [(brief_of(decision), reply.text) for decision, reply in episode.turns if decision.seat in seats]
         return Played(fmean(goal.value(episode, seat) for seat in seats), replies)
 
-    lineup = {**bots_in_all_seats(goal.game), goal.policy: table}
+    lineup: Lineup = {**bots_in_all_seats(goal.game), goal.policy: table}
     matches = (match for case in cases for match in deal_group(goal.game, lineup, "train", SEED, case))
     return {episode.group: played(episode) for episode in play_lazily(matches, IN_FLIGHT)}
 
