@@ -146,7 +146,8 @@ def _with_named_keys(line: CommandLine, values: Values, stored: Values, settings
         before = replace(line, overrides=()).from_presets(stored, stored.get("experiment"))
         after = line.from_presets(like, line.experiment or stored.get("experiment"))
         for key in _changed(before, after):
-            if not (_is_same_plugin(key, after, settings) or line.was_typed(key)):
+            stays = key[0] != "env" and line.was_typed(key)  # another reward does replace the typed one
+            if not (stays or _is_same_plugin(key, after, settings)):
                 copy_key(key, after, settings)
         for group in groups:
             if like[group]["name"] != stored[group]["name"]:
