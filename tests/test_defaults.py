@@ -191,6 +191,8 @@ def test_a_branch_takes_the_new_algorithms_terms_and_keeps_what_was_chosen_for_t
     same = selfplay.train(first.path, mine, *small, run_dir=tmp_path / "same")
     other = selfplay.train(first.path, "algo=gspo", *small, run_dir=tmp_path / "other")
     assert (same.config()["algorithm"]["kl"], other.config()["algorithm"]["clip"]) == (0.7, 3e-4)
+    (first.path / "config.yaml").write_text("[")
+    assert compose_config("train", [f"run_dir={other}"])["algorithm"]["clip"] == 3e-4
 
 
 def test_what_is_typed_for_all_policies_beats_a_tuning_for_one():

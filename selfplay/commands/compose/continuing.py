@@ -48,12 +48,14 @@ class CommandLine:
     """The words of the commands that began the stored run, and the runs from which it branched."""
 
     def after(self, run: RunFolder) -> "CommandLine":
+        """Return this command line with the words that began `run`."""
         words, seen = [], set()
-        while run.path not in seen:
-            seen.add(run.path)
-            words += run.info().get("command_line", ())
-            if (parent := located_config(run)["from_run"]) and names_a_run(parent):
-                run = RunFolder(run_and_snapshot(parent)[0])
+        with suppress(SelfplayError):  # a damaged parent must not stop its branch
+            while run.path not in seen:
+                seen.add(run.path)
+                words += run.info().get("command_line", ())
+                if (parent := located_config(run)["from_run"]) and names_a_run(parent):
+                    run = RunFolder(run_and_snapshot(parent)[0])
         return replace(self, earlier=words)
 
     def was_typed(self, key: Key) -> bool:
