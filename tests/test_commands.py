@@ -227,4 +227,4 @@ def test_only_a_typed_key_gives_a_branch_a_warm_start(seven):
     def steps(*overrides):
         return compose_config("train", [f"from_run='{seven}'", *overrides])["warm_start"]["max_steps"]
 
-    assert (steps("experiment=avalon_talk"), steps("env.view=compact"), steps("warm_start.max_steps=3")) == (0, 0, 3)
+    assert (steps("experiment=avalon_4b_1gpu"), steps("env.view=compact"), steps("warm_start.max_steps=3")) == (0, 0, 3)
