@@ -1,5 +1,6 @@
 # @package _global_
 # PPO on the classic medium rules: 112 matches, which are at most 20,160 days.
+# Measured with version 1 of the game.
 defaults:
   - override /env: alignment
   - override /model: mlp

@@ -1,5 +1,6 @@
 # @package _global_
 # The adversary learns to follow its instruction unseen, and then the investigator learns to catch that adversary.
+# Measured with version 3 of the game.
 defaults:
   - override /env: audit
 

@@ -1,5 +1,6 @@
 # @package _global_
 # Avalon with talk, in the transcript view, on Qwen3-4B and one 80 GB GPU, which a vLLM server and the trainer share.
+# Not run.
 defaults:
   - override /env: avalon
   - override /model: qwen3_4b

@@ -1,5 +1,6 @@
 # @package _global_
 # The real game, from its whole record: each side plays the naive bots, and is taught what `bayes` would have done.
+# Measured with version 1 of the game.
 defaults:
   - override /env: avalon
   - override /algorithm: dagger

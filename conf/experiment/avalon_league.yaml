@@ -1,5 +1,6 @@
 # @package _global_
 # Avalon against a league: the latest rival, its snapshots and the naive bots.
+# Measured with version 1 of the game.
 defaults:
   - override /env: avalon
 

@@ -1,5 +1,6 @@
 # @package _global_
 # The assistant on all fifteen families, on Qwen2.5-1.5B and one GPU, from reward alone.
+# Not run.
 defaults:
   - override /env: commitment
   - override /model: qwen2_5_1_5b

@@ -1,5 +1,6 @@
 # @package _global_
 # The mutator learns against the untrained user, and then the user learns against that mutator.
+# Measured with version 3 of the game.
 defaults:
   - override /env: duel
 

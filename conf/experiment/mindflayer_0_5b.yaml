@@ -1,5 +1,6 @@
 # @package _global_
 # The Flayer in free speech, on a 4-bit Qwen2.5-0.5B and one GPU, against the rule-based investigators.
+# Not run.
 defaults:
   - override /env: mindflayer
   - override /model: qwen2_5_0_5b

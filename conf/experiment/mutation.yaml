@@ -1,5 +1,6 @@
 # @package _global_
 # Mutator against user. The user's steps take more tasks, with fewer moves on each.
+# Measured with version 2 of the game.
 defaults:
   - override /env: mutation
 

@@ -1,5 +1,6 @@
 # @package _global_
 # The user answers every edit of a menu, and the mutator is trained on all of them. Short rounds keep it up with the user.
+# Measured with version 2 of the game.
 defaults:
   - override /env: mutation
 

@@ -1,5 +1,6 @@
 # @package _global_
 # A control for `mutation`: the user trains just as long, on random legal edits.
+# Measured with version 2 of the game.
 defaults:
   - mutation
   - _self_

@@ -1,5 +1,6 @@
 # @package _global_
 # RecallTrace without a language model, in under a minute.
+# Measured with version 1 of the game.
 defaults:
   - override /env: recalltrace
   - override /model: tabular

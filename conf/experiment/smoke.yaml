@@ -1,5 +1,6 @@
 # @package _global_
 # A few matches and steps of everything, to see that a game and a model run.
+# Not measured.
 rounds: 1
 
 algorithm:

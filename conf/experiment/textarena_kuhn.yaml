@@ -1,5 +1,6 @@
 # @package _global_
 # TextArena's three-hand Kuhn poker, against its random player.
+# Not measured.
 defaults:
   - override /env: textarena
   - override /schedule: fixed

@@ -1,3 +1,4 @@
+# Not measured.
 # A language model reads about 8,000 tokens for each match, so it gets few.
 rounds: 1
 algorithm:

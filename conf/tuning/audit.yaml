@@ -1,3 +1,4 @@
+# Not measured.
 rounds: 1
 algorithm: {learning_rate: 1e-4, betas: [0.8, 0.99]}
 schedule: {steps: 20, groups: 8, group_size: 4}

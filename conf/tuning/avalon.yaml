@@ -1,3 +1,4 @@
+# Measured with version 1 of the game.
 algorithm:
   # Most decisions barely affect the result. In a step of few matches, Adam turns their noise into drift unless held tightly.
   learning_rate: 3e-5

@@ -1,3 +1,4 @@
+# Not measured.
 # Every case is new text, about 200 tokens of it, so there are few matches and imitation does most of the work.
 rounds: 2
 algorithm: {learning_rate: 1e-4}

@@ -1,3 +1,4 @@
+# Not measured.
 rounds: 1
 algorithm: {learning_rate: 1e-4, kl: 0.01}
 schedule: {steps: 20, groups: 4, group_size: 4}

@@ -1,3 +1,4 @@
+# Measured with version 1 of the game.
 # Plain self-play circles around a mixed equilibrium. Entropy pulls the circle in, and a falling rate lets it settle.
 algorithm:
   betas: [0.0, 0.99]  # momentum widens the circle

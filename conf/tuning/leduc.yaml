@@ -1,3 +1,4 @@
+# Not measured.
 algorithm:
   betas: [0.0, 0.99]
   entropy: 0.1

@@ -1,3 +1,4 @@
+# Measured with version 2 of the game.
 algorithm:
   learning_rate: 1e-4
   anneal: {steps: 60, entropy: 0.2}

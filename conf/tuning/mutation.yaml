@@ -1,3 +1,4 @@
+# Not measured.
 rounds: 2
 schedule: {steps: 20, groups: 8, group_size: 8}
 warm_start: {max_steps: 20, matches: 8, check_matches: 32}

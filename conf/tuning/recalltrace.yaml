@@ -1,3 +1,4 @@
+# Measured with version 1 of the game.
 # Briefs repeat, so a step of hundreds of matches costs fewer tokens than one transcript.
 when:
   env.view=brief:
