@@ -17,6 +17,7 @@ from selfplay.core.game import CONTEXT_LIMIT, SKIPPED, Game
 from selfplay.core.seeds import Split
 from selfplay.evaluation.exact import Table, solve_table, tabulate
 from selfplay.evaluation.intervals import Estimate, Sample, exactly, over_cases
+from selfplay.players.bot import BotPlayer
 
 Estimates = dict[str, Estimate]
 Subjects = Mapping[str, Callable[[Episode], Sequence[int]]]
@@ -35,6 +36,8 @@ class Evaluator:
     """How many episodes of each contest go into `kept`."""
     ranks: Ranks = ALONE
     kept: list[dict[str, Any]] = field(default_factory=list)
+    by_role: bool = False
+    """Whether a model or endpoint also gets a win rate for each role that it was dealt."""
 
     def contest(
         self, lineups: Sequence[Lineup], subjects: Subjects, games: int, split: Split = "test"
@@ -57,6 +60,8 @@ class Evaluator:
             for name, seats_in in subjects.items():
                 if seats := seats_in(episode):
                     values = dict(self._measurements(episode, seats)) if episode.counts else {}
+                    if self.by_role and episode.counts:
+                        values |= self._wins_by_role(episode, seats, lineups[episode.group % len(lineups)], name)
                     values |= _failure_flags(episode, seats)
                     measured.append((episode.group, (name, episode.group, case, values)))
         overlong.check(self.ranks)
@@ -85,7 +90,7 @@ class Evaluator:
         same = lineups_for(greedy) == lineups_for(not greedy)  # bots have only one way to play
         other = results if same else played(not greedy)
         for name, estimates in other.items():
-            main = sorted(estimates.keys() & {self.game.headline, "return"})
+            main = sorted(estimates.keys() & {self.game.headline, "return", *map(_win_rate_as, self.game.policies)})
             for metric in list(estimates) if self.game.reports_both_ways else main:
                 results[name][f"{'sampled' if greedy else 'greedy'}_{metric}"] = estimates[metric]
         return results
@@ -121,12 +126,27 @@ class Evaluator:
             yield f"ending_{ending}", episode.ending.reason == ending
         yield "unreadable_rate", any(episode.unreadable[seat] for seat in seats)
 
+    def _wins_by_role(self, episode: Episode, seats: Sequence[int], lineup: Lineup, key: str) -> dict[str, float]:
+        """Count only the seats that the player of `key` took, since a role or seat may have been given to another."""
+        player, wins = lineup.get(key), defaultdict(list)
+        for seat in () if isinstance(player, BotPlayer) else seats:
+            role, metrics = episode.roles[seat], episode.metrics[seat]
+            if role != key and "win_rate" in metrics and seated(self.game, lineup, seat, role) is player:
+                wins[role].append(metrics["win_rate"])
+        return {_win_rate_as(role): fmean(values) for role, values in wins.items()}
+
     def _estimates(self, by_metric: Mapping[str, list[Sample]]) -> Iterator[tuple[str, Estimate]]:
         # Only the penalty for an unreadable reply takes a return out of the payoffs' range.
         returns = (self.game.payoff_range, self.game.return_range) if self.game.bounded else ()
-        for metric, samples in by_metric.items():
+        by_role = [metric for metric in map(_win_rate_as, self.game.policies) if metric in by_metric]
+        for metric in [*(metric for metric in by_metric if metric not in by_role), *by_role]:
+            samples = by_metric[metric]
             if metric not in _FAILURE_RATES or any(sample.value for sample in samples):
                 yield metric, over_cases(samples, *returns) if metric == "return" else over_cases(samples)
+
+
+def _win_rate_as(role: str) -> str:
+    return f"{role}_win_rate"
 
 
 def _failure_flags(episode: Episode, seats: Sequence[int]) -> dict[str, float]:
