@@ -21,6 +21,7 @@ from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.places import located_config
 from selfplay.runs.records import records_file
 from selfplay.runs.splits import keep_splits
+from selfplay.runs.usage import usage_lines
 from selfplay.support.errors import SelfplayError
 from selfplay.support.secrets import marked_like
 from selfplay.training.opening import already_finished, new_folder, opened, ranks_for
@@ -41,7 +42,7 @@ def run_evaluation(
             return RunFolder(path)
         with (
             opened(ranks, path, "evaluate", resolved, game) as (run, display),
-            closing(Roster(game, config)) as roster,
+            closing(Roster(game, config, run.path)) as roster,
         ):
             run.note_command_line(command_line)
             display.status(f"playing {config.games:,} matches of {game.setting}")
@@ -53,7 +54,7 @@ def run_evaluation(
                 display.say(sampler.predictor.model.summary)
             _check_judges(config, game, lineups[0][False])
             in_flight = config.matches_in_flight or roster.matches_that_fit(config.sampling)
-            evaluator = Evaluator(game, config.seed, in_flight, config.logged_episodes, ranks)
+            evaluator = Evaluator(game, config.seed, in_flight, config.logged_episodes, ranks, by_role=True)
             rows: list[Row] = []
             records: list[Row] = []
             for (players, _, keys), both in zip(contests, lineups, strict=True):
@@ -69,7 +70,7 @@ def run_evaluation(
             if ranks.leads:
                 write_report(run, rows, "finished")
                 display.stage(rows)
-                display.closing(run, str(verdict_of(run, "finished", rows)))
+                display.closing(run, "\n".join([str(verdict_of(run, "finished", rows)), *usage_lines(run.usage)]))
     return RunFolder(run.path)
 
 

@@ -14,6 +14,7 @@ from selfplay.results.verdict import verdict_of
 from selfplay.results.wandb_logging.tracking import Recorder, tracking
 from selfplay.runs.folder import Callback, RunFolder
 from selfplay.runs.splits import write_split
+from selfplay.runs.usage import usage_lines
 from selfplay.runs.writer import RunWriter, ending_of
 from selfplay.support.errors import SelfplayError
 from selfplay.support.secrets import marked_like
@@ -37,7 +38,10 @@ def run_training(
         path = ranks.from_leader(config.run_dir or new_folder(f"{game.name}-{config.algorithm.name}"))
         if skip_finished and already_finished(ranks, path, "train", resolved, game):
             return RunFolder(path)
-        with opened(ranks, path, "train", resolved, game) as (run, display), closing(Roster(game, config)) as roster:
+        with (
+            opened(ranks, path, "train", resolved, game) as (run, display),
+            closing(Roster(game, config, run.path)) as roster,
+        ):
             run.note_command_line(command_line)
             run.note_starts({name: settings.first_adapter for name, settings in experiment.policies.items()})
             is_new = not run.has_begun
@@ -73,7 +77,7 @@ def _concluded(run: RunWriter, display: Display, record: Recorder) -> Iterator[N
         metrics = run.metrics
         write_report(run, metrics, status)
         record({"verdict": (verdict := str(verdict_of(run, status, metrics)))})
-        return verdict
+        return "\n".join([verdict, *usage_lines(run.usage)])
 
     try:
         yield

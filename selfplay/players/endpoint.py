@@ -22,7 +22,9 @@ from selfplay.core.episode import Reply
 from selfplay.core.forms import strip_reasoning
 from selfplay.players.server_errors import CUT, FILTERED, TOO_LONG, error_text, is_retryable, retry_after
 from selfplay.players.server_requests import FALLBACKS, Request, adapted, refused_parameter
+from selfplay.players.server_usage import reported_tokens
 from selfplay.players.sources import RemoteSource
+from selfplay.runs.usage import UsageMeter
 from selfplay.support.errors import Outage, SelfplayError
 from selfplay.support.secrets import hidden
 
@@ -51,9 +53,12 @@ class _Unavailable(Exception):
 
 
 class Endpoint:
-    def __init__(self, source: RemoteSource, settings: RemoteConfig, has_answered: bool = False) -> None:
+    def __init__(
+        self, source: RemoteSource, settings: RemoteConfig, has_answered: bool = False, meter: UsageMeter | None = None
+    ) -> None:
         """`has_answered` says that the URL is known to be right, as in a resumed run."""
         self.source, self.settings, self._has_answered = source, settings, has_answered
+        self.meter = meter or UsageMeter()
         is_openai = _gets_openai_key(source.url)
         self._key_variable = source.key_variable or settings.key_variable or (_OPENAI_VARIABLE if is_openai else "")
         self._key = os.environ.get(self._key_variable, "").strip()
@@ -76,9 +81,12 @@ class Endpoint:
         settings, began, backoff = self.settings, time.monotonic(), FIRST_WAIT
         for retries in count():
             try:
-                return self._answer(request)
+                return self._answer(request, is_retry=retries > 0)
             except _Unavailable as error:
                 problem, pause = self._quoted(str(error)), error.pause
+            finally:
+                if abandoned.is_set():  # whoever made the call has saved the counts without it
+                    self.meter.save()
             waited = time.monotonic() - began
             if not self._has_answered and (retries >= settings.retries or waited >= CONNECT_SECONDS):
                 raise Outage(f"{self.source} has never answered: {problem}. Check its URL, and that it is running.")
@@ -98,9 +106,9 @@ class Endpoint:
             f"{problem}.{asks}"
         )
 
-    def _answer(self, request: Request) -> Answer:
+    def _answer(self, request: Request, is_retry: bool) -> Answer:
         try:
-            return self._send(request)
+            return self._send(request, is_retry)
         except openai.APIStatusError as error:
             status, message = error.status_code, error_text(error)
         problem = self._quoted(f"status {status}, {message}")
@@ -117,8 +125,9 @@ class Endpoint:
 
     def _accepts_other_prompt(self, request: Request) -> bool:
         """Resend the request with a harmless prompt, to see whether the prompt caused its rejection."""
+        harmless = [message | {"content": "Hello"} for message in request["messages"]]
         try:
-            self._send(request | {"messages": [message | {"content": "Hello"} for message in request["messages"]]})
+            self._send(request | {"messages": harmless}, is_retry=True)
         except openai.APIStatusError:
             return False
         return True
@@ -132,10 +141,12 @@ class Endpoint:
             return f"No key was sent, since {self._key_variable} is not set."
         return f"No key was sent. Name the variable that holds it, as in {self.source}+MY_KEY or remote.key_variable."
 
-    def _send(self, request: Request) -> Answer:
+    def _send(self, request: Request, is_retry: bool) -> Answer:
         """Send the request. A parameter that the server refuses by name is replaced from then on."""
         while True:
             sent = adapted(request, self._refused)
+            self.meter.add(str(self.source), calls=1, retries=int(is_retry))  # beforehand, since it may never come back
+            is_retry = True
             try:
                 response = self._client.chat.completions.with_raw_response.create(model=self.source.model, **sent)
             except openai.APITimeoutError:
@@ -157,6 +168,8 @@ class Endpoint:
                     self._refused |= {name}
                 self._warn(name, f"refuses `{name}`, so {FALLBACKS[name].consequence}")
             else:
+                if tokens := reported_tokens(response.text):  # a reply that is of no use is paid for too
+                    self.meter.add(str(self.source), calls_with_usage=1, **tokens)
                 return self._read(response.text, has_schema="response_format" in request)
 
     def _read(self, body: str, has_schema: bool) -> Answer:

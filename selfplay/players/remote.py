@@ -48,6 +48,7 @@ class RemotePlayer:
         finally:
             pool.shutdown()
             abandoned.set()
+            self.endpoint.meter.save()
         return replies
 
     def _request(self, decision: Decision, seed: int) -> Request:

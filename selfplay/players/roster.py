@@ -20,6 +20,7 @@ from selfplay.players.measured import PRECISION_KEYS
 from selfplay.players.sources import NETWORK_FILE, SMALL_FILES, ModelSource, RemoteSource, SmallSource, Source
 from selfplay.players.tabular import TabularPlayer, read_parameters
 from selfplay.runs.folder import RunFolder
+from selfplay.runs.usage import UsageMeter
 from selfplay.support.errors import SelfplayError
 
 if TYPE_CHECKING:
@@ -51,8 +52,9 @@ class _ByPolicy:
 
 
 class Roster:
-    def __init__(self, game: Game, config: CommandConfig | None = None) -> None:
-        self._game, self._config = game, config
+    def __init__(self, game: Game, config: CommandConfig | None = None, run_path: Path | None = None) -> None:
+        """The endpoints' usage is recorded in `run_path`."""
+        self._game, self._config, self._meter = game, config, UsageMeter(run_path)
         self.server_gap: float | None = None
         """The gap between vLLM's log-probabilities and the trainer's at start-up."""
         self._endpoints: dict[RemoteSource, Endpoint] = {}
@@ -141,7 +143,7 @@ class Roster:
             continued = bool(config and config.run_dir and RunFolder(config.run_dir.expanduser()).has_begun)
             settings = config.remote if config else RemoteConfig()
             refuse_shared_key([*self._endpoints, source], settings)
-            self._endpoints[source] = Endpoint(source, settings, continued)
+            self._endpoints[source] = Endpoint(source, settings, continued, self._meter)
         return self._endpoints[source]
 
     def _small_player(self, key: str, source: SmallSource, greedy: bool) -> Player:

@@ -21,6 +21,7 @@ from selfplay.runs.files import absolute, exists
 from selfplay.runs.logs import OUTDATED, read_rows
 from selfplay.runs.logs import Row as Row
 from selfplay.runs.migrations import upgrade_config
+from selfplay.runs.usage import Usage, read_usage
 from selfplay.support.errors import SelfplayError, unknown
 from selfplay.support.secrets import REFERENCE, FromEnvironment, map_keyed_strings
 
@@ -145,6 +146,11 @@ class RunFolder:
         if not (file := self.path / "metrics.jsonl").exists() and any(self.path.glob("episodes/eval-*")):
             log.warning("warning: %s is missing", file)
         return _current(read_rows(file), is_of_the_game)
+
+    @property
+    def usage(self) -> Usage:
+        """Sum each endpoint's calls and tokens over all ranks and resumes."""
+        return read_usage(self.path)
 
     def episodes(self, name: str = "*") -> Iterator[Row]:
         for file in sorted((self.path / "episodes").glob(f"{name}.jsonl")):
