@@ -31,6 +31,7 @@ remote:  # for players named as openai:MODEL@URL
   max_failures: 10  # empty, refused or filtered replies among a player's last 100; then the run stops
 
 logged_episodes: 2  # whole matches kept from each phase and each evaluation
+keep_completions_mb: 1000  # disk for every reply of a conversation game; the oldest make room, and 0 keeps none
 matches_in_flight: null  # played at once: as many as fit model.cache_mb, at most 1,024
 threads: null  # the process's share of the cores; set it when you start several runs by hand
 

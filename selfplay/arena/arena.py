@@ -156,4 +156,5 @@ def _episode(match: Match, record: _Record) -> Episode:
         events=state.narration,
         unreadable_turns=state.unreadable_turns,
         failure=state.failure,
+        source=state.source(),
     )

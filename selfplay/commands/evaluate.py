@@ -54,7 +54,10 @@ def run_evaluation(
                 display.say(sampler.predictor.model.summary)
             _check_judges(config, game, lineups[0][False])
             in_flight = config.matches_in_flight or roster.matches_that_fit(config.sampling)
-            evaluator = Evaluator(game, config.seed, in_flight, config.logged_episodes, ranks, by_role=True)
+            completions: list[list[Row]] | None = [] if config.keeps_completions(game) else None
+            evaluator = Evaluator(
+                game, config.seed, in_flight, config.logged_episodes, ranks, by_role=True, completions=completions
+            )
             rows: list[Row] = []
             records: list[Row] = []
             for (players, _, keys), both in zip(contests, lineups, strict=True):
@@ -65,6 +68,7 @@ def run_evaluation(
             run.rewind({})
             run.log(rows)
             run.log(records, records_file("evaluate", 0))
+            run.log_completions({"stage": "evaluate", "round": 0}, completions or ())
             run.log_episodes(episodes_name("evaluate", 0), evaluator.kept)
             refuse_unscored(rows, evaluator.kept)
             if ranks.leads:

@@ -64,6 +64,7 @@ class CommandConfig(Options):
     threads: Threads | None = None
     matches_in_flight: Count | None = None
     logged_episodes: int = Field(default=2, ge=0)
+    keep_completions_mb: NonNegative = 1000
     from_run: str | None = None
     verbose: bool = False
     quiet: bool = False
@@ -77,6 +78,9 @@ class CommandConfig(Options):
     @property
     def assigned_players(self) -> dict[str, str]:
         return {key: spec for key, spec in self.players.items() if spec is not None}
+
+    def keeps_completions(self, game: Game) -> bool:
+        return game.keeps_completions and self.keep_completions_mb > 0
 
     def players_of(self, game: Game) -> dict[str, str]:
         """For every policy: the assigned player, an official's own, or the reference bot."""

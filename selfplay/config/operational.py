@@ -15,6 +15,7 @@ OPERATIONAL_KEYS = (
     "quiet",
     "experiment",
     "checkpoint_seconds",
+    "keep_completions_mb",
     "keep_checkpoints",
     "keep_snapshots",
     "keep_episode_rounds",

@@ -6,7 +6,7 @@ from enum import Enum
 from typing import Any, NamedTuple, Protocol
 
 from selfplay.core.decision import Decision
-from selfplay.core.game import CONTEXT_LIMIT, Ending, Event, State
+from selfplay.core.game import CONTEXT_LIMIT, Ending, Event, Source, State
 
 Ids = tuple[int, ...]
 
@@ -129,6 +129,7 @@ class Episode:
     unreadable_turns: Sequence[int] = ()
     failure: str = ""
     """Why the reward function failed on this match, which then got the lowest reward."""
+    source: Source | None = field(default=None, compare=False, repr=False)
 
     @property
     def counts(self) -> bool:

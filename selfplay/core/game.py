@@ -87,6 +87,15 @@ class Fact(NamedTuple):
     answer: str
 
 
+class Source(NamedTuple):
+    """The row of data that a match was dealt."""
+
+    where: str
+    columns: Mapping[str, Any]
+    branches: Sequence[tuple[int, str]]
+    """For each seat, the number of its attempt at the row, and its suite if it has one."""
+
+
 class State(ABC):
     """One match. A game implements `ask`, `advance` and `payoffs`, and sets `ending`; callers use the rest."""
 
@@ -135,6 +144,10 @@ class State(ABC):
 
     def case_id(self) -> str | None:
         """Name the row of data that was dealt. Matches on one row count as one case in an interval."""
+        return None
+
+    def source(self) -> Source | None:
+        """Return the row that was dealt, in a game that `keeps_completions`."""
         return None
 
     def takes_part(self, seat: int) -> bool:
@@ -270,6 +283,8 @@ class Game(ABC):
     splits_rows: bool = False
     """Whether the game splits a user's stored rows, and so implements `split_record` and `keep_splits`."""
     rows_set_aside: int = 0
+    keeps_completions: bool = False
+    """Whether a run stores every reply, for which the game's states implement `source`."""
     planned_steps: int = 1
     """The run's number of steps, which training sets."""
     counts_failures: bool = True

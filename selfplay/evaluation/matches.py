@@ -11,6 +11,7 @@ from selfplay.arena.arena import play_lazily
 from selfplay.arena.overlong import OverlongTally
 from selfplay.arena.seating import Lineup, deal_group, seated
 from selfplay.cluster.ranks import ALONE, Ranks
+from selfplay.core.completions import Completion, completions_of
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Episode
 from selfplay.core.game import CONTEXT_LIMIT, SKIPPED, Game
@@ -38,6 +39,8 @@ class Evaluator:
     kept: list[dict[str, Any]] = field(default_factory=list)
     by_role: bool = False
     """Whether a model or endpoint also gets a win rate for each role that it was dealt."""
+    completions: list[list[Completion]] | None = None
+    """Given a list, it receives the replies of every match."""
 
     def contest(
         self, lineups: Sequence[Lineup], subjects: Subjects, games: int, split: Split = "test"
@@ -49,7 +52,7 @@ class Evaluator:
             deal_group(self.game, lineups[index % len(lineups)], split, self.seed, index, deal=deals[index])
             for index in self.ranks.round_robin(len(deals))
         )
-        kept, measured, overlong = [], [], OverlongTally()
+        kept, measured, replies, overlong = [], [], [], OverlongTally()
         for episode in play_lazily(matches, self.in_flight):
             overlong.add(episode)
             if episode.group < self.keep and split == "test":
@@ -64,9 +67,13 @@ class Evaluator:
                         values |= self._wins_by_role(episode, seats, lineups[episode.group % len(lineups)], name)
                     values |= _failure_flags(episode, seats)
                     measured.append((episode.group, (name, episode.group, case, values)))
+            if self.completions is not None:
+                replies.append((episode.group, self._replies(episode, subjects, split)))
         overlong.check(self.ranks)
         self.kept.extend(self.ranks.in_order(kept))
         samples: dict[str, dict[str, list[Sample]]] = {name: defaultdict(list) for name in subjects}
+        if self.completions is not None:
+            self.completions.extend(_with_failed_replies_lowest(self.ranks.in_order(replies)))
         for name, match, case, values in _with_failures_lowest(self.ranks.in_order(measured)):
             for metric, value in values.items():
                 samples[name][metric].append(Sample(split, match, case, float(value)))
@@ -79,9 +86,11 @@ class Evaluator:
         greedy = self.game.headline_play == "greedy"
 
         def played(is_greedy: bool) -> dict[str, Estimates]:
-            before, estimates = len(self.kept), self.contest(lineups_for(is_greedy), subjects, games)
-            for episode in self.kept[before:]:
-                episode["play"] = "greedy" if is_greedy else "sampled"
+            replies = [] if self.completions is None else self.completions
+            episodes_before, replies_before = len(self.kept), len(replies)
+            estimates = self.contest(lineups_for(is_greedy), subjects, games)
+            for logged in chain(self.kept[episodes_before:], *replies[replies_before:]):
+                logged["play"] = "greedy" if is_greedy else "sampled"
             return estimates
 
         results = played(greedy)
@@ -115,6 +124,11 @@ class Evaluator:
             return [rows[decision] for decision in decisions]
 
         return self.ranks.from_leader(tabulate(self.game, probabilities))
+
+    def _replies(self, episode: Episode, subjects: Subjects, split: Split) -> list[Completion]:
+        evaluated = {seat for seats_in in subjects.values() for seat in seats_in(episode)}
+        about = {"split": split, "play": self.game.headline_play}
+        return [about | completion for completion in completions_of(episode, self.game.contestants, evaluated)]
 
     def _measurements(self, episode: Episode, seats: Sequence[int]) -> Iterator[tuple[str, float]]:
         """Yield one value of each metric for a match, since the seats of a side are not independent."""
@@ -171,6 +185,18 @@ def _with_failures_lowest(measured: Sequence[_MatchValues]) -> Sequence[_MatchVa
         if values.pop("forfeit", False) and name in lowest:
             values["return"] = min(values["return"], lowest[name])
     return measured
+
+
+def _with_failed_replies_lowest(matches: list[list[Completion]]) -> list[list[Completion]]:
+    """Do the same for the stored replies."""
+    paid = [reply for match in matches for reply in match if reply["reward"] is not None and not reply["unreadable"]]
+    lowest: dict[str, float] = {}
+    for reply in paid:
+        lowest[reply["role"]] = min(reply["reward"], lowest.get(reply["role"], reply["reward"]))
+    for reply in paid:
+        if reply["failed"]:
+            reply["reward"] = lowest[reply["role"]]
+    return matches
 
 
 def exploitability(game: Game, table: Table) -> Estimates:

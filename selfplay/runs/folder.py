@@ -78,6 +78,7 @@ class _BegunInfo(_Info):
     headline_play: str = ""
     return_range: tuple[float, float] | None = None
     rows_set_aside: int = 0
+    reward_weights: Mapping[str, float] = {}
     code: Mapping[str, str] = {}
     environment: Mapping[str, str] = {}
     places: Mapping[str, _Place] = {}

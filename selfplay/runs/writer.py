@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from fnmatch import fnmatch
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,11 @@ from uuid import uuid4
 import yaml
 from filelock import FileLock, Timeout
 
+from selfplay.core.completions import Completion
 from selfplay.core.game import Game
+from selfplay.runs.completion_writer import CompletionWriter
+from selfplay.runs.completions import FOLDER as COMPLETIONS
+from selfplay.runs.completions import TRAINING
 from selfplay.runs.files import flush_to_disk, write_json, write_text
 from selfplay.runs.fingerprints import code_digests, environment_digests, scoring_code
 from selfplay.runs.folder import FORMAT_VERSION, FROM_ENVIRONMENT, Row, RunFolder, flat
@@ -25,7 +30,7 @@ from selfplay.runs.identity import check_same_experiment, corrections
 from selfplay.runs.logs import OUTDATED, rewind_log
 from selfplay.runs.migrations import bare_run
 from selfplay.runs.places import places_of, spelt_like
-from selfplay.runs.records import records_file
+from selfplay.runs.records import records_file, records_name
 from selfplay.support.errors import Interrupted, SelfplayError
 from selfplay.support.secrets import as_written, from_environment, hidden, hidden_in
 
@@ -35,6 +40,10 @@ _LIBRARIES = ("selfplay", "torch", "transformers", "peft", "accelerate", "hydra-
 
 
 class RunWriter(RunFolder):
+    @cached_property
+    def _completions(self) -> CompletionWriter:
+        return CompletionWriter(self.path, self.config()["keep_completions_mb"], self.info()["reward_components"])
+
     def log(self, rows: Iterable[Row], name: str = "metrics.jsonl") -> None:
         if lines := "".join(json.dumps(hidden_in(row)) + "\n" for row in rows):
             (self.path / name).parent.mkdir(exist_ok=True)
@@ -44,6 +53,23 @@ class RunWriter(RunFolder):
     def outdate(self, stages: Iterable[tuple[str, int]]) -> None:
         for name in ("metrics.jsonl", *(records_file(*stage) for stage in stages)):
             self.log([OUTDATED], name)
+        self._completions.outdate()
+
+    def log_completions(self, position: Row, matches: Sequence[Sequence[Completion]]) -> None:
+        """Keep every reply of a step, or of a held-out stage, which is one whose `position` has no step."""
+        if matches:
+            stage = records_name(position["stage"], position["round"]) + ("-phase" if "phase" in position else "")
+            self._completions.add(TRAINING if "step" in position else stage, position, matches)
+            self._hold_to_cap()
+
+    def _hold_to_cap(self) -> None:
+        if not self._completions.is_over_cap:
+            return
+        info = self.info()
+        if not info.get("completions_removed"):
+            log.warning("warning: the completions have filled keep_completions_mb, so the oldest are removed")
+            self.note(completions_removed=True)
+        self._completions.trim({records_name("round", best["round"]) for best in info.get("best", {}).values()})
 
     def log_episodes(self, name: str, rows: Iterable[Row]) -> None:
         self.log(rows, f"episodes/{name}.jsonl")
@@ -75,13 +101,16 @@ class RunWriter(RunFolder):
         """Return how far each log has come, made durable so that a checkpoint can rely on it."""
         for file in self._logs():
             flush_to_disk(file)
-        return {file.relative_to(self.path).as_posix(): file.stat().st_size for file in self._logs()}
+        sizes = {file.relative_to(self.path).as_posix(): file.stat().st_size for file in self._logs()}
+        return sizes | ({COMPLETIONS: count} if (count := self._completions.seal()) else {})
 
     def rewind(self, sizes: Mapping[str, int]) -> bool:
         """Cut off what was logged after a checkpoint, since it is about to be logged again.
 
         Return whether a log was damaged or missing, in which case the checkpoint's `sizes` no longer hold.
         """
+        sizes = dict(sizes)
+        self._completions.rewind(sizes.pop(COMPLETIONS, 0))
         present = [file.relative_to(self.path).as_posix() for file in self._logs()]
         missing = [name for name in sizes if name not in present and not fnmatch(name, "episodes/*-round-*")]
         for name in missing:  # old episodes are pruned after the checkpoint that lists them
@@ -107,6 +136,10 @@ class Onlooker(RunWriter):
     """The writer of every rank but the main one. It writes nothing."""
 
     def log(self, rows: Iterable[Row], name: str = "") -> None: ...
+
+    def outdate(self, stages: Iterable[tuple[str, int]]) -> None: ...
+
+    def log_completions(self, position: Row, matches: Sequence[Sequence[Completion]]) -> None: ...
 
     def note(self, **entries: Any) -> None: ...
 
@@ -194,6 +227,8 @@ def _begin(run: RunWriter, command: str, config: Mapping[str, Any], game: Game, 
         "lower_is_better": {policy: list(names) for policy, names in game.lower_is_better.items()},
         "policies": dict(game.policies),
         "reward_components": game.reward_components,
+        "reward_weights": dict(game.weights),
+        "keeps_completions": game.keeps_completions,
         **({"rows_set_aside": game.rows_set_aside} if game.rows_set_aside else {}),
         "code": code_digests(config, written),
         "places": places_of(run, config, written, game.all_bots),

@@ -1,13 +1,14 @@
 """Evaluates each stage of a training run on held-out matches, and tracks the best stage so far."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 from selfplay.arena.seating import Lineup, policy_of, seats_of_side, sides
+from selfplay.core.completions import Completion
 from selfplay.core.episode import Episode, Player
 from selfplay.evaluation.exact import RunningAverage
 from selfplay.evaluation.intervals import case_means
@@ -19,13 +20,14 @@ from selfplay.training.trainer import Trainer
 
 
 class StageResults(NamedTuple):
-    """One stage's metric rows, its logged episodes, and a record for each held-out match."""
+    """One stage's metric rows, its logged episodes, and the record and replies of each held-out match."""
 
     stage: str
     round: int
     rows: list[Row]
     episodes: list[Row]
     records: list[Row]
+    completions: Sequence[list[Completion]] = ()
 
 
 class RoundEvaluator:
@@ -71,17 +73,18 @@ class RoundEvaluator:
             self._choose_best("round", round_number, results)
         return self._results("round", round_number, results, evaluator)
 
-    def evaluate_phase(self, round_number: int, phase: str) -> list[Row]:
+    def evaluate_phase(self, round_number: int, phase: str) -> StageResults:
         """Play the current policies against each other, which shows who is ahead but not who has improved."""
-        game, subjects = self._game, self._sides
+        game, evaluator = self._game, self._evaluator()
         lineup = self._self_play_lineups(None, game.headline_play == "greedy")
-        results = self._evaluator().contest(lineup, subjects, self._settings.games)
+        results = evaluator.contest(lineup, self._sides, self._settings.games)
         self._trainer.release_caches()
-        return [
+        rows = [
             row | {"kind": "phase", "phase": phase}
             for policy, estimates in results.items()
             for row in eval_rows(game, "round", round_number, policy, "rivals", estimates)
         ]
+        return StageResults("round", round_number, rows, [], [], evaluator.completions or ())
 
     def _choose_best(self, stage: str, round_number: int, results: Mapping[str, Estimates]) -> None:
         """Update `best`. Ties go to the earlier stage, but the start must lead by more than a standard error."""
@@ -106,7 +109,7 @@ class RoundEvaluator:
                     self.best[owner] = candidate
 
     def _results(self, stage: str, number: int, results: Mapping[str, Estimates], evaluator: Evaluator) -> StageResults:
-        measured = StageResults(stage, number, [], evaluator.kept, [])
+        measured = StageResults(stage, number, [], evaluator.kept, [], evaluator.completions or ())
         for policy, estimates in results.items():
             measured.rows.extend(eval_rows(self._game, stage, number, policy, self.opponent, estimates))
             measured.records.extend(match_records(stage, number, policy, estimates))
@@ -114,7 +117,10 @@ class RoundEvaluator:
 
     def _evaluator(self) -> Evaluator:
         trainer, config = self._trainer, self._config
-        return Evaluator(self._game, config.seed, trainer.in_flight, config.logged_episodes, trainer.ranks)
+        completions: list[list[Completion]] | None = [] if config.keeps_completions(self._game) else None
+        return Evaluator(
+            self._game, config.seed, trainer.in_flight, config.logged_episodes, trainer.ranks, completions=completions
+        )
 
     def _player(self, owner: str, snapshot: Path | None, greedy: bool, name: str = "") -> Player:
         policy = self._trainer.policies[owner]

@@ -183,7 +183,10 @@ class Orchestrator:
     def _end_phase(self, round_number: int, phase: Phase) -> None:
         if self._evaluator.is_due(round_number):
             self._progress.on_evaluation_begin("each other")
-            self._progress.on_phase_evaluation_end(self._evaluator.evaluate_phase(round_number, phase.name))
+            results = self._evaluator.evaluate_phase(round_number, phase.name)
+            position = {"stage": "round", "round": round_number, "phase": phase.name}
+            self._run.log_completions(position, results.completions)
+            self._progress.on_phase_evaluation_end(results.rows)
 
     def _end_round(self, round_number: int) -> None:
         hook_results = self._hooks.run("round", round_number)

@@ -86,6 +86,7 @@ class Progress:
         self._record(step_entry(rows, self._steps_done))
         detailed = [(e.group, position | {"rewards": e.returns} | e.details) for e in episodes if e.details]
         self._run.log(self._ranks.in_order(detailed), "matches.jsonl")
+        self._run.log_completions(position | {"split": "train", "play": "sampled"}, self._trainer.completions(episodes))
         if step == phase.steps and self._config.logged_episodes:
             self._run.log_episodes(f"train-round-{round_number:04d}", self._sample_episodes(phase, episodes, position))
         self._warn_of_problems(round_number, metrics)
@@ -124,9 +125,10 @@ class Progress:
             self._display.stage_line(rows, self._run.info())
 
     def on_evaluation_end(self, results: StageResults) -> None:
-        stage, round_number, rows, episodes, records = results
+        stage, round_number, rows, episodes, records, completions = results
         position = {"stage": stage, "round": round_number}
         self._log(rows)
+        self._run.log_completions(position, completions)
         self._run.log(records, records_file(stage, round_number))
         self._run.log_episodes(episodes_name(stage, round_number), (position | episode for episode in episodes))
         if self._ranks.leads:

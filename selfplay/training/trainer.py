@@ -1,13 +1,14 @@
 """Holds the policies, and takes one step of self-play: draw, play, credit, update, record."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from selfplay.arena.arena import play
 from selfplay.arena.seating import Lineup
 from selfplay.cluster.ranks import ALONE, Ranks
 from selfplay.config.sections import LOOKUP, MLP
+from selfplay.core.completions import Completion, completions_of
 from selfplay.core.episode import Episode
 from selfplay.core.seeds import derive
 from selfplay.league.schedule import Phase
@@ -153,6 +154,13 @@ class Trainer:
         metrics = {name: outcomes[name] | stats[name] | cost for name in stats}
         self.experiment.schedule.observe(phase, metrics)
         return episodes, metrics
+
+    def completions(self, episodes: Sequence[Episode]) -> list[list[Completion]]:
+        """Gather the replies of all ranks' matches in a step, if the run keeps them."""
+        game = self.experiment.game
+        if not self.experiment.config.keeps_completions(game):
+            return []
+        return self.ranks.in_order([(e.group, completions_of(e, game.contestants)) for e in episodes])
 
     def warm_start_step(self, name: str, step: int) -> dict[str, float]:
         """Take one supervised step and return its metrics, or none once the warm start has converged."""

@@ -46,6 +46,7 @@ class Conversation(Game):
     options_type = ConversationOptions
     options: ConversationOptions
     reference_bot = "script"
+    keeps_completions = True
     rewards: ClassVar[Mapping[str, Any]] = GRADERS
     """`env.reward` can name these, besides `judge` and `logprob`."""
     split_fields: ClassVar[Sequence[str] | None] = None

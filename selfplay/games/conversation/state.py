@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Reply
 from selfplay.core.forms import Text
-from selfplay.core.game import UNREADABLE_PENALTY, Ending, State
+from selfplay.core.game import UNREADABLE_PENALTY, Ending, Source, State
 from selfplay.core.schemas import Json
 from selfplay.data.rows import Row
 from selfplay.games.conversation.cases import AmendedRow
@@ -170,6 +170,10 @@ class ConversationState(State):
 
     def case_id(self) -> str:
         return self.game.data.key(self.deal.row) if self.game.data else self.deal.row.id
+
+    def source(self) -> Source:
+        branches = [(0 if branch.suite else number, branch.suite) for number, branch in enumerate(self.branches)]
+        return Source(self.deal.row.where, self.deal.row.columns, [each for each in branches for _ in self.game.cast])
 
     def resample(self, seat: int, seed: int) -> "ConversationState":
         """Replay the match so far with every field and reply changed that the role's templates do not name."""

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from selfplay.config.operational import is_operational
 from selfplay.results.tables import stage_name
+from selfplay.runs.completions import Completions
 from selfplay.runs.folder import Row, RunFolder, flat
 from selfplay.support.errors import SelfplayError
 
@@ -42,15 +43,58 @@ class Runs(_Tables):
         """One row per held-out match, with a column per metric. The files are read on first use."""
         from pandas import DataFrame
 
-        keys = self.runs[["run", "group", "seed"]].to_dict("records")
-        rows = [
-            record["metrics"] | key | record | {"label": stage_name(record)}
-            for key in keys
-            for record in RunFolder(Path(key["run"])).records()
+        rows = [record["metrics"] | key | record for key, run in self._folders() for record in _described(run)]
+        leading = [
+            "run",
+            "group",
+            "seed",
+            "stage",
+            "round",
+            "label",
+            "policy",
+            "role",
+            "split",
+            "match",
+            "case",
+            "text",
         ]
-        leading = ["run", "group", "seed", "stage", "round", "label", "policy", "split", "match", "case"]
         metrics = dict.fromkeys(name for row in rows for name in row["metrics"] if name not in leading)
         return DataFrame(rows, columns=[*leading, *metrics])
+
+    @cached_property
+    def completions(self) -> "DataFrame":
+        """One row per reply in a conversation game, in training and held out. The files are read on first use."""
+        from pandas import concat
+
+        frames, problems = [], []
+        for key, run in self._folders():
+            try:
+                frame = Completions(run).frame()
+            except SelfplayError as error:
+                problems.append(str(error))
+            else:
+                frames.append(frame.assign(**key)[[*key, *frame.columns.drop(list(key), errors="ignore")]])
+        if not frames:
+            raise SelfplayError(problems[0] if problems else "there is no run to load")
+        for problem in problems:
+            log.warning("warning: %s", problem)
+        return concat(frames, ignore_index=True)
+
+    def _folders(self) -> list[tuple[Row, RunFolder]]:
+        return [(key, RunFolder(Path(key["run"]))) for key in self.runs[["run", "group", "seed"]].to_dict("records")]
+
+
+def _described(run: RunFolder) -> Iterator[Row]:
+    """Add to each record its row's text, and the role or roles that its policy plays."""
+    texts, policies = Completions(run).texts(), run.info()["policies"]
+    for record in run.records():
+        roles = [role for role, policy in policies.items() if record["policy"] in (role, policy)]
+        described = {
+            "label": stage_name(record),
+            "role": ", ".join(roles) or None,
+            "text": texts.get(record.get("case")),
+        }
+        yield described | record
 
 
 def find_runs(path: Path) -> list[RunFolder]:

@@ -1,0 +1,73 @@
+"""Turns a match over a row of data into rows of the run's table of completions, one for each reply."""
+
+import json
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from selfplay.core.episode import Episode
+
+Completion = dict[str, Any]
+MAX_FIELD = 10_000
+"""A row's field is kept up to so many characters, since one may hold megabytes of test cases."""
+
+
+def completions_of(episode: Episode, paid_roles: Collection[str], evaluated: Collection[int] = ()) -> list[Completion]:
+    """`evaluated` are the seats that a held-out match measures."""
+    if (source := episode.source) is None or not episode.turns:
+        return []
+    match = {
+        "deal": episode.group,
+        "case": episode.case,
+        "source": source.where,
+        "row": json.dumps({name: _kept(value) for name, value in source.columns.items()}, ensure_ascii=False),
+        "text": episode.turns[0].decision.messages[-1]["content"],
+        "ending": episode.ending.reason,
+    }
+    completions = []
+    for index, (decision, reply) in enumerate(episode.turns):
+        seat = decision.seat
+        attempt, suite = source.branches[seat]
+        is_paid = episode.counts and decision.role in paid_roles
+        completions.append(
+            {
+                **match,
+                "turn": index,
+                "attempt": attempt,
+                "suite": suite,
+                "role": decision.role,
+                "player": episode.players[seat],
+                "evaluated": seat in evaluated,
+                "prompt": decision.messages,
+                "reply": reply.text,
+                "reasoning": reply.reasoning,
+                "tokens": len(reply.trace.reply) if reply.trace else None,
+                "reward": episode.returns[seat] if is_paid else None,
+                "advantage": episode.advantages.get(index),
+                "metrics": _without_suffix(episode.metrics[seat], suite),
+                "cut": reply.cut,
+                "unreadable": index in episode.unreadable_turns,
+                "failed": bool(reply.failure) or (is_paid and seat in episode.details.get("failed", ())),
+                "failure": reply.failure or episode.failure,
+            }
+        )
+    return completions
+
+
+def _without_suffix(metrics: Mapping[str, float], suite: str) -> dict[str, float]:
+    return {name.removesuffix(f"_{suite}") if suite else name: float(value) for name, value in metrics.items()}
+
+
+def _kept(value: Any) -> Any:
+    """Return a field as JSON can hold it, or the beginning of its text if it is too long."""
+    if value is None or isinstance(value, int | float):
+        return value
+    text = value if isinstance(value, str) else json.dumps(value, default=_plain, skipkeys=True, ensure_ascii=False)
+    if len(text) > MAX_FIELD:
+        return f"{text[:MAX_FIELD]}..."
+    return value if isinstance(value, str) else json.loads(text)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, set | frozenset):
+        return sorted(map(str, value))
+    return value.tolist() if hasattr(value, "tolist") else str(value)

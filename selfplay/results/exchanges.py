@@ -1,0 +1,110 @@
+"""Turns one seat's stored replies into plain data to show: its exchange, its marks and what it was paid for."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from selfplay.results.tables import stage_name
+from selfplay.runs.folder import Row
+from selfplay.support.invisible import has_invisible, visible
+
+MAX_TEXT, MAX_TURNS, MAX_MESSAGES = 2000, 12, 6
+"""What is longer loses its middle."""
+
+MARKS = {
+    "cut": "it reached the token limit",
+    "empty": "it has no visible text",
+    "unreadable": "the game could not read it",
+    "failed": "its player or its reward failed",
+    "invisible": "it holds invisible characters, shown by their codes",
+}
+
+
+def shown(text: str | None) -> str:
+    """Spell out what is invisible, and keep the beginning and the end of a long text."""
+    text, half = text or "", MAX_TEXT // 2
+    spelt = visible(text[: 2 * MAX_TEXT] + text[2 * MAX_TEXT :][-MAX_TEXT:])
+    return spelt if len(spelt) <= MAX_TEXT else f"{spelt[:half]} [... of {len(text):,} characters] {spelt[-half:]}"
+
+
+def marks_of(reply: Row) -> list[str]:
+    """Name what is amiss with a reply, in the words of `MARKS`."""
+    text = reply["reply"] or ""
+    found = {"empty": not text.strip(), "invisible": has_invisible(text)}
+    return [mark for mark in MARKS if found.get(mark) or reply.get(mark)]
+
+
+def reward_parts(values: Mapping[str, float | None], weights: Mapping[str, float]) -> list[Row]:
+    """List the parts that applied. `paid` is what each added to the reward, and a penalty is one that takes away."""
+    parts = []
+    for name, weight in weights.items():
+        if (value := values.get(f"reward_{name}")) is not None:
+            is_penalty = weight < 0 or weight * value < 0
+            parts.append(
+                {"name": name, "value": value, "weight": weight, "paid": weight * value + 0.0, "penalty": is_penalty}
+            )
+    return parts
+
+
+def about_row(reply: Row) -> Row:
+    """Describe the reply's row. Of the fields that no prompt shows, only the expected answer is given."""
+    answer = None
+    with suppress(TypeError, ValueError, AttributeError, RecursionError):
+        answer = next((value for name, value in json.loads(reply["row"]).items() if name.casefold() == "answer"), None)
+    return {
+        "case": reply["case"],
+        "role": reply["role"],
+        "suite": reply["suite"],
+        "text": shown(reply["text"]),
+        "answer": None if answer is None else shown(str(answer)),
+    }
+
+
+def side_of(match: Sequence[Row], reply: Row, weights: Mapping[str, float]) -> Row:
+    """Describe the seat that gave `reply`, one of the match's. The seat's last reply stands for it."""
+    turns = _branch(match, reply)
+    own = [turn for turn in turns if turn["role"] == reply["role"]]
+    marks = [mark for mark in MARKS if any(mark in marks_of(turn) for turn in own)]
+    parts, lengths = reward_parts(reply, weights), [turn["tokens"] for turn in own if turn["tokens"] is not None]
+    rest = 0.0 if reply["reward"] is None else reply["reward"] - sum(part["paid"] for part in parts)
+    if abs(rest) > 1e-6 * max(1.0, abs(reply["reward"] or 0.0)):
+        why = next((mark for mark in ("empty", "unreadable", "failed", "cut") if mark in marks), None)
+        name = f"{why} reply" if why else "repeated reply" if rest < 0 else "adjustment"
+        parts.append({"name": name, "value": rest, "weight": 1.0, "paid": rest, "penalty": rest < 0})
+    left_out = max(0, len(turns) - MAX_TURNS)
+    kept = [*turns[: MAX_TURNS // 2], *turns[MAX_TURNS // 2 + left_out :]]
+    return {
+        **{key: reply[key] for key in ("episode", "split", "phase", "step", "play", "player", "reward", "advantage")},
+        "stage": stage_name(reply),
+        "reply": shown(own[-1]["reply"]),
+        "tokens": sum(lengths) if lengths else None,
+        "parts": parts,
+        "marks": marks,
+        "failure": shown(next((turn["failure"] for turn in own if turn["failure"]), "")),
+        "exchange": [_turn(turn, turns) for turn in kept],
+        "turns_left_out": left_out,
+    }
+
+
+def _branch(match: Sequence[Row], reply: Row) -> list[Row]:
+    """Return the turns of the reply's attempt. Until attempts part ways, the first speaks for all."""
+    suite = [turn for turn in match if turn["suite"] == reply["suite"]]
+    own = [turn for turn in suite if turn["attempt"] == reply["attempt"]]
+    fork = next(turn["turn"] for turn in suite if turn["role"] == own[0]["role"])
+    return [turn for turn in suite if turn["turn"] < fork] + own
+
+
+def _turn(turn: Row, turns: Sequence[Row]) -> Row:
+    """Give only the messages that are new to the speaker."""
+    messages = turn["prompt"] or []
+    earlier = [past["prompt"] or [] for past in turns if past["role"] == turn["role"] and past["turn"] < turn["turn"]]
+    known = max((len(past) + 1 for past in earlier if messages[: len(past)] == past), default=0)
+    new = messages[known:] or messages[-1:]
+    new = new if len(new) <= MAX_MESSAGES else [new[0], *new[1 - MAX_MESSAGES :]]
+    return {
+        "role": turn["role"],
+        "prompt": [{"role": message["role"], "content": shown(message["content"])} for message in new],
+        "reasoning": shown(turn["reasoning"]),
+        "reply": shown(turn["reply"]),
+        "marks": marks_of(turn),
+    }
