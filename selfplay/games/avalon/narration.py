@@ -75,8 +75,14 @@ def moved(state: State, before: Board, board: Board, cards: Sequence[tuple[bool,
     _next_stage(state, board)
 
 
-def shot(state: State, shooter: int, target: int) -> None:
-    state.narrate(f"Seat {shooter} shoots seat {target}, {state.roles[target].title()}.")
+def shot(state: State, board: Board, shooter: int, target: int) -> None:
+    """With talk a guess is still to come, and the shot would give two roles away."""
+    text = f"Seat {shooter} shoots seat {target}, {state.roles[target].title()}."
+    state.narrate(text, to=[shooter] if board.rules.talk else None)
+
+
+def revealed(state: State) -> None:
+    state.narrate(f"The roles were: {_roles(state)}.")
 
 
 def _voted(state: State, board: Board) -> None:

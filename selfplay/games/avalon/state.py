@@ -110,7 +110,7 @@ class AvalonState(State):
             if self.game.options.assassination == "anyone":
                 targets = tuple(range(self.game.seats))
             self.board = board.assassinate(self.roles[target := self._draw(targets)])
-            narration.shot(self, seat, target)
+            narration.shot(self, board, seat, target)
         if self._told and self.board is not board:
             narration.moved(self, board, self.board, self._cards)
         if self.board.ending:

@@ -7,7 +7,7 @@ from selfplay.core.decision import Decision
 from selfplay.core.forms import Form, Text
 from selfplay.core.game import Ending
 from selfplay.core.speech import quoted, spoken
-from selfplay.games.avalon import brief, transcript
+from selfplay.games.avalon import brief, narration, transcript
 from selfplay.games.avalon.rules import EVIL_ROLES, SEAT_NAMES, Knowledge, Statement, Team
 from selfplay.games.avalon.state import AvalonState, Deal
 from selfplay.games.avalon.talk import NOTHING, sentence
@@ -78,6 +78,8 @@ class TalkingState(AvalonState):
         else:
             super().advance(moves)
         self.ending = Ending(self.board.ending) if self.board.ending and not self._guessers else None
+        if self.ending:
+            narration.revealed(self)
 
     def metrics(self, seat: int) -> dict[str, float]:
         if seat not in self._guesses:
