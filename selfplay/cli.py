@@ -127,8 +127,13 @@ def run(command: str) -> None:
         if is_sweep:
             sweep_jobs.pass_signals_to_workers()
             _add_sweep_overrides(scratch)
-        with watched_environment(), _shown_safely(command) if "--cfg" in given else nullcontext():
+        ending = sweep_jobs.ending_with(_conclude_sweep) if is_sweep else nullcontext()
+        with ending, watched_environment(), _shown_safely(command) if "--cfg" in given else nullcontext():
             hydra.main(str(CONFIG_DIR), config_name(command), version_base="1.3")(job)()
+
+
+def _conclude_sweep(folder: Path) -> None:
+    resolve_name("selfplay.commands.report:conclude_sweep")(folder)
 
 
 @contextmanager
@@ -225,7 +230,7 @@ def _add_sweep_overrides(scratch: str) -> None:
     places = _override_places()
     words = [sys.argv[index] for index in places]
     unnamed = ",".join(f"'{key}'" for key in keys_left_out_of_folder_names(words))
-    added = [f"hydra.job.config.override_dirname.exclude_keys=[{unnamed}]"]
+    added = [f"hydra.job.config.override_dirname.exclude_keys=[{unnamed}]", sweep_jobs.CALLBACK]
     if launched_rank()[0]:  # Hydra makes folders on every rank, each named by that rank's clock
         added.append(f"hydra.sweep.dir={scratch}")
     after = places[-1] + 1 if places else len(sys.argv)

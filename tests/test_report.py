@@ -5,50 +5,22 @@ import json
 import re
 import shutil
 import tarfile
-from contextlib import contextmanager
 from statistics import fmean, stdev
 
 import pytest
-from helpers import ROOT, launch, smoke
-from playwright.sync_api import sync_playwright
+from helpers import ROOT, launch, play_bots, smoke
+from pages import MARKUP, PHONE, is_too_wide, opened, plotted, rewrite
+from playwright.sync_api import expect
 
 import selfplay
 from selfplay import SelfplayError
 from selfplay.commands.report import over_seeds, report
 from selfplay.runs.folder import RunFolder
 
-MARKUP = "</script><img src=x onerror=alert(1)><b>bold</b>"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if program is None:
-        pytest.skip("needs Chromium on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET)
-
-
-@contextmanager
-def opened(browser, folder):
-    with browser.new_context(offline=True) as context:
-        page, problems = context.new_page(), []
-        for event in ("pageerror", "dialog"):
-            page.on(event, lambda problem: problems.append(problem))
-        page.on("request", lambda request: request.url.startswith("http") and problems.append(request.url))
-        page.goto((folder / "report.html").as_uri())
-        yield page
-        assert not problems
-
 
 @pytest.fixture
 def run(smoke_run, tmp_path):
     return RunFolder(shutil.copytree(smoke_run.path, tmp_path / "run"))
-
-
-def plotted(page, section):
-    return page.eval_on_selector_all(f"#{section} .js-plotly-plot", "plots => plots.map(plot => plot.data)")
 
 
 @pytest.mark.slow
@@ -60,7 +32,9 @@ def test_curves_cross_play_and_ratings_show_the_runs_figures(browser, run):
             rows = [row for row in run.metrics if (row.get("metric"), row["policy"]) == (metric, "evil")]
             for trace, key in zip(plotted(page, "evaluation")[1], ("low", "high", "mean"), strict=True):
                 assert trace["y"] == pytest.approx([row[key] for row in rows], abs=1e-4)
-        assert plotted(page, "crossplay")[0][0]["z"] == [cell["mean"] for cell in cells]
+        assert plotted(page, "crossplay")[0][0]["z"] == [
+            pytest.approx([cell["mean"] for cell in cells[start : start + 3]]) for start in (0, 3, 6)
+        ]
         assert plotted(page, "ratings")[0][0]["x"][-1] == "latest"
         assert page.locator("#components").is_hidden()
 
@@ -170,10 +144,6 @@ def test_runs_load_as_tidy_tables_and_mistakes_are_named(sweep, tmp_path):
         report(tmp_path)
 
 
-def rewrite(file, change):
-    file.write_text("".join(json.dumps(change(json.loads(line))) + "\n" for line in file.read_text().splitlines()))
-
-
 def test_the_first_screen_has_the_verdict_and_no_chart_can_be_uploaded(browser, smoke_run):
     with opened(browser, smoke_run.path) as page:
         box = page.locator("#verdict").bounding_box()
@@ -190,6 +160,16 @@ def test_mindflayers_investigator_is_shown_by_its_own_measure(browser, tmp_path)
     with opened(browser, run.path) as page:
         assert page.locator("#evaluation .gtitle").all_text_contents() == ["flayer: survival", "investigator: accuracy"]
         assert "accuracy" in page.locator("#verdict li").last.inner_text()
+
+
+def test_each_role_of_a_duel_has_its_own_reward_components(browser, tmp_path):
+    run = smoke(tmp_path, "env=duel", "warm_start.max_steps=0", "evaluation.games=0")
+    with opened(browser, run.path) as page:
+        drawn = {trace["name"]: trace["y"] for chart in plotted(page, "components") for trace in chart}
+    assert list(drawn) == ["mutator: against defence", "user: defence"]
+    for policy, values in zip(("mutator", "user"), drawn.values(), strict=True):
+        steps = [row for row in run.metrics if row["kind"] == "train" and row["policy"] == policy]
+        assert values == pytest.approx([row["game/reward_defence"] for row in steps], abs=1e-4)
 
 
 def test_a_runs_report_opens_on_the_metric_that_is_named_or_refuses_it(browser, run):
@@ -268,6 +248,89 @@ def test_an_odd_reply_is_marked(browser, run, change, bubble, flag):
         assert page.inner_text("#pane .reply.odd") == bubble and flag in page.inner_text("#pane .flag")
 
 
+WALK = """(view) => {
+    const $ = id => document.getElementById(id), steps = [];
+    const texts = selector => [...document.querySelectorAll(selector)].map(own => own.textContent);
+    $("view").value = view;
+    for (let step = 0; step === 0 || step <= $("step").max; step++) {
+        $("step").value = step;
+        $("step").oninput();
+        const votes = texts("#pane .votes tr").length;
+        steps.push({events: texts("#pane .event"), ending: texts("#pane .ending"), votes});
+    }
+    return steps;
+}"""
+
+
+def test_a_seat_sees_only_what_it_knew_until_the_end(browser, run):
+    game = selfplay.make_game("avalon", talk=True)
+    episode = next(own for own in play_bots(game, 30) if own.ending.reason == "evil_assassination").to_json()
+    (run.path / "episodes/train-round-0002.jsonl").write_text(
+        json.dumps(episode | {"stage": "round", "round": 2}) + "\n"
+    )
+    report(run.path)
+    with opened(browser, run.path) as page:
+        for seat, role in enumerate(episode["roles"]):
+            heard = [event for event in episode["events"] if seat in event.get("seats", [seat])]
+            asked = [index for index, turn in enumerate(episode["turns"]) if turn["seat"] == seat]
+            *decisions, end = page.evaluate(WALK, seat)
+            for index, shown in zip(asked, decisions, strict=True):
+                known = [event for event in heard if event["turn"] <= index]
+                votes = sum("vote" in event.get("data", {}) for event in known)
+                assert shown == {"events": [e["text"] for e in known], "ending": [], "votes": votes and votes + 1}
+            if role == "servant":  # whose last decision is the blind guess
+                assert not re.search("shoots|roles were", " ".join(decisions[-1]["events"]))
+            assert "The roles were" in end["events"][-1] and "evil_assassination" in end["ending"][0]
+
+
+def test_the_end_shows_how_each_of_two_matches_ended(browser, smoke_run):
+    pairs = zip(smoke_run.episodes("eval-round-0002"), smoke_run.episodes("eval-start"), strict=False)
+    assert any(len(last["turns"]) != len(first["turns"]) for last, first in pairs)
+    with opened(browser, smoke_run.path) as page:
+        shown = page.evaluate(
+            """() => {
+                const $ = id => document.getElementById(id), {episodes} = DATA.replays;
+                const heldOut = [...$("match").options].filter(own => own.text.includes("held out"));
+                return heldOut.flatMap(({value}) => ["referee", "0"].map(view => {
+                    $("match").value = value;
+                    $("match").onchange();
+                    $("twin").selectedIndex = 1;
+                    $("view").value = view;
+                    $("end").click();
+                    return [["pane", "match"], ["twin-pane", "twin"]].map(([pane, choice]) =>
+                        [$(pane).querySelector(".ending").textContent, episodes[$(choice).value].ending.reason]);
+                })).flat();
+            }"""
+        )
+        assert len(shown) >= 16 and all(text.startswith(f"Ending: {reason}. Rewards") for text, reason in shown)
+
+
+def test_a_link_to_a_match_that_has_left_the_page_says_so(browser, run):
+    with opened(browser, run.path) as page:
+        trained = page.get_attribute("#link", "href")
+        page.select_option("#stage", "round 1")
+        gone = page.get_attribute("#link", "href")
+        page.select_option("#stage", "start")
+        page.select_option("#twin", label="round 1")
+        beside = page.get_attribute("#link", "href")
+    for file in run.path.glob("episodes/*-round-0001.jsonl"):
+        file.unlink()
+    rewrite(run.path / "episodes/train-round-0002.jsonl", lambda episode: episode | {"seed": 1})
+    report(run.path)
+    with opened(browser, run.path) as page:
+        for link, words, matches in [
+            (gone, "match 1 of episodes/train-round-0001.jsonl", 0),
+            (trained, "another in its place", 0),
+            (f"#match={MARKUP}", "none of this run's", 0),
+            (beside, "The match beside it is not in this page", 1),
+        ]:
+            page.goto(page.url.partition("#")[0] + link)
+            expect(page.locator("#lost")).to_contain_text(words)
+            assert page.locator("#replays h3:visible").count() == matches
+        page.select_option("#stage", "round 2")
+        assert page.locator("#lost").is_hidden() and page.locator("#pane h3").is_visible()
+
+
 @pytest.mark.slow
 def test_cross_play_that_is_partial_stale_or_cycling_says_so(browser, tmp_path):
     def notes():
@@ -275,8 +338,8 @@ def test_cross_play_that_is_partial_stale_or_cycling_says_so(browser, tmp_path):
             return " ".join(page.locator("#crossplay .warning").all_inner_texts())
 
     run = smoke(tmp_path, "env=kuhn", "model=lookup", "rounds=2", "algorithm.learning_rate=1e-300")
-    selfplay.cross_play(run, games=1, budget=4)
-    assert "partial: 4 of 9 cells" in notes()
+    selfplay.cross_play(run, games=1, budget=1)
+    assert notes().startswith("The table is partial: 1 of 9 cells") and "stale" not in notes()
     selfplay.cross_play(run)
     assert not notes()
     selfplay.train(run_dir=run, rounds=3)
@@ -284,24 +347,49 @@ def test_cross_play_that_is_partial_stale_or_cycling_says_so(browser, tmp_path):
     with (tmp_path / "crossplay/table.csv").open("a") as file:
         file.write("first,round 2,round 0,return,-1,-1,-1,0\n")
     report(tmp_path)
-    assert "round 2 does worse than round" in notes()
+    assert "as second, round 2 does worse than round 0 against round 2 of first" in notes()
+
+
+@pytest.mark.parametrize("has_axes", [True, False])
+def test_the_cross_play_map_keeps_rounds_in_order_and_says_whether_later_ones_are_better(browser, run, has_axes):
+    selfplay.cross_play(run, games=1, budget=1)
+    means = {(0, 0): 0.2, (0, 2): 0.2, (2, 0): 0.7, (2, 2): 0.6, (2, 1): 0.5}
+    lines = [f"good,round {r},round {c},win_rate,{m},{m - 0.1},{m + 0.1},100\n" for (r, c), m in means.items()]
+    (run.path / "crossplay/table.csv").write_text("side,player,opponent,metric,mean,low,high,games\n" + "".join(lines))
+    if not has_axes:
+        (run.path / "crossplay/axes.json").unlink()
+    report(run.path)
+    others, rounds = "evil" if has_axes else "its opponents", ["round 0", "round 1", "round 2"]
+    with opened(browser, run.path) as page:
+        ((drawn,),), text = plotted(page, "crossplay"), page.inner_text("#crossplay")
+        assert (drawn["x"], drawn["y"], drawn["z"]) == (rounds, rounds, [[0.2, None, 0.2], [None] * 3, [0.7, 0.5, 0.6]])
+        assert "good: round 2 is better than round 0. The win_rate of good is 65.0% against 20.0%" in text
+        assert f"{others}: no difference shown between round 2 and round 0" in text
+        assert f"columns are {others}" in text and "over 100 held-out matches" in text and "5 of 9 cells" in text
+        assert "0.70" in page.locator("#crossplay .heatmap-label").all_text_contents()
 
 
 @pytest.mark.slow
-def test_a_sweeps_page_says_which_did_better_and_lists_every_job(browser, tmp_path):
-    swept = ("seed=0,1", "algo=grpo,rloo", "schedule.group_size=4,0", f"hydra.sweep.dir={tmp_path}")
-    launch(
-        "train", "-m", "env=kuhn", "model=lookup", "experiment=smoke", "logger=none", "algo.learning_rate=0.01", *swept
-    )
-    report(tmp_path)
-    with opened(browser, tmp_path) as page:
-        assert re.search("rloo.*grpo.*95% interval.*2 against 2 seeds", page.inner_text("#verdict li"))
+def test_a_sweep_ends_with_its_page_which_compares_every_pair_and_is_linked_both_ways(browser, tmp_path):
+    swept = ("seed=0,1", "algo=grpo,rloo,reinforce", "schedule.group_size=4,0", f"hydra.sweep.dir={tmp_path}")
+    fixed = ("env=kuhn", "model=lookup", "experiment=smoke", "logger=none", "algo.learning_rate=0.01")
+    result = launch("train", "-m", *fixed, *swept)
+    assert result.returncode == 1 and str(tmp_path / "report.html") in result.stdout
+    with opened(browser, tmp_path, viewport=PHONE) as page:
+        findings = page.locator("#verdict li").all_inner_texts()
+        pairs = [set(re.findall(r"name=(\w+)", finding)) for finding in findings]
+        assert pairs == [{"grpo", "reinforce"}, {"grpo", "rloo"}, {"reinforce", "rloo"}]
+        assert all(re.search("98.33% interval.*2 against 2 seeds", finding) for finding in findings)
+        means = [float(text.split()[0]) for text in page.locator("#groups td:nth-child(4)").all_inner_texts()]
+        assert len(means) == 3 and means == sorted(means)  # of exploitability
         assert min(y for trace in plotted(page, "curves")[0] for y in trace["y"]) >= 0
         failed = page.locator("#runs tr", has_text="failed").all_inner_texts()
-        assert len(failed) == 4 and all("group_size=0: Input should be" in text for text in failed)
-        assert page.locator("#runs a").count() == 4
+        assert len(failed) == 6 and all("group_size=0: Input should be" in text for text in failed)
+        assert page.locator("#runs a").count() == 6 and not is_too_wide(page)
         page.locator("#runs a").last.click()
-        assert "finished 1 round" in page.inner_text("#verdict")
+        assert "finished 1 round" in page.inner_text("#verdict") and not is_too_wide(page)
+        page.click("#sweep")
+        assert page.inner_text("h1") == tmp_path.name
 
 
 def test_a_released_run_without_events_still_replays_and_pairs(browser, tmp_path):

@@ -34,10 +34,11 @@ from selfplay.evaluation.matches import Evaluator
 from selfplay.games import make_game
 from selfplay.players.roster import Roster
 from selfplay.players.sources import ModelSource, SmallSource, read_sources
-from selfplay.results.crossplay import describe_cycling, read_table
+from selfplay.results.crossplay import AXES_FILE, describe_cycling, read_table
 from selfplay.results.display import Display
 from selfplay.results.report import write_report
 from selfplay.results.tables import Table, figure
+from selfplay.runs.files import write_json
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.places import located_config, spelt_like
 from selfplay.runs.splits import keep_splits
@@ -85,6 +86,9 @@ def run_crossplay(values: Mapping[str, Any]) -> list[Row]:
             return rows
         missing = len(players) * len(opponents) - len(cells)
         table = _write_table(folder, rows, is_whole=not missing)
+        if table.name == "table.csv":
+            labels = {"players": [row.label for row in players], "opponents": [column.label for column in opponents]}
+            write_json(folder / AXES_FILE, {"others": play.others, **labels})
         if config.folder is None and runs[0].info()["status"] != "running":  # which writes its own
             write_report(runs[0], runs[0].metrics)
         _show(display, players, opponents, cells, play)
@@ -243,7 +247,7 @@ def _show(display: Display, players: Sequence[Entry], opponents: Sequence[Entry]
     lines = [[entry.label, worst(entry, True), worst(entry, False)] for entry in rounds]
     title = f"Each round's worst cell against its run's rounds so far, always as the {play.metric} of {play.side}"
     display.table(title, Table(["", f"worst for {play.side}", f"worst for {others}"], lines))
-    if cycling := describe_cycling(gains):
+    if cycling := describe_cycling(gains, play.side, others):
         display.say(cycling)
     elif compares_rounds(cells):
         scope = "No round" if len(cells) == len(players) * len(opponents) else "In the cells so far, no round"

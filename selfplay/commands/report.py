@@ -1,5 +1,6 @@
 """`selfplay report` writes a run's page again, summarises a sweep over its seeds, and draws curves for a paper."""
 
+import logging
 from argparse import ArgumentParser
 from pathlib import Path
 
@@ -11,8 +12,11 @@ from selfplay.results.report import write_report
 from selfplay.results.sweep_summary import summarise_sweep
 from selfplay.results.verdict import verdict_of
 from selfplay.runs.folder import RunFolder
+from selfplay.runs.sweeps import SUMMARY_FILE
 from selfplay.support.errors import SelfplayError
 from selfplay.support.terminal import say
+
+log = logging.getLogger(__name__)
 
 
 def report(path: Path, metric: str | None = None, curves: Path | None = None, axis: str = "round") -> None:
@@ -37,8 +41,18 @@ def report(path: Path, metric: str | None = None, curves: Path | None = None, ax
             draw(points, axis, curves)
     except OSError as error:
         raise SelfplayError(f"cannot write the report: {error}") from None
-    written = filter(None, (path / "report.html", None if is_run else path / "summary.csv", curves))
+    written = filter(None, (path / "report.html", None if is_run else path / SUMMARY_FILE, curves))
     say(f"Written: {' '.join(map(str, written))}")
+
+
+def conclude_sweep(path: Path) -> None:
+    """Report on a sweep that has just ended. A failure to do so must not hide how its jobs went."""
+    try:
+        if any(RunFolder(file.parent).has_begun for file in path.glob("*/run.json")):
+            say("")
+            report(path)
+    except SelfplayError as error:
+        log.warning("warning: the sweep has no page: %s", error)
 
 
 def main(arguments: list[str]) -> None:

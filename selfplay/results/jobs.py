@@ -1,5 +1,6 @@
 """Lists a sweep's jobs with their status and result, including those that never began."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import quote
@@ -29,6 +30,13 @@ def jobs_of(sweep: Path) -> list[Job]:
     jobs = {name: Job(name, "not started", "") for name in planned_jobs(sweep)}
     jobs |= {file.parent.name: job_of(RunFolder(file.parent)) for file in sweep.glob("*/run.json")}
     return sorted(jobs.values())
+
+
+def short_names(jobs: Sequence[Job]) -> list[str]:
+    """Leave out of each name the overrides that every job has."""
+    overrides = [job.name.split(",") for job in jobs]
+    shared = {word for words in overrides[:1] for word in words if all(word in others for others in overrides)}
+    return [" ".join(word for word in words if word not in shared) or ",".join(words) for words in overrides]
 
 
 def job_of(run: RunFolder) -> Job:

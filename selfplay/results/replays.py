@@ -1,7 +1,9 @@
 """Subsamples a run's logged episodes, and packs them for the report's replay viewer."""
 
+import json
 from collections import Counter
 from collections.abc import Sequence
+from hashlib import blake2b
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -94,8 +96,10 @@ def _packed(episode: Row, name: str, index: int, texts: dict[str, int]) -> Row:
             "form": number(" | ".join(options)),
         }
 
+    # A stage can be played again, and a link must then not open the match that took this one's place.
+    played = [episode["seed"], episode["players"], [turn["reply"] for turn in episode["turns"]]]
     return {
-        "id": f"{name}-{index}",
+        "id": f"{name}-{index}.{blake2b(json.dumps(played).encode(), digest_size=3).hexdigest()}",
         "stage": episode.get("stage", "evaluate"),
         "round": episode.get("round", 0),
         "held_out": name.startswith("eval"),

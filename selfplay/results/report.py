@@ -4,12 +4,12 @@ import json
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 from selfplay.results import tables
-from selfplay.results.crossplay import crossplay_notes, crossplay_rows
+from selfplay.results.crossplay import crossplay_of
 from selfplay.results.page import write_page
 from selfplay.results.replays import pack_replays
 from selfplay.results.tables import headline_rows, rounded_estimate, sample_size, stage_name, stage_table
@@ -18,11 +18,13 @@ from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.logs import POSITION
 from selfplay.runs.migrations import headline_play
 from selfplay.runs.records import lower_is_better
+from selfplay.runs.sweeps import is_in_a_sweep
 from selfplay.support.errors import SelfplayError, unknown
 
 log = logging.getLogger(__name__)
 
 MAX_POINTS = 300
+_HEAD_BYTES = 50_000
 
 
 def write_report(run: RunFolder, metrics: Sequence[Row], status: str | None = None, metric: str | None = None) -> None:
@@ -30,7 +32,7 @@ def write_report(run: RunFolder, metrics: Sequence[Row], status: str | None = No
     info, evaluated = run.info(), [row for row in metrics if row["kind"] == "eval"]
     played = [row for row in evaluated if "hook" not in row]
     latest = [row for row in played if stage_name(row) == stage_name(played[-1])]
-    curves, cells = _evaluation_curves(evaluated), crossplay_rows(run)
+    curves, training, crossplay = _evaluation_curves(evaluated), _training_curves(metrics), crossplay_of(run)
     if metric is not None and metric not in curves:
         raise SelfplayError(f"--metric: {unknown('metric', metric, curves)}")
     data = {
@@ -38,9 +40,9 @@ def write_report(run: RunFolder, metrics: Sequence[Row], status: str | None = No
         "measures": {row["policy"]: row["metric"] for row in headline_rows(evaluated, info)},
         "lower": sorted({(row["policy"], row["metric"]) for row in evaluated if lower_is_better(info, row)}),
         "evaluation": curves,
-        "training": _training_curves(metrics),
-        "components": [f"game/{name}" for name in info["reward_components"]],
-        "crossplay": cells,
+        "training": training,
+        "components": _components(run, training),
+        "crossplay": crossplay and crossplay.map,
         "ratings": _ratings(run),
         "replays": pack_replays(run, headline_play(info, evaluated)),
     }
@@ -48,9 +50,17 @@ def write_report(run: RunFolder, metrics: Sequence[Row], status: str | None = No
     titled += [*tables.hook_tables(evaluated), *tables.training_tables(metrics)]
     if latest:
         titled.append((f"All metrics: {stage_name(latest[0])}, {sample_size(latest)}", stage_table(latest)))
-    values = {"verdict": verdict_of(run, status, metrics), "crossplay_notes": list(crossplay_notes(run, cells))}
+    values = {"verdict": verdict_of(run, status, metrics), "crossplay": crossplay, "in_sweep": is_in_a_sweep(run.path)}
     title = run.path.resolve().name
     write_page(run.path / "report.html", "report.html", data, title=title, info=info, tables=titled, **values)
+
+
+def link_to_sweep(run: RunFolder) -> None:
+    """Write the report again if it is older than its sweep's page, and so has no link to that."""
+    with (run.path / "report.html").open("rb") as page:
+        is_linked = b'<a id="sweep"' in page.read(_HEAD_BYTES)
+    if is_in_a_sweep(run.path) and not is_linked:
+        write_report(run, run.metrics)
 
 
 def _evaluation_curves(rows: Sequence[Row]) -> dict[str, dict[str, list[Any]]]:
@@ -78,6 +88,17 @@ def _training_curves(rows: Sequence[Row]) -> dict[str, dict[str, list[list[float
         return [[block[-1][0], float(f"{fmean(value for _, value in block):.5g}")] for block in blocks]
 
     return {name: {policy: thinned(curve) for policy, curve in by_policy.items()} for name, by_policy in points.items()}
+
+
+def _components(run: RunFolder, training: Mapping[str, Mapping[str, Any]]) -> dict[str, list[tuple[str, str]]]:
+    """List the metric and the name of each reward component, for each policy that it paid."""
+    roles, components = run.config()["env"].get("roles"), defaultdict(list)
+    for component in run.info()["reward_components"]:
+        name = component.removeprefix("reward_")
+        for policy in training.get(f"game/{component}", ()):
+            is_opposed = isinstance(roles, dict) and roles.get(policy, {}).get("opposed")
+            components[policy].append((f"game/{component}", f"{policy}: {'against ' if is_opposed else ''}{name}"))
+    return components
 
 
 def _ratings(run: RunFolder) -> Row:

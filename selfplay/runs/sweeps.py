@@ -1,14 +1,34 @@
-"""A sweep's folder: the name of each job's folder, and Hydra's record of the jobs that were planned."""
+"""A sweep's folder: where it is, the name of each job's folder, and Hydra's record of the jobs that were planned."""
 
 import re
 from hashlib import blake2b
 from itertools import product
 from pathlib import Path
+from typing import Any, ClassVar
 
 import yaml
 from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig
+
+from selfplay.runs.files import exists
 
 MAX_FOLDER_NAME = 200
+SUMMARY_FILE = "summary.csv"
+
+
+class LaunchedSweep(Callback):
+    """Learns the folder of this process's sweep. Hydra's own call at the end is left out once a job has failed."""
+
+    folder: ClassVar[Path | None] = None
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        LaunchedSweep.folder = Path(config.hydra.sweep.dir)
+
+
+def is_in_a_sweep(run: Path) -> bool:
+    """Say whether the folder above has a sweep's page."""
+    return all(exists(run.resolve().parent / name) for name in (SUMMARY_FILE, "report.html"))
 
 
 def job_folder(overrides: str) -> str:

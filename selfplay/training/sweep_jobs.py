@@ -1,22 +1,27 @@
-"""Runs one job of a sweep, records its failure, and stops it with the others."""
+"""Runs one job of a sweep, records its failure, stops it with the others, and notices the sweep's end."""
 
 import multiprocessing
 import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 from typing import Any, TypeVar
 
 from selfplay.cluster.launcher import launched_rank
 from selfplay.cluster.process import TIME_IS_UP, stop_requests
+from selfplay.runs.sweeps import LaunchedSweep
 from selfplay.runs.writer import note_failure
 from selfplay.support.errors import Interrupted, SelfplayError
 from selfplay.support.terminal import say
 
 T = TypeVar("T")
+
+CALLBACK = f"++hydra.callbacks.sweep._target_={LaunchedSweep.__module__}.{LaunchedSweep.__name__}"
+"""The override by which `ending_with` learns the sweep's folder."""
 
 _stopped = threading.Event()
 
@@ -42,6 +47,20 @@ def run_job(command: str, run: Callable[..., T], values: Mapping[str, Any], fold
                 note_failure(folder, command, error)
                 say(f"{folder.name} failed, and the sweep goes on: {error}", file=sys.stderr)
             raise
+
+
+@contextmanager
+def ending_with(conclude: Callable[[Path], None]) -> Iterator[None]:
+    """Conclude a sweep once its jobs are over, also if some failed, but keep nobody waiting who stopped it."""
+    LaunchedSweep.folder = None
+    try:
+        yield
+    except (KeyboardInterrupt, Interrupted, SystemExit):
+        LaunchedSweep.folder = None
+        raise
+    finally:
+        if LaunchedSweep.folder and launched_rank()[0] == 0:
+            conclude(LaunchedSweep.folder)
 
 
 def pass_signals_to_workers() -> None:

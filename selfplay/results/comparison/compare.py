@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from itertools import product
+from itertools import combinations, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,8 +64,9 @@ def compare(
     policy: str | None = None,
     lower_is_better: bool | None = None,
     anyway: bool = False,
+    every_pair: bool = False,
 ) -> list[Comparison]:
-    """Compare each group with the first. One group alone is compared with its own start."""
+    """Compare each group with the first, or with every other. One group alone is compared with its own start."""
     selected = [_finished_groups(selection) for selection in selections]
     groups = [group for finished, _ in selected for group in finished]
     notes = [note for _, unfinished in selected for note in unfinished]
@@ -77,9 +78,9 @@ def compare(
         raise SelfplayError("\n".join([advice, *notes]))
     notes += [note for group in groups for note in _notes_on_runs(group)]
     groups = [_evaluated(group) for group in groups]
-    baseline, *candidates = groups
-    if len(candidates) > 1:
-        notes.append(f"The intervals are widened for {len(candidates)} comparisons, so that all hold together at 95%.")
+    pairs = list(combinations(groups, 2) if every_pair else product(groups[:1], groups[1:]))
+    if len(pairs) > 1:
+        notes.append(f"The intervals are widened for {len(pairs)} comparisons, so that all hold together at 95%.")
 
     stages = [stage for group in groups for stage in group.stages]
     metrics = _metric_by_policy(stages, metric, policy)
@@ -90,9 +91,9 @@ def compare(
     for name in [name for name, found in mismatches.items() if found and not anyway]:
         notes.append(f"{name} is left out. {' '.join(mismatches.pop(name))}")
     return [
-        _compare(baseline, candidate, name, metrics[name], ALPHA / len(candidates), lower_is_better, [*found, *notes])
+        _compare(baseline, candidate, name, metrics[name], ALPHA / len(pairs), lower_is_better, [*found, *notes])
         for name, found in mismatches.items()
-        for candidate in candidates
+        for baseline, candidate in pairs
     ]
 
 

@@ -30,6 +30,7 @@ class Stage:
     def __init__(self, run: RunFolder, name: str | None = None) -> None:
         self.run, self.name = run, name
         self.info, self.config = run.info(), dict(flat(run.config()))
+        self._records: dict[str, list[Row]] = {}
 
     def __str__(self) -> str:
         return f"{self.run.path}{_suffix(self.name)}"
@@ -85,10 +86,12 @@ class Stage:
     def _values(self, row: Row) -> list[tuple[str, float]]:
         """Return the case and the value of each match behind a row, or nothing if the run kept no records."""
         name, metric = records_name(row["stage"], row["round"]), row["metric"]
+        if name not in self._records:  # a sweep's page compares each run with all the others
+            self._records[name] = list(self.run.records(name))
         try:
             return [
                 (str(record["case"]), float(record["metrics"][metric]))
-                for record in self.run.records(name)
+                for record in self._records[name]
                 if record["policy"] == row["policy"] and metric in record["metrics"]
             ]
         except (KeyError, TypeError, ValueError) as error:

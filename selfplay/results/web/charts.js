@@ -6,6 +6,17 @@ function element(tag, text = "", className = "") {
   return Object.assign(document.createElement(tag), {textContent: text, className});
 }
 
+// A box that scrolls can be reached, and so scrolled, by keyboard.
+function focusable(box, name) {
+  return Object.assign(box, {tabIndex: 0, role: "region", ariaLabel: name});
+}
+
+function scrolling(table, name) {
+  const box = focusable(element("div", "", "scrolls"), name);
+  box.append(table);
+  return box;
+}
+
 function fill(select, options, chosen) {
   select.replaceChildren(...options.map(([value, text]) => new Option(text ?? value, value)));
   if (options.some(([value]) => String(value) === String(chosen))) select.value = chosen;
@@ -16,10 +27,15 @@ function label(text) {
   return String(text).replaceAll("&", "&amp;").replaceAll("<", "&lt;");
 }
 
+// Plotly wraps no text, and cuts off what is wider than the chart.
+function wrapped(text, width = 44) {
+  return String(text).match(new RegExp(`.{1,${width}}(?=\\s|$)|.{1,${width}}`, "gsu"))?.map(own => label(own.trim())).join("<br>") ?? "";
+}
+
 function line(name, points, index, more) {
   const color = COLOURS[index % COLOURS.length];
   const mode = points.length > 40 ? "lines" : "lines+markers";
-  return {name: label(name), x: points.map(p => p[0]), y: points.map(p => p[1]), mode, line: {color}, ...more};
+  return {name: wrapped(name), x: points.map(p => p[0]), y: points.map(p => p[1]), mode, line: {color}, ...more};
 }
 
 // Each point is x, mean, low, high.
@@ -36,8 +52,8 @@ const TOOLS = ["toImage", "zoom2d", "pan2d", "resetScale2d"];
 const PLOTS = new ResizeObserver(changed => changed.forEach(({target}) => target.offsetParent && Plotly.Plots.resize(target)));
 
 function chart(parent, traces, title, layout = {}) {
-  const holder = parent.appendChild(element("div"));
-  const plain = {title: {text: label(title), font: {size: 15}}, height: 300, showlegend: false, legend: {orientation: "h", y: -0.25}, margin: {l: 55, r: 15, t: 40, b: 45}};
+  const holder = parent.appendChild(Object.assign(element("div"), {role: "figure", ariaLabel: title}));
+  const plain = {title: {text: wrapped(title), font: {size: 15}}, height: 300, showlegend: false, legend: {orientation: "h", y: -0.25}, margin: {l: 55, r: 15, t: 40, b: 45}};
   const axes = {xaxis: {automargin: true, nticks: 12, ...layout.xaxis}, yaxis: {automargin: true, ...layout.yaxis}};
   Plotly.newPlot(holder, traces, {...plain, ...layout, ...axes}, {displaylogo: false, modeBarButtons: [TOOLS]});
   PLOTS.observe(holder);

@@ -1,5 +1,5 @@
 "use strict";
-// One match at one moment: the board, the story, and the decision. `seat` is null for the referee.
+// One match at one step: a decision, or the end, whose index follows the last decision's. `seat` is null for the referee.
 const PANES = (() => {
   const {texts} = DATA.replays;
   const RESULTS = {lost: "failed", won: "succeeded"};
@@ -9,6 +9,7 @@ const PANES = (() => {
   const stageOf = own => own.stage === "round" ? `round ${own.round}` : own.stage.replace("_", " ");
   const seatsOf = own => own.roles.map((_, seat) => seat).filter(seat => own.players[seat]);
   const turnsOf = (own, seat) => [...own.turns.keys()].filter(index => seat === null || own.turns[index].seat === seat);
+  const stepsOf = (own, seat) => [...turnsOf(own, seat), own.turns.length];
 
   function board(own, events, seat) {
     const data = events.map(event => event.data ?? {}), sizes = data.find(item => item.quest_sizes)?.quest_sizes;
@@ -26,7 +27,7 @@ const PANES = (() => {
       table.insertRow().append(element("td", quest), element("td", leader), ...cells, element("td", sent ? "goes" : "rejected"));
     }
     table.createCaption().textContent = "Votes. The team's seats are underlined.";
-    return votes.length ? [track, table] : [track];
+    return votes.length ? [track, scrolling(table, "Votes")] : [track];
   }
 
   function reply(turn) {
@@ -49,48 +50,64 @@ const PANES = (() => {
   }
 
   // The referee also sees what is still to come, so that a whole match reads at a glance.
-  function story(own, events, index, until, seat, jump) {
+  function story(events, index, until, jump) {
     const box = element("div", "", "story");
-    for (const event of events.filter(item => seat === null || item.turn <= until)) {
+    for (const event of events) {
       const when = event.turn > until ? " later" : event.turn > index ? " now" : "";
       const line = box.appendChild(element("div", visible(texts[event.text]), `event${event.seats ? " secret" : ""}${when}`));
       if (jump) line.onclick = () => jump(Math.max(0, event.turn - 1));
     }
-    return box;
+    return focusable(box, "What happened");
   }
 
+  function who(own, {seat}) {
+    return `seat ${seat}, ${own.roles[seat]}${own.players[seat] === own.roles[seat] ? "" : ` (${own.players[seat]})`}`;
+  }
+
+  // A game that narrates nothing is told by its earlier replies.
+  function dialogue(own, index, seat) {
+    const box = element("div", "", "dialogue"), turn = own.turns[index];
+    if (seat === null && !own.events.length) {
+      box.append(...own.turns.slice(0, index).map(past => element("div", visible(`${who(own, past)}: ${past.reply}`), "message system")));
+    }
+    box.append(...turn.messages.slice(seat === null ? -1 : 0).map(([role, text]) => element("div", visible(texts[text]), `message ${role}`)));
+    if (turn.reasoning) box.append(element("div", `Reasoning: ${visible(turn.reasoning)}`, "message reasoning"));
+    box.append(...reply(turn));
+    return focusable(box, "Prompt and reply");
+  }
+
+  function ending(own, seat) {
+    const paid = (seat === null ? seatsOf(own) : [seat]).map(number => `${own.roles[number]} ${figure(own.rewards[number])}`);
+    return element("p", `Ending: ${own.ending.reason}. Rewards: ${paid.join(", ")}.`, "ending");
+  }
+
+  // At a decision a seat is shown only what it knew then. The referee is also shown what came of it.
   function draw(pane, own, index, seat, jump) {
-    const turns = turnsOf(own, seat), turn = own.turns[index], isLast = index === turns.at(-1);
-    const who = ({seat}) => `seat ${seat}, ${own.roles[seat]}${own.players[seat] === own.roles[seat] ? "" : ` (${own.players[seat]})`}`;
-    const events = own.events.filter(event => seat === null || !event.seats || event.seats.includes(seat));
-    const until = isLast ? Infinity : turns[turns.indexOf(index) + 1];
-    const told = story(own, events, index, until, seat, jump), dialogue = element("div", "", "dialogue");
-    if (seat === null && !events.length) {
-      dialogue.append(...own.turns.slice(0, index).map(past => element("div", visible(`${who(past)}: ${past.reply}`), "message system")));
-    }
-    dialogue.append(...turn.messages.slice(seat === null ? -1 : 0).map(([role, text]) => element("div", visible(texts[text]), `message ${role}`)));
-    if (turn.reasoning) dialogue.append(element("div", `Reasoning: ${visible(turn.reasoning)}`, "message reasoning"));
-    dialogue.append(...reply(turn));
-    const title = `${stageOf(own)}, decision ${turns.indexOf(index) + 1} of ${turns.length}: ${who(turn)}`;
-    const played = element("p", [own.play && `${own.play} play`, momentOf(own, index)].filter(Boolean).join("; "), "note played");
-    pane.replaceChildren(element("h3", title), played, told, dialogue, ...chances(turn));
-    if ("advantage" in turn) pane.append(element("p", `Advantage: ${figure(turn.advantage)}`));
+    const turns = turnsOf(own, seat), turn = own.turns[index], until = seat === null ? index + 1 : index;
+    const events = own.events.filter(event => seat === null || (event.turn <= until && (!event.seats || event.seats.includes(seat))));
+    const title = turn ? `decision ${turns.indexOf(index) + 1} of ${turns.length}: ${who(own, turn)}` : "the end";
+    const played = element("p", [own.play && `${own.play} play`, turn && momentOf(own, index)].filter(Boolean).join("; "), "note played");
+    pane.replaceChildren(element("h3", `${stageOf(own)}, ${title}`), played);
+    if (!turn) pane.append(ending(own, seat));
+    if (!turns.length) pane.append(element("p", "This seat was never asked anything.", "note"));
+    if (events.length) pane.append(story(events, index, until, jump));
+    if (turn || (!own.events.length && turns.length)) pane.append(dialogue(own, turn ? index : turns.at(-1), seat));
+    if (turn) pane.append(...chances(turn));
+    if (turn && "advantage" in turn) pane.append(element("p", `Advantage: ${figure(turn.advantage)}`));
     pane.append(...board(own, events.filter(event => event.turn <= until), seat));
-    if (seat === null || isLast) {
-      const paid = (seat === null ? seatsOf(own) : [seat]).map(number => `${own.roles[number]} ${figure(own.rewards[number])}`);
-      pane.append(element("p", `Ending: ${own.ending.reason}. Rewards: ${paid.join(", ")}.`, "note"));
-    }
+    if (seat === null && turn) pane.append(ending(own, seat));
     if (seat === null && Object.keys(own.details).length) {
       const details = pane.appendChild(element("details"));
       details.append(element("summary", "Details"), element("div", visible(JSON.stringify(own.details, null, 1)), "message"));
     }
-    dialogue.scrollTop = dialogue.scrollHeight;
-    told.scrollTop = ([...told.querySelectorAll(":not(.later)")].at(-1)?.offsetTop ?? 0) - told.clientHeight / 2;
+    const [told, said] = [".story", ".dialogue"].map(name => pane.querySelector(name));
+    if (said) said.scrollTop = said.scrollHeight;
+    if (told) told.scrollTop = ([...told.querySelectorAll(":not(.later)")].at(-1)?.offsetTop ?? 0) - told.clientHeight / 2;
   }
 
   function momentOf(own, index) {
     return own.events.findLast(event => event.moment && event.turn <= index)?.moment ?? "";
   }
 
-  return {draw, momentOf, seatsOf, stageOf, turnsOf};
+  return {draw, momentOf, seatsOf, stageOf, stepsOf, turnsOf};
 })();

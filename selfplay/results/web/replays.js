@@ -1,7 +1,7 @@
 "use strict";
-// The viewer's controls. Its state is a match, a view, a turn of that match, and perhaps a second match beside it.
+// The viewer's controls. Its state is a match, a view, a step of that match, and perhaps a second match beside it.
 (() => {
-  const {episodes, thinned} = DATA.replays, {draw, momentOf, seatsOf, stageOf, turnsOf} = PANES;
+  const {episodes, thinned} = DATA.replays, {draw, momentOf, seatsOf, stageOf, stepsOf, turnsOf} = PANES;
   const $ = id => document.getElementById(id);
   $("replays").hidden = !episodes.length;
   $("thinned").hidden = !thinned;
@@ -41,15 +41,17 @@
     position = 0;
   }
 
-  // A seat that is not deciding at `position` shows its decision of the same moment, or else its next one.
+  // A seat that is not deciding at `position` shows its decision of the same moment, or else its next step.
   function shownTurn(own) {
-    const turns = turnsOf(own, viewer()), moment = momentOf(own, position);
+    const turns = turnsOf(own, viewer()), moment = momentOf(own, position), end = own.turns.length;
+    if (position >= end) return end;
     const next = turns.find(index => index >= position), sameMoment = turns.findLast(index => moment && momentOf(own, index) === moment);
-    return next !== undefined && (momentOf(own, next) === moment || sameMoment === undefined) ? next : sameMoment ?? turns.at(-1);
+    return next !== undefined && (momentOf(own, next) === moment || sameMoment === undefined) ? next : sameMoment ?? end;
   }
 
   // Two decisions correspond if one seat makes them at the same moment. Without moments, they must also offer the same options.
   function counterpart(own, index, other) {
+    if (index === own.turns.length) return other.turns.length;
     const hasMoments = [own, other].every(match => match.events.some(event => event.moment));
     const kind = (match, turn) => hasMoments ? momentOf(match, turn) : match.turns[turn].form;
     const alike = match => turnsOf(match, own.turns[index].seat).filter(turn => kind(match, turn) === kind(own, index));
@@ -61,40 +63,56 @@
     const own = current(), twin = episodes[$("twin").value], index = own && shownTurn(own);
     const note = (pane, text) => pane.replaceChildren(element("p", text, "note"));
     $("twin-pane").hidden = !twin;
-    if (index === undefined) return note($("pane"), own ? "This seat was never asked anything." : "No logged match fits.");
-    const turns = turnsOf(own, viewer());
-    Object.assign($("step"), {max: turns.length - 1, value: turns.indexOf(index)});
+    $("link").hidden = !own;
+    if (index === undefined) return note($("pane"), $("match").length ? "Choose a match." : "No logged match fits.");
+    const steps = stepsOf(own, viewer());
+    Object.assign($("step"), {max: steps.length - 1, value: steps.indexOf(index)});
     draw($("pane"), own, index, viewer(), turn => update(() => position = turn));
     const beside = twin && counterpart(own, index, twin);
     if (beside !== undefined) draw($("twin-pane"), twin, beside, viewer());
-    else if (twin) note($("twin-pane"), `At ${stageOf(twin)} the match went otherwise, and had no such decision.`);
+    else if (twin) note($("twin-pane"), `At ${stageOf(twin)} the match went otherwise, and had no such decision. Its ending: ${twin.ending.reason}.`);
     $("link").href = `#${new URLSearchParams({match: own.id, view: $("view").value, turn: position, ...twin && {twin: twin.id}})}`;
   }
 
   function update(change) {
     change();
+    $("lost").hidden = true;
     show();
-    history.replaceState(null, "", $("link").href);
+    if (current()) history.replaceState(null, "", $("link").href);
   }
 
   function goTo(step) {
-    const turns = current() ? turnsOf(current(), viewer()) : [];
-    position = turns[Math.max(0, Math.min(step, turns.length - 1))] ?? 0;
+    const steps = current() ? stepsOf(current(), viewer()) : [];
+    position = steps[Math.max(0, Math.min(step, steps.length - 1))] ?? 0;
+  }
+
+  // An id is a file of episodes, a place in it, and a digest of the match. Older links have no digest.
+  function indexOf(id) {
+    return episodes.findIndex(own => own.id === id || own.id.split(".")[0] === id);
+  }
+
+  function whereIs(id) {
+    const [, file, place] = id.match(/^((?:eval|train)-[\w-]+)-(\d+)(?:\.\w+)?$/) ?? [];
+    if (!file) return "is none of this run's.";
+    if (indexOf(`${file}-${place}`) >= 0) return "is not in this page, which has another in its place: the stage was played again, or this is another run.";
+    return `is not in this page, which holds a sample. If the run still keeps it, it is match ${Number(place) + 1} of episodes/${file}.jsonl.`;
   }
 
   function followLink() {
-    const link = new URLSearchParams(location.hash.slice(1)), find = key => episodes.findIndex(own => own.id === link.get(key));
+    const link = new URLSearchParams(location.hash.slice(1)), [match, twin] = ["match", "twin"].map(key => indexOf(link.get(key)));
     const choose = (id, value) => [...$(id).options].some(option => option.value === String(value)) && ($(id).value = value);
-    if (find("match") < 0) return;
+    if (!link.has("match")) return;
     $("role").value = $("outcome").value = "";
-    choose("stage", stageOf(episodes[find("match")]));
+    if (match >= 0) choose("stage", stageOf(episodes[match]));
     filterMatches();
-    choose("match", find("match"));
+    $("match").value = match;
     chooseMatch();
     choose("view", link.get("view"));
-    choose("twin", find("twin"));
+    choose("twin", twin);
     position = Math.max(0, parseInt(link.get("turn")) || 0);
     show();
+    const lost = match < 0 ? `The linked match ${whereIs(link.get("match"))}` : link.has("twin") && twin < 0 ? `The match beside it ${whereIs(link.get("twin"))}` : "";
+    Object.assign($("lost"), {textContent: lost, hidden: !lost});
     $("replays").scrollIntoView();
   }
 

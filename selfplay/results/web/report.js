@@ -39,19 +39,20 @@ section("training", Object.keys(DATA.training).length, (charts, select) => {
   });
 });
 
-const COMPONENTS = DATA.components.filter(name => name in DATA.training);
-section("components", COMPONENTS.length, charts => {
-  const traces = COMPONENTS.map((name, index) => line(name.replace("game/", ""), Object.values(DATA.training[name])[0], index));
-  chart(charts, traces, "Mean in each training step", {...STEPS, showlegend: true, height: 380});
+section("components", Object.keys(DATA.components).length, charts => {
+  for (const [policy, parts] of Object.entries(DATA.components)) {
+    const traces = parts.map(([metric, name], index) => line(name, DATA.training[metric][policy], index));
+    chart(charts, traces, policy, {...STEPS, showlegend: true, height: 380});
+  }
 });
 
-section("crossplay", DATA.crossplay.length, charts => {
-  const cells = DATA.crossplay, column = key => cells.map(cell => label(cell[key]));
-  const text = cells.map(({mean, low, high}) => `${Number(mean).toFixed(3)} (${Number(low).toFixed(3)} to ${Number(high).toFixed(3)})`);
-  const order = key => ({type: "category", categoryorder: "array", categoryarray: [...new Set([...column("player"), ...column("opponent")])].filter(name => column(key).includes(name))});
-  const map = {type: "heatmap", x: column("opponent"), y: column("player"), z: cells.map(cell => Number(cell.mean)), text, hoverinfo: "x+y+text", colorscale: "Viridis", texttemplate: cells.length <= 150 ? "%{z:.2f}" : ""};
-  const axes = {xaxis: {...order("opponent"), title: {text: "opponent"}}, yaxis: {...order("player"), autorange: "reversed", title: {text: label(cells[0].side)}}};
-  chart(charts, [map], `${cells[0].metric} of ${cells[0].side}`, {...axes, height: 440});
+section("crossplay", DATA.crossplay, charts => {
+  const {side, others, metric, players, opponents, cells} = DATA.crossplay, each = read => cells.map(row => row.map(cell => cell && read(cell)));
+  const hovertext = each(([mean, low, high, games]) => games ? `${mean.toFixed(3)} (${low.toFixed(3)} to ${high.toFixed(3)}), ${games} matches` : `${mean.toFixed(4)} (exact)`);
+  const map = {type: "heatmap", x: opponents.map(label), y: players.map(label), z: each(cell => cell[0]), hovertext, hoverinfo: "x+y+text", hoverongaps: false, colorscale: [[0, "#f6b26b"], [.5, "#eceff3"], [1, "#7fb0f0"]], xgap: 1, ygap: 1};
+  const figures = opponents.length <= 16 && players.length <= 16 && {text: cells.map(row => row.map(cell => cell?.[0].toFixed(2) ?? "")), texttemplate: "%{text}"};
+  const axis = name => ({type: "category", title: {text: wrapped(name)}, showgrid: false, nticks: 20});
+  chart(charts, [{...map, ...figures, colorbar: {thickness: 12}}], `${metric} of ${side} against ${others}`, {xaxis: axis(others), yaxis: {...axis(side), autorange: "reversed"}, height: 440});
 });
 
 section("ratings", Object.keys(DATA.ratings).length, charts => {
