@@ -73,7 +73,7 @@ def run_evaluation(
             refuse_unscored(rows, evaluator.kept)
             if ranks.leads:
                 write_report(run, rows, "finished")
-                display.stage(rows)
+                display.stage(rows, run.info())
                 display.closing(run, "\n".join([str(verdict_of(run, "finished", rows)), *usage_lines(run.usage)]))
     return RunFolder(run.path)
 

@@ -373,6 +373,12 @@ class Game(ABC):
         return tuple(name for name in self.policy_names if name not in self.officials)
 
     @property
+    def has_one_role(self) -> bool:
+        """Whether one role plays with nobody against it. Officials, such as a judge, are not its opponents."""
+        roles = [role for role, policy in self.policies.items() if policy not in self.officials]
+        return len(roles) == 1 and (self.seats == 1 or bool(self.officials))
+
+    @property
     def return_range(self) -> tuple[float, float]:
         return self.payoff_range[0] - UNREADABLE_PENALTY, self.payoff_range[1]
 

@@ -43,7 +43,8 @@ def model_card(run: RunFolder, adapter: Path, merged: bool) -> str:
     extra_rows = [row for row in stage.rows if row["metric"] in info.get("verdict_metrics", {}).get(row["policy"], ())]
     for row in [*headline_rows(stage.rows, info), *extra_rows]:
         if stage_name(row) == stage_label and (plays_all or row["policy"] == adapter.name):
-            facts[f"Held-out {row['metric']} of {row['policy']} against {row['opponent']}"] = figure(row)
+            against = f" against {row['opponent']}" if stage.had_opponents(row) else ""
+            facts[f"Held-out {row['metric']} of {row['policy']}{against}"] = figure(row)
 
     def block(text: str) -> str:
         return indent(printable(text), "    ", lambda _: True)

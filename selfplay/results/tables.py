@@ -19,7 +19,19 @@ def stage_name(row: Row) -> str:
 
 
 def is_percentage(metric: str) -> bool:
-    return metric.endswith("_rate") or metric.startswith("ending_")
+    return "_rate_" in f"{metric}_" or metric.startswith("ending_")  # a suite adds its name, as in leak_rate_fixed
+
+
+def has_one_role(info: Row) -> bool:
+    return info.get("one_role", len(info["policies"]) == 1)  # earlier releases did not record it
+
+
+def had_opponents(info: Row, rows: Sequence[Row], row: Row) -> bool:
+    """Return whether anyone but officials opposed the policy of `row`, which is one of a run's `eval` rows."""
+    one_side = len({other["policy"] for other in rows}) == 1
+    if one_side and row["opponent"] in ("rivals", row.get("player")):
+        return False
+    return not has_one_role(info)
 
 
 def format_change(metric: str, values: Iterable[float], places: int) -> tuple[list[str], str]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from selfplay.evaluation.differences import Difference, difference
+from selfplay.results.advice import advice
 from selfplay.results.caveats import caveats
 from selfplay.results.comparison.selection import Stage
 from selfplay.results.tables import figure, format_change, headline_rows, is_percentage, sample_size, stage_name
@@ -30,7 +31,7 @@ class Verdict(NamedTuple):
     brief: str
     """The headline metrics alone, in one line."""
     caveats: tuple[str, ...] = ()
-    """Sentences that count whatever failed, was skipped, was cut or was set aside."""
+    """Sentences that count whatever failed, was skipped, was cut or was set aside, and then the findings."""
 
     def __str__(self) -> str:
         lines = []
@@ -57,7 +58,7 @@ def verdict_of(run: RunFolder, status: str | None = None, metrics: Sequence[Row]
         f"{policy} {curve[-1]['metric']} {' to '.join(_value(row) for row in _endpoints(curve))}"
         for policy, curve in curves.items()
     )
-    counted = tuple(caveats(metrics, stage.info.get("rows_set_aside", 0)))
+    counted = (*caveats(metrics, stage.info.get("rows_set_aside", 0)), *advice(stage, metrics))
     return Verdict(_about(stage, status or run.status()), dict(tests), brief, counted)
 
 
@@ -92,8 +93,7 @@ def _test_heading(stage: Stage, row: Row) -> str:
     against = _OPPONENTS.get(opponent, opponent)
     if opponent.isidentifier() and opponent not in _OPPONENTS and opponent != row.get("player"):
         against = f"the {opponent} bots"
-    alone = len(stage.info["policies"]) == 1 or not stage.had_opponents(row)
-    heading = f"On {sample_size([row])}" if alone else f"Against {against}, {sample_size([row])}"
+    heading = f"Against {against}, {sample_size([row])}" if stage.had_opponents(row) else f"On {sample_size([row])}"
     decoding = headline_play(stage.info, stage.rows)
     return f"{heading}, {decoding}" if decoding else heading
 

@@ -13,7 +13,15 @@ _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud8
 
 def printable(text: str) -> str:
     """Remove secrets, the control characters by which text could steer a terminal, and halves of characters."""
-    return _UNSAFE.sub("", hidden(text))
+    return hidden(_UNSAFE.sub("", hidden(text)))  # the removal may join the halves of a secret
+
+
+def quoted(text: str, limit: int) -> str:
+    """Quote text on one line with what is invisible spelt out, leaving out its middle if it is over `limit`."""
+    text = printable(text)  # before a cut can split a secret
+    if len(text) > limit:
+        text = f"{text[: limit // 2]} ... {text[-(limit // 2) :]}"
+    return repr(text)
 
 
 def say(text: str, file: TextIO | None = None) -> None:

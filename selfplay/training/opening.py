@@ -18,6 +18,7 @@ from selfplay.core.game import Game
 from selfplay.league.schedule import make_schedule
 from selfplay.learn.algorithm import make_algorithm
 from selfplay.results.display import Display
+from selfplay.results.log_file import LOG_FILE
 from selfplay.runs.folder import RunFolder
 from selfplay.runs.writer import Onlooker, RunWriter, is_finished, open_run
 from selfplay.support.errors import SelfplayError
@@ -63,7 +64,8 @@ def opened(
     opening = (
         open_run(path, command, config, game, defaults) if ranks.leads else nullcontext(Onlooker(path.expanduser()))
     )
-    with opening as run, Display(quiet, resolved.get("verbose", False)) as display:
+    log_file = path.expanduser() / LOG_FILE if ranks.leads else None
+    with opening as run, Display(quiet, resolved.get("verbose", False), log_file) as display:
         ranks.gather(None)  # the leader has the folder, or has said why not
         if not all(ranks.gather((run.path / "run.json").exists())):
             raise SelfplayError(f"run_dir={path} must be on a file system that all nodes share")

@@ -51,7 +51,7 @@ class Orchestrator:
         self._hooks = HookRunner(trainer, hooks)
         self._progress = Progress(trainer, run, display, record, callbacks)
         self._reevaluation = Reevaluation(trainer, run, self._evaluator, self._progress)
-        self._checkpointed = (self._reevaluation, self._plan, self._progress, self._evaluator)
+        self._checkpointed = (self._reevaluation, self._plan, self._evaluator)
         self._warm_start_steps = {
             name: policy.warm_start.settings.max_steps for name, policy in trainer.policies.items() if policy.warm_start
         }
@@ -89,6 +89,7 @@ class Orchestrator:
                     self._interrupt(signals)
         if not self._evaluator.is_due(self._rounds_done):
             # After the last checkpoint, so that a run which is given more rounds equals one that had them.
+            self._progress.on_evaluation_begin("round", self._rounds_done)
             try:
                 results = self._evaluator.evaluate_skipped(self._rounds_done)
             except Outage as outage:
@@ -182,7 +183,7 @@ class Orchestrator:
 
     def _end_phase(self, round_number: int, phase: Phase) -> None:
         if self._evaluator.is_due(round_number):
-            self._progress.on_evaluation_begin("each other")
+            self._progress.on_evaluation_begin("round", round_number, phase.name)
             results = self._evaluator.evaluate_phase(round_number, phase.name)
             position = {"stage": "round", "round": round_number, "phase": phase.name}
             self._run.log_completions(position, results.completions)
@@ -197,7 +198,7 @@ class Orchestrator:
         self._rounds_done = round_number
 
     def _evaluate(self, stage: str, number: int, snapshot: Path | None = None) -> StageResults:
-        self._progress.on_evaluation_begin(self._evaluator.opponent)
+        self._progress.on_evaluation_begin(stage, number)
         return self._evaluator.evaluate(stage, number, snapshot)
 
     def _report(self, results: StageResults, hook_results: tuple[list[Row], list[Row]] = ([], [])) -> None:

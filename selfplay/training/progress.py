@@ -3,11 +3,9 @@
 import logging
 from collections.abc import Mapping, Sequence
 from itertools import product
-from typing import Any
 
 from selfplay.core.episode import Episode
 from selfplay.league.schedule import Phase
-from selfplay.learn.health import diagnose
 from selfplay.results.display import Display
 from selfplay.results.replays import episodes_name
 from selfplay.results.report import write_report
@@ -17,7 +15,9 @@ from selfplay.runs.files import write_json
 from selfplay.runs.folder import Callback, Row
 from selfplay.runs.records import records_file
 from selfplay.runs.writer import RunWriter
+from selfplay.training.alerts import Alerts
 from selfplay.training.evaluator import StageResults
+from selfplay.training.step_lines import StepLines
 from selfplay.training.trainer import StepMetrics, Trainer
 
 log = logging.getLogger(__name__)
@@ -32,10 +32,10 @@ class Progress:
         self._trainer, self._config, self._ranks = trainer, trainer.experiment.config, trainer.ranks
         self._run, self._display, self._record = run, display, record
         self._callbacks = callbacks if trainer.ranks.leads else ()
+        self._lines, self._alerts = StepLines(trainer.experiment, display), Alerts(run)
         self.stop_requested = False
-        self._first_entropy: dict[str, float] = {}
         self._steps_done = 0
-        self._warned: set[tuple[int, str, str]] = set()
+        self._warned_of_truncation: set[str] = set()
 
     def _log(self, rows: Sequence[Row]) -> None:
         self._run.log(rows)
@@ -44,7 +44,9 @@ class Progress:
 
     def on_resume(self, rounds_done: int) -> None:
         if self._ranks.leads:
-            self._steps_done = len(training_steps(self._run.metrics))
+            metrics = self._run.metrics
+            self._steps_done = len(training_steps(metrics))
+            self._alerts.read(metrics)
         rounds = self._config.rounds
         self._display.say(f"Continuing from the last checkpoint, with {rounds_done} of {rounds} rounds done")
 
@@ -54,11 +56,11 @@ class Progress:
         row = {"kind": "train", "stage": "warm_start", "round": 0, "step": step, "policy": name, **metrics}
         self._log([row])
         self._record(warm_start_entry(row))
-        if metrics.get("truncated") and self._ranks.leads and (0, name, "truncated") not in self._warned:
-            self._warned.add((0, name, "truncated"))
+        if metrics.get("truncated") and self._ranks.leads and name not in self._warned_of_truncation:
+            self._warned_of_truncation.add(name)
             log.warning("warning: warm start, %s: examples that exceed the model's context are left out", name)
         limit = warm_start.settings.max_steps
-        self._display.status(f"warm start, {name}: step {step} of at most {limit}, loss {metrics['loss']:.3f}")
+        self._lines.warm_start_step(name, step, limit, metrics)
         if warm_start.levelled_off or step == limit:
             why = "levelled off" if warm_start.levelled_off else "stopped by warm_start.max_steps"
             self._display.say(f"Warm start, {name}: {metrics['agreement']:.1%} agreement after {step} steps ({why})")
@@ -89,13 +91,9 @@ class Progress:
         self._run.log_completions(position | {"split": "train", "play": "sampled"}, self._trainer.completions(episodes))
         if step == phase.steps and self._config.logged_episodes:
             self._run.log_episodes(f"train-round-{round_number:04d}", self._sample_episodes(phase, episodes, position))
-        self._warn_of_problems(round_number, metrics)
-        steps = [planned.steps for planned in phases]
-        self._display.progress(
-            f"round {round_number}/{self._config.rounds}, {phase.name}: step {step}/{phase.steps}",
-            done=(round_number - 1) * sum(steps) + sum(steps[:index]) + step,
-            total=self._config.rounds * sum(steps),
-        )
+        self._lines.step(round_number, phases, index, step, episodes, metrics)
+        for row in rows if self._ranks.leads else ():
+            self._alerts.after_step(row)
 
     def _sample_episodes(self, phase: Phase, episodes: Sequence[Episode], position: Row) -> list[Row]:
         """Take the first match of a few evenly spread groups."""
@@ -104,22 +102,14 @@ class Progress:
         firsts = {episode.group: episode for episode in reversed(episodes) if episode.group in sampled_groups}
         return self._ranks.in_order([(group, position | episode.to_json()) for group, episode in firsts.items()])
 
-    def _warn_of_problems(self, round_number: int, metrics: StepMetrics) -> None:
-        """Warn of each problem once a round."""
-        for name, values in metrics.items():
-            first = self._first_entropy.setdefault(name, values["entropy"]) if "entropy" in values else 0.0
-            for problem, message in diagnose(values, first):
-                if self._ranks.leads and (round_number, name, problem) not in self._warned:
-                    self._warned.add((round_number, name, problem))
-                    log.warning("warning: round %d, %s: %s", round_number, name, message)
-
-    def on_evaluation_begin(self, opponent: str) -> None:
-        self._display.status(f"evaluating against {opponent}")
+    def on_evaluation_begin(self, stage: str, round_number: int, phase: str = "") -> None:
+        self._lines.begin_evaluation(stage, round_number, phase)
 
     def on_reevaluation_begin(self) -> None:
         self._display.say("The game or its reward has changed, so the earlier stages are measured again")
 
     def on_phase_evaluation_end(self, rows: Sequence[Row]) -> None:
+        self._lines.end_evaluation()
         self._log(rows)
         if self._ranks.leads:
             self._display.stage_line(rows, self._run.info())
@@ -127,6 +117,7 @@ class Progress:
     def on_evaluation_end(self, results: StageResults) -> None:
         stage, round_number, rows, episodes, records, completions = results
         position = {"stage": stage, "round": round_number}
+        self._lines.end_evaluation()
         self._log(rows)
         self._run.log_completions(position, completions)
         self._run.log(records, records_file(stage, round_number))
@@ -134,18 +125,13 @@ class Progress:
         if self._ranks.leads:
             metrics = self._run.metrics
             if self._display.verbose:
-                self._display.stage(rows, round_summary(metrics, round_number))
+                self._display.stage(rows, self._run.info(), round_summary(metrics, round_number))
             else:
                 self._display.stage_line(rows, self._run.info())
+            self._alerts.after_evaluation(metrics, round_number)
             write_json(self._run.path / "league.json", self._trainer.matchmaker.league.to_json())
             write_report(self._run, metrics, "running")
 
     def on_round_end(self, round_number: int) -> None:
         if self._ranks.leads:
             self._record({"round": round_number, **round_summary(self._run.metrics, round_number)})
-
-    def to_json(self) -> dict[str, Any]:
-        return {"first_entropy": self._first_entropy}
-
-    def load(self, state: Mapping[str, Any]) -> None:
-        self._first_entropy = state["first_entropy"]

@@ -40,7 +40,7 @@ class Reevaluation:
         for stage, number in stages:
             snapshot = run.snapshot_folder("start" if stage == "start" and self._trainer.imitates else number)
             if snapshot.is_dir():
-                self._progress.on_evaluation_begin(evaluator.opponent)
+                self._progress.on_evaluation_begin(stage, number)
                 results.append(evaluator.evaluate(stage, number, snapshot))
         self._stored_fingerprint = None
         if _same_means(old_rows, [row for result in results for row in result.rows]):

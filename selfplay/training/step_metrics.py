@@ -17,6 +17,7 @@ def outcome_metrics(
     counted = [episode for episode in episodes if episode.counts]
     seats = [(episode, seat) for episode in counted for seat in episode.seats_of(policy)]
     replies = [reply for e in counted for decision, reply in e.turns if e.players[decision.seat] == policy]
+    lengths = [len(reply.trace.reply) - 1 for reply in replies if reply.trace and reply.trace.version]  # less the end
     sums = {
         "matches": len(counted),
         "discarded": sum(episode.ending.kind == "discarded" and episode.ending != SKIPPED for episode in episodes),
@@ -29,20 +30,27 @@ def outcome_metrics(
         "reward": sum(episode.returns[seat] for episode, seat in seats),
         "unreadable": sum(episode.unreadable[seat] for episode, seat in seats),
         "cut": sum(reply.cut for reply in replies),
+        "completions": len(lengths),
+        "tokens": sum(lengths),
     }
     game_metrics: Counter[tuple[str, str]] = Counter()
     for episode, seat in seats:
         for metric, value in episode.metrics[seat].items():
             game_metrics.update({("sum", metric): value, ("count", metric): 1})
     total, game_metrics = ranks.all_reduce(sums), ranks.all_reduce(game_metrics)
+    returns = sorted(episode.returns[seat] for episode, seat in seats)
+    extremes = [value for ends in ranks.gather(returns[:1] + returns[-1:]) for value in ends]
     outcomes: dict[str, float] = {"matches": total["matches"], "discarded": total["discarded"]}
     outcomes |= {name: total[name] for name in ("truncated", "skipped", "failed") if total[name]}
     if not total["replies"]:
         return outcomes
     return outcomes | {
+        **({"reply_tokens": total["tokens"] / total["completions"]} if total["completions"] else {}),
         "decisions": total["replies"],
         "selfplay_share": total["selfplay"] / total["matches"],
         "reward": total["reward"] / total["seats"],
+        "reward_min": min(extremes),
+        "reward_max": max(extremes),
         "unreadable_share": total["unreadable"] / total["replies"],
         "cut_share": total["cut"] / total["replies"],
         **{

@@ -21,6 +21,7 @@ from selfplay.runs.folder import RunFolder
 from selfplay.support.errors import SelfplayError
 from selfplay.training.experiment import Experiment
 from selfplay.training.matchmaker import Lineups, Matchmaker
+from selfplay.training.reply_forms import form_metrics
 from selfplay.training.rollouts import Rollouts, settled
 from selfplay.training.step_metrics import CostMeter, outcome_metrics
 
@@ -150,8 +151,9 @@ class Trainer:
     ) -> tuple[list[Episode], StepMetrics]:
         episodes = with_advantages(rollouts.episodes, samples.values())
         outcomes = {name: outcome_metrics(episodes, name, self.policies, self.ranks) for name in stats}
+        forms = {name: form_metrics(self.experiment.game, episodes, name, self.ranks) for name in stats}
         cost = meter.metrics(episodes, self.ranks)
-        metrics = {name: outcomes[name] | stats[name] | cost for name in stats}
+        metrics = {name: outcomes[name] | forms[name] | stats[name] | cost for name in stats}
         self.experiment.schedule.observe(phase, metrics)
         return episodes, metrics
 

@@ -13,6 +13,7 @@ from selfplay.config.sections import SHARED
 from selfplay.evaluation.differences import Result
 from selfplay.evaluation.intervals import Estimate, average, case_means, range_of
 from selfplay.results.comparison.runs import find_runs, group_names
+from selfplay.results.tables import had_opponents
 from selfplay.runs.folder import Row, RunFolder, flat, run_and_snapshot
 from selfplay.runs.records import records_name
 from selfplay.support.errors import SelfplayError, unknown
@@ -64,8 +65,7 @@ class Stage:
 
     def had_opponents(self, row: Row) -> bool:
         """Return whether anyone else played in the matches behind a row, apart from officials."""
-        one_side = len({other["policy"] for other in self.rows}) == 1
-        return not (one_side and row["opponent"] in ("rivals", row.get("player")))
+        return had_opponents(self.info, self.rows, row)
 
     def result(self, row: Row) -> Result:
         """Load a row's metric with its per-case values, as the paired test takes it."""
