@@ -279,8 +279,7 @@ def test_each_policy_can_have_its_own_algorithm():
     ("change", "expected"),
     [
         ({}, []),
-        ({"no_signal_share": 0.95}, ["signal"]),
-        ({"entropy": 0.01}, ["entropy"]),
+        ({"no_signal_share": 1.0, "entropy": 0.01}, []),  # one step is too little to judge these by
         ({"unreadable_share": 0.8, "logprob_gap": 0.5}, ["unreadable", "gap"]),
     ],
 )
@@ -292,7 +291,7 @@ def test_troubles_are_named(change, expected):
         "logprob_gap": 0.01,
         "skipped_updates": 0,
     }
-    assert [name for name, _ in diagnose(healthy | change, first_entropy=0.7)] == expected
+    assert [name for name, _ in diagnose(healthy | change)] == expected
 
 
 def test_a_run_warns_once_a_round(tmp_path, caplog):

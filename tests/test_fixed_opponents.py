@@ -125,7 +125,7 @@ def test_a_bare_run_is_the_best_on_validation_even_if_that_is_the_untrained_mode
         != files_in(snapshots / "2/assistant")
     )
     card, start = (tmp_path / "bare" / "README.md").read_text(), curve(harmed, "assistant")[0]
-    assert "as the run began" in card and f"against rivals: {start:.3f}" in card
+    assert "as the run began" in card and f"of assistant: {start:.3f}" in card
     assert f"That is round 2; the run hands over its starting point, the best on validation: {start:.3f}" in card
     (found,) = selfplay.compare(harmed, f"{harmed}@last")
     assert (found.baseline_mean, found.verdict) == (start, "worse")

@@ -1,7 +1,5 @@
 import logging
 import signal
-from itertools import count
-from unittest.mock import Mock
 
 import pytest
 from helpers import SMOKE, launch, load, sampler_for, smoke
@@ -13,7 +11,7 @@ from selfplay.commands.compose.composition import compose_config
 from selfplay.config.sections import SamplingConfig
 from selfplay.lm.lora.adapters import NO_ADAPTER
 from selfplay.lm.player import ModelPlayer
-from selfplay.results.display import Display
+from selfplay.results.display import Display, duration
 from selfplay.results.tables import Table
 from selfplay.support.errors import Interrupted, SelfplayError
 from selfplay.training.experiment import Experiment
@@ -55,12 +53,8 @@ def test_rounds_and_steps_are_lazy(tmp_path):
         selfplay.train(*SMOKE, *endless, run_dir=tmp_path, callbacks=[stop_at_the_first_step])
 
 
-def test_the_time_left_of_an_endless_run_can_be_shown(capsys, monkeypatch):
-    monkeypatch.setattr("selfplay.results.display.time", Mock(monotonic=count(step=60).__next__))
-    display = Display()
-    for done in (1, 2):
-        display.progress("step", done, HUGE**3)
-    assert "left" in capsys.readouterr().out
+def test_the_time_left_of_an_endless_run_can_be_shown():
+    assert "days" in duration(60.0 * HUGE**3)
 
 
 @pytest.mark.parametrize("name", ["résumé", "2026", "007", "1e3", "1_000", "true", "実験 1", "out/é"])

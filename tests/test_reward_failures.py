@@ -168,7 +168,7 @@ def test_a_reward_that_skips_every_row_stops_the_run_early(tmp_path):
 
 
 def test_cut_replies_are_explained_in_place_of_weaker_opponents(tmp_path, caplog):
-    (advice,) = dict(diagnose({"no_signal_share": 1, "cut_share": 0.9}, 1.0)).values()
+    (advice,) = dict(diagnose({"no_signal_share": 1, "cut_share": 0.9})).values()
     assert "90%" in advice and "sampling.max_tokens" in advice
     run = smoke(tmp_path / "run", "env=task", "sampling.max_tokens=2", "warm_start.max_steps=0")
     assert "cut at sampling.max_tokens" in str(selfplay.verdict(run))
