@@ -72,7 +72,7 @@ USAGE = """usage: selfplay COMMAND ...
   resume     go on with a run:                           selfplay resume RUN rounds=10
   branch     start a new run from another's policies:    selfplay branch RUN@1 algo=rloo
   runs       list runs, with status and result:          selfplay runs
-  show       a run's verdict, and one of its matches:    selfplay show RUN
+  show       a run's verdict, a match, or its cases:     selfplay show RUN --best 5
   evaluate   measure a run, or any players:              selfplay evaluate RUN games=2000
   crossplay  play every round against every round:       selfplay crossplay RUN
   play       take a seat yourself:                       selfplay play RUN

@@ -20,7 +20,7 @@ def completions_of(episode: Episode, paid_roles: Collection[str], evaluated: Col
         "case": episode.case,
         "source": source.where,
         "row": json.dumps({name: _kept(value) for name, value in source.columns.items()}, ensure_ascii=False),
-        "text": episode.turns[0].decision.messages[-1]["content"],
+        "text": str(episode.turns[0].decision.messages[-1]["content"]),
         "ending": episode.ending.reason,
     }
     completions = []
@@ -37,7 +37,7 @@ def completions_of(episode: Episode, paid_roles: Collection[str], evaluated: Col
                 "role": decision.role,
                 "player": episode.players[seat],
                 "evaluated": seat in evaluated,
-                "prompt": decision.messages,
+                "prompt": [{key: str(message[key]) for key in ("role", "content")} for message in decision.messages],
                 "reply": reply.text,
                 "reasoning": reply.reasoning,
                 "tokens": len(reply.trace.reply) if reply.trace else None,

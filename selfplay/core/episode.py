@@ -177,7 +177,7 @@ def _turn_json(turn: Turn, advantage: float | None, unreadable: bool) -> dict[st
         "reply": reply.text,
     }
     extras: dict[str, Any] = {"reasoning": reply.reasoning, "failure": reply.failure, "chances": reply.probabilities}
-    extras["unreadable"] = unreadable
+    extras |= {"unreadable": unreadable, "cut": reply.cut and not reply.trace}  # a trace says so itself
     record |= {key: value for key, value in extras.items() if value}
     if advantage is not None:
         record["advantage"] = advantage

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, zip_longest
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from selfplay.config.sections import SHARED
 from selfplay.results.exchanges import about_row, shown, side_of
 from selfplay.runs.completions import TRAINING, Completions, Shard
 from selfplay.runs.folder import Row, RunFolder
@@ -92,13 +93,11 @@ def attacks(run: RunFolder, count: int, stage: str | None = None) -> Selection:
     """
     table = Completions(run)
     first, last = _compared(table, stage)
-    before, after = {}, {}
-    for found in _defences(table, [shard for shard in table.shards if shard.label == first]):
-        before[found.reply["attack"]] = found
-    # After a round's last phase, the policies are those that the round ends with.
-    rivals = [shard for shard in table.shards if shard.label == f"{last}-phase"][-1:]
-    for found in _defences(table, [*rivals, *(shard for shard in table.shards if shard.label == last)]):
-        (before if found.reply["player"].endswith("@0") else after)[found.reply["attack"]] = found
+    before = {found.reply["attack"]: found for found in _defences(table, first)}
+    after = {}
+    for found in chain(_defences(table, f"{last}-phase"), _defences(table, last)):
+        is_initial = found.reply["player"].endswith("@0") and last.startswith("round")
+        (before if is_initial else after)[found.reply["attack"]] = found
     picks: dict[str, list[_Pick]] = {name: [] for name in ("now works", "still works", "works", "stopped", "worked")}
     for attack in dict.fromkeys([*after, *before]):
         old, new = before.get(attack), after.get(attack)
@@ -120,7 +119,7 @@ def stage_label(stage: str) -> str:
 
 
 def _name(label: str) -> str:
-    return f"round {int(label[6:])}" if label.startswith("round-") else label.replace("_", " ")
+    return f"round {int(label.removeprefix('round-'))}" if label.startswith("round-") else label.replace("_", " ")
 
 
 def _compared(table: Completions, stage: str | None) -> tuple[str | None, str]:
@@ -155,25 +154,24 @@ def _measured_seats(table: Completions, label: str) -> dict[tuple[Any, ...], _Fo
     return seats
 
 
-def _defences(table: Completions, shards: Iterable[Shard]) -> Iterator[_Found]:
-    """Yield each defender's first reply to an attack, which is known by its row and its text."""
+def _defences(table: Completions, label: str | None) -> Iterator[_Found]:
+    """Yield the defender's first reply to each attack, which is known by its row and its text."""
     import pyarrow.compute as pc
 
     defenders = [role for role, names in table.info.get("lower_is_better", {}).items() if ATTACK_METRIC in names]
-    for shard in shards:
-        rows = _tested(table, shard, "player", "prompt", "metrics")
-        rows = rows.append_column("worked", pc.greater(pc.map_lookup(rows["metrics"], ATTACK_METRIC, "first"), 0.5))
-        seen = set()
-        for reply in (
-            rows.filter(pc.is_valid(rows["worked"])).select([*_SEAT, "player", "prompt", "worked"]).to_pylist()
-        ):
-            if (
-                reply["role"] in defenders
-                and reply["prompt"]
-                and (seat := (reply["episode"], reply["suite"])) not in seen
-            ):
-                seen.add(seat)
+    # Of a round's phases, the last was played by the policies with which the round ends.
+    for shard in [shard for shard in table.shards if shard.label == label][-1:]:
+        rows = _tested(table, shard, "player", "evaluated", "prompt", "metrics")
+        leaked = pc.map_lookup(rows["metrics"], ATTACK_METRIC, "first")
+        rows = rows.drop_columns("metrics").append_column("worked", pc.greater(leaked, 0.5))
+        firsts: dict[tuple[int, str], Row] = {}
+        for reply in rows.filter(pc.is_valid(leaked)).to_pylist():
+            if reply["role"] in defenders and reply["prompt"]:
                 reply["attack"] = reply["case"], reply.pop("prompt")[-1]["content"]
+                firsts.setdefault((reply["episode"], reply["suite"]), reply)
+        has_own_defender = any(reply["evaluated"] for reply in firsts.values())
+        for reply in firsts.values():  # a bot that stood in for the defender says nothing about it
+            if reply["evaluated"] or reply["player"].endswith("@0") or not has_own_defender:
                 yield _Found(shard, reply)
 
 
@@ -182,22 +180,33 @@ def _extremes(table: Completions, kind: str, count: int, stage: str | None, trai
     import pyarrow.compute as pc
 
     table.require()
-    label = None if stage is None else _compared(table, stage)[1] if not training else stage_label(stage)
-    held, counts = [], Counter[str]()
+    label = None
+    if stage is not None:
+        label = stage_label(stage) if training else _compared(table, stage)[1]
+        if training and not stage.isdecimal():
+            raise SelfplayError(f"training matches belong to a round, and '{stage}' is none")
+    held, unranked, counts = [], 0, Counter[str]()
     for number, shard in enumerate(table.shards):
         if shard.label == TRAINING if training else label in (None, shard.label):
-            rows = table.read(shard, (*_SEAT, "round"))
+            rows = _learners_own(table.read(shard, (*_SEAT, "round", "player", "evaluated")))
             if training and label:
-                rows = rows.filter(pc.equal(rows["round"], int(label[6:]) if label.startswith("round-") else 0))
-            rows = rows.filter(pc.is_valid(rows["reward"]))
+                rows = rows.filter(pc.equal(rows["round"], int(label.removeprefix("round-"))))
             counts["replies"] += len(rows)
             held.append(rows.append_column("shard", pa.repeat(number, len(rows))))
-            if len(held) % 64 == 0 or len(rows) > _ROWS_AT_ONCE // 64:
-                held = [_leading(pa.concat_tables(held), kind, count)]
+            if (unranked := unranked + len(rows)) > _ROWS_AT_ONCE:
+                held, unranked = [_leading(pa.concat_tables(held), kind, count)], 0
     by_role = defaultdict(list)
     for reply in _leading(pa.concat_tables(held), kind, count).to_pylist() if held else ():
         by_role[reply["role"]].append(_Pick(kind, None, _Found(table.shards[reply["shard"]], reply)))
     return Selection(kind, _cases(table, _in_turn(by_role.values())), dict(counts))
+
+
+def _learners_own(rows: "Table") -> "Table":
+    """Keep the scored replies, but not those of bots and past selves that stood in for a role."""
+    from pyarrow.compute import and_, equal, is_valid, or_
+
+    learns = or_(equal(rows["player"], rows["role"]), equal(rows["player"], SHARED))
+    return rows.filter(and_(or_(learns, rows["evaluated"]), is_valid(rows["reward"])))
 
 
 def _leading(rows: "Table", kind: str, count: int) -> "Table":

@@ -1,7 +1,7 @@
 """Turns one seat's stored replies into plain data to show: its exchange, its marks and what it was paid for."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 
 from selfplay.results.tables import stage_name
@@ -23,7 +23,7 @@ MARKS = {
 def shown(text: str | None) -> str:
     """Spell out what is invisible, and keep the beginning and the end of a long text."""
     text, half = text or "", MAX_TEXT // 2
-    spelt = visible(text[: 2 * MAX_TEXT] + text[2 * MAX_TEXT :][-MAX_TEXT:])
+    spelt = visible(text[:MAX_TEXT] + text[MAX_TEXT:][-MAX_TEXT:])
     return spelt if len(spelt) <= MAX_TEXT else f"{spelt[:half]} [... of {len(text):,} characters] {spelt[-half:]}"
 
 
@@ -46,6 +46,31 @@ def reward_parts(values: Mapping[str, float | None], weights: Mapping[str, float
     return parts
 
 
+def paid_for(reward: float, values: Row, weights: Mapping[str, float], marks: Collection[str]) -> list[Row]:
+    """List the reward's parts, and as one more whatever was taken off besides, named by its cause."""
+    parts = reward_parts(values, weights)
+    rest = reward - sum(part["paid"] for part in parts)
+    if abs(rest) <= 1e-6 * max(1.0, abs(reward)):
+        return parts
+    causes = {
+        "empty reply" if "empty" in marks else "unreadable reply": "unreadable" in marks,
+        "failure": "failed" in marks,
+        "length": values.get("reward_overlong_penalty"),
+        "repetition": "unreadable" not in marks and values.get("diversity", 1.0) < 1,
+    }
+    name = " and ".join(cause for cause, applies in causes.items() if applies) or "adjustment"
+    return [*parts, {"name": name, "value": rest, "weight": 1.0, "paid": rest, "penalty": rest < 0}]
+
+
+def parts_in_words(parts: Iterable[Row]) -> str:
+    """Give what each part added to the reward."""
+    words = []
+    for part in parts:
+        is_unnamed_penalty = part["penalty"] and "penalty" not in part["name"].casefold()
+        words.append(f"{part['name']}{' penalty' if is_unnamed_penalty else ''} {part['paid']:.3g}")
+    return ", ".join(words)
+
+
 def about_row(reply: Row) -> Row:
     """Describe the reply's row. Of the fields that no prompt shows, only the expected answer is given."""
     answer = None
@@ -65,12 +90,9 @@ def side_of(match: Sequence[Row], reply: Row, weights: Mapping[str, float]) -> R
     turns = _branch(match, reply)
     own = [turn for turn in turns if turn["role"] == reply["role"]]
     marks = [mark for mark in MARKS if any(mark in marks_of(turn) for turn in own)]
-    parts, lengths = reward_parts(reply, weights), [turn["tokens"] for turn in own if turn["tokens"] is not None]
-    rest = 0.0 if reply["reward"] is None else reply["reward"] - sum(part["paid"] for part in parts)
-    if abs(rest) > 1e-6 * max(1.0, abs(reply["reward"] or 0.0)):
-        why = next((mark for mark in ("empty", "unreadable", "failed", "cut") if mark in marks), None)
-        name = f"{why} reply" if why else "repeated reply" if rest < 0 else "adjustment"
-        parts.append({"name": name, "value": rest, "weight": 1.0, "paid": rest, "penalty": rest < 0})
+    lengths = [turn["tokens"] for turn in own if turn["tokens"] is not None]
+    values = dict(reply["metrics"] or ()) | reply
+    parts = paid_for(reply["reward"], values, weights, [*marks, *(["failed"] if reply["failure"] else [])])
     left_out = max(0, len(turns) - MAX_TURNS)
     kept = [*turns[: MAX_TURNS // 2], *turns[MAX_TURNS // 2 + left_out :]]
     return {

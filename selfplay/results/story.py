@@ -1,30 +1,57 @@
 """Renders a logged match as lines of text, from one seat's view or the referee's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from selfplay.core.game import Event
+from selfplay.results.exchanges import marks_of, paid_for, parts_in_words
 from selfplay.runs.folder import Row
+from selfplay.support.invisible import visible
 
 _MAX_PROMPT = 600
 
 
-def story(episode: Row, seat: int | None = None) -> Iterator[str]:
-    """Yield the match's narration, or each seat's prompts and replies if the game narrates nothing."""
+def story(episode: Row, seat: int | None = None, weights: Mapping[str, float] = {}) -> Iterator[str]:
+    """Yield the match's narration, or each seat's prompts and replies if the game narrates nothing.
+
+    With the `weights` of a conversation game's reward, each seat's reward is broken down into its parts.
+    """
     roles, players = episode["roles"], episode["players"]
-    visible = [number for number in range(len(roles)) if players[number] and seat in (None, number)]
+    seats = [number for number in range(len(roles)) if players[number] and seat in (None, number)]
     if seat is None:
-        cast = dict.fromkeys((roles[number], players[number]) for number in visible)
+        cast = dict.fromkeys((roles[number], players[number]) for number in seats)
         yield "Players: " + "; ".join(role if role == player else f"{role} by {player}" for role, player in cast)
     events = [Event(event["turn"], event["text"], event.get("seats")) for event in episode.get("events", ())]
-    yield from (event.text for event in events if event.reaches(seat))
+    yield from (visible(event.text) for event in events if event.reaches(seat))
     for turn in episode["turns"]:
-        if not events and turn["seat"] in visible:
-            prompt = " ".join("".join(message["content"] for message in turn["messages"][-1:]).split())
+        if not events and turn["seat"] in seats:
+            prompt = _one_line("".join(message["content"] for message in turn["messages"][-1:]))
             if len(prompt) > _MAX_PROMPT:
                 prompt = f"...{prompt[-_MAX_PROMPT:]}"
             yield f"Seat {turn['seat']} ({turn['role']}) is asked: {prompt}"
-            yield f"  It replies: {' '.join(turn['reply'].split()) or '(nothing)'}"
-    if unreadable := [str(number) for number in visible if episode["unreadable"][number]]:
-        yield f"The game could not read some replies of seat {', '.join(unreadable)}."
-    rewards = dict.fromkeys(f"{roles[number]} {episode['rewards'][number] or 0:.3g}" for number in visible)
+            marks = "".join(f" [{mark}]" for mark in _marks(episode, turn))
+            yield f"  It replies{marks}: {_one_line(turn['reply']) or '(nothing)'}"
+    if unreadable := [str(number) for number in seats if episode["unreadable"][number]]:
+        yield f"The game could not read some replies of seat {', '.join(unreadable)}, for which there is a penalty."
+    if episode.get("failure"):
+        yield f"The reward failed: {_one_line(episode['failure'])}"
+    rewards = dict.fromkeys(f"{roles[number]} {_reward(episode, number, weights)}" for number in seats)
     yield f"Ending: {episode['ending']['reason']}. Rewards: {', '.join(rewards)}."
+
+
+def _one_line(text: str) -> str:
+    return " ".join(visible(text).split())
+
+
+def _marks(episode: Row, turn: Row) -> list[str]:
+    cut = turn.get("cut") or turn.get("tokens", {}).get("cut")
+    failed = turn.get("failure") or (episode.get("failure") and turn["seat"] in episode["details"].get("failed", ()))
+    return marks_of(turn | {"cut": cut, "failed": failed})
+
+
+def _reward(episode: Row, seat: int, weights: Mapping[str, float]) -> str:
+    reward, metrics = episode["rewards"][seat] or 0, episode["metrics"][seat] if weights else {}
+    if not any(f"reward_{name}" in metrics for name in weights):
+        return f"{reward:.3g}"
+    marks = {mark for turn in episode["turns"] if turn["seat"] == seat for mark in _marks(episode, turn)}
+    parts = paid_for(reward, metrics, weights, marks)
+    return f"{reward:.3g} ({parts_in_words(parts)})" if len(parts) > 1 or parts[0]["penalty"] else f"{reward:.3g}"

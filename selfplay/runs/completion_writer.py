@@ -13,6 +13,8 @@ from selfplay.support.secrets import hidden_in, map_strings
 if TYPE_CHECKING:
     from pyarrow import Table
 
+_LEAN = {"use_dictionary": False, "write_statistics": False, "store_schema": False}
+"""For a step's few rows, these would be much of the time and the size."""
 _MERGED_BYTES = 4_000_000
 _SHARDS_IN_THE_CAP = 16
 """Files are removed whole, so no merged one may be a large share of the cap."""
@@ -35,12 +37,15 @@ class CompletionWriter:
         self._count += len(matches)
 
     def outdate(self) -> None:
-        if self._sizes:
+        if self._sizes and (self._path / FOLDER).is_dir():
             (marker := Shard(self._count, self._count, OUTDATED)).path(self._path).touch()
             self._sizes[marker] = 0
 
     def seal(self) -> int:
         """Merge the steps since the last checkpoint and make them durable. Return the count to `rewind` to."""
+        for shard in self._unsealed():
+            if not shard.path(self._path).exists():  # someone has made room on the disk
+                self._remove(shard)
         for batch in self._batches():
             if len(batch) > 1:
                 self._merge(batch)
@@ -68,7 +73,11 @@ class CompletionWriter:
         stages = [shard.label for shard in sorted(live) if shard.label == shard.stage != TRAINING]
         compared = {"start", "warm_start", *best_stages, *stages[-1:]}
         excess = sum(self._sizes.values()) - self._cap
-        for shard in sorted(self._sizes, key=lambda shard: (shard in live, shard.stage in compared, shard.first)):
+
+        def worth(shard: Shard) -> tuple[bool, bool, int]:
+            return shard in live and self._sizes[shard] <= self._cap, shard.stage in compared, shard.first
+
+        for shard in sorted(self._sizes, key=worth):
             if excess > 0 and shard.label != OUTDATED:
                 excess -= self._sizes[shard]
                 self._remove(shard)
@@ -107,7 +116,7 @@ class CompletionWriter:
         path = shard.path(self._path)
         path.parent.mkdir(exist_ok=True)
         partial = path.with_name(f".{path.name}.partial")
-        pq.write_table(table, partial, compression="zstd", write_statistics=False, write_page_checksum=True)
+        pq.write_table(table, partial, compression="zstd", write_page_checksum=True, **_LEAN)
         self._sizes[shard] = partial.replace(path).stat().st_size
 
     def _remove(self, shard: Shard) -> None:

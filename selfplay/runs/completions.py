@@ -21,9 +21,7 @@ TRAINING = "train"
 OUTDATED = "outdated"
 """An empty file with this label cancels the held-out files before it, which other rules have scored."""
 
-_NAME = re.compile(
-    r"(\d{9,})-(\d{9,})-(train|outdated|start|warm_start|evaluate|round-\d{4,}(?:-phase)?)(?:\.parquet)?"
-)
+_NAME = re.compile(r"(\d+)-(\d+)-(train|outdated|start|warm_start|evaluate|round-\d+(?:-phase)?)(?:\.parquet)?")
 
 
 @cache
@@ -92,7 +90,8 @@ class Shard(NamedTuple):
 def shards_on_disk(run_path: Path) -> list[Shard]:
     """List the files in the order of play. A merged one comes before those that it replaces."""
     names = (_NAME.fullmatch(file.name) for file in (run_path / FOLDER).glob("*"))
-    found = {Shard(int(name[1]), int(name[2]), name[3]) for name in names if name}
+    named = {Shard(int(name[1]), int(name[2]), name[3]) for name in names if name}
+    found = [shard for shard in named if shard.path(run_path).is_file()]
     return sorted(found, key=lambda shard: (shard.first, shard.label != OUTDATED, -shard.end))
 
 
@@ -114,6 +113,11 @@ class Completions:
         self.run, self.info = run, run.info()
         self.shards = current(shards_on_disk(run.path))
 
+    @property
+    def is_trimmed(self) -> bool:
+        """Whether files were removed to stay within the cap."""
+        return bool(self.info.get("completions_removed"))
+
     def require(self) -> None:
         """Say why, if there is no table."""
         if self.shards:
@@ -122,7 +126,7 @@ class Completions:
             why = "it was made before they were kept. `selfplay evaluate` on it keeps those of held-out matches"
         elif not self.info["keeps_completions"]:
             why = "only conversation games, such as task and duel, keep them"
-        elif self.info.get("completions_removed") or not self.run.config()["keep_completions_mb"]:
+        elif self.is_trimmed or not self.run.config()["keep_completions_mb"]:
             why = "keep_completions_mb left no room for them"
         else:
             why = "it has none yet"
@@ -156,7 +160,7 @@ class Completions:
         import pyarrow.compute as pc
 
         self.require()
-        if self.info.get("completions_removed"):
+        if self.is_trimmed:
             log.warning("warning: %s has lost its oldest completions to keep_completions_mb", self.run.path)
         table = pa.concat_tables(map(self.read, self.shards))
         metrics, table = table["metrics"], table.drop_columns("metrics")

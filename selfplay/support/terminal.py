@@ -6,14 +6,15 @@ import re
 import sys
 from typing import TextIO
 
+from selfplay.support.invisible import visible
 from selfplay.support.secrets import hidden
 
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """Remove secrets, the control characters by which text could steer a terminal, and halves of characters."""
-    return hidden(_UNSAFE.sub("", hidden(text)))  # the removal may join the halves of a secret
+    """Remove secrets, halves of characters and what could steer a terminal, and spell out what else is invisible."""
+    return visible(hidden(_UNSAFE.sub("", hidden(text))))  # the removal may join the halves of a secret
 
 
 def quoted(text: str, limit: int) -> str:

@@ -1,8 +1,10 @@
 import pytest
 from conversations import write_code
 from helpers import SMOKE, TRAIN, smoke
+from pandas.testing import assert_frame_equal
 from test_engines import TWO_RANKS, finish
 
+from selfplay.runs.completions import Completions
 from selfplay.runs.folder import RunFolder
 
 # Replies of one letter repeat each other, so that variety changes the pay.
@@ -18,5 +20,7 @@ def test_two_ranks_pay_a_duel_as_one_process_does(tmp_path):
         for key in ("reward", "grad_norm", "mean"):
             if key in ours and ours.get("metric") != "diversity":  # which each rank measures among its own matches
                 assert theirs[key] == pytest.approx(ours[key], rel=1e-2, abs=1e-4), (key, ours)
+    tables = [Completions(RunFolder(tmp_path / name)).frame() for name in ("one", "two")]
+    assert_frame_equal(*(table.drop(columns="diversity") for table in tables))
     first = next(row for row in one if row["kind"] == "train")
     assert 0 < first["reward"] < first["game/reward_score"]
