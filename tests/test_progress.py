@@ -70,7 +70,7 @@ def test_a_sample_stays_one_line_of_text_without_secrets(monkeypatch):
     monkeypatch.setattr(secrets, "_references", {})
     secrets.remember("API_KEY", key := "sk-0123456789abcdef")
     shown = quoted(f"\x1b[2J\nwarning: \U000e0041{key[:5]}\x00{key[5:]}{'x' * 500}{key}", 80)
-    assert shown.isprintable() and "\\U000e0041" in shown and len(shown) < 120
+    assert shown.isprintable() and "[U+E0041]" in shown and len(shown) < 120
     assert "sk-0" not in shown and "cdef" not in shown
 
 
