@@ -10,7 +10,7 @@ from conversations import write_code, write_rows
 from helpers import SMOKE, smoke, wait_until
 
 import selfplay
-from selfplay.commands.show import show
+from selfplay.commands.show import show, show_cases
 from selfplay.results.display import Display
 from selfplay.results.model_card import model_card
 from selfplay.support import secrets
@@ -33,6 +33,7 @@ def test_a_hacked_reward_is_called_a_collapse_everywhere_also_after_a_resume(tmp
     assert caplog.text.count("replies have collapsed") == 1 and "entropy has" not in caplog.text
     for view in (show(str(run)), *((run.path / name).read_text() for name in ("progress.log", "report.html"))):
         assert re.search("replies have collapsed to one form.*may be hacked", view)
+    assert re.findall(r"assistant replies.*: (.*)", show_cases(str(run), "best", 3)) == ["eee"] * 3
 
 
 def test_steps_and_a_sample_are_printed_and_logged(tmp_path, capsys, monkeypatch):
