@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from stand_ins import completion, serving
 
 import selfplay
+from selfplay.commands.show import show
 from selfplay.evaluation.intervals import rate
 from selfplay.players.server_usage import reported_tokens
 from selfplay.runs.folder import RunFolder
@@ -68,10 +69,12 @@ def test_every_request_counts_and_what_is_not_reported_is_unknown(tmp_path, caps
         },
     }
     printed = capsys.readouterr().out
+    assert f"{names[1]}: 6 calls" in show(str(run))
     assert f"{names[0]}: 9 calls (3 of them retries); {counting.books['prompt_tokens']:,} prompt and" in printed
     assert "unknown number in the 2 that" in printed and f"{names[1]}: 6 calls; tokens unknown" in printed
 
 
+@pytest.mark.slow
 def test_training_sums_over_resumes_with_the_calls_of_an_outage(tmp_path, capsys):
     server = Server()
     with serving(server) as url:
@@ -131,6 +134,7 @@ def test_a_seat_that_an_endpoint_takes_gets_a_win_rate_for_each_role(tmp_path, c
         assert (row["mean"], row["low"], row["high"], row["games"]) == pytest.approx(rate(won)) and metric in printed
 
 
+@pytest.mark.slow
 def test_a_role_that_a_bot_takes_is_not_put_down_to_the_model(smoke_run, tmp_path):
     run = selfplay.evaluate(
         f"players.good={smoke_run}", "players.merlin=naive", "model=tiny", games=3, run_dir=tmp_path

@@ -8,6 +8,7 @@ from selfplay.results.story import story
 from selfplay.results.verdict import verdict_of
 from selfplay.runs.completions import Completions
 from selfplay.runs.folder import RunFolder, run_and_snapshot
+from selfplay.runs.usage import usage_lines
 from selfplay.support.errors import SelfplayError, unknown
 from selfplay.support.terminal import say
 
@@ -22,7 +23,8 @@ _LISTS = {
 def show(source: str, match: int = 1, seat: int | None = None, training: bool = False) -> str:
     path, stage = run_and_snapshot(source)
     run = RunFolder(path)
-    verdict, kind = verdict_of(run), "train" if training else "eval"
+    verdict = "\n".join([str(verdict_of(run)), *usage_lines(run.usage)])
+    kind = "train" if training else "eval"
     if not (files := _logged(run, kind)):
         return f"{verdict}\n\nThe run has logged no such match."
     stage = _best_stage(run) if stage == "best" else stage
@@ -41,7 +43,7 @@ def show(source: str, match: int = 1, seat: int | None = None, training: bool = 
     about.append("the referee's view" if seat is None else f"the view of seat {seat}")
     info = run.info()
     told = story(episode, seat, info["reward_weights"] if info.get("keeps_completions") else {})
-    return "\n".join([str(verdict), "", f"Match {match} of {len(episodes)}: {', '.join(about)}", *told])
+    return "\n".join([verdict, "", f"Match {match} of {len(episodes)}: {', '.join(about)}", *told])
 
 
 def show_cases(source: str, kind: str, count: int, training: bool = False) -> str:
