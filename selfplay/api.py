@@ -69,7 +69,7 @@ def verdict(run: Run) -> "Verdict":
 
 
 def load_policy(run: Run, policy: str | None = None, *, greedy: bool = True, **settings: Any) -> "LoadedPolicy":
-    """Load a policy of a run, or of `"RUN@best"`, which then answers a decision or a chat.
+    """Load a policy of a run, of `"RUN@best"` or of an export, which then answers a prompt or a list of them.
 
     `settings` are those of `selfplay play`, such as `sampling={"max_tokens": 200}`.
     """

@@ -61,7 +61,7 @@ COMMANDS = {
     "serve": "selfplay.bridges.openenv:run_server",
 }
 """Hydra configures these. Each is imported only when it runs, so that help comes at once."""
-TOOLS = ("runs", "show", "report", "compare", "export", "prepare", "sync", "list")
+TOOLS = ("runs", "show", "report", "compare", "export", "chat", "generate", "prepare", "sync", "list")
 """These read their own arguments, in `main` of the module that has their name."""
 SWEEPABLE = ("train", "evaluate")
 CONFIG_FLAGS = ("--config-dir", "--config-name", "--config-path", "-cd", "-cn", "-cp")
@@ -79,6 +79,8 @@ USAGE = """usage: selfplay COMMAND ...
   report     a run's page, or a sweep's comparison:      selfplay report DIR --curves figure.pdf
   compare    whether runs, stages or seeds differ:       selfplay compare RUN@warm_start RUN@best
   export     an adapter, a merged model or chats:        selfplay export RUN TARGET --policy evil --format merged
+  chat       talk to a trained policy:                   selfplay chat RUN
+  generate   add its reply to each row of a file:        selfplay generate RUN rows.csv out.csv
   check      test a game of your own:                    selfplay check env=nim --config-dir .
   doctor     what works here, before a long job:         selfplay doctor model=qwen3_4b distributed=zero3
   estimate   a run's memory and hours, from a few steps: selfplay estimate env=avalon model=qwen3_4b

@@ -2,6 +2,7 @@ import gc
 import os
 import shutil
 import signal
+import sys
 import tempfile
 from pathlib import Path
 
@@ -61,6 +62,27 @@ def browser():
     quiet = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=quiet)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capsys):
+    """Runs a command here, and returns what it printed, or its error if it is expected to fail."""
+    from selfplay.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, fails=False):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["selfplay", *map(str, words)])
+        try:
+            status = main()
+        except SystemExit as leaving:
+            status = leaving.code
+        printed = capsys.readouterr()
+        assert bool(status) == fails, printed.err
+        return printed.err if fails else printed.out
+
+    return run
 
 
 @pytest.fixture(scope="session")

@@ -12,31 +12,12 @@ from helpers import ROOT, files_in
 
 import selfplay
 from selfplay import SelfplayError
-from selfplay.cli import COMMANDS, FORMS_OF_TRAIN, TOOLS, main
+from selfplay.cli import COMMANDS, FORMS_OF_TRAIN, TOOLS
 from selfplay.commands.compose.composition import compose_config
 from selfplay.runs.folder import RunFolder, flat
 from selfplay.support.foreign_keys import FOREIGN_KEYS
 
 QUICK = ("env=kuhn", "model=lookup", "experiment=smoke", "logger=none")
-
-
-@pytest.fixture
-def cli(tmp_path, monkeypatch, capsys):
-    """Runs a command here, and returns what it printed, or its error if it is expected to fail."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*words, fails=False):
-        capsys.readouterr()
-        monkeypatch.setattr(sys, "argv", ["selfplay", *map(str, words)])
-        try:
-            status = main()
-        except SystemExit as leaving:
-            status = leaving.code
-        printed = capsys.readouterr()
-        assert bool(status) == fails, printed.err
-        return printed.err if fails else printed.out
-
-    return run
 
 
 @pytest.fixture(scope="module")

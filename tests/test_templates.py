@@ -67,6 +67,7 @@ def test_a_reply_stands_where_a_published_template_puts_it_and_the_export_asks_a
         options = {"chat_template": chat.template.standalone(reasoning), "add_generation_prompt": True}
         exported = chat.tokenizer.apply_chat_template(ASKED, tokenize=False, **options)
         assert exported == chat.template.prompt(ASKED, reasoning)
+        assert encoder(options["chat_template"]).template.prompt(ASKED, reasoning) == exported  # as `generate` loads it
 
 
 @pytest.mark.parametrize(

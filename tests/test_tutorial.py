@@ -35,10 +35,13 @@ def test_the_tutorial_goes_from_a_csv_file_to_a_compared_and_exported_adapter(
     monkeypatch.chdir(shutil.copytree(STUDY, tmp_path / "study"))
     tiny, printed = [*SMOKE, f"model.name={model_folder()}"], {}
     for command in map(shlex.split, blocks("sh")):
-        monkeypatch.setattr(sys, "argv", command + tiny * (command[1] == "train"))
+        monkeypatch.setattr(
+            sys, "argv", command + {"train": tiny, "generate": ["sampling.max_tokens=2"]}.get(command[1], [])
+        )
         main()
         printed[command[1]] = capsys.readouterr().out
-    assert list(printed) == ["check", "train", "compare", "export"]
+    assert list(printed) == ["check", "train", "compare", "export", "generate"]
+    assert "Wrote 400 rows" in printed["generate"]
     assert "Name only the destination." in printed["check"]
     assert re.search(r"assistant: no difference shown.*paired on 4 cases", " ".join(printed["compare"].split()))
     (tmp_path / "use.py").write_text(blocks("python")[-1])

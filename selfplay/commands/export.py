@@ -10,6 +10,7 @@ from pathlib import Path
 from safetensors import SafetensorError, safe_open
 
 from selfplay.commands.compose.habits import user_path
+from selfplay.commands.compose.handed_over import exported_prompting
 from selfplay.config.sections import ModelConfig, SamplingConfig
 from selfplay.core.decision import with_reply
 from selfplay.core.game import Ending
@@ -108,8 +109,8 @@ def _write_model(run: RunFolder, adapter: Path, folder: Path, merged: bool, base
         # The weights are still worth having, and the template goes with them below.
         log.warning("The adapter goes without its tokenizer and generation config: %s", error)
         has_tokenizer = False
-    if not merged:
-        write_json(folder / MEASURED_FILE, measured.to_json(with_template=not has_tokenizer))
+    settings = {"sampling": dict(measured.sampling)} if merged else measured.to_json(with_template=not has_tokenizer)
+    write_json(folder / MEASURED_FILE, settings | exported_prompting(run, adapter.name))
 
 
 def _chats(run: RunFolder, policy: str | None, min_reward: float | None) -> Iterator[Row]:

@@ -1,72 +1,136 @@
 """`selfplay.load_policy` loads a trained policy for use from Python."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from itertools import count
-from typing import Any
+from itertools import count, islice
+from typing import Any, Self, overload
 
 from selfplay.commands.compose.composition import compose_config
 from selfplay.commands.compose.habits import as_overrides
-from selfplay.commands.compose.inheriting import training_run
-from selfplay.commands.compose.overrides import typed_keys
+from selfplay.commands.compose.handed_over import HandedOver
 from selfplay.config.commands import PlayConfig
-from selfplay.config.sections import ModelConfig, SamplingConfig
+from selfplay.config.sections import SamplingConfig
 from selfplay.core.decision import Decision, Messages
-from selfplay.core.episode import Player
+from selfplay.core.episode import Player, Reply
 from selfplay.core.forms import Choice, Text
 from selfplay.core.game import Game
 from selfplay.core.seeds import derive
-from selfplay.players.measured import PRECISION_KEYS
+from selfplay.data.row import Row
+from selfplay.games.conversation.prompter import Prompter, converse
 from selfplay.players.roster import Roster
-from selfplay.players.sources import ModelSource, run_source
+from selfplay.players.sources import ModelSource
 from selfplay.support.errors import SelfplayError
+
+log = logging.getLogger(__name__)
+
+Prompt = Decision | Messages | Mapping[str, Any] | str
+
+
+class Completion(str):
+    """A reply's text. `cut` says that it reached its token limit, and `error` why a prompt of a list got none."""
+
+    reasoning: str
+    cut: bool
+    error: str
+
+    @classmethod
+    def of(cls, reply: Reply) -> Self:
+        completion = cls(reply.text)
+        completion.reasoning, completion.cut, completion.error = reply.reasoning, reply.cut, reply.failure
+        return completion
 
 
 class LoadedPolicy:
-    """Call it with a decision, a list of chat messages or one user message, and it returns its reply."""
+    """Call it with a prompt for its reply, or with a list of prompts for theirs, which are computed in batches.
+
+    Text, or a row as a dict, is put as the run put its rows. A decision or a list of chat messages goes as it stands.
+    """
 
     def __init__(self, spec: str, policy: str | None, greedy: bool, settings: Mapping[str, Any]) -> None:
-        run, snapshot = training_run(spec)
-        self.name = policy or run.only_policy()
-        self._spec, self._settings, self._calls = spec, settings, count()
-        words = as_overrides((), {key: value for key, value in settings.items() if key in ("model", "seed")})
-        named = compose_config("play", words)
-        self._seed = named["seed"]
-        source = run_source(run, snapshot, [self.name], ModelConfig.read(named["model"], "model"))
+        self._handed = HandedOver(spec, policy, settings)
+        self._settings, self._calls = settings, count()
+        ((name, source),) = self._handed.sources.items()
+        self.name = policy or name
+        self._player: Player
         if isinstance(source, ModelSource):
-            precision = {key: named["model"][key] for key in PRECISION_KEYS if f"model.{key}" in typed_keys(words)}
-            source = source._replace(model=source.model.model_copy(update=precision))
-            sampling = SamplingConfig.read({**source.sampling, **settings.get("sampling", {})}, "sampling")
-            self._player = _model_player(self.name, source, sampling, greedy)
+            self._player = self._handed.players(greedy)[name]
         else:
-            self._player = Roster(self.game).lineup({self.name: source}, SamplingConfig(), greedy)[self.name]
+            self._player = Roster(self.game).lineup({name: source}, SamplingConfig(), greedy)[name]
 
     @cached_property
     def game(self) -> Game:
         """This is the run's game. If that has code of a user's, `load_policy` must be given it, as in `env={...}`."""
-        words = as_overrides((), {"from_run": self._spec, **self._settings})
+        run = self._handed.run
+        if run is None and "env" not in self._settings:
+            raise SelfplayError(f"{self._handed.spec} is an export, which has no game. Name one, as in env='kuhn'")
+        words = as_overrides((), {**({"from_run": run.path} if run else {}), **self._settings})
         return PlayConfig.read(compose_config("play", words)).make_game()
 
-    def __call__(self, asked: Decision | Messages | str, options: tuple[str, ...] = ()) -> str:
-        """The reply to a chat is free text, or else one of `options`."""
-        if not isinstance(asked, Decision):
-            messages = [{"role": "user", "content": asked}] if isinstance(asked, str) else asked
-            asked = Decision(0, self.name, Choice(options) if options else Text(), messages, list)
-        (reply,) = self._player.answer([asked], [derive("loaded", self._seed, next(self._calls))])
-        if reply.failure:
-            raise SelfplayError(f"{self.name} could not reply: {reply.failure}")
-        return reply.text
+    @overload
+    def __call__(self, asked: Prompt, options: Sequence[str] = ()) -> Completion: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def __call__(self, asked: Iterable[Prompt], options: Sequence[str] = ()) -> list[Completion]: ...
+
+    def __call__(self, asked: Any, options: Sequence[str] = ()) -> Completion | list[Completion]:
+        """With `options`, the reply is one of them. A prompt that fails raises, or in a list gets an `error`."""
+        if not isinstance(asked, Decision | Mapping | str) and isinstance(asked, Iterable):
+            asked = list(asked)
+            if not _is_chat(asked):
+                replies = self._answer(asked, options)
+                if errors := [reply.error for reply in replies if reply.error]:
+                    log.warning("warning: %d of %d prompts got no reply. One: %s", len(errors), len(asked), errors[0])
+                return replies
+        (reply,) = self._answer([asked], options)
+        if reply.error:
+            raise SelfplayError(f"{self.name} could not reply: {reply.error}")
+        return reply
+
+    def _answer(self, prompts: Sequence[Any], options: Sequence[str]) -> list[Completion]:
+        form = Choice(tuple(options)) if options else None
+        seeds = [derive("loaded", self._handed.seed, call) for call in islice(self._calls, len(prompts))]
+        rows, decisions = {}, {}
+        for index, prompt in enumerate(prompts):
+            if isinstance(prompt, str):
+                prompt = {self._field: prompt} if self._field else [{"role": "user", "content": prompt}]
+            if isinstance(prompt, Mapping):
+                rows[index] = Row(dict(prompt), f"prompt {index + 1}")
+            elif isinstance(prompt, Decision):
+                decisions[index] = prompt
+            elif _is_chat(prompt):
+                decisions[index] = Decision(0, self.name, form or Text(), prompt, list)
+            else:
+                raise SelfplayError(f"a prompt is text, a dict, a list of messages or a decision, not {prompt!r:.80}")
+        answers = self._player.answer(list(decisions.values()), [seeds[index] for index in decisions])
+        replies = dict(zip(decisions, answers, strict=True))
+        if rows:
+            players = dict.fromkeys(self._prompter.roles, self._player)
+            dialogues = converse(self._prompter, list(rows.values()), players, [seeds[index] for index in rows], form)
+            for index, dialogue in zip(rows, dialogues, strict=True):
+                last = Reply("", failure=dialogue.error) if dialogue.error else dialogue.replies[max(dialogue.replies)]
+                replies[index] = last
+        return [Completion.of(replies[index]) for index in range(len(prompts))]
+
+    @cached_property
+    def _prompter(self) -> Prompter:
+        return self._handed.prompter()
+
+    @cached_property
+    def _field(self) -> str | None:
+        """Name the field for which text stands: the row's only one, or else the reply that the policy hears first."""
+        prompter = self._prompter
+        opener = prompter.steps[0].role
+        fields = prompter.fields or ([] if opener in prompter.roles else [opener])
+        if len(fields) != 1:
+            log.warning("warning: text goes as it stands. For the run's prompt, pass a dict with the keys %s", fields)
+            return None
+        if lacking := prompter.lacking(fields):
+            log.warning("warning: the run's prompts also showed %s; to give them, pass a dict", ", ".join(lacking))
+        return fields[0]
 
 
-def _model_player(name: str, source: ModelSource, sampling: SamplingConfig, greedy: bool) -> Player:
-    """A language model needs no game, so it can chat without the game's data and code."""
-    from selfplay.lm.loading import load_model
-    from selfplay.lm.lora.adapters import Adapter
-    from selfplay.lm.player import ModelPlayer
-    from selfplay.lm.sampling.predictor import Predictor
-    from selfplay.lm.sampling.sampler import LocalSampler
-
-    source.check_base()
-    model, folder = load_model(source.model), source.adapters[name]
-    adapter = model.lora.fit(Adapter.load(folder), folder)
-    return ModelPlayer(name, model.chat, LocalSampler(Predictor(model)), adapter, sampling, greedy)
+def _is_chat(items: Any) -> bool:
+    if not (isinstance(items, list | tuple) and items):
+        return False
+    return all(isinstance(item, Mapping) and {"role", "content"} <= item.keys() for item in items)

@@ -14,7 +14,7 @@ from selfplay.runs.places import base_fingerprint, check_not_shadowed, located_c
 from selfplay.support.errors import SelfplayError
 
 MEASURED_FILE = "selfplay.json"
-"""An exported adapter's settings that PEFT's config cannot hold."""
+"""An export's settings that neither PEFT's config nor the model's can hold."""
 PRECISION_KEYS = ("four_bit", "dtype")
 TEMPLATE_KEYS = ("chat_template", "chat_template_kwargs", "chat_template_date")
 _TEMPLATE_FILES = ("tokenizer_config.json", "chat_template.jinja", "chat_template.json")
@@ -37,10 +37,19 @@ class Measured(NamedTuple):
         return {"model": model, "sampling": dict(self.sampling), "base_fingerprint": self.fingerprint}
 
 
-class _SavedSettings(Options):
+class SavedSettings(Options):
     model: Mapping[str, Any] = {}
     sampling: Mapping[str, Any] = {}
     base_fingerprint: str | None = None
+    policy: str | None = None
+    prompting: Mapping[str, Any] | None = None
+    reads_environment: bool = False
+    """Whether `${oc.env:NAME}` stands for a value in `prompting`."""
+
+
+def saved_settings(export: Path) -> SavedSettings:
+    file = export / MEASURED_FILE
+    return SavedSettings.read(read_json(file) if file.is_file() else {}, MEASURED_FILE)
 
 
 def measured_in_run(run: RunFolder, policy: str, model: ModelConfig) -> Measured:
@@ -56,9 +65,8 @@ def measured_in_run(run: RunFolder, policy: str, model: ModelConfig) -> Measured
 
 def measured_in_folder(adapter: Path, model: ModelConfig) -> Measured:
     """Read the settings of an adapter outside a run: an export, or another trainer's."""
-    peft = _read_json(adapter / "adapter_config.json")
-    is_ours = (adapter / MEASURED_FILE).is_file()
-    saved = _SavedSettings.read(_read_json(adapter / MEASURED_FILE) if is_ours else {}, MEASURED_FILE)
+    peft = read_json(adapter / "adapter_config.json")
+    saved = saved_settings(adapter)
     name = str(peft.get("base_model_name_or_path") or model.name)
     if name not in (model.name, TINY):
         # A relative name was seen from the trainer's working folder, which likely lies above.
@@ -113,7 +121,7 @@ def _with_keys(model: ModelConfig, source: ModelConfig, keys: tuple[str, ...]) -
     return model.model_copy(update=values)
 
 
-def _read_json(file: Path) -> dict[str, Any]:
+def read_json(file: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(file.read_bytes()).items())
     except (OSError, ValueError, AttributeError, RecursionError) as error:

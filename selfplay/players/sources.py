@@ -98,10 +98,10 @@ def stored_start(run_dir: Path | None, policy: str) -> Path | None:
 
 
 def run_source(run: RunFolder, snapshot: str | None, policies: list[str], model: ModelConfig) -> Source:
-    return _in_run(run, {policy: run.handed_over(policy, snapshot) for policy in policies}, model)
+    return source_in_run(run, {policy: run.handed_over(policy, snapshot) for policy in policies}, model)
 
 
-def _in_run(run: RunFolder, adapters: Mapping[str, Path], model: ModelConfig) -> Source:
+def source_in_run(run: RunFolder, adapters: Mapping[str, Path], model: ModelConfig) -> Source:
     if all(map(_is_small, adapters.values())):
         return SmallSource(adapters)
     base, sampling, fingerprint = measured_in_run(run, next(iter(adapters.values())).name, model)
@@ -135,7 +135,7 @@ def _read(game: Game, spec: str, policies: list[str], model: ModelConfig) -> Sou
         return run_source(RunFolder(path), snapshot, policies, model)
     if (path / "adapter_config.json").is_file() and snapshot is None:
         if run := run_holding(path):
-            return _in_run(run, dict.fromkeys(policies, path.resolve()), model)
+            return source_in_run(run, dict.fromkeys(policies, path.resolve()), model)
         base, sampling, fingerprint = measured_in_folder(path, model)
         return ModelSource(base, dict.fromkeys(policies, path), None, sampling, fingerprint)
     if _is_small(path) and snapshot is None:

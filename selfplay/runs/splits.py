@@ -75,6 +75,11 @@ def export_split(run: RunFolder, folder: Path) -> None:
         write_text(folder / SPLIT_FILE, json.dumps({"own": first, "inherited": inherited}))
 
 
+def columns_of(run: RunFolder) -> list[str]:
+    """Return the columns of the run's rows, if it has recorded them."""
+    return _stored(run)[0].get("columns", []) if (run.path / SPLIT_FILE).exists() else []
+
+
 def _runs(specs: Iterable[object]) -> Iterator[RunFolder]:
     for spec in map(str, filter(None, specs)):
         if names_a_run(spec):

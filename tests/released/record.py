@@ -31,6 +31,7 @@ TICKETS = "ticket,prompt,answer,split\n" + "".join(
     f"T{n},Price of item {n // 2}?,{n // 2}.50,{'test' if n < 8 else 'train'}\n" for n in range(120)
 )
 ROUNDS = 2
+PROGRAM = [sys.executable, "-c", f"import sys; sys.path[0] = {str(Path.cwd())!r}; import selfplay.cli as c; c.main()"]
 
 
 def write_runs(archive, runs, files):
@@ -42,9 +43,7 @@ def write_runs(archive, runs, files):
 
         def train(name, rounds):
             where = f"hydra.sweep.dir={name}" if "-m" in runs[name] else f"run_dir={name}"
-            program = [sys.executable, "-c", f"import sys; sys.path[0] = {str(Path.cwd())!r}; import selfplay.cli as c"]
-            program[-1] += "; c.main()"
-            subprocess.run([*program, "train", *runs[name], f"rounds={rounds}", where], cwd=scratch, check=True)
+            subprocess.run([*PROGRAM, "train", *runs[name], f"rounds={rounds}", where], cwd=scratch, check=True)
 
         for name in runs:
             train(name, ROUNDS)
@@ -58,11 +57,22 @@ def write_runs(archive, runs, files):
                 tar.add(file, f"continued/{file.relative_to(scratch)}")
 
 
+def write_exports(folder):
+    """Export the task's run in both forms."""
+    with TemporaryDirectory() as scratch, tarfile.open(folder / "exports.tar.xz", "w:xz") as tar:
+        with tarfile.open(folder / "rows.tar.xz") as runs:
+            runs.extractall(scratch, filter="data")
+        for form in ("adapter", "merged"):
+            subprocess.run([*PROGRAM, "export", "task@2", form, "--format", form], cwd=scratch, check=True)
+            tar.add(Path(scratch, form), form)
+
+
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
     if Path("conf/env/task.yaml").exists():  # the first release had no games on a user's rows
         write_runs(folder / "rows.tar.xz", RUNS_ON_ROWS, {"tickets.csv": TICKETS})
         write_runs(folder / "later.tar.xz", LATER_RUNS, {})
+        write_exports(folder)
     else:
         write_runs(folder / "runs.tar.xz", RUNS, {})

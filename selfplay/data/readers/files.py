@@ -30,6 +30,8 @@ class Table(NamedTuple):
     source: str
     places: Sequence[int | str]
     rows: list[dict[str, Any]]
+    is_typed: bool = False
+    """Whether its cells were all text, of which some have become numbers."""
 
     def where(self, index: int) -> str:
         place = self.places[index]
@@ -75,8 +77,8 @@ def read_table(
         places.append(place)
         rows.append(row)
         check_rows(path, len(rows))
-    table = Table(str(path), places, rows)
-    if kind == "csv" and not as_written:
+    table = Table(str(path), places, rows, is_typed=kind == "csv" and not as_written)
+    if table.is_typed:
         type_columns(rows, table.where)
     return table
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
 from random import Random
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from selfplay.core.decision import Messages
 from selfplay.core.episode import Player
@@ -24,6 +24,7 @@ from selfplay.games.conversation.failures import FailureTally
 from selfplay.games.conversation.graders import GRADERS
 from selfplay.games.conversation.judge import Judge
 from selfplay.games.conversation.parts import Exchange, Function
+from selfplay.games.conversation.prompting import instructing_graders
 from selfplay.games.conversation.reading import GameReading
 from selfplay.games.conversation.rewards import MAX_REWARD, Pay, Reward
 from selfplay.games.conversation.script import Step, script_bot, speech_of, usable_examples
@@ -64,6 +65,10 @@ class Conversation(Game):
         """Add to a prepared row what depends on the reward, and so must not decide its split."""
         return row
 
+    def shown(self, row: Row) -> Row:
+        """Add only that part of `dealt` which changes a prompt. The row need have no gold."""
+        return row
+
     def default_reward(self) -> Spec | Sequence[Spec]:
         raise SelfplayError("env.reward must name a reward, as in env.reward=pay.py:score")
 
@@ -97,6 +102,19 @@ class Conversation(Game):
         self._load()
         self._rehearse()
         self.untaught = self._without_examples()
+
+    @classmethod
+    def unscored(cls, **options: Any) -> Self:
+        """Build only what puts new rows to the roles. It reads no data, loads no user's code and cannot be played."""
+        game = cls.__new__(cls)
+        Game.__init__(game, **options)
+        settings, game.steps = game.options, game._declared_steps()
+        game.cast = tuple(dict.fromkeys(step.role for step in game.steps))
+        game.learners = {name: settings.roles[name] for name in game.cast if settings.roles[name].player is None}
+        game.ablation.check("prompts", game.learners)
+        graders = instructing_graders(game.default_reward() if settings.reward is None else settings.reward)
+        game.parts = build_parts(graders, GRADERS, game.learners, settings) if graders and game.learners else []
+        return game
 
     def _declared_steps(self) -> list[Step]:
         roles, steps = self.options.roles, {}

@@ -49,15 +49,21 @@ class Task(Conversation):
         return AmendedRow(row, gold, for_templates=fields)
 
     def dealt(self, row: Row) -> Row:
-        """A built-in grader says how to mark the answer, and gives the reply that a warm start imitates."""
-        paying = [part for part in self.parts if isinstance(part, Function) and part.weight > 0 and part.may_apply(row)]
-        graders = [part.function for part in paying if isinstance(part.function, Grader)]
+        """A built-in grader gives the reply that a warm start imitates."""
+        graders = self._graders(row)
         example = next(filter(None, (grader.example(row) for grader in graders)), row.get("answer"))
-        added = {} if example is None else {"right_reply": example}
-        instruction = next(filter(None, (grader.instruction(row) for grader in graders)), "")
+        return AmendedRow(self.shown(row), {}, for_templates={} if example is None else {"right_reply": example})
+
+    def shown(self, row: Row) -> Row:
+        """A built-in grader says how to mark the answer."""
+        instruction = next(filter(None, (grader.instruction(row) for grader in self._graders(row))), "")
         if instruction and self.options.data and self._shows_whole_task:
-            added["whole_task"] = _instructed(row["whole_task"], instruction)
-        return AmendedRow(row, {}, for_templates=added)
+            return AmendedRow(row, {}, for_templates={"whole_task": _instructed(row["whole_task"], instruction)})
+        return row
+
+    def _graders(self, row: Row) -> list[Grader]:
+        paying = [part for part in self.parts if isinstance(part, Function) and part.weight > 0 and part.may_apply(row)]
+        return [part.function for part in paying if isinstance(part.function, Grader)]
 
     @cached_property
     def _shows_whole_task(self) -> bool:
