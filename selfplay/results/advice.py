@@ -174,7 +174,8 @@ def _looks_better(stage: Stage, policy: str) -> bool:
 
 def _too_few_cases(stage: Stage, policy: str) -> str:
     last = _headline_ends(stage, policy)[0][1]
-    if not 0 < (cases := last.get("cases", last["games"])) < FEW_CASES:
+    cases = last.get("cases") or last["games"]
+    if not 0 < cases < FEW_CASES:
         return ""
     return (
         f"it was measured on only {cases} held-out {'case' if cases == 1 else 'cases'}, which can show only a large "

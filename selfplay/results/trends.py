@@ -31,6 +31,12 @@ def mean_of(rows: Iterable[Row], key: str) -> float:
     return fmean([row.get(key, 0.0) for row in rows])
 
 
+def _reward_range(rows: Iterable[Row]) -> tuple[float, float]:
+    """Earlier releases logged only the mean."""
+    rewards = [row[key] for row in rows for key in ("reward", "reward_min", "reward_max") if key in row]
+    return min(rewards), max(rewards)
+
+
 def _window(rows: Iterable[Row]) -> list[Row]:
     window, matches = [], 0
     for row in rows:
@@ -54,8 +60,8 @@ class History:
     def add(self, row: Row) -> None:
         if "reward" in row:
             self.steps.append(row)
-            self.lowest = min(self.lowest, row.get("reward_min", row["reward"]))
-            self.highest = max(self.highest, row.get("reward_max", row["reward"]))
+            low, high = _reward_range([row])
+            self.lowest, self.highest = min(self.lowest, low), max(self.highest, high)
 
     @property
     def early(self) -> list[Row]:
@@ -136,8 +142,7 @@ def equal_rewards(history: History) -> Finding | None:
     if share < NO_SIGNAL_SHARE:
         return None
     is_alone = has_one_role(history.info)
-    lowest = min(row.get("reward_min", row["reward"]) for row in history.late)
-    highest = max(row.get("reward_max", row["reward"]) for row in history.late)
+    lowest, highest = _reward_range(history.late)
     if history.is_at_the_top:
         cause = f"nearly all succeed (mean reward {reward:.3g}). Check that the reward tells good replies from bad, "
         cause += f"then try {'harder tasks' if is_alone else 'stronger opponents'}"

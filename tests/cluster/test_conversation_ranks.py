@@ -17,7 +17,7 @@ def test_two_ranks_pay_a_duel_as_one_process_does(tmp_path):
     finish(*TWO_RANKS, TRAIN, *SMOKE, *chosen, f"run_dir={tmp_path / 'two'}")
     one, two = smoke(tmp_path / "one", *chosen).metrics, RunFolder(tmp_path / "two").metrics
     for ours, theirs in zip(one, two, strict=True):
-        for key in ("reward", "grad_norm", "mean"):
+        for key in ("reward", "reward_min", "reward_max", "reply_tokens", "same_form_share", "grad_norm", "mean"):
             if key in ours and ours.get("metric") != "diversity":  # which each rank measures among its own matches
                 assert theirs[key] == pytest.approx(ours[key], rel=1e-2, abs=1e-4), (key, ours)
     tables = [Completions(RunFolder(tmp_path / name)).frame() for name in ("one", "two")]
