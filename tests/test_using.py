@@ -145,11 +145,20 @@ def test_mistakes_are_named_before_a_model_loads_and_no_file_is_touched(cli, fol
         ((run, "rows.py:make", "out.csv"), "without end"),
         ((run, rows, "out.csv", "max_tokens=3"), "unknown key 'max_tokens'"),
         ((run, rows, "out.csv", "--field", "context=z"), "has a column of that name"),
+        ((folder / "merged@1", rows, "out.csv"), "leave out @1"),
         ((folder, rows, "out.csv"), "neither a run folder nor an export"),
         ((folder / "merged", rows, "out.csv", "--policy", "evil"), "holds the policy 'assistant'"),
     ):
         assert message in cli("generate", *words, fails=True)
     assert {file: file.read_bytes() for file in Path().iterdir()} == before
+
+
+def test_later_turns_go_as_far_as_the_rows_give_the_other_roles_replies(cli, folder, asked, caplog):
+    rows = write_rows(Path(), [{"question": "Hi", "simulated_user": "Sure?"}])
+    cli("generate", folder / "adapter", rows, "out.jsonl", "env.repeats=2")
+    (row,), (first,), (second,) = read("out.jsonl"), *asked
+    assert second[:2] == first and second[3:] == [{"role": "user", "content": "Sure?"}]
+    assert "reply_2" in row and "reply_3" not in row and "no column 'simulated_user_2'" in caplog.text
 
 
 def test_an_interrupted_command_goes_on_and_samples_as_an_unbroken_one(cli, folder, asked, monkeypatch):

@@ -120,6 +120,11 @@ def _check_rows(prompter: Prompter, rows: NewRows) -> None:
         raise problems[0]
     if lacking := prompter.lacking(list(rows.typed[0])):
         log.warning("warning: the run's prompts also showed %s, which %s lacks", ", ".join(lacking), rows.source)
+    turns = [place for place, step in enumerate(prompter.steps) if step.role in prompter.roles]
+    for step, column in list(zip(prompter.steps, prompter.columns(), strict=True))[turns[0] : turns[-1]]:
+        if step.role not in prompter.roles and not step.when and column not in rows.typed[0]:
+            log.warning("warning: the exchange ends before %s speaks, since there is no column '%s'", step.role, column)
+            break
 
 
 def _batches(waiting: Sequence[int], size: int, total: int, journal: Journal) -> Iterator[Sequence[int]]:

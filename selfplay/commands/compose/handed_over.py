@@ -50,7 +50,9 @@ class HandedOver:
         self.seed, model = named["seed"], ModelConfig.read(named["model"], "model")
         self.path, snapshot = run_and_snapshot(spec)
         self.run: RunFolder | None = None
-        if not names_a_run(spec) and is_export(self.path) and snapshot is None:
+        if not names_a_run(spec) and is_export(self.path):
+            if snapshot is not None:
+                raise SelfplayError(f"{self.path} is an export, which has one stage; leave out @{snapshot}")
             if run := run_holding(self.path):  # an adapter that still lies in its run
                 self.run, name = run, self.path.resolve().name
                 sources = {name: source_in_run(run, {name: self.path.resolve()}, model)}
@@ -111,12 +113,14 @@ class HandedOver:
 
     @cached_property
     def _prompting(self) -> Prompting:
+        if not all(isinstance(source, ModelSource) for source in self.sources.values()):
+            return Prompting()
         if self.run:
             prompting = prompting_of(self.run, self.sources)
         elif (saved := saved_settings(self.path)).prompting is None:
             log.warning(
-                "warning: %s does not record how its run prompted it, so prompts go as they stand. To have that, "
-                "export the run again",
+                "warning: %s does not record how its run prompted it, so it lacks the run's templates, and perhaps "
+                "its sampling.max_tokens. To have them, export the run again",
                 self.path,
             )
             return Prompting()
