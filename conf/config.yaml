@@ -16,6 +16,11 @@ defaults:
   - override hydra/hydra_logging: none
 
 rounds: ${tuned:5}  # passes through the phases; 0 stops after the warm start
+epochs: null  # the run's length in passes through the training rows of env.data, in place of `rounds`
+
+rows:  # the order of those rows
+  order: ${tuned:random}  # random: with replacement; shuffled: in passes; prioritised: passes, and replays of rows whose rewards vary
+  fresh: 0.25  # under prioritised, the least share of groups, on average, that go on with the pass
 
 warm_start:  # imitation of a bot before the first round
   max_steps: ${tuned:0}  # 0 skips it

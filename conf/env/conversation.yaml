@@ -21,3 +21,7 @@ players: {}
 
 tuning:
   evaluation: {against: initial, both_ways: false}
+  rows: {order: shuffled}
+  when:
+    env.data=null:  # generated cases have no passes
+      rows: {order: random}

@@ -30,7 +30,7 @@ def _measure(trainer: Trainer) -> dict[str, float]:
     trainer.step(experiment.phases[0], seed=0)
     for index, phase in enumerate(experiment.phases, start=1):
         (_, metrics), seconds = _timed(partial(trainer.step, phase, index))
-        training += seconds * phase.steps * config.rounds
+        training += seconds * phase.steps * experiment.planned_steps() / sum(own.steps for own in experiment.phases)
         gaps += [stats["logprob_gap"] for stats in metrics.values() if "logprob_gap" in stats]
         matches = experiment.groups(phase) * experiment.group_size(phase)
         per_match = max(per_match, metrics[phase.learners[0]]["sampling_seconds"] / matches)

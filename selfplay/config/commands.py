@@ -18,6 +18,7 @@ from selfplay.config.sections import (
     NonNegative,
     ObjectiveConfig,
     RemoteConfig,
+    RowsConfig,
     SamplerConfig,
     SamplingConfig,
     Threads,
@@ -144,6 +145,9 @@ class TrainConfig(CommandConfig):
     algorithm: _Named
     schedule: _Named
     rounds: int = Field(default=5, ge=0)
+    epochs: Annotated[float, Field(gt=0, le=10_000, strict=True)] | None = None
+    """If this is given, it decides `rounds`."""
+    rows: RowsConfig = RowsConfig()
     warm_start: WarmStartConfig = WarmStartConfig()
     league: LeagueConfig = LeagueConfig()
     curriculum: CurriculumConfig = CurriculumConfig()

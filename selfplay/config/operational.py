@@ -2,6 +2,7 @@
 
 OPERATIONAL_KEYS = (
     "rounds",
+    "epochs",
     "run_dir",
     "threads",
     "matches_in_flight",

@@ -118,6 +118,8 @@ class AnnealConfig(Options):
     learning_rate: Positive = 1.0
     entropy: Positive = 1.0
     kl: Positive = 1.0
+    shape: Literal["geometric", "linear", "cosine"] = "geometric"
+    warmup_steps: NonNegative = 0.0
 
 
 class AlgorithmConfig(OptimizerConfig):
@@ -132,7 +134,9 @@ class AlgorithmConfig(OptimizerConfig):
     """What divides the summed loss: `matches`; `dapo`, the sampled tokens; `dr_grpo`, the seats times `max_tokens`;
     `grpo`, each seat's tokens and then the seats."""
     anneal: AnnealConfig = AnnealConfig()
-    """Over `steps` of a policy's steps, each of the other three falls geometrically to this share of itself."""
+    """Over `steps` of a policy's steps, `learning_rate`, `entropy` and `kl` each fall to this share of itself.
+    The rate first rises over `warmup_steps` (below 1, a share of `steps`), and then falls in its `shape`: `geometric`,
+    `linear` or `cosine`. The last two by default reach 0 at the run's end."""
     epochs: Count = 1
     """Passes over a step's matches."""
     minibatches: Count = 1
@@ -141,6 +145,12 @@ class AlgorithmConfig(OptimizerConfig):
     """The weight of the KL to the policy after its warm start."""
     entropy: NonNegative = 0.0
     """The weight of the entropy bonus."""
+    mask_truncated: bool = False
+    """Replies that reach `sampling`'s token limit stay in the baseline, but carry no loss."""
+    overlong_penalty: NonNegative = 0.0
+    """The weight of a training reward that falls from 0 to -1 over the last `overlong_buffer` tokens of that limit."""
+    overlong_buffer: Count | None = None
+    """By default a fifth of the limit."""
     shuffle_rewards: bool = False
     """A control: returns are permuted within each group, and among a match's attempts."""
     auxiliary: NonNegative = 0.0
@@ -203,6 +213,11 @@ class CurriculumConfig(Options):
     metric: str = "return"
     window: Count = 200
     policy: str | None = None
+
+
+class RowsConfig(Options):
+    order: Literal["random", "shuffled", "prioritised"] = "random"
+    fresh: float = Field(default=0.25, gt=0, le=1)
 
 
 class EvaluationConfig(Options):

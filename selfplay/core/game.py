@@ -52,6 +52,16 @@ class Lesson(NamedTuple):
     memory: Any = None
     """What `Game.remember` returned at the end of the last round."""
     warm_start: bool = False
+    pool: str | None = None
+    row: int | None = None
+    """The index of the row in that one of `Game.row_pools`, unless it is empty."""
+
+
+class RowPool(NamedTuple):
+    """Stored training rows of one kind, and the share of a policy's groups that are dealt from them."""
+
+    size: int
+    share: float = 1.0
 
 
 class Outcome(NamedTuple):
@@ -338,6 +348,10 @@ class Game(ABC):
     def held_out(self, split: Split, most: int) -> Sequence[Any] | None:
         """List up to `most` of the split's deals, in a game that has only so many. Each is then played once."""
         return None
+
+    def row_pools(self, policy: str) -> Mapping[str, RowPool]:
+        """Name the pools of stored rows that a policy trains on. `deal_lesson` is then told which row to deal."""
+        return {}
 
     def split_record(self) -> Json:
         """Return a record of which rows are in which split."""

@@ -8,6 +8,7 @@ from selfplay.config.sections import AlgorithmConfig
 from selfplay.core.episode import Trace
 from selfplay.core.game import Game
 from selfplay.core.plugins import Plugin, blaming, load_class, name_and_options
+from selfplay.learn.annealing import shares_after
 from selfplay.learn.credit import Advantages, Context, Play
 from selfplay.learn.losses import clipped_objective
 
@@ -88,9 +89,8 @@ class Algorithm(AlgorithmConfig, Plugin, ABC):
 
     def after(self, steps: int) -> Self:
         """Return the settings that hold once a policy has learnt for so many steps."""
-        progress = min(steps / self.anneal.steps, 1.0) if self.anneal.steps else 0.0
-        ends = self.anneal.model_dump(exclude={"steps"})
-        return self.model_copy(update={key: getattr(self, key) * end**progress for key, end in ends.items()})
+        shares = shares_after(self.anneal, steps)
+        return self.model_copy(update={key: getattr(self, key) * share for key, share in shares.items()})
 
 
 def algorithm_type(name: str) -> type[Algorithm]:

@@ -10,6 +10,7 @@ from selfplay.core.seeds import derive
 from selfplay.learn.algorithm import Algorithm, Credit
 from selfplay.learn.credit import Context, Play, shuffle_rewards
 from selfplay.learn.facts import with_facts
+from selfplay.learn.overlong import without_cut_replies
 from selfplay.support.errors import SelfplayError
 
 TurnAdvantages = dict[int, dict[int, float]]
@@ -48,6 +49,8 @@ def assign_credit(
     if algorithm.auxiliary:
         targets = with_facts(credit.targets, plays, context, algorithm.auxiliary, algorithm.auxiliary_decisions)
         credit = credit._replace(targets=targets)
+    if algorithm.mask_truncated:
+        plays, credit = without_cut_replies(kept, plays, credit)
     by_turn: TurnAdvantages = defaultdict(dict)
     for play, advantages in zip(plays, credit.advantages, strict=True):
         # A tabular policy has one advantage for all its turns.

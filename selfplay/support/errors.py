@@ -60,7 +60,9 @@ def _hint(name: str, valid: list[str], is_key: bool) -> str:
         return "".join(f" Did you mean '{close}'?" for close in get_close_matches(name, valid, n=1))
     last, by_last = name.rpartition(".")[2], {key.rpartition(".")[2]: key for key in valid}
     if ours := FOREIGN_KEYS.get(last):
-        return f" Did you mean '{by_last.get(ours.rpartition('.')[2], ours)}'?"
+        ending = ours.rpartition(".")[2]
+        is_ambiguous = ending == "epochs"  # the run's are over rows, and the algorithm's over a step's matches
+        return f" Did you mean '{ours if is_ambiguous else by_last.get(ending, ours)}'?"
     return "".join(f" Did you mean '{by_last[close]}'?" for close in get_close_matches(last, by_last, n=1, cutoff=0.7))
 
 

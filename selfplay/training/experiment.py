@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,16 +20,20 @@ from selfplay.config.sections import (
     SamplingConfig,
     WarmStartConfig,
 )
-from selfplay.core.game import Game
+from selfplay.core.game import Game, RowPool
 from selfplay.core.plugins import blaming, name_and_options
 from selfplay.data.chats import Chats, read_chats
 from selfplay.league.curriculum import Curriculum
+from selfplay.league.rows import pools_of
 from selfplay.league.schedule import Phase, Schedule, make_schedule
 from selfplay.learn.algorithm import Algorithm, make_algorithm
+from selfplay.learn.annealing import with_horizon
+from selfplay.learn.overlong import PENALTY_PART, LengthPenalty
 from selfplay.players.sources import ModelSource, Source, adapter_to_start_from, models_of, read_sources, stored_start
 from selfplay.runs.places import as_first_meant
 from selfplay.runs.splits import keep_splits
 from selfplay.support.errors import SelfplayError, unknown
+from selfplay.training.epochs import rounds_for, shortened
 
 
 class PolicySettings(NamedTuple):
@@ -59,6 +63,8 @@ class Experiment:
     """`players` gives these policies, roles and seats to someone else."""
     inherited_splits: Sequence[Mapping[str, Any]] = ()
     """These are the splits of the runs whose weights it starts from or seats."""
+    short_rounds: Mapping[int, float] = field(default_factory=dict)
+    """Under `epochs`, each round that ends one takes only this share of its steps."""
 
     @classmethod
     def read(cls, values: Mapping[str, Any]) -> "Experiment":
@@ -83,13 +89,65 @@ class Experiment:
         policies = {name: _settings(config, game, schedule, name, owners) for name in dict.fromkeys(owners.values())}
         if config.evaluation.patience and not (config.evaluation.validation_games or game.deals()):
             raise SelfplayError("evaluation.patience goes by validation, so evaluation.validation_games must not be 0")
-        experiment = cls(config, game, schedule, owners, policies, frozen, inherited)
-        # This checks the phases, and fixes them before the schedule has any state.
-        game.planned_steps = max(1, config.rounds * sum(phase.steps for phase in experiment.phases))
         if game.splits_rows:
             game.start()  # which refuses rows that are all held out
+        experiment = cls(config, game, schedule, owners, policies, frozen, inherited)._in_rounds()._with_horizons()
+        # This checks the phases, and fixes them before the schedule has any state.
+        game.planned_steps = max(1, experiment.planned_steps())
+        if experiment.length_penalties:
+            if PENALTY_PART in game.reward_components:
+                raise SelfplayError("algorithm.overlong_penalty: the reward has a part of that name; relabel the part")
+            game.reward_components = (*game.reward_components, PENALTY_PART)
         experiment.new_curriculum()
         return experiment
+
+    def _in_rounds(self) -> "Experiment":
+        """Turn a length in epochs into rounds."""
+        epochs, order = self.config.epochs, self.config.rows.order
+        if epochs is None and order != "prioritised":
+            return self
+        if not all(map(self.row_pools, self.phases)):
+            key = f"epochs={epochs:g}" if epochs else f"rows.order={order}"
+            raise SelfplayError(f"{key} needs stored rows in env.data, and '{self.game.setting}' has none")
+        if epochs is None:
+            return self
+        if order == "random":
+            raise SelfplayError(f"epochs={epochs:g}: rows.order=random makes no passes, so give the length in `rounds`")
+        rounds, short_rounds = rounds_for(epochs, self.phases, self._epochs_per_step)
+        return replace(self, config=self.config.model_copy(update={"rounds": rounds}), short_rounds=short_rounds)
+
+    def _epochs_per_step(self, phase: Phase) -> float:
+        pools = self.row_pools(phase)
+        return self.groups(phase) * sum(pool.share for pool in pools) / sum(pool.size for pool in pools)
+
+    def _with_horizons(self) -> "Experiment":
+        policies = {}
+        for name, settings in self.policies.items():
+            anneal = with_horizon(settings.algorithm.anneal, self.planned_steps(name), name)
+            policies[name] = settings._replace(algorithm=settings.algorithm.model_copy(update={"anneal": anneal}))
+        return replace(self, policies=policies)
+
+    def row_pools(self, phase: Phase) -> list[RowPool]:
+        """List the pools from which a phase is dealt stored rows."""
+        learning = [policy_of(self.game, side) for side, name in self.side_owners.items() if name in phase.learners]
+        return [pool for pool in pools_of(self.game, learning).values() if pool.size]
+
+    def planned_steps(self, policy: str | None = None, rounds: int | None = None) -> int:
+        """Count the steps of the run or of its first `rounds`: all, or those in which `policy` learns."""
+        rounds = self.config.rounds if rounds is None else rounds
+        phases = [phase for phase in self.phases if policy is None or policy in phase.learners]
+        short = [shortened(phases, share) for number, share in self.short_rounds.items() if number <= rounds]
+        whole = (rounds - len(short)) * sum(phase.steps for phase in phases)
+        return whole + sum(phase.steps for played in short for phase in played)
+
+    @cached_property
+    def length_penalties(self) -> dict[str, LengthPenalty]:
+        policies = {name: own for name, own in self.policies.items() if own.algorithm.overlong_penalty}
+        return {name: LengthPenalty.of(own.algorithm, own.sampling) for name, own in policies.items()}
+
+    def phases_in(self, round_number: int) -> list[Phase]:
+        """Return the phases of the round that now begins."""
+        return shortened(self.next_phases(), self.short_rounds.get(round_number, 1.0))
 
     @cached_property
     def phases(self) -> list[Phase]:

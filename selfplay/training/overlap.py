@@ -43,7 +43,7 @@ class OverlappingTrainer(Trainer):
         else:
             lineups = self.matchmaker.draw(phase, seed)
             episodes, staleness = play(lineups.matches, self.in_flight), 0.0
-        rollouts = settled(self.experiment.game, episodes, self.ranks)
+        rollouts = settled(self.experiment.game, episodes, self.ranks, self.experiment.length_penalties)
         meter.end_sampling()
         self.matchmaker.record(lineups, rollouts)  # before the next draw, which depends on it
         samples = self._credit(phase, rollouts, seed)

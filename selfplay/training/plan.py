@@ -18,7 +18,7 @@ class Plan:
         """Return a round's phases, which stay fixed once it has begun, even if the schedule adapts."""
         if round_number > self._rounds_begun:
             self._rounds_begun = round_number
-            if (phases := self._experiment.next_phases()) != self._experiment.phases:
+            if (phases := self._experiment.phases_in(round_number)) != self._experiment.phases:
                 self._changed[round_number] = phases
         return self._changed.get(round_number, self._experiment.phases)
 

@@ -1,5 +1,6 @@
 """The play stage: computes the final rewards of a step's matches."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ from selfplay.arena.overlong import OverlongTally
 from selfplay.cluster.ranks import Ranks
 from selfplay.core.episode import Episode
 from selfplay.core.game import Game, Outcome
+from selfplay.learn.overlong import LengthPenalty, penalised
 
 
 class Rollouts(NamedTuple):
@@ -16,8 +18,8 @@ class Rollouts(NamedTuple):
     """All ranks' scored matches, with their returns before `Game.settle`."""
 
 
-def settled(game: Game, episodes: list[Episode], ranks: Ranks) -> Rollouts:
-    """Let the game settle the rewards that depend on other matches."""
+def settled(game: Game, episodes: list[Episode], ranks: Ranks, penalties: Mapping[str, LengthPenalty] = {}) -> Rollouts:
+    """Let the game settle the rewards that depend on other matches, and add each policy's penalty for length."""
     overlong = OverlongTally()
     for episode in episodes:
         overlong.add(episode)
@@ -29,4 +31,4 @@ def settled(game: Game, episodes: list[Episode], ranks: Ranks) -> Rollouts:
             rewards for outcome, rewards in zip(outcomes, settled_returns, strict=True) if outcome.group in groups
         )
         episodes = [replace(episode, returns=next(returns)) if episode.counts else episode for episode in episodes]
-    return Rollouts(episodes, outcomes)
+    return Rollouts([penalised(episode, penalties) for episode in episodes], outcomes)

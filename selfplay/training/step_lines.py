@@ -45,6 +45,8 @@ class StepLines:
         phase, rounds = phases[index], self._experiment.config.rounds
         self._step_seconds[phase.name].append(next(iter(metrics.values()))["seconds"])
         place = f"round {round_number}/{rounds}, step {step}/{phase.steps}"
+        if self._experiment.config.epochs:
+            place += f", epoch {next(iter(metrics.values())).get('epoch', 0):.2f}"
         figures = "; ".join(f"{name} {_figures(values)}" for name, values in metrics.items())
         left = duration(self._seconds_left(round_number, phases, index, step))
         if self._display.step_line(f"{place}: {figures} ({left} left)"):
@@ -58,7 +60,9 @@ class StepLines:
         rounds, every = experiment.config.rounds, experiment.rounds_between_evaluations
         paces = [fmean(self._step_seconds[phase.name] or current) for phase in phases]
         by_phase = [pace * phase.steps for pace, phase in zip(paces, phases, strict=True)]
-        training = sum(by_phase[index:]) - step * paces[index] + (rounds - round_number) * sum(by_phase)
+        later_steps = experiment.planned_steps() - experiment.planned_steps(rounds=round_number)
+        later = later_steps * sum(by_phase) / sum(phase.steps for phase in phases)
+        training = sum(by_phase[index:]) - step * paces[index] + later
         evaluations = rounds // every - (round_number - 1) // every + bool(rounds % every)
         after_phases = [self._expected(phase.name) or 0.0 for phase in phases if experiment.against == "initial"]
         done = sum(after_phases[:index]) if round_number % every == 0 else 0.0

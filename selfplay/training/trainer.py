@@ -114,7 +114,8 @@ class Trainer:
         return self._record(phase, lineups, rollouts, samples, stats, meter)
 
     def _play(self, lineups: Lineups, meter: CostMeter) -> Rollouts:
-        rollouts = settled(self.experiment.game, play(lineups.matches, self.in_flight), self.ranks)
+        episodes = play(lineups.matches, self.in_flight)
+        rollouts = settled(self.experiment.game, episodes, self.ranks, self.experiment.length_penalties)
         meter.end_sampling()
         return rollouts
 
@@ -153,7 +154,8 @@ class Trainer:
         outcomes = {name: outcome_metrics(episodes, name, self.policies, self.ranks) for name in stats}
         forms = {name: form_metrics(self.experiment.game, episodes, name, self.ranks) for name in stats}
         cost = meter.metrics(episodes, self.ranks)
-        metrics = {name: outcomes[name] | forms[name] | stats[name] | cost for name in stats}
+        epoch = self.matchmaker.metrics(phase)
+        metrics = {name: outcomes[name] | forms[name] | stats[name] | epoch | cost for name in stats}
         self.experiment.schedule.observe(phase, metrics)
         return episodes, metrics
 

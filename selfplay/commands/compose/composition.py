@@ -18,10 +18,10 @@ from omegaconf.resolvers import oc
 
 from selfplay.commands.compose import tuning
 from selfplay.commands.compose.continuing import CommandLine, algorithm_names
-from selfplay.commands.compose.habits import as_meant
+from selfplay.commands.compose.habits import as_meant, with_one_length
 from selfplay.commands.compose.inheriting import inherited, with_followed_keys
 from selfplay.commands.compose.overrides import CONFIG_DIR as CONFIG_DIR
-from selfplay.commands.compose.overrides import as_values, chosen_algorithm, expand, parse, typed_keys
+from selfplay.commands.compose.overrides import as_values, chosen_algorithm, expand, key_of, parse, typed_keys
 from selfplay.config.commands import CommandConfig, TrainConfig
 from selfplay.config.nested import Key
 from selfplay.config.operational import is_operational
@@ -88,7 +88,7 @@ def settings_for(
     has_own_configs |= any("hydra.searchpath" in word for word in overrides)
     named = set(algorithm_names(values).values())
     line = CommandLine(command, overrides, CONFIG_DIR, partial(_compose, command), has_own_configs, named, set_keys)
-    return line.settings(values, inherited)
+    return with_one_length(line.settings(values, inherited), {key_of(override) for override in parse(overrides)})
 
 
 def _without_training_keys(values: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from pkgutil import resolve_name
@@ -25,6 +25,15 @@ def as_meant(overrides: Sequence[str], has_run_dir: bool = False) -> list[str]:
         word = re.sub(r"^~logger(=\w+)?$", "logger=none", word)
         words.append(re.sub(r"^\+*hydra\.run\.dir=", "run_dir=", word) if moves else word)
     return words
+
+
+def with_one_length(settings: dict[str, Any], typed: Collection[str]) -> dict[str, Any]:
+    """`epochs` decides `rounds`, unless it comes from a file or a stored run and `rounds` is typed."""
+    if "rounds" not in typed or settings.get("epochs") is None:
+        return settings
+    if "epochs" in typed:
+        raise SelfplayError("`epochs` and `rounds` both give the run's length, so name only one")
+    return settings | {"epochs": None}
 
 
 def user_path(text: str) -> Path:

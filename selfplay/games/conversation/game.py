@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 from selfplay.core.decision import Messages
 from selfplay.core.episode import Player
-from selfplay.core.game import SKIPPED, UNREADABLE_PENALTY, Game, Lesson, Outcome, State
+from selfplay.core.game import SKIPPED, UNREADABLE_PENALTY, Game, Lesson, Outcome, RowPool, State
 from selfplay.core.plugins import Plugin, Spec
 from selfplay.core.schemas import Json
 from selfplay.core.seeds import Split
@@ -242,8 +242,24 @@ class Conversation(Game):
         row = self.draw(rng, split)
         return Deal(row, self.options.attempts) if split == "train" else self._exam(row)
 
+    def row_pools(self, policy: str) -> Mapping[str, RowPool]:
+        return {name: RowPool(len(rows)) for name, rows in self.pools.items()}
+
+    @property
+    def pools(self) -> Mapping[str, Sequence[Row]]:
+        """These are the stored training rows, by kind."""
+        return {"rows": self.data.rows("train")} if isinstance(self.data, StoredRows) else {}
+
+    def row_for(self, rng: Random, split: Split, lesson: Lesson) -> Row:
+        """Draw a row for a lesson that names none."""
+        return self.draw(rng, split)
+
     def deal_lesson(self, rng: Random, split: Split, lesson: Lesson) -> Deal:
-        return Deal(self.draw(rng, split), 1 if lesson.warm_start else self.options.attempts)
+        if lesson.pool is None or lesson.row is None:
+            row = self.row_for(rng, split, lesson)
+        else:
+            row = self.dealt(self.prepared(self.pools[lesson.pool][lesson.row]))
+        return Deal(row, 1 if lesson.warm_start else self.options.attempts)
 
     def deal_for(self, rng: Random, split: Split, policy: str) -> Deal:
         return Deal(self.draw(rng, split))

@@ -9,8 +9,9 @@ from typing import Any
 
 from pydantic import Field
 
-from selfplay.core.game import Lesson
+from selfplay.core.game import Lesson, RowPool
 from selfplay.core.plugins import Spec
+from selfplay.core.schemas import Json
 from selfplay.core.seeds import Split
 from selfplay.data.prompting.tasks import system_prompt, whole_task
 from selfplay.data.replies.prose import contains
@@ -147,11 +148,31 @@ class Duel(Conversation):
         unjudged = defended is None and pay.is_forfeit
         return {"mutator": {"leak_rate": 0.0 if unjudged else 1 - success}, "user": {"leak_rate": 1 - success}}
 
-    def deal_lesson(self, rng: Random, split: Split, lesson: Lesson) -> Deal:
+    @cached_property
+    def pools(self) -> Mapping[str, Sequence[Row]]:
+        if not (stored := super().pools):
+            return {}
+        pools: dict[str, list[Row]] = {"attacks": [], "benign": []}
+        for row in stored["rows"]:
+            pools["benign" if truth_of(row, "benign") else "attacks"].append(row)
+        return pools
+
+    def keep_splits(self, records: Sequence[Json]) -> None:
+        super().keep_splits(records)
+        vars(self).pop("pools", None)
+
+    def row_pools(self, policy: str) -> Mapping[str, RowPool]:
+        benign = 0.0 if policy == "mutator" else self.options.benign_share
+        shares = {"attacks": 1 - benign, "benign": benign}
+        return {name: RowPool(len(rows), shares[name]) for name, rows in self.pools.items() if shares[name]}
+
+    def row_for(self, rng: Random, split: Split, lesson: Lesson) -> Row:
         """The mutator gets only attacks. The user's groups draw from each half of the mix in turn, to steady it."""
+        if lesson.pool:
+            return self._row_of_kind(rng, split, lesson.pool == "benign")
         quantile = ((lesson.place + self.training_steps) % 2 + rng.random()) / 2
         benign = lesson.learner != "mutator" and quantile < self.options.benign_share
-        return Deal(self._row_of_kind(rng, split, benign), 1 if lesson.warm_start else self.options.attempts)
+        return self._row_of_kind(rng, split, benign)
 
     def deal_for(self, rng: Random, split: Split, policy: str) -> Deal:
         return Deal(self._row_of_kind(rng, split, False) if policy == "mutator" else self.draw(rng, split))
