@@ -89,7 +89,7 @@ def main() -> None:
         print(f"{arguments.matches:,} more matches: {size / 1e6:.0f} MB")
         readings: dict[str, Callable[[], object]] = {
             "the best 100": lambda: cases.best(run, 100),
-            "the whole table": lambda: selfplay.load_runs(run).completions,
+            "the whole table": lambda: selfplay.load_runs(run.path).completions,
         }
         for name, read in readings.items():
             started = time.process_time()

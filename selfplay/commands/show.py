@@ -92,8 +92,8 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--seat", type=int, help="tell only what this seat learnt; by default all that the referee did")
     parser.add_argument("--training", action="store_true", help="training matches, in place of held-out ones")
     given = parser.parse_args(arguments)
-    kind = next((kind for kind in _LISTS if getattr(given, kind) is not None), None)
-    if kind is None:
+    kind = next((name for name in _LISTS if getattr(given, name) is not None), "")
+    if not kind:
         say(show(given.source, given.match, given.seat, given.training))
     elif given.seat is not None:
         parser.error(f"--seat goes with --match, not with --{kind}")

@@ -1,5 +1,6 @@
 """Plays held-out matches, and turns them into estimates, metric rows and per-match records."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -192,7 +193,7 @@ def _with_failed_replies_lowest(matches: list[list[Completion]]) -> list[list[Co
     paid = [reply for match in matches for reply in match if reply["reward"] is not None and not reply["unreadable"]]
     lowest: dict[str, float] = {}
     for reply in paid:
-        lowest[reply["role"]] = min(reply["reward"], lowest.get(reply["role"], reply["reward"]))
+        lowest[reply["role"]] = min(reply["reward"], lowest.get(reply["role"], math.inf))
     for reply in paid:
         if reply["failed"]:
             reply["reward"] = lowest[reply["role"]]

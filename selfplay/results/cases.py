@@ -94,7 +94,7 @@ def attacks(run: RunFolder, count: int, stage: str | None = None) -> Selection:
     table = Completions(run)
     first, last = _compared(table, stage)
     before = {found.reply["attack"]: found for found in _defences(table, first)}
-    after = {}
+    after: dict[tuple[str, str], _Found] = {}
     for found in chain(_defences(table, f"{last}-phase"), _defences(table, last)):
         is_initial = found.reply["player"].endswith("@0") and last.startswith("round")
         (before if is_initial else after)[found.reply["attack"]] = found
@@ -243,15 +243,15 @@ def _cases(table: Completions, picks: Sequence[_Pick]) -> list[Row]:
                 described[place] = about_row(reply), side
     cases, size = [], 0
     for outcome, before, after in picks:
-        found = {"before": before, "after": after}
-        sides = {key: described.get((at.reply["episode"], at.reply["turn"])) for key, at in found.items() if at}
-        if not all(sides.values()):  # its file is damaged
-            continue
+        replies = {key: found.reply for key, found in (("before", before), ("after", after)) if found}
+        if any((reply["episode"], reply["turn"]) not in described for reply in replies.values()):
+            continue  # its file is damaged
         case: Row = {"outcome": outcome, "before": None, "after": None}
-        for key, (about, side) in sides.items():
+        for key, reply in replies.items():
+            about, side = described[reply["episode"], reply["turn"]]
             case |= about | {key: side}
-            if attack := found[key].reply.get("attack"):
-                case["attack"] = shown(attack[1])
+            if "attack" in reply:
+                case["attack"] = shown(reply["attack"][1])
         if (size := size + len(json.dumps(case))) > MAX_BYTES:
             break
         cases.append(case)

@@ -92,7 +92,7 @@ def _described(run: RunFolder) -> Iterator[Row]:
         described = {
             "label": stage_name(record),
             "role": ", ".join(roles) or None,
-            "text": texts.get(record.get("case")),
+            "text": texts.get(record.get("case", "")),
         }
         yield described | record
 
