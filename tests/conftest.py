@@ -35,11 +35,12 @@ def presets_composed_once():
 
 @pytest.fixture(autouse=True)
 def cheap_files(request):
-    """A run writes its page at every stage, and Plotly is 5 MB of it. No test outlasts a power cut, either."""
+    """A run writes its page at every stage, mostly Plotly and cases. No test outlasts a power cut, either."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(os, "fsync", lambda descriptor: None)
         if "browser" not in request.fixturenames:
             patch.setattr("selfplay.results.page.plotly_script", str)
+            patch.setattr("selfplay.results.report.pack_cases", lambda run, room: None)
         yield
 
 

@@ -20,7 +20,17 @@ def opened(browser, folder, **options):
 
 
 def plotted(page, section):
-    return page.eval_on_selector_all(f"#{section} .js-plotly-plot", "plots => plots.map(plot => plot.data)")
+    """Scroll to each chart of a section, which draws it, and return their traces."""
+    return page.eval_on_selector_all(
+        f"#{section} [role=figure]",
+        """async charts => {
+            for (const chart of charts) {
+                chart.scrollIntoView();
+                for (let frame = 0; !chart.data && frame < 100; frame++) await new Promise(requestAnimationFrame);
+            }
+            return charts.map(chart => chart.data);
+        }""",
+    )
 
 
 def is_too_wide(page):

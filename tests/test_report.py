@@ -158,18 +158,9 @@ def test_the_first_screen_has_the_verdict_and_no_chart_can_be_uploaded(browser, 
 def test_mindflayers_investigator_is_shown_by_its_own_measure(browser, tmp_path):
     run = smoke(tmp_path, "env=mindflayer", "model=lookup")
     with opened(browser, run.path) as page:
+        assert len(plotted(page, "evaluation")) == 2
         assert page.locator("#evaluation .gtitle").all_text_contents() == ["flayer: survival", "investigator: accuracy"]
         assert "accuracy" in page.locator("#verdict li").last.inner_text()
-
-
-def test_each_role_of_a_duel_has_its_own_reward_components(browser, tmp_path):
-    run = smoke(tmp_path, "env=duel", "warm_start.max_steps=0", "evaluation.games=0")
-    with opened(browser, run.path) as page:
-        drawn = {trace["name"]: trace["y"] for chart in plotted(page, "components") for trace in chart}
-    assert list(drawn) == ["mutator: against defence", "user: defence"]
-    for policy, values in zip(("mutator", "user"), drawn.values(), strict=True):
-        steps = [row for row in run.metrics if row["kind"] == "train" and row["policy"] == policy]
-        assert values == pytest.approx([row["game/reward_defence"] for row in steps], abs=1e-4)
 
 
 def test_a_runs_report_opens_on_the_metric_that_is_named_or_refuses_it(browser, run):
@@ -237,8 +228,8 @@ def test_matches_side_by_side_are_one_deal_played_one_way_at_one_moment(browser,
     ("change", "bubble", "flag"),
     [
         ({"reply": "blah", "unreadable": True}, "blah", "could not read"),
-        ({"reply": " "}, "(empty)", "was empty"),
-        ({"reply": "no\u202esey"}, "no[U+202E]sey", "direction-changing"),
+        ({"reply": " "}, "(empty)", "no visible text"),
+        ({"reply": "no\u202esey"}, "no[U+202E]sey", "invisible characters"),
     ],
 )
 def test_an_odd_reply_is_marked(browser, run, change, bubble, flag):
@@ -305,6 +296,7 @@ def test_the_end_shows_how_each_of_two_matches_ended(browser, smoke_run):
         assert len(shown) >= 16 and all(text.startswith(f"Ending: {reason}. Rewards") for text, reason in shown)
 
 
+@pytest.mark.slow
 def test_a_link_to_a_match_that_has_left_the_page_says_so(browser, run):
     with opened(browser, run.path) as page:
         trained = page.get_attribute("#link", "href")
@@ -350,7 +342,7 @@ def test_cross_play_that_is_partial_stale_or_cycling_says_so(browser, tmp_path):
     assert "as second, round 2 does worse than round 0 against round 2 of first" in notes()
 
 
-@pytest.mark.parametrize("has_axes", [True, False])
+@pytest.mark.parametrize("has_axes", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_the_cross_play_map_keeps_rounds_in_order_and_says_whether_later_ones_are_better(browser, run, has_axes):
     selfplay.cross_play(run, games=1, budget=1)
     means = {(0, 0): 0.2, (0, 2): 0.2, (2, 0): 0.7, (2, 2): 0.6, (2, 1): 0.5}

@@ -6,7 +6,7 @@ from selfplay.results.cases import Selection
 from selfplay.results.exchanges import MARKS, parts_in_words
 from selfplay.runs.folder import Row
 
-_ATTACKS = {
+ATTACK_OUTCOMES = {
     "now works": "work only after",
     "still works": "work before and after",
     "stopped": "worked only before",
@@ -37,7 +37,7 @@ def _heading(selection: Selection) -> str:
         return f"Test rows {stages}: {told}." + (" The largest changes:" if cases else "")
     if not counts:
         return f"No test attack worked {stages}."
-    told = "; ".join(f"{counts[outcome]:,} {words}" for outcome, words in _ATTACKS.items() if outcome in counts)
+    told = "; ".join(f"{counts[outcome]:,} {words}" for outcome, words in ATTACK_OUTCOMES.items() if outcome in counts)
     return f"Test attacks {stages}: {told}. Here are {len(cases)}:"
 
 

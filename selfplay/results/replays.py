@@ -2,17 +2,20 @@
 
 import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from hashlib import blake2b
-from itertools import islice
+from itertools import chain, islice, zip_longest
 from typing import Any, TypeVar
 
 from selfplay.core.forms import Choice
+from selfplay.results.page import size_in_page
+from selfplay.results.story import reward_in_words, turn_marks
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.records import records_name
+from selfplay.support.invisible import visible
+from selfplay.support.secrets import map_strings
 
-MAX_ROUNDS, MAX_EPISODES_PER_FILE, MAX_BYTES = 12, 12, 6_000_000
-_TURN_BYTES = 150
+MAX_ROUNDS, MAX_EPISODES_PER_FILE = 12, 12
 
 T = TypeVar("T")
 
@@ -21,39 +24,40 @@ def episodes_name(stage: str, round_number: int) -> str:
     return f"eval-{records_name(stage, round_number)}"
 
 
-def _evenly_spaced(items: Sequence[T], count: int) -> list[T]:
+def evenly_spaced(items: Sequence[T], count: int) -> list[T]:
     """Return at most `count` items, including the first and the last."""
     if len(items) <= count:
         return list(items)
     return [items[round(step * (len(items) - 1) / (count - 1))] for step in range(count)]
 
 
-def pack_replays(run: RunFolder, headline_play: str) -> dict[str, Any]:
-    """Pack episodes within a size limit. Prompts repeat, so each text is stored once and turns hold its index."""
+def pack_replays(run: RunFolder, headline_play: str, room: int) -> dict[str, Any]:
+    """Pack episodes into `room` bytes. Prompts repeat, so each text is stored once and turns hold its index."""
     names = {file.stem for file in run.path.glob("episodes/*.jsonl")}
-    rounds = _evenly_spaced(sorted({name.rpartition("-")[2] for name in names if "-round-" in name}), MAX_ROUNDS)
+    rounds = evenly_spaced(sorted({name.rpartition("-")[2] for name in names if "-round-" in name}), MAX_ROUNDS)
     stages = ["eval-start", "eval-warm_start", "eval-evaluate"]
     # The last round comes next, so that it is there even if space runs out.
     stages += [f"{kind}-round-{number}" for number in (*rounds[-1:], *rounds[:-1]) for kind in ("eval", "train")]
-    texts: dict[str, int] = {}
-    episodes, size, thinned = [], 0, bool(names - set(stages))
+    by_stage, thinned = [], bool(names - set(stages))
     for name in filter(names.__contains__, stages):
         logged = list(enumerate(run.episodes(name)))
         thinned |= len(logged) > MAX_EPISODES_PER_FILE
-        if name.startswith("eval"):
-            chosen = _first_deals(logged, headline_play)
+        is_held_out = name.startswith("eval")
+        chosen = _first_deals(logged, headline_play) if is_held_out else evenly_spaced(logged, MAX_EPISODES_PER_FILE)
+        by_stage.append([(name, index, episode) for index, episode in chosen])
+    weights = info["reward_weights"] if (info := run.info()).get("keeps_completions") else {}
+    texts: dict[str, int] = {}
+    episodes = []
+    for name, index, episode in filter(None, chain.from_iterable(zip_longest(*by_stage))):  # some of every stage
+        known, packed = len(texts), _packed(episode, name, index, texts, weights)
+        new_texts = list(islice(texts, known, None))
+        if sum(map(len, new_texts)) < room and (size := size_in_page([packed, [*map(visible, new_texts)]])) < room:
+            episodes.append(packed)
+            room -= size
         else:
-            chosen = _evenly_spaced(logged, MAX_EPISODES_PER_FILE)
-        for index, episode in chosen:
-            if size > MAX_BYTES:
-                break
-            known = len(texts)
-            episodes.append(_packed(episode, name, index, texts))
-            size += sum(map(len, islice(texts, known, None)))
-            size += _TURN_BYTES * len(episode.get("events", ()))
-            size += sum(_TURN_BYTES + 10 * len(turn["messages"]) for turn in episode["turns"])
+            texts, thinned = dict(islice(texts.items(), known)), True
     episodes.sort(key=lambda episode: (episode["round"], episode["stage"] != "start", episode["held_out"]))
-    return {"episodes": episodes, "texts": list(texts), "thinned": thinned or size > MAX_BYTES}
+    return {"episodes": episodes, "texts": list(map(visible, texts)), "thinned": thinned}
 
 
 def _first_deals(logged: Sequence[tuple[int, Row]], headline_play: str) -> list[tuple[int, Row]]:
@@ -80,32 +84,34 @@ def _contest(episode: Row) -> list[str]:
     return sorted({f"{player} as {role}" for role, player in seats if player})
 
 
-def _packed(episode: Row, name: str, index: int, texts: dict[str, int]) -> Row:
+def _packed(episode: Row, name: str, index: int, texts: dict[str, int], weights: Mapping[str, float]) -> Row:
     def number(text: str) -> int:
         return texts.setdefault(text, len(texts))
 
     def packed_turn(turn: Row) -> Row:
-        kept = {key: turn[key] for key in ("seat", "reply", "reasoning", "failure", "advantage") if key in turn}
+        kept: Row = {key: turn[key] for key in ("seat", "reply", "reasoning", "failure", "advantage") if key in turn}
         options = turn.get("options") or ()
         # An older run counts a seat's unreadable replies, but does not say which they were.
         is_unlisted = bool(options) and Choice(options, unordered=True, classes=True).read(turn["reply"]) is None
-        return kept | {
+        is_unreadable = turn.get("unreadable") or (is_unlisted and bool(episode["unreadable"][turn["seat"]]))
+        kept["chances"] = [[group, round(p, 4)] for group, p in turn.get("chances", ())]
+        return map_strings(kept, visible) | {
             "messages": [[message["role"], number(message["content"])] for message in turn["messages"]],
-            "chances": [[group, round(p, 4)] for group, p in turn.get("chances", ())],
-            "unreadable": turn.get("unreadable") or (is_unlisted and bool(episode["unreadable"][turn["seat"]])),
+            "marks": turn_marks(episode, turn | {"unreadable": is_unreadable}),
             "form": number(" | ".join(options)),
         }
 
     # A stage can be played again, and a link must then not open the match that took this one's place.
     played = [episode["seed"], episode["players"], [turn["reply"] for turn in episode["turns"]]]
-    return {
+    about = {key: episode.get(key) for key in ("roles", "players", "unreadable", "ending", "details", "failure")}
+    return map_strings(about, visible) | {
         "id": f"{name}-{index}.{blake2b(json.dumps(played).encode(), digest_size=3).hexdigest()}",
         "stage": episode.get("stage", "evaluate"),
         "round": episode.get("round", 0),
         "held_out": name.startswith("eval"),
         "deal": episode.get("deal"),
         "play": episode.get("play", "sampled"),
-        **{key: episode[key] for key in ("roles", "players", "rewards", "ending", "details")},
+        "rewards": [reward_in_words(episode, seat, weights) for seat in range(len(episode["roles"]))],
         "turns": list(map(packed_turn, episode["turns"])),
         "events": [event | {"text": number(event["text"])} for event in episode.get("events", ())],
     }

@@ -1,17 +1,20 @@
-"""A run's `report.html`: its verdict, curves, cross-play, ratings and replays."""
+"""A run's `report.html`: its verdict, curves, cases, cross-play, ratings and replays."""
 
 import json
 import logging
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 from selfplay.results import tables
+from selfplay.results.case_listing import ATTACK_OUTCOMES
+from selfplay.results.case_table import pack_cases
 from selfplay.results.crossplay import crossplay_of
-from selfplay.results.page import write_page
-from selfplay.results.replays import pack_replays
+from selfplay.results.exchanges import MARKS
+from selfplay.results.page import MAX_BYTES, plotly_script, size_in_page, write_page
+from selfplay.results.replays import evenly_spaced, pack_replays
 from selfplay.results.tables import headline_rows, rounded_estimate, sample_size, stage_name, stage_table
 from selfplay.results.verdict import verdict_of
 from selfplay.runs.folder import Row, RunFolder
@@ -24,7 +27,7 @@ from selfplay.support.errors import SelfplayError, unknown
 log = logging.getLogger(__name__)
 
 MAX_POINTS = 300
-_HEAD_BYTES = 50_000
+_HEAD_BYTES, _TEMPLATE_BYTES = 50_000, 300_000
 
 
 def write_report(run: RunFolder, metrics: Sequence[Row], status: str | None = None, metric: str | None = None) -> None:
@@ -44,13 +47,29 @@ def write_report(run: RunFolder, metrics: Sequence[Row], status: str | None = No
         "components": _components(run, training),
         "crossplay": crossplay and crossplay.map,
         "ratings": _ratings(run),
-        "replays": pack_replays(run, headline_play(info, evaluated)),
+        "marks": MARKS,
+        "attack_outcomes": ATTACK_OUTCOMES,
     }
     titled = [("Every stage", tables.history_table(evaluated, info))]
     titled += [*tables.hook_tables(evaluated), *tables.training_tables(metrics)]
     if latest:
         titled.append((f"All metrics: {stage_name(latest[0])}, {sample_size(latest)}", stage_table(latest)))
-    values = {"verdict": verdict_of(run, status, metrics), "crossplay": crossplay, "in_sweep": is_in_a_sweep(run.path)}
+    # A table takes about twice as much room in HTML as in JSON.
+    room = MAX_BYTES - _TEMPLATE_BYTES - len(plotly_script()) - size_in_page(data) - 2 * size_in_page(titled)
+    cases = pack_cases(run, 2 * room // 3)
+    data["cases"] = cases and cases["lists"]
+    data["replays"] = pack_replays(run, headline_play(info, evaluated), room - size_in_page(cases))
+    is_thinned = (
+        max(Counter((row["stage"], row["policy"], row.get("metric")) for row in metrics).values(), default=0)
+        > MAX_POINTS
+    )
+    values = {
+        "cases": cases,
+        "is_thinned": is_thinned,
+        "verdict": verdict_of(run, status, metrics),
+        "crossplay": crossplay,
+        "in_sweep": is_in_a_sweep(run.path),
+    }
     title = run.path.resolve().name
     write_page(run.path / "report.html", "report.html", data, title=title, info=info, tables=titled, **values)
 
@@ -68,7 +87,10 @@ def _evaluation_curves(rows: Sequence[Row]) -> dict[str, dict[str, list[Any]]]:
     curves: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         curves[row["metric"]][row["policy"]].append([stage_name(row), *rounded_estimate(row)])
-    return curves
+    return {
+        metric: {policy: evenly_spaced(points, MAX_POINTS) for policy, points in by_policy.items()}
+        for metric, by_policy in curves.items()
+    }
 
 
 def _training_curves(rows: Sequence[Row]) -> dict[str, dict[str, list[list[float]]]]:
@@ -93,8 +115,11 @@ def _training_curves(rows: Sequence[Row]) -> dict[str, dict[str, list[list[float
 def _components(run: RunFolder, training: Mapping[str, Mapping[str, Any]]) -> dict[str, list[tuple[str, str]]]:
     """List the metric and the name of each reward component, for each policy that it paid."""
     roles, components = run.config()["env"].get("roles"), defaultdict(list)
-    for component in run.info()["reward_components"]:
+    info = run.info()
+    for component in info["reward_components"]:
         name = component.removeprefix("reward_")
+        if info.get("reward_weights", {}).get(name, 0) < 0 and "penalty" not in name.casefold():
+            name += " penalty"
         for policy in training.get(f"game/{component}", ()):
             is_opposed = isinstance(roles, dict) and roles.get(policy, {}).get("opposed")
             components[policy].append((f"game/{component}", f"{policy}: {'against ' if is_opposed else ''}{name}"))

@@ -28,13 +28,13 @@ def story(episode: Row, seat: int | None = None, weights: Mapping[str, float] = 
             if len(prompt) > _MAX_PROMPT:
                 prompt = f"...{prompt[-_MAX_PROMPT:]}"
             yield f"Seat {turn['seat']} ({turn['role']}) is asked: {prompt}"
-            marks = "".join(f" [{mark}]" for mark in _marks(episode, turn))
+            marks = "".join(f" [{mark}]" for mark in turn_marks(episode, turn))
             yield f"  It replies{marks}: {_one_line(turn['reply']) or '(nothing)'}"
     if unreadable := [str(number) for number in seats if episode["unreadable"][number]]:
         yield f"The game could not read some replies of seat {', '.join(unreadable)}, for which there is a penalty."
     if episode.get("failure"):
         yield f"The reward failed: {_one_line(episode['failure'])}"
-    rewards = dict.fromkeys(f"{roles[number]} {_reward(episode, number, weights)}" for number in seats)
+    rewards = dict.fromkeys(f"{roles[number]} {reward_in_words(episode, number, weights)}" for number in seats)
     yield f"Ending: {episode['ending']['reason']}. Rewards: {', '.join(rewards)}."
 
 
@@ -42,16 +42,16 @@ def _one_line(text: str) -> str:
     return " ".join(visible(text).split())
 
 
-def _marks(episode: Row, turn: Row) -> list[str]:
+def turn_marks(episode: Row, turn: Row) -> list[str]:
     cut = turn.get("cut") or turn.get("tokens", {}).get("cut")
     failed = turn.get("failure") or (episode.get("failure") and turn["seat"] in episode["details"].get("failed", ()))
     return marks_of(turn | {"cut": cut, "failed": failed})
 
 
-def _reward(episode: Row, seat: int, weights: Mapping[str, float]) -> str:
+def reward_in_words(episode: Row, seat: int, weights: Mapping[str, float]) -> str:
     reward, metrics = episode["rewards"][seat] or 0, episode["metrics"][seat] if weights else {}
     if not any(f"reward_{name}" in metrics for name in weights):
         return f"{reward:.3g}"
-    marks = {mark for turn in episode["turns"] if turn["seat"] == seat for mark in _marks(episode, turn)}
+    marks = {mark for turn in episode["turns"] if turn["seat"] == seat for mark in turn_marks(episode, turn)}
     parts = paid_for(reward, metrics, weights, marks)
     return f"{reward:.3g} ({parts_in_words(parts)})" if len(parts) > 1 or parts[0]["penalty"] else f"{reward:.3g}"

@@ -45,7 +45,11 @@ def summarise_sweep(path: Path, jobs: Sequence[Job], points: Sequence[Row], metr
     for point in points:
         curves[point["policy"]][point["group"]].append([point["label"], *rounded_estimate(point)])
     data = {"curves": curves, "metric": ", ".join(dict.fromkeys(point["metric"] for point in points))}
-    values = {"ranking": (title, table), "tables": [("Every comparison", _pair_table(comparisons))], "notes": notes}
+    values: Row = {
+        "ranking": (title, table),
+        "tables": [("Every comparison", _pair_table(comparisons))],
+        "notes": notes,
+    }
     values |= {"jobs": list(zip(short_names(jobs), jobs, strict=True)), "findings": findings, "left_out": len(left_out)}
     write_page(path / "report.html", "sweep.html", data, title=path.resolve().name, **values)
     for job in jobs:

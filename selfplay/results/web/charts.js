@@ -49,12 +49,31 @@ function band(name, points, index) {
 
 // Only tools that work in the page itself. Plotly's own set has one that uploads the chart.
 const TOOLS = ["toImage", "zoom2d", "pan2d", "resetScale2d"];
-const PLOTS = new ResizeObserver(changed => changed.forEach(({target}) => target.offsetParent && Plotly.Plots.resize(target)));
+const PLOTS = new ResizeObserver(changed => changed.forEach(({target}) => target.offsetParent && target.offsetWidth !== target.drawnWidth && redraw(target)));
+
+function redraw(holder) {
+  holder.drawnWidth = holder.offsetWidth;
+  Plotly.Plots.resize(holder);
+}
+
+// Drawing is most of the time that a page takes to open, so a chart waits until it is nearly in view.
+const WAITING = new Map();
+const NEARING = new IntersectionObserver(seen => seen.forEach(own => own.isIntersecting && plot(own.target)), {rootMargin: "200px"});
+addEventListener("beforeprint", () => [...WAITING.keys()].filter(holder => holder.isConnected).forEach(plot));
+
+function plot(holder) {
+  if (!WAITING.has(holder)) return;
+  Plotly.newPlot(holder, ...WAITING.get(holder), {displaylogo: false, modeBarButtons: [TOOLS]});
+  WAITING.delete(holder);
+  holder.drawnWidth = holder.offsetWidth;
+  PLOTS.observe(holder);
+}
 
 function chart(parent, traces, title, layout = {}) {
   const holder = parent.appendChild(Object.assign(element("div"), {role: "figure", ariaLabel: title}));
   const plain = {title: {text: wrapped(title), font: {size: 15}}, height: 300, showlegend: false, legend: {orientation: "h", y: -0.25}, margin: {l: 55, r: 15, t: 40, b: 45}};
   const axes = {xaxis: {automargin: true, nticks: 12, ...layout.xaxis}, yaxis: {automargin: true, ...layout.yaxis}};
-  Plotly.newPlot(holder, traces, {...plain, ...layout, ...axes}, {displaylogo: false, modeBarButtons: [TOOLS]});
-  PLOTS.observe(holder);
+  holder.style.height = `${layout.height ?? plain.height}px`;
+  WAITING.set(holder, [traces, {...plain, ...layout, ...axes}]);
+  NEARING.observe(holder);
 }

@@ -3,9 +3,7 @@
 const PANES = (() => {
   const {texts} = DATA.replays;
   const RESULTS = {lost: "failed", won: "succeeded"};
-  const HIDDEN = /[\u0000-\u0008\u000b\u000c\u000e-\u001f\u007f-\u009f\u061c\u200b\u200e\u200f\u202a-\u202e\u2060-\u2069\ufeff]/g;
-  const visible = text => text.replace(HIDDEN, mark => `[U+${mark.charCodeAt(0).toString(16).toUpperCase().padStart(4, "0")}]`);
-  const figure = value => Number(value?.toPrecision(3));
+  const {figure, flags} = EXCHANGE;
   const stageOf = own => own.stage === "round" ? `round ${own.round}` : own.stage.replace("_", " ");
   const seatsOf = own => own.roles.map((_, seat) => seat).filter(seat => own.players[seat]);
   const turnsOf = (own, seat) => [...own.turns.keys()].filter(index => seat === null || own.turns[index].seat === seat);
@@ -31,20 +29,14 @@ const PANES = (() => {
   }
 
   function reply(turn) {
-    const text = turn.failure ? `Failed: ${turn.failure}` : turn.reply, empty = !text.trim();
-    const flags = [
-      empty && "The reply was empty.",
-      turn.unreadable && "The game could not read this reply.",
-      visible(text) !== text && "It holds invisible or direction-changing characters, shown by their codes.",
-    ].filter(Boolean);
-    const bubble = element("div", empty ? "(empty)" : visible(text), `message reply${flags.length ? " odd" : ""}`);
-    return [bubble, ...flags.map(flag => element("div", flag, "flag"))];
+    const text = turn.failure ? `Failed: ${turn.failure}` : turn.reply;
+    return [element("div", text.trim() ? text : "(empty)", `message reply${turn.marks.length ? " odd" : ""}`), ...flags(turn)];
   }
 
   function chances(turn) {
     return turn.chances.toSorted((a, b) => b[1] - a[1]).slice(0, 12).map(([options, chance]) => {
       const row = element("div", "", "chance"), names = options.slice(0, 4).join(" / ") + (options.length > 4 ? " / ..." : "");
-      row.append(element("span", visible(names)), Object.assign(element("progress"), {value: chance}), element("span", `${(100 * chance).toFixed(1)}%`));
+      row.append(element("span", names), Object.assign(element("progress"), {value: chance}), element("span", `${(100 * chance).toFixed(1)}%`));
       return row;
     });
   }
@@ -54,7 +46,7 @@ const PANES = (() => {
     const box = element("div", "", "story");
     for (const event of events) {
       const when = event.turn > until ? " later" : event.turn > index ? " now" : "";
-      const line = box.appendChild(element("div", visible(texts[event.text]), `event${event.seats ? " secret" : ""}${when}`));
+      const line = box.appendChild(element("div", texts[event.text], `event${event.seats ? " secret" : ""}${when}`));
       if (jump) line.onclick = () => jump(Math.max(0, event.turn - 1));
     }
     return focusable(box, "What happened");
@@ -68,17 +60,18 @@ const PANES = (() => {
   function dialogue(own, index, seat) {
     const box = element("div", "", "dialogue"), turn = own.turns[index];
     if (seat === null && !own.events.length) {
-      box.append(...own.turns.slice(0, index).map(past => element("div", visible(`${who(own, past)}: ${past.reply}`), "message system")));
+      box.append(...own.turns.slice(0, index).map(past => element("div", `${who(own, past)}: ${past.reply}${past.marks.map(mark => ` [${mark}]`).join("")}`, "message system")));
     }
-    box.append(...turn.messages.slice(seat === null ? -1 : 0).map(([role, text]) => element("div", visible(texts[text]), `message ${role}`)));
-    if (turn.reasoning) box.append(element("div", `Reasoning: ${visible(turn.reasoning)}`, "message reasoning"));
+    box.append(...turn.messages.slice(seat === null ? -1 : 0).map(([role, text]) => element("div", texts[text], `message ${role}`)));
+    if (turn.reasoning) box.append(element("div", `Reasoning: ${turn.reasoning}`, "message reasoning"));
     box.append(...reply(turn));
     return focusable(box, "Prompt and reply");
   }
 
   function ending(own, seat) {
-    const paid = (seat === null ? seatsOf(own) : [seat]).map(number => `${own.roles[number]} ${figure(own.rewards[number])}`);
-    return element("p", `Ending: ${own.ending.reason}. Rewards: ${paid.join(", ")}.`, "ending");
+    const penalty = number => own.unreadable[number] && !own.rewards[number].includes("penalty") ? " (with a penalty for unreadable replies)" : "";
+    const paid = (seat === null ? seatsOf(own) : [seat]).map(number => `${own.roles[number]} ${own.rewards[number]}${penalty(number)}`);
+    return element("p", `Ending: ${own.ending.reason}. Rewards: ${paid.join(", ")}.${own.failure ? ` The reward failed: ${own.failure}` : ""}`, "ending");
   }
 
   // At a decision a seat is shown only what it knew then. The referee is also shown what came of it.
@@ -98,7 +91,7 @@ const PANES = (() => {
     if (seat === null && turn) pane.append(ending(own, seat));
     if (seat === null && Object.keys(own.details).length) {
       const details = pane.appendChild(element("details"));
-      details.append(element("summary", "Details"), element("div", visible(JSON.stringify(own.details, null, 1)), "message"));
+      details.append(element("summary", "Details"), element("div", JSON.stringify(own.details, null, 1), "message"));
     }
     const [told, said] = [".story", ".dialogue"].map(name => pane.querySelector(name));
     if (said) said.scrollTop = said.scrollHeight;

@@ -3,7 +3,8 @@
 (() => {
   const {episodes, thinned} = DATA.replays, {draw, momentOf, seatsOf, stageOf, stepsOf, turnsOf} = PANES;
   const $ = id => document.getElementById(id);
-  $("replays").hidden = !episodes.length;
+  $("replays").hidden = !episodes.length && !thinned;
+  $("viewer").hidden = !episodes.length;
   $("thinned").hidden = !thinned;
   if (!episodes.length) return;
 
