@@ -15,7 +15,7 @@ from selfplay.evaluation.crossplay import Entry, as_gains, coarse_to_fine, regre
 from selfplay.evaluation.exact import RunningAverage, solve_table, tabulate
 from selfplay.evaluation.intervals import Estimate, rate
 from selfplay.evaluation.matches import Evaluator
-from selfplay.results.crossplay import crossplay_notes, crossplay_rows
+from selfplay.results.crossplay import crossplay_of
 
 KUHN, SPIEL = make_game("kuhn"), pyspiel.load_game("kuhn_poker")
 
@@ -101,8 +101,12 @@ def test_a_side_that_the_run_did_not_train_is_one_row_or_column(tmp_path, frozen
     cells = selfplay.cross_play(f"runs={tmp_path}", "games=2")
     pairs = [(cell["player"], cell["opponent"])[:: 1 if frozen == "good" else -1] for cell in cells]
     assert pairs == [("frozen", f"round {number}") for number in range(3)]
-    assert list(crossplay_notes(run, crossplay_rows(run))) == []
-    assert "partial: 2 of 3 cells" in next(crossplay_notes(run, crossplay_rows(run)[::2]))
+    assert crossplay_of(run).warnings == []
+    header, first, _, last = (table := tmp_path / "crossplay/table.csv").read_text().splitlines(keepends=True)
+    table.write_text(header + first + last)
+    assert "partial: 2 of 3 cells" in crossplay_of(run).warnings[0]
+    (tmp_path / "crossplay/axes.json").unlink()  # which earlier releases did not write
+    assert "partial: 2 of 3 cells" in crossplay_of(run).warnings[0]
 
 
 def test_a_partial_table_never_replaces_a_fuller_one_and_no_cells_show_nothing(tmp_path, capsys):
