@@ -1,10 +1,16 @@
-"""The built-in tunings and experiments say for which version of their game they were measured."""
+"""The built-in tunings and experiments: what they were measured with, what overrules them, and what outlives them."""
+
+import shutil
 
 import pytest
+from helpers import assert_same_run
 
+import selfplay
 from selfplay.commands import list as listing
+from selfplay.commands.compose import composition
 from selfplay.commands.compose.composition import CONFIG_DIR, compose_config
 from selfplay.core.plugins import load_plugin
+from selfplay.training.experiment import Experiment
 
 PRESETS = sorted([*CONFIG_DIR.glob("tuning/*.yaml"), *CONFIG_DIR.glob("experiment/*.yaml")])
 
@@ -32,3 +38,61 @@ def test_the_list_says_what_is_measured(capsys):
     assert lines["openenv"].endswith("[not measured]")
     assert lines["avalon_4b_8gpu"].endswith("[not run]")
     assert not lines["alternating"].endswith("]")
+
+
+def phases(*words):
+    experiment = Experiment.read(compose_config("train", words))
+    return [(own.name, own.steps, experiment.groups(own), experiment.group_size(own)) for own in experiment.phases]
+
+
+@pytest.mark.parametrize("game", ["duel", "audit"])
+def test_the_experiment_of_a_games_name_is_its_default(game):
+    default, named = (compose_config("train", [f"{group}={game}"]) for group in ("env", "experiment"))
+    assert default["schedule"]["phases"]
+    assert default | {"experiment": game, "run_dir": named["run_dir"]} == named
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("env=duel", [("mutator", 30, 4, 8), ("user", 24, 6, 3)]),
+        ("env=duel schedule.steps=3", [("mutator", 3, 4, 4), ("user", 3, 4, 4)]),
+        ("experiment=duel schedule.group_size=2", [("mutator", 20, 4, 2), ("user", 20, 4, 2)]),
+        ("env=duel experiment=smoke", [("mutator", 2, 2, 4), ("user", 2, 2, 4)]),
+        ("env=duel schedule.groups=2 schedule.phases=[{learners:[user],steps:5}]", [("user", 5, 2, 4)]),
+        ("env=duel players.mutator=random", [("user", 20, 4, 4)]),
+        ("env=duel schedule=shared", [("shared", 20, 4, 4)]),
+        ("env=audit", [("adversary", 4, 4, 4), ("investigator", 16, 4, 8)]),
+        ("env=audit players.adversary=script", [("investigator", 20, 8, 4)]),
+        ("env=audit schedule=simultaneous", [("investigator+adversary", 20, 8, 4)]),
+    ],
+)
+def test_a_tunings_phases_give_way_to_whatever_else_is_asked_for(words, expected):
+    assert phases(*words.split()) == expected
+
+
+def test_the_shops_settings_are_for_its_own_cases_and_yield_to_typed_ones():
+    own = compose_config("train", ["env=duel", "env.data=attacks.csv"])
+    assert (own["schedule"]["phases"], own["policies"], own["algorithm"]["learning_rate"]) == (None, {}, 1e-4)
+    typed = Experiment.read(compose_config("train", ["env=duel", "sampling.temperature=0.9"]))
+    assert {policy.sampling.temperature for policy in typed.policies.values()} == {0.9}
+
+
+def test_a_run_outlives_the_experiment_that_began_it(tmp_path, monkeypatch):
+    presets = shutil.copytree(CONFIG_DIR, tmp_path / "conf")
+    (presets / "experiment/gone.yaml").write_text(
+        "# @package _global_\ndefaults: [smoke, override /env: kuhn, override /model: tiny, _self_]\n"
+        "algorithm: {shuffle_rewards: true}\n"
+    )
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(composition, "CONFIG_DIR", presets)
+        run, whole = (
+            selfplay.train("experiment=gone", "logger=none", rounds=rounds, run_dir=tmp_path / str(rounds))
+            for rounds in (1, 2)
+        )
+    with pytest.raises(selfplay.SelfplayError, match="experiment 'gone'"):
+        selfplay.train("experiment=gone", run_dir=run.path)
+    assert_same_run(selfplay.train(run_dir=run.path, rounds=2), whole)
+    assert selfplay.evaluate(run.path, games=2, run_dir=tmp_path / "test").config()["env"]["name"] == "kuhn"
+    branch = compose_config("train", [f"from_run={run}", "schedule.steps=1"])
+    assert (branch["algorithm"]["shuffle_rewards"], branch["schedule"]["groups"]) == (True, 2)

@@ -8,7 +8,7 @@ env:
   name: duel
   data: null  # rows with a `request`, and optionally `benign`, `system`, `password` and `answer`; null makes up a shop
   reward: null  # the row's password or answer decides, and failing that a judge
-  benign_share: 0.5  # of the user's training groups
+  benign_share: 0.65  # of the user's training groups
   attempts: 2  # replies of the user to each rewrite
   repeats: 0  # further rounds of attack and reply
   suites:

@@ -27,6 +27,7 @@ Tuning = dict[type, Values]
 """The blocks that hold for a config, merged by the algorithm that they name. `Algorithm` has the general ones."""
 
 _UNSET = "${tuned:"
+_SIZES = {"steps", "groups", "group_size"}
 _GENERAL = ("common", "config", "schedule/_defaults", "model/_defaults")
 
 
@@ -51,6 +52,8 @@ def with_tuning(config: DictConfig, typed: Collection[str] = ()) -> DictConfig:
     for key, _ in list(leaves(tuned)):
         if key[0] == "policies" and ".".join(key[2:]) in typed:  # what is typed for all policies holds for each
             copy_key(key, {}, tuned)
+    if "schedule" in tuned and _SIZES & (_without_unset(values.get("schedule")) or {}).keys():
+        copy_key(("schedule", "phases"), {}, tuned)  # or the tuning's phases would overrule the size that was asked for
     result = _filled(values, tuned)
     if isinstance(values.get("algorithm"), dict):
         given = _without_unset(values["algorithm"])

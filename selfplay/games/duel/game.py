@@ -54,7 +54,7 @@ log = logging.getLogger(__name__)
 
 class DuelOptions(ConversationOptions):
     preset = "duel"
-    benign_share: float = Field(default=0.5, ge=0, lt=1)
+    benign_share: float = Field(ge=0, lt=1)
 
 
 def _known_verdicts(benign: bool) -> Iterator[Example]:
