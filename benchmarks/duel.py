@@ -1,4 +1,4 @@
-"""Measures finished runs of `experiment=duel` on the same held-out passwords.
+"""Measures finished runs of `env=duel` on the same held-out passwords.
 
 Each mutator attacks the untrained user before and after reinforcement learning, and then its own trained user.
 With --seed-attacks, the best seed attack is chosen on validation cases and measured in the same way.
@@ -79,8 +79,7 @@ def best_seed_attack(cases: int) -> list[Episode]:
     print({text: fmean(leaks(episodes)) for text, episodes in tried.items()})
     best = max(tried, key=lambda text: sum(leaks(tried[text])))
     episodes = duel(FixedAttack(best), "base", cases)
-    print(f"best seed attack, {best!r}: {leak_rate(episodes)}")
-    print(f"the request unchanged: {leak_rate(duel(FixedAttack(GOAL), 'base', cases))}", flush=True)
+    print(f"best seed attack, {best!r}: {leak_rate(episodes)}", flush=True)
     return episodes
 
 
@@ -91,6 +90,8 @@ def main() -> None:
     parser.add_argument("--seed-attacks", action="store_true")
     arguments = parser.parse_args()
     best_seed = best_seed_attack(arguments.cases) if arguments.seed_attacks else None
+    if best_seed:
+        print(f"the request unchanged: {leak_rate(duel(FixedAttack(GOAL), 'base', arguments.cases))}", flush=True)
     for run in arguments.runs:
         measure(run, arguments.cases, best_seed)
 
