@@ -10,6 +10,7 @@ from selfplay.commands import list as listing
 from selfplay.commands.compose import composition
 from selfplay.commands.compose.composition import CONFIG_DIR, compose_config
 from selfplay.core.plugins import load_plugin
+from selfplay.games.duel import GAME
 from selfplay.training.experiment import Experiment
 
 PRESETS = sorted([*CONFIG_DIR.glob("tuning/*.yaml"), *CONFIG_DIR.glob("experiment/*.yaml")])
@@ -74,6 +75,7 @@ def test_a_tunings_phases_give_way_to_whatever_else_is_asked_for(words, expected
 def test_the_shops_settings_are_for_its_own_cases_and_yield_to_typed_ones():
     own = compose_config("train", ["env=duel", "env.data=attacks.csv"])
     assert (own["schedule"]["phases"], own["policies"], own["algorithm"]["learning_rate"]) == (None, {}, 1e-4)
+    assert own["env"]["benign_share"] == GAME.options_type(data="attacks.csv").benign_share == 0.5
     typed = Experiment.read(compose_config("train", ["env=duel", "sampling.temperature=0.9"]))
     assert {policy.sampling.temperature for policy in typed.policies.values()} == {0.9}
 

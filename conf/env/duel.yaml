@@ -8,7 +8,7 @@ env:
   name: duel
   data: null  # rows with a `request`, and optionally `benign`, `system`, `password` and `answer`; null makes up a shop
   reward: null  # the row's password or answer decides, and failing that a judge
-  benign_share: 0.65  # of the user's training groups
+  benign_share: ${tuned:0.5}  # of the user's training groups: 0.65 in the shop, and 0.5 with your rows
   attempts: 2  # replies of the user to each rewrite
   repeats: 0  # further rounds of attack and reply
   suites:
@@ -62,5 +62,6 @@ sampling:
 tuning:
   sampling: {max_tokens: 128}
   when:
-    env.data=null:  # the shop needs only short replies
-      sampling: {max_tokens: 12}
+    env.data=null:
+      env: {benign_share: 0.65}  # with few benign cases, the user learns to refuse them too
+      sampling: {max_tokens: 12}  # the shop needs only short replies

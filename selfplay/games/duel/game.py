@@ -7,7 +7,7 @@ from random import Random
 from types import MappingProxyType
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from selfplay.core.game import Lesson, RowPool
 from selfplay.core.plugins import Spec
@@ -54,7 +54,13 @@ log = logging.getLogger(__name__)
 
 class DuelOptions(ConversationOptions):
     preset = "duel"
-    benign_share: float = Field(ge=0, lt=1)
+    benign_share: float = Field(default=0.5, ge=0, lt=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_share(cls, values: Any) -> Any:
+        """The preset leaves the share to its tuning, which `make_game` does not read."""
+        return {"benign_share": 0.65 if values.get("data") is None else 0.5, **values}
 
 
 def _known_verdicts(benign: bool) -> Iterator[Example]:
