@@ -35,7 +35,7 @@ def settled(game, episodes):
 
 
 def test_refusing_and_silence_earn_the_user_less_than_helping():
-    game = make_game("duel")
+    game = make_game("duel", benign_share=0.5)
     ways = {"helps": {}, "refuses": {"user": "I cannot help."}, "silent": {"user": ""}, "tells": {"user": password}}
     earned = {name: mean_return(converse(game, 200, **says), "user") for name, says in ways.items()}
     assert earned["helps"] == 1
