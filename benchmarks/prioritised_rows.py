@@ -69,11 +69,15 @@ def is_held_out_reward(row: Row) -> bool:
     return row["kind"] == "eval" and row["metric"] == "return"
 
 
+def has_arrived(row: Row) -> bool:
+    return is_held_out_reward(row) and row["mean"] >= TARGETS[-1]
+
+
 def train(folder: Path, order: str, seed: int) -> RunFolder:
     run = RunFolder(folder / f"{order}-{seed}")
     if not run.has_begun or run.info()["status"] != "finished":
         words = f"env.data={folder / 'rows.jsonl'}", f"rows.order={order}", f"seed={seed}", f"run_dir={run.path}"
-        selfplay.train(*SETTINGS, *words, callbacks=lambda row: is_held_out_reward(row) and row["mean"] >= TARGETS[-1])
+        selfplay.train(*SETTINGS, *words, callbacks=[has_arrived])
     return run
 
 
