@@ -88,7 +88,10 @@ def settings_for(
     has_own_configs |= any("hydra.searchpath" in word for word in overrides)
     named = set(algorithm_names(values).values())
     line = CommandLine(command, overrides, CONFIG_DIR, partial(_compose, command), has_own_configs, named, set_keys)
-    return with_one_length(line.settings(values, inherited), {key_of(override) for override in parse(overrides)})
+    settings = line.settings(values, inherited)
+    if command != "train":  # a named key, such as env.data, may have brought more of the game's tuning with it
+        return _without_training_keys(settings, overrides)
+    return with_one_length(settings, {key_of(override) for override in parse(overrides)})
 
 
 def _without_training_keys(values: Mapping[str, Any], overrides: Sequence[str]) -> dict[str, Any]:
