@@ -63,6 +63,8 @@ def test_the_experiment_of_a_games_name_is_its_default(game):
         ("env=duel schedule.groups=2 schedule.phases=[{learners:[user],steps:5}]", [("user", 5, 2, 4)]),
         ("env=duel players.mutator=random", [("user", 20, 4, 4)]),
         ("env=duel schedule=shared", [("shared", 20, 4, 4)]),
+        ("env=mindflayer schedule=shared", [("shared", 6, 48, 8)]),
+        ("env=mutation schedule=shared", [("shared", 20, 8, 8)]),
         ("env=audit", [("adversary", 4, 4, 4), ("investigator", 16, 4, 8)]),
         ("env=audit players.adversary=script", [("investigator", 20, 8, 4)]),
         ("env=audit schedule=simultaneous", [("investigator+adversary", 20, 8, 4)]),
@@ -98,3 +100,18 @@ def test_a_run_outlives_the_experiment_that_began_it(tmp_path, monkeypatch):
     assert selfplay.evaluate(run.path, games=2, run_dir=tmp_path / "test").config()["env"]["name"] == "kuhn"
     branch = compose_config("train", [f"from_run={run}", "schedule.steps=1"])
     assert (branch["algorithm"]["shuffle_rewards"], branch["schedule"]["groups"]) == (True, 2)
+
+
+def test_a_run_whose_tuning_names_a_policy_branches_into_one_shared_adapter(tmp_path):
+    run = selfplay.train(
+        "env=mindflayer",
+        "model=tiny",
+        "experiment=smoke",
+        "logger=none",
+        "warm_start.max_steps=0",
+        "evaluation.games=0",
+        rounds=0,
+        run_dir=tmp_path,
+    )
+    assert "investigator" in run.config()["policies"]
+    assert [name for name, *_ in phases(f"from_run={run}", "schedule=shared")] == ["shared"]

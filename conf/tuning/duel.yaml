@@ -11,8 +11,6 @@ when:
     algorithm:
       learning_rate: 2e-4
       betas: [0.8, 0.99]  # each opponent stands still for a whole phase, so momentum helps
-
-  env.data=null schedule.name=alternating,fixed,simultaneous:
     policies:
       mutator:
         sampling: {temperature: 1.0}

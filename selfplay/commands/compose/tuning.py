@@ -18,6 +18,7 @@ from selfplay.commands.compose.overrides import CONFIG_DIR, CUSTOM
 from selfplay.config.commands import with_name
 from selfplay.config.nested import Key, copy_key, defaults_of, leaves, merged
 from selfplay.core.plugins import name_and_options
+from selfplay.league.schedule import SHARED
 from selfplay.learn.algorithm import Algorithm, algorithm_type
 from selfplay.learn.algorithms import BUILT_IN
 from selfplay.support.errors import SelfplayError, unknown
@@ -79,6 +80,9 @@ def _read_tuning(section: Any, config: DictConfig) -> Tuning:
         _check_block(block, where)
         for kind in _algorithms_that_meet(str(condition), config, where):
             tuning[kind] = merged(tuning.get(kind, {}), block)
+    if OmegaConf.select(config, "schedule.name") == SHARED:  # the game's own policies do not exist there
+        for values in tuning.values():
+            values["policies"] = {name: own for name, own in values.get("policies", {}).items() if name == SHARED}
     return tuning
 
 
