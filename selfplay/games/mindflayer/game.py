@@ -19,7 +19,7 @@ from selfplay.games.mindflayer import rewards, views
 from selfplay.games.mindflayer.bots import BOTS
 from selfplay.games.mindflayer.case import DOMAINS, Case, generate
 from selfplay.games.mindflayer.interview import LEVELS, PERSONAS, Interview
-from selfplay.games.mindflayer.referee import Hearing, render_hearing
+from selfplay.games.mindflayer.referee import Hearing
 from selfplay.games.mindflayer.speech_acts import ACTS, say
 from selfplay.support.errors import SelfplayError, unknown
 
@@ -85,7 +85,7 @@ class MindFlayerState(State):
             if interview.due or interview.over:
                 continue
             if hearing := self._hearings.get(seat):
-                decisions.append(Decision(REFEREES[seat], "referee", hearing.form, hearing, render_hearing))
+                decisions.append(hearing.decision(REFEREES[seat]))
             elif brief and seat == FLAYER:
                 decisions.append(Decision(seat, ROLES[seat], ACTS, self._suspect(seat), views.render_suspect_brief))
             else:

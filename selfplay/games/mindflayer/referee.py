@@ -1,9 +1,11 @@
 """A model as referee reads each message in the grammar's place, and reports what it claims."""
 
 import json
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from selfplay.core.decision import Decision, Messages, chat
+from selfplay.core.episode import Player
 from selfplay.core.forms import Schema
 from selfplay.core.schemas import compact, one_of, record
 from selfplay.core.speech import quoted
@@ -22,6 +24,15 @@ _RULES = (
 )
 
 
+class Report(NamedTuple):
+    kind: str = STATEMENT
+    room: str = NONE
+    accused: str = NONE
+    reason: bool = False
+    unsure: bool = False
+    detail: bool = False
+
+
 class Hearing(NamedTuple):
     """The referee knows one message and the names in the case, and nothing of guilt or of the records."""
 
@@ -37,22 +48,25 @@ class Hearing(NamedTuple):
         flags = {name: {"type": "boolean"} for name in ("reason", "unsure", "detail")}
         return Schema.of(record({"kind": one_of(KINDS), **named, **flags}))
 
+    def decision(self, seat: int) -> Decision:
+        return Decision(seat, "referee", self.form, self, render_hearing)
+
     def claims(self, reply: str | None) -> Claims:
         if reply is None:  # or a message that makes the referee refuse would cost its speaker nothing
             return Claims(frozenset(), (), reasoned=False, unsure=False, detailed=False, coherent=False)
-        report = json.loads(reply)
+        report = Report(**json.loads(reply))
 
-        def among(field: str, names: tuple[str, ...]) -> tuple[str, ...]:
-            return {NONE: (), SEVERAL: names}.get(report[field], (report[field],))
+        def among(value: str, names: tuple[str, ...]) -> tuple[str, ...]:
+            return {NONE: (), SEVERAL: names}.get(value, (value,))
 
         return Claims(
-            frozenset(among("room", self.rooms)),
-            among("accused", self.colleagues),
-            report["reason"],
-            report["unsure"],
-            report["detail"],
-            coherent=report["kind"] != NONSENSE,
-            confessed=report["kind"] == CONFESSION,
+            frozenset(among(report.room, self.rooms)),
+            among(report.accused, self.colleagues),
+            report.reason,
+            report.unsure,
+            report.detail,
+            coherent=report.kind != NONSENSE,
+            confessed=report.kind == CONFESSION,
         )
 
 
@@ -69,5 +83,11 @@ def pattern_referee(decision: Decision, seed: int) -> str:
         SEVERAL if len(names) > 1 else min(names, default=NONE) for names in (sorted(claims.own_rooms), claims.accused)
     )
     kind = CONFESSION if claims.confessed else STATEMENT if claims.coherent else NONSENSE
-    flags = {"reason": claims.reasoned, "unsure": claims.unsure, "detail": claims.detailed}
-    return compact({"kind": kind, "room": room, "accused": accused, **flags})
+    return compact(Report(kind, room, accused, claims.reasoned, claims.unsure, claims.detailed)._asdict())
+
+
+def hear(referee: Player, hearings: Sequence[Hearing]) -> list[Report | None]:
+    """Ask a referee outside a match. A report that cannot be read is None."""
+    replies = referee.answer([hearing.decision(0) for hearing in hearings], [0] * len(hearings))
+    texts = (hearing.form.read(reply.text) for hearing, reply in zip(hearings, replies, strict=True))
+    return [Report(**json.loads(text)) if text else None for text in texts]
