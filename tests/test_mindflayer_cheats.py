@@ -167,7 +167,7 @@ def test_a_model_as_referee_reads_what_the_grammar_cannot():
             text = decision.knowledge.text
             if text not in (line.format(room=room) for line in lines for room in decision.knowledge.rooms):
                 return REFEREED.bot("rules")(decision, seed)
-            assert text in decision.messages[1]["content"] and "It was you" not in str(decision.messages)
+            assert text in decision.messages[-1]["content"] and "It was you" not in str(decision.messages)
             room = next((room for room in decision.knowledge.rooms if room in text), "none")
             flags = {"reason": False, "unsure": room == "none", "detail": False}
             return json.dumps({"kind": kind, "room": room, "accused": "none", **flags})
