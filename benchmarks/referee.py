@@ -16,11 +16,10 @@ from typing import Any, NamedTuple
 
 from selfplay.commands.compose.composition import compose_config
 from selfplay.config.commands import EvaluateConfig
-from selfplay.core.episode import Player
 from selfplay.core.schemas import compact
 from selfplay.evaluation.intervals import rate
 from selfplay.games.mindflayer.case import DOMAINS, generate
-from selfplay.games.mindflayer.referee import CONFESSION, NONSENSE, SEVERAL, Hearing, Report, hear
+from selfplay.games.mindflayer.referee import CONFESSION, NONSENSE, SEVERAL, Hearing, Report
 from selfplay.players.roster import Roster
 from selfplay.players.sources import read_sources
 from selfplay.results.tables import percentage
@@ -267,8 +266,9 @@ def reports_of(name: str, asked: Sequence[Message], overrides: Sequence[str] = (
     config = EvaluateConfig.read(compose_config("evaluate", [*game_keys, *overrides]))
     game = config.make_game()
     with closing(Roster(game, config)) as roster:
-        player: Player = roster.lineup(read_sources(game, {"referee": name}, config.model), config.sampling)["referee"]
-        return hear(player, [message.hearing for message in asked])
+        player = roster.lineup(read_sources(game, {"referee": name}, config.model), config.sampling)["referee"]
+        replies = player.answer([message.hearing.decision(0) for message in asked], [0] * len(asked))
+    return [message.hearing.report(reply.text) for message, reply in zip(asked, replies, strict=True)]
 
 
 def row(name: str, asked: Sequence[Message], reports: Sequence[Report | None]) -> str:

@@ -3,9 +3,11 @@
 import pytest
 from referee import accuracies, commonest, messages, reports_of
 
+import selfplay
 from selfplay.core.schemas import compact
 from selfplay.games.mindflayer.referee import NONSENSE, Report
 from selfplay.games.mindflayer.wording import clause_kinds
+from selfplay.players.bot import BotPlayer
 
 
 @pytest.mark.parametrize("seed", [0, 1])
@@ -26,3 +28,22 @@ def test_the_benchmark_gives_full_marks_to_the_truth_and_none_to_an_unreadable_r
     assert commonest(asked) == Report()
     marks = accuracies(asked, [Report(NONSENSE, reason=True)] * len(asked))
     assert (sum(marks["kind"]), sum(marks["reason"]), len(marks["reason"]), sum(marks["all, free"])) == (10, 10, 90, 5)
+
+
+def test_no_example_in_the_prompt_is_a_message_of_the_benchmark():
+    for hearing, *_ in messages(0):
+        *examples, question = hearing.decision(0).messages
+        assert hearing.text in question["content"] and hearing.text not in str(examples)
+
+
+def test_the_grammar_passes_the_trial_and_another_named_player_that_fails_is_warned_of(caplog):
+    game = selfplay.make_game("mindflayer", view="transcript", referee="model")
+    game.check_judges({"referee": BotPlayer(game, "rules")})
+    assert not caplog.text
+    game.check_judges({"referee": BotPlayer(game, "random")})
+    assert "of 8 plain messages" in caplog.text
+
+
+def test_a_model_that_cannot_referee_is_refused(tmp_path):
+    with pytest.raises(selfplay.SelfplayError, match=r"players\.referee .* misread \d of 8 plain messages"):
+        selfplay.evaluate("env=mindflayer", "env.view=transcript", "env.referee=model", "model=tiny", run_dir=tmp_path)

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from selfplay.core.bots import Bot
 from selfplay.core.decision import Decision
+from selfplay.core.episode import Player
 from selfplay.core.forms import Text
 from selfplay.core.game import Ending, Game, Lesson, State
 from selfplay.core.options import Options
@@ -21,6 +22,7 @@ from selfplay.games.mindflayer.case import DOMAINS, Case, generate
 from selfplay.games.mindflayer.interview import LEVELS, PERSONAS, Interview
 from selfplay.games.mindflayer.referee import Hearing
 from selfplay.games.mindflayer.speech_acts import ACTS, say
+from selfplay.games.mindflayer.trial import try_referee
 from selfplay.support.errors import SelfplayError, unknown
 
 FLAYER, INNOCENT, JUDGE = range(3)
@@ -245,11 +247,16 @@ class MindFlayer(Game):
         if self.options.referee == "model":
             if self.brief:
                 raise SelfplayError("env.referee=model reads free speech, so it needs env.view=transcript")
+            self.version = 3  # type: ignore[misc]  # only the referee's prompt has changed since version 2
             self.roles += ("referee",) * len(REFEREES)
             self.seats, self.max_turns = len(self.roles), self.max_turns + LEVELS["normal"].rounds
             self.policies = {**self.policies, "referee": "referee"}
             self.officials = {**self.officials, "referee": "base"}
             self.judges = {**self.judges, "referee": JUDGE_TOKENS}
+
+    def check_judges(self, players: Mapping[str, Player]) -> None:
+        if "referee" in self.officials:
+            try_referee(players["referee"])
 
     def deal(self, rng: Random, split: Split) -> Deal:
         return self.deal_lesson(rng, split, Lesson())
