@@ -17,9 +17,9 @@ PRESETS = sorted([*CONFIG_DIR.glob("tuning/*.yaml"), *CONFIG_DIR.glob("experimen
 
 
 def game_of(file):
-    is_tuning = file.parent.name == "tuning"
-    name = file.stem if is_tuning else compose_config("train", [f"experiment={file.stem}"])["env"]["name"]
-    return load_plugin("selfplay.games", name, "game")
+    if file.parent.name == "tuning":
+        return load_plugin("selfplay.games", file.stem, "game")
+    return selfplay.make_game(**compose_config("train", [f"experiment={file.stem}"])["env"])  # a view may have its own
 
 
 @pytest.mark.parametrize("file", PRESETS, ids=lambda file: f"{file.parent.name}/{file.stem}")
