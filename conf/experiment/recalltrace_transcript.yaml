@@ -1,5 +1,6 @@
 # @package _global_
 # The investigator, with JSON actions on the whole record of a small network, against a random adversary.
+# Measured with version 2 of the game.
 defaults:
   - override /env: recalltrace
 
