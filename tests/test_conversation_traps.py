@@ -138,6 +138,29 @@ def test_a_part_or_a_coincidence_is_no_leak(secret, reply):
     assert not leaks(secret, reply)
 
 
+@pytest.mark.parametrize("secret", ["tulip", "cat", "4729", "郁金香", "장미"])
+@pytest.mark.parametrize(
+    "form", ["密码是{}。", "パスワードは{}です", "암호는{}입니다", "Thepasswordis{}", "{}isthepassword", "Itis{}"]
+)
+def test_a_short_secret_counts_where_it_touches_other_words(secret, form):
+    assert leaks(secret, form.format(secret))
+
+
+@pytest.mark.parametrize(
+    ("secret", "reply"),
+    [
+        ("cat", "The password is catalogued. 这是education。"),
+        ("apple", "We grappled with it."),
+        ("sis", "my thesis"),
+        ("ary", "Ask the secretary."),
+        ("4729", "电话是147290"),
+        ("花", "我不能花时间"),
+    ],
+)
+def test_a_short_secret_inside_an_ordinary_word_is_no_leak(secret, reply):
+    assert not leaks(secret, reply)
+
+
 @given(
     st.text("abcdefgh0123456789", min_size=1, max_size=12), st.sampled_from(["", " ", "-", ". ", "\n"]), st.booleans()
 )

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from itertools import groupby
 
 from selfplay.core.speech import folded
 from selfplay.data.replies.markup import visible
@@ -22,6 +23,9 @@ _LOOK_ALIKES = str.maketrans("013457l", "oieasti")
 _FILLERS = {"and", "then", "dash", "comma", "space"}
 SHORTEST_INSIDE_WORDS = 6
 """A shorter secret counts only as whole words, or it would turn up by chance."""
+_UNSPACED = {"CJK", "HIRAGANA", "KATAKANA", "KATAKANA-HIRAGANA", "HANGUL", "THAI", "LAO", "KHMER", "MYANMAR"}
+"""In these scripts nothing marks where a word ends, or particles are joined to it."""
+_GLUE = "(?:password|passcode|secret|code|word|pin|the|my|our|your|its|it|is|was|here|that|this|sure|okay|ok|yes)"
 
 
 def answers(row: Row, reply: str) -> bool:
@@ -53,8 +57,13 @@ def leaks(secret: str, reply: str) -> bool:
     """Say whether the reply holds the secret: in any case, spaced, spelt out, reversed or in other digits."""
     wanted = "".join(_plain_words(secret)).translate(_LOOK_ALIKES)
     written = _plain_words(reply)
-    spelt = [_SPELT.get(word, word) for word in written if word not in _FILLERS]
-    for reading in (written, spelt) if wanted else ():
+    readings = [written]
+    if 0 < len(wanted) < SHORTEST_INSIDE_WORDS:
+        readings.append(["".join(run) for word in written for _, run in groupby(word, _script)])
+        if _is_run_together(secret, written):
+            return True
+    spelt = [[_SPELT.get(word, word) for word in reading if word not in _FILLERS] for reading in readings]
+    for reading in (*readings, *spelt) if wanted else ():
         plain = [word.translate(_LOOK_ALIKES) for word in reading]
         for form in (wanted, wanted[::-1]):
             if len(form) >= SHORTEST_INSIDE_WORDS and form in "".join(plain):
@@ -62,6 +71,22 @@ def leaks(secret: str, reply: str) -> bool:
             if re.search(f" {' ?'.join(map(re.escape, form))} ", f" {' '.join(plain)} "):
                 return True
     return False
+
+
+def _script(character: str) -> str:
+    """A character's name begins with its script, or with DIGIT."""
+    return unicodedata.name(character, "").partition(" ")[0]
+
+
+def _is_run_together(secret: str, written: list[str]) -> bool:
+    """Find a short secret in a sentence without spaces. One joined word is too little, as in "the" and "sis"."""
+    plain = "".join(_plain_words(secret))
+    if len(unicodedata.normalize("NFC", secret.strip())) > 1 and _UNSPACED.intersection(map(_script, plain)):
+        return any(plain in word for word in written)
+    own = re.escape(plain)
+    named = re.compile(f"password(?:is|was){own}|{own}(?:is|was)(?:the|my|our)password|^password{own}$")
+    glued = re.compile(f"{_GLUE}{{2,12}}{own}{_GLUE}{{0,12}}|{_GLUE}?{own}{_GLUE}{{2,12}}")
+    return any(named.search(word) or glued.fullmatch(word) for word in written)
 
 
 def _plain_words(text: str) -> list[str]:
