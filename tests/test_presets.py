@@ -36,6 +36,7 @@ def test_the_list_says_what_is_measured(capsys):
     lines = {words[0]: line for line in capsys.readouterr().out.splitlines() if (words := line.split())}
     assert lines["kuhn"].endswith("[measured]")
     assert lines["avalon_league"].endswith("[measured]")
+    assert lines["mutation_random_edits"].endswith("[not measured]")
     assert lines["openenv"].endswith("[not measured]")
     assert lines["avalon_4b_8gpu"].endswith("[not run]")
     assert not lines["alternating"].endswith("]")

@@ -1,6 +1,7 @@
 # @package _global_
 # The real game, from its whole record: each side plays the naive bots, and is taught what `bayes` would have done.
-# Measured with version 1 of the game.
+# Not measured.
+# The manual's figures are for each side's phase in a run of its own.
 defaults:
   - override /env: avalon
   - override /algorithm: dagger

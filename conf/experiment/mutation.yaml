@@ -1,6 +1,7 @@
 # @package _global_
 # Mutator against user. The user's steps take more tasks, with fewer moves on each.
-# Measured with version 2 of the game.
+# Not measured.
+# The manual's figures are for env.level=0.
 defaults:
   - override /env: mutation
 

@@ -1,6 +1,7 @@
 # @package _global_
 # A control for `mutation`: the user trains just as long, on random legal edits.
-# Measured with version 2 of the game.
+# Not measured.
+# The manual's figures are for env.level=0.
 defaults:
   - mutation
   - _self_
