@@ -2,9 +2,11 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from selfplay.league.schedule import Phase
+from selfplay.runs.checkpoints import Checkpoints
 from selfplay.support.errors import SelfplayError
 
 MAX_ROUNDS = 1_000_000
@@ -15,12 +17,20 @@ def shortened(phases: Sequence[Phase], share: float) -> list[Phase]:
     return [phase._replace(steps=max(1, math.ceil(share * phase.steps - _ROUNDING))) for phase in phases]
 
 
+def begun_rounds(run_dir: Path | None) -> dict[int, float]:
+    """Return the share of its steps that each round was given which a stored run has begun."""
+    states = list(Checkpoints(run_dir.expanduser(), 1).states()) if run_dir else []
+    if not states or not {"short_rounds", "rounds_begun"} <= (latest := states[-1]).keys():
+        return {}
+    return {number: latest["short_rounds"].get(str(number), 1.0) for number in range(1, latest["rounds_begun"] + 1)}
+
+
 def rounds_for(
-    epochs: float, phases: Sequence[Phase], epochs_per_step: Callable[[Phase], float]
+    epochs: float, phases: Sequence[Phase], epochs_per_step: Callable[[Phase], float], begun: Mapping[int, float] = {}
 ) -> tuple[int, dict[int, float]]:
     """Return the number of rounds, and the share of its steps that each short one takes.
 
-    A round stops short where an epoch ends, and not where the run does, so more epochs only lengthen the same run.
+    A round stops short where an epoch or the run ends. Those that a stored run has `begun` keep their shares.
     Where phases differ in size, the slowest sets the pace.
     """
     rates = [epochs_per_step(phase) for phase in phases]
@@ -37,7 +47,8 @@ def rounds_for(
     rounds, short, taken = 0, {}, [0] * len(phases)
     while (epoch := min((done := covered(taken)).values()) + _ROUNDING) < epochs:
         rounds += 1
-        share = min(1.0, max((math.floor(epoch) + 1 - done[name]) / per_round[name] for name in per_round))
+        end = min(math.floor(epoch) + 1, epochs)
+        share = begun.get(rounds) or min(1.0, max((end - done[name]) / per_round[name] for name in per_round))
         played = shortened(phases, share)
         if played != list(phases):
             short[rounds] = share

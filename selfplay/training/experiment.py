@@ -33,7 +33,7 @@ from selfplay.players.sources import ModelSource, Source, adapter_to_start_from,
 from selfplay.runs.places import as_first_meant
 from selfplay.runs.splits import keep_splits
 from selfplay.support.errors import SelfplayError, unknown
-from selfplay.training.epochs import rounds_for, shortened
+from selfplay.training.epochs import begun_rounds, rounds_for, shortened
 
 
 class PolicySettings(NamedTuple):
@@ -64,7 +64,7 @@ class Experiment:
     inherited_splits: Sequence[Mapping[str, Any]] = ()
     """These are the splits of the runs whose weights it starts from or seats."""
     short_rounds: Mapping[int, float] = field(default_factory=dict)
-    """Under `epochs`, each round that ends one takes only this share of its steps."""
+    """Under `epochs`, each round that ends one, or the run, takes only this share of its steps."""
 
     @classmethod
     def read(cls, values: Mapping[str, Any]) -> "Experiment":
@@ -113,7 +113,7 @@ class Experiment:
             return self
         if order == "random":
             raise SelfplayError(f"epochs={epochs:g}: rows.order=random makes no passes, so give the length in `rounds`")
-        rounds, short_rounds = rounds_for(epochs, self.phases, self._epochs_per_step)
+        rounds, short_rounds = rounds_for(epochs, self.phases, self._epochs_per_step, begun_rounds(self.config.run_dir))
         return replace(self, config=self.config.model_copy(update={"rounds": rounds}), short_rounds=short_rounds)
 
     def _epochs_per_step(self, phase: Phase) -> float:
