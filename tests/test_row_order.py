@@ -186,9 +186,18 @@ def test_whole_epochs_take_the_fewest_steps_and_more_of_them_only_add_rounds(row
         return [shortened([phase], short.get(number, 1))[0].steps for number in range(1, rounds + 1)]
 
     assert sum(laid_out(epochs)) == ceil(epochs * rows / groups)
-    for shorter, longer in pairwise(map(laid_out, (epochs - 0.5, epochs, epochs + 1))):
+    for shorter, longer in pairwise(map(laid_out, (epochs, epochs + 0.5))):
         assert shorter == longer[: len(shorter)]
-    assert 0 <= sum(laid_out(epochs - 0.5)) - (epochs - 0.5) * rows / groups < steps
+    assert sum(laid_out(epochs - 0.5)) == ceil((epochs - 0.5) * rows / groups)
+
+
+def test_a_fraction_of_an_epoch_ends_at_its_step_and_can_be_raised(tmp_path):
+    words = (*task_words(tmp_path, [0, 0, 0, 0, 1, 1], BY_LETTER), "sampling.max_tokens=2", "warm_start.max_steps=0")
+    for epochs, rounds in [(0.2, [1]), (0.3, [1]), (0.6, [1, 2]), (1.1, [1, 2, 3, 4])]:
+        run = smoke(tmp_path / "run", *words, f"epochs={epochs}")
+        steps = [row for row in run.metrics if row["kind"] == "train"]
+        assert [row["round"] for row in steps] == rounds
+        assert steps[-1]["epoch"] == pytest.approx(len(rounds) / 3)
 
 
 @pytest.mark.parametrize(
