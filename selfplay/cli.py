@@ -294,3 +294,7 @@ def _short_errors() -> Iterator[None]:
 def _exit(message: str, status: int) -> NoReturn:
     say(message, file=sys.stderr)
     sys.exit(status)
+
+
+if __name__ == "__main__":
+    main()

@@ -142,6 +142,8 @@ def _read(game: Game, spec: str, policies: list[str], model: ModelConfig) -> Sou
         return SmallSource(dict.fromkeys(policies, path))
     if RunFolder(path).has_begun:
         raise SelfplayError(f"{path / 'run.json'} is missing")
+    if snapshot is not None and not path.exists():
+        raise SelfplayError(f"there is no run at {path}. `selfplay runs` lists the runs that are here")
     raise SelfplayError(unknown("player", spec, [*game.all_bots, *_OTHER_KINDS]))
 
 

@@ -25,6 +25,7 @@ from selfplay.commands.compose.overrides import as_values, chosen_algorithm, exp
 from selfplay.config.commands import CommandConfig, TrainConfig
 from selfplay.config.nested import Key
 from selfplay.config.operational import is_operational
+from selfplay.runs.folder import run_and_snapshot
 from selfplay.runs.sweeps import job_folder
 from selfplay.support.errors import SelfplayError, unknown
 from selfplay.support.secrets import FromEnvironment, hidden, reads_a_secret, remember, secrets_among, with_references
@@ -202,6 +203,8 @@ def explain(error: BaseException) -> str:
             f"cannot read the override {error.override:.300}\n"
             "It must be key=value. Quote a value that holds = or other marks, as in \"players.evil='DIR/seed=0'\"."
         )
+    if words := _refused_override(str(error)):
+        return words
     cause = error.__cause__
     if (
         isinstance(cause, OmegaConfBaseException)
@@ -216,6 +219,20 @@ def explain(error: BaseException) -> str:
             )
     lines = str(error).partition("Config search path")[0].strip().splitlines()
     return "\n".join([*lines[:6], *([str(cause).partition("\n")[0]] if cause else [])])
+
+
+def _refused_override(complaint: str) -> str | None:
+    """Hydra advises a plus sign for every key that it lacks, also where that cannot help."""
+    if not (found := re.match(r"Could not override '([\w.]+)'\..*?use \+\1=([^\n]*)", complaint, re.DOTALL)):
+        return None
+    key, value = found[1], found[2].strip("'\"")
+    training_only = {"algo", "experiment", *TrainConfig.model_fields} - CommandConfig.model_fields.keys()
+    if key in training_only:
+        return f"`{key}` is a setting of `selfplay train`, and not of this command. Leave it out"
+    is_path = ":" not in value and ("/" in value or "@" in value)
+    if key.startswith("players.") and is_path and not (path := run_and_snapshot(value)[0]).exists():
+        return f"{key}={value}: there is no run or adapter at {path}. `selfplay runs` lists the runs that are here"
+    return None
 
 
 @contextmanager

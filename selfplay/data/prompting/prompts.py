@@ -39,6 +39,8 @@ def task_fields(row: Row, prompt_field: str | None = None) -> dict[str, Any]:
     filled = {squash(name): name for name, value in values.items() if is_filled(value)}
     names = (prompt_field,) if prompt_field else _PROMPTS + _RARER_PROMPTS
     if (field := next((filled[squash(name)] for name in names if squash(name) in filled), None)) is None:
+        if empty := next((own for name in names for own in values if squash(own) == squash(name)), None):
+            raise SelfplayError(f"{where} has no prompt: its '{empty}' is empty. Fill it in, or set env.prompt_field")
         raise SelfplayError(
             f"{where} has no prompt in {prompt_field or ', '.join(_PROMPTS)}. Its fields are {', '.join(row):.200}; "
             "env.prompt_field names another" + ("" if all(map(_is_a_name, row)) else _NO_HEADER)
