@@ -75,6 +75,8 @@ def test_one_form_is_a_collapse_unless_it_is_the_right_answer(tmp_path, rows, sa
         ({}, ALL_SUCCEED | {"entropy": 0.001}, {}),
         ({}, {"entropy": 0.001}, {"entropy": "from 1.000 to 0.001"}),
         ({"cut_share": 0.1, "reply_tokens": 20}, {"cut_share": 0.6, "reply_tokens": 60}, {"growth": "20 to 60"}),
+        (ALL_FAIL | {"cut_share": 1}, ALL_FAIL | {"cut_share": 1}, {"signal": "more room for its cut replies"}),
+        ({}, {"cut_share": 0.6, "cut_reward": 0.9, "finished_reward": 0.1}, {"growth": "earn more than finished"}),
         ({"cut_share": 0.7}, {"cut_share": 0.85}, {}),
         ({"same_form_share": 1.0}, {"same_form_share": 1.0}, {}),
     ],
@@ -123,6 +125,11 @@ def verdict_after(task_run, folder, early, late, solved=(100, 100), cases=200):
         (ALL_FAIL, "nearly all fail"),
         (ALL_SUCCEED, "nearly all succeed"),
         (ALL_FAIL | {"cut_share": 0.9}, "90% of its replies were cut"),
+        (ALL_FAIL | {"cut_share": 0.9}, "Also, in its last 5 steps, 100% of groups paid every match the same"),
+        ({"cut_share": 1, "masked_share": 1, "no_signal_share": 1}, "no update is made"),
+        ({"cut_share": 0.9, "cut_reward": 0.55, "finished_reward": 0.1}, "more than finished ones (0.55 against 0.1)"),
+        ({"cut_share": 1, "cut_reward": 0.7}, "paid well"),
+        ({"cut_share": 1, "cut_reward": 0.05}, "raise sampling.max_tokens"),
         (ALL_FAIL | {"failed": 16}, "the reward failed on 50%"),
         ({"unreadable_share": 0.8}, "80% of its replies were empty"),
         ({"kl": 1e-5, "learning_rate": 1e-7}, "hardly moved (KL 1e-05"),
@@ -132,6 +139,15 @@ def verdict_after(task_run, folder, early, late, solved=(100, 100), cases=200):
 )
 def test_the_verdict_names_the_likely_cause_of_no_gain(task_run, tmp_path, figures, words):
     assert words in verdict_after(task_run, tmp_path, figures, figures).partition("Why assistant may show no gain")[2]
+
+
+def test_masking_every_reply_and_a_warmup_beyond_the_run_are_named(tmp_path, caplog):
+    faults = "algorithm.mask_truncated=true", "algorithm.anneal.warmup_steps=100", "sampling.max_tokens=1"
+    run = smoke(tmp_path / "masked", "env=task", "warm_start.max_steps=0", *faults)
+    assert "no update is made" in caplog.text and caplog.text.count("warmup_steps=100, but it takes 2") == 1
+    step = next(row for row in run.metrics if row.get("masked_share") == 1)
+    assert step["grad_norm"] == 0 and "cut_reward" in step
+    assert "12 steps lay within the learning rate's warm-up" in verdict_after(run, tmp_path, {}, {})
 
 
 def test_few_held_out_rows_are_a_cause_and_no_sign_of_overfitting(task_run, tmp_path):

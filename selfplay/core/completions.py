@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from selfplay.core.episode import Episode
+from selfplay.core.episode import Episode, Reply
 
 Completion = dict[str, Any]
 MAX_FIELD = 10_000
@@ -40,7 +40,7 @@ def completions_of(episode: Episode, paid_roles: Collection[str], evaluated: Col
                 "prompt": [{key: str(message[key]) for key in ("role", "content")} for message in decision.messages],
                 "reply": reply.text,
                 "reasoning": reply.reasoning,
-                "tokens": len(reply.trace.reply) if reply.trace else None,
+                "tokens": length_of(reply),
                 "reward": episode.returns[seat] if is_paid else None,
                 "advantage": episode.advantages.get(index),
                 "metrics": _without_suffix(episode.metrics[seat], suite),
@@ -51,6 +51,11 @@ def completions_of(episode: Episode, paid_roles: Collection[str], evaluated: Col
             }
         )
     return completions
+
+
+def length_of(reply: Reply) -> int | None:
+    """Count a language model's tokens, without the one that ends the reply."""
+    return len(reply.trace.reply) - 1 if reply.trace and reply.trace.version else None
 
 
 def _without_suffix(metrics: Mapping[str, float], suite: str) -> dict[str, float]:

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 
+from selfplay.core.cut_replies import remedy
+
 UNREADABLE_SHARE = 0.5
 CUT_SHARE = 0.5
 LOGPROB_GAP = 0.1
 
 
 _MESSAGES = {
-    "cut": "{cut_share:.0%} of its replies were cut at the token limit, so what they were about to say is lost. "
-    "If they need the room, raise sampling.max_tokens (or sampling.reasoning_tokens).",
+    "cut": "{cut_share:.0%} of its replies were cut at the token limit. {remedy}",
     "choices": "none of its decisions was a choice among options, so lookahead had nothing to train on.",
     "unreadable": "{unreadable_share:.0%} of its replies were unreadable. "
     "Try sampling.constrained=true, a warm start or a higher sampling.max_tokens.",
@@ -34,4 +35,5 @@ def diagnose(step: Mapping[str, float]) -> list[tuple[str, str]]:
         "truncated": step.get("truncated"),
         "gradient": step.get("skipped_updates"),
     }
-    return [(name, _MESSAGES[name].format_map(step)) for name, occurs in problems.items() if occurs]
+    words = {**step, "remedy": remedy(step)}
+    return [(name, _MESSAGES[name].format_map(words)) for name, occurs in problems.items() if occurs]

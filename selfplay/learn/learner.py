@@ -77,6 +77,9 @@ class Learner:
         metrics = _rollout_metrics(plays, decisions, references, ranks) | dict(ranks.all_reduce(credit.counts))
         if algorithm.supervised:
             metrics["no_signal_share"] = 0.0
+        if algorithm.mask_truncated:
+            counts = ranks.all_reduce({"plays": len(plays), "masked": sum(not play.traces for play in plays)})
+            metrics["masked_share"] = counts["masked"] / max(counts["plays"], 1)
 
         if not (algorithm.trains_every_decision or credit.value_targets):
             decisions = [decision for decision in decisions if decision.advantage]

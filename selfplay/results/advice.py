@@ -113,12 +113,14 @@ def _has_not_gained(stage: Stage, policy: str) -> bool:
 
 
 def _likely_cause(stage: Stage, policy: str, history: History) -> str:
-    """Give the first explanation that fits: a broken set-up, no signal, a gain that is not seen, then the rate."""
+    """Give every fault of the set-up, or else the first that fits of a gain that is not seen, and the rate."""
     if _looks_better(stage, policy) and history.has_risen and (too_few := _too_few_cases(stage, policy)):
         return too_few
+    faults = filter(
+        None, (_broken_matches(history), _text(equal_rewards(history)), _warming_up(stage, policy, history))
+    )
     return (
-        _broken_matches(history)
-        or _text(equal_rewards(history))
+        " Also, ".join(faults)
         or _unseen_gain(stage, policy, history)
         or _wrong_pace(stage, policy, history)
         or _text(collapsed_entropy(history))
@@ -135,17 +137,23 @@ def _broken_matches(history: History) -> str:
     steps, late = history.steps, history.late
     if (failed := mean_of(steps, "failed") / max(mean_of(steps, "matches"), 1)) >= FAILING_SHARE:
         return f"the reward failed on {failed:.0%} of its training matches. Mend it: the first errors were printed."
-    if (cut := mean_of(late, "cut_share")) > MOST and not history.is_at_the_top:
-        return (
-            f"{history.lately}, {cut:.0%} of its replies were cut at the token limit, perhaps before their answer. "
-            "Raise sampling.max_tokens (or sampling.reasoning_tokens)."
-        )
+    is_masked = mean_of(late, "masked_share") > MOST
+    if (cut := mean_of(late, "cut_share")) > MOST and (is_masked or not history.is_at_the_top):
+        return f"{history.lately}, {cut:.0%} of its replies were cut at the token limit. {history.remedy_for_cuts}"
     if (unreadable := mean_of(late, "unreadable_share")) > MOST:
         return (
             f"{history.lately}, {unreadable:.0%} of its replies were empty or unreadable. "
             "Try a warm start or sampling.constrained=true."
         )
     return ""
+
+
+def _warming_up(stage: Stage, policy: str, history: History) -> str:
+    key = "algorithm.anneal.warmup_steps"
+    warmup = stage.config.get(f"policies.{policy}.{key}", stage.config.get(key, 0))
+    if warmup < len(history.steps):
+        return ""
+    return f"all its {len(history.steps)} steps lay within the learning rate's warm-up. Lower {key}={warmup:g}."
 
 
 def _unseen_gain(stage: Stage, policy: str, history: History) -> str:

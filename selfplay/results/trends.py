@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
+from selfplay.core.cut_replies import MOST, remedy
 from selfplay.results.tables import has_one_role
 from selfplay.runs.folder import Row
 
@@ -80,11 +81,23 @@ class History:
         return f"in its last {len(self.late)} steps"
 
     @property
+    def top(self) -> float:
+        """The most that it can earn. A user's reward declares no top, so the best seen stands in."""
+        declared = self.info.get("return_range")
+        return declared[1] if declared else max(self.highest, self.reference_return or self.highest)
+
+    @property
+    def remedy_for_cuts(self) -> str:
+        figures = {"reward_min": self.lowest, "reward_max": self.top}
+        for key in ("masked_share", "cut_reward", "finished_reward"):
+            if rows := [row for row in self.late if key in row]:
+                figures[key] = mean_of(rows, key)
+        return remedy(figures)
+
+    @property
     def is_at_the_top(self) -> bool:
-        """Whether it earns about the most that it can. A user's reward declares no top, so the best seen stands in."""
         reward, declared = mean_of(self.late, "reward"), self.info.get("return_range")
-        top = declared[1] if declared else max(self.highest, self.reference_return or self.highest)
-        is_near = top - reward <= NEAR * (top - min(self.lowest, 0.0))
+        is_near = self.top - reward <= NEAR * (self.top - min(self.lowest, 0.0))
         return is_near and (bool(declared) or reward > 0 or self.has_risen)
 
     @property
@@ -99,8 +112,7 @@ def findings(history: History) -> Iterator[Finding]:
         return
     collapse = collapsed_replies(history)
     yield from filter(None, (collapse, growing_replies(history)))
-    is_cut = mean_of(history.late, "cut_share") > 0.5  # which has a warning of its own, and is the likelier cause
-    if not (collapse or is_cut or (history.is_at_the_top and history.has_risen)):
+    if not (collapse or (history.is_at_the_top and history.has_risen)):
         yield from filter(None, [equal_rewards(history)])
     if not (collapse or history.is_at_the_top):
         yield from filter(None, [collapsed_entropy(history)])
@@ -133,13 +145,13 @@ def growing_replies(history: History) -> Finding | None:
     return Finding(
         "growth",
         f"its replies are growing to the token limit: the share that is cut has risen from {before:.0%} to {now:.0%}"
-        f"{length}. Check whether the reward favours long replies. If they need the room, raise sampling.max_tokens.",
+        f"{length}. {history.remedy_for_cuts}",
     )
 
 
 def equal_rewards(history: History) -> Finding | None:
     share, reward = mean_of(history.late, "no_signal_share"), mean_of(history.late, "reward")
-    if share < NO_SIGNAL_SHARE:
+    if share < NO_SIGNAL_SHARE or mean_of(history.late, "masked_share") > MOST:  # masked groups have no signal either
         return None
     is_alone = has_one_role(history.info)
     lowest, highest = _reward_range(history.late)
@@ -148,6 +160,7 @@ def equal_rewards(history: History) -> Finding | None:
         cause += f"then try {'harder tasks' if is_alone else 'stronger opponents'}"
     elif reward <= 0 <= highest or reward - lowest <= NEAR * (highest - lowest):
         cause = f"nearly all fail (mean reward {reward:.3g}). Check that the reward pays a good reply, then try "
+        cause += "more room for its cut replies, " if mean_of(history.late, "cut_share") > MOST else ""
         cause += f"a warm start, {'easier tasks' if is_alone else 'weaker opponents'} or a reward with partial credit"
     else:
         cause = f"each case always goes the same way (mean reward {reward:.3g}). "

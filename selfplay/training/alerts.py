@@ -8,6 +8,7 @@ from selfplay.results.advice import parted_ways
 from selfplay.results.comparison.selection import Stage
 from selfplay.results.trends import Finding, History, findings, histories, reference_returns
 from selfplay.runs.folder import Row, RunFolder
+from selfplay.training.experiment import Experiment
 
 log = logging.getLogger(__name__)
 
@@ -24,12 +25,19 @@ class Alerts:
     def read(self, metrics: Sequence[Row]) -> None:
         self._histories, self._references = histories(metrics, self._run.info()), reference_returns(metrics)
 
+    def check_warmups(self, experiment: Experiment) -> None:
+        for policy, settings in experiment.policies.items():
+            warmup, steps = settings.algorithm.anneal.warmup_steps, experiment.planned_steps(policy)
+            if warmup >= steps > 0:
+                text = f"algorithm.anneal.warmup_steps={warmup:g}, but it takes {steps} in all, so it never learns at "
+                self._warn("before training", policy, Finding("warmup", f"{text}its full rate."))
+
     def after_step(self, row: Row) -> None:
         policy, number = row["policy"], row["round"]
         if policy not in self._histories:
             self._histories[policy] = History(self._run.info(), reference_return=self._references.get(policy))
         self._histories[policy].add(row)
-        for name, text in diagnose(row):
+        for name, text in diagnose(row | {"reward_max": self._histories[policy].top}):
             self._warn(f"round {number}, step {row['step']}", policy, Finding(name, text), number)
         for finding in findings(self._histories[policy]):
             self._warn(f"round {number}", policy, finding)

@@ -33,6 +33,8 @@ class Progress:
         self._run, self._display, self._record = run, display, record
         self._callbacks = callbacks if trainer.ranks.leads else ()
         self._lines, self._alerts = StepLines(trainer.experiment, display), Alerts(run)
+        if trainer.ranks.leads:
+            self._alerts.check_warmups(trainer.experiment)
         self.stop_requested = False
         self._steps_done = 0
         self._warned_of_truncation: set[str] = set()

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 
 from selfplay.cluster.ranks import Ranks
+from selfplay.core.completions import length_of
 from selfplay.core.episode import NOBODY, Episode
 from selfplay.core.game import CONTEXT_LIMIT, SKIPPED
 
@@ -17,7 +18,7 @@ def outcome_metrics(
     counted = [episode for episode in episodes if episode.counts]
     seats = [(episode, seat) for episode in counted for seat in episode.seats_of(policy)]
     replies = [reply for e in counted for decision, reply in e.turns if e.players[decision.seat] == policy]
-    lengths = [len(reply.trace.reply) - 1 for reply in replies if reply.trace and reply.trace.version]  # less the end
+    lengths = [length for length in map(length_of, replies) if length is not None]
     sums = {
         "matches": len(counted),
         "discarded": sum(episode.ending.kind == "discarded" and episode.ending != SKIPPED for episode in episodes),
@@ -32,7 +33,13 @@ def outcome_metrics(
         "cut": sum(reply.cut for reply in replies),
         "completions": len(lengths),
         "tokens": sum(lengths),
+        **dict.fromkeys(("cut_seats", "cut_reward", "finished_seats", "finished_reward"), 0),
     }
+    for episode, seat in seats:
+        if not episode.unreadable[seat]:  # whose penalty would count against the replies that end early
+            is_cut = any(reply.cut for decision, reply in episode.turns if decision.seat == seat)
+            sums["cut_seats" if is_cut else "finished_seats"] += 1
+            sums["cut_reward" if is_cut else "finished_reward"] += episode.returns[seat]
     game_metrics: Counter[tuple[str, str]] = Counter()
     for episode, seat in seats:
         for metric, value in episode.metrics[seat].items():
@@ -44,6 +51,9 @@ def outcome_metrics(
     outcomes |= {name: total[name] for name in ("truncated", "skipped", "failed") if total[name]}
     if not total["replies"]:
         return outcomes
+    for kind in ("cut", "finished") if total["cut"] else ():
+        if count := total[f"{kind}_seats"]:
+            outcomes[f"{kind}_reward"] = total[f"{kind}_reward"] / count
     return outcomes | {
         **({"reply_tokens": total["tokens"] / total["completions"]} if total["completions"] else {}),
         "decisions": total["replies"],
