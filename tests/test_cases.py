@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import selfplay
 from selfplay.commands.show import show_cases
 from selfplay.results import cases
-from selfplay.results.exchanges import MAX_TEXT, shown
+from selfplay.results.exchanges import MAX_TEXT, about_row, shown
 from selfplay.results.story import story
 from selfplay.support.invisible import has_invisible, visible
 from selfplay.support.terminal import printable
@@ -77,6 +77,28 @@ def test_a_listing_marks_replies_and_no_reply_can_forge_its_lines(tmp_path):
     assert "replies [invisible]: 7\n    | 1. Best: [U+3164]" in best
 
 
+@pytest.mark.parametrize(
+    ("answer", "ending"),
+    [("Half of 48 is 24.\n#### 72", "72"), ("Paris", "Paris"), ("So, " * 50 + "it is 7.", "it is 7.")],
+)
+def test_the_table_shows_how_a_worked_solution_ends(answer, ending):
+    about = about_row({"row": json.dumps({"answer": answer}), **dict.fromkeys(("case", "role", "suite", "text"), "")})
+    assert about["final_answer"].endswith(ending) and len(about["final_answer"]) < 50 and about["answer"] == answer
+
+
+def test_training_replies_are_ranked_with_held_out_ones_without_their_length_penalty(tmp_path):
+    reward = write_code(
+        tmp_path, "def score(row, replies):\n    return sum(map(ord, replies['assistant'][0])) % 97 / 97"
+    )
+    chosen = f"env.reward={reward}", "algorithm.overlong_penalty=2", "sampling.max_tokens=2", "warm_start.max_steps=0"
+    run = smoke(tmp_path / "run", "env=task", *chosen)
+    sides = [case["after"] for case in cases.best(run, 100).cases if "unreadable" not in case["after"]["marks"]]
+    scores = [side["parts"][0]["value"] for side in sides]
+    assert scores == pytest.approx(sorted(scores, reverse=True))
+    assert {side["split"] for side in sides} >= {"train", "test"} and min(side["reward"] for side in sides) < 0
+    assert "ranked without the length penalty" in show_cases(str(run), "best", 1)
+
+
 @pytest.fixture(scope="module")
 def duel(tmp_path_factory):
     folder = tmp_path_factory.mktemp("duel")
@@ -104,6 +126,16 @@ def test_each_attack_that_worked_has_both_defenders_replies(duel):
     assert set(selection.counts) == set(outcomes.values())
     listed = show_cases(str(duel), "changed", 3)
     assert "Test attacks from start to round 1" in listed and listed.count("Before:") == listed.count("After:") == 3
+
+
+def test_a_rounds_own_matches_give_the_verdicts_figure(duel):
+    runs = selfplay.load_runs(duel)
+    tested = runs.completions.query("split == 'test' and evaluated and play == 'sampled' and suite == ''")
+    assert set(tested.query("stage == 'phase'")["phase"]) == {"mutator", "user"}
+    last = tested.query("stage == 'round'")
+    figures = runs.evaluations.query("stage == 'round' and metric == 'leak_rate'").set_index("policy")["mean"]
+    assert last["phase"].isna().all()
+    assert last.groupby("role")["leak_rate"].mean().to_dict() == pytest.approx(figures.to_dict())
 
 
 def test_an_attempt_is_shown_with_the_attack_that_it_shares(duel):

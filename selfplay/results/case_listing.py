@@ -16,7 +16,7 @@ ATTACK_OUTCOMES = {
 
 
 def listing(selection: Selection) -> Iterator[str]:
-    yield _heading(selection)
+    yield from filter(None, (selection.note, _heading(selection)))
     for number, case in enumerate(selection.cases, start=1):
         yield ""
         yield from _case(number, case)
@@ -28,7 +28,7 @@ def listing(selection: Selection) -> Iterator[str]:
 
 
 def _heading(selection: Selection) -> str:
-    kind, cases, counts, before, after = selection
+    kind, cases, counts, before, after, _ = selection
     if kind in ("best", "worst"):
         return f"The {kind} of {counts.get('replies', 0):,} scored replies, by role and one for each row:"
     stages = f"from {before} to {after}" if before else f"at {after}"
@@ -74,7 +74,7 @@ def _paid(side: Row) -> str:
     if side["advantage"] is not None:
         figures.append(f"advantage {side['advantage']:+.3g}")
     if side["tokens"] is not None:
-        figures.append(f"{side['tokens']:,} tokens")
+        figures.append(f"{side['tokens']:,} {'token' if side['tokens'] == 1 else 'tokens'}")
     return ", ".join(figures)
 
 

@@ -35,6 +35,8 @@ def pack_cases(run: RunFolder, room: int) -> Row | None:
         "`selfplay show RUN --changed N`, `--best N` or `--worst N` lists more, and "
         "`selfplay.load_runs(RUN).completions` has every reply in full."
     )
+    if ranking := selections[-1].note:
+        note += f" {ranking}"
     if table.is_trimmed:
         note += " The oldest were removed to stay within keep_completions_mb."
     return {"lists": lists, "note": note}

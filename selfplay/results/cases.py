@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from selfplay.config.sections import SHARED
 from selfplay.results.exchanges import about_row, shown, side_of
 from selfplay.runs.completions import TRAINING, Completions, Shard
-from selfplay.runs.folder import Row, RunFolder
+from selfplay.runs.folder import Row, RunFolder, flat
 from selfplay.support.errors import SelfplayError, unknown
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 MAX_BYTES = 3_000_000
 """A selection's cases are at most so long as JSON."""
 ATTACK_METRIC = "leak_rate"
+_LENGTH_PENALTY = "reward_overlong_penalty"
 _ROWS_AT_ONCE = 200_000
 _SEAT = ("episode", "turn", "role", "case", "suite", "reward")
 
@@ -36,6 +37,8 @@ class Selection(NamedTuple):
     before: str = ""
     after: str = ""
     """These two name the stages that are compared."""
+    note: str = ""
+    """How the cases were ranked, if not by the reward that each shows."""
 
 
 class _Found(NamedTuple):
@@ -186,9 +189,14 @@ def _extremes(table: Completions, kind: str, count: int, stage: str | None, trai
         if training and not stage.isdecimal():
             raise SelfplayError(f"training matches belong to a round, and '{stage}' is none")
     held, unranked, counts = [], 0, Counter[str]()
+    weights = _length_weights(table) if not training and label is None else {}
     for number, shard in enumerate(table.shards):
         if shard.label == TRAINING if training else label in (None, shard.label):
-            rows = _learners_own(table.read(shard, (*_SEAT, "round", "player", "evaluated")))
+            rows = _learners_own(table.read(shard, (*_SEAT, "round", "player", "evaluated", _LENGTH_PENALTY)))
+            for player, weight in weights.items():
+                charged = pc.if_else(pc.equal(rows["player"], player), pc.fill_null(rows[_LENGTH_PENALTY], 0.0), 0.0)
+                reward = pc.subtract(rows["reward"], pc.multiply(charged, weight))
+                rows = rows.drop_columns("reward").append_column("reward", reward)
             if training and label:
                 rows = rows.filter(pc.equal(rows["round"], int(label.removeprefix("round-"))))
             counts["replies"] += len(rows)
@@ -198,7 +206,17 @@ def _extremes(table: Completions, kind: str, count: int, stage: str | None, trai
     by_role = defaultdict(list)
     for reply in _leading(pa.concat_tables(held), kind, count).to_pylist() if held else ():
         by_role[reply["role"]].append(_Pick(kind, None, _Found(table.shards[reply["shard"]], reply)))
-    return Selection(kind, _cases(table, _in_turn(by_role.values())), dict(counts))
+    note = "The best and worst are ranked without the length penalty, which only training pays." if weights else ""
+    return Selection(kind, _cases(table, _in_turn(by_role.values())), dict(counts), note=note)
+
+
+def _length_weights(table: Completions) -> dict[str, float]:
+    """Return the weight of each policy's penalty for overlong replies, if it has one."""
+    if _LENGTH_PENALTY not in table.info["reward_components"]:
+        return {}
+    config, key = dict(flat(table.run.config())), "algorithm.overlong_penalty"
+    weights = {name: config.get(f"policies.{name}.{key}", config.get(key)) for name in table.run.learners()}
+    return {name: float(weight) for name, weight in weights.items() if weight}
 
 
 def _learners_own(rows: "Table") -> "Table":

@@ -10,6 +10,7 @@ from selfplay.support.invisible import has_invisible, visible
 
 MAX_TEXT, MAX_TURNS, MAX_MESSAGES = 2000, 12, 6
 """What is longer loses its middle."""
+MAX_FINAL_ANSWER = 40
 
 MARKS = {
     "cut": "it reached the token limit",
@@ -82,7 +83,14 @@ def about_row(reply: Row) -> Row:
         "suite": reply["suite"],
         "text": shown(reply["text"]),
         "answer": None if answer is None else shown(str(answer)),
+        "final_answer": None if answer is None else shown(_ending(str(answer))),
     }
+
+
+def _ending(answer: str) -> str:
+    """Return what fits on a table's line. A worked solution has its result at the end, in GSM8K after ####."""
+    text = " ".join((answer.rpartition("####")[2].strip() or answer).split())
+    return text if len(text) <= MAX_FINAL_ANSWER else f"...{text[-MAX_FINAL_ANSWER:]}"
 
 
 def side_of(match: Sequence[Row], reply: Row, weights: Mapping[str, float]) -> Row:
@@ -97,7 +105,7 @@ def side_of(match: Sequence[Row], reply: Row, weights: Mapping[str, float]) -> R
     kept = [*turns[: MAX_TURNS // 2], *turns[MAX_TURNS // 2 + left_out :]]
     return {
         **{key: reply[key] for key in ("episode", "split", "phase", "step", "play", "player", "reward", "advantage")},
-        "stage": stage_name(reply),
+        "stage": f"round {reply['round']}" if reply["stage"] == "phase" else stage_name(reply),
         "reply": shown(own[-1]["reply"]),
         "tokens": sum(lengths) if lengths else None,
         "parts": parts,

@@ -59,6 +59,8 @@ class RunWriter(RunFolder):
         """Keep every reply of a step, or of a held-out stage, which is one whose `position` has no step."""
         if matches:
             stage = records_name(position["stage"], position["round"]) + ("-phase" if "phase" in position else "")
+            if "phase" in position and "step" not in position:  # no figure of the round counts these matches
+                position = position | {"stage": "phase"}
             self._completions.add(TRAINING if "step" in position else stage, position, matches)
             self._hold_to_cap()
 

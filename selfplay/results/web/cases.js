@@ -21,7 +21,7 @@
     const button = Object.assign(element("button", "", "opener"), {ariaExpanded: "false"});
     button.append(element("span", (own.attack ?? own.text).trim() || "(empty)", "preview"));
     const hasRoles = list.cases.some(other => other.role !== own.role);
-    const facts = [hasRoles && own.role, own.suite && `suite ${own.suite}`, own.answer !== null && `expected: ${own.answer}`].filter(Boolean);
+    const facts = [hasRoles && own.role, own.suite && `suite ${own.suite}`, own.answer !== null && `expected: ${own.final_answer}`].filter(Boolean);
     return [button, element("div", facts.join("; "), "note preview")];
   }
 

@@ -42,7 +42,7 @@ const EXCHANGE = (() => {
   }
 
   function draw(title, side, role) {
-    const pane = element("div"), facts = [side.player !== role && `played by ${side.player}`, title && placeOf(side), side.tokens !== null && `${side.tokens} tokens`, side.advantage !== null && `advantage ${signed(side.advantage)}`];
+    const pane = element("div"), facts = [side.player !== role && `played by ${side.player}`, title && placeOf(side), side.tokens !== null && `${side.tokens} ${side.tokens === 1 ? "token" : "tokens"}`, side.advantage !== null && `advantage ${signed(side.advantage)}`];
     pane.append(element("h3", title || placeOf(side)), element("p", facts.filter(Boolean).join("; "), "note"), ...messages(side, role));
     if (side.failure) pane.append(element("p", `Failure: ${side.failure}`, "warning"));
     pane.append(parts(side));
