@@ -16,7 +16,7 @@ from selfplay.core.forms import Choice
 from selfplay.core.game import Ending
 from selfplay.league.schedule import Phase
 from selfplay.learn.algorithm import make_algorithm
-from selfplay.learn.credit import centred, group_relative, plays_of, shuffle_rewards
+from selfplay.learn.credit import Play, centred, group_relative, plays_of, shuffle_rewards
 from selfplay.learn.engine import Engine, Trainable
 from selfplay.learn.learner import Learner
 from selfplay.learn.losses import clipped_objective
@@ -76,6 +76,18 @@ def test_a_seat_is_compared_with_itself_in_its_own_group():
     episodes = [episode(trace, r, g, ("x", "y")) for g, rs in returns.items() for r in rs]
     assert group_relative(plays_of(episodes, "p"), centred) == [[-1], [0], [1], [0], [0], [0], [0], [0]]
     assert centred([1, 5], scale=True) == [-1, 1]
+
+
+def test_credit_per_turn_goes_to_the_decision_that_made_the_difference():
+    def play(group, branch, pay):
+        traces = [Trace(prompt, (2,), (SampledToken(0, (2, 3), 0.0),), 1.0) for prompt in ((1,), (1, branch))]
+        return Play(group, 0, 0, "role", traces, [pay] * 3, False)
+
+    # Branch 7 is lost whatever follows, and branch 8 is won by one of its two endings. Group 1 stands apart.
+    plays = [play(0, 7, 0), play(0, 7, 0), play(0, 8, 0), play(0, 8, 4), play(1, 8, 9)]
+    by_turn = make_algorithm({"name": "grpo", "per_turn": True}).credit(plays, None).advantages
+    assert by_turn == [[-1, 0], [-1, 0], [-1, -2], [3, 2], [0, 0]]
+    assert make_algorithm({"name": "grpo"}).credit(plays, None).advantages[0] == [-1, -1]
 
 
 def test_a_role_that_always_wins_gets_no_advantage_wherever_it_sits():

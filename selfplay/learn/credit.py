@@ -110,6 +110,20 @@ def group_relative(plays: Sequence[Play], compare: Callable[[Sequence[float]], l
     return advantages
 
 
+def prompt_relative(plays: Sequence[Play], compare: Callable[[Sequence[float]], list[float]]) -> Advantages:
+    """Apply `compare` to the decisions of a group that had the same prompt, so that none answers for an earlier one."""
+    alike = defaultdict(list)
+    for index, play in enumerate(plays):
+        for step, trace in enumerate(play.traces):
+            alike[play.kind, trace.prompt].append((index, step))
+    advantages = no_advantages(plays)
+    for decisions in alike.values():
+        compared = compare([plays[index].to_go[step] for index, step in decisions])
+        for (index, step), value in zip(decisions, compared, strict=True):
+            advantages[index][step] = value
+    return advantages
+
+
 def zero_variance_groups(plays: Sequence[Play]) -> set[int]:
     """Return the groups of several matches in which each seat always got the same rewards."""
     distinct_returns, matches = defaultdict(set), defaultdict(set)
