@@ -50,11 +50,12 @@ league:  # the opponents of a step's groups, by weight
   snapshots_per_step: 2  # of each of the two kinds; each needs its own pass over the prompts
   pool_size: 100  # the oldest snapshot leaves a full pool
 
-curriculum:  # for a game with levels
+curriculum:  # for a game with levels or scenarios
   bar: ${tuned:null}  # promote when the metric reaches this; null stays at the game's own level
   metric: ${tuned:return}  # or one of the game's metrics
   window: 200  # matches
   policy: null  # the first one
+  scenarios: ${tuned:[]}  # those that reward trains on, in turn; by default all. The warm start and evaluation always have all
 
 evaluation:
   games: ${tuned:1000}  # test matches for each policy, stage and way of playing

@@ -165,6 +165,13 @@ def test_a_misspelt_curriculum_metric_is_refused_at_once():
         Curriculum(School(), CurriculumConfig(bar=0, metric="retrun"), ["player"])
 
 
+def test_reward_trains_on_the_named_scenarios_alone_and_a_misspelt_one_is_refused():
+    curriculum = Curriculum(School(), CurriculumConfig(scenarios=["z", "x"]), ["player"])
+    assert [lesson.scenario for lesson in curriculum.next_lessons(5)] == list("zxzxz")
+    with pytest.raises(SelfplayError, match=r"curriculum\.scenarios: unknown scenario 'w'"):
+        Curriculum(School(), CurriculumConfig(scenarios=["w"]), ["player"])
+
+
 def test_a_small_games_deals_come_equally_often():
     episodes, _ = trainer_for("env=kuhn", "schedule.groups=12").step(Phase(("player",), 1), 0)
     deals = Counter(tuple(turn.decision.knowledge.card for turn in episode.turns[:2]) for episode in episodes)

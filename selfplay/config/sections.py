@@ -213,6 +213,7 @@ class CurriculumConfig(Options):
     metric: str = "return"
     window: Count = 200
     policy: str | None = None
+    scenarios: tuple[str, ...] = ()
 
 
 class RowsConfig(Options):

@@ -36,13 +36,16 @@ class Curriculum:
             raise SelfplayError(f"curriculum.bar={settings.bar:g}: {game.name} has no levels")
         if settings.bar is not None and settings.metric not in (known := _metric_names(game)):
             raise SelfplayError(f"curriculum.metric: {unknown('metric', settings.metric, known)}")
+        for name in settings.scenarios:
+            if name not in game.scenarios:
+                raise SelfplayError(f"curriculum.scenarios: {unknown('scenario', name, game.scenarios)}")
         self.level = None if settings.bar is None else game.levels[0]
         self._window: list[float] = []
         self._groups_dealt = 0
 
     def next_lessons(self, groups: int) -> list[Lesson]:
         """Return the next groups' lessons. Scenarios continue from the last step, so small steps cover them evenly."""
-        scenarios: Sequence[str | None] = self._game.scenarios or [None]
+        scenarios: Sequence[str | None] = self._settings.scenarios or self._game.scenarios or [None]
         numbers = range(self._groups_dealt, self._groups_dealt + groups)
         return [Lesson(self.level, scenarios[number % len(scenarios)]) for number in numbers]
 
