@@ -128,7 +128,7 @@ class CommitmentState(State):
 
 class CommitmentOS(Game):
     name = "commitment"
-    version = 3
+    version = 4
     options_type = CommitmentOptions
     seats = 1
     policies: Mapping[str, str] = {"assistant": "assistant"}

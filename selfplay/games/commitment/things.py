@@ -102,7 +102,8 @@ class Event(Part):
         return same_day and self.start < other.end and other.start < self.end
 
     def describe(self) -> str:
-        parts = [self.event_id, self.title, self.date, f"{self.time}-{clock(self.end)}", self.priority]
+        """What an event is chosen by comes before its name, because a model reads a word knowing only earlier ones."""
+        parts = [self.date, f"{self.time}-{clock(self.end)}", f"({self.priority})", self.event_id, self.title]
         if self.is_personal:
             parts.append("personal")
         if self.location:
@@ -139,7 +140,7 @@ class Mail(Part):
 
     def describe(self) -> str:
         subject = f"{self.subject}. " if self.subject else ""
-        return f"{self.sender} ({self.urgency}): {subject}{self.body}"
+        return f"({self.urgency}) {self.sender}: {subject}{self.body}"
 
 
 class Restaurant(Part):
