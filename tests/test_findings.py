@@ -134,6 +134,7 @@ def verdict_after(task_run, folder, early, late, solved=(100, 100), cases=200):
         ({"unreadable_share": 0.8}, "80% of its replies were empty"),
         ({"kl": 1e-5, "learning_rate": 1e-7}, "hardly moved (KL 1e-05"),
         ({"kl": 5.0}, "Lower algorithm.learning_rate"),
+        ({"reward": 0.97}, "highest reward (0.97) from the start. Its held-out reward was 0.5."),
         ({}, "no fault shows"),
     ],
 )

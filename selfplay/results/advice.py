@@ -171,7 +171,9 @@ def _unseen_gain(stage: Stage, policy: str, history: History) -> str:
     if _training_rise(history) and (too_few := _too_few_cases(stage, policy)):
         return too_few
     if history.is_at_the_top and not history.has_risen:
-        return f"it already earned about the highest reward ({mean_of(history.late, 'reward'):.3g}) when it began."
+        reward = mean_of(history.late, "reward")
+        held_out = f" Its held-out reward was {paid[0]['mean']:.3g}." if paid else ""
+        return f"its training matches earned about the highest reward ({reward:.3g}) from the start.{held_out}"
     return ""
 
 
