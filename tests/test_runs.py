@@ -243,7 +243,10 @@ def test_evaluate_repeats_the_runs_own_figures(smoke_run, tmp_path):
     for index, (suffix, number) in enumerate(sources.items()):
         run = selfplay.evaluate(f"players.evil={smoke_run.path}{suffix}", "games=4", f"run_dir={tmp_path / str(index)}")
         stage = "round" if number else "warm_start"
-        assert figures(run.metrics, "evaluate", 0).items() <= figures(smoke_run.metrics, stage, number).items()
+        again = figures(run.metrics, "evaluate", 0)
+        for name in ("assassin_win_rate", "minion_win_rate"):  # only `evaluate` has these, and Evil wins as one
+            assert (again.pop(name), again.pop(f"sampled_{name}")) == (again["win_rate"], again["sampled_win_rate"])
+        assert again.items() <= figures(smoke_run.metrics, stage, number).items()
         versions = [
             {t["tokens"]["version"] for e in episodes for t in e["turns"] if "tokens" in t}
             for episodes in (
