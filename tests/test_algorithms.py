@@ -142,6 +142,7 @@ def test_the_arena_records_what_each_turn_paid(monkeypatch):
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.slow
 def test_every_algorithm_learns_from_rewards_by_turn(monkeypatch, name):
     install(monkeypatch, Errand)
     trainer = trainer_for(
@@ -255,6 +256,7 @@ def test_loss_and_gradient_equal_trls(model_folder, tmp_path, monkeypatch, name,
     assert relative_error(learner.model.trainable.moments["exp_avg"][: len(expected)], expected) < 1e-4
 
 
+@pytest.mark.slow
 def test_annealing_follows_each_policys_own_steps(tmp_path):
     anneal = ["algorithm.anneal.steps=2", "algorithm.anneal.learning_rate=0.25", "algorithm.learning_rate=1e-4"]
     run = smoke(tmp_path, "rounds=2", *anneal, "+policies.evil.algorithm.anneal.steps=1")

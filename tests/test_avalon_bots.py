@@ -32,6 +32,7 @@ def test_naive_play_matches_avalonbench_cause_by_cause(good, options, reference)
     assert len(sequences) > 4000
 
 
+@pytest.mark.slow
 def test_reading_votes_wins_about_four_in_five():
     wins = sum(e.ending.reason != "good_quests" for e in play_lazily(matches(1500, evil="vote_reader"), 16))
     assert wins / 15 == pytest.approx(79, abs=3.5)

@@ -77,6 +77,7 @@ def good_wins(count, good, evil, **options):
     return sum(episode.ending.reason == "good_quests" for episode in episodes) / count
 
 
+@pytest.mark.slow
 def test_bayes_beats_naive_on_both_sides():
     plain = good_wins(600, "naive", "naive")
     assert good_wins(600, "bayes", "naive") > plain + 0.1

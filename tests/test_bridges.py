@@ -67,6 +67,7 @@ def test_gymnasium_accepts_the_environment_and_endings_differ():
         assert (round(total, 6), terminated, truncated) == expected
 
 
+@pytest.mark.slow
 def test_stable_baselines_trains(monkeypatch, capsys):
     run_example("gymnasium_ppo", monkeypatch, "64")
     assert "greedy return:" in capsys.readouterr().out
@@ -184,6 +185,7 @@ def serve(*overrides):
     return real_server(lambda port: [Path(sys.executable).with_name("selfplay"), "serve", f"port={port}", *overrides])
 
 
+@pytest.mark.slow
 def test_openenv_clients_get_their_own_match_within_limits(monkeypatch, capsys):
     with serve("env=kuhn", "seat=first", "max_clients=3", "max_message_bytes=2000") as url:
         with ExitStack() as clients:
@@ -202,6 +204,7 @@ def test_openenv_clients_get_their_own_match_within_limits(monkeypatch, capsys):
     assert "reward:" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_training_against_a_server_and_a_drop_pays_nothing(tmp_path):
     with serve("env=alignment", "env.days=3") as url:
         own = ("env=openenv", f"env.url={url}", "env.reward_range=[-99,12]")

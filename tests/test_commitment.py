@@ -208,6 +208,7 @@ def test_a_wrong_scenario_names_its_field(tmp_path, old, new, message):
         make_game("commitment", scenario_files=[tmp_path / "own.yaml"])
 
 
+@pytest.mark.slow
 def test_a_run_takes_the_families_own_cases_and_a_turn_limit(tmp_path):
     own = ("env=commitment", f"env.scenario_files=[{EXAMPLE}]", "env.families=[med_008]", "env.max_turns=2")
     run = smoke(tmp_path / "run", *own)

@@ -40,6 +40,7 @@ def retuned(tmp_path, monkeypatch):
     return lambda: monkeypatch.setattr(composition, "CONFIG_DIR", presets)
 
 
+@pytest.mark.slow
 def test_the_folder_alone_is_enough_on_the_command_line(run, two_rounds):
     result = launch("train", f"run_dir={run.path}", "rounds=2", "env.nodes=10")
     assert result.returncode == 0, result.stderr

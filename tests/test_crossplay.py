@@ -170,6 +170,7 @@ def test_a_budget_thins_out_evaluation_but_not_the_last_round(tmp_path):
     assert rounds == {"return": [2, 4, 5], "exploitability": [1, 2, 3, 4, 5]}
 
 
+@pytest.mark.slow
 def test_a_fresh_best_responder_reports_what_it_wins_from_a_frozen_policy(kuhn_runs, tmp_path):
     frozen = kuhn_runs[0].path
     sizes = ["schedule.steps=30", "schedule.groups=32", "schedule.group_size=8", "evaluation.games=3000"]

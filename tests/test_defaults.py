@@ -169,6 +169,7 @@ def test_a_users_tuning_follows_the_options_that_their_own_file_sets(tmp_path):
     assert "tuning" not in values and "${" not in shown.stdout
 
 
+@pytest.mark.slow
 def test_hydras_own_settings_and_other_keys_can_refer_to_a_tuned_one(tmp_path):
     small = [
         "env=kuhn",

@@ -49,6 +49,7 @@ def test_who_changes_under_each_schedule(overrides, expected):
     assert changes(trainer_for("algorithm.entropy=0.1", "league.bots=0", *overrides)) == expected
 
 
+@pytest.mark.slow
 def test_phases_have_their_own_lengths_and_sizes(tmp_path):
     run = smoke(tmp_path, "schedule.phases=[{learners:[evil],steps:3,groups:1},{learners:[good],steps:1}]")
     assert [(row["policy"], row["matches"]) for row in run.metrics if "phase" in row] == [("evil", 4)] * 3 + [
@@ -56,6 +57,7 @@ def test_phases_have_their_own_lengths_and_sizes(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_shared_adapter_is_reported_and_played_by_side(tmp_path):
     run = smoke(tmp_path / "run", "schedule=shared")
     assert [path.name for path in (run.path / "adapters").iterdir()] == ["shared"]

@@ -246,6 +246,7 @@ def kuhn_return(run_dir, *overrides):
     return next(row for row in rows if (row["policy"], row["metric"]) == ("first", "return"))
 
 
+@pytest.mark.slow
 def test_reward_really_rises(tmp_path):
     untrained, trained = kuhn_return(tmp_path / "untrained", "rounds=0"), kuhn_return(tmp_path / "trained")
     assert trained["low"] > untrained["high"]

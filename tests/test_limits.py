@@ -99,6 +99,7 @@ def test_an_overlong_match_ends_as_truncated_and_spares_the_others(tmp_path):
     assert [not episode.counts for episode in episodes] == long
 
 
+@pytest.mark.slow
 def test_a_few_overlong_matches_are_counted_and_many_stop_the_run(tmp_path, caplog):
     sizes = ("env=task", "schedule.groups=12", "schedule.group_size=2", "evaluation.games=20", "sampling.max_tokens=2")
     with caplog.at_level(logging.WARNING):

@@ -123,6 +123,7 @@ def test_distillation_lowers_the_kl_to_another_model(model_folder):
     assert sum(kl[-3:]) < sum(kl[:3]) / 3
 
 
+@pytest.mark.slow
 def test_facts_are_learnt_and_never_shown_in_play():
     own = ("env.view=compact", "algorithm.auxiliary=1", "algorithm.kl=0", "algorithm.learning_rate=5e-3")
     trainer = trainer_for(*own, "league.latest=0", "schedule.groups=1", "schedule.group_size=2")
@@ -223,6 +224,7 @@ def test_facts_asked_at_several_decisions_share_their_weight(decisions):
         ["algo=mmd", "algorithm.magnet_steps=1", "env=kuhn", "model=lookup"],
     ],
 )
+@pytest.mark.slow
 def test_a_continued_run_equals_an_unbroken_one(tmp_path, overrides):
     smoke(tmp_path / "parts", *overrides)
     runs = (smoke(tmp_path / name, *overrides, "rounds=2") for name in ("parts", "whole"))

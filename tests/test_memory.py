@@ -62,6 +62,7 @@ def test_logits_exist_only_for_reply_tokens_and_memory_is_flat_in_group_size(mod
 
 
 @pytest.mark.parametrize("attention", ["tiled", "varlen"])
+@pytest.mark.slow
 def test_no_tensor_grows_with_the_number_of_matches(attention):
     model = load(chunk_tokens=200, attention=attention)
     small, large = (watch_update(model, replies((1,) * 50, count, length=40)) for count in (10, 100))

@@ -168,6 +168,7 @@ def test_free_speech_is_interactive_and_trained_on_the_sampled_tokens():
     assert all(draw.logprob < 0 for draw in first[1].reply.trace.sampled)
 
 
+@pytest.mark.slow
 def test_a_run_reports_both_sides_beside_its_baselines_and_a_model_can_judge(tmp_path):
     run = smoke(tmp_path, "env=mindflayer", "players.judge=base")
     reported = {(row["policy"], row["stage"], row["metric"]) for row in run.metrics if row["kind"] == "eval"}

@@ -67,6 +67,7 @@ def test_a_run_opens_whole_from_another_folder(name, tmp_path, monkeypatch):
         assert ours["mean"] == pytest.approx(theirs["mean"], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_run_whose_judge_would_now_be_refused_continues():
     run = selfplay.train("run_dir=judged", "rounds=3", quiet=True)
     assert (run.status(), run.info()["rounds_done"]) == ("finished", 3)

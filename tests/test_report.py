@@ -39,6 +39,7 @@ def test_curves_cross_play_and_ratings_show_the_runs_figures(browser, run):
         assert page.locator("#components").is_hidden()
 
 
+@pytest.mark.slow
 def test_a_replay_steps_through_a_seats_view_with_chances_and_advantages(browser, run):
     episode = next(run.episodes("train-round-0002"))
     seat = next(turn["seat"] for turn in episode["turns"] if "advantage" in turn)
@@ -72,6 +73,7 @@ def test_the_chances_of_a_choice_cover_its_options_and_add_up(smoke_run):
         assert sum(chance for _, chance in turn["chances"]) == pytest.approx(1, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_model_text_stays_text_and_a_hundred_rounds_stay_light(browser, run):
     episodes = [
         e | {"turns": [turn | {"reply": MARKUP} for turn in e["turns"]]} for e in run.episodes("eval-round-0002")
@@ -187,6 +189,7 @@ def test_the_referee_follows_a_whole_match_with_its_quests_and_votes(browser, sm
         ]
 
 
+@pytest.mark.slow
 def test_a_moment_outlasts_a_change_of_view_and_a_reload(browser, smoke_run):
     with opened(browser, smoke_run.path) as page:
         page.select_option("#stage", "start")
@@ -253,6 +256,7 @@ WALK = """(view) => {
 }"""
 
 
+@pytest.mark.slow
 def test_a_seat_sees_only_what_it_knew_until_the_end(browser, run):
     game = selfplay.make_game("avalon", talk=True)
     episode = next(own for own in play_bots(game, 30) if own.ending.reason == "evil_assassination").to_json()

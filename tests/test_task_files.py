@@ -159,6 +159,7 @@ def test_edits_of_a_files_tasks_are_reversible_and_few_operators_apply(sums):
         verify(Draft.of(task)._replace(sentences=task.sentences[1:]))
 
 
+@pytest.mark.slow
 def test_evaluation_plays_no_task_twice_and_an_edited_file_is_another_experiment(sums, tmp_path):
     tasks = ("env=mutation", f"env.tasks={sums}")
     run = selfplay.evaluate(*tasks, "games=500", f"run_dir={tmp_path / 'test'}")
