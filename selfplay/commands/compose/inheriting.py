@@ -102,16 +102,14 @@ def _as_branch(line: CommandLine, values: Values, settings: Values, start: str) 
     settings = merged(settings, {"warm_start": _NO_WARM_START | {"start_from": start}, "logger": {"name": None}})
     for policy in settings["policies"].values():
         policy.pop("warm_start", None)
-    settings["policies"] = {name: own for name, own in settings["policies"].items() if _has_values(own)}
+    settings["policies"] = {
+        name: own for name, own in settings["policies"].items() if any(value is not None for _, value in leaves(own))
+    }
     typed = [key for override in parse(line.overrides) if not chooses_preset(override) for key in keys_set_by(override)]
     for key in typed:
         if "warm_start" in key or key == ("logger", "name"):
             copy_key(key, values, settings)
     return settings
-
-
-def _has_values(section: Any) -> bool:
-    return any(map(_has_values, section.values())) if isinstance(section, dict) else section is not None
 
 
 def _in_the_players_game(line: CommandLine, values: Values) -> Values:
