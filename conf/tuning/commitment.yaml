@@ -11,7 +11,7 @@ when:
     rounds: 1
     warm_start: {max_steps: 60, learning_rate: 8e-4, check_every: 30, check_matches: 5}
     schedule: {steps: 24, groups: 8, group_size: 8}
-    # Imitation solves easy_002. In the other two this model only guesses, and that noise drowns the rest.
+    # Imitation solves easy_002. In the other two this model only guesses, and reward did not change that.
     curriculum: {scenarios: [easy_003, easy_005]}
 
   model.name=HuggingFaceTB/SmolLM2-135M-Instruct env.families=[easy] env.scenario_files=[] algorithm=grpo:
