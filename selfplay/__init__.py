@@ -10,6 +10,7 @@ from selfplay.core.forms import Choice, Schema, Text
 from selfplay.core.game import Ending, Event, Fact, Game, Lesson, Outcome, State
 from selfplay.core.options import Options
 from selfplay.core.plugins import Plugin
+from selfplay.core.tools import ToolCall, Tools, Utterance
 from selfplay.evaluation.hooks.live import LivePolicy
 from selfplay.games import make_game
 from selfplay.league.schedule import Phase, Schedule
@@ -41,6 +42,9 @@ __all__ = [
     "State",
     "Text",
     "Tokens",
+    "ToolCall",
+    "Tools",
+    "Utterance",
     "centred",
     "chat",
     "check_game",

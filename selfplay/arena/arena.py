@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from selfplay.core.decision import Decision
 from selfplay.core.episode import NOBODY, Episode, Origin, Player, Reply, Turn
@@ -25,9 +27,16 @@ class Match(NamedTuple):
     """Recreates the initial state, for replays."""
 
 
-class _Record(NamedTuple):
-    turns: list[Turn]
-    earned: list[float]
+@dataclass
+class _Record:
+    turns: list[Turn] = field(default_factory=list)
+    earned: list[float] = field(default_factory=list)
+    moves: int = 0
+    late: bool = False
+    """The match missed the last batch, so no batch is held for it again."""
+
+
+_Live = Sequence[tuple[Match, _Record]]
 
 
 def play(matches: Iterable[Match], in_flight: int = 1024) -> list[Episode]:
@@ -50,10 +59,6 @@ def turns_played(matches: Iterable[Match]) -> list[list[Turn]]:
     return [record.turns for record in _play_wave(wave)] if wave else []
 
 
-def apply_turns(state: State, turns: Sequence[Turn]) -> None:
-    state.apply_replies({decision.seat: reply for decision, reply in turns})
-
-
 def ending_by_failure(state: State, turns: Sequence[Turn]) -> Ending | None:
     """Return the ending if a player failed. An overlong judge is no such failure, or long replies would escape it."""
     failed = (reply for decision, reply in turns if not (reply.overlong and decision.role in state.game.judges))
@@ -71,19 +76,40 @@ def replayed(episode: Episode) -> Iterator[tuple[State, range]]:
         if not turns or [decision.seat for decision in state.decisions()] != [turn.decision.seat for turn in turns]:
             raise SelfplayError(f"{state.game.name} went otherwise on the same seed and replies; run `selfplay check`")
         yield state, indices
-        apply_turns(state, turns)
+        state.apply_turns(turns)
         start = indices.stop
 
 
 def _play_wave(wave: Sequence[Match]) -> list[_Record]:
-    records = [_Record([], []) for _ in wave]
+    records, game = [_Record() for _ in wave], wave[0].state.game
     live = list(zip(wave, records, strict=True))
-    for _ in range(wave[0].state.game.max_turns):
-        live = [(match, record) for match, record in live if not match.state.done]
-        if not live:
-            break
-        _play_turn(live)
+    try:
+        while live:
+            _wait_for_a_batch(live, game.patience)
+            live = [(m, r) for m, r in live if r.late or (r.moves < game.max_turns and not m.state.done)]
+            _play_turn([(match, record) for match, record in live if not record.late])
+    finally:
+        for match in wave:
+            match.state.close()
     return records
+
+
+def _wait_for_a_batch(live: _Live, patience: float) -> None:
+    """Wait until some match can go on, and briefly for the others. Mark those that still cannot as late.
+
+    While all work is that quick, batches and so their rounding do not depend on timing.
+    """
+
+    def waiting(match: Match, _: _Record) -> Future[Any] | None:
+        return None if match.state.ending else match.state.waiting()
+
+    if any(awaited := _map_matches(live, waiting)):
+        if all(awaited):
+            wait(filter(None, awaited), return_when=FIRST_COMPLETED)
+        wait([work for work, (_, record) in zip(awaited, live, strict=True) if work and not record.late], patience)
+        awaited = _map_matches(live, waiting)
+    for work, (_, record) in zip(awaited, live, strict=True):
+        record.late = work is not None
 
 
 def _map_matches(live: Iterable[tuple[Match, _Record]], work: Callable[[Match, _Record], T]) -> list[T]:
@@ -100,7 +126,7 @@ def _map_matches(live: Iterable[tuple[Match, _Record]], work: Callable[[Match, _
     return results
 
 
-def _play_turn(live: Sequence[tuple[Match, _Record]]) -> None:
+def _play_turn(live: _Live) -> None:
     batches: dict[Player, tuple[list[Decision], list[int]]] = defaultdict(lambda: ([], []))
     answers: dict[Player, Iterator[Reply]] = {}
 
@@ -114,13 +140,14 @@ def _play_turn(live: Sequence[tuple[Match, _Record]]) -> None:
     def apply(match: Match, record: _Record) -> None:
         turns = [Turn(decision, next(answers[match.players[decision.seat]])) for decision in match.state.decisions()]
         record.turns.extend(turns)
+        record.moves += 1
         if match.state.game.pays_per_turn:
             payoffs = match.state.payoffs()
             record.earned.extend(payoffs[decision.seat] for decision, _ in turns)
         if ending := ending_by_failure(match.state, turns):
             match.state.ending = ending
         else:
-            apply_turns(match.state, turns)
+            match.state.apply_turns(turns)
 
     _map_matches(live, collect)
     try:

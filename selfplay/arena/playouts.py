@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean
 
-from selfplay.arena.arena import Match, apply_turns, play_lazily, replayed
+from selfplay.arena.arena import Match, play_lazily, replayed
 from selfplay.core.episode import Episode, Player, Reply, Turn
 from selfplay.core.forms import Choice
 from selfplay.core.game import Game, Outcome
@@ -43,7 +43,7 @@ def option_values(
                     ]
                     for option in options[turn].options:
                         fork = state.fork(common_seed)
-                        apply_turns(fork, [*others, Turn(decision, Reply(option))])
+                        fork.apply_turns([*others, Turn(decision, Reply(option))])
                         yield Match(fork, players, common_seed, group=len(branches) - 1)
 
     by_branch: dict[int, list[Outcome]] = defaultdict(list)

@@ -2,7 +2,7 @@
 
 from random import Random
 
-from selfplay.arena.arena import apply_turns, ending_by_failure
+from selfplay.arena.arena import ending_by_failure
 from selfplay.arena.seating import Lineup, lineup_keys, seat_key, seated
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Reply, Turn
@@ -84,6 +84,6 @@ class Seat:
             if ending := ending_by_failure(state, turns):
                 state.ending = ending
                 return
-        apply_turns(state, turns)
+        state.apply_turns(turns)
         if not state.done and self._turns >= state.game.max_turns:
             state.ending = Ending("turn_limit", "truncated")

@@ -7,6 +7,10 @@ from random import Random
 from selfplay.core.decision import Decision
 from selfplay.core.forms import Choice, Schema, Target
 from selfplay.core.schemas import FILLER_WORDS, compact, random_value
+from selfplay.core.tools import ToolCall, Tools, Utterance
+
+CALL_SHARE = 0.75
+_OBJECT = {"type": "object"}
 
 Bot = Callable[[Decision, int], str]
 """Answers a decision, drawing only from the seed that it is given."""
@@ -20,6 +24,11 @@ class MixedBot:
 
     def __call__(self, decision: Decision, seed: int) -> str:
         rng = Random(seed)
+        if isinstance(form := decision.form, Tools):
+            if form.parameters and (form.calls == "required" or rng.random() < CALL_SHARE):
+                name = rng.choice(list(form.parameters))
+                return Utterance("", (ToolCall(name, random_value(form.parameters[name] | _OBJECT, rng)),)).reply
+            return Utterance(self(decision.with_form(form.answer), rng.getrandbits(63))).reply
         if isinstance(decision.form, Choice):
             return rng.choices(decision.form.options, self.probabilities(decision))[0]
         if isinstance(decision.form, Schema):

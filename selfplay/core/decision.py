@@ -6,7 +6,8 @@ from typing import Any
 
 from selfplay.core.forms import THINK_CLOSE, THINK_OPEN, Form
 
-Messages = list[dict[str, str]]
+Messages = list[dict[str, Any]]
+"""As `apply_chat_template` takes them. `content` is always a string."""
 
 
 def chat(system: str, *turns: str) -> Messages:
@@ -17,7 +18,8 @@ def chat(system: str, *turns: str) -> Messages:
 
 def prefill_of(messages: Messages) -> str | None:
     """Return the prefill, which a chat gives by ending with the assistant's message."""
-    return messages[-1]["content"] if messages and messages[-1]["role"] == "assistant" else None
+    last = messages[-1] if messages else {}
+    return last["content"] if last.get("role") == "assistant" and not last.get("tool_calls") else None
 
 
 def with_reply(messages: Messages, reply: str) -> Messages:
@@ -54,6 +56,9 @@ class Decision:
         if self._messages is None:
             self._messages = self.render(self.knowledge)
         return self._messages
+
+    def with_form(self, form: Form) -> "Decision":
+        return Decision(self.seat, self.role, form, self.knowledge, self.render)
 
     def with_knowledge(self, knowledge: Any) -> "Decision":
         """Return the same decision with other knowledge."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from selfplay.core.schemas import compact, parse
+from selfplay.core.tools import Tools
 
 THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
 MAX_REPLY_CHARACTERS = 100_000
@@ -73,6 +74,8 @@ class Text:
     """Free text. `max_tokens` tightens the policy's own reply limit."""
 
     max_tokens: int | None = None
+    stop: tuple[str, ...] = ()
+    """A model's reply ends before the first of these strings."""
 
     def read(self, reply: str) -> str | None:
         """Return the reply without its reasoning, or None if nothing is left."""
@@ -117,4 +120,4 @@ class Target:
             return None
 
 
-Form = Choice | Schema | Text | Target
+Form = Choice | Schema | Text | Target | Tools

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from concurrent.futures import Future, wait
 from copy import copy, deepcopy
 from functools import cached_property
 from random import Random
@@ -18,7 +19,7 @@ from selfplay.core.tabular import Tabular
 from selfplay.support.errors import SelfplayError
 
 if TYPE_CHECKING:
-    from selfplay.core.episode import Player, Reply
+    from selfplay.core.episode import Player, Reply, Turn
 
 UNREADABLE_PENALTY = 0.5
 
@@ -187,8 +188,21 @@ class State(ABC):
         """Return a copy to play out. Override this to draw its later chance from `seed`, or to copy faster."""
         return self.copy()
 
+    def waiting(self) -> Future[Any] | None:
+        """Return the outside work that the match waits for, such as a tool. It must end within a limit of its own.
+
+        This never blocks. It is asked again and again: it starts the work, and takes in the result once that is there.
+        """
+        return None
+
+    def close(self) -> None:
+        """Stop any outside work, since the match is over or abandoned."""
+        return None
+
     @property
     def done(self) -> bool:
+        while self.ending is None and (work := self.waiting()):
+            wait([work])
         return self.ending is not None
 
     def decisions(self) -> Sequence[Decision]:
@@ -221,6 +235,10 @@ class State(ABC):
     def apply_replies(self, replies: Mapping[int, "Reply"]) -> None:
         """Apply players' whole replies. A game whose rewards need the reasoning or the tokens takes them here."""
         self.apply({seat: reply.text for seat, reply in replies.items()})
+
+    def apply_turns(self, turns: Sequence["Turn"]) -> None:
+        """Apply replies with their decisions. A game that asks one seat several things at once takes them here."""
+        self.apply_replies({decision.seat: reply for decision, reply in turns})
 
     def returns(self) -> list[float]:
         """Return each seat's reward. One unreadable reply forfeits the payoff, so a fallback's luck never pays."""
@@ -259,6 +277,8 @@ class Game(ABC):
     """Whether `payoffs` changes before the end. A decision is then credited only with later rewards."""
     can_fork: bool = True
     """False if a match lives outside its `State`, and so can be neither copied nor replayed."""
+    patience: float = 0.25
+    """The seconds for which a batch is held for matches that are `waiting`. Slower ones join a later batch."""
     rules_in_short: str = ""
     """The help text for a person at the terminal."""
     levels: tuple[str, ...] = ()

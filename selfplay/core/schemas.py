@@ -38,14 +38,14 @@ def _validator(schema: str) -> Any:
 def parse(schema: str, reply: str) -> str | None:
     try:
         value = json.loads(reply)
-        return compact(value) if _nesting(value) <= MAX_NESTING and _validator(schema).is_valid(value) else None
+        return compact(value) if nesting(value) <= MAX_NESTING and _validator(schema).is_valid(value) else None
     except (ValueError, RecursionError):
         return None
 
 
-def _nesting(value: Any) -> int:
+def nesting(value: Any) -> int:
     inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else None
-    return 0 if inner is None else 1 + max(map(_nesting, inner), default=0)
+    return 0 if inner is None else 1 + max(map(nesting, inner), default=0)
 
 
 def random_value(schema: Json, rng: Random) -> Any:
