@@ -277,6 +277,8 @@ class Game(ABC):
     """Whether `payoffs` changes before the end. A decision is then credited only with later rewards."""
     can_fork: bool = True
     """False if a match lives outside its `State`, and so can be neither copied nor replayed."""
+    uses_tools: bool = False
+    """Whether a decision may have the form `Tools`. A model that cannot call tools is then refused before it loads."""
     patience: float = 0.25
     """The seconds for which a batch is held for matches that are `waiting`. Slower ones join a later batch."""
     rules_in_short: str = ""

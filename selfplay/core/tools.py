@@ -85,6 +85,11 @@ class Tools:
         return cls(compact(list(schemas)), answer, **options)
 
     @property
+    def max_tokens(self) -> int | None:
+        """The answer's own limit, which holds for calls too."""
+        return getattr(self.answer, "max_tokens", None)
+
+    @property
     def schemas(self) -> list[Json]:
         return json.loads(self.text)
 

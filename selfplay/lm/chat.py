@@ -1,15 +1,20 @@
 """Encodes chats and replies as token ids, so that message content never yields a control token."""
 
+import json
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain, count
 from typing import Any
 
 from selfplay.config.sections import TINY, ModelConfig
-from selfplay.core.decision import Messages
+from selfplay.core.decision import Messages, prefill_of
 from selfplay.core.episode import Ids
+from selfplay.core.tools import ToolCall, Utterance
 from selfplay.lm.template import Template
+from selfplay.lm.tools.escaping import escaped_values, restored, unused_mark
+from selfplay.lm.tools.format import CallFormat, find_format, plain_tags
+from selfplay.lm.tools.messages import has_calls
 from selfplay.support.errors import SelfplayError
 
 _PRIVATE_USE = 0xF0000
@@ -21,6 +26,10 @@ Chat = tuple[tuple[str, str], ...]
 def stop_tokens_of(generation_config: Any) -> list[int]:
     stops = getattr(generation_config, "eos_token_id", None)
     return [stops] if isinstance(stops, int) else list(stops or ())
+
+
+def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
+    return re.compile(f"({'|'.join(map(re.escape, sorted(texts, key=len)[::-1]))})")
 
 
 class ChatEncoder:
@@ -40,10 +49,11 @@ class ChatEncoder:
             if token.special or re.fullmatch(r"<.+>|\[.+\]", token.content)
         }
         self.control_ids = frozenset(self._control.values())
-        self._control_pattern = re.compile(f"({'|'.join(map(re.escape, sorted(self._control, key=len)[::-1]))})")
+        self._control_pattern = _any_of(self._control)
         # A chat repeats its history each turn, so the segments between control tokens are tokenised once.
         self._segment = lru_cache(maxsize=16384)(self._encode_segment)
         self._prompt = lru_cache(maxsize=2048)(self._encode_chat)
+        self._tool_prompt = lru_cache(maxsize=2048)(self._encode_tool_chat)
         after_reply, after_past = map(self._first_control, (template.after_reply, template.after_past_reply))
         # Where the template ends a reply with nothing, the model may stop at the marker of the next role.
         fallback: int = after_past if after_past is not None and after_past in stop_tokens else tokenizer.eos_token_id
@@ -57,8 +67,52 @@ class ChatEncoder:
         self._reasoning_tags = [tag for tag in (opener.strip(), closer) if tag not in template.after_past_reply]
         self._before_reply = self._find_text_before_reply()
 
-    def prompt(self, messages: Messages, reasoning: bool = False) -> Ids:
+    def prompt(self, messages: Messages, reasoning: bool = False, tools: str | None = None) -> Ids:
+        """`tools` are the schemas as JSON."""
+        if tools or has_calls(messages):
+            return self._tool_prompt(json.dumps(messages, ensure_ascii=False), reasoning, tools or "[]")
         return self._prompt(tuple([(message["role"], message["content"]) for message in messages]), reasoning)
+
+    @cached_property
+    def tag_ids(self) -> frozenset[int]:
+        """The control tokens that a reply may hold: they are not special, and frame no turn, reasoning or result."""
+        added = self.tokenizer.added_tokens_decoder
+        if not (ordinary := {token for token in self.control_ids if not added[token].special}):
+            return frozenset()
+        framing = {self._control[text] for text in self._control_pattern.findall(self.template.frames())}
+        return frozenset(ordinary - framing - self.stop_tokens - set(self.tokenizer.all_special_ids))
+
+    @cached_property
+    def call_format(self) -> CallFormat:
+        try:
+            return find_format(self.template, self._control, self.end_of_turn, self.stop_tokens)
+        except SelfplayError as error:
+            raise SelfplayError(
+                f"this model cannot call tools: {error}. Give another as model.chat_template."
+            ) from None
+
+    def utterance(self, said: Utterance) -> Ids:
+        """Tokenise a turn of a chat with tools, with the token that ends it."""
+        native = self.call_format
+        if not said.calls:
+            return (*self._encode_markup(self.template.answer_header), *self.text(said.content), self.end_of_turn)
+        mark = unused_mark(said.reply)
+        content, calls = escaped_values([said.content, said.calls], self._tool_pattern, mark)
+        written = self.template.turn([ToolCall(*call) for call in calls], "" if native.gap is None else content)
+        ids = self._encode(restored(written, mark), mark)
+        stop = next((offset for offset, token in enumerate(ids) if token in self.stop_tokens), len(ids))
+        return (*ids[:stop], native.end)
+
+    def before_answer(self, with_tools: bool) -> Ids:
+        """Return the tokens between reasoning and the answer. With tools, the answer's header is the model's choice."""
+        if not (with_tools and self.template.answer_header):
+            return self.after_reasoning
+        return self._encode_markup(self.template.reasoning.after.removesuffix(self.template.answer_header))
+
+    @cached_property
+    def _tool_pattern(self) -> re.Pattern[str]:
+        """Matches control strings, and the tags around calls and results that are no tokens."""
+        return _any_of({*self._control, *plain_tags(self.template)})
 
     def text(self, text: str) -> Ids:
         """Tokenise a reply as it stands after the generation prompt."""
@@ -133,7 +187,10 @@ class ChatEncoder:
     def reasoning_in(self, ids: Sequence[int]) -> str:
         """Decode a reasoning block, without its tags."""
         opener, closer, after = self.template.reasoning
-        return self.decode(ids).removeprefix(opener).removesuffix(after).rstrip().removesuffix(closer)
+        text = self.decode(ids).removeprefix(opener).removesuffix(after)
+        if after.strip():  # with tools, the answer's header is not part of the block
+            text = text.removesuffix(after.removesuffix(self.template.answer_header))
+        return text.rstrip().removesuffix(closer)
 
     def decode(self, ids: Sequence[int], skip_special: bool = False) -> str:
         return self.tokenizer.decode(list(ids), skip_special_tokens=skip_special, clean_up_tokenization_spaces=False)
@@ -144,6 +201,13 @@ class ChatEncoder:
         if chat and chat[-1][0] == "assistant":
             messages[-1]["content"] = self._escape(chat[-1][1], mark, keep=self._reasoning_tags)
         return self._encode(self.template.prompt(messages, reasoning), mark)
+
+    def _encode_tool_chat(self, chat: str, reasoning: bool, tools: str) -> Ids:
+        mark, given = unused_mark(chat + tools), json.loads(chat)
+        messages, schemas = escaped_values([given, json.loads(tools)], self._tool_pattern, mark)
+        if (prefill := prefill_of(given)) is not None:
+            messages[-1]["content"] = self._escape(prefill, mark, keep=self._reasoning_tags)
+        return self._encode(restored(self.template.prompt(messages, reasoning, schemas), mark), mark)
 
     def _encode_markup(self, text: str) -> Ids:
         return self._encode(text, self._unused_character([text]))

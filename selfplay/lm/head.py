@@ -32,31 +32,33 @@ def column_of(allowed: Allowed, token: int) -> int:
 def vocabulary_masks(chat: ChatEncoder, vocab_size: int, device: torch.device) -> dict[TokenSet, torch.Tensor]:
     text = torch.zeros(vocab_size, device=device)
     text[len(chat.tokenizer) :] = BANNED  # many heads have spare rows that no token stands for
-    text[[token for token in chat.control_ids if token < vocab_size]] = BANNED
+    text[[token for token in chat.control_ids - chat.tag_ids if token < vocab_size]] = BANNED
     masks = {TokenSet.TEXT: text.clone(), TokenSet.REASONING: text.clone(), TokenSet.ANY: torch.zeros_like(text)}
     masks[TokenSet.TEXT][[token for token in chat.stop_tokens if token < vocab_size]] = 0
     masks[TokenSet.REASONING][list(chat.think_close)] = 0
     return masks
 
 
-def _unpack_mask(bits: bytes, like: torch.Tensor) -> torch.Tensor:
-    allowed = np.unpackbits(np.frombuffer(bits, np.uint8), count=len(like), bitorder="little")
-    return (torch.from_numpy(allowed).to(like.device) == 0) * BANNED
+def _unpack_masks(masks: Sequence[bytes], like: torch.Tensor) -> torch.Tensor:
+    """Return a row for each bitmask, or a single row if all are the same."""
+    rows = masks[:1] if len(set(masks)) == 1 else masks
+    allowed = [np.unpackbits(np.frombuffer(bits, np.uint8), count=len(like), bitorder="little") for bits in rows]
+    return (torch.from_numpy(np.stack(allowed)).to(like.device) == 0) * BANNED
 
 
 def masked_logprobs(
     logits: Logits, positions: Sequence[Position], masks: Mapping[TokenSet, torch.Tensor]
 ) -> Iterator[tuple[list[int], torch.Tensor]]:
     """Yield indices into `positions` with their log-probabilities. `column_of` gives a token's column."""
-    kinds: dict[TokenSet | bytes | None, list[int]] = defaultdict(list)
-    for index, position in enumerate(positions):
-        kinds[None if isinstance(position.allowed, tuple) else position.allowed].append(index)
+    kinds: dict[TokenSet | type, list[int]] = defaultdict(list)
+    for index, position in enumerate(positions):  # all bitmasks share one product
+        kinds[position.allowed if isinstance(position.allowed, TokenSet) else type(position.allowed)].append(index)
     device = masks[TokenSet.ANY].device
     for kind, members in kinds.items():
         for start in range(0, len(members), ROWS_AT_ONCE):
             indices = members[start : start + ROWS_AT_ONCE]
             rows, allowed, temperatures = zip(*(positions[index] for index in indices), strict=True)
-            if kind is None:
+            if kind is tuple:
                 width = max(map(len, allowed))
                 listed = np.array([ids + (-1,) * (width - len(ids)) for ids in allowed])
                 arrays = *np.unique(listed.clip(min=0), return_inverse=True), listed < 0
@@ -64,7 +66,7 @@ def masked_logprobs(
                 values, mask = logits(rows, tokens).gather(1, columns.view(listed.shape)), padding * BANNED
             else:
                 values = logits(rows, None)
-                mask = masks[kind] if isinstance(kind, TokenSet) else _unpack_mask(kind, masks[TokenSet.ANY])
+                mask = masks[kind] if isinstance(kind, TokenSet) else _unpack_masks(allowed, masks[TokenSet.ANY])
             if any(temperature != 1 for temperature in temperatures):
                 values = values.float() / torch.tensor(temperatures, device=device)[:, None]
             yield indices, (values.float() + mask).log_softmax(-1)

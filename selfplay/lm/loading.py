@@ -21,6 +21,7 @@ from transformers.utils import cached_file, is_flash_attn_2_available
 from transformers.utils import logging as transformers_logging
 
 from selfplay.config.sections import TINY, ModelConfig
+from selfplay.core.tools import Utterance
 from selfplay.lm.attention.plans import Kernel
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.hub import loading_errors
@@ -28,10 +29,13 @@ from selfplay.lm.lora.naming import is_multimodal, layer_names
 from selfplay.lm.model import LanguageModel
 from selfplay.lm.probes import choose_path
 from selfplay.lm.tiny import tiny_model, tiny_tokenizer
+from selfplay.lm.tools.messages import PROBE_CALL
 from selfplay.support.errors import SelfplayError
 from selfplay.support.extras import require
 
 log = logging.getLogger(__name__)
+
+_TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json", "tokenizer_config.json")
 
 
 def load_model(
@@ -59,6 +63,17 @@ def load_model(
         enable = getattr(network, "activation_checkpointing_enable", network.gradient_checkpointing_enable)
         enable({"use_reentrant": False})
     return model
+
+
+def check_calls_tools(config: ModelConfig) -> None:
+    """Raise a SelfplayError if the model's calls can be neither written nor read. This loads no weights."""
+    chat = ChatEncoder(pretrained_tokenizer(config), config)
+    try:
+        chat.utterance(Utterance(calls=(PROBE_CALL,)))
+    except SelfplayError as error:
+        files = (pretrained_file(config, name) for name in _TEMPLATE_FILES)
+        source = "model.chat_template" if config.chat_template else next(filter(None, files), config.name)
+        raise SelfplayError(f"{source}: {error}") from None
 
 
 def pretrained_model(

@@ -10,10 +10,12 @@ from selfplay.config.sections import SamplingConfig
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Ids, Reply, SampledToken, TokenSet, Trace
 from selfplay.core.forms import Choice, Form, Target
+from selfplay.core.tools import Tools, Utterance
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.lora.adapters import Adapter
-from selfplay.lm.sampling.grammar import choice_trie
+from selfplay.lm.sampling.grammar import Grammar, choice_trie, stop_strings
 from selfplay.lm.sampling.sampler import LocalSampler, Request
+from selfplay.lm.tools.turns import utterance_of
 from selfplay.support.errors import ContextOverflow
 
 T = TypeVar("T")
@@ -63,11 +65,23 @@ class ModelPlayer:
         return [replies[id(trace)] for trace in traces]
 
     def prompt(self, decision: Decision) -> Ids:
-        return self.chat.prompt(decision.messages, self.settings.reasoning_tokens > 0)
+        tools = decision.form.text if isinstance(decision.form, Tools) else None
+        return self.chat.prompt(decision.messages, self.settings.reasoning_tokens > 0, tools)
+
+    def check(self, decision: Decision) -> None:
+        """Raise the SelfplayError that would fail a whole batch with this decision in it, or a ContextOverflow."""
+        prompt = self.prompt(decision)
+        grammar = Grammar(self.chat, decision.form, self.settings).after(prompt)
+        self.sampler.predictor.model.check_fits(prompt, grammar.longest)
 
     def _reply(self, trace: Trace, form: Form) -> Reply:
         """Decode a trace. Reasoning is split off by position, so the game never receives it."""
-        text = self.chat.decode(trace.reply[trace.answer_start : -1])
+        answer = trace.reply[trace.answer_start : -1]
+        said = utterance_of(self.chat, answer, form) if isinstance(form, Tools) else Utterance(self.chat.decode(answer))
+        if not said.calls:
+            starts = [start for stop in stop_strings(form) if (start := said.content.find(stop)) >= 0]
+            said = Utterance(said.content[: min(starts, default=None)])
+        text = said.reply if isinstance(form, Tools) else said.content
         reasoning = self.chat.reasoning_in(trace.reply[: trace.answer_start]) if trace.answer_start else ""
         probabilities = tuple(self._sampled_probabilities(trace, form)) if trace.option_logprobs else ()
         whole = self.chat.decode(trace.reply[:-1], skip_special=True) if trace.answer_start else ""
@@ -108,10 +122,17 @@ class ModelPlayer:
         return [[next(probabilities) for _ in form.options] for form in forms]
 
     def trace_of(self, decision: Decision, reply: str) -> Trace:
-        """Build the trace of a given reply. Text is truncated to `max_tokens` and scored over the whole vocabulary."""
-        ids = (*self.chat.text(reply), self.chat.end_of_turn)
+        """Build the trace of a given reply. Text and calls are scored over the whole vocabulary.
+
+        Text is truncated to `max_tokens`, and a turn with calls never is.
+        """
+        if isinstance(decision.form, Tools):
+            said = Utterance.of(reply)
+            ids = self.chat.utterance(said)
+        else:
+            said, ids = Utterance(reply), (*self.chat.text(reply), self.chat.end_of_turn)
         if not isinstance(decision.form, Choice):
-            ids = ids[: self.settings.max_tokens + 1]
+            ids = ids if said.calls else ids[: self.settings.max_tokens + 1]
             sampled = [SampledToken(offset, TokenSet.ANY, 0.0) for offset in range(len(ids))]
         elif self.settings.constrained:
             trie = choice_trie(self.chat, decision.form.options)

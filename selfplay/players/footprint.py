@@ -6,9 +6,10 @@ from selfplay.arena.arena import turns_played
 from selfplay.arena.seating import deal_matches
 from selfplay.config.sections import SamplingConfig
 from selfplay.core.decision import Decision
-from selfplay.core.episode import Reply
+from selfplay.core.episode import Ids, Reply
 from selfplay.core.forms import Choice
 from selfplay.core.game import Game
+from selfplay.core.tools import Tools
 from selfplay.lm.model import LanguageModel
 from selfplay.lm.tree import PrefixTree
 from selfplay.players.bot import BotPlayer
@@ -29,7 +30,12 @@ def tokens_per_match(game: Game, model: LanguageModel, settings: SamplingConfig)
     matches = turns_played(deal_matches(game, lineup, "train", 0, 2 * _MATCHES))
     decisions = [[decision for decision, _ in turns] for turns in matches]
     reasoning = settings.reasoning_tokens > 0
-    prompts = [[model.chat.prompt(decision.messages, reasoning) for decision in match] for match in decisions]
+
+    def prompt(decision: Decision) -> Ids:
+        tools = decision.form.text if isinstance(decision.form, Tools) else None
+        return model.chat.prompt(decision.messages, reasoning, tools)
+
+    prompts = [list(map(prompt, match)) for match in decisions]
     half, whole = (len(PrefixTree([row for rows in part for row in rows])) for part in (prompts[:_MATCHES], prompts))
     forms = [decision.form for match in decisions[_MATCHES:] for decision in match]
     open_ended = [form for form in forms if not (settings.constrained and isinstance(form, Choice))]

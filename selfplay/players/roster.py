@@ -67,7 +67,7 @@ class Roster:
         self, config: ModelConfig, sharded: bool = False, spread: Callable[["LanguageModel"], None] | None = None
     ) -> "LocalSampler":
         # Imported here so that matches between bots start without torch.
-        from selfplay.lm.loading import load_model
+        from selfplay.lm.loading import check_calls_tools, load_model
         from selfplay.lm.sampling.predictor import Predictor
         from selfplay.lm.sampling.sampler import LocalSampler
 
@@ -75,6 +75,8 @@ class Roster:
             if config == loaded.model_copy(update={"revision": sampler.predictor.model.revision}):
                 return sampler
         if config not in self.samplers:
+            if self._game.uses_tools:
+                check_calls_tools(config)
             predictor, command = Predictor(load_model(config, sharded, spread)), self._config
             is_served = command and (config.name, config.four_bit) == (command.model.name, command.model.four_bit)
             if command and command.sampler.name == "vllm" and is_served:

@@ -7,8 +7,10 @@ from typing import NamedTuple
 from selfplay.config.sections import SamplingConfig
 from selfplay.core.episode import Allowed, Ids, TokenSet
 from selfplay.core.forms import Choice, Form, Schema, Text
+from selfplay.core.tools import Tools
 from selfplay.lm.chat import ChatEncoder
-from selfplay.lm.sampling.schema import SchemaTrie
+from selfplay.lm.sampling.schema import SchemaTrie, text_or_calls
+from selfplay.lm.tools.turns import opens_call
 from selfplay.support.errors import SelfplayError
 
 
@@ -34,21 +36,37 @@ def choice_trie(chat: ChatEncoder, options: tuple[str, ...]) -> Mapping[Ids, Ids
     return {prefix: tuple(sorted(tokens)) for prefix, tokens in following.items()}
 
 
+def stop_strings(form: Form) -> tuple[str, ...]:
+    answer = form.answer if isinstance(form, Tools) else form
+    return tuple(filter(None, answer.stop)) if isinstance(answer, Text) else ()
+
+
+def allows(allowed: Ids | bytes, token: int) -> bool:
+    if isinstance(allowed, bytes):
+        return token < 8 * len(allowed) and bool(allowed[token // 8] >> token % 8 & 1)
+    return token in allowed
+
+
 class Grammar:
-    """Optional private reasoning, then the answer, then the end of the turn."""
+    """Optional private reasoning, then the answer or the calls, then the end of the turn."""
 
     def __init__(self, chat: ChatEncoder, form: Form, settings: SamplingConfig) -> None:
         self._chat, self.form, self._settings = chat, form, settings
         self._budget = settings.reasoning_tokens
-        form_limit = form.max_tokens if isinstance(form, Text) else None
+        form_limit = form.max_tokens if isinstance(form, Text | Tools) else None
         self._limit = min(settings.max_tokens, form_limit or settings.max_tokens)
         self._trie: Mapping[Ids, Ids] | SchemaTrie | None = None
         answer = self._limit + 1
         if settings.constrained and isinstance(form, Choice):
             self._trie = choice_trie(chat, form.options)
             answer = self._limit = max(map(len, self._trie))  # an option is never cut
-        elif settings.constrained and isinstance(form, Schema):
-            self._trie = SchemaTrie(chat, form.text)
+        elif settings.constrained and isinstance(form, Schema | Tools):
+            self._trie = SchemaTrie(chat, form)
+        self._free = text_or_calls(chat) if isinstance(form, Tools) else TokenSet.TEXT
+        self._ends = {chat.end_of_turn} if self._trie else set(chat.stop_tokens)
+        if isinstance(form, Tools):
+            self._ends.add(chat.call_format.end)
+        self.stop_strings = stop_strings(form)
         self.longest = answer
         if self._budget:
             self.longest += self._budget + len(chat.think_open + chat.think_close + chat.after_reasoning)
@@ -84,18 +102,34 @@ class Grammar:
         closed = closer in self._chat.decode(reply[-len(closer) :])
         if not closed and len(reply) < cursor.answer_start:
             return cursor._replace(reply=reply)
-        reply += (() if closed else self._chat.think_close) + self._chat.after_reasoning
+        reply += () if closed else self._chat.think_close
+        reply += self._chat.before_answer(isinstance(self.form, Tools))
         return self._answer(Cursor(reply, (), len(reply), cut=not closed))
 
     def _answer(self, cursor: Cursor) -> Cursor:
         reply, _, start, cut = cursor
         end = (self._chat.end_of_turn,)
-        stops = end if self._trie else self._chat.stop_tokens
-        while len(reply) == start or reply[-1] not in stops:
-            allowed = self._trie[reply[start:]] if self._trie else TokenSet.TEXT
+        while len(reply) == start or reply[-1] not in self._ends:
+            if self.stop_strings and self._has_stopped(reply[start:]):
+                return Cursor(reply + end, (), start, cut)
+            allowed = self._trie[reply[start:]] if self._trie else self._free
             if len(reply) - start >= self._limit:
+                if self._completes_calls(reply[start:], allowed):
+                    return Cursor((*reply, self._chat.call_format.end), (), start, cut)
                 return Cursor(reply + end, (), start, cut or allowed != end)
             if not isinstance(allowed, tuple) or len(allowed) > 1:
                 return Cursor(reply, allowed, start, cut)
             reply += allowed
         return Cursor(reply, (), start, cut)
+
+    def _has_stopped(self, answer: Ids) -> bool:
+        """Whether the last token completes a stop string. None applies inside a call."""
+        tail = self._chat.decode(answer[-1 - max(len(stop.encode()) for stop in self.stop_strings) :])
+        if not any(stop in tail for stop in self.stop_strings):
+            return False
+        return not (isinstance(self.form, Tools) and opens_call(self._chat, answer))
+
+    def _completes_calls(self, answer: Ids, allowed: Allowed) -> bool:
+        if not (self._trie and isinstance(self.form, Tools)) or isinstance(allowed, TokenSet):
+            return False
+        return allows(allowed, self._chat.call_format.end) and opens_call(self._chat, answer)

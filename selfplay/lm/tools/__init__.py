@@ -1,0 +1,1 @@
+"""Tool calls in the format of a model's own chat template."""
