@@ -1,0 +1,1 @@
+"""An OpenAI-compatible server of chat completions. Whatever answers them is passed in."""
