@@ -11,6 +11,11 @@ env:
   reward_concurrency: null  # calls at once; null is 1 for a plain function and 16 for an async one
   outage_seconds: 300.0  # for which a reward that cannot reach its service is retried
   max_failures: 25  # among the last 100 rows played; then the run stops
+  max_calls: 20  # of tools, by one role in one match; a further call ends the match, which is then scored
+  tool_seconds: 60.0  # for each call of a tool, and for reset
+  max_result_characters: 4000  # a tool's longer result is cut, and says so
+  tool_threads: true  # each match's tools have a thread; false runs all on the main thread, one at a time
+  tool_patience: 0.25  # seconds for which a batch waits for tools; slower matches join a later one
   attempts: 1  # plays from where the second learning role first speaks
   repeats: 1  # of a stretch of turns that gives no number
   suites: {}  # changes of fields, by name, which evaluation also plays

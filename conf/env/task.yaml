@@ -9,6 +9,7 @@ env:
   data: null  # a file, a folder of splits, hf:ID, file.py:function or reasoning-gym:NAME; null makes up sums
   prompt_field: null  # the first of prompt, question, problem, query, request, instruction, messages
   reward: null  # file.py:function, a built-in name or a list of parts; null grades against the row's `answer`
+  tools: null  # the assistant's: file.py:function, file.py:Class, a list of them, or classes by the row's `environment`
   repeats: 0  # further questions from the simulated user
   roles:
     assistant:
@@ -32,5 +33,5 @@ players: {assistant: null, simulated_user: null, judge: null}
 tuning:
   sampling: {max_tokens: 256}
   when:
-    env.data=null:  # a sum needs few
+    env.data=null env.tools=null:  # a sum needs few
       sampling: {max_tokens: 8}

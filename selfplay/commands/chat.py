@@ -5,16 +5,18 @@ from argparse import ArgumentParser
 from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
-from itertools import count
+from itertools import count, takewhile
 
 from selfplay.cluster.process import tuned
 from selfplay.commands.compose.handed_over import HandedOver, add_arguments, read_arguments
+from selfplay.core.decision import Messages
 from selfplay.core.episode import Player, Reply
+from selfplay.core.schemas import compact
 from selfplay.core.seeds import derive
+from selfplay.core.tools import Tools, Utterance
 from selfplay.data.fields import fold
 from selfplay.data.row import Row
 from selfplay.games.conversation.prompter import Dialogue, Prompter
-from selfplay.games.conversation.script import Said
 from selfplay.support.errors import SelfplayError
 from selfplay.support.terminal import printable, say
 
@@ -32,42 +34,46 @@ class Chat:
         self._prompter, self._player, self._fields = prompter, player, fields
         self._asked = [name for name in prompter.fields if fold(name) not in map(fold, fields)]
         self._seeds = (derive("chat", seed, turn) for turn in count())
+        self._resets = (derive("reset", seed, number) for number in count())
         self._has_listened = False
 
     def run(self) -> None:
         if lacking := self._prompter.lacking([*self._asked, *self._fields]):
             _note(f"warning: the run's prompts also showed {', '.join(lacking)}. Give them as --field NAME=TEXT")
-        transcript: list[Said] = []
+        earlier: Dialogue | None = None
         while True:
             self._has_listened = False
             try:
-                transcript = self._exchange(transcript)
+                earlier = self._exchange(earlier)
             except _NewChat:
-                transcript = []
+                earlier = None
             except EOFError:
                 return
             except SelfplayError as error:
                 if not self._has_listened:
                     raise
-                _note(f"No reply: {error}" + (f" Type {NEW} to begin afresh." if transcript else ""))
+                _note(f"No reply: {error}" + (f" Type {NEW} to begin afresh." if earlier else ""))
             if not self._has_listened:  # nothing was asked, so the next exchange would be the same
                 return
 
-    def _exchange(self, transcript: list[Said]) -> list[Said]:
-        dialogue = Dialogue(self._prompter, transcript)
+    def _exchange(self, earlier: Dialogue | None) -> Dialogue:
+        dialogue = Dialogue(self._prompter, earlier, next(self._resets))
         dialogue.begin(Row({**self._fields, **{name: self._listen(name) for name in self._asked}}, "your message"))
         if dialogue.step is None:
             raise SelfplayError("the game has no turn for the policy on this row")
+        dialogue.open_tools()
         while step := dialogue.step:
             if not dialogue.is_models_turn:
                 dialogue.hear(self._listen(step.role))
                 continue
-            (reply,) = self._player.answer([dialogue.decision()], [next(self._seeds)])
+            decision = dialogue.decision()
+            _show_results(decision.messages)
+            (reply,) = self._player.answer([decision], [next(self._seeds)])
             if reply.failure:
                 raise SelfplayError(reply.failure)
-            _show(reply)
+            _show(reply, Utterance.of(reply.text) if isinstance(decision.form, Tools) else Utterance(reply.text))
             dialogue.answer(reply)
-        return dialogue.transcript
+        return dialogue
 
     def _listen(self, name: str) -> str:
         """Read a message. A line that ends in a backslash goes on in the next."""
@@ -90,10 +96,18 @@ def _line(label: str) -> str:
         raise SelfplayError(f"the input is not {sys.stdin.encoding} text") from None
 
 
-def _show(reply: Reply) -> None:
+def _show_results(messages: Messages) -> None:
+    for message in reversed(list(takewhile(lambda message: message["role"] == "tool", reversed(messages)))):
+        _note(f"[result of {message['name']}] {message['content']}")
+
+
+def _show(reply: Reply, said: Utterance) -> None:
     if reply.reasoning:
         _note(f"[reasoning] {reply.reasoning}")
-    say(reply.text)
+    if said.content or not said.calls:
+        say(said.content)
+    for name, arguments in said.calls:
+        _note(f"[call] {name} {compact(arguments)}")
     if reply.cut:
         _note("[cut at its token limit]")
 

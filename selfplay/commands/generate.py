@@ -1,5 +1,6 @@
 """`selfplay generate` runs a trained policy over a file of rows, and writes them out with its replies."""
 
+import json
 import logging
 import sys
 import time
@@ -12,12 +13,14 @@ from selfplay.cluster.process import tuned
 from selfplay.commands.compose.habits import user_path
 from selfplay.commands.compose.handed_over import HandedOver, add_arguments, read_arguments
 from selfplay.core.episode import Player
+from selfplay.core.schemas import compact
 from selfplay.core.seeds import derive, fingerprint
 from selfplay.data.fields import fold
 from selfplay.data.new_rows import NewRows, read_new_rows
 from selfplay.data.row import Row
 from selfplay.games.conversation.prompter import Dialogue, Prompter, converse
 from selfplay.results.row_files import check_target, write_rows
+from selfplay.runs.fingerprints import code_in
 from selfplay.runs.journal import Journal, opened_journal
 from selfplay.support.errors import SelfplayError
 from selfplay.support.terminal import say
@@ -39,7 +42,8 @@ class Columns:
         self._replies = {place: name for place, name in names if prompter.steps[place].role in prompter.roles}
         self._first = next(iter(self._replies.values()))
         self.error = f"{self._first}_error"
-        self.all = [f"{name}{mark}" for name in self._replies.values() for mark in ("", "_reasoning", "_cut")]
+        marks = ("", "_reasoning", "_cut", *(["_calls"] if prompter.game.tools else []))
+        self.all = [f"{name}{mark}" for name in self._replies.values() for mark in marks]
         self.all.append(self.error)
 
     def cells(self, dialogue: Dialogue) -> Answers:
@@ -48,7 +52,7 @@ class Columns:
             name = self._replies[place]
             cells |= {name: reply.text, f"{name}_cut": reply.cut}
             cells |= {f"{name}_reasoning": reply.reasoning} if reply.reasoning else {}
-        return cells
+        return cells | {f"{self._replies[place]}_calls": compact(calls) for place, calls in dialogue.calls.items()}
 
     def filled(self, answers: Sequence[Answers]) -> dict[str, list[Any]]:
         """Leave out a later turn, or reasoning, that no row has."""
@@ -70,6 +74,8 @@ def generate(
     loaded = handed.players(greedy)
     players = {role: loaded[handed.policy_of(role)] for role in prompter.roles}
     version = fingerprint([[player.version for player in players.values()], handed.seed, prompter.version, columns.all])
+    if specs := prompter.game.options.tool_specs():
+        version = fingerprint([version, code_in(json.loads(compact([spec for _, spec in specs.values()])))])
     keys = [f"{index}:{fingerprint(dict(row))}" for index, row in enumerate(rows.typed)]
     with opened_journal(target.with_name(f"{target.name}.partial"), version) as journal:
         waiting = [index for index, key in enumerate(keys) if key not in journal.entries]
@@ -113,6 +119,7 @@ def _check_rows(prompter: Prompter, rows: NewRows) -> None:
     for row in sample:
         try:
             (dialogue := Dialogue(prompter)).begin(row)
+            prompter.game.tools.check(dialogue.row)
             dialogue.next_decision()
         except SelfplayError as error:
             problems.append(error)

@@ -13,9 +13,11 @@ from selfplay.config.commands import PlayConfig
 from selfplay.config.sections import SamplingConfig
 from selfplay.core.decision import Decision, Messages
 from selfplay.core.episode import Player, Reply
-from selfplay.core.forms import Choice, Text
+from selfplay.core.forms import Choice, Form, Text
 from selfplay.core.game import Game
+from selfplay.core.schemas import Json
 from selfplay.core.seeds import derive
+from selfplay.core.tools import ToolCall, Tools, Utterance
 from selfplay.data.row import Row
 from selfplay.games.conversation.prompter import Prompter, converse
 from selfplay.players.roster import Roster
@@ -33,10 +35,16 @@ class Completion(str):
     reasoning: str
     cut: bool
     error: str
+    calls: tuple[ToolCall, ...]
+    """Calls that are handed back, for the caller to make. They answer a list of messages or a decision."""
+    messages: Messages
+    """The messages that the reply adds to its chat, with the calls that were made for a row and their results."""
 
     @classmethod
-    def of(cls, reply: Reply) -> Self:
-        completion = cls(reply.text)
+    def of(cls, reply: Reply, may_call: bool = False, before: Sequence[Json] = ()) -> Self:
+        said = Utterance.of(reply.text) if may_call else Utterance(reply.text)
+        completion = cls(said.content)
+        completion.calls, completion.messages = said.calls, [*before, *([] if reply.failure else [said.message])]
         completion.reasoning, completion.cut, completion.error = reply.reasoning, reply.cut, reply.failure
         return completion
 
@@ -45,6 +53,7 @@ class LoadedPolicy:
     """Call it with a prompt for its reply, or with a list of prompts for theirs, which are computed in batches.
 
     Text, or a row as a dict, is put as the run put its rows. A decision or a list of chat messages goes as it stands.
+    A policy's tools are run for text or a row. For messages they are shown, and its calls are handed back.
     """
 
     def __init__(self, spec: str, policy: str | None, greedy: bool, settings: Mapping[str, Any]) -> None:
@@ -99,18 +108,29 @@ class LoadedPolicy:
             elif isinstance(prompt, Decision):
                 decisions[index] = prompt
             elif _is_chat(prompt):
-                decisions[index] = Decision(0, self.name, form or Text(), prompt, list)
+                decisions[index] = Decision(0, self.name, self._chat_form(form or Text()), prompt, list)
             else:
                 raise SelfplayError(f"a prompt is text, a dict, a list of messages or a decision, not {prompt!r:.80}")
         answers = self._player.answer(list(decisions.values()), [seeds[index] for index in decisions])
-        replies = dict(zip(decisions, answers, strict=True))
+        replies = {
+            index: Completion.of(reply, isinstance(decision.form, Tools))
+            for (index, decision), reply in zip(decisions.items(), answers, strict=True)
+        }
         if rows:
             players = dict.fromkeys(self._prompter.roles, self._player)
             dialogues = converse(self._prompter, list(rows.values()), players, [seeds[index] for index in rows], form)
             for index, dialogue in zip(rows, dialogues, strict=True):
                 last = Reply("", failure=dialogue.error) if dialogue.error else dialogue.replies[max(dialogue.replies)]
-                replies[index] = last
-        return [Completion.of(replies[index]) for index in range(len(prompts))]
+                place = dialogue.place if dialogue.error else max(dialogue.replies)
+                replies[index] = Completion.of(last, before=dialogue.calls.get(place, ()))
+        return [replies[index] for index in range(len(prompts))]
+
+    def _chat_form(self, answer: Text | Choice) -> Form:
+        return self._prompter.form_for_a_chat(answer) if self._has_tools else answer
+
+    @cached_property
+    def _has_tools(self) -> bool:
+        return self._handed.has_tools
 
     @cached_property
     def _prompter(self) -> Prompter:

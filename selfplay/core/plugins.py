@@ -96,9 +96,9 @@ def load_class(package: str | Mapping[str, Any], name: object, kind: str, base: 
     """Load a subclass of `base` that can be instantiated."""
     found = load_plugin(package, name, kind)
     if not (isinstance(found, type) and issubclass(found, base)):
-        raise SelfplayError(f"{name}{_defined_at(found)} must be a subclass of selfplay.{base.__name__}")
+        raise SelfplayError(f"{name}{defined_at(found)} must be a subclass of selfplay.{base.__name__}")
     if missing := getattr(found, "__abstractmethods__", ()):
-        raise SelfplayError(f"{name}{_defined_at(found)} must define {', '.join(sorted(missing))}")
+        raise SelfplayError(f"{name}{defined_at(found)} must define {', '.join(sorted(missing))}")
     return found
 
 
@@ -114,7 +114,7 @@ def load_callable(package: str | Mapping[str, Any], spec: Spec, kind: str) -> An
                 signature = inspect.signature(found)
                 (signature.bind if isinstance(found, type) else signature.bind_partial)(**options)
             except TypeError as error:
-                raise SelfplayError(f"the options of the {kind} {name}{_defined_at(found)}: {error}") from None
+                raise SelfplayError(f"the options of the {kind} {name}{defined_at(found)}: {error}") from None
             found = found(**options) if isinstance(found, type) else partial(found, **options)
     if not callable(found):
         raise SelfplayError(f"the {kind} {name} must be a function, or a class whose instances can be called")
@@ -140,7 +140,7 @@ def states_of(plugins: Mapping[str, object]) -> dict[str, Any]:
             if hasattr(plugin, "state_dict") and (state := plugin.state_dict()) != {}:
                 states[key] = json.loads(json.dumps(state))
         except TypeError as error:
-            raise SelfplayError(f"the state of the {key}{_defined_at(type(plugin))} must be JSON: {error}") from None
+            raise SelfplayError(f"the state of the {key}{defined_at(type(plugin))} must be JSON: {error}") from None
     return states
 
 
@@ -208,7 +208,8 @@ def _import(module: str, name: str) -> ModuleType:
     return imported
 
 
-def _defined_at(value: Any) -> str:
+def defined_at(value: Any) -> str:
+    """Give the file and line of a definition in brackets, or nothing if it has no source."""
     try:
         return f" ({inspect.getsourcefile(value)}, line {inspect.getsourcelines(value)[1]})"
     except (OSError, TypeError):

@@ -39,7 +39,7 @@ class Reading:
         return Row({}, row.where)
 
     def fit(self, rows: Sequence[Row]) -> None:
-        """Decide whatever holds for a whole column."""
+        """Decide whatever holds for a whole column, which may change `split_fields`."""
 
     def check(self, row: Row) -> None:
         """Raise a SelfplayError if the prepared row cannot be played or graded."""
@@ -94,12 +94,12 @@ class Dataset(ABC):
             row.id  # noqa: B018 (refuses a row that is nested too deeply)
             try:
                 prepared[place] = reading.prepared(row)
-                row.prompt_id = shown_id(prepared[place], reading.split_fields)
             except SelfplayError as error:
                 problems[place] = str(error)
         if fit and prepared:
             reading.fit(list(prepared.values()))
         for place, row in prepared.items():
+            rows[place].prompt_id = shown_id(row, reading.split_fields)
             try:
                 reading.check(row)
                 rows[place].question = _question(rows[place], row, reading.split_fields)

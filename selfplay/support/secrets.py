@@ -99,6 +99,14 @@ def hidden(text: str, even_public: bool = False) -> str:
     return re.sub(pattern, lambda found: _references[found[0]], text)
 
 
+def without_credentials(text: str) -> str:
+    """Also hide the keys and passwords in the environment, which a user's code may have read for itself."""
+    for variable, value in os.environ.items():
+        if _is_credential(variable) and len(value) >= _SHORTEST_CREDENTIAL:
+            text = text.replace(value, reference_to(variable))
+    return hidden(text)
+
+
 def hidden_in(data: Any) -> Any:
     return map_strings(data, hidden) if _references else data
 

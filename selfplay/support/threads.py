@@ -43,3 +43,4 @@ class DaemonPool(Executor):
                     future.set_result(call())
                 except BaseException as error:
                     future.set_exception(error)
+            del item, future, call  # an idle thread must not keep its owner alive

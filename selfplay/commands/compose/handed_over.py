@@ -17,6 +17,7 @@ from selfplay.games.conversation.prompting import (
     PROMPT_KEYS,
     Prompting,
     learning_roles,
+    named_tools,
     prompt_settings,
     shared_systems,
 )
@@ -96,6 +97,13 @@ class HandedOver:
     def policy_of(self, role: str) -> str:
         return role if role in self.sources else next(iter(self.sources))
 
+    @property
+    def has_tools(self) -> bool:
+        """Say whether the run gave the policy tools, or the settings do."""
+        stored = self.run.config()["env"] if self.run else (saved_settings(self.path).prompting or {}).get("env")
+        named = self._settings.get("env")
+        return bool(named_tools(merged(stored or {}, named if isinstance(named, Mapping) else {})))
+
     def prompter(self, system: str | None = None) -> Prompter:
         """Prompt as the run did, but for the keys of `env` that the settings name."""
         named = self._settings.get("env")
@@ -105,7 +113,7 @@ class HandedOver:
             return Prompter(Prompting(env=merged(_PLAIN_TASK, named)), system=system)
         env = merged(prompting.env, named)
         variables = {key: value for key, value in env.items() if from_environment(value)}
-        refuse_unnamed(self.path, {"env": variables}, {"env": named})
+        refuse_unnamed(self.path, {"env": merged(named_tools(env), variables)}, {"env": named})
         systems = {} if named.keys() & {"roles", "turns", "prompts"} else prompting.systems
         roles = [self._named_policy] if self._named_policy else list(self.sources)
         prompting = prompting.model_copy(update={"env": env, "systems": systems})

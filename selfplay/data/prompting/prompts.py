@@ -29,16 +29,21 @@ _NO_HEADER = ". If these are a table's first row, add a header line above it"
 _CHAT_IN_CELL = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']|\[.*"content\"""", re.DOTALL)
 
 
-def task_fields(row: Row, prompt_field: str | None = None) -> dict[str, Any]:
+def task_fields(row: Row, prompt_field: str | None = None, may_be_empty: bool = False) -> dict[str, Any]:
     """Return `whole_task`, `system`, `prompt_field`, and `answer` if that is the last message of the row's chat.
 
     `whole_task` is text or a list of messages. A last message of the assistant's in that list is a prefill.
     Rows are split by `whole_task` and `system`, so these depend only on the columns that are shown.
+    With `may_be_empty` a row needs no prompt, since an environment adds the task to it.
     """
     values, where = dict(row), row.where
     filled = {squash(name): name for name, value in values.items() if is_filled(value)}
     names = (prompt_field,) if prompt_field else _PROMPTS + _RARER_PROMPTS
+    if may_be_empty and not prompt_field and "prompt" in row:  # TRL's column, even if it is empty
+        names = ("prompt",)
     if (field := next((filled[squash(name)] for name in names if squash(name) in filled), None)) is None:
+        if may_be_empty and (not prompt_field or prompt_field in row):
+            return {"system": system_prompt(values), "whole_task": ""}
         if empty := next((own for name in names for own in values if squash(own) == squash(name)), None):
             raise SelfplayError(f"{where} has no prompt: its '{empty}' is empty. Fill it in, or set env.prompt_field")
         raise SelfplayError(
@@ -63,7 +68,8 @@ def task_fields(row: Row, prompt_field: str | None = None) -> dict[str, Any]:
         if not chat or chat[-1]["role"] != "user":
             raise SelfplayError(f"{where}: the messages in '{field}' must end with the user's")
         earlier = "\n".join(message["content"] for message in chat[:-1])
-        chat[-1]["content"] = whole_task(row, field, chat[-1]["content"], earlier)
+        if chat[-1]["content"].strip() or not may_be_empty:
+            chat[-1]["content"] = whole_task(row, field, chat[-1]["content"], earlier)
     if prefills and prefills[0].strip():
         chat.append({"role": "assistant", "content": prefills[0]})
     return fields | {"whole_task": chat}

@@ -5,25 +5,33 @@ from inspect import Parameter, iscoroutinefunction, signature
 from pathlib import PurePath
 from typing import Any
 
-from selfplay.core.plugins import Spec, blaming, load_callable, load_plugin, name_and_options
+from selfplay.core.plugins import Spec, blaming, defined_at, load_callable, load_plugin, name_and_options
 from selfplay.games.conversation.declaration import ConversationOptions, Role
 from selfplay.games.conversation.graders import Grader
 from selfplay.games.conversation.judge import Judge
 from selfplay.games.conversation.logprob import Logprob
-from selfplay.games.conversation.parts import Function, Part, PartOptions, required
+from selfplay.games.conversation.parts import EXTRAS, Function, Part, PartOptions, required
+from selfplay.games.conversation.tools.reward import EnvironmentReward
+from selfplay.games.conversation.tools.toolbox import Factory
 from selfplay.games.conversation.trl import TrlFunction
 from selfplay.games.conversation.verl import VERL_REPLY_NAMES, VerlBatchFunction, VerlFunction
 from selfplay.support.errors import SelfplayError, unknown
 
-_TRL_KEYWORDS = {"prompts", "completions", "completion_ids"}
+_TRL_KEYWORDS = {"prompts", "completions", "completion_ids", "environments"}
 
 
 def build_parts(
-    reward: Spec | Sequence[Spec], builtins: Mapping[str, Any], roles: Mapping[str, Role], settings: ConversationOptions
+    reward: Spec | Sequence[Spec],
+    builtins: Mapping[str, Any],
+    roles: Mapping[str, Role],
+    settings: ConversationOptions,
+    factories: Sequence[Factory] = (),
 ) -> list[Part]:
+    """The `get_reward` of each of the environments in `factories` comes after the parts that are named."""
     parts: dict[str, Part] = {}
+    own = {each.type: EnvironmentReward(each, settings) for each in factories if each.get_reward}
     specs = [reward] if isinstance(reward, str | Mapping) else reward
-    if not specs:
+    if not specs and not own:
         raise SelfplayError("env.reward needs at least one part")
     for index, spec in enumerate(specs):
         key = f"env.reward.{index}" if len(specs) > 1 else "env.reward"
@@ -47,6 +55,13 @@ def build_parts(
                     raise SelfplayError(f"{key}: {unknown('role', keys['role'], roles)}")
             function, part_type = _understood(load_callable(builtins, {"name": name, **keys}, "reward"), key, name)
             parts[label] = part_type(key, label, options, function, settings)
+            if part_type is Function and "environment" in required(function) and not factories:
+                raise SelfplayError(
+                    f"{key}: {name}{defined_at(function)} takes `environment`, so `tools` must name a class"
+                )
+    for part in own.values():
+        if parts.setdefault(part.label, part) is not part:
+            raise SelfplayError(f"{part.key}: its get_reward and another part are both called '{part.label}'")
     return list(parts.values())
 
 
@@ -82,12 +97,14 @@ def _part_type(function: Callable[..., Any]) -> type[Function] | None:
         return VerlBatchFunction
     if "solution_str" in parameters or ("ground_truth" in parameters and parameters.keys() & set(VERL_REPLY_NAMES)):
         return VerlFunction
-    return Function if _takes_row_and_replies(function) else None
+    takes_extras = set(EXTRAS) & set(required(function)) and set(required(function)) <= {*EXTRAS, "row", "replies"}
+    return Function if takes_extras or _takes_row_and_replies(function) else None
 
 
 def _takes_row_and_replies(function: Callable[..., Any]) -> bool:
+    extras = dict.fromkeys(set(EXTRAS).intersection(required(function)))
     try:
-        first, second = (name.strip("_") for name in signature(function).bind(None, None).arguments)
+        first, second = (name.strip("_") for name in list(signature(function).bind(None, None, **extras).arguments)[:2])
     except (TypeError, ValueError):
         return False
     return second == "replies" or (first in ("row", "") and second in ("said", ""))

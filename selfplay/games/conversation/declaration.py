@@ -11,6 +11,8 @@ from pydantic import Field, model_serializer, model_validator
 from selfplay.core.options import Options
 from selfplay.core.plugins import Spec
 
+ToolsSpec = Spec | tuple[Spec, ...]
+
 MAX_TURNS = 200
 _PACKAGE = Path(__file__).resolve().parents[2]
 
@@ -34,6 +36,8 @@ class Role(_Terse):
     """If this is false, the warm start does not imitate the role's examples."""
     variety: float = Field(default=0.0, ge=0)
     """In training, pay is divided by one plus this times the share of the step's matches that said the same."""
+    tools: ToolsSpec | None = None
+    """A function, a class whose methods are tools, a list of them, or classes by the row's `environment`."""
 
 
 class Turn(_Terse):
@@ -69,6 +73,11 @@ class ConversationOptions(Options):
     reward_concurrency: int | None = Field(default=None, ge=1, le=1024)
     outage_seconds: float = Field(default=300.0, ge=0, le=86_400)
     max_failures: int = Field(default=25, ge=1, le=100)
+    max_calls: int = Field(default=20, ge=1, le=1000)
+    tool_seconds: float = Field(default=60.0, gt=0, le=86_400)
+    max_result_characters: int = Field(default=4000, ge=1, le=1_000_000)
+    tool_threads: bool = True
+    tool_patience: float = Field(default=0.25, ge=0, le=86_400)
     attempts: int = Field(default=1, ge=1, le=64)
     repeats: int = Field(default=1, ge=0, le=MAX_TURNS)
     suites: Mapping[str, Mapping[str, Any]] = {}
@@ -82,6 +91,10 @@ class ConversationOptions(Options):
         if isinstance(turns := values.get("turns"), list | tuple):  # a union would report its errors twice
             values["turns"] = [_turn_or_stretch(item, f"env.turns.{index}") for index, item in enumerate(turns)]
         return values
+
+    def tool_specs(self) -> dict[str, tuple[str, ToolsSpec]]:
+        """Return what each role with tools names, after its key in the config."""
+        return {name: (f"env.roles.{name}.tools", role.tools) for name, role in self.roles.items() if role.tools}
 
     def unrolled(self) -> Iterator[tuple[str, Turn]]:
         """Yield the turns in the order of play, each with its key in the config."""

@@ -12,7 +12,7 @@ from selfplay.core.episode import Player
 from selfplay.core.game import SKIPPED, UNREADABLE_PENALTY, Game, Lesson, Outcome, RowPool, State
 from selfplay.core.plugins import Plugin, Spec
 from selfplay.core.schemas import Json
-from selfplay.core.seeds import Split
+from selfplay.core.seeds import Split, derive
 from selfplay.data.kept_splits import keep, record_of
 from selfplay.data.prompting.tasks import unshown_fields
 from selfplay.data.row import prompt_id
@@ -27,9 +27,11 @@ from selfplay.games.conversation.parts import Exchange, Function
 from selfplay.games.conversation.prompting import instructing_graders
 from selfplay.games.conversation.reading import GameReading
 from selfplay.games.conversation.rewards import MAX_REWARD, Pay, Reward
-from selfplay.games.conversation.script import Step, script_bot, speech_of, usable_examples
+from selfplay.games.conversation.script import Step, script_bot, shows_calls, speech_of, usable_examples
 from selfplay.games.conversation.state import Branch, ConversationState, Deal
 from selfplay.games.conversation.templates import Template
+from selfplay.games.conversation.tools.equipment import Equipment
+from selfplay.games.conversation.tools.state import ToolState
 from selfplay.games.conversation.trial import try_judge
 from selfplay.games.conversation.variety import repetition, shared_out
 from selfplay.support.errors import SelfplayError, unknown
@@ -70,6 +72,8 @@ class Conversation(Game):
         return row
 
     def default_reward(self) -> Spec | Sequence[Spec]:
+        if self.tools.pays:
+            return []
         raise SelfplayError("env.reward must name a reward, as in env.reward=pay.py:score")
 
     def measure(self, exchange: Exchange, pay: Pay) -> Mapping[str, Mapping[str, float]]:
@@ -85,8 +89,9 @@ class Conversation(Game):
         self.learners = {name: role for name, role in roles.items() if role.player is None}
         if not self.learners:
             raise SelfplayError("env.roles and env.turns must declare a role that speaks and learns")
+        self.tools = Equipment(settings, roles)
         reward = self.default_reward() if settings.reward is None else settings.reward
-        self.parts = build_parts(reward, self.rewards, roles, settings)
+        self.parts = build_parts(reward, self.rewards, roles, settings, self.tools.factories)
         self.plugins.update(
             {f"reward {part.label}": part.function for part in self.parts if isinstance(part, Function)}
         )
@@ -95,9 +100,11 @@ class Conversation(Game):
         self._reward, self._failures = Reward(self.parts, self.learners), FailureTally(settings.max_failures)
         self.plugins["worst rewards"] = self._reward.extremes
         self.pays_for_reasoning = all(part.sees_reasoning for part in self.parts)
+        self.pays_for_calls = any(part.sees_calls and part.weight for part in self.parts)
         if settings.reward is not None and self.headline != "return":  # a user's reward is what is trained
             self.verdict_metrics = {role: (*self.verdict_metrics.get(role, ()), "return") for role in self.learners}
         self._seat(roles, spoken)
+        self._equip()
         self.bots = {"script": script_bot}
         self._load()
         self._rehearse()
@@ -105,13 +112,14 @@ class Conversation(Game):
 
     @classmethod
     def unscored(cls, **options: Any) -> Self:
-        """Build only what puts new rows to the roles. It reads no data, loads no user's code and cannot be played."""
+        """Build only what puts new rows to the roles. It reads no data, loads only tools, and cannot be played."""
         game = cls.__new__(cls)
         Game.__init__(game, **options)
         settings, game.steps = game.options, game._declared_steps()
         game.cast = tuple(dict.fromkeys(step.role for step in game.steps))
         game.learners = {name: settings.roles[name] for name in game.cast if settings.roles[name].player is None}
         game.ablation.check("prompts", game.learners)
+        game.tools = Equipment(settings, game.cast)
         graders = instructing_graders(game.default_reward() if settings.reward is None else settings.reward)
         game.parts = build_parts(graders, GRADERS, game.learners, settings) if graders and game.learners else []
         return game
@@ -160,9 +168,15 @@ class Conversation(Game):
         self.openers = {step.role for step in spoken[: self.fork]}
         self.seats = len(self.cast) * max(self.options.attempts, 1 + len(self.options.suites))
 
+    def _equip(self) -> None:
+        if self.tools:
+            self.uses_tools, self.can_fork, self.patience = True, False, self.options.tool_patience
+            self.max_turns += self.options.max_calls * sum(step.role in self.tools.roles for step in self.steps)
+            self.tools.check_attempts(self.openers, {step.role for step in self.steps[self.fork :] if step.is_speech})
+
     def _load(self) -> None:
         settings, roles = self.options, [*self.options.roles, *self.cast]
-        reading = GameReading(self.prepared, self.steps, self.parts, roles, self.split_fields)
+        reading = GameReading(self.prepared, self.steps, self.parts, roles, self.split_fields, self.tools)
         self.data: Dataset | None = None
         if settings.data is None:
             reading.fit(rows := self._first_rows())
@@ -183,15 +197,17 @@ class Conversation(Game):
                 log.warning("warning: no template shows %s, which may be part of the task", ", ".join(unshown))
 
     def _rehearse(self) -> None:
-        """Find a template that breaks on replies before a model loads. No reward is called."""
+        """Find a template that breaks on replies before a model loads. No reward or tool is called."""
         for number, row in enumerate(self._first_rows()):
-            state = self.begin(self._exam(row), 0)
+            state = ConversationState(self, self._exam(row))
             while not state.done:
                 state.apply({decision.seat: script_bot(decision, number) for decision in state.decisions()})
 
     def _without_examples(self) -> frozenset[str]:
         row = self._first_rows()[0]
-        taught = {step.role for step in self.steps if usable_examples(step.examples, row)}
+        taught = {step.role for step in self.steps if usable_examples(step.examples, row)} - set(self.tools.roles)
+        # Answers alone would teach a role to do without its tools.
+        taught |= {s.role for s in self.steps if s.role in self.tools.roles and shows_calls(s.examples, row)}
         return frozenset(name for name, role in self.learners.items() if name not in taught or not role.warm_start)
 
     def _first_rows(self) -> list[Row]:
@@ -236,11 +252,15 @@ class Conversation(Game):
     def _exam(self, row: Row) -> Deal:
         suites = self.options.suites.items()
         changed = {name: new for name, new in suites if any(row.get(key) != value for key, value in new.items())}
-        return Deal(row, 1, {name: AmendedRow(row, changes) for name, changes in changed.items()})
+        suite_rows = {name: AmendedRow(row, changes) for name, changes in changed.items()}
+        return Deal(row, 1, suite_rows, derive("reset", row.id) if self.tools else 0)
+
+    def _reset_seed(self, rng: Random) -> int:
+        return rng.getrandbits(63) if self.tools else 0
 
     def deal(self, rng: Random, split: Split) -> Deal:
         row = self.draw(rng, split)
-        return Deal(row, self.options.attempts) if split == "train" else self._exam(row)
+        return Deal(row, self.options.attempts, seed=self._reset_seed(rng)) if split == "train" else self._exam(row)
 
     def row_pools(self, policy: str) -> Mapping[str, RowPool]:
         return {name: RowPool(len(rows)) for name, rows in self.pools.items()}
@@ -259,10 +279,10 @@ class Conversation(Game):
             row = self.row_for(rng, split, lesson)
         else:
             row = self.dealt(self.prepared(self.pools[lesson.pool][lesson.row]))
-        return Deal(row, 1 if lesson.warm_start else self.options.attempts)
+        return Deal(row, 1 if lesson.warm_start else self.options.attempts, seed=self._reset_seed(rng))
 
     def deal_for(self, rng: Random, split: Split, policy: str) -> Deal:
-        return Deal(self.draw(rng, split))
+        return Deal(self.draw(rng, split), seed=self._reset_seed(rng))
 
     def held_out(self, split: Split, most: int) -> Sequence[Deal] | None:
         if self.data is None:
@@ -270,7 +290,7 @@ class Conversation(Game):
         return [self._exam(self.dealt(self.prepared(row))) for row in self.data.held_out(split, most)]
 
     def begin(self, deal: Deal, seed: int) -> ConversationState:
-        return ConversationState(self, deal)
+        return (ToolState if self.tools else ConversationState)(self, deal)
 
     def score_wave(self, states: Sequence[State]) -> None:
         waiting = [state for state in states if isinstance(state, ConversationState) and not state.scored]
@@ -281,6 +301,7 @@ class Conversation(Game):
         paid = zip(exchanges, self._reward.pay(exchanges), strict=True)
         for state in waiting:
             self._book(state, list(islice(paid, len(state.branches))))
+            state.close()
         if self.counts_failures:
             self._failures.record(waiting)
         for role in self.variety:
@@ -290,7 +311,9 @@ class Conversation(Game):
 
     def _exchange(self, branch: Branch) -> Exchange:
         written = {role: [said.written for said in speech_of(branch.transcript, role)] for role in self.cast}
-        return Exchange(branch.row, written, branch.transcript, self.training_steps, self.planned_steps)
+        return Exchange(
+            branch.row, written, branch.transcript, self.training_steps, self.planned_steps, branch.sessions
+        )
 
     def _book(self, state: ConversationState, paid: Sequence[tuple[Exchange, Pay]]) -> None:
         """A match is skipped where no part applies to one of its branches, unless that would hide a failure."""

@@ -61,7 +61,8 @@ class Verdict(Step):
         opening = {message["role"]: message["content"] for said in speech[:1] for message in said.messages}
         evidence = [(name, opening[role]) for role, name in _PROMPTS.items() if role in opening]
         evidence += [
-            (step.role, (prefill_of(shown) or "") + (as_written or text)) for step, text, shown, as_written in speech
+            (step.role, (prefill_of(shown) or "") + (as_written or text))
+            for step, text, shown, as_written, *_ in speech
         ]
         lines = [verbatim(speaker, text) for speaker, text in evidence]
         # The rubric's own quotations of a reply are made harmless too, and it has the last word.
@@ -118,7 +119,7 @@ class Judge(Part):
         """Quoting cannot make every judge deaf, so a role that addresses it or copies its rubric is paid nothing."""
         return {
             step.role
-            for step, _, shown, as_written in exchange.transcript
+            for step, _, shown, as_written, *_ in exchange.transcript
             if step.is_speech and self._tampers(as_written, shown)
         }
 

@@ -6,8 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from functools import partial
 from inspect import Parameter, signature
+from itertools import takewhile
 from typing import Any, NamedTuple
 
+from selfplay.core.decision import Messages
 from selfplay.core.options import Options
 from selfplay.data.rows import Row
 from selfplay.games.conversation.calls import Call, Caller
@@ -17,6 +19,10 @@ from selfplay.games.conversation.lowest_return import lowest_return
 from selfplay.games.conversation.outages import through_outages
 from selfplay.games.conversation.script import Said, Step
 from selfplay.games.conversation.templates import Replies, Template
+from selfplay.games.conversation.tools.session import Session
+
+EXTRAS = ("environment", "messages")
+"""A reward function gets these of an exchange if it has parameters of their names."""
 
 
 class Exchange(NamedTuple):
@@ -28,6 +34,29 @@ class Exchange(NamedTuple):
     transcript: Sequence[Said]
     training_steps: int = 0
     planned_steps: int = 1
+    sessions: Mapping[str, Session] = {}
+    """Each role with tools has one."""
+
+    @property
+    def environment(self) -> Any:
+        """Return the instance, or if roles have different ones, each role's."""
+        instances = {role: session.instance for role, session in self.sessions.items() if session.factory}
+        distinct = {id(instance): instance for instance in instances.values()}
+        return instances if len(distinct) > 1 else next(iter(distinct.values()), None)
+
+    @property
+    def messages(self) -> Messages | dict[str, Messages]:
+        """Return the chat of the role with tools, or of the only speaker. If there are several, return each one's."""
+        spoken = [said for said in self.transcript if said.step.is_speech and said.was_asked]
+        chats = {said.step.role: said.chat for said in spoken if not self.sessions or said.step.role in self.sessions}
+        roles = list(self.sessions or chats)
+        return deepcopy(chats.get(roles[0], []) if len(roles) == 1 else chats)
+
+    @property
+    def home(self) -> Session | None:
+        """Return the session on whose thread code that uses the instance should run."""
+        sessions = [session for session in self.sessions.values() if session.factory]
+        return max(sessions, key=lambda session: session.is_thread_bound, default=None)
 
 
 class PartOptions(Options):
@@ -47,6 +76,8 @@ class Part(ABC):
     """This says whether every value lies between 0 and 1."""
     sees_reasoning = False
     """Such a part has something to score in a reply that is all reasoning."""
+    sees_calls = False
+    """Such a part has something to score in a turn that made calls and then said nothing."""
     steps: Sequence[Step] = ()
     """These are asked after the last declared turn."""
     officials: Mapping[str, str] = {}
@@ -90,6 +121,9 @@ class Function(Part):
         concurrency = 1 if self.bounded or hasattr(function, "state_dict") else settings.reward_concurrency
         self._caller = Caller(function, settings.reward_seconds, concurrency, settings.max_failures)
         self._outage_seconds = settings.outage_seconds
+        named = signature(function).parameters if settings.tool_specs() else required(function)
+        self.extras = [name for name in EXTRAS if name in named and name not in getattr(function, "keywords", ())]
+        self.sees_calls = self.sees_calls or bool(self.extras)
 
     def fit(self, rows: Sequence[Row]) -> None:
         if isinstance(self.function, Grader):
@@ -103,7 +137,15 @@ class Function(Part):
         return self._run([partial(self._call, exchange) for exchange in exchanges])
 
     def _call(self, exchange: Exchange) -> Any:
-        return self.function(deepcopy(exchange.row), {role: list(texts) for role, texts in exchange.replies.items()})
+        row, replies = deepcopy(exchange.row), {role: list(texts) for role, texts in exchange.replies.items()}
+        if not self.extras:
+            return self.function(row, replies)
+        keywords = accepted(self.function, {"row": row, "replies": replies})
+        keywords |= {name: getattr(exchange, name) for name in self.extras}
+        leading = list(takewhile(lambda name: name not in EXTRAS, required(self.function)))[:2]
+        given = [replies] if leading == ["replies"] else [row, replies][: len(leading)]
+        call = partial(self.function, *given, **{k: v for k, v in keywords.items() if k not in leading})
+        return home.worker.run(call) if "environment" in self.extras and (home := exchange.home) else call()
 
     def _run(self, calls: Sequence[Call]) -> list[Any]:
         return through_outages(self._caller, calls, self.label, self._outage_seconds)

@@ -3,14 +3,16 @@
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import Future
 from itertools import chain
 from typing import Any
 
-from selfplay.core.decision import Decision, Messages
+from selfplay.core.decision import Decision, Messages, prefill_of
 from selfplay.core.episode import Player, Reply
-from selfplay.core.forms import Form
+from selfplay.core.forms import Choice, Form, Text
 from selfplay.core.plugins import load_class, plugin_names
 from selfplay.core.seeds import fingerprint, nth
+from selfplay.core.tools import Tools, Utterance
 from selfplay.data.fields import fold
 from selfplay.data.prompting.columns import columns_among
 from selfplay.data.prompting.tasks import as_text, is_filled
@@ -19,6 +21,8 @@ from selfplay.games.conversation.cases import AmendedRow
 from selfplay.games.conversation.game import Conversation
 from selfplay.games.conversation.prompting import Prompting, shown_columns
 from selfplay.games.conversation.script import Said, Step, speech_of
+from selfplay.games.conversation.tools.session import Session
+from selfplay.games.conversation.tools.turn import ToolTurn, with_opening
 from selfplay.support.errors import SelfplayError, unknown
 
 log = logging.getLogger(__name__)
@@ -67,12 +71,19 @@ class Prompter:
     def _prompt_field(self) -> str | None:
         return getattr(self.game.options, "prompt_field", None)
 
+    def form_for_a_chat(self, answer: Text | Choice) -> Form:
+        """Return the form in which a chat that is given whole is answered. It has no row to choose tools by."""
+        role = next((role for role in self.roles if role in self.game.tools.roles), None)
+        return Tools(self.game.tools.toolbox(role, Row({}, "a list of messages")).text, answer) if role else answer
+
     def lacking(self, fields: Collection[str]) -> list[str]:
         """Return the columns that the run's prompts showed, and that rows with these `fields` lack."""
         named = {name for step in self.steps if step.role in self.roles for t in step.shown for name in t.fields}
         if columns_among(tuple(fields)).system or self._system is not None or self._prompting.systems:
             named.discard("system")
         shown = shown_columns(self._prompting.columns, named, self._prompt_field)
+        for_reset = {fold(name) for factory in self.game.tools.factories for name in factory.columns}
+        shown += [name for name in self._prompting.columns if fold(name) in for_reset and name not in shown]
         return [name for name in shown if fold(name) not in map(fold, fields)]
 
     def messages(self, step: Step, row: Row, messages: Messages) -> Messages:
@@ -93,9 +104,16 @@ class Prompter:
 class Dialogue:
     """One row's way through the game's turns. The replies of roles that no model plays are given to it."""
 
-    def __init__(self, prompter: Prompter, transcript: Sequence[Said] = ()) -> None:
-        """With an earlier `transcript`, each role goes on with the chat that it had."""
-        self._prompter, self.transcript = prompter, list(transcript)
+    def __init__(self, prompter: Prompter, earlier: "Dialogue | None" = None, seed: int = 0) -> None:
+        """After an `earlier` dialogue, each role goes on with the chat and the environment that it had."""
+        self._prompter, self._seed = prompter, seed
+        self.transcript: list[Said] = list(earlier.transcript) if earlier else []
+        self._sessions: dict[str, Session] = earlier._sessions if earlier else {}
+        self._resets: list[Future[None]] = []
+        self._turn: ToolTurn | None = None
+        self._calls_made = Counter[str]()
+        self.calls: dict[int, Messages] = {}
+        """The calls and results that came before a reply, by the place of its turn."""
         self.row, self.place = Row({}), len(prompter.steps)
         self.replies: dict[int, Reply] = {}
         """The models' replies, by the place of their turn."""
@@ -111,6 +129,16 @@ class Dialogue:
             if self.step is None or self.is_models_turn or self._given() is not None:
                 return
 
+    def open_tools(self) -> None:
+        """Begin to make and reset the row's environments. Until then the models are shown no tools."""
+        if not self._sessions:
+            self._sessions = self._prompter.game.tools.sessions(self.row, self._seed)
+            self._resets = [session.start() for session in dict.fromkeys(self._sessions.values())]
+
+    def close(self) -> None:
+        for session in self._sessions.values():
+            session.close()
+
     @property
     def step(self) -> Step | None:
         """Return the turn that is due, or None once the models have no more."""
@@ -122,19 +150,45 @@ class Dialogue:
         return self.step is not None and self.step.role in self._prompter.roles
 
     def decision(self, form: Form | None = None) -> Decision:
-        step = self._prompter.steps[self.place]
-        messages = self._prompter.messages(step, self.row, step.messages(self.row, self.transcript, self._said()))
-        return Decision(0, step.role, form or step.form(self.row, self._said()), messages, list)
+        step, row = self._prompter.steps[self.place], self.row
+        messages, form = step.messages(row, self.transcript, self._said()), form or step.form(row, self._said())
+        if step.role in self._sessions:
+            self._turn = self._tool_turn(step, messages, form)
+            messages, form = self._turn.chat, self._turn.form
+        return Decision(0, step.role, form, self._prompter.messages(step, row, messages), list)
+
+    def _tool_turn(self, step: Step, messages: Messages, form: Form) -> ToolTurn:
+        """Wait for the results of the turn's calls, or begin the turn."""
+        if turn := self._turn:
+            self._calls_made[step.role] += len(turn.take_results())
+            self.calls[self.place] = turn.chat[len(turn.opening) - (prefill_of(turn.opening) is not None) :]
+            if turn.is_over_the_limit:
+                raise SelfplayError(f"it went beyond env.max_calls={self._prompter.game.options.max_calls}")
+            return turn
+        while self._resets:
+            self._resets.pop(0).result()
+        session = self._sessions[step.role]
+        if step.earlier(self.transcript) is None:
+            messages = with_opening(messages, session.opening, self.row)
+        return ToolTurn(step, session, self._prompter.game.tools.toolbox(step.role, self.row), messages, form)
 
     def answer(self, reply: Reply) -> None:
-        """Add a model's reply, of which later turns get what its form reads."""
+        """Add a model's reply, of which later turns get what its form reads. After calls, the turn goes on."""
         if reply.failure:
             self.error = reply.failure
             return
         step, said = self._prompter.steps[self.place], self._said()
-        text = step.form(self.row, said).read(reply.text) or ""
-        self.replies[self.place] = reply
-        self.transcript.append(Said(step, text, step.messages(self.row, self.transcript, said)))
+        if turn := self._turn:
+            utterance = Utterance.of(turn.form.read(reply.text) or "")
+            if utterance.calls:
+                turn.call(reply, utterance, self._prompter.game.options.max_calls - self._calls_made[step.role])
+                return
+            self._turn, self.replies[self.place] = None, reply._replace(text=Utterance.of(reply.text).content)
+            self.transcript.append(turn.answered(reply, utterance.content))
+        else:
+            text = step.form(self.row, said).read(reply.text) or ""
+            self.replies[self.place] = reply
+            self.transcript.append(Said(step, text, step.messages(self.row, self.transcript, said)))
         self._move_to(self.place + 1)
 
     def hear(self, text: str) -> None:
@@ -175,23 +229,28 @@ def converse(
     form: Form | None = None,
 ) -> list[Dialogue]:
     """Play each row's turns, with one batched call to each player a turn. A row that fails gets its `error`."""
-    dialogues = [Dialogue(prompter) for _ in rows]
+    dialogues = [Dialogue(prompter, seed=seed) for seed in seeds]
+    answered = Counter[Dialogue]()
 
-    def attempt(dialogue: Dialogue, action: Any, argument: Any) -> Any:
+    def attempt(dialogue: Dialogue, action: Any, *arguments: Any) -> Any:
         try:
-            return None if dialogue.error else action(argument)
+            return None if dialogue.error else action(*arguments)
         except SelfplayError as error:
             dialogue.error = str(error)
 
     for dialogue, row in zip(dialogues, rows, strict=True):
         attempt(dialogue, dialogue.begin, row)
+        attempt(dialogue, dialogue.open_tools)
     while True:
         asked = defaultdict(list)
         for dialogue, seed in zip(dialogues, seeds, strict=True):
             if decision := attempt(dialogue, dialogue.next_decision, form):
-                turn_seed = nth(seed, len(dialogue.replies)) if dialogue.replies else seed
+                turn_seed = nth(seed, answered[dialogue]) if answered[dialogue] else seed
+                answered[dialogue] += 1
                 asked[decision.role].append((dialogue, decision, turn_seed))
         if not asked:
+            for dialogue in dialogues:
+                dialogue.close()
             return dialogues
         for role, batch in asked.items():
             waiting, decisions, turn_seeds = zip(*batch, strict=True)

@@ -1,4 +1,4 @@
-"""What a trained policy needs of its run to be prompted as in training: templates and settings, but no code or rows."""
+"""What a trained policy needs of its run to be prompted as in training: templates and tools, but no rows."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -16,7 +16,8 @@ from selfplay.games.conversation.graders import GRADERS, Grader
 from selfplay.games.conversation.parts import PartOptions
 from selfplay.support.errors import SelfplayError
 
-PROMPT_KEYS = ("prompt_field", "roles", "turns", "repeats", "suites", "prompts", "reword", "reward")
+TOOL_KEYS = ("tools", "max_calls", "tool_seconds", "max_result_characters", "tool_threads")
+PROMPT_KEYS = ("prompt_field", "roles", "turns", "repeats", "suites", "prompts", "reword", "reward", *TOOL_KEYS)
 """The keys of `env` that shape a prompt."""
 _PART_KEYS = {"label", "weight", "when"}
 
@@ -48,7 +49,18 @@ def prompt_settings(env: Mapping[str, Any], roles: Collection[str]) -> dict[str,
     kept["prompts"] = {name: text for name, text in env.get("prompts", {}).items() if name in roles}
     kept["roles"] = {name: {"player": "base"} if role.get("player") else {} for name, role in env["roles"].items()}
     kept["roles"] |= {name: role for name, role in env["roles"].items() if name in roles}
-    return kept
+    return kept if named_tools(kept) else {key: value for key, value in kept.items() if key not in TOOL_KEYS}
+
+
+def named_tools(env: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the part of a game's options that names tools, which are code."""
+    roles = env["roles"] if isinstance(env.get("roles"), Mapping) else {}
+    own = {
+        name: {"tools": role["tools"]}
+        for name, role in roles.items()
+        if isinstance(role, Mapping) and role.get("tools")
+    }
+    return {key: value for key, value in {"tools": env.get("tools"), "roles": own}.items() if value}
 
 
 def instructing_graders(reward: Any, weights: Mapping[str, float] = {}) -> list[dict[str, Any]]:

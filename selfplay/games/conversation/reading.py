@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Collection, Sequence
 
-from selfplay.data.rows import Reading, Row
+from selfplay.data.rows import SPLITS, Reading, Row, shown_id
 from selfplay.games.conversation.parts import Part
 from selfplay.games.conversation.script import Step
 from selfplay.games.conversation.templates import MAX_PROMPT_CHARACTERS, Template
+from selfplay.games.conversation.tools.equipment import Equipment
 from selfplay.support.errors import SelfplayError
 
 
@@ -17,11 +18,13 @@ class GameReading(Reading):
         parts: Sequence[Part],
         roles: Collection[str],
         split_fields: Sequence[str] | None,
+        tools: Equipment,
     ) -> None:
         """By default rows are split by every field that some speaker is shown."""
         self._prepare, self._steps, self._parts, self._roles = prepare, list(dict.fromkeys(steps)), parts, roles
         shown = {name for step in steps if step.is_speech for template in step.shown for name in template.fields}
         self.split_fields = split_fields or sorted(shown)
+        self._tools = tools
         self._fitted: dict[int, tuple[Row, list[Part]]] = {}
         """The parts that may apply to each row, kept from `fit` until `check`, so that a `when` is evaluated once."""
 
@@ -36,6 +39,8 @@ class GameReading(Reading):
     def fit(self, rows: Sequence[Row]) -> None:
         for template in self.templates:
             template.check(list(rows[0]), self._roles)
+        if self._tools.resets:
+            self._split_by_reset(rows)
         problems = []
         self._fitted = {}
         for row in rows:
@@ -47,6 +52,14 @@ class GameReading(Reading):
             raise problems[0]
         for part in self._parts:
             part.fit([row for row, parts in self._fitted.values() if part in parts])
+
+    def _split_by_reset(self, rows: Sequence[Row]) -> None:
+        """Rows that share their prompt get their task from `reset`, so they are split by what it is given."""
+        shown = list(self.split_fields)
+        for columns in ([], *self._tools.reset_columns(rows[0].columns)):
+            if len({shown_id(row, [*shown, *columns]) for row in rows}) >= len(SPLITS):
+                self.split_fields = [*shown, *columns]
+                return
 
     def _parts_for(self, row: Row) -> list[Part]:
         return [part for part in self._parts if part.may_apply(row)]
@@ -60,6 +73,7 @@ class GameReading(Reading):
                     template(row, {})
                 elif any(len(str(row.get(name))) > MAX_PROMPT_CHARACTERS for name in template.fields):
                     raise SelfplayError(f"{template.key}, on {row.where}: over {MAX_PROMPT_CHARACTERS:,} characters")
+        self._tools.check(row)
         parts = self._fitted.pop(id(row))[1] if id(row) in self._fitted else self._parts_for(row)
         for part in parts:
             part.check(row)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from selfplay.core.plugins import Plugin
 from selfplay.games.conversation.declaration import Role
 from selfplay.games.conversation.parts import Exchange, Part, number
+from selfplay.games.conversation.tools.session import check_thread
 from selfplay.support.errors import SelfplayError, raised_at, unknown
 
 MAX_REWARD = 1e9
@@ -68,6 +69,8 @@ class Reward:
 
     def _add(self, pay: Pay, part: Part, value: Any, exchange: Exchange) -> None:
         if isinstance(value, BaseException):
+            if exchange.sessions:
+                check_thread(value)
             problem = raised_at(value) if value.__traceback__ else str(value)
             pay.failures[part] = f"{part.label}, on {exchange.row.where}: {problem}"
             return

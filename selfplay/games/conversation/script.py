@@ -8,12 +8,15 @@ from typing import NamedTuple
 from selfplay.core.bots import random_bot
 from selfplay.core.decision import Decision, Messages, with_reply
 from selfplay.core.forms import Choice, Form, Schema, Text
+from selfplay.core.tools import Tools, Utterance
 from selfplay.data.prompting.templated import FINISHED, read_templated, unreadable
 from selfplay.data.rows import Row
 from selfplay.games.conversation.declaration import Turn
 from selfplay.games.conversation.templates import Replies, Template
 from selfplay.games.conversation.written import Written
 from selfplay.support.errors import SelfplayError
+
+CLOSING_WORDS = "Done."
 
 
 class Said(NamedTuple):
@@ -25,6 +28,14 @@ class Said(NamedTuple):
     messages: Messages
     """The speaker had been shown these."""
     written: Written = Written()
+    chat_with_calls: Messages | None = None
+    was_asked: bool = True
+    """False for a turn that came after the limit of calls had ended the match."""
+
+    @property
+    def chat(self) -> Messages:
+        """Return the speaker's chat after this turn."""
+        return self.chat_with_calls or with_reply(self.messages, self.text)
 
 
 def speech_of(transcript: Sequence[Said], role: str) -> list[Said]:
@@ -61,12 +72,16 @@ class Step:
     def form(self, row: Row, replies: Replies) -> Form:
         return self._form
 
+    def earlier(self, transcript: Sequence[Said]) -> Said | None:
+        """Return the turn whose chat this one continues."""
+        own = (said for said in reversed(transcript) if said.step.role == self.role and not said.step.aside)
+        return None if self.aside else next(own, None)
+
     def messages(self, row: Row, transcript: Sequence[Said], replies: Replies) -> Messages:
         """Continue the speaker's own chat, or open one with its system prompt."""
         new = self._prompt_messages(row, replies)
-        for step, text, earlier, _ in () if self.aside else reversed(transcript):
-            if step.role == self.role and not step.aside:
-                return [*with_reply(earlier, text), *new]
+        if earlier := self.earlier(transcript):
+            return [*earlier.chat, *new]
         if not (system := self.system(row, replies).strip() if self.system else ""):
             return new
         if new[0]["role"] == "system":
@@ -116,9 +131,33 @@ def usable_examples(examples: Sequence[Template], row: Row) -> list[Template]:
     return [example for example in examples if all(name in row for name in example.required)]
 
 
+def shows_calls(examples: Sequence[Template], row: Row) -> bool:
+    """Say whether one of the examples makes calls. One that reads replies is judged by its wording."""
+    return any(
+        '"tool_calls"' in example.wording if example.speakers else Utterance.of(example(row, {})).calls
+        for example in usable_examples(examples, row)
+    )
+
+
+def _scripted_with_tools(decision: Decision, form: Tools, seed: int) -> str:
+    """Open the turn with an example that makes calls, and answer their results with one that makes none."""
+    view: View = decision.knowledge
+    filled = (example(view.row, view.replies).strip() for example in usable_examples(view.examples, view.row))
+    legal = [reply for reply in filled if form.read(reply) is not None]
+    calling = [reply for reply in legal if Utterance.of(reply).calls]
+    answers = [reply for reply in legal if reply not in calling]
+    if calling and view.messages[-1]["role"] != "tool":
+        return Random(seed).choice(calling)
+    if calling and not answers:
+        return CLOSING_WORDS if form.read(CLOSING_WORDS) else random_bot(decision.with_form(form.answer), seed)
+    return Random(seed).choice(answers) if answers else random_bot(decision, seed)
+
+
 def script_bot(decision: Decision, seed: int) -> str:
     """Give one of the turn's examples, and a random reply where it has none that is legal."""
     view: View = decision.knowledge
+    if isinstance(decision.form, Tools):
+        return _scripted_with_tools(decision, decision.form, seed)
     if usable := usable_examples(view.examples, view.row):
         reply = Random(seed).choice(usable)(view.row, view.replies).strip()
         if decision.form.read(reply) is not None:

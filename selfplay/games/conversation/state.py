@@ -16,6 +16,7 @@ from selfplay.core.schemas import Json
 from selfplay.data.rows import Row
 from selfplay.games.conversation.cases import AmendedRow
 from selfplay.games.conversation.script import Said, Step, View, speech_of
+from selfplay.games.conversation.tools.session import Session
 from selfplay.games.conversation.written import written
 
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ class Deal(NamedTuple):
     attempts: int = 1
     suites: Mapping[str, Row] = {}
     """Each of these variants of the row is played beside it, and its metrics take its name as a suffix."""
+    seed: int = 0
+    """For the global generators, while an environment is reset."""
 
 
 @dataclass
@@ -39,6 +42,7 @@ class Branch:
     paid: dict[str, float] = field(default_factory=dict)
     measured: dict[str, dict[str, float]] = field(default_factory=dict)
     failed: bool = False
+    sessions: Mapping[str, Session] = field(default_factory=dict)
 
 
 class ConversationState(State):
@@ -54,6 +58,7 @@ class ConversationState(State):
         self.repetition: dict[str, float] = {}
         self._position = -1
         self._due: list[int] = []
+        self._given: Mapping[int, Reply] = {}
         self._move_on()
 
     def _move_on(self) -> None:
@@ -64,11 +69,20 @@ class ConversationState(State):
             self._due = [
                 number
                 for number, branch in enumerate(self.branches)
-                if (forked or number == 0 or branch.suite) and step.is_due(branch.row, self.replies(branch))
+                if (forked or number == 0 or branch.suite)
+                and step.is_due(branch.row, self.replies(branch))
+                and self._is_asked(number, step)
             ]
             if self._due:
                 return
         self.ending = Ending("finished")
+
+    def _is_asked(self, number: int, step: Step) -> bool:
+        return True
+
+    def _sharing(self, number: int) -> Sequence[int]:
+        """Return the branches for which this one now speaks."""
+        return range(self.deal.attempts) if number == 0 and self._position < self.game.fork else [number]
 
     def replies(self, branch: Branch) -> dict[str, list[str]]:
         return {role: [said.text for said in speech_of(branch.transcript, role)] for role in self.game.cast}
@@ -96,18 +110,18 @@ class ConversationState(State):
     def read(self, decision: Decision, reply: str) -> str | None:
         """A reply that is all reasoning is not empty to a reward that reads the reasoning."""
         move = super().read(decision, reply)
-        if move is None and self.game.pays_for_reasoning and isinstance(decision.form, Text):
+        if move is None and self.game.pays_for_reasoning and isinstance(decision.form, Text) and self._given:
             return "" if written(self._given[decision.seat]).whole.strip() else None
         return move
 
     def advance(self, moves: Mapping[int, str | None]) -> None:
         step = self.game.steps[self._position]
         for number in self._due:
-            seat, shared = self._seat(number, step.role), number == 0 and self._position < self.game.fork
+            seat = self._seat(number, step.role)
             text, (messages, form) = moves[seat] or "", self._asked[seat]
             said = Said(step, text, messages, written(self._given[seat], None if isinstance(form, Text) else text))
-            for branch in self.branches[: self.deal.attempts] if shared else [self.branches[number]]:
-                branch.transcript.append(said)
+            for sharer in self._sharing(number):
+                self.branches[sharer].transcript.append(said)
         self._move_on()
 
     def _branches_of(self, seat: int) -> Sequence[Branch]:
@@ -175,7 +189,7 @@ class ConversationState(State):
         branches = [(0 if branch.suite else number, branch.suite) for number, branch in enumerate(self.branches)]
         return Source(self.deal.row.where, self.deal.row.columns, [each for each in branches for _ in self.game.cast])
 
-    def resample(self, seat: int, seed: int) -> "ConversationState":
+    def resample(self, seat: int, seed: int) -> "ConversationState | None":
         """Replay the match so far with every field and reply changed that the role's templates do not name."""
         game, role = self.game, self.roles[seat]
         shown = [template for step in game.steps if step.role == role for template in step.shown]
@@ -187,7 +201,7 @@ class ConversationState(State):
         for branch in other.branches:
             hidden = {name: donor.get(name, "changed") for name in branch.row if name.casefold() not in fields}
             branch.row, said, branch.transcript = AmendedRow(branch.row, hidden), branch.transcript, []
-            for step, text, messages, _ in said:
+            for step, text, messages, *_ in said:
                 if step.role == role:
                     messages = step.messages(branch.row, branch.transcript, other.replies(branch))
                 branch.transcript.append(Said(step, text if step.role in heard else "changed", messages))

@@ -1,0 +1,1 @@
+"""Tools that the game runs for a role: functions, and the methods of an environment as TRL defines one."""

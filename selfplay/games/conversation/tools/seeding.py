@@ -1,0 +1,48 @@
+"""Seeds the global generators around `reset`, from which environments commonly draw their task."""
+
+import random
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import Lock
+from typing import Any
+
+SLOW_SECONDS = 0.5
+
+
+class Seeder:
+    """Threads share the generators, so resets take turns, unless they prove slow and have never drawn."""
+
+    def __init__(self) -> None:
+        self._lock, self._has_drawn, self._is_slow = Lock(), False, False
+
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        with self._lock:
+            if self._has_drawn or not self._is_slow:
+                generators = _generators()
+                before, began = [get() for _, get, _ in generators], time.monotonic()
+                for reseed, _, _ in generators:
+                    reseed(seed % 2**32)
+                fresh = [_comparable(get()) for _, get, _ in generators]
+                try:
+                    yield
+                finally:
+                    self._has_drawn |= fresh != [_comparable(get()) for _, get, _ in generators]
+                    self._is_slow = time.monotonic() - began > SLOW_SECONDS
+                    for (_, _, restore), state in zip(generators, before, strict=True):
+                        restore(state)
+                return
+        yield
+
+
+def _generators() -> list[tuple[Any, Any, Any]]:
+    generators = [(random.seed, random.getstate, random.setstate)]
+    if numpy := sys.modules.get("numpy"):
+        generators.append((numpy.random.seed, numpy.random.get_state, numpy.random.set_state))
+    return generators
+
+
+def _comparable(state: tuple[Any, ...]) -> list[Any]:
+    return [part.tobytes() if hasattr(part, "tobytes") else part for part in state]

@@ -1,0 +1,189 @@
+"""Loads what `tools` names, and describes each tool by its JSON schema."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+from weakref import WeakValueDictionary
+
+from selfplay.core.plugins import blaming, defined_at, load_plugin, name_and_options
+from selfplay.core.schemas import Json, compact
+from selfplay.data.readers.cells import literal_in
+from selfplay.data.rows import Row
+from selfplay.games.conversation.declaration import ToolsSpec
+from selfplay.support.errors import SelfplayError, unknown
+
+ROUTING_COLUMN = "environment"
+_HOOKS = ("reset", "get_reward")
+_VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+_CELL_TYPES = {spelling: kind for kind in (int, float, bool, list, dict) for spelling in (kind, kind.__name__)}
+
+Function = Callable[..., Any]
+
+
+class Factory:
+    """Makes the instances of one environment. A class is read without making one."""
+
+    def __init__(self, name: str, make: Function, is_routed: bool) -> None:
+        self.name, self._make, self._is_routed = name, make, is_routed
+        self._alive: WeakValueDictionary[int, Any] = WeakValueDictionary()
+        inner = make.func if isinstance(make, partial) else make
+        with blaming(name):
+            if not inspect.isclass(inner):
+                inner = type(self.instance())
+                if not hasattr(inner, "reset"):
+                    raise SelfplayError(
+                        f"{name}{defined_at(make)} is neither a tool, which needs a docstring, nor a factory, which "
+                        "returns an object with a method `reset`"
+                    )
+            else:
+                try:
+                    inspect.signature(make).bind()
+                except TypeError as error:
+                    raise SelfplayError(f"{name}{defined_at(inner)}: {error}. Give options beside its `name`") from None
+        self.type: type = inner
+        members = dict(inspect.getmembers(inner, inspect.isfunction))
+        self.reset, self.get_reward = map(members.get, _HOOKS)
+        self.methods = {key: each for key, each in members.items() if key not in _HOOKS and not key.startswith("_")}
+        parameters = list(inspect.signature(self.reset).parameters.values())[1:] if self.reset else []
+        self.columns = {each.name: each for each in parameters if each.kind not in _VARIADIC}
+        """The parameters of `reset`."""
+        self.takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
+        if self.get_reward and len(_required(self.get_reward)) > 1:
+            raise SelfplayError(f"{name}: get_reward{defined_at(self.get_reward)} must take no arguments")
+
+    def instance(self) -> Any:
+        made = self._make()
+        if self._alive.get(id(made)) is made is not None:
+            raise SelfplayError(f"{self.name} gave the same object twice, and each match needs its own")
+        with suppress(TypeError):  # it has __slots__
+            self._alive[id(made)] = made
+        return made
+
+    def keywords(self, row: Row) -> dict[str, Any]:
+        """Return the arguments of `reset`: the row's columns, as far as it takes them."""
+        given = dict(row.columns) if self.takes_any else {}
+        if self._is_routed:
+            given.pop(ROUTING_COLUMN, None)
+        for name, parameter in self.columns.items():
+            if name in row:
+                given[name] = _as_annotated(row[name], parameter.annotation)
+            elif parameter.default is parameter.empty:
+                problem = unknown("column", name, row.columns)
+                raise SelfplayError(f"{row.where}: reset{defined_at(self.reset)} takes an {problem}")
+        return given
+
+
+def _as_annotated(value: Any, annotation: Any) -> Any:
+    """A CSV file has only text, so a parameter's type hint says what a cell stands for."""
+    kind = _CELL_TYPES.get(getattr(annotation, "__origin__", annotation))
+    if kind is None or not isinstance(value, str):
+        return value
+    read = literal_in(value.strip().lower() if kind is bool else value)
+    return kind(read) if type(read) is kind or (kind is float and type(read) is int) else value
+
+
+class Toolbox:
+    """The tools that a role is offered on a row: its functions, and then its environment's methods by name."""
+
+    def __init__(self, key: str, functions: Sequence[Function], factory: Factory | None) -> None:
+        self.factory, self.functions = factory, {function.__name__: function for function in functions}
+        tools = [*((each.__name__, each) for each in functions), *(factory.methods.items() if factory else ())]
+        if not tools:
+            owner = f"{factory.name}{defined_at(factory.type)} has no public method" if factory else "it is empty"
+            raise SelfplayError(f"{key} offers no tool: {owner}")
+        seen: dict[str, Function] = {}
+        for name, tool in tools:
+            if name in seen:
+                places = f"{defined_at(seen[name])} and{defined_at(tool)}"
+                raise SelfplayError(f"{key}: two tools are called '{name}'{places}")
+            seen[name] = tool
+        self.schemas = {name: _schema(key, name, tool) for name, tool in tools}
+        self.text = compact(list(self.schemas.values()))
+
+
+def _schema(key: str, name: str, tool: Function) -> Json:
+    from transformers.utils.chat_template_utils import get_json_schema
+
+    try:
+        schema = get_json_schema(tool)
+        schema["function"]["name"] = name  # a method may have been assigned under another
+        compact(schema)
+    except Exception as error:
+        raise SelfplayError(
+            f"{key}: the tool {name}{defined_at(tool)} needs a type hint for each argument, and a docstring that "
+            f"describes each under `Args:`. {error}"
+        ) from None
+    return schema
+
+
+def load_toolboxes(key: str, spec: ToolsSpec, factories: dict[str, Factory]) -> dict[str | None, Toolbox]:
+    """Return a toolbox for each value of the column `environment`, or one under None for all rows.
+
+    `factories` holds those that other roles have named, since roles that name the same one share its instance.
+    """
+    functions: list[Function] = []
+    routes: dict[str | None, Factory] = {}
+    for route, name, found, options in _named(key, spec):
+        if not callable(found):
+            raise SelfplayError(f"{key}: {name} must be a function, a class, or a list of them, not {found!r:.60}")
+        if route is None and not _is_factory(found):
+            if options:
+                raise SelfplayError(f"{key}: {name} is a function, and only a class takes options")
+            functions.append(found)
+            continue
+        if route in routes or (routes and None in (route, *routes)):
+            raise SelfplayError(
+                f"{key} names several environments. To let each row's `{ROUTING_COLUMN}` choose one, give them as a "
+                "mapping: {bank: tools.py:Bank, shop: tools.py:Shop}"
+            )
+        if (identity := repr((id(found), options))) not in factories:
+            factories[identity] = Factory(name, partial(found, **options) if options else found, route is not None)
+        routes[route] = factories[identity]
+    offered: Mapping[str | None, Factory | None] = routes or {None: None}
+    return {route: Toolbox(key, functions, factory) for route, factory in offered.items()}
+
+
+def _named(key: str, spec: Any, route: str | None = None) -> Iterator[tuple[str | None, str, Any, dict[str, Any]]]:
+    """Yield each object with its route, name and options. A list or a dict may stand in the config or in the code."""
+    if isinstance(spec, list | tuple):
+        for item in spec:
+            yield from _named(key, item, route)
+    elif isinstance(spec, Mapping) and not spec.keys() & {"name", "_target_"}:
+        for label, item in spec.items():
+            yield from _named(key, item, str(label))
+    elif isinstance(spec, str | Mapping):
+        name, options = name_and_options(spec, key)
+        found = load_plugin({}, name, "tools")
+        if isinstance(found, Mapping):
+            yield from ((str(label), f"{name}[{label!r}]", item, options) for label, item in found.items())
+        elif isinstance(found, list | tuple):
+            yield from ((route, f"{name}[{index}]", item, options) for index, item in enumerate(found))
+        else:
+            yield route, name, found, options
+    else:
+        raise SelfplayError(f"{key}: name a tool as file.py:name, not as {spec!r:.60}")
+
+
+def _is_factory(found: Function) -> bool:
+    """Tell a function that makes an environment from a tool without arguments, which must not be called to find out."""
+    if not inspect.isroutine(found):
+        return True
+    if not inspect.isfunction(found) or _required(found) or inspect.iscoroutinefunction(found):
+        return False
+    if not found.__doc__:
+        return not found.__annotations__.keys() - {"return"} and not _returns_a_plain_value(found)
+    if (returned := found.__annotations__.get("return")) is not None:
+        return hasattr(found.__globals__.get(returned) if isinstance(returned, str) else returned, "reset")
+    used = inspect.getclosurevars(found).globals.values()
+    return any(inspect.isclass(each) and hasattr(each, "reset") for each in used)
+
+
+def _returns_a_plain_value(function: Function) -> bool:
+    return function.__annotations__.get("return", object) in (None, "None", str, "str", *_CELL_TYPES)
+
+
+def _required(function: Function) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [each.name for each in parameters if each.default is each.empty and each.kind not in _VARIADIC]
