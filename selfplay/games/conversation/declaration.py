@@ -60,14 +60,17 @@ class Stretch(_Terse):
     """None leaves the number to `env.repeats`."""
 
 
-class ConversationOptions(Options):
-    preset: ClassVar[str | None] = None
-    """This names the file in `conf/env` that holds the defaults."""
-
+class RowOptions(Options):
     data: str | None = None
     encoding: str | None = None
     data_options: Mapping[str, Any] = {}
     split_by: Literal["prompt", "row"] = "prompt"
+
+
+class ConversationOptions(RowOptions):
+    preset: ClassVar[str | None] = None
+    """This names the file in `conf/env` that holds the defaults."""
+
     reward: Spec | tuple[Spec, ...] | None = None
     reward_seconds: float = Field(default=60.0, gt=0, le=86_400)
     reward_concurrency: int | None = Field(default=None, ge=1, le=1024)

@@ -2,14 +2,15 @@
 
 import logging
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable
 from itertools import groupby
 
-from selfplay.core.game import SKIPPED
-from selfplay.games.conversation.state import ConversationState
+from selfplay.core.game import SKIPPED, State
+from selfplay.data.row import Row
 from selfplay.support.errors import SelfplayError
 
 GROUPS_REMEMBERED = 100
+_ADVICE = "If the reward can go lower than it has so far, or than 0, name its `worst` in env.reward"
 
 log = logging.getLogger(__name__)
 
@@ -17,15 +18,15 @@ log = logging.getLogger(__name__)
 class FailureTally:
     """A group of matches on one row counts as one, or a single odd row could stop the run."""
 
-    def __init__(self, max_failures: int) -> None:
-        self._max_failures = max_failures
+    def __init__(self, max_failures: int, scorer: str = "the reward", advice: str = _ADVICE) -> None:
+        self._max_failures, self._scorer, self._advice = max_failures, scorer, advice
         self._recent: deque[list[str]] = deque(maxlen=GROUPS_REMEMBERED)
         self._skipped, self._any_scored = 0, False
         self.first = ""
 
-    def record(self, wave: Sequence[ConversationState]) -> None:
-        for _, matches in groupby(wave, lambda match: match.deal.row.id):
-            group = list(matches)
+    def record(self, wave: Iterable[tuple[Row, State]]) -> None:
+        for _, matches in groupby(wave, lambda match: match[0].id):
+            group = [state for _, state in matches]
             self._recent.append([match.failure for match in group])
             if all(match.ending == SKIPPED for match in group):
                 self._skipped += 1
@@ -41,9 +42,8 @@ class FailureTally:
         is_first, self.first = not self.first, self.first or failures[0]
         if sum(sum(map(bool, group)) / len(group) for group in self._recent) >= self._max_failures:
             raise SelfplayError(
-                f"the reward failed in {len(failures)} of the last {sum(map(len, self._recent))} matches "
+                f"{self._scorer} failed in {len(failures)} of the last {sum(map(len, self._recent))} matches "
                 f"(env.max_failures={self._max_failures}), so the run stops. The first: {self.first}"
             )
         if is_first:
-            advice = "If the reward can go lower than it has so far, or than 0, name its `worst` in env.reward"
-            log.warning("warning: a reply gets the worst pay, as will all that fail: %s. %s", self.first, advice)
+            log.warning("warning: a reply gets the worst pay, as will all that fail: %s. %s", self.first, self._advice)

@@ -7,16 +7,12 @@ from itertools import chain, islice
 from random import Random
 from typing import Any, ClassVar, Self
 
-from selfplay.core.decision import Messages
 from selfplay.core.episode import Player
-from selfplay.core.game import SKIPPED, UNREADABLE_PENALTY, Game, Lesson, Outcome, RowPool, State
+from selfplay.core.game import SKIPPED, UNREADABLE_PENALTY, Game, Lesson, Outcome, State
 from selfplay.core.plugins import Plugin, Spec
-from selfplay.core.schemas import Json
 from selfplay.core.seeds import Split, derive
-from selfplay.data.kept_splits import keep, record_of
 from selfplay.data.prompting.tasks import unshown_fields
-from selfplay.data.row import prompt_id
-from selfplay.data.rows import SPLITS, Dataset, Row, StoredRows, load_rows
+from selfplay.data.rows import SPLITS, Row, StoredRows
 from selfplay.games.conversation.building import build_parts
 from selfplay.games.conversation.cases import AmendedRow
 from selfplay.games.conversation.declaration import MAX_TURNS, ConversationOptions, Role
@@ -27,6 +23,7 @@ from selfplay.games.conversation.parts import Exchange, Function
 from selfplay.games.conversation.prompting import instructing_graders
 from selfplay.games.conversation.reading import GameReading
 from selfplay.games.conversation.rewards import MAX_REWARD, Pay, Reward
+from selfplay.games.conversation.row_game import RowGame
 from selfplay.games.conversation.script import Step, script_bot, shows_calls, speech_of, usable_examples
 from selfplay.games.conversation.state import Branch, ConversationState, Deal
 from selfplay.games.conversation.templates import Template
@@ -41,7 +38,7 @@ ROWS_REHEARSED = 100
 log = logging.getLogger(__name__)
 
 
-class Conversation(Game):
+class Conversation(RowGame):
     """A preset adds its own cases, default reward and metrics, by overriding the methods that come first here."""
 
     name = "conversation"
@@ -49,7 +46,6 @@ class Conversation(Game):
     options_type = ConversationOptions
     options: ConversationOptions
     reference_bot = "script"
-    keeps_completions = True
     rewards: ClassVar[Mapping[str, Any]] = GRADERS
     """`env.reward` can name these, besides `judge` and `logprob`."""
     split_fields: ClassVar[Sequence[str] | None] = None
@@ -177,23 +173,16 @@ class Conversation(Game):
     def _load(self) -> None:
         settings, roles = self.options, [*self.options.roles, *self.cast]
         reading = GameReading(self.prepared, self.steps, self.parts, roles, self.split_fields, self.tools)
-        self.data: Dataset | None = None
+        self.data = None
         if settings.data is None:
             reading.fit(rows := self._first_rows())
             for row in rows:
                 reading.check(row)
             return
-        self.data = load_rows(
-            settings.data,
-            encoding=settings.encoding,
-            options=settings.data_options,
-            reading=reading,
-            split_by=settings.split_by,
-        )
-        self.splits_rows, self.rows_set_aside = isinstance(self.data, StoredRows), len(self.data.set_aside)
+        data = self.load(settings.data, reading)
         if type(self).prepared is Conversation.prepared:  # a preset shows the whole task itself
             named = [name for template in reading.templates for name in template.fields]
-            if unshown := unshown_fields(self.data.fields, named):
+            if unshown := unshown_fields(data.fields, named):
                 log.warning("warning: no template shows %s, which may be part of the task", ", ".join(unshown))
 
     def _rehearse(self) -> None:
@@ -215,28 +204,6 @@ class Conversation(Game):
             return [self.draw(Random(seed), "train") for seed in range(4)]
         rows = chain.from_iterable(self.data.rows(split) for split in reversed(SPLITS))
         return [self.dealt(self.prepared(row)) for row in islice(rows, ROWS_REHEARSED)]
-
-    @property
-    def any_split(self) -> Split:
-        """Rows that are meant for evaluation alone have no training split."""
-        return "test" if self.data and self.data.rows("train") == [] else "train"
-
-    def split_record(self) -> Json:
-        return record_of(self.data) if isinstance(self.data, StoredRows) else {}
-
-    def keep_splits(self, records: Sequence[Json]) -> None:
-        if isinstance(self.data, StoredRows):
-            keep(self.data, records)
-
-    def holds_out(self, prompt: Messages) -> bool:
-        asked = [message for message in prompt if message["role"] != "system"]
-        return not self._held_out_prompts.isdisjoint({prompt_id(prompt), prompt_id(asked)})
-
-    @cached_property
-    def _held_out_prompts(self) -> set[str]:
-        if self.data is None or self.data.split_by == "row":
-            return set()
-        return {row.prompt_id for split in SPLITS[1:] for row in self.data.rows(split) or ()}
 
     def check_judges(self, players: Mapping[str, Player]) -> None:
         speech = [step for step in self.steps if step.role in self.learners and step.is_speech]
@@ -261,14 +228,6 @@ class Conversation(Game):
     def deal(self, rng: Random, split: Split) -> Deal:
         row = self.draw(rng, split)
         return Deal(row, self.options.attempts, seed=self._reset_seed(rng)) if split == "train" else self._exam(row)
-
-    def row_pools(self, policy: str) -> Mapping[str, RowPool]:
-        return {name: RowPool(len(rows)) for name, rows in self.pools.items()}
-
-    @property
-    def pools(self) -> Mapping[str, Sequence[Row]]:
-        """These are the stored training rows, by kind."""
-        return {"rows": self.data.rows("train")} if isinstance(self.data, StoredRows) else {}
 
     def row_for(self, rng: Random, split: Split, lesson: Lesson) -> Row:
         """Draw a row for a lesson that names none."""
@@ -303,7 +262,7 @@ class Conversation(Game):
             self._book(state, list(islice(paid, len(state.branches))))
             state.close()
         if self.counts_failures:
-            self._failures.record(waiting)
+            self._failures.record((state.deal.row, state) for state in waiting)
         for role in self.variety:
             openings = {state: text for state in waiting if (text := state.openings().get(role))}
             for state, share in zip(openings, repetition(list(openings.values())), strict=True):
