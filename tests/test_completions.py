@@ -178,7 +178,7 @@ def test_a_damaged_file_is_named_and_files_with_other_columns_are_read(run, tmp_
     damaged, later, *_ = (shard.path(copy.path) for shard in shards_on_disk(copy.path))
     lost, table = pq.read_metadata(damaged).num_rows, pq.read_table(later)
     damaged.write_bytes(damaged.read_bytes()[:500])
-    pq.write_table(table.drop_columns("reasoning").append_column("tool_calls", pa.repeat("[]", len(table))), later)
+    pq.write_table(table.drop_columns("reasoning").append_column("added_later", pa.repeat("[]", len(table))), later)
     read = table_of(copy)
     assert len(read) == len(table_of(run)) - lost and read["reasoning"].isna().sum() == len(table)
     assert damaged.name in caplog.text and len(cases.best(copy, 2).cases) == 2
