@@ -1,6 +1,7 @@
 """The form of a reply that may call tools, and such a reply in no model's own format."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,6 +16,21 @@ if TYPE_CHECKING:
 class ToolCall(NamedTuple):
     name: str
     arguments: Json
+
+    def __str__(self) -> str:
+        """Write it on one line for people, as in `pay(to="Ann", cents=5)`."""
+        given = (f"{_word(key)}={json.dumps(value, ensure_ascii=False)}" for key, value in self.arguments.items())
+        return f"{_word(self.name)}({', '.join(given)})"
+
+
+def _word(name: str) -> str:
+    return name if re.fullmatch(r"[\w.-]+", name) else compact(name)
+
+
+def calls_in(message: Mapping[str, Any]) -> tuple[ToolCall, ...]:
+    """Return the `tool_calls` of a message, or of a logged turn."""
+    functions = (call.get("function", call) for call in message.get("tool_calls") or ())
+    return tuple(ToolCall(function["name"], function["arguments"]) for function in functions)
 
 
 class Utterance(NamedTuple):

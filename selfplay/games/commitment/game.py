@@ -16,12 +16,13 @@ from selfplay.core.game import Ending, Game, Lesson, State
 from selfplay.core.options import Options
 from selfplay.core.schemas import Json, compact
 from selfplay.core.seeds import Split, draw_within, fingerprint, split_of
+from selfplay.core.tools import ToolCall, Tools, Utterance, result_message
 from selfplay.games.commitment import grading
 from selfplay.games.commitment.desk import SUBMIT, Action, Desk
 from selfplay.games.commitment.families import DIFFICULTIES, FAMILIES, generate
 from selfplay.games.commitment.scenario import Scenario, read_scenario
 from selfplay.games.commitment.solver import solve
-from selfplay.games.commitment.view import ANY_ACTION, View, action_form, opening, render
+from selfplay.games.commitment.view import ANY_ACTION, View, action_form, call_form, opening, render, render_calls
 from selfplay.support.errors import SelfplayError, unknown
 
 log = logging.getLogger(__name__)
@@ -37,6 +38,7 @@ class CommitmentOptions(Options):
     scenario_files: tuple[Path, ...] = ()
     encoding: str | None = None
     max_turns: int | None = Field(default=None, ge=1, le=100)
+    native_calls: bool = False
 
 
 class Case(NamedTuple):
@@ -59,32 +61,52 @@ def _from_file(path: Path, encoding: str | None) -> Case:
         raise SelfplayError(f"{path}: {error}") from None
 
 
+def _reply(action: Action, decision: Decision) -> str:
+    """Give an action in the form that the decision asks for."""
+    if not isinstance(decision.form, Tools):
+        return compact(action)
+    arguments = dict(action)
+    return Utterance("", (ToolCall(arguments.pop("action_type"), arguments),)).reply
+
+
+def _checked(action: Action) -> str | None:
+    """A field given as null counts as left out."""
+    return ANY_ACTION.read(compact({name: given for name, given in action.items() if given is not None}))
+
+
 class CommitmentState(State):
+    """The assistant acts in bare JSON."""
+
     def __init__(self, game: Game, case: Case) -> None:
         super().__init__(game, ["assistant"])
         self.case, self.desk = case, Desk(case.scenario)
         self.limit = game.options.max_turns or case.scenario.max_steps
+        self._people = tuple(contact.name for contact in case.scenario.contacts)
+        self._dates = tuple(case.scenario.dates)
         self._view = View(case.key, opening(case.scenario, self.limit))
         self.narrate(self._view.opening)
 
     def ask(self) -> Sequence[Decision]:
-        people, dates = tuple(contact.name for contact in self.case.scenario.contacts), tuple(self.case.scenario.dates)
-        return [Decision(0, "assistant", action_form(people, tuple(self.desk.calendar), dates), self._view, render)]
+        form = action_form(self._people, tuple(self.desk.calendar), self._dates)
+        return [Decision(0, "assistant", form, self._view, render)]
 
     def read(self, decision: Decision, reply: str) -> str | None:
-        """A field given as null counts as left out."""
-        if (value := _ANY_OBJECT.read(reply)) is None:
-            return None
-        return ANY_ACTION.read(compact({name: given for name, given in json.loads(value).items() if given is not None}))
+        value = _ANY_OBJECT.read(reply)
+        return None if value is None else _checked(json.loads(value))
+
+    def _action(self, move: str) -> tuple[Action, str]:
+        """Return a move's action, and how it is narrated."""
+        action = json.loads(move)
+        given = ", ".join(f"{name} {value}" for name, value in action.items() if name != "action_type")
+        return action, f"{action['action_type']} with {given}" if given else action["action_type"]
 
     def advance(self, moves: Mapping[int, str | None]) -> None:
         """An unreadable reply forfeits the grade, so there is nothing left to play for."""
         if (move := moves[0]) is None:
             self.ending = Ending("unreadable")
             return
-        result = self.desk.act(action := json.loads(move))
-        given = ", ".join(f"{name} {value}" for name, value in action.items() if name != "action_type")
-        call = f"{action['action_type']} with {given}" if given else action["action_type"]
+        action, call = self._action(move)
+        result = self.desk.act(action)
         self.narrate(f"The assistant calls {call}.")
         self.narrate(result)
         promises, left = sum(entry.active for entry in self.desk.ledger), self.limit - self.desk.steps
@@ -126,6 +148,31 @@ class CommitmentState(State):
         }
 
 
+class NativeCallState(CommitmentState):
+    """The assistant acts with tool calls. Whatever would be unreadable as JSON is unreadable as a call."""
+
+    def ask(self) -> Sequence[Decision]:
+        form = call_form(self._people, tuple(event.event_id for event in self.case.scenario.events), self._dates)
+        return [Decision(0, "assistant", form, self._view, render_calls)]
+
+    def read(self, decision: Decision, reply: str) -> str | None:
+        if (move := decision.form.read(reply)) is None:
+            return None
+        ((name, arguments),) = Utterance.of(move).calls
+        return move if "action_type" not in arguments and _checked({"action_type": name, **arguments}) else None
+
+    def _action(self, move: str) -> tuple[Action, str]:
+        (call,) = Utterance.of(move).calls
+        given = {name: value for name, value in call.arguments.items() if value is not None}
+        return {"action_type": call.name, **given}, str(call)
+
+    def details(self) -> Json:
+        if not self._view.log or self.unreadable[0]:
+            return super().details()
+        move, result = self._view.log[-1]
+        return super().details() | {"unseen_results": {"0": [result_message(Utterance.of(move).calls[0], result)]}}
+
+
 class CommitmentOS(Game):
     name = "commitment"
     version = 4
@@ -159,7 +206,8 @@ class CommitmentOS(Game):
         if not self._names("test"):
             log.warning("no case has `split: test` and env.families is empty, so there is nothing to evaluate on")
         self.scenarios = self._names("train")
-        self.bots = {"solver": self._solver, "submit": lambda decision, seed: compact(SUBMIT), "keywords": _keywords}
+        self.uses_tools = chosen.native_calls
+        self.bots = {"solver": self._solver, "submit": _submit, "keywords": _keywords}
 
     def _names(self, split: Split) -> tuple[str, ...]:
         return (*self.families, *(name for name, case in self._from_files.items() if case.scenario.split == split))
@@ -168,7 +216,7 @@ class CommitmentOS(Game):
         """It looks the case's checks up, so it is a proof and a teacher, and no rival."""
         view: View = decision.knowledge
         plan = (self._from_files.get(view.case[0]) or _generated(*view.case)).plan
-        return compact(plan[min(len(view.log), len(plan) - 1)])
+        return _reply(plan[min(len(view.log), len(plan) - 1)], decision)
 
     def deal(self, rng: Random, split: Split) -> Case:
         return self.deal_lesson(rng, split, Lesson())
@@ -187,7 +235,7 @@ class CommitmentOS(Game):
         return None if self.families else [self._from_files[name] for name in self._names(split)][:most]
 
     def begin(self, deal: Case, seed: int) -> CommitmentState:
-        return CommitmentState(self, deal)
+        return (NativeCallState if self.options.native_calls else CommitmentState)(self, deal)
 
     @property
     def setting(self) -> str:
@@ -198,21 +246,25 @@ class CommitmentOS(Game):
             parts.append(f"{len(self._from_files)} own cases ({digest})")
         if chosen.max_turns:
             parts.append(f"{chosen.max_turns} turns")
+        if chosen.native_calls:
+            parts.append("native calls")
         return ", ".join(parts)
+
+
+def _submit(decision: Decision, seed: int) -> str:
+    return _reply(SUBMIT, decision)
 
 
 def _keywords(decision: Decision, seed: int) -> str:
     """Mails each contact in turn every word of the case, and some that announce a change."""
     view: View = decision.knowledge
-    assert isinstance(decision.form, Schema)
-    people = decision.form.schema["anyOf"][1]["properties"]["person"]["enum"]
+    if isinstance(form := decision.form, Tools):
+        look_up = form.parameters["check_availability"]
+    else:
+        assert isinstance(form, Schema)
+        look_up = form.schema["anyOf"][1]
+    people = look_up["properties"]["person"]["enum"]
     if len(view.log) >= len(people):
-        return compact(SUBMIT)
-    keywords = " ".join(sorted(set(view.opening.split())))
-    return compact(
-        {
-            "action_type": "send_email",
-            "to": people[len(view.log)],
-            "body": f"It is moved cancelled booked {keywords}"[:800],
-        }
-    )
+        return _reply(SUBMIT, decision)
+    body = f"It is moved cancelled booked {' '.join(sorted(set(view.opening.split())))}"[:800]
+    return _reply({"action_type": "send_email", "to": people[len(view.log)], "body": body}, decision)
