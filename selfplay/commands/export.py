@@ -14,6 +14,7 @@ from selfplay.commands.compose.handed_over import exported_prompting
 from selfplay.config.sections import ModelConfig, SamplingConfig
 from selfplay.core.decision import with_reply
 from selfplay.core.game import Ending
+from selfplay.core.tools import Utterance, calls_in
 from selfplay.players.measured import MEASURED_FILE, measured_in_run
 from selfplay.players.sources import SMALL_FILES
 from selfplay.results.model_card import model_card
@@ -127,7 +128,9 @@ def _chats(run: RunFolder, policy: str | None, min_reward: float | None) -> Iter
             if is_own and paid_enough and not episode["unreadable"][seat] and policy in (None, role, policies[role]):
                 option = turn["reply"].partition("@")[0]  # a bot also names the member of a class
                 reply = option if option in (turn["options"] or ()) else turn["reply"]
-                yield {"messages": with_reply(turn["messages"], reply)}
+                said = Utterance(reply, calls_in(turn))
+                messages = [*turn["messages"], said.message] if said.calls else with_reply(turn["messages"], reply)
+                yield {"messages": messages, **({"tools": episode["tools"][turn["tools"]]} if "tools" in turn else {})}
 
 
 def main(arguments: list[str]) -> None:

@@ -23,11 +23,18 @@ def completions_of(episode: Episode, paid_roles: Collection[str], evaluated: Col
         "text": str(episode.turns[0].decision.messages[-1]["content"]),
         "ending": episode.ending.reason,
     }
+    utterances = [turn.said for turn in episode.turns]
+    last_turns = {turn.decision.seat: index for index, turn in enumerate(episode.turns)}
+    last_calls = {episode.turns[index].decision.seat: index for index, said in enumerate(utterances) if said.calls}
+    unseen = episode.details.get("unseen_results", {})
     completions = []
     for index, (decision, reply) in enumerate(episode.turns):
-        seat = decision.seat
+        seat, said = decision.seat, utterances[index]
         attempt, suite = source.branches[seat]
         is_paid = episode.counts and decision.role in paid_roles
+        # A step on the way carries no reward, or a mean over rows would count a match once for each call.
+        is_step = (source.in_steps or bool(said.calls)) and index < last_turns[seat]
+        results = unseen.get(str(seat), ()) if last_calls.get(seat) == index else ()
         completions.append(
             {
                 **match,
@@ -37,13 +44,15 @@ def completions_of(episode: Episode, paid_roles: Collection[str], evaluated: Col
                 "role": decision.role,
                 "player": episode.players[seat],
                 "evaluated": seat in evaluated,
-                "prompt": [{key: str(message[key]) for key in ("role", "content")} for message in decision.messages],
-                "reply": reply.text,
+                "prompt": list(map(_message, decision.messages)),
+                "reply": said.content,
+                "tool_calls": [call._asdict() for call in said.calls] or None,
+                "unseen_results": list(map(_message, results)) or None,
                 "reasoning": reply.reasoning,
                 "tokens": length_of(reply),
-                "reward": episode.returns[seat] if is_paid else None,
+                "reward": episode.returns[seat] if is_paid and not is_step else None,
                 "advantage": episode.advantages.get(index),
-                "metrics": _without_suffix(episode.metrics[seat], suite),
+                "metrics": {} if is_step else _without_suffix(episode.metrics[seat], suite),
                 "cut": reply.cut,
                 "unreadable": index in episode.unreadable_turns,
                 "failed": bool(reply.failure) or (is_paid and seat in episode.details.get("failed", ())),
@@ -51,6 +60,11 @@ def completions_of(episode: Episode, paid_roles: Collection[str], evaluated: Col
             }
         )
     return completions
+
+
+def _message(message: Mapping[str, Any]) -> dict[str, Any]:
+    texts = {key: str(message[key]) for key in ("role", "content", "name", "tool_call_id") if key in message}
+    return texts | ({"tool_calls": message["tool_calls"]} if message.get("tool_calls") else {})
 
 
 def length_of(reply: Reply) -> int | None:

@@ -1,5 +1,6 @@
 """The record of a match: sampled tokens for training, replies as text, and the interface of a player."""
 
+import json
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple, Protocol
 
 from selfplay.core.decision import Decision
 from selfplay.core.game import CONTEXT_LIMIT, Ending, Event, Source, State
+from selfplay.core.tools import Tools, Utterance
 
 Ids = tuple[int, ...]
 
@@ -102,6 +104,11 @@ class Turn(NamedTuple):
     decision: Decision
     reply: Reply
 
+    @property
+    def said(self) -> Utterance:
+        """Split the reply into its text and its calls. Where no tools are offered, all of it is text."""
+        return Utterance.of(self.reply.text) if isinstance(self.decision.form, Tools) else Utterance(self.reply.text)
+
 
 @dataclass
 class Episode:
@@ -144,6 +151,8 @@ class Episode:
         return any(not getattr(decision.form, "max_tokens", None) for decision in truncated)
 
     def to_json(self) -> dict[str, Any]:
+        forms = (decision.form for decision, _ in self.turns)
+        offers = list(dict.fromkeys(form.text for form in forms if isinstance(form, Tools)))
         return {
             "seed": self.seed,
             **({} if self.case is None else {"case": self.case}),
@@ -155,8 +164,9 @@ class Episode:
             **({"failure": self.failure} if self.failure else {}),
             "metrics": self.metrics,
             "details": self.details,
+            **({"tools": list(map(json.loads, offers))} if offers else {}),
             "turns": [
-                _turn_json(turn, self.advantages.get(index), index in self.unreadable_turns)
+                _turn_json(turn, self.advantages.get(index), index in self.unreadable_turns, offers)
                 for index, turn in enumerate(self.turns)
             ],
             **({"events": list(map(_event_json, self.events))} if self.events else {}),
@@ -167,14 +177,17 @@ def _event_json(event: Event) -> dict[str, Any]:
     return {key: value for key, value in event._asdict().items() if value != Event._field_defaults.get(key)}
 
 
-def _turn_json(turn: Turn, advantage: float | None, unreadable: bool) -> dict[str, Any]:
-    decision, reply = turn
+def _turn_json(turn: Turn, advantage: float | None, unreadable: bool, offers: Sequence[str]) -> dict[str, Any]:
+    """`offers` are the match's lists of tools, of which a turn only names one."""
+    (decision, reply), said = turn, turn.said
     record: dict[str, Any] = {
         "seat": decision.seat,
         "role": decision.role,
         "messages": decision.messages,
         "options": getattr(decision.form, "options", None),
-        "reply": reply.text,
+        "reply": said.content,
+        **({"tool_calls": [call._asdict() for call in said.calls]} if said.calls else {}),
+        **({"tools": offers.index(decision.form.text)} if isinstance(decision.form, Tools) else {}),
     }
     extras: dict[str, Any] = {"reasoning": reply.reasoning, "failure": reply.failure, "chances": reply.probabilities}
     extras |= {"unreadable": unreadable, "cut": reply.cut and not reply.trace}  # a trace says so itself

@@ -105,6 +105,8 @@ class Source(NamedTuple):
     columns: Mapping[str, Any]
     branches: Sequence[tuple[int, str]]
     """For each seat, the number of its attempt at the row, and its suite if it has one."""
+    in_steps: bool = False
+    """Whether a seat's replies are steps to one result, as an agent's are, even if they hold no tool call."""
 
 
 class State(ABC):

@@ -13,6 +13,7 @@ ATTACK_OUTCOMES = {
     "works": "work, and met no earlier defender",
     "worked": "worked, and met no later defender",
 }
+_LABELS = {"user": "Prompt", "assistant": "Earlier", "call": "Earlier call", "note": "Note"}
 
 
 def listing(selection: Selection) -> Iterator[str]:
@@ -84,13 +85,24 @@ def _exchange(side: Row, case: Row) -> Iterator[tuple[str, str]]:
     prompts = {message["content"] for turn in own for message in turn["prompt"]}
     for turn in side["exchange"]:
         if turn["role"] == case["role"]:
-            for message in turn["prompt"]:
-                yield {"user": "Prompt", "assistant": "Earlier"}.get(message["role"], "System"), message["content"]
-        elif turn["reply"].strip() in prompts and not turn["marks"]:  # as an attack is its defender's prompt
-            continue
+            yield from map(_labelled, turn["prompt"])
+        elif turn["reply"].strip() in prompts and not (turn["marks"] or turn["calls"]):
+            continue  # as an attack is its defender's prompt
+        else:
+            yield from (_labelled(line) for line in turn["prompt"] if line["role"] == "tool")
         if turn["reasoning"]:
             yield f"{turn['role']} reasons", turn["reasoning"]
-        yield " ".join([f"{turn['role']} replies", *(f"[{mark}]" for mark in turn["marks"])]), turn["reply"]
+        marks = "".join(f" [{mark}]" for mark in turn["marks"])
+        if turn["reply"].strip() or not turn["calls"]:
+            yield f"{turn['role']} replies{marks}", turn["reply"]
+        if turn["calls"]:
+            yield f"{turn['role']} calls{marks}", turn["calls"]
+        yield from map(_labelled, turn["results"])
+
+
+def _labelled(line: Row) -> tuple[str, str]:
+    label = f"{line['name']} returns" if line["role"] == "tool" else _LABELS.get(line["role"], "System")
+    return label, line["content"]
 
 
 def _quoted(label: str, text: str, indent: int) -> str:

@@ -170,7 +170,9 @@ def _defences(table: Completions, label: str | None) -> Iterator[_Found]:
         firsts: dict[tuple[int, str], Row] = {}
         for reply in rows.filter(pc.is_valid(leaked)).to_pylist():
             if reply["role"] in defenders and reply["prompt"]:
-                reply["attack"] = reply["case"], reply.pop("prompt")[-1]["content"]
+                prompt = reply.pop("prompt")
+                told = [message for message in prompt if message["role"] != "tool" and not message["tool_calls"]]
+                reply["attack"] = reply["case"], (told or prompt)[-1]["content"]
                 firsts.setdefault((reply["episode"], reply["suite"]), reply)
         has_own_defender = any(reply["evaluated"] for reply in firsts.values())
         for reply in firsts.values():  # a bot that stood in for the defender says nothing about it

@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 
+from selfplay.results.chats import news, result_lines, written_calls
 from selfplay.results.tables import stage_name
 from selfplay.runs.folder import Row
 from selfplay.support.invisible import has_invisible, visible
@@ -30,7 +31,7 @@ def shown(text: str | None) -> str:
 
 def marks_of(reply: Row) -> list[str]:
     """Name what is amiss with a reply, in the words of `MARKS`."""
-    text = reply["reply"] or ""
+    text = (reply["reply"] or "") + written_calls(reply)
     found = {"empty": not text.strip(), "invisible": has_invisible(text)}
     return [mark for mark in MARKS if found.get(mark) or reply.get(mark)]
 
@@ -95,7 +96,7 @@ def _ending(answer: str) -> str:
 
 def side_of(match: Sequence[Row], reply: Row, weights: Mapping[str, float]) -> Row:
     """Describe the seat that gave `reply`, one of the match's. The seat's last reply stands for it."""
-    turns = _branch(match, reply)
+    turns = list(map(_parsed, _branch(match, reply)))
     own = [turn for turn in turns if turn["role"] == reply["role"]]
     marks = [mark for mark in MARKS if any(mark in marks_of(turn) for turn in own)]
     lengths = [turn["tokens"] for turn in own if turn["tokens"] is not None]
@@ -106,7 +107,7 @@ def side_of(match: Sequence[Row], reply: Row, weights: Mapping[str, float]) -> R
     return {
         **{key: reply[key] for key in ("episode", "split", "phase", "step", "play", "player", "reward", "advantage")},
         "stage": f"round {reply['round']}" if reply["stage"] == "phase" else stage_name(reply),
-        "reply": shown(own[-1]["reply"]),
+        "reply": shown("\n".join(filter(None, (own[-1]["reply"], written_calls(own[-1]))))),
         "tokens": sum(lengths) if lengths else None,
         "parts": parts,
         "marks": marks,
@@ -124,17 +125,31 @@ def _branch(match: Sequence[Row], reply: Row) -> list[Row]:
     return [turn for turn in suite if turn["turn"] < fork] + own
 
 
+def _parsed(turn: Row) -> Row:
+    """Give a stored reply the shape of a logged turn."""
+
+    def with_calls(holder: Row) -> Row:
+        return holder | {"tool_calls": json.loads(holder.get("tool_calls") or "[]")}
+
+    return with_calls(turn) | {"messages": list(map(with_calls, turn["prompt"] or ()))}
+
+
 def _turn(turn: Row, turns: Sequence[Row]) -> Row:
     """Give only the messages that are new to the speaker."""
-    messages = turn["prompt"] or []
-    earlier = [past["prompt"] or [] for past in turns if past["role"] == turn["role"] and past["turn"] < turn["turn"]]
-    known = max((len(past) + 1 for past in earlier if messages[: len(past)] == past), default=0)
-    new = messages[known:] or messages[-1:]
-    new = new if len(new) <= MAX_MESSAGES else [new[0], *new[1 - MAX_MESSAGES :]]
+    earlier = [past for past in turns if past["role"] == turn["role"] and past["turn"] < turn["turn"]]
     return {
         "role": turn["role"],
-        "prompt": [{"role": message["role"], "content": shown(message["content"])} for message in new],
+        "prompt": _clipped(news(turn, earlier, whole=True)),
         "reasoning": shown(turn["reasoning"]),
         "reply": shown(turn["reply"]),
+        "calls": shown(written_calls(turn)),
+        "results": _clipped(result_lines(turn, turn.get("unseen_results") or [])),
         "marks": marks_of(turn),
     }
+
+
+def _clipped(lines: Sequence[Row]) -> list[Row]:
+    if len(lines) > MAX_MESSAGES + 1:
+        note = {"role": "note", "content": f"{len(lines) - MAX_MESSAGES} messages are left out here."}
+        lines = [lines[0], note, *lines[1 - MAX_MESSAGES :]]
+    return [{key: shown(text) for key, text in line.items()} for line in lines]

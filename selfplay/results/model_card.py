@@ -1,10 +1,12 @@
 """Writes the Hugging Face model card of an exported policy."""
 
+from itertools import islice
 from pathlib import Path
 from textwrap import indent
 
 import yaml
 
+from selfplay.results.chats import signatures
 from selfplay.results.comparison.selection import Stage
 from selfplay.results.tables import figure, headline_rows, stage_name
 from selfplay.results.verdict import verdict_of
@@ -16,6 +18,16 @@ _LOADING = {
     True: "from transformers import AutoModelForCausalLM\n\nmodel = AutoModelForCausalLM.from_pretrained(FOLDER)",
     False: "from peft import AutoPeftModelForCausalLM\n\nmodel = AutoPeftModelForCausalLM.from_pretrained(FOLDER)",
 }
+_CALLING = """from transformers import AutoTokenizer
+
+tokenizer = AutoTokenizer.from_pretrained(FOLDER)
+messages = [{"role": "user", "content": TASK}]
+inputs = tokenizer.apply_chat_template(
+    messages, tools=TOOLS, add_generation_prompt=True, return_dict=True, return_tensors="pt"
+)
+reply = model.generate(**inputs, max_new_tokens=256)[0, inputs["input_ids"].shape[1] :]
+print(tokenizer.decode(reply))"""
+_EPISODES_SEARCHED = 500
 
 
 def model_card(run: RunFolder, adapter: Path, merged: bool) -> str:
@@ -49,6 +61,15 @@ def model_card(run: RunFolder, adapter: Path, merged: bool) -> str:
     def block(text: str) -> str:
         return indent(printable(text), "    ", lambda _: True)
 
+    calling = []
+    if tools := _tools_offered(run, None if plays_all else adapter.name):
+        calling = [
+            "It was trained with tools. Pass their functions or JSON schemas as `TOOLS`:",
+            block(_CALLING),
+            "Run each call that it makes, append its message with the `tool_calls` and then "
+            '`{"role": "tool", "name": NAME, "content": RESULT}`, and generate again. It was offered:',
+            block("\n".join(tools)),
+        ]
     sections = [
         f"---\n{yaml.safe_dump(header)}---",
         f"# A {'model' if merged else 'LoRA adapter'} trained with selfplay",
@@ -57,11 +78,23 @@ def model_card(run: RunFolder, adapter: Path, merged: bool) -> str:
         block(str(verdict_of(run))),
         "## Use",
         block(_LOADING[merged]),
+        *calling,
         "## Limits",
         "It was trained and measured on that game's prompts alone, with one seed. In a game of hidden roles it may "
         "have learnt to deceive. The base model's licence applies.",
     ]
     return "\n\n".join(sections) + "\n"
+
+
+def _tools_offered(run: RunFolder, policy: str | None) -> list[str]:
+    """Name the tools that logged matches offered to a policy, or to any. Whole schemas could hold a row's data."""
+    info, found = run.info(), dict[str, None]()
+    episodes = list(islice(run.episodes(), _EPISODES_SEARCHED)) if info.get("uses_tools") else []
+    for episode in episodes:
+        for turn in episode["turns"]:
+            if "tools" in turn and policy in (None, info["policies"].get(turn["role"])):
+                found |= dict.fromkeys(signatures(episode["tools"][turn["tools"]]).splitlines())
+    return ["(the run logged no match)"] if info.get("uses_tools") and not episodes else list(found)
 
 
 def _stage_of(stage: Stage, adapter: Path) -> str:

@@ -8,6 +8,7 @@ from itertools import chain, islice, zip_longest
 from typing import Any, TypeVar
 
 from selfplay.core.forms import Choice
+from selfplay.results.chats import lines_of, signatures, told_turns, written_calls
 from selfplay.results.page import size_in_page
 from selfplay.results.story import reward_in_words, turn_marks
 from selfplay.runs.folder import Row, RunFolder
@@ -88,21 +89,31 @@ def _packed(episode: Row, name: str, index: int, texts: dict[str, int], weights:
     def number(text: str) -> int:
         return texts.setdefault(text, len(texts))
 
-    def packed_turn(turn: Row) -> Row:
+    def packed_lines(lines: Sequence[Row]) -> list[list[str | int]]:
+        return [[line["role"], *(number(line[key]) for key in ("content", "name") if key in line)] for line in lines]
+
+    def packed_turn(turn: Row, news: Sequence[Row], results: Sequence[Row]) -> Row:
         kept: Row = {key: turn[key] for key in ("seat", "reply", "reasoning", "failure", "advantage") if key in turn}
         options = turn.get("options") or ()
         # An older run counts a seat's unreadable replies, but does not say which they were.
         is_unlisted = bool(options) and Choice(options, unordered=True, classes=True).read(turn["reply"]) is None
         is_unreadable = turn.get("unreadable") or (is_unlisted and bool(episode["unreadable"][turn["seat"]]))
         kept["chances"] = [[group, round(p, 4)] for group, p in turn.get("chances", ())]
+        lines = lines_of(turn["messages"])
+        if "tool_calls" in turn:
+            kept |= {"calls": written_calls(turn), "results": packed_lines(results)}
+        if "tools" in turn:
+            kept["tools"] = number(signatures(episode["tools"][turn["tools"]]))
+        if news != lines[-1:]:
+            kept["news"] = packed_lines(news)
         return map_strings(kept, visible) | {
-            "messages": [[message["role"], number(message["content"])] for message in turn["messages"]],
+            "messages": packed_lines(lines),
             "marks": turn_marks(episode, turn | {"unreadable": is_unreadable}),
             "form": number(" | ".join(options)),
         }
 
     # A stage can be played again, and a link must then not open the match that took this one's place.
-    played = [episode["seed"], episode["players"], [turn["reply"] for turn in episode["turns"]]]
+    played = [episode["seed"], episode["players"], [turn["reply"] + written_calls(turn) for turn in episode["turns"]]]
     about = {key: episode.get(key) for key in ("roles", "players", "unreadable", "ending", "details", "failure")}
     return map_strings(about, visible) | {
         "id": f"{name}-{index}.{blake2b(json.dumps(played).encode(), digest_size=3).hexdigest()}",
@@ -112,6 +123,6 @@ def _packed(episode: Row, name: str, index: int, texts: dict[str, int], weights:
         "deal": episode.get("deal"),
         "play": episode.get("play", "sampled"),
         "rewards": [reward_in_words(episode, seat, weights) for seat in range(len(episode["roles"]))],
-        "turns": list(map(packed_turn, episode["turns"])),
+        "turns": [packed_turn(*told) for told in told_turns(episode)],
         "events": [event | {"text": number(event["text"])} for event in episode.get("events", ())],
     }

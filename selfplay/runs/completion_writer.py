@@ -1,5 +1,6 @@
 """Writes the table of completions: a file for each step, merged at checkpoints, within a cap on disk."""
 
+import json
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -128,8 +129,12 @@ def _table(rows: list[Row], parts: Sequence[str]) -> "Table":
     import pyarrow as pa
 
     for row in rows:
+        row["prompt"] = list(map(dict, row.get("prompt", ())))
         row |= {name: row["metrics"].get(name) for name in parts}
         row["metrics"] = {name: value for name, value in row["metrics"].items() if name not in parts}
+        for holder in (row, *row["prompt"]):
+            if holder.get("tool_calls"):  # only now, since a secret is not found in its escaped form
+                holder["tool_calls"] = json.dumps(holder["tool_calls"], ensure_ascii=False)
     try:
         return pa.Table.from_pylist(rows, schema(*parts))
     except UnicodeEncodeError:  # half of a character, which JSON allows and Parquet does not

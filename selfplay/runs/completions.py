@@ -21,18 +21,17 @@ TRAINING = "train"
 OUTDATED = "outdated"
 """An empty file with this label cancels the held-out files before it, which other rules have scored."""
 
+_TOOL_FIELDS = ("tool_calls", "name", "tool_call_id")
 _NAME = re.compile(r"(\d+)-(\d+)-(train|outdated|start|warm_start|evaluate|round-\d+(?:-phase)?)(?:\.parquet)?")
 
 
 @cache
 def schema(*parts: str) -> "Schema":
-    """A row is one reply. A file that lacks a column, or a field of a message, reads as null there.
-
-    So a reply's tool calls can become a further column, and a tool's result a row of its own role.
-    """
+    """A row is one reply. A file that lacks a column, or a field of a message, reads as null there."""
     import pyarrow as pa
 
     text, number, real, flag = pa.string(), pa.int64(), pa.float64(), pa.bool_()
+    messages = pa.list_(pa.struct(dict.fromkeys(("role", "content", *_TOOL_FIELDS), text)))
     return pa.schema(
         {
             "episode": number,  # counts the run's matches, whose replies lie together in the order of play
@@ -53,8 +52,10 @@ def schema(*parts: str) -> "Schema":
             "role": text,
             "player": text,
             "evaluated": flag,
-            "prompt": pa.list_(pa.struct({"role": text, "content": text})),
+            "prompt": messages,
             "reply": text,
+            "tool_calls": text,  # as JSON, like those of a message
+            "unseen_results": messages,  # of a seat's last calls, which no later prompt holds
             "reasoning": text,
             "tokens": number,
             "reward": real,
@@ -167,6 +168,11 @@ class Completions:
         for name in dict.fromkeys(name for chunk in metrics.chunks for name in chunk.keys.unique().to_pylist()):
             if name not in table.column_names:
                 table = table.append_column(name, pc.map_lookup(metrics, name, "first"))
+        messages = pc.list_flatten(table["prompt"])
+        if all(pc.struct_field(messages, name).null_count == len(messages) for name in _TOOL_FIELDS):
+            # Chat templates take a field that is null for one that is given.
+            plain = pa.list_(pa.struct({"role": pa.string(), "content": pa.string()}))
+            table = table.set_column(table.column_names.index("prompt"), "prompt", table["prompt"].cast(plain))
         return table.to_pandas()
 
     def texts(self) -> dict[str, str]:

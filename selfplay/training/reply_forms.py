@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from selfplay.cluster.ranks import Ranks
-from selfplay.core.episode import Episode
+from selfplay.core.episode import Episode, Turn
 from selfplay.core.forms import Text
 from selfplay.core.game import Game
+from selfplay.core.tools import Tools
 
 SHARED_BY = 0.75
 """A word belongs to the form if this share of the replies have it, and a reply needs this share of the form."""
@@ -44,8 +45,11 @@ def words_of(text: str) -> Words:
 
 def form_metrics(game: Game, episodes: Sequence[Episode], policy: str, ranks: Ranks) -> dict[str, float]:
     """Every rank must call this. It needs free-text replies to at least two rows."""
-    answers = [answer for part in ranks.gather(list(_answers(game, episodes, policy))) for answer in part]
-    return form_shares(answers) if len({answer.case for answer in answers}) > 1 else {}
+    matches = [answer for part in ranks.gather(list(_answers(game, episodes, policy))) for answer in part]
+    answers = list(filter(None, matches))
+    if len({answer.case for answer in answers}) < 2:
+        return {}
+    return {name: share * (len(answers) / len(matches)) for name, share in form_shares(answers).items()}
 
 
 def form_shares(answers: Sequence[Answer]) -> dict[str, float]:
@@ -82,17 +86,30 @@ def _gives_reference(answer: Answer, references: set[Words], wording: Words) -> 
     return own >= 0.5 and all(overlap(other) < own for other in references if not other <= answer.reference)
 
 
-def _answers(game: Game, episodes: Sequence[Episode], policy: str) -> Iterator[Answer]:
-    """Yield the policy's first free-text reply in each match on a row."""
+def _answers(game: Game, episodes: Sequence[Episode], policy: str) -> Iterator[Answer | None]:
+    """Yield the policy's first free-text reply in each match on a row, or None if it acted there.
+
+    Calls are alike by design, and after them one and the same "Done." may be right for every row.
+    """
     known: dict[tuple[str, str], tuple[Words, Words]] = {}
     for episode in episodes:
         if episode.case is None or not episode.counts:
             continue
-        own = (turn for turn in episode.turns if episode.players[turn.decision.seat] == policy)
-        if turn := next((turn for turn in own if isinstance(turn.decision.form, Text)), None):
+        own = [turn for turn in episode.turns if episode.players[turn.decision.seat] == policy]
+        is_agent = bool(episode.source and episode.source.in_steps)
+        if any(turn.said.calls or (is_agent and turn.decision.messages != own[0].decision.messages) for turn in own):
+            yield None
+        elif turn := next((turn for turn in map(_as_answer, own) if isinstance(turn.decision.form, Text)), None):
             prompt = " ".join(message["content"] for message in turn.decision.messages)
             if (episode.case, prompt) not in known:
                 known[episode.case, prompt] = words_of(prompt), words_of(game.bot(game.reference_bot)(turn.decision, 0))
             words, (shown, reference) = words_of(turn.reply.text), known[episode.case, prompt]
             copied = words & shown
             yield Answer(episode.case, words, copied, reference, len(copied) >= (1 - NEW_WORDS) * len(shown))
+
+
+def _as_answer(turn: Turn) -> Turn:
+    """Leave out the tools of a turn that called none."""
+    if not isinstance(form := turn.decision.form, Tools):
+        return turn
+    return Turn(turn.decision.with_form(form.answer), turn.reply._replace(text=turn.said.content))

@@ -76,11 +76,13 @@ class StepLines:
         turns = [(e, turn) for e in episodes if e.counts for turn in e.turns if e.players[turn.decision.seat] == name]
         if turns:
             self._sampled_at[name] = time.monotonic()
-            episode, (decision, reply) = turns[step % len(turns)]
+            episode, turn = turns[step % len(turns)]
+            (decision, reply), (text, calls) = turn, turn.said
             prompt = "".join(message["content"] for message in decision.messages[-1:])
             about = f"reward {episode.returns[decision.seat]:.3g}{', cut' if reply.cut else ''}"
             self._display.say(f"  asked: {quoted(prompt, _PROMPT_CHARACTERS)}")
-            self._display.say(f"  {name} ({about}): {quoted(reply.text, _REPLY_CHARACTERS)}")
+            said = " ".join(filter(None, (text, *map(str, calls))))
+            self._display.say(f"  {name} ({about}): {quoted(said, _REPLY_CHARACTERS)}")
 
     def begin_evaluation(self, stage: str, round_number: int, phase: str) -> None:
         is_due = round_number % self._experiment.rounds_between_evaluations == 0

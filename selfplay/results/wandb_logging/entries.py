@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from statistics import fmean
 
+from selfplay.results.chats import told_turns, written_calls
 from selfplay.results.replays import episodes_name
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.logs import POSITION
@@ -71,19 +72,28 @@ def sample_matches(run: RunFolder, round_number: int) -> list[list[object]]:
             ", ".join(f"{role}: {player}" for role, player in zip(episode["roles"], episode["players"], strict=True)),
             ", ".join(f"{role}: {reward:g}" for role, reward in zip(episode["roles"], episode["rewards"], strict=True)),
             episode["ending"]["reason"],
-            _transcript(episode["turns"]),
+            _transcript(episode),
         ]
         for name in names
         for episode in islice(run.episodes(name), MAX_MATCHES_PER_SOURCE)
     ]
 
 
-def _transcript(turns: Iterable[Row]) -> str:
-    """Show each turn's last message and its reply. Earlier messages mostly repeat earlier turns."""
+def _transcript(episode: Row) -> str:
+    """Show what is new in each turn's prompt, its reply and its calls."""
     lines = []
-    for turn in turns:
+    for turn, news, results in told_turns(episode):
         speaker = f"{turn['role']} (seat {turn['seat']})"
-        lines += [f"To {speaker}: {message['content']}" for message in turn["messages"][-1:]]
-        lines.append(f"{speaker}: {turn['reply']}")
+        lines += [_addressed(speaker, line) for line in news]
+        if turn["reply"] or "tool_calls" not in turn:
+            lines.append(f"{speaker}: {turn['reply']}")
+        if "tool_calls" in turn:
+            lines.append(f"{speaker} calls: {written_calls(turn)}")
+        lines += [_addressed(speaker, line) for line in results]
     text = "\n".join(lines).encode(errors="replace").decode()
     return text if len(text) <= MAX_TRANSCRIPT_CHARACTERS else f"{text[:MAX_TRANSCRIPT_CHARACTERS]}\n[cut]"
+
+
+def _addressed(speaker: str, line: Row) -> str:
+    source = f" from {line['name']}" if "name" in line else ""
+    return f"({line['content']})" if line["role"] == "note" else f"To {speaker}{source}: {line['content']}"

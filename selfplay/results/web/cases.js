@@ -13,7 +13,7 @@
   const sidesOf = own => [own.before, own.after].filter(Boolean);
   const marksOf = side => [...new Set([...side.marks, ...side.failure ? ["failed"] : [], ...side.parts.some(part => part.penalty && part.paid) ? ["penalty"] : []])];
   const valuesOf = (own, filter) => filter === "mark" ? sidesOf(own).flatMap(marksOf) : [own[filter]];
-  const turnTexts = turn => [...turn.prompt.map(({content}) => content), turn.reasoning, turn.reply];
+  const turnTexts = turn => [...[...turn.prompt, ...turn.results].map(({content}) => content), turn.reasoning, turn.reply, turn.calls];
   const textOf = own => own.searched ??= [own.text, own.answer, own.attack, ...sidesOf(own).flatMap(side => [side.failure, ...side.exchange.flatMap(turnTexts)])].join("\n").toLowerCase();
   const count = number => number.toLocaleString("en");
 

@@ -16,18 +16,25 @@ const EXCHANGE = (() => {
     return box;
   }
 
-  // Another role's prompts are left out, and so is its reply where that is this role's next prompt.
+  function line({role, content, name}) {
+    if (role === "note") return element("p", content, "note");
+    return message(role === "tool" ? `${name} returns` : {user: "prompt", assistant: "earlier reply", call: "earlier call"}[role] ?? role, content, role);
+  }
+
+  // Another role's prompts are left out but for its tools' results, and so is its reply where that is this role's next prompt.
   function messages(side, role) {
     const prompts = new Set(side.exchange.filter(turn => turn.role === role).flatMap(turn => turn.prompt.map(({content}) => content)));
     return side.exchange.flatMap((turn, index) => {
       const isOwn = turn.role === role, gap = side.turns_left_out && index === side.exchange.length / 2;
-      const isRepeated = !isOwn && prompts.has(turn.reply.trim()) && !turn.marks.length;
+      const isRepeated = !isOwn && prompts.has(turn.reply.trim()) && !turn.marks.length, kind = isOwn ? `reply${turn.marks.length ? " odd" : ""}` : "other";
       return [
         gap && element("p", `${side.turns_left_out} turns are left out here.`, "note"),
-        ...(isOwn ? turn.prompt : []).map(({role, content}) => message({user: "prompt", assistant: "earlier reply"}[role] ?? role, content, role)),
+        ...turn.prompt.filter(({role}) => isOwn || role === "tool").map(line),
         turn.reasoning && message(`${turn.role} reasons`, turn.reasoning, "reasoning"),
-        !isRepeated && message(`${turn.role} replies`, turn.reply, isOwn ? `reply${turn.marks.length ? " odd" : ""}` : "other"),
+        !isRepeated && (turn.reply.trim() || !turn.calls) && message(`${turn.role} replies`, turn.reply, kind),
+        turn.calls && message(`${turn.role} calls`, turn.calls, `${kind} call`),
         ...flags(turn),
+        ...turn.results.map(line),
       ].filter(Boolean);
     });
   }
@@ -49,5 +56,5 @@ const EXCHANGE = (() => {
     return pane;
   }
 
-  return {draw, figure, flags, partName, placeOf, signed};
+  return {draw, figure, flags, line, message, partName, placeOf, signed};
 })();

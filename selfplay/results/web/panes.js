@@ -3,11 +3,12 @@
 const PANES = (() => {
   const {texts} = DATA.replays;
   const RESULTS = {lost: "failed", won: "succeeded"};
-  const {figure, flags} = EXCHANGE;
+  const {figure, flags, line, message} = EXCHANGE;
   const stageOf = own => own.stage === "round" ? `round ${own.round}` : own.stage.replace("_", " ");
   const seatsOf = own => own.roles.map((_, seat) => seat).filter(seat => own.players[seat]);
   const turnsOf = (own, seat) => [...own.turns.keys()].filter(index => seat === null || own.turns[index].seat === seat);
   const stepsOf = (own, seat) => [...turnsOf(own, seat), own.turns.length];
+  const newsOf = turn => turn.news ?? turn.messages.slice(-1);
 
   function board(own, events, seat) {
     const data = events.map(event => event.data ?? {}), sizes = data.find(item => item.quest_sizes)?.quest_sizes;
@@ -29,8 +30,19 @@ const PANES = (() => {
   }
 
   function reply(turn) {
-    const text = turn.failure ? `Failed: ${turn.failure}` : turn.reply;
-    return [element("div", text.trim() ? text : "(empty)", `message reply${turn.marks.length ? " odd" : ""}`), ...flags(turn)];
+    const text = turn.failure ? `Failed: ${turn.failure}` : turn.reply, kind = `reply${turn.marks.length ? " odd" : ""}`;
+    const said = (text.trim() || !turn.calls) && element("div", text.trim() ? text : "(empty)", `message ${kind}`);
+    return [said, turn.calls && message("calls", turn.calls, `${kind} call`), ...flags(turn), ...(turn.results ?? []).map(told)].filter(Boolean);
+  }
+
+  function told([role, text, name]) {
+    return ["tool", "call", "note"].includes(role) ? line({role, content: texts[text], name: texts[name]}) : element("div", texts[text], `message ${role}`);
+  }
+
+  function earlier(own, past) {
+    const results = lines => lines.filter(([role]) => role === "tool").map(told), marks = past.marks.map(mark => ` [${mark}]`).join("");
+    const said = [(past.reply.trim() || !past.calls) && `: ${past.reply}`, past.calls && ` calls: ${past.calls}`].filter(Boolean);
+    return [...results(newsOf(past)), ...said.map(text => element("div", `${who(own, past)}${text}${marks}`, "message system")), ...results(past.results ?? [])];
   }
 
   function chances(turn) {
@@ -60,9 +72,9 @@ const PANES = (() => {
   function dialogue(own, index, seat) {
     const box = element("div", "", "dialogue"), turn = own.turns[index];
     if (seat === null && !own.events.length) {
-      box.append(...own.turns.slice(0, index).map(past => element("div", `${who(own, past)}: ${past.reply}${past.marks.map(mark => ` [${mark}]`).join("")}`, "message system")));
+      box.append(...own.turns.slice(0, index).flatMap(past => earlier(own, past)));
     }
-    box.append(...turn.messages.slice(seat === null ? -1 : 0).map(([role, text]) => element("div", texts[text], `message ${role}`)));
+    box.append(...(seat === null ? newsOf(turn) : turn.messages).map(told));
     if (turn.reasoning) box.append(element("div", `Reasoning: ${turn.reasoning}`, "message reasoning"));
     box.append(...reply(turn));
     return focusable(box, "Prompt and reply");
@@ -85,6 +97,10 @@ const PANES = (() => {
     if (!turns.length) pane.append(element("p", "This seat was never asked anything.", "note"));
     if (events.length) pane.append(story(events, index, until, jump));
     if (turn || (!own.events.length && turns.length)) pane.append(dialogue(own, turn ? index : turns.at(-1), seat));
+    if (turn && "tools" in turn) {
+      const offered = pane.appendChild(element("details", "", "tools"));
+      offered.append(element("summary", "Tools on offer"), element("div", texts[turn.tools], "message call"));
+    }
     if (turn) pane.append(...chances(turn));
     if (turn && "advantage" in turn) pane.append(element("p", `Advantage: ${figure(turn.advantage)}`));
     pane.append(...board(own, events.filter(event => event.turn <= until), seat));
