@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from llguidance import LLMatcher
+from llguidance import LLMatcher, grammar_from
 from llguidance.hf import from_tokenizer
 from peft import LoraConfig, get_peft_model
 from stand_ins import serving
@@ -32,7 +32,8 @@ class Vllm:
             AutoModelForCausalLM.from_pretrained(folder, dtype=dtype), LoraConfig(target_modules=["q_proj"])
         ).eval()
         self.max_model_len = max_model_len or self.model.config.max_position_embeddings
-        self.vocabulary = from_tokenizer(AutoTokenizer.from_pretrained(folder))
+        self.tokenizer = AutoTokenizer.from_pretrained(folder)
+        self.vocabulary = from_tokenizer(self.tokenizer)
         self.adapters, self.lock, self.prompts, self.loads = [], threading.Lock(), [], 0
 
     def restart(self):
@@ -99,6 +100,8 @@ class Vllm:
         if schema := request.get("structured_outputs", {}).get("json"):
             flexible = {"whitespace_flexible": self.fault == "any_whitespace"}
             matcher = LLMatcher(self.vocabulary, LLMatcher.grammar_from_json_schema(schema, defaults=flexible))
+        elif grammar := request.get("structured_outputs", {}).get("grammar"):
+            matcher = LLMatcher(self.vocabulary, grammar_from("grammar", grammar))
         stops, tokens, rows, cache = {self.model.config.eos_token_id, *request.get("stop_token_ids", ())}, [], [], None
         while len(tokens) < request["max_tokens"] and not stops.intersection(tokens[-1:]):
             output = self.model(torch.tensor([tokens[-1:] or request["prompt"]]), cache=cache, use_cache=True)
@@ -111,6 +114,8 @@ class Vllm:
             rows.append((raw.log_softmax(0) if self.fault == "raw_logprobs" else processed).clamp(min=-9999))
             if matcher:
                 matcher.consume_token(tokens[-1])
+            if any(stop in self.tokenizer.decode(tokens) for stop in request.get("stop", ())):
+                break
         tops = [
             {f"token_id:{t}": float(row[t]) for t in row.topk(request["logprobs"]).indices.tolist()} for row in rows
         ]

@@ -13,8 +13,9 @@ from selfplay.core.episode import Ids
 from selfplay.core.tools import ToolCall, Utterance
 from selfplay.lm.template import Template
 from selfplay.lm.tools.escaping import escaped_values, restored, unused_mark
-from selfplay.lm.tools.format import CallFormat, find_format, plain_tags
-from selfplay.lm.tools.messages import has_calls
+from selfplay.lm.tools.format import CallFormat
+from selfplay.lm.tools.messages import RESULT, has_calls
+from selfplay.lm.tools.probing import find_format, plain_tags
 from selfplay.support.errors import SelfplayError
 
 _PRIVATE_USE = 0xF0000
@@ -70,7 +71,10 @@ class ChatEncoder:
     def prompt(self, messages: Messages, reasoning: bool = False, tools: str | None = None) -> Ids:
         """`tools` are the schemas as JSON."""
         if tools or has_calls(messages):
-            return self._tool_prompt(json.dumps(messages, ensure_ascii=False), reasoning, tools or "[]")
+            try:
+                return self._tool_prompt(json.dumps(messages, ensure_ascii=False), reasoning, tools or "null")
+            except RecursionError:
+                raise SelfplayError("a tool's schema or a call's arguments are nested too deeply") from None
         return self._prompt(tuple([(message["role"], message["content"]) for message in messages]), reasoning)
 
     @cached_property
@@ -167,6 +171,9 @@ class ChatEncoder:
 
     def _reply_so_far(self, prompt: Ids) -> str:
         _, found, reply = self.decode(prompt).rpartition(self._header[0])
+        after_result = self.template.result_frame.partition(RESULT)[2].strip()
+        if after_result:  # some templates go on after a result without a header
+            reply = reply.rpartition(after_result)[2]
         return reply if found else ""
 
     @cached_property

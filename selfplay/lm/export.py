@@ -3,6 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -24,6 +25,7 @@ from selfplay.lm.loading import (
 )
 from selfplay.lm.lora.adapters import CONFIG_FILE, Adapter
 from selfplay.lm.lora.naming import checkpoint_names, layer_names
+from selfplay.support.errors import SelfplayError
 
 _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json", "video_preprocessor_config.json")
 _VOCABULARY_FILES = (
@@ -77,6 +79,8 @@ def write_chat_settings(config: ModelConfig, sampling: SamplingConfig, folder: P
     banned = set(masks[TokenSet.TEXT].nonzero()[:, 0].tolist())
     if sampling.reasoning_tokens:  # `generate` has to write the markup itself
         banned -= {*chat.think_open, *chat.think_close, *chat.after_reasoning}
+    with suppress(SelfplayError):  # a template whose calls cannot be read still serves a run without tools
+        banned -= set(chat.call_format.tokens.values())
     sampling_params = sampling.model_dump(include={"temperature", "top_k", "top_p"}) | {"do_sample": True}
     GenerationConfig(
         bos_token_id=pretrained.bos_token_id,

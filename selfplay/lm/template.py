@@ -105,9 +105,9 @@ class Template:
             system, first, *rest = messages
             messages = [{"role": "user", "content": f"{system['content']}\n\n{first['content']}"}, *rest]
         if (prefill := prefill_of(messages)) is None:
-            lead_in = "" if tools and self.answer_header else self._lead_ins[reasoning]
+            lead_in = "" if tools is not None and self.answer_header else self._lead_ins[reasoning]
             return self.render(messages, reasoning, tools, add_generation_prompt=True) + lead_in
-        if tools and self.answer_header:
+        if tools is not None and self.answer_header:
             raise SelfplayError("under this model's chat template, a reply that may call tools cannot be prefilled")
         try:
             return self.render(messages, reasoning, tools, continue_final_message=True)
@@ -206,10 +206,11 @@ class Template:
             with suppress(SelfplayError):
                 texts.append(self.prompt(chat, reasoning))
             texts.append(self._after_question(_ASKED, reasoning))
-        return "".join([*texts, self.result_frame()])
+        return "".join([*texts, self.result_frame])
 
+    @cached_property
     def result_frame(self) -> str:
-        """Return what follows a turn with calls when a result does, with RESULT for the result."""
+        """What follows a turn with calls when a result does, with RESULT for the result."""
         try:
             called, answered = self.turn([PROBE_CALL]), self.turn([PROBE_CALL], result=RESULT)
         except SelfplayError:

@@ -37,7 +37,7 @@ def choice_trie(chat: ChatEncoder, options: tuple[str, ...]) -> Mapping[Ids, Ids
 
 
 def stop_strings(form: Form) -> tuple[str, ...]:
-    answer = form.answer if isinstance(form, Tools) else form
+    answer = form.answer if isinstance(form, Tools) and form.calls != "required" else form
     return tuple(filter(None, answer.stop)) if isinstance(answer, Text) else ()
 
 

@@ -33,22 +33,28 @@ def _vocabulary(chat: ChatEncoder) -> LLTokenizer:
 
 
 @lru_cache(maxsize=512)
-def grammar_of(chat: ChatEncoder, form: Schema | Tools) -> str:
+def grammar_of(chat: ChatEncoder, form: Schema | Tools, eos: int) -> str:
     if isinstance(form, Schema):
         return LLMatcher.grammar_from_json_schema(form.text, overrides={"whitespace_flexible": False})
-    return turn_grammar(chat.call_format, form, chat.end_of_turn, chat.tag_ids, chat.template.space)
+    return turn_grammar(chat, form, eos)
+
+
+def _matcher(chat: ChatEncoder, form: Schema | Tools) -> LLMatcher:
+    try:
+        return LLMatcher(_vocabulary(chat), grammar_of(chat, form, chat.end_of_turn), log_level=0)
+    except ValueError as error:
+        raise SelfplayError(f"the reply's form cannot be enforced: {error!s:.300}") from None
 
 
 @lru_cache(maxsize=512)
 def _start(chat: ChatEncoder, form: Schema | Tools) -> LLMatcher:
-    matcher = LLMatcher(_vocabulary(chat), grammar_of(chat, form), log_level=0)
+    matcher = _matcher(chat, form)
     if not matcher.is_error():
         return matcher
     if isinstance(form, Schema):
         raise SelfplayError(f"the game's JSON Schema cannot be enforced: {matcher.get_error():.300}")
     for name in form.parameters:
-        alone = grammar_of(chat, replace(form, answer=Text(), calls="required", only=name))
-        if error := LLMatcher(_vocabulary(chat), alone, log_level=0).get_error():
+        if error := _matcher(chat, replace(form, answer=Text(), calls="required", only=name)).get_error():
             raise SelfplayError(f"the schema of the tool {name!r:.80} cannot be enforced: {_cause(error)}")
     raise SelfplayError(f"the answer's form cannot be enforced beside tools: {_cause(matcher.get_error())}")
 
@@ -98,7 +104,15 @@ class SchemaTrie:
                 matcher = self._start.deep_copy()
                 matcher.consume_tokens(list(reply))
             self._tips[reply] = matcher
-            # After an error inside llguidance only the end is allowed, and the game finds the reply unreadable.
-            allowed = _allowed(self._chat, matcher.compute_bitmask(), self._with_tools)
-            self._known[reply] = allowed or (self._chat.end_of_turn,)
+            self._known[reply] = self._next(matcher)
         return self._known[reply]
+
+    def _next(self, matcher: LLMatcher) -> Allowed:
+        chat = self._chat
+        allowed = _allowed(chat, matcher.compute_bitmask(), self._with_tools)
+        if isinstance(allowed, tuple) and len(allowed) <= 1 and chat.control_ids.issuperset(allowed):
+            # llguidance would force a control token for text that merely spells one, as an `enum` may.
+            letter = matcher.compute_ff_bytes()[:1]
+            allowed = chat.continuation(letter.decode()) if letter in (b"<", b"[") else allowed
+        # After an error inside llguidance only the end is allowed, and the game finds the reply unreadable.
+        return allowed or (chat.end_of_turn,)

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from selfplay.core.forms import Choice, Schema, Text
 from selfplay.core.schemas import Json, compact
 from selfplay.core.tools import Tools
+from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.tools.format import SYMBOL, CallFormat
 from selfplay.lm.tools.messages import NAME
 from selfplay.lm.tools.reading import TOOL_NAME
@@ -22,9 +23,11 @@ _CONSTRAINTS |= {"minProperties", "maxProperties", "dependentRequired", "depende
 _LIST_CONSTRAINTS = {"prefixItems", "uniqueItems", "contains", "allOf", "not"}
 
 
-def turn_grammar(native: CallFormat, form: Tools, end_of_turn: int, tags: Collection[int], space: str) -> str:
-    """The turn's last token is left out if it is `end_of_turn`. `tags` are the added tokens that text may hold."""
+def turn_grammar(chat: ChatEncoder, form: Tools, eos: int) -> str:
+    """`eos` is the token that llguidance itself allows where the grammar ends."""
+    native = chat.call_format
     grammar = _Grammar(native)
+    after_answer, after_calls = ("" if end == eos else f"<[{end}]>" for end in (chat.end_of_turn, native.end))
     tools = [grammar.tool(name, schema) for name, schema in form.parameters.items()]
     if form.calls == "required" and not tools:
         raise SelfplayError(f"a call is required, but there is no tool{f' named {form.only}' if form.only else ''}")
@@ -34,21 +37,22 @@ def turn_grammar(native: CallFormat, form: Tools, end_of_turn: int, tags: Collec
             return grammar.rule(f"{grammar.literal(before + text)} {rest}" for tool in tools for text, rest in tool)
 
         more = f"{one(native.again)}{{0,{MAX_CALLS - 1}}}" if form.parallel and native.again is not None else ""
-        end = "" if native.end == end_of_turn else f"<[{native.end}]>"
-        return f"{one(opener)} {more} {grammar.literal(native.finish)} {end}"
+        return f"{one(opener)} {more} {grammar.literal(native.finish)} {after_calls}"
 
     starts = []
     header = grammar.literal(native.answer_header)
     if form.calls != "required" and isinstance(form.answer, Text):
-        text, to_calls = grammar.text(sorted(set(tags) - set(native.tokens.values())))
-        starts.append(f"{header} {text}")
+        text, to_calls = grammar.text(sorted(chat.tag_ids - set(native.tokens.values())))
+        starts.append(f"{header} {text} {after_answer}")
         if tools and native.gap is not None:
             starts.append(f"{to_calls} {calls(native.opener.partition(native.trigger)[2])}")
             return grammar.source(starts)
-    elif form.calls != "required":
-        starts.append(f"{header} {grammar.literal(space)} {_answer(form.answer)}")
-        if tools and native.opener.startswith("{"):  # the lexer takes the longest match, and JSON's brace is one
-            return grammar.source([*starts, f'"{{" {calls(native.opener[1:])}'])
+    elif form.calls != "required" and not isinstance(form.answer, Text):
+        starts.append(f"{header} {grammar.literal(chat.template.space)} {_answer(form.answer)} {after_answer}")
+        # The lexer takes the longest match, so a call in bare JSON must begin with the same lexemes as an answer.
+        if tools and (bare := re.match(r'(\{)("\w+")(:)', native.opener)):
+            lexemes = " ".join(map(_string, bare.groups()))
+            return grammar.source([*starts, f"{lexemes} {calls(native.opener[bare.end() :])}"])
     return grammar.source([*starts, calls(native.opener)] if tools else starts)
 
 
@@ -117,6 +121,7 @@ class _Grammar:
         try:
             if not re.fullmatch(TOOL_NAME, name):
                 raise SelfplayError("its name has a space, a quotation mark or a bracket")
+            compact(schema).encode()  # which refuses lone surrogates
             parameters = Parameters(schema)
             root, head = parameters.root, native.head.replace(NAME, name)
             if root.get("type", "object") != "object":
@@ -139,6 +144,8 @@ class _Grammar:
         properties = required | schema.get("properties", {})
         members = []
         for bit, (key, value) in enumerate(properties.items()):
+            if not self._native.is_json and (key != key.strip() or not key or self._native.before_value in key):
+                raise SelfplayError(f"this model's format cannot spell the argument {key!r:.80}")
             written = _string(_string(key)[1:-1] if self._native.is_json else key)
             member = f"{written} {self._argument(parameters, value)}"
             members.append(f"{member} REST::set_bit({bit}) %if bit_clear({bit})")
@@ -202,7 +209,7 @@ class _Grammar:
             return self.rule([true, false])
         if kind == "null" or branch.get("const", "") is None:
             return null
-        if native.nests and kind == "object":
+        if native.nests and kind == "object" and _is_simple(branch):
             members = self._members(parameters, branch, "}")
             return '"{" ' + self.rule(([members] if members else []) + ([] if branch.get("required") else ['"}"']))
         if native.nests and kind == "array" and _LIST_CONSTRAINTS.isdisjoint(branch) and branch.get("maxItems") != 0:

@@ -132,11 +132,19 @@ class _Reader:
         is_string = self._take(re.escape(native.before_string))
         if not is_string:
             self._expect(re.escape(native.before_value))
+        start = self._at
         text = self._expect(f"(.*?){re.escape(native.after_value)}")[1]
         if is_string and native.before_string != native.before_value:
             return text
-        value = _parsed(text)
-        return value if not isinstance(value, str) and self._is_meant(tool, key, value) else text
+        value, end = _parsed(text), self._at
+        with suppress(ValueError):  # a string inside JSON may spell the tag that ends the value
+            whole, after = _JSON.raw_decode(self._text, start)
+            if self._text.startswith(native.after_value, after):
+                value, end = whole, after + len(native.after_value)
+        if isinstance(value, str) or not self._is_meant(tool, key, value):
+            return text
+        self._at = end
+        return value
 
     def _is_meant(self, tool: str, key: str, value: Any) -> bool:
         try:

@@ -19,7 +19,7 @@ class Parameters:
     """The schema of one tool's arguments."""
 
     def __init__(self, schema: Json) -> None:
-        self._document = _standard(schema, closes="allOf" not in compact(schema))
+        self._document = _standard(schema, closes=not _extends(schema))
         self.root = self.resolved(self._document)
 
     def standalone(self, schema: Json) -> Json:
@@ -70,6 +70,15 @@ def _without(schema: Json, key: str) -> Json:
     return {name: value for name, value in schema.items() if name != key}
 
 
+def _extends(schema: Any) -> bool:
+    """Whether several schemas describe one object anywhere, so that none of them lists all its properties."""
+    if not isinstance(schema, dict):
+        return isinstance(schema, list) and any(map(_extends, schema))
+    if len(schema.get("allOf", ())) > 1 or ("properties" in schema and not _COMBINED.isdisjoint(schema)):
+        return True
+    return _extends(list(schema.values()))
+
+
 def _standard(schema: Any, closes: bool) -> Any:
     """With `closes`, an object that lists its properties takes no others unless it says so."""
     if isinstance(schema, list):
@@ -90,7 +99,7 @@ def _standard(schema: Any, closes: bool) -> Any:
         del standard["type"]
     if "format" in schema and schema["format"] not in _FORMATS:  # any other is a note
         del standard["format"]
-    if closes and schema.get("properties") and _COMBINED.isdisjoint(schema):
+    if closes and schema.get("properties"):
         standard["properties"] |= {name: {} for name in schema.get("required", ()) if name not in schema["properties"]}
         standard.setdefault("additionalProperties", False)
     return {"anyOf": [standard, {"type": "null"}]} if schema.get("nullable") is True else standard

@@ -11,10 +11,13 @@ from selfplay.config.sections import SamplerConfig, SamplingConfig
 from selfplay.core.episode import Ids, SampledToken, TokenSet, Trace
 from selfplay.core.forms import Schema
 from selfplay.core.seeds import nth
+from selfplay.core.tools import Tools
 from selfplay.lm.lora.adapters import Adapter
 from selfplay.lm.sampling.categorical import truncated
+from selfplay.lm.sampling.grammar import Grammar, allows
 from selfplay.lm.sampling.predictor import Predictor
 from selfplay.lm.sampling.sampler import Groups, LocalSampler, Request, SequenceGroup, split
+from selfplay.lm.sampling.schema import grammar_of
 from selfplay.lm.sampling.vllm.servers import Servers, TooLong
 from selfplay.support.errors import ContextOverflow, SelfplayError
 from selfplay.support.threads import DaemonPool
@@ -36,7 +39,7 @@ _NEUTRAL_PARAMS = {
 
 
 def _options(group: SequenceGroup) -> Ids:
-    """Return the tokens among which a choice branches next; none for text and JSON."""
+    """Return the tokens among which a choice branches next; none for text, JSON and calls."""
     allowed = group.cursor.allowed
     return allowed if isinstance(allowed, tuple) and not group.grammar.follows_schema else ()
 
@@ -118,14 +121,10 @@ class VllmSampler(LocalSampler):
         self, adapter: Adapter, group: SequenceGroup, request: Request, params: dict[str, Any]
     ) -> SequenceGroup:
         """Generate the rest of the reasoning, or the whole answer, in one request."""
-        chat, (prompt, grammar, cursor, *_) = self.predictor.model.chat, group
-        kind = TokenSet.REASONING if cursor.allowed is TokenSet.REASONING else TokenSet.TEXT
+        prompt, grammar, cursor, *_ = group
         body = params | {"logprobs": 0, "return_token_ids": True}
-        body["logit_bias"] = {str(token): -100 for token in self._banned[kind][:MAX_BIASED_TOKENS]}
-        body["stop_token_ids"] = [chat.think_close[-1]] if kind is TokenSet.REASONING else sorted(chat.stop_tokens)
-        start = len(cursor.reply)
-        if kind is TokenSet.TEXT and grammar.follows_schema and isinstance(grammar.form, Schema):
-            start, body["structured_outputs"] = cursor.answer_start, {"json": grammar.form.text}
+        body |= self._constraints(grammar, reasoning=cursor.allowed is TokenSet.REASONING)
+        start = cursor.answer_start if "structured_outputs" in body else len(cursor.reply)
         body["prompt"] = prompt + cursor.reply[:start]
         body["max_tokens"] = grammar.room(cursor) + len(cursor.reply) - start
         for attempt in range(_ATTEMPTS):
@@ -138,6 +137,23 @@ class VllmSampler(LocalSampler):
             "a vLLM server keeps giving tokens that the reply's form does not allow. Start it with "
             """--structured-outputs-config '{"backend":"guidance","disable_any_whitespace":true}'"""
         )
+
+    def _constraints(self, grammar: Grammar, reasoning: bool) -> dict[str, Any]:
+        """Return the parameters with which a server keeps to the grammar's masks."""
+        chat, form = self.predictor.model.chat, grammar.form
+        banned = self._banned[TokenSet.TEXT]
+        body: dict[str, Any] = {"stop_token_ids": sorted(chat.stop_tokens)}
+        if reasoning:
+            banned, body["stop_token_ids"] = self._banned[TokenSet.REASONING], [chat.think_close[-1]]
+        elif isinstance(form, Tools):  # stop strings do not apply inside a call, so only `_follow` looks for them
+            banned = [token for token in banned if token not in chat.call_format.tokens.values()]
+            if grammar.follows_schema:
+                body["structured_outputs"] = {"grammar": grammar_of(chat, form, chat.tokenizer.eos_token_id)}
+        elif isinstance(form, Schema) and grammar.follows_schema:
+            body["structured_outputs"] = {"json": form.text}
+        elif grammar.stop_strings:
+            body["stop"] = list(grammar.stop_strings)
+        return body | {"logit_bias": {str(token): -100 for token in banned[:MAX_BIASED_TOKENS]}}
 
     def _follow(
         self, group: SequenceGroup, start: int, tokens: Sequence[int], logprobs: Sequence[float]
@@ -161,9 +177,7 @@ class VllmSampler(LocalSampler):
         return group._replace(cursor=cursor, sampled=sampled)
 
     def _allows(self, allowed: Ids | TokenSet | bytes, token: int) -> bool:
-        if isinstance(allowed, bytes):
-            return token < 8 * len(allowed) and bool(allowed[token // 8] >> token % 8 & 1)
-        return token not in self._banned[allowed] if isinstance(allowed, TokenSet) else token in allowed
+        return token not in self._banned[allowed] if isinstance(allowed, TokenSet) else allows(allowed, token)
 
     def forget(self, keep: Collection[str] = ()) -> None:
         """Unload adapters, except those used since the last call: a league's opponent soon plays again."""
