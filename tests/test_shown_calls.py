@@ -71,7 +71,9 @@ def listed(folder, episode):
     table = table_in(folder, episode)
     rows = table.read(table.shards[0]).to_pylist()
     case = about_row(rows[-1]) | {"outcome": "best", "before": None, "after": side_of(rows, rows[-1], {})}
-    return [line.strip() for line in listing(Selection("best", [case], {}))][4:]
+    lines = [line.strip() for line in listing(Selection("best", [case], {}))]
+    assert lines[3] == "Round 1, training step 1: reward 1"
+    return lines[4:]
 
 
 def test_a_logged_match_holds_its_tools_once_and_each_turns_calls():

@@ -52,7 +52,7 @@ def paid_for(reward: float, values: Row, weights: Mapping[str, float], marks: Co
     """List the reward's parts, and as one more whatever was taken off besides, named by its cause."""
     parts = reward_parts(values, weights)
     rest = reward - sum(part["paid"] for part in parts)
-    if abs(rest) <= 1e-6 * max(1.0, abs(reward)):
+    if not weights or abs(rest) <= 1e-6 * max(1.0, abs(reward)):
         return parts
     causes = {
         "empty reply" if "empty" in marks else "unreadable reply": "unreadable" in marks,
