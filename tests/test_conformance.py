@@ -10,7 +10,7 @@ from selfplay.core.decision import Decision
 from selfplay.games import game_names
 from selfplay.games.kuhn.game import MOVES, Kuhn, KuhnState
 
-NEED_OPTIONS = ("openenv", "textarena", "conversation")
+NEED_OPTIONS = ("openenv", "textarena", "conversation", "agent")
 GOLDEN = Path(__file__).parent / "golden"
 EVERY_ROLE = {"players": 10, "roles": ["percival", "morgana", "mordred", "oberon"], "fifth_vote": "printed"}
 

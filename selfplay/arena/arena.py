@@ -11,7 +11,7 @@ from selfplay.core.decision import Decision
 from selfplay.core.episode import NOBODY, Episode, Origin, Player, Reply, Turn
 from selfplay.core.game import Ending, State
 from selfplay.core.seeds import nth
-from selfplay.support.errors import SelfplayError
+from selfplay.support.errors import ContextOverflow, SelfplayError
 
 T = TypeVar("T")
 
@@ -60,9 +60,8 @@ def turns_played(matches: Iterable[Match]) -> list[list[Turn]]:
 
 
 def ending_by_failure(state: State, turns: Sequence[Turn]) -> Ending | None:
-    """Return the ending if a player failed. An overlong judge is no such failure, or long replies would escape it."""
-    failed = (reply for decision, reply in turns if not (reply.overlong and decision.role in state.game.judges))
-    return next((reply.ending for reply in failed if reply.failure), None)
+    """Return the ending if a player failed, unless the match survives that."""
+    return next((reply.ending for asked, reply in turns if reply.failure and not state.survives(asked, reply)), None)
 
 
 def replayed(episode: Episode) -> Iterator[tuple[State, range]]:
@@ -129,16 +128,20 @@ def _map_matches(live: Iterable[tuple[Match, _Record]], work: Callable[[Match, _
 def _play_turn(live: _Live) -> None:
     batches: dict[Player, tuple[list[Decision], list[int]]] = defaultdict(lambda: ([], []))
     answers: dict[Player, Iterator[Reply]] = {}
+    refusals: dict[Decision, Reply] = {}
 
     def collect(match: Match, record: _Record) -> None:
         for number, decision in enumerate(match.state.decisions(), start=len(record.turns)):
+            if match.state.game.runs_a_program and (refusal := _refusal(match.players[decision.seat], decision)):
+                refusals[decision] = refusal
+                continue
             decisions, seeds = batches[match.players[decision.seat]]
             decision.thread = match.group + decision.seat
             decisions.append(decision)
             seeds.append(nth(match.seed, number))
 
     def apply(match: Match, record: _Record) -> None:
-        turns = [Turn(decision, next(answers[match.players[decision.seat]])) for decision in match.state.decisions()]
+        turns = [Turn(d, refusals.get(d) or next(answers[match.players[d.seat]])) for d in match.state.decisions()]
         record.turns.extend(turns)
         record.moves += 1
         if match.state.game.pays_per_turn:
@@ -160,6 +163,16 @@ def _play_turn(live: _Live) -> None:
     _map_matches(live, apply)
 
 
+def _refusal(player: Player, decision: Decision) -> Reply | None:
+    """Return the failed reply to a decision that would fail the player's whole batch."""
+    try:
+        if check := getattr(player, "check", None):
+            check(decision)
+    except SelfplayError as error:
+        return Reply("", failure=str(error), overlong=isinstance(error, ContextOverflow), refused=True)
+    return None
+
+
 def _episode(match: Match, record: _Record) -> Episode:
     state, seats = match.state, range(len(match.state.roles))
     ending = state.ending or Ending("turn_limit", "truncated")
@@ -170,7 +183,7 @@ def _episode(match: Match, record: _Record) -> Episode:
         group=match.group,
         roles=state.roles,
         players=tuple(match.players[seat].name if present[seat] else NOBODY for seat in seats),
-        turns=record.turns,
+        turns=[turn for index, turn in enumerate(record.turns) if index not in state.unheard],
         earned=record.earned,
         returns=state.returns() if counts else [0.0 for _ in seats],
         metrics=[state.metrics(seat) if counts and present[seat] else {} for seat in seats],

@@ -6,6 +6,7 @@ from typing import Any
 
 from selfplay.checks.cheats import Hunt, hunt_cheats
 from selfplay.checks.conformance import check_game, transcript
+from selfplay.checks.programs import try_program
 from selfplay.config.commands import CheckConfig
 from selfplay.core.game import Game
 from selfplay.players.roster import Roster
@@ -17,6 +18,8 @@ from selfplay.support.terminal import say
 def run_check(values: Mapping[str, Any]) -> None:
     config = CheckConfig.read(values)
     game = config.make_game()
+    if game.runs_a_program:
+        return say("\n".join(try_program(game, config.matches, config.seed, config.show)))
     check_game(game, config.matches)
     if config.show:
         say(transcript(game, config.seed))

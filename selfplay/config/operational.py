@@ -29,6 +29,8 @@ OPERATIONAL_KEYS = (
     "env.timeout_seconds",
     "env.reward_concurrency",
     "env.outage_seconds",
+    "env.shared_loop",
+    "env.patience",
     "env.tool_threads",
     "env.tool_patience",
     "model.device",

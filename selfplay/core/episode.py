@@ -66,6 +66,8 @@ class Reply(NamedTuple):
     """The reply reached its token limit."""
     whole: str = ""
     """The full completion with its reasoning and tags, if the model reasoned."""
+    refused: bool = False
+    """The failure is that of the decision, whose messages or form the player cannot take."""
 
     @property
     def ending(self) -> Ending | None:

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from selfplay.core.schemas import compact, parse
@@ -87,10 +87,12 @@ class Schema:
     """One JSON value that fits a JSON Schema. Properties are sampled in the order in which the schema lists them."""
 
     text: str
+    max_tokens: int | None = field(default=None, repr=False)
+    """Tightens the policy's own reply limit."""
 
     @classmethod
-    def of(cls, schema: Mapping[str, Any]) -> Self:
-        return cls(compact(schema))
+    def of(cls, schema: Mapping[str, Any], max_tokens: int | None = None) -> Self:
+        return cls(compact(schema), max_tokens)
 
     @property
     def schema(self) -> dict[str, Any]:

@@ -116,6 +116,8 @@ class State(ABC):
     """The seats of people, to whom the game may offer moves in plainer terms than to a model."""
     failure: str = ""
     """Why the reward function could not score the match, which then got the lowest reward."""
+    unheard: frozenset[int] = frozenset()
+    """The turns whose replies reached nobody, since the asker had hung up. They are left out of the record."""
 
     def __init__(self, game: "Game", roles: Sequence[str]) -> None:
         self.game = game
@@ -142,6 +144,10 @@ class State(ABC):
     def read(self, decision: Decision, reply: str) -> str | None:
         """Return the move that `advance` gets for a reply."""
         return decision.form.read(reply)
+
+    def survives(self, decision: Decision, reply: "Reply") -> bool:
+        """Say whether play goes on after a player's failure. Long replies must not escape a judge's verdict."""
+        return reply.overlong and decision.role in self.game.judges
 
     def metrics(self, seat: int) -> dict[str, float]:
         """Measure a finished match. These figures never enter a reward."""
@@ -281,6 +287,8 @@ class Game(ABC):
     """False if a match lives outside its `State`, and so can be neither copied nor replayed."""
     uses_tools: bool = False
     """Whether a decision may have the form `Tools`. A model that cannot call tools is then refused before it loads."""
+    runs_a_program: bool = False
+    """Whether a user's program asks the decisions. Matches then need not repeat, and one bad decision fails alone."""
     patience: float = 0.25
     """The seconds for which a batch is held for matches that are `waiting`. Slower ones join a later batch."""
     rules_in_short: str = ""

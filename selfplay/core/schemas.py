@@ -48,8 +48,10 @@ def nesting(value: Any) -> int:
     return 0 if inner is None else 1 + max(map(nesting, inner), default=0)
 
 
-def random_value(schema: Json, rng: Random) -> Any:
+def random_value(schema: Json | bool, rng: Random) -> Any:
     """Draw a value that fits the schema. A string with a `pattern` must list `examples`."""
+    if isinstance(schema, bool):
+        return None
     if "const" in schema:
         return schema["const"]
     if listed := schema.get("enum") or schema.get("examples"):

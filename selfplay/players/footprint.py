@@ -1,6 +1,7 @@
 """Estimates how many tokens of the KV cache a match takes."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 
 from selfplay.arena.arena import turns_played
 from selfplay.arena.seating import deal_matches
@@ -13,6 +14,7 @@ from selfplay.core.tools import Tools
 from selfplay.lm.model import LanguageModel
 from selfplay.lm.tree import PrefixTree
 from selfplay.players.bot import BotPlayer
+from selfplay.support.errors import SelfplayError
 
 _MATCHES = 8
 
@@ -33,7 +35,9 @@ def tokens_per_match(game: Game, model: LanguageModel, settings: SamplingConfig)
 
     def prompt(decision: Decision) -> Ids:
         tools = decision.form.text if isinstance(decision.form, Tools) else None
-        return model.chat.prompt(decision.messages, reasoning, tools)
+        with suppress(SelfplayError) if game.runs_a_program else nullcontext():  # which fails only that request
+            return model.chat.prompt(decision.messages, reasoning, tools)
+        return (0,)
 
     prompts = [list(map(prompt, match)) for match in decisions]
     half, whole = (len(PrefixTree([row for rows in part for row in rows])) for part in (prompts[:_MATCHES], prompts))

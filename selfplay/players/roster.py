@@ -40,6 +40,10 @@ class _ByPolicy:
         self.name = name
         self._by_role = {role: players[policy] for role, policy in game.policies.items() if policy in players}
 
+    def check(self, decision: Decision) -> None:
+        if check := getattr(self._by_role[decision.role], "check", None):
+            check(decision)
+
     def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
         indices_by_player = defaultdict(list)
         for index, decision in enumerate(decisions):

@@ -174,12 +174,12 @@ def _answer_form(body: Json) -> Text | Schema:
         case "text":
             return Text(limit, tuple(filter(None, stops)))
         case "json_object":
-            return Schema.of({"type": "object"})
+            return Schema.of({"type": "object"}, limit)
         case "json_schema":
             where = "response_format.json_schema"
             schema = _field(_field(wanted, "json_schema", dict, within="response_format"), "schema", dict, {}, where)
             _check_schema(schema, f"{where}.schema")
-            return Schema.of(schema)
+            return Schema.of(schema, limit)
     raise _invalid("response_format.type", "must be text, json_object or json_schema")
 
 

@@ -54,7 +54,7 @@ class ChatServer:
     With a `key`, every request must bear it. Without one, only programs on this machine are served, and no web page.
     """
 
-    def __init__(self, host: str = LOOPBACK, port: int = 0, key: str | None = None) -> None:
+    def __init__(self, host: str = LOOPBACK, port: int = 0, key: str | None = None, keep_alive: bool = True) -> None:
         from aiohttp import web
 
         if not key and not is_loopback(host):
@@ -66,7 +66,7 @@ class ChatServer:
             raise SelfplayError(f"cannot listen on {host}, port {port}: {error}") from None
         self.port: int = listener.getsockname()[1]
         self.url = f"http://[{host}]:{self.port}" if ":" in host else f"http://{host}:{self.port}"
-        self._key, self._open = key, 0
+        self._key, self._keep_alive, self._open = key, keep_alive, 0
         self._services: dict[str, Service] = {}
 
         async def listen() -> web.ServerRunner:
@@ -103,6 +103,12 @@ class ChatServer:
         self.close()
 
     async def _handle(self, http: "web.BaseRequest") -> "web.Response":
+        response = await self._respond(http)
+        if not self._keep_alive:
+            response.force_close()
+        return response
+
+    async def _respond(self, http: "web.BaseRequest") -> "web.Response":
         from aiohttp import web
 
         self._open += 1

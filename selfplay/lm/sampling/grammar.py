@@ -53,7 +53,7 @@ class Grammar:
     def __init__(self, chat: ChatEncoder, form: Form, settings: SamplingConfig) -> None:
         self._chat, self.form, self._settings = chat, form, settings
         self._budget = settings.reasoning_tokens
-        form_limit = form.max_tokens if isinstance(form, Text | Tools) else None
+        form_limit = form.max_tokens if isinstance(form, Text | Schema | Tools) else None
         self._limit = min(settings.max_tokens, form_limit or settings.max_tokens)
         self._trie: Mapping[Ids, Ids] | SchemaTrie | None = None
         answer = self._limit + 1

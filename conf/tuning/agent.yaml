@@ -1,0 +1,6 @@
+# Not measured.
+rounds: 3
+schedule: {steps: 10, groups: 4, group_size: 8}
+sampling: {max_tokens: 256}
+rows: {order: shuffled}
+evaluation: {against: initial, both_ways: false, games: 200, validation_games: 50}

@@ -1,0 +1,3 @@
+from selfplay.games.agent.game import AgentGame
+
+GAME = AgentGame

@@ -1,0 +1,190 @@
+"""One match of an agent: each completion that it asks for is a decision, and what it returns is the pay."""
+
+import traceback
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
+from copy import deepcopy
+from operator import attrgetter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from selfplay.core.decision import Decision
+from selfplay.core.episode import Reply, Turn
+from selfplay.core.game import CONTEXT_LIMIT, SKIPPED, Ending, Source, State
+from selfplay.core.schemas import Json
+from selfplay.data.row import Row
+from selfplay.games.agent.program import Result
+from selfplay.games.agent.session import OUT_OF_TIME, OpenRequest, Session
+from selfplay.games.conversation.parts import number
+from selfplay.games.conversation.rewards import MAX_REWARD
+from selfplay.support.errors import USER_FILES, SelfplayError, raised_at, unknown
+from selfplay.support.terminal import printable
+
+if TYPE_CHECKING:
+    from selfplay.games.agent.game import AgentGame
+
+FINISHED, FAILED = Ending("finished"), Ending("agent_failed")
+_OTHER_LOOP = ("different event loop", "a different loop", "Event loop is closed")
+
+
+class AgentState(State):
+    """The agent starts when the match is first asked what it waits for."""
+
+    game: "AgentGame"
+
+    def __init__(self, game: "AgentGame", row: Row) -> None:
+        super().__init__(game, game.options.roles)
+        self.row, self.scored = row, False
+        self.paid: dict[str, float] = {}
+        self._session: Session | None = None
+        self._due: list[OpenRequest] = []
+        self._asked: dict[Decision, OpenRequest] = {}
+        self._turns: list[tuple[OpenRequest, Reply]] = []
+
+    def waiting(self) -> Future[Any] | None:
+        if self.ending or self._pending:
+            return None
+        if self._session is None:
+            self._session = Session(self.game.program, deepcopy(dict(self.row.columns)), self.game.options)
+        new, news = self._session.take()
+        self._due += new
+        if self._due:
+            return None
+        if self._session.outcome is None:
+            return news
+        outcome = self._session.outcome
+        self.close()
+        self._conclude(outcome)
+        return None
+
+    def close(self) -> None:
+        if self._session:
+            self._session.close()
+        self._session, self._due = None, []
+
+    def ask(self) -> Sequence[Decision]:
+        self._asked = {
+            Decision(due.seat, self.roles[due.seat], due.asked.form, due.asked, attrgetter("messages")): due
+            for due in self._due
+            for _ in range(due.asked.n)
+        }
+        return list(self._asked)
+
+    def survives(self, decision: Decision, reply: Reply) -> bool:
+        """The agent gets an error and is paid as usual, or a match that goes badly could escape by growing long."""
+        return reply.overlong or reply.refused
+
+    def apply_turns(self, turns: Sequence[Turn]) -> None:
+        """Every reply is passed on as it is, for the agent to judge."""
+        if not self._session:
+            raise SelfplayError("the match is over and takes no more replies")
+        replies: dict[OpenRequest, list[Reply]] = {}
+        for decision, reply in turns:
+            replies.setdefault(self._asked[decision], []).append(reply)
+            self._turns.append((self._asked[decision], reply))
+            self.answered[decision.seat] += 1
+        self._pending, self._due = None, [request for request in self._due if request not in replies]
+        for request, given in replies.items():
+            self._session.answer(request, given)
+
+    def apply(self, replies: Mapping[int, str]) -> None:
+        """One reply for each seat answers only its last request. Any others stay due."""
+        asked = [(decision, self._asked[decision]) for decision in self.decisions()]
+        last = {decision.seat: request for decision, request in asked}
+        if replies.keys() != last.keys():
+            raise SelfplayError(f"expected one string from each of the seats {list(last)}, got {dict(replies)!r:.200}")
+        self.apply_turns([Turn(d, Reply(replies[d.seat])) for d, request in asked if request is last[d.seat]])
+
+    def advance(self, moves: Mapping[int, str | None]) -> None:
+        self.apply({seat: move or "" for seat, move in moves.items()})
+
+    def _conclude(self, outcome: Result | Ending) -> None:
+        self.unheard = frozenset(index for index, (request, _) in enumerate(self._turns) if not request.delivered)
+        heard = [(request.seat, reply) for request, reply in self._turns if request.delivered]
+        self.answered = [sum(seat == own and not reply.failure for seat, reply in heard) for own in self.seats]
+        if any(self.answered):
+            self._book(outcome)
+        elif any(reply.overlong for _, reply in heard):  # the row is too long, which no reply caused
+            self.ending = CONTEXT_LIMIT
+        elif isinstance(outcome, Result) and outcome.error is None:
+            self.ending = SKIPPED
+        else:
+            self.ending = FAILED
+            lead = f"the agent {self.game.program.name} failed on {self.row.where} before it had any reply"
+            if isinstance(outcome, Ending):
+                raise SelfplayError(f"{lead}: {self._overran(outcome)}")
+            raise SelfplayError(printable(f"{lead}:\n{_traceback(outcome.error)}"))
+
+    def _book(self, outcome: Result | Ending) -> None:
+        self.ending = FAILED
+        if isinstance(outcome, Ending):
+            self.ending, problem = outcome, self._overran(outcome)
+        elif outcome.error:
+            problem = raised_at(outcome.error)
+            if self.game.program.is_async and not self.game.program.shares_loop and _mixes_loops(outcome.error):
+                raise SelfplayError(f"{problem}. If matches share an async client or lock, set env.shared_loop=true")
+        else:
+            try:
+                self.paid, self.ending = self._by_role(outcome.value), FINISHED
+                return
+            except (ValueError, TypeError, OverflowError, RuntimeError) as error:
+                problem = str(error)
+        self.failure = printable(f"{self.game.program.name}, on {self.row.where}: {problem:.1000}")
+
+    def _overran(self, ending: Ending) -> str:
+        options, program = self.game.options, self.game.program
+        if ending != OUT_OF_TIME:
+            return f"it asked for more than env.max_requests={options.max_requests} completions"
+        shared = ", on an event loop that another match may have blocked" if program.is_async else ""
+        return f"it took more than env.agent_seconds={options.agent_seconds:g}{shared if program.shares_loop else ''}"
+
+    def _by_role(self, value: Any) -> dict[str, float]:
+        """One number pays every role alike."""
+        asked = [role for role, count in zip(self.roles, self.answered, strict=True) if count]
+        if not isinstance(value, Mapping):
+            return dict.fromkeys(asked, number(value, MAX_REWARD))
+        for role in value.keys() - set(self.roles):
+            raise ValueError(f"it paid an {unknown('role', role, self.roles)}")
+        for role in asked:
+            if role not in value:
+                raise ValueError(f"it asked the role '{role}', but returned no reward for it")
+        return {role: number(value[role], MAX_REWARD) for role in asked}
+
+    @property
+    def seats(self) -> range:
+        return range(len(self.roles))
+
+    def payoffs(self) -> Sequence[float]:
+        if self.done and not self.scored:
+            self.game.score_wave([self])
+        return [self.paid.get(role, 0.0) for role in self.roles]
+
+    def takes_part(self, seat: int) -> bool:
+        return self.answered[seat] > 0 or self.ending is None
+
+    def metrics(self, seat: int) -> dict[str, float]:
+        return {"completions": self.answered[seat]}
+
+    def details(self) -> Json:
+        seats = [seat for seat in self.seats if self.answered[seat]]
+        return {"row": self.row.where, "seats": seats, **({"failed": seats} if self.failure else {})}
+
+    def case_id(self) -> str:
+        return self.game.data.key(self.row)
+
+    def source(self) -> Source:
+        return Source(self.row.where, self.row.columns, [(0, "") for _ in self.roles])
+
+
+def _mixes_loops(error: BaseException) -> bool:
+    """Clients wrap the loop's error in one of their own."""
+    causes = (error, error.__cause__, error.__cause__ and error.__cause__.__cause__)
+    return any(isinstance(cause, RuntimeError) and words in str(cause) for cause in causes for words in _OTHER_LOOP)
+
+
+def _traceback(error: BaseException | None) -> str:
+    """Keep the frames in the user's folders, and the innermost one."""
+    assert error is not None
+    frames, folders = traceback.extract_tb(error.__traceback__), {Path(file).parent for file in USER_FILES}
+    kept = [frame for frame in frames if Path(frame.filename).parent in folders or frame is frames[-1]]
+    return "".join([*traceback.format_list(kept[-8:]), *traceback.format_exception_only(error)]).rstrip()[-4000:]
