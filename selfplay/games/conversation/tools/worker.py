@@ -114,10 +114,10 @@ class ThreadWorker(InlineWorker):
         try:
             return call()
         finally:
+            # A stop that came too late is raised here. Withdrawing it would hang CPython 3.11 under any profiler.
             with self._guard:
                 if self._running is call:
                     self._running = None
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(get_ident()), None)  # one that came too late
 
     def _abandon(self, future: Future[Any]) -> None:
         """Stop the call. One that is blocked outside Python stops when it returns, and loses its thread meanwhile."""
