@@ -77,6 +77,9 @@ class Text:
     stop: tuple[str, ...] = ()
     """A model's reply ends before the first of these strings."""
 
+    def until_stop(self, text: str) -> str:
+        return min((text.partition(stop)[0] for stop in self.stop if stop), key=len, default=text)
+
     def read(self, reply: str) -> str | None:
         """Return the reply without its reasoning, or None if nothing is left."""
         return (_unfenced(reply) or None) if len(reply) <= MAX_REPLY_CHARACTERS else None

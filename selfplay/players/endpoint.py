@@ -20,13 +20,15 @@ import openai
 from selfplay.config.sections import RemoteConfig
 from selfplay.core.episode import Reply
 from selfplay.core.forms import strip_reasoning
+from selfplay.core.tools import ToolCall
 from selfplay.players.server_errors import CUT, FILTERED, TOO_LONG, error_text, is_retryable, retry_after
 from selfplay.players.server_requests import FALLBACKS, Request, adapted, refused_parameter
+from selfplay.players.server_tools import calls_in
 from selfplay.players.server_usage import reported_tokens
 from selfplay.players.sources import RemoteSource
 from selfplay.runs.usage import UsageMeter
 from selfplay.support.errors import Outage, SelfplayError
-from selfplay.support.secrets import hidden
+from selfplay.support.secrets import hidden, map_strings
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +44,7 @@ class Answer(NamedTuple):
     reply: Reply
     problem: str = ""
     """Why the reply is unreadable."""
+    calls: tuple[ToolCall, ...] = ()
 
 
 class _Unavailable(Exception):
@@ -121,7 +124,7 @@ class Endpoint:
             return Answer(Reply(""), problem)
         if rejected and self._accepts_other_prompt(request):
             return Answer(Reply(""), problem)
-        raise Outage(f"{self.source} refuses the call: {problem}. {self._advice(status)}")
+        raise Outage(f"{self.source} refuses the call: {problem}. {self._advice(status, 'tools' in request)}")
 
     def _accepts_other_prompt(self, request: Request) -> bool:
         """Resend the request with a harmless prompt, to see whether the prompt caused its rejection."""
@@ -132,7 +135,9 @@ class Endpoint:
             return False
         return True
 
-    def _advice(self, status: int) -> str:
+    def _advice(self, status: int, has_tools: bool) -> str:
+        if has_tools and status in (400, 422):
+            return "The game offers tools, so the server and its model must take `tools` and `tool_choice`."
         if status not in (401, 403):
             return "Check the model's name, and the URL, which mostly ends in /v1."
         if self._key:
@@ -170,9 +175,9 @@ class Endpoint:
             else:
                 if tokens := reported_tokens(response.text):  # a reply that is of no use is paid for too
                     self.meter.add(str(self.source), calls_with_usage=1, **tokens)
-                return self._read(response.text, has_schema="response_format" in request)
+                return self._read(response.text, has_schema="response_format" in request, has_tools="tools" in request)
 
-    def _read(self, body: str, has_schema: bool) -> Answer:
+    def _read(self, body: str, has_schema: bool, has_tools: bool) -> Answer:
         try:
             choice = json.loads(body)["choices"][0]
             finish = choice.get("finish_reason") or ""
@@ -190,6 +195,10 @@ class Endpoint:
             return Answer(empty, "a content filter stopped the reply")
         if refusal:
             return Answer(empty, self._quoted(f"the model refused: {refusal}"))
+        if has_tools and (listed := message.get("tool_calls")):
+            if calls := calls_in(map_strings(listed, self._redact_key)):
+                return Answer(empty._replace(text=text), calls=calls)
+            return Answer(empty, _LIMIT_REACHED if empty.cut else "a call's arguments were no JSON object")
         if empty.cut and has_schema:
             return Answer(empty, _LIMIT_REACHED)
         reply = empty._replace(text=text) if text.strip() else empty

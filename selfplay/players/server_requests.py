@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from selfplay.core.decision import Messages
-from selfplay.core.schemas import compact
+from selfplay.core.schemas import Json, compact
 from selfplay.players.strict_schemas import strict
 
 Request = dict[str, Any]
@@ -25,6 +25,8 @@ FALLBACKS = {
     "seed": Fallback(r"(\b|_)seed\b", "its draws cannot be repeated"),
     "top_k": Fallback(r"\btop.?k\b", "it samples with its own"),
     "top_p": Fallback(r"\btop.?p\b", "it samples with its own"),
+    "stop": Fallback(r"\bstop(\b|_?seq)", "its replies are cut at the stop strings afterwards"),
+    "parallel_tool_calls": Fallback(r"parallel.?(tool|function)", "a turn with too many calls is unreadable"),
     "continue_final_message": Fallback(
         "continue_final_message|add_generation_prompt", "it may answer a prefill, and not continue it"
     ),
@@ -51,8 +53,7 @@ def adapted(request: Request, refused: Collection[str]) -> Request:
             sent["response_format"] = form | {"json_schema": enforced}
         elif "response_format" in refused and "enum" not in schema["properties"][WRAPPER]:  # already listed
             inner = schema["properties"][WRAPPER] | {key: schema[key] for key in schema.keys() & {"$defs"}}
-            line = f"Reply with JSON that fits this schema: {compact(inner)}"
-            sent["messages"] = with_instruction(request["messages"], line)
+            sent["messages"] = with_instruction(request["messages"], schema_in_words(inner))
     extras = {name: sent.pop(name) for name in _EXTRAS if name in sent}
     return sent | {"extra_body": extras}
 
@@ -69,11 +70,15 @@ def refused_parameter(sent: Request, param: object, message: str) -> str | None:
     return None
 
 
+def schema_in_words(schema: Json) -> str:
+    return f"Reply with JSON that fits this schema: {compact(schema)}"
+
+
 def with_instruction(messages: Messages, line: str) -> Messages:
-    """Append a line to the last message that is not the assistant's, so that a prefill stays last."""
+    """Append a line to the last message of the user or the system, so that a prefill or a result stays as it is."""
     updated = list(messages)
     for index in reversed(range(len(updated))):
-        if updated[index]["role"] != "assistant":
+        if updated[index]["role"] not in ("assistant", "tool"):
             updated[index] = updated[index] | {"content": f"{updated[index]['content']}\n{line}"}
             break
     return updated
