@@ -2,25 +2,32 @@
 
 import os
 import runpy
+import socket
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
 import gymnasium
 import pytest
 import torch
+import uvicorn
+from conversations import write_code
 from gymnasium.utils.env_checker import check_env
 from helpers import ROOT, real_server, smoke
 from openenv.core.generic_client import GenericEnvClient
 from websockets.exceptions import ConnectionClosed
 
 import selfplay
-from selfplay import SelfplayError, check_game, make_game
+from selfplay import SelfplayError, ToolCall, Utterance, check_game, make_game
 from selfplay.arena.arena import play
 from selfplay.arena.seat import Seat
 from selfplay.arena.seating import deal_matches
+from selfplay.bridges.openenv import make_app
 from selfplay.bridges.trl_rollout import SeatRollout
 from selfplay.bridges.trl_tools import CommitmentTools, PlanReward, RecallTraceTools, tool_dataset
+from selfplay.commands.compose.composition import compose_config
+from selfplay.config.commands import ServeConfig
 from selfplay.core.forms import Choice, Text
 from selfplay.core.schemas import compact
 from selfplay.lm.tiny import tiny_tokenizer
@@ -225,3 +232,27 @@ def test_training_against_a_server_and_a_drop_pays_nothing(tmp_path):
     assert (broken.ending.kind, broken.returns()) == ("discarded", [0])
     with pytest.raises(SelfplayError, match="failed 20 matches in a row"):
         play(deal_matches(game, bots_in_all_seats(game), "train", 0, 30))
+
+
+def test_trl_bridges_refuse_a_seat_with_tools():
+    with pytest.raises(SelfplayError, match="assistant calls tools, which SeatRollout cannot offer"):
+        SeatRollout(make_game("commitment", native_calls=True))
+    with pytest.raises(SelfplayError, match="drop native_calls"):
+        CommitmentTools(native_calls=True)
+
+
+@pytest.mark.slow
+def test_openenv_carries_tools_their_calls_and_results(tmp_path):
+    source = 'def add(x: int):\n    """Add 2.\n\n    Args:\n        x: A number.\n    """\n    return x + 2'
+    config = ServeConfig.read(compose_config("serve", ["env=task", f"env.tools={write_code(tmp_path, source, 'add')}"]))
+    server = uvicorn.Server(uvicorn.Config(make_app(config), log_level="critical"))
+    with socket.create_server(("127.0.0.1", 0)) as listener, ThreadPoolExecutor() as pool, ExitStack() as stack:
+        pool.submit(server.run, [listener])
+        stack.callback(setattr, server, "should_exit", True)
+        game = make_game("openenv", url=f"http://127.0.0.1:{listener.getsockname()[1]}", reward_range=(-9, 9))
+        state, said = game.start(), Utterance("", (ToolCall("add", {"x": 1}),))
+        assert list(state.decisions()[0].form.parameters) == ["add"]
+        state.apply({0: said.reply})
+        assert state.decisions()[0].messages[-2:] == [said.message, {"role": "tool", "name": "add", "content": "3"}]
+        state.apply({0: "3"})
+        assert state.ending.reason == "done"

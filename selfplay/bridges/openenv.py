@@ -1,4 +1,4 @@
-"""`selfplay serve`: one seat of a game, for OpenEnv's clients."""
+"""`selfplay serve env=...`: one seat of a game, for OpenEnv's clients."""
 
 import secrets
 import socket
@@ -10,6 +10,7 @@ from selfplay.arena.seat import Seat, check_seat
 from selfplay.config.commands import ServeConfig
 from selfplay.core.forms import Schema
 from selfplay.core.seeds import Split
+from selfplay.core.tools import Tools
 from selfplay.players.roster import Roster
 from selfplay.players.sources import read_sources
 from selfplay.support.errors import SelfplayError
@@ -26,12 +27,15 @@ def make_app(config: ServeConfig) -> Any:
 
     class Move(server.Action):  # type: ignore[name-defined]
         message: str
+        """To call tools it is JSON: `{"content": ..., "tool_calls": [{"name": ..., "arguments": {...}}]}`."""
 
     class Turn(server.Observation):  # type: ignore[name-defined]
         role: str
-        messages: list[dict[str, str]]
+        messages: list[dict[str, Any]]
         options: tuple[str, ...] | None = None
         reply_schema: dict[str, Any] | None = None
+        tools: dict[str, Any] | None = None
+        """The `schemas` of the tools on offer, with `calls`, `only` and `parallel` as in `Tools`."""
         ending: dict[str, str] | None = None
         metrics: dict[str, float]
 
@@ -60,11 +64,16 @@ def make_app(config: ServeConfig) -> Any:
         def _turn(seat: Seat, reward_so_far: float) -> Turn:
             decision, ending = seat.decision, seat.state.ending
             form, has_reward = decision and decision.form, seat.state.answered[seat.number] or ending
+            tools = None
+            if isinstance(form, Tools):
+                tools = {"schemas": form.schemas, "calls": form.calls, "only": form.only, "parallel": form.parallel}
+                form = form.answer
             return Turn(
                 role=seat.state.roles[seat.number],
                 messages=decision.messages if decision else [],
                 options=getattr(form, "options", None),
                 reply_schema=form.schema if isinstance(form, Schema) else None,
+                tools=tools,
                 ending=ending._asdict() if ending else None,
                 metrics=seat.metrics,
                 done=ending is not None,

@@ -11,10 +11,11 @@ from transformers import GenerationConfig
 from trl.models.utils import unwrap_model_for_generation
 
 from selfplay.arena.seat import Seat, check_seat
-from selfplay.core.decision import Messages
+from selfplay.core.decision import Decision, Messages
 from selfplay.core.episode import Ids
 from selfplay.core.game import Game
 from selfplay.core.seeds import derive
+from selfplay.core.tools import Tools
 from selfplay.lm.chat import ChatEncoder, stop_tokens_of
 from selfplay.players.bot import bots_in_all_seats
 from selfplay.support.errors import SelfplayError
@@ -63,7 +64,7 @@ class SeatRollout:
     def _probe(self, seed: int) -> None:
         seat, bot = Seat(self._game, self._others, self._key, seed), self._game.bot(self._game.reference_bot)
         before: Messages = []
-        while decision := seat.decision:
+        while decision := self._asked(seat):
             now = decision.messages
             if before and (now[: len(before)] != before or len(now) < len(before) + 2):
                 raise SelfplayError(
@@ -72,6 +73,14 @@ class SeatRollout:
                 )
             before = now
             seat.reply(bot(decision, derive(seed, len(now))))
+
+    def _asked(self, seat: Seat) -> Decision | None:
+        if (decision := seat.decision) and isinstance(decision.form, Tools):
+            raise SelfplayError(
+                f"in '{self._game.setting}', {self._key} calls tools, which SeatRollout cannot offer. Give them to TRL "
+                "as `tools` or `environment_factory`, or use selfplay's own trainer."
+            )
+        return decision
 
     @staticmethod
     def dataset(deals: int, first: int = 0) -> Dataset:
@@ -118,7 +127,7 @@ class SeatRollout:
         }
 
     def _add_prompt(self, rollout: _Rollout, chat: ChatEncoder, limit: int | None) -> bool:
-        if (decision := rollout.seat.decision) is None:
+        if (decision := self._asked(rollout.seat)) is None:
             return False
         new_tokens = rollout.new_tokens(chat.prompt(decision.messages), chat.end_of_past_turn)
         if not rollout.prompt:

@@ -11,6 +11,7 @@ from selfplay.core.forms import strip_reasoning
 from selfplay.core.schemas import compact
 from selfplay.games import make_game
 from selfplay.players.bot import bots_in_all_seats
+from selfplay.support.errors import SelfplayError
 
 
 class _Tools:
@@ -23,6 +24,10 @@ class _Tools:
 
     def __init__(self, **options: Any) -> None:
         self._game = make_game(self._NAME, **self._OPTIONS | options)
+        if self._game.uses_tools:
+            raise SelfplayError(
+                f"TRL itself offers the methods of {type(self).__name__} as tools, so drop native_calls"
+            )
         self._others = bots_in_all_seats(self._game)
 
     def reset(self, seed: int, **_: Any) -> str:

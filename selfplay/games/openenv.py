@@ -13,7 +13,9 @@ from selfplay.core.decision import Decision, Messages
 from selfplay.core.forms import Choice, Form, Schema, Text
 from selfplay.core.game import Ending, Game, State
 from selfplay.core.options import Options
+from selfplay.core.schemas import compact
 from selfplay.core.seeds import Split
+from selfplay.core.tools import Tools
 from selfplay.support.errors import SelfplayError
 from selfplay.support.extras import require
 
@@ -35,8 +37,12 @@ class Deal(NamedTuple):
     split: Split
 
 
-def _render(messages: Sequence[tuple[str, str]]) -> Messages:
-    return [{"role": role, "content": content} for role, content in messages]
+def _render(messages: Sequence[str]) -> Messages:
+    return [json.loads(message) for message in messages]
+
+
+def _message(role: str, content: str) -> str:
+    return compact({"role": role, "content": content})
 
 
 class OpenEnvState(State):
@@ -47,7 +53,8 @@ class OpenEnvState(State):
         client = game.client_type(base_url=game.options.url, message_timeout_s=game.options.timeout_seconds)
         self._client = client.sync() if hasattr(client, "sync") else client  # newer clients are asynchronous
         self._paid, self._metrics = 0.0, dict[str, float]()
-        self._messages: tuple[tuple[str, str], ...] = ()
+        self._messages: tuple[str, ...] = ()
+        """Each is JSON, since a decision's knowledge is immutable."""
         self._form: Form = Text()
         self._call(lambda: self._client.reset(seed=deal.seed, split=deal.split, attempt=seed))
 
@@ -85,12 +92,13 @@ class OpenEnvState(State):
         elif self.answered[0] >= self.game.max_turns:
             self.ending = Ending("turn_limit", "truncated")
         elif field is None and "reply_schema" in seen:  # from `selfplay serve`
-            self._messages = tuple((message["role"], message["content"]) for message in seen["messages"])
+            self._messages = tuple(map(compact, seen["messages"]))
             schema = seen["reply_schema"]
-            self._form = Choice(seen["options"]) if seen["options"] else Schema.of(schema) if schema else Text()
+            answer = Choice(seen["options"]) if seen["options"] else Schema.of(schema) if schema else Text()
+            self._form = Tools.of(answer=answer, **seen["tools"]) if seen.get("tools") else answer
         else:
             text = json.dumps(seen, ensure_ascii=False) if field is None else str(seen[field])
-            self._messages += (("user", text),)
+            self._messages += (_message("user", text),)
             self._form = Text() if self.game.options.action_field else Schema.of({"type": "object"})
 
     def ask(self) -> Sequence[Decision]:
@@ -98,7 +106,7 @@ class OpenEnvState(State):
 
     def advance(self, moves: Mapping[int, str | None]) -> None:
         move, field = moves[0] or "", self.game.options.action_field
-        self._messages += (("assistant", move),)
+        self._messages += (_message("assistant", move),)
         if move:
             self._call(lambda: self._client.step({field: move} if field else json.loads(move)))
         else:  # it forfeits anyway, and the server might refuse it, which would spare it the penalty

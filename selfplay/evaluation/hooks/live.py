@@ -44,6 +44,7 @@ class LivePolicy:
 
     `name` is the policy's, `stage` is `start`, `warm_start` or `round`, and `round` counts from 1 (0 before).
     A prompt is a list of chat messages, or a string that stands for one user message. Pass many at once.
+    It may hold earlier calls and results, but no tools are offered.
     """
 
     def __init__(
@@ -93,6 +94,8 @@ class LivePolicy:
     def _encode(self, prompts: Sequence[Prompt]) -> list[Ids]:
         if isinstance(prompts, str):
             raise TypeError("pass a list of prompts, not one string")
+        if not all(isinstance(prompt, str | list | tuple) for prompt in prompts):
+            raise TypeError("a prompt is a string or a list of messages. A hook cannot offer tools or another form")
         chats = ([{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt for prompt in prompts)
         return [self._chat.prompt(messages) for messages in chats]
 
