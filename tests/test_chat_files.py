@@ -21,7 +21,7 @@ def taught(tmp_path, *rows):
 
 
 def distinct(chats):
-    return sorted({repr(chat): chat for chat in [*chats.train, *chats.validation]}.values(), key=len)
+    return sorted({repr(chat): chat for chat, _ in [*chats.train, *chats.validation]}.values(), key=len)
 
 
 PLAIN = [say("system", "Be brief."), say("user", "Add.\n\n2 and 2"), say("assistant", "4")]
@@ -56,7 +56,8 @@ def test_tables_keep_their_text_and_a_test_split_is_not_learnt(tmp_path):
     (tmp_path / "train.csv").write_text("instruction,input,output\nPrice?,,0.10\n")
     pandas.DataFrame([{"messages": PLAIN}]).to_parquet(tmp_path / "validation.parquet")
     (tmp_path / "test.csv").write_text("prompt,completion\nHeld,out\n")
-    assert list(map(list, read_chats(tmp_path))) == [[[say("user", "Price?"), say("assistant", "0.10")]], [PLAIN]]
+    train, validation = ([chat.messages for chat in split] for split in read_chats(tmp_path)[:2])
+    assert (train, validation) == ([[say("user", "Price?"), say("assistant", "0.10")]], [PLAIN])
 
 
 def test_a_reply_that_is_empty_or_has_weight_zero_is_only_context(tmp_path):
@@ -64,29 +65,6 @@ def test_a_reply_that_is_empty_or_has_weight_zero_is_only_context(tmp_path):
     assert taught(tmp_path, {"messages": [chat[0], chat[1] | {"weight": 0}, *chat[2:]]}) == [chat]
     assert taught(tmp_path, {"prompt": chat[:-1], "completion": "4"}) == [chat]
     assert len(taught(tmp_path, {"instruction": "Again.", "output": "4", "history": [["Add.", "4"]]})) == 2
-
-
-def test_tools_their_calls_and_results_become_text(tmp_path):
-    call = {"name": "add", "arguments": {"x": 2}}
-    openai = [
-        say("assistant", None, tool_calls=[{"id": "a", "function": call | {"arguments": '{"x": 2}'}}]),
-        say("tool", "4", tool_call_id="a"),
-    ]
-    sharegpt = [{"from": "function_call", "value": json.dumps(call)}, {"from": "observation", "value": "4"}]
-    parts = [
-        say("assistant", [{"type": "tool_use", "name": "add", "input": {"x": 2}}]),
-        say("user", [{"type": "tool_result", "content": "4"}]),
-    ]
-    expected = [
-        say("system", 'Be brief.\n\n<tools>\n[{"name": "add"}]\n</tools>'),
-        PLAIN[1],
-        say("assistant", '<tool_call>\n{"name": "add", "arguments": {"x": 2}}\n</tool_call>'),
-        say("user", "<tool_response>\n4\n</tool_response>"),
-        PLAIN[2],
-    ]
-    for middle in (openai, sharegpt, parts):
-        row = {"tools": [{"name": "add"}], "messages": [*PLAIN[:2], *middle, PLAIN[2]]}
-        assert taught(tmp_path, row) == [expected[:3], expected]
 
 
 def test_a_field_that_is_not_shown_is_named(tmp_path, caplog):
@@ -122,4 +100,4 @@ def test_a_long_chat_is_held_once(tmp_path):
     tracemalloc.stop()
     assert peak < 20 * 2**20  # a list for each reply would take 200 MiB
     assert len(chats.train) + len(chats.validation) == 5000
-    assert all(drawn == chat[: len(drawn)] and len(drawn) % 2 == 0 for drawn in Random(0).sample(chats.train, 5))
+    assert all(drawn == chat[: len(drawn)] and len(drawn) % 2 == 0 for drawn, _ in Random(0).sample(chats.train, 5))

@@ -136,7 +136,7 @@ def test_in_a_file_of_chats_only_a_prompt_ends_with_a_prefill(tmp_path):
         {"messages": prefilled("Found it.", prefilled("Looking."))},
     ]
     chats = read_chats(write_rows(tmp_path, rows))
-    said = {tuple(message["content"] for message in chat) for chat in [*chats.train, *chats.validation]}
+    said = {tuple(message["content"] for message in chat) for chat, _ in [*chats.train, *chats.validation]}
     assert said == {("Go.", "It is", " 4"), ("Go.", "So", " 5"), ("Go.", "Looking.\nFound it.")}
 
 

@@ -95,7 +95,7 @@ def test_generated_rows_are_split_by_their_prompt(tmp_path):
 def test_the_warm_start_leaves_out_chats_on_held_out_prompts(tmp_path):
     game = task(tmp_path, rows=DEPOTS)
     chats = read_chats(tmp_path / "rows.jsonl", held_out=game.holds_out)
-    imitated = {chat[0]["content"] for chat in [*chats.train, *chats.validation]}
+    imitated = {chat.messages[0]["content"] for chat in [*chats.train, *chats.validation]}
     assert imitated == {row["prompt"] for row in game.data.rows("train")}
 
 

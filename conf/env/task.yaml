@@ -8,6 +8,7 @@ env:
   name: task
   data: null  # a file, a folder of splits, hf:ID, file.py:function or reasoning-gym:NAME; null makes up sums
   prompt_field: null  # the first of prompt, question, problem, query, request, instruction, messages
+  tool_history: true  # a prompt may hold earlier calls and results; false sets such rows aside
   reward: null  # file.py:function, a built-in name or a list of parts; null grades against the row's `answer`
   tools: null  # the assistant's: file.py:function, file.py:Class, a list of them, or classes by the row's `environment`
   repeats: 0  # further questions from the simulated user

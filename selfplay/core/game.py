@@ -393,6 +393,10 @@ class Game(ABC):
         """Hold out no row that one of these records has among its training rows."""
         return None
 
+    def tools_of(self, role: str) -> str | None:
+        """Return the role's tools as JSON, if all matches have the same. The warm start's chats are shown them."""
+        return None
+
     def holds_out(self, prompt: Messages) -> bool:
         """Say whether these messages are a held-out row's prompt, which the warm start must then leave out."""
         return False

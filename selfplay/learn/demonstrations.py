@@ -1,5 +1,6 @@
 """The warm start's supervised data: a teacher's completions, tokenised, counted and weighted."""
 
+import logging
 import math
 import re
 from collections import Counter, defaultdict
@@ -10,15 +11,18 @@ from typing import NamedTuple
 
 from selfplay.arena.arena import turns_played
 from selfplay.arena.seating import deal_matches
-from selfplay.core.decision import Messages, prefill_of
+from selfplay.core.decision import Decision, Messages, prefill_of
 from selfplay.core.episode import Ids, Player, SampledToken, TokenSet, Trace
 from selfplay.core.forms import Choice, Form, Target, Text
 from selfplay.core.game import Game, Lesson
 from selfplay.core.seeds import Split
-from selfplay.data.chats import Chats
+from selfplay.core.tools import ToolCall, Tools, Utterance
+from selfplay.data.chats import Chat, Chats
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.player import ModelPlayer
 from selfplay.support.errors import SelfplayError
+
+log = logging.getLogger(__name__)
 
 
 class Example(NamedTuple):
@@ -68,13 +72,27 @@ def _as_continuation(demonstration: Demonstration) -> Demonstration:
     return demonstration
 
 
-def chat_teacher(chats: Chats) -> Teacher:
+def chat_teacher(chats: Chats, game: Game, roles: set[str]) -> Teacher:
+    """Teach from a user's chats. One that has no tools of its own is shown the game's, if `roles` agree on them."""
+    offered = {game.tools_of(role) for role in roles}
+    game_tools = offered.pop() if len(offered) == 1 else None
+    if not game_tools and chats.lack_tools:
+        log.warning("warning: some of the warm start's chats call tools that they do not list in a `tools` column")
+
     def teach(split: Split, seed: int, count: int) -> Iterable[Demonstration]:
         pool = chats.train if split == "train" else chats.validation
         chosen = Random(seed).sample(pool, min(count, len(pool)))
-        return (Demonstration(chat[:-1], Text(), chat[-1]["content"]) for chat in chosen)
+        return (_last_turn(chat, game_tools) for chat in chosen)
 
     return teach
+
+
+def _last_turn(chat: Chat, game_tools: str | None) -> Demonstration:
+    *prompt, said = chat.messages
+    calls = tuple(ToolCall(**call["function"]) for call in said.get("tool_calls", ()))
+    if not (tools := chat.tools or game_tools) and not calls:
+        return Demonstration(prompt, Text(), said["content"])
+    return Demonstration(prompt, Tools(tools or "[]", Text()), Utterance(said["content"], calls).reply)
 
 
 def demonstrations(taught: Iterable[Demonstration], player: ModelPlayer) -> Counter[Example]:
@@ -84,7 +102,8 @@ def demonstrations(taught: Iterable[Demonstration], player: ModelPlayer) -> Coun
     """
     chat, with_reasoning = player.chat, player.settings.reasoning_tokens > 0
     counts = Counter(
-        (chat.prompt(messages, with_reasoning), prefill_of(messages), form, reply) for messages, form, reply in taught
+        (player.prompt(Decision(0, "", form, messages, list)), prefill_of(messages), form, reply)
+        for messages, form, reply in taught
     )
     examples: Counter[Example] = Counter()
     for (prompt, prefill, form, text), count in counts.items():
@@ -97,13 +116,24 @@ def demonstrations(taught: Iterable[Demonstration], player: ModelPlayer) -> Coun
         # A bot has no reasoning to show, so its answer follows an empty block that is not learnt.
         block: Ids = ()
         if needs_block:
-            block = chat.reasoning_opener(prompt) + chat.think_close + chat.after_reasoning
-        if prefill is None or not isinstance(form, Text):
-            ids = chat.text(text)
-        else:
-            ids = chat.text(text.lstrip()) if block else _continuation_ids(prompt, prefill, text, chat)
-        examples[Example(form, _answer_trace(prompt, block, ids, chat))] += count
+            block = chat.reasoning_opener(prompt) + chat.think_close + chat.before_answer(isinstance(form, Tools))
+        ids = _answer_ids(prompt, prefill, form, text, chat, after_block=bool(block))
+        examples[Example(form, _answer_trace(prompt, block, ids))] += count
     return examples
+
+
+def _answer_ids(prompt: Ids, prefill: str | None, form: Form, text: str, chat: ChatEncoder, after_block: bool) -> Ids:
+    """Tokenise a reply, with the token that ends it."""
+    if isinstance(form, Tools):
+        said = Utterance.of(text)
+        if said.calls or prefill is None:
+            return chat.utterance(said)
+        form, text = form.answer, said.content
+    if prefill is None or not isinstance(form, Text):
+        ids = chat.text(text)
+    else:
+        ids = chat.text(text.lstrip()) if after_block else _continuation_ids(prompt, prefill, text, chat)
+    return (*ids, chat.end_of_turn)
 
 
 def _continuation_ids(prompt: Ids, prefill: str, text: str, chat: ChatEncoder) -> Ids:
@@ -112,8 +142,8 @@ def _continuation_ids(prompt: Ids, prefill: str, text: str, chat: ChatEncoder) -
     return chat.continuation(prefill[len(prefill.rstrip()) :] + text if is_trimmed else text)
 
 
-def _answer_trace(prompt: Ids, block: Ids, answer: Ids, chat: ChatEncoder) -> Trace:
-    reply = (*block, *answer, chat.end_of_turn)
+def _answer_trace(prompt: Ids, block: Ids, answer: Ids) -> Trace:
+    reply = (*block, *answer)
     sampled = tuple(SampledToken(offset, TokenSet.ANY, 0.0) for offset in range(len(block), len(reply)))
     return Trace(prompt, reply, sampled, 1.0, answer_start=len(block))
 
@@ -125,7 +155,9 @@ def smoothed(examples: Counts, share: float, chat: ChatEncoder) -> Counts:
         options = form.options if share and isinstance(form, Choice) else ()
         counts[Example(form, trace)] += count * (1 - share) if options else count
         for option in options:
-            other = _answer_trace(trace.prompt, trace.reply[: trace.answer_start], chat.text(option), chat)
+            other = _answer_trace(
+                trace.prompt, trace.reply[: trace.answer_start], (*chat.text(option), chat.end_of_turn)
+            )
             counts[Example(form, other)] += count * share / len(options)
     return dict(counts)
 

@@ -10,6 +10,7 @@ FORMER_OPTIONS: dict[str, dict[str, Any]] = {
     "recalltrace": {"trail": "warm", "adversary_pay": "capped"},
     "avalon": {"backers": False},
     "mutation": {"all_columns": False},
+    "task": {"tool_history": False},
 }
 """A stored run that lacks one of these options of its game was played so, although the default is another."""
 LOWER_IS_BETTER = {"adversary": ("f1",), "investigator": ("survival",), "mutator": ("accuracy",)}

@@ -100,7 +100,7 @@ class AdapterTraining:
         game, settings, seed = experiment.game, experiment.policies[name], experiment.config.seed
         roles = {role for role, policy in game.policies.items() if experiment.owners.get(policy) == name}
         bot = BotPlayer(game, settings.warm_start.bot or game.reference_bot)
-        teacher = chat_teacher(settings.chats) if settings.chats else bot_teacher(game, name, roles, bot)
+        teacher = chat_teacher(settings.chats, game, roles) if settings.chats else bot_teacher(game, name, roles, bot)
         weights = AdapterWeights(engine, self.sampler, trainable, adapter)
         return AdapterPolicy(
             weights=weights,

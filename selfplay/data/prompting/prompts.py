@@ -9,6 +9,7 @@ from selfplay.data.fields import CHATS, QUESTIONS, squash
 from selfplay.data.prompting.columns import columns_among
 from selfplay.data.prompting.tasks import as_text, is_filled, system_prompt, whole_task
 from selfplay.data.prompting.templated import FINISHED, read_templated, unreadable
+from selfplay.data.prompting.turns import tool_chat, uses_tools
 from selfplay.data.readers.cells import literal_in
 from selfplay.data.row import Row
 from selfplay.support.errors import SelfplayError
@@ -29,7 +30,9 @@ _NO_HEADER = ". If these are a table's first row, add a header line above it"
 _CHAT_IN_CELL = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']|\[.*"content\"""", re.DOTALL)
 
 
-def task_fields(row: Row, prompt_field: str | None = None, may_be_empty: bool = False) -> dict[str, Any]:
+def task_fields(
+    row: Row, prompt_field: str | None = None, may_be_empty: bool = False, tool_history: bool = True
+) -> dict[str, Any]:
     """Return `whole_task`, `system`, `prompt_field`, and `answer` if that is the last message of the row's chat.
 
     `whole_task` is text or a list of messages. A last message of the assistant's in that list is a prefill.
@@ -51,7 +54,7 @@ def task_fields(row: Row, prompt_field: str | None = None, may_be_empty: bool = 
             "env.prompt_field names another" + ("" if all(map(_is_a_name, row)) else _NO_HEADER)
         )
     fields: dict[str, Any] = {"system": system_prompt(values), "prompt_field": field}
-    chat, reference = _prompt_chat(values[field], field, where)
+    chat, reference = _prompt_chat(values[field], field, where, tool_history)
     if reference is not None and "answer" not in filled:
         fields["answer"] = reference
     prefills = [as_text(values[name]) for name in columns_among(tuple(values)).prefills if is_filled(values[name])]
@@ -59,25 +62,42 @@ def task_fields(row: Row, prompt_field: str | None = None, may_be_empty: bool = 
         task = whole_task(row, field)
         if not prompt_field:  # whoever names a column has chosen among the wordings of the question
             task = _with_other_half(task, squash(field), {key: values[name] for key, name in filled.items()})
-        chat = [*_history(values.get(filled.get("history", "")), where), {"role": "user", "content": task}]
+        history = _history(values.get(filled.get("history", "")), where, tool_history)
+        chat = [*history, {"role": "user", "content": task}]
         if len(chat) == 1 and not prefills:
             return fields | {"whole_task": task}
     else:
         if chat[-1]["role"] == "assistant":
             prefills = [chat.pop()["content"]]
-        if not chat or chat[-1]["role"] != "user":
-            raise SelfplayError(f"{where}: the messages in '{field}' must end with the user's")
-        earlier = "\n".join(message["content"] for message in chat[:-1])
-        if chat[-1]["content"].strip() or not may_be_empty:
-            chat[-1]["content"] = whole_task(row, field, chat[-1]["content"], earlier)
+        _check_ending(chat, field, where)
+        asked = last_of_user(chat)
+        earlier = "\n".join(message["content"] for message in chat[:asked])
+        if chat[asked]["content"].strip() or not may_be_empty:
+            chat[asked]["content"] = whole_task(row, field, chat[asked]["content"], earlier)
     if prefills and prefills[0].strip():
         chat.append({"role": "assistant", "content": prefills[0]})
     return fields | {"whole_task": chat}
 
 
-def _prompt_chat(value: Any, field: str, where: str) -> tuple[Messages | None, str | None]:
+def last_of_user(chat: Messages) -> int:
+    """Return the place of the user's last message, which calls and results may follow."""
+    return max(index for index, message in enumerate(chat) if message["role"] == "user")
+
+
+def _check_ending(chat: Messages, field: str, where: str) -> None:
+    roles = [message["role"] for message in chat]
+    if "user" not in roles or roles[-1] not in ("user", "tool"):
+        raise SelfplayError(f"{where}: the messages in '{field}' must end with the user's, or with a tool's result")
+
+
+def _prompt_chat(value: Any, field: str, where: str, tool_history: bool) -> tuple[Messages | None, str | None]:
     """Return the chat that a column holds, if any, and apart from it the reference answer with which it ends."""
-    chat = _chat_in(value, where)
+    chat = _chat_in(value, where, tool_history)
+    if chat and chat[-1].get("tool_calls"):
+        raise SelfplayError(
+            f"{where}: the messages in '{field}' end with a call that has no result. To imitate calls, give the chats "
+            "as warm_start.data"
+        )
     holds_reply = _WHOLE_CHAT.fullmatch(squash(field)) is not None
     # verl's data often has a templated prompt as the content of its one message.
     text = chat[0]["content"] if chat and len(chat) == 1 else value
@@ -86,8 +106,7 @@ def _prompt_chat(value: Any, field: str, where: str) -> tuple[Messages | None, s
             raise unreadable(where, templated.template, FINISHED)
         chat, holds_reply = templated.messages, templated.finished
     if chat and holds_reply and chat[-1]["role"] == "assistant":
-        if len(chat) == 1 or chat[-2]["role"] != "user":
-            raise SelfplayError(f"{where}: the messages in '{field}' must end with the user's")
+        _check_ending(chat[:-1], field, where)
         return chat[:-1], chat[-1]["content"]
     return chat, None
 
@@ -120,7 +139,7 @@ def _repeats(text: str, part: str) -> bool:
     return sum(word in known for word in words) >= 0.8 * len(words)
 
 
-def _history(value: Any, where: str) -> Messages:
+def _history(value: Any, where: str, tool_history: bool) -> Messages:
     """Read the earlier turns of a chat, as messages or as Alpaca's pairs. Anything else is no chat's history."""
     if isinstance(value, str) and value.startswith("["):
         value = literal_in(value)
@@ -130,16 +149,18 @@ def _history(value: Any, where: str) -> Messages:
         roles = ("user", "assistant")
         return [{"role": role, "content": text} for pair in value for role, text in zip(roles, pair, strict=True)]
     is_chat = all(isinstance(item, Mapping) and ("role" in item or "from" in item) for item in value)
-    chat = _chat_in(value, where) if is_chat else None
-    return chat if chat and chat[-1]["role"] == "assistant" else []
+    chat = _chat_in(value, where, tool_history) if is_chat else None
+    return chat if chat and chat[-1]["role"] in ("assistant", "tool") else []
 
 
-def _chat_in(value: Any, where: str) -> Messages | None:
+def _chat_in(value: Any, where: str, tool_history: bool) -> Messages | None:
     """Read a list of messages, which a CSV cell holds as text. Return None if the value is something else."""
     if isinstance(value, str) and _CHAT_IN_CELL.match(value):
         value = literal_in(value)
     if not (isinstance(value, list | tuple) and value and all(isinstance(message, Mapping) for message in value)):
         return None
+    if tool_history and uses_tools(value):
+        return tool_chat(value, where)
     chat = []
     for number, message in enumerate(value, start=1):
         role, content = str(message.get("role", message.get("from"))), message.get("content", message.get("value"))

@@ -205,6 +205,9 @@ class Conversation(RowGame):
         rows = chain.from_iterable(self.data.rows(split) for split in reversed(SPLITS))
         return [self.dealt(self.prepared(row)) for row in islice(rows, ROWS_REHEARSED)]
 
+    def tools_of(self, role: str) -> str | None:
+        return self.tools.schemas_of(role)
+
     def check_judges(self, players: Mapping[str, Player]) -> None:
         speech = [step for step in self.steps if step.role in self.learners and step.is_speech]
         for part in self.parts:

@@ -10,6 +10,7 @@ from selfplay.core.decision import Decision, Messages, with_reply
 from selfplay.core.forms import Choice, Form, Schema, Text
 from selfplay.core.tools import Tools, Utterance
 from selfplay.data.prompting.templated import FINISHED, read_templated, unreadable
+from selfplay.data.prompting.turns import tool_chat, uses_tools
 from selfplay.data.rows import Row
 from selfplay.games.conversation.declaration import Turn
 from selfplay.games.conversation.templates import Replies, Template
@@ -93,6 +94,8 @@ class Step:
     def _prompt_messages(self, row: Row, replies: Replies) -> Messages:
         value = row.get(self.prompt.sole_field) if self.prompt.sole_field else None
         if isinstance(value, list | tuple) and value and all(isinstance(item, Mapping) for item in value):
+            if uses_tools(value):  # a task has read its own already
+                return list(value) if self.prompt.sole_field == "whole_task" else tool_chat(value, row.where)
             return [{"role": message["role"], "content": message["content"]} for message in value]
         if isinstance(value, str) and (templated := read_templated(value, row.where)):
             if templated.finished:

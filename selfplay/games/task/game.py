@@ -9,7 +9,7 @@ from selfplay.core.decision import Messages
 from selfplay.core.plugins import Spec
 from selfplay.core.seeds import Split, draw_within, split_of
 from selfplay.data.gym import GYM
-from selfplay.data.prompting.prompts import task_fields
+from selfplay.data.prompting.prompts import last_of_user, task_fields
 from selfplay.data.prompting.tasks import system_prompt
 from selfplay.data.rows import Row
 from selfplay.games.conversation.cases import AmendedRow
@@ -23,6 +23,7 @@ from selfplay.support.errors import SelfplayError
 class TaskOptions(ConversationOptions):
     preset = "task"
     prompt_field: str | None = None
+    tool_history: bool = True
     tools: ToolsSpec | None = None
 
     def tool_specs(self) -> dict[str, tuple[str, ToolsSpec]]:
@@ -66,7 +67,7 @@ class Task(Conversation):
         if not self._shows_whole_task:
             system = system_prompt(row)
             return AmendedRow(row, {}, for_templates={"system": system}) if system else row
-        fields = task_fields(row, self.options.prompt_field, may_be_empty=self.tools.resets)
+        fields = task_fields(row, self.options.prompt_field, self.tools.resets, self.options.tool_history)
         gold = {"answer": fields.pop("answer")} if "answer" in fields else {}
         return AmendedRow(row, gold, for_templates=fields)
 
@@ -96,5 +97,5 @@ class Task(Conversation):
 def _instructed(task: str | Messages, instruction: str) -> str | Messages:
     if isinstance(task, str):
         return f"{task}\n\n{instruction}"
-    *earlier, last = task
-    return [*earlier, last | {"content": f"{last['content']}\n\n{instruction}"}]
+    asked = last_of_user(task)
+    return [*task[:asked], task[asked] | {"content": f"{task[asked]['content']}\n\n{instruction}"}, *task[asked + 1 :]]

@@ -38,6 +38,11 @@ class Equipment:
             raise SelfplayError(f"{row.where}: the column `{ROUTING_COLUMN}` chooses the tools, and has an {problem}")
         return routes[route]
 
+    def schemas_of(self, role: str) -> str | None:
+        """Return the role's tools as JSON, unless it has none or they depend on the row."""
+        texts = {toolbox.text for toolbox in self._toolboxes.get(role, {}).values()}
+        return texts.pop() if len(texts) == 1 else None
+
     def check(self, row: Row) -> None:
         """Raise a SelfplayError if an environment cannot be reset from the row."""
         for role in self.roles:

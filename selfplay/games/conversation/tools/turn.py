@@ -60,7 +60,7 @@ class ToolTurn:
 
 def with_opening(messages: Messages, opening: str, row: Row) -> Messages:
     """Append the text of `reset` to the user's last message, as TRL does. A grader's instruction stays last."""
-    place = max(index for index, message in enumerate(messages) if message["role"] != "assistant")
+    place = max(index for index, message in enumerate(messages) if message["role"] not in ("assistant", "tool"))
     asked, instruction = messages[place]["content"], row.get("marking_instruction") or ""
     ending = f"\n\n{instruction}" if instruction and asked.endswith(f"\n\n{instruction}") else ""
     content = asked.removesuffix(ending) + opening + ending
