@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,12 @@ _NUMBER_OR_TRUTH = re.compile(r"[-+]?(\.?\d[\d_.]*(e[-+]?\d+)?|inf|nan)|true|fal
 
 
 def parse(overrides: Sequence[str]) -> list[Override]:
-    return OverridesParser.create().parse_overrides([_quoted(word) for word in overrides])
+    return [_parsed(word) for word in overrides]
+
+
+@lru_cache(maxsize=1024)  # composing one config reads each word many times
+def _parsed(word: str) -> Override:
+    return OverridesParser.create().parse_overrides([_quoted(word)])[0]
 
 
 def _quoted(word: str) -> str:
