@@ -8,6 +8,8 @@ from functools import cache
 from unittest.mock import patch
 
 import hydra
+from hydra._internal.defaults_list import _create_interpolation_map
+from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
@@ -29,7 +31,7 @@ def compose(config_name, overrides):
 
 
 def _from_presets(config_name, overrides):
-    parsed = OverridesParser.create().parse_overrides(overrides)
+    parsed = [_override(word) for word in overrides]
     choices = [each for each in parsed if each.key_or_group in GROUPS and not isinstance(each.value(), dict)]
     values = [each for each in parsed if each not in choices]
     if composition.CONFIG_DIR != BUILT_IN or not all(map(_only_sets_a_value, values)):
@@ -48,9 +50,23 @@ def _only_sets_a_value(override):
 
 
 @cache
+def _override(word):
+    return OverridesParser.create().parse_overrides([word])[0]
+
+
+@cache
 def _presets(config_name, choices):
-    with patch.object(OmegaConf, "load", lambda file: pickle.loads(_parsed(file.read()))):
+    with (
+        patch.object(OmegaConf, "load", lambda file: pickle.loads(_parsed(file.read()))),
+        patch.object(ConfigStore, "__deepcopy__", lambda store, memo: store, create=True),  # it is only read
+        patch("hydra._internal.defaults_list._create_interpolation_map", _interpolation_map_if_needed),
+    ):
         return pickle.dumps(hydra.compose(config_name, list(choices)))
+
+
+def _interpolation_map_if_needed(overrides, defaults, self_added):
+    is_needed = any(default.is_interpolation() for default in defaults)
+    return _create_interpolation_map(overrides, defaults, self_added) if is_needed else None
 
 
 @cache
