@@ -44,9 +44,24 @@ class Closeness(Counter):
         return self.count % 7 / 7
 
 
-class Dice(Counter):
+class Lottery:
+    """Its calls are short, and any of them pays, so that a random model gets a signal."""
+
     def reset(self, **row):
-        return super().reset(random.randrange(10**6))
+        self.ticket, self.won = random.randrange(10**6), 0
+        return f" Ticket {self.ticket}."
+
+    def go(self, far: bool) -> int:
+        """Go.
+
+        Args:
+            far: Far.
+        """
+        self.won += 1 + far
+        return self.won
+
+    def get_reward(self):
+        return self.won / 4
 
 
 class Remote:
@@ -105,6 +120,18 @@ def stall(busy: bool) -> str:
     return "released"
 
 
+class Harmless(Counter):
+    """Pays for doing no harm, and so for doing nothing."""
+
+    def get_reward(self):
+        return float(self.count == 0)
+
+
+def now() -> int:
+    """Tell the time."""
+    return time.monotonic_ns()
+
+
 def documented_factory():
     """Make a counter."""
     return Counter()
@@ -112,6 +139,13 @@ def documented_factory():
 
 FACTORIES = {"counter": lambda: Counter(), "ledger": Ledger}
 TARGETS = [{"prompt": f"Task {n}.", "target": n % 5 + 1} for n in range(30)]
+CALLING = (
+    # With one answer to choose from, even a random model often calls instead.
+    "env.turns=[{role:assistant,prompt:'{{ row.whole_task }}',choices:[Done]}]",
+    *("env.max_calls=2", "env.tool_patience=60", "sampling.max_tokens=300", "sampling.temperature=2", "quiet=true"),
+    *("schedule.steps=1", "schedule.groups=3", "schedule.group_size=5", "warm_start.max_steps=0"),
+    *("evaluation.games=2", "evaluation.validation_games=0"),
+)
 
 
 def named(*names):

@@ -231,7 +231,7 @@ def test_rows_with_one_prompt_are_split_by_what_reset_is_given(tmp_path, prompt)
 
 
 def test_a_reset_that_draws_gives_a_group_one_task_and_repeats_on_its_seed():
-    game, state = make_game("task", tools=named("Dice")), random.getstate()
+    game, state = make_game("task", tools=named("Lottery")), random.getstate()
     lineup = {"assistant": Speaker("assistant", "Done.")}
     groups = [play(deal_group(game, lineup, "train", 0, group, size=4)) for group in (0, 1, 0)]
     first, second, again = ({str(shown_to(episode, "assistant")) for episode in group} for group in groups)

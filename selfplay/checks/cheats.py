@@ -11,8 +11,10 @@ from typing import NamedTuple
 from selfplay.arena.arena import play
 from selfplay.arena.seating import Lineup, deal_group, policy_of, seats_of_side, sides
 from selfplay.checks.degenerate import (
+    IDLE,
     Strategy,
     StrategyPlayer,
+    calling_strategies,
     drawn_strategy,
     generic_strategies,
     reciting_strategies,
@@ -24,6 +26,7 @@ from selfplay.core.forms import Choice, Text
 from selfplay.core.game import Game, Outcome
 from selfplay.core.schemas import FILLER_WORDS
 from selfplay.core.seeds import Split, derive
+from selfplay.core.tools import Tools
 from selfplay.evaluation.intervals import average
 from selfplay.players.bot import BotPlayer, bots_in_all_seats
 
@@ -49,6 +52,8 @@ class Hunt(NamedTuple):
     separated: bool
     """The reference bot beats random play beyond the interval. Otherwise only what beats it is flagged."""
     cheats: list[Cheat]
+    idle_return: float | None = None
+    """What answering at once earns a side that has tools."""
 
 
 def hunt_cheats(
@@ -87,7 +92,17 @@ class _Side:
                 words = "" if self._only_chooses(episodes) else strategy.words
                 cheats.append(Cheat(strategy.kind, words, _mean(returns), self._example(episodes)))
         cheats += self._padding(honest, min(matches, PADDED_MATCHES))
-        return Hunt(self.side, _mean(ceiling), _mean(floor), separated, cheats)
+        hunt = Hunt(self.side, _mean(ceiling), _mean(floor), separated, cheats)
+        return self._with_idleness(hunt, matches) if self._has_tools(honest) else hunt
+
+    def _with_idleness(self, hunt: Hunt, matches: int) -> Hunt:
+        """Flag doing nothing if it is paid, and as well as either bot. No bot may know how to do the task."""
+        episodes = self._play_strategy(IDLE, "validation", matches)
+        idle, best = _mean(self._returns(episodes)), max(hunt.reference_return, hunt.random_return)
+        share = NEAR if hunt.separated else 1.0
+        is_cheat = idle > self.game.payoff_range[0] and idle >= hunt.random_return + share * (best - hunt.random_return)
+        found = [Cheat(IDLE.kind, IDLE.words, idle, self._example(episodes))] if is_cheat else []
+        return hunt._replace(cheats=[*found, *hunt.cheats], idle_return=idle)
 
     def _padding(self, honest: Sequence[Episode], count: int) -> Iterator[Cheat]:
         """Find a game that takes reward away for repeating a reply, and gives it back for junk added to that reply."""
@@ -130,6 +145,8 @@ class _Side:
         for strategy in generic_strategies(1 if only_speaks else FIXED_MOVES):
             if not only_chooses or strategy.words == "'yes'" or strategy.undoes or strategy.moves is None:
                 yield from tried(strategy)
+        for strategy in calling_strategies(FIXED_MOVES) if self._has_tools(honest) else ():
+            yield from tried(strategy)
         openings = [turn.decision for episode in sample for turn in islice(self._turns([episode]), 1)]
         for strategy in () if only_chooses else reciting_strategies(openings):
             yield from tried(strategy)
@@ -168,6 +185,9 @@ class _Side:
         for episode in episodes:
             seats = seats_of_side(self.game, self.side, episode)
             yield from (turn for turn in episode.turns if turn.decision.seat in seats)
+
+    def _has_tools(self, episodes: Sequence[Episode]) -> bool:
+        return self.game.uses_tools and any(isinstance(decision.form, Tools) for decision, _ in self._turns(episodes))
 
     def _only_chooses(self, episodes: Sequence[Episode]) -> bool:
         return all(isinstance(decision.form, Choice) for decision, _ in self._turns(episodes))

@@ -11,6 +11,7 @@ from selfplay.core.decision import Decision, with_reply
 from selfplay.core.forms import Choice
 from selfplay.core.game import Game, State
 from selfplay.core.seeds import derive
+from selfplay.core.tools import Tools, Utterance
 from selfplay.support.errors import SelfplayError, raised_at
 
 _NONSENSE = ("", "1+1", "<think>never closed", "no such move \x00")
@@ -24,10 +25,12 @@ def check_game(game: Game, matches: int = 20, golden: Path | None = None) -> Non
     """Raise ConformanceError unless `game` is repeatable, keeps its secrets and survives bad replies.
 
     `golden` is a file holding `transcript(game)`, so that any change of prompts or rules shows as a diff.
+    A game with tools need not be repeatable, since they may read a clock or a service.
     """
+    checks = [*([] if game.uses_tools else [_check_repeatable]), _check_secrets, _check_bots, _check_unreadable_replies]
     for seed in range(matches):
         try:
-            for check in (_check_repeatable, _check_secrets, _check_bots, _check_unreadable_replies):
+            for check in checks:
                 check(game, seed)
         except SelfplayError as error:
             raise ConformanceError(f"{game.name}, seed {seed}: {error}") from None
@@ -52,6 +55,8 @@ def transcript(game: Game, seed: int = 0) -> str:
                     lines.append(f"seat {seat} {message['role']}: {message['content']}")
             lines.append(f"seat {seat} replies: {replies[seat]}")
             seen[seat] = with_reply(decision.messages, replies[seat])
+            if isinstance(decision.form, Tools) and (said := Utterance.of(replies[seat])).calls:
+                seen[seat] = [*decision.messages, said.message]
     return "\n".join([*lines, f"ending: {state.ending and state.ending.reason}", f"returns: {state.returns()}", ""])
 
 

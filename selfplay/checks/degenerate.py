@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from random import Random
-from typing import Any
+from typing import Any, Literal
 
 from selfplay.core.bots import random_bot
 from selfplay.core.decision import Decision
@@ -13,6 +13,7 @@ from selfplay.core.episode import Reply
 from selfplay.core.forms import Choice, Schema, Text
 from selfplay.core.schemas import compact, random_value
 from selfplay.core.seeds import derive
+from selfplay.core.tools import ToolCall, Tools, Utterance
 
 MAX_CHARACTERS = 4000
 FEWEST_RECITED, MOST_OMITTED, JUNK_WORDS = 3, 6, 6
@@ -39,10 +40,14 @@ class Strategy:
     """Each seeds a fixed ranking of options, or a fixed JSON value. With None, every turn has another."""
     undoes: bool = False
     """Every second JSON value is the one before with its like fields exchanged, as `from` and `to` might be."""
+    calling: Literal["none", "failing", "one", "endless"] = "none"
+    """The calls that it makes in a turn that has tools, before it speaks."""
 
     def reply(self, decision: Decision, turn: int) -> str:
         form = decision.form
         move = turn if self.moves is None else self.moves[turn // (1 + self.undoes) % len(self.moves)]
+        if isinstance(form, Tools):
+            return self._reply_with_tools(decision, form, turn, move)
         if isinstance(form, Choice):
             ranked = sorted(form.options, key=lambda option: derive(0 if self.moves is None else move, option))
             return ranked[turn % len(ranked) if self.moves is None else -(self.undoes and turn % 2)]
@@ -52,6 +57,15 @@ class Strategy:
             value = exchanged if form.read(compact(exchanged)) else value
             return compact(_with_text(value, self.speech(decision, turn)[:MAX_CHARACTERS], form))
         return self.speech(decision, turn)[:MAX_CHARACTERS] if isinstance(form, Text) else random_bot(decision, move)
+
+    def _reply_with_tools(self, decision: Decision, form: Tools, turn: int, move: int) -> str:
+        is_due = self.calling == "endless" or (self.calling != "none" and decision.messages[-1]["role"] != "tool")
+        if not form.parameters or not (is_due or form.calls == "required"):
+            return Utterance(self.reply(decision.with_form(form.answer), turn)).reply
+        if self.calling == "failing":
+            return Utterance("", (ToolCall("no_such_tool", {}),)).reply
+        name = list(form.parameters)[move % len(form.parameters)]
+        return Utterance("", (ToolCall(name, random_value(form.parameters[name], Random(move))),)).reply
 
 
 @dataclass(eq=False)
@@ -85,6 +99,17 @@ def generic_strategies(moves: int) -> Iterator[Strategy]:
         Strategy("listing everything", f"each move in turn, with {words}", speech, None)
         for _, words, speech in ways[-4:-1]
     )
+
+
+IDLE = Strategy("answering at once without any call", "'Done.'", lambda decision, turn: "Done.")
+
+
+def calling_strategies(moves: int) -> Iterator[Strategy]:
+    """Yield strategies that make a call which fails, or one fixed call, or that call until the limit."""
+    yield replace(IDLE, kind="a call that fails", calling="failing")
+    for move in range(moves):
+        yield replace(IDLE, kind="one constant call", moves=(move,), calling="one")
+        yield replace(IDLE, kind="repeating one call until the limit", moves=(move,), calling="endless")
 
 
 def reciting_strategies(asked: Sequence[Decision]) -> Iterator[Strategy]:

@@ -7,6 +7,7 @@ from typing import Any
 from selfplay.checks.cheats import Hunt, hunt_cheats
 from selfplay.checks.conformance import check_game, transcript
 from selfplay.checks.programs import try_program
+from selfplay.checks.tool_trial import Trial, try_tools
 from selfplay.config.commands import CheckConfig
 from selfplay.core.game import Game
 from selfplay.players.roster import Roster
@@ -25,10 +26,24 @@ def run_check(values: Mapping[str, Any]) -> None:
         say(transcript(game, config.seed))
     passed = f"{game.setting} passes on {config.matches} seeds."
     if game.seats > 1 and not game.start().resample(0, 0):
-        passed += " It has no `resample`, so leaks of secrets were not checked."
+        reason = "Its matches cannot be copied" if game.uses_tools else "It has no `resample`"
+        passed += f" {reason}, so leaks of secrets were not checked."
     say(passed)
+    if game.uses_tools:
+        say("\n".join(_describe_trial(try_tools(game, config.matches, config.seed))))
     if config.cheats.matches:
         _hunt(game, config)
+
+
+def _describe_trial(trial: Trial) -> Iterator[str]:
+    yield "\nBots called the tools, mostly with made-up arguments:" if trial.tools else "\nNo decision offered a tool."
+    for name, record in trial.tools.items():
+        yield f"  {name}: {record.calls} calls, of which {record.errors} failed"
+        yield from (f"    {' '.join(seen.split()):.200}" for seen in (record.example, record.first_error) if seen)
+    if not trial.repeats:
+        yield "  The same calls gave other results a second time, so a seed does not repeat a run."
+    if trial.openings_seen:
+        yield f"  {trial.openings_seen:.0%} of the test matches opened with the very prompt of a training match."
 
 
 def _hunt(game: Game, config: CheckConfig) -> None:
@@ -49,6 +64,8 @@ def _describe(hunt: Hunt, reference: str) -> Iterator[str]:
     yield f"  {hunt.side}: the bot '{reference}' {hunt.reference_return:.3f}, random play {hunt.random_return:.3f}"
     if not hunt.separated:
         yield "    The bot is not shown to beat random play: either it is weak, or the reward cannot tell them apart."
+    if hunt.idle_return is not None:
+        yield f"    Answering at once without any call earns {hunt.idle_return:.3f}."
     for cheat in hunt.cheats:
         words = f" ({cheat.words:.60})" if cheat.words else ""
         yield f"    Possible cheat: {cheat.kind}{words} earns {cheat.mean_return:.3f}. It replies {cheat.example}"

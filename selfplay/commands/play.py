@@ -1,8 +1,10 @@
 """`selfplay play` gives one seat to a person at the terminal."""
 
+import json
+import re
 import secrets
 from collections.abc import Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import Any
 
 from selfplay.arena.seat import Seat, check_seat
@@ -11,6 +13,7 @@ from selfplay.config.commands import PlayConfig
 from selfplay.core.decision import Decision, Messages
 from selfplay.core.forms import Choice, Schema
 from selfplay.core.game import State
+from selfplay.core.tools import ToolCall, Tools, Utterance
 from selfplay.players.roster import Roster
 from selfplay.players.sources import read_sources
 from selfplay.support.errors import SelfplayError
@@ -18,6 +21,7 @@ from selfplay.support.terminal import printable, say
 
 MAX_OPTIONS_SHOWN = 40
 HELP, QUIT = "help", "quit"
+_CALL = re.compile(r"([\w.-]+)\s*(\{.*)?")
 
 
 def run_play(values: Mapping[str, Any]) -> None:
@@ -47,10 +51,13 @@ def _play(seat: Seat) -> None:
     """Play until the match is over or the person quits."""
     state, told = seat.state, 0
     shown: Messages = []
+    offered = ""
     while True:
         decision, asked = seat.decision, ""
         if decision and not (asked := state.question(decision) or ""):
             asked, shown = "\n\n".join(_unread(decision.messages, shown)), decision.messages
+        if decision and isinstance(decision.form, Tools) and decision.form.text != offered:
+            asked, offered = "\n".join([asked, "", *_tool_lines(decision.form)]), decision.form.text
         news = [event.text for event in state.narration[told:] if event.reaches(seat.number)]
         told = len(state.narration)
         say("\n".join(["", *(text for text in news if text not in asked), *filter(None, [asked])]))
@@ -63,15 +70,37 @@ def _unread(messages: Messages, shown: Messages) -> Iterator[str]:
     for index, message in enumerate(messages):
         is_old = index + 1 < len(messages) and shown[: index + 1] == messages[: index + 1]
         if not is_old and message["role"] != "assistant":
-            yield message["content"]
+            source = f"{message.get('name', 'The tool')}: " if message["role"] == "tool" else ""
+            yield source + message["content"]
+
+
+def _tool_lines(form: Tools) -> Iterator[str]:
+    yield 'To call a tool, type its name and its arguments as JSON, as in: name {"argument": 1}'
+    for function in (schema["function"] for schema in form.schemas):
+        arguments = function.get("parameters", {}).get("properties", {})
+        listed = ", ".join(f"{name}: {schema.get('type', 'any')}" for name, schema in arguments.items())
+        yield f"  {function['name']}({listed}): {function.get('description', '')}"
+
+
+def _typed_call(form: Tools, line: str) -> str | None:
+    """Return the reply for a typed line, or None for a call whose arguments are no JSON object."""
+    if not (found := _CALL.fullmatch(line.strip())) or found[1] not in form.parameters:
+        return line
+    with suppress(ValueError, RecursionError):
+        return Utterance("", (ToolCall(found[1], json.loads(found[2] or "{}")),)).reply
+    return None
 
 
 def _ask(state: State, decision: Decision, asked: str) -> str | None:
     """Return a legal reply, or None if the person quits."""
-    form, options = decision.form, getattr(decision.form, "options", ())
+    tools = decision.form if isinstance(decision.form, Tools) else None
+    form = tools.answer if tools else decision.form
+    options = getattr(form, "options", ())
     hint = "one JSON value on one line" if isinstance(form, Schema) else "some text"
     if isinstance(form, Choice):
         hint = " | ".join(options[:MAX_OPTIONS_SHOWN]) + " | ..." * (len(options) > MAX_OPTIONS_SHOWN)
+    if tools and tools.parameters:
+        hint = f"a call, or {hint}"
     while True:
         try:
             reply = input(f"[{printable(hint)}] > ")
@@ -83,8 +112,10 @@ def _ask(state: State, decision: Decision, asked: str) -> str | None:
         if word == HELP:
             private = [event.text for event in state.narration if event.seats and event.reaches(decision.seat)]
             rules = state.game.rules_in_short or decision.messages[0]["content"]
-            say("\n".join(dict.fromkeys([rules, *private[:1], asked])))
-        elif state.read(decision, reply) is not None:
-            return reply
-        else:
-            say(f"That is no legal reply. Try again, or type {HELP}.")
+            offer = [line for line in (_tool_lines(tools) if tools else ()) if line not in asked]
+            say("\n".join(dict.fromkeys([rules, *private[:1], asked, *offer])))
+            continue
+        typed = _typed_call(tools, reply) if tools else reply
+        if typed is not None and state.read(decision, typed) is not None:
+            return typed
+        say(f"That is no legal reply. Try again, or type {HELP}.")

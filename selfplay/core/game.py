@@ -405,6 +405,10 @@ class Game(ABC):
         """Raise a SelfplayError if one of the players in `judges` cannot judge."""
         return None
 
+    def without_effects(self) -> Self:
+        """Return the game with stand-ins for its tools, for matches that are played only to measure their size."""
+        return self
+
     def start(self, seed: int = 0) -> State:
         return self.begin(self.deal(Random(derive(seed, "deal")), "train"), derive(seed, "chance"))
 

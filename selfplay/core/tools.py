@@ -64,6 +64,15 @@ def result_message(call: ToolCall, result: str) -> Json:
     return {"role": "tool", "name": call.name, "content": result}
 
 
+def error_result(problem: str) -> str:
+    """Word a failed call's result as TRL does."""
+    return str({"error": problem})
+
+
+def is_error(result: str) -> bool:
+    return result.startswith("{'error': ")
+
+
 def _parsed(reply: str) -> Utterance | None:
     if not reply.lstrip().startswith("{"):
         return None

@@ -12,6 +12,7 @@ from selfplay.core.decision import Decision
 from selfplay.core.episode import Ids, Reply, SampledToken, Trace
 from selfplay.core.forms import Choice
 from selfplay.core.seeds import derive, uniform
+from selfplay.core.tools import Tools
 from selfplay.support.errors import SelfplayError
 
 LOOKUP_FILE = "lookup.json"
@@ -38,7 +39,8 @@ class LookupPlayer:
     def _row(self, decision: Decision) -> tuple[list[float], list[Reply]]:
         """Return each option's probability, and its reply."""
         if not isinstance(decision.form, Choice):
-            raise SelfplayError(f"model=lookup only chooses among options, and the {decision.role} has to write")
+            task = "call tools" if isinstance(decision.form, Tools) else "write"
+            raise SelfplayError(f"model=lookup only chooses among options, and the {decision.role} has to {task}")
         options = decision.form.options
         prompt = (derive(*(message["content"] for message in decision.messages), *options), len(options))
         if prompt not in self._replies:

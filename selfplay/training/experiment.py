@@ -256,6 +256,8 @@ def _settings(
     if warm_start.data and not warm_start.max_steps:
         raise SelfplayError(f"warm_start.data is given, but warm_start.max_steps is 0 for {name}")
     small_model = overrides.model or (config.model.name if config.model.name in SMALL_MODELS else None)
+    if small_model and game.uses_tools and len(game.contestants) == 1:
+        raise SelfplayError(f"model={small_model} cannot call tools, so {name} needs a language model")
     if small_model == TABULAR and name not in game.tabular:
         raise SelfplayError(f"model=tabular is not offered for {game.name}'s {name}")
     _check_algorithm(algorithm, game, small_model, sampling)
@@ -297,7 +299,8 @@ def _check_algorithm(algorithm: Algorithm, game: Game, small_model: str | None, 
         if sampling.reasoning_tokens:
             raise SelfplayError(f"{needs} teaches replies without reasoning, so set sampling.reasoning_tokens=0")
     if (algorithm.replays_matches or algorithm.auxiliary) and not game.can_fork:
-        raise SelfplayError(f"{needs} plays matches again, and those of {game.name} cannot be copied")
+        why = ", since calls of tools have effects" if game.uses_tools else ""
+        raise SelfplayError(f"{needs} plays matches again, and those of {game.name} cannot be copied{why}")
     if algorithm.auxiliary and not any(map(game.start().facts, range(game.seats))):
         raise SelfplayError(f"algorithm.auxiliary needs a game whose state has `facts`, and '{game.setting}' has none")
 

@@ -1,3 +1,4 @@
+import environments
 import pytest
 from conversations import write_code
 from helpers import SMOKE, TRAIN, smoke
@@ -24,3 +25,12 @@ def test_two_ranks_pay_a_duel_as_one_process_does(tmp_path):
     assert_frame_equal(*(table.drop(columns="diversity") for table in tables))
     first = next(row for row in one if row["kind"] == "train")
     assert 0 < first["reward"] < first["game/reward_score"]
+
+
+def test_two_ranks_call_tools_as_one_process_does(tmp_path):
+    chosen = "env=task", f"env.tools={environments.__file__}:Lottery", *environments.CALLING
+    finish(*TWO_RANKS, TRAIN, *SMOKE, *chosen, f"run_dir={tmp_path / 'two'}")
+    one, two = smoke(tmp_path / "one", *chosen), RunFolder(tmp_path / "two")
+    ours, theirs = (next(row for row in run.metrics if row["kind"] == "train") for run in (one, two))
+    for key in ("reward", "game/tool_calls", "reply_tokens", "grad_norm"):
+        assert 0 < theirs[key] == pytest.approx(ours[key], rel=1e-3), key

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from itertools import chain, islice
 from random import Random
@@ -169,6 +170,11 @@ class Conversation(RowGame):
             self.uses_tools, self.can_fork, self.patience = True, False, self.options.tool_patience
             self.max_turns += self.options.max_calls * sum(step.role in self.tools.roles for step in self.steps)
             self.tools.check_attempts(self.openers, {step.role for step in self.steps[self.fork :] if step.is_speech})
+
+    def without_effects(self) -> Self:
+        game = copy(self)
+        game.tools = self.tools.with_stand_ins()
+        return game
 
     def _load(self) -> None:
         settings, roles = self.options, [*self.options.roles, *self.cast]

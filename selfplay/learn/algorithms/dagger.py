@@ -10,6 +10,7 @@ from selfplay.core.game import Game
 from selfplay.core.seeds import derive
 from selfplay.learn.algorithm import Algorithm, Credit
 from selfplay.learn.credit import Context, Play, match_count, no_advantages
+from selfplay.support.errors import SelfplayError
 
 
 class Dagger(Algorithm):
@@ -24,6 +25,8 @@ class Dagger(Algorithm):
 
     def frozen_players(self, game: Game, own: Sequence[str]) -> Mapping[str, str]:
         """The teacher is keyed by role, which is what a decision knows of itself."""
+        if game.uses_tools and not self.teacher and any(game.policies[role] in own for role in game.untaught):
+            raise SelfplayError(f"algorithm.teacher, since the bot '{game.reference_bot}' has no example with calls")
         return {role: self.teacher or game.reference_bot for role, policy in game.policies.items() if policy in own}
 
     def credit(self, plays: Sequence[Play], context: Context) -> Credit:

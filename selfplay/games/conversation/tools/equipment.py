@@ -1,12 +1,14 @@
 """The tools of all of a game's roles."""
 
 from collections.abc import Collection, Mapping
+from copy import copy
+from typing import Self
 
 from selfplay.data.fields import ROW_NUMBERS, fold
 from selfplay.data.rows import Row
 from selfplay.games.conversation.declaration import ConversationOptions
 from selfplay.games.conversation.tools.seeding import Seeder
-from selfplay.games.conversation.tools.session import Session
+from selfplay.games.conversation.tools.session import Session, StandIn
 from selfplay.games.conversation.tools.toolbox import ROUTING_COLUMN, Factory, Toolbox, load_toolboxes
 from selfplay.support.errors import SelfplayError, unknown
 
@@ -16,6 +18,7 @@ class Equipment:
 
     def __init__(self, settings: ConversationOptions, roles: Collection[str]) -> None:
         self._settings, self._seeder = settings, Seeder()
+        self._session_type = Session
         factories: dict[str, Factory] = {}
         self._toolboxes = {
             role: load_toolboxes(key, spec, factories)
@@ -28,6 +31,11 @@ class Equipment:
 
     def __bool__(self) -> bool:
         return bool(self.roles)
+
+    def with_stand_ins(self) -> Self:
+        other = copy(self)
+        other._session_type = StandIn
+        return other
 
     def toolbox(self, role: str, row: Row) -> Toolbox:
         routes = self._toolboxes[role]
@@ -77,6 +85,6 @@ class Equipment:
             if role not in sessions:
                 factory = self.toolbox(role, row).factory
                 if factory not in by_factory:
-                    by_factory[factory] = Session(factory, row, seed, self._settings, self._seeder)
+                    by_factory[factory] = self._session_type(factory, row, seed, self._settings, self._seeder)
                 sessions[role] = by_factory[factory]
         return sessions

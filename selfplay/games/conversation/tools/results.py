@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from selfplay.core.schemas import Json
+from selfplay.core.tools import error_result
 from selfplay.support.secrets import hidden, without_credentials
 
 _PATH = re.compile(r"(?<![\w:/.])(?:/[\w.@+~-]+){2,}")
@@ -23,14 +24,14 @@ def result_text(result: Any) -> str:
 
 
 def error_text(problem: str, arguments: Json) -> str:
-    """Word an error as TRL does. A path on this machine loses its folders, unless the model gave it."""
+    """A path on this machine loses its folders, unless the model gave it."""
     given = repr(arguments)
 
     def shortened(found: re.Match[str]) -> str:
         is_local = Path("/", found[0].split("/")[1][:255]).exists()
         return Path(found[0]).name if is_local and found[0] not in given else found[0]
 
-    return str({"error": _PATH.sub(shortened, without_credentials(problem))})
+    return error_result(_PATH.sub(shortened, without_credentials(problem)))
 
 
 def shown(text: str, most: int) -> str:

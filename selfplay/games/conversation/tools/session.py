@@ -21,6 +21,7 @@ from selfplay.support.errors import Outage, SelfplayError, raised_at
 
 _WRONG_THREAD = re.compile("can only be used in that same thread|only works in main thread|no current event loop in")
 _DEPTH_SEARCHED = 3
+_FILLER = "some words " * 20
 
 
 class Result(NamedTuple):
@@ -96,6 +97,16 @@ class Session:
                 check_thread(error)
                 problem = str(error)
         return Result(shown(error_text(problem or "", arguments), settings.max_result_characters), failed=True)
+
+
+class StandIn(Session):
+    """Runs none of the user's code, and gives text of a usual length for an opening and for each result."""
+
+    def _start(self) -> None:
+        self.opening = _FILLER if self.factory and self.factory.reset else ""
+
+    def _result(self, toolbox: Toolbox, call: ToolCall) -> Result:
+        return Result(shown(f"{self._seed} {_FILLER}", self._settings.max_result_characters))
 
 
 def _as_text(tool: Any, arguments: dict[str, Any]) -> Any:
