@@ -15,6 +15,7 @@ from transformers.utils import get_json_schema
 from selfplay import SelfplayError, make_game
 from selfplay.arena.arena import play, turns_played
 from selfplay.arena.seating import deal_group
+from selfplay.core.episode import Reply
 
 DOC = '"""Do it.\n\n    Args:\n        x: A value.\n    """'
 LOOK, ADD_ONE = calls(look={}), calls(add={"amount": 1})
@@ -121,6 +122,24 @@ def test_the_limit_ends_a_match_which_is_scored(tmp_path):
 def test_reaching_the_limit_is_no_way_to_silence_an_opponent(tmp_path):
     (episode,) = converse(duo(tmp_path, "double", "Counter", max_calls=1), setter=calls(double={"number": 1}))
     assert episode.metrics[0]["reward_Counter"] == 1 and episode.returns[0] == 0 and not shown_to(episode, "solver")
+
+
+def test_filling_the_context_is_no_way_to_escape_a_score(tmp_path):
+    class ShortContext(Speaker):
+        def answer(self, decisions, seeds):
+            return [
+                Reply("", failure="too long", overlong=True) if d.messages[3:] else Reply(ADD_ONE) for d in decisions
+            ]
+
+    (episode,) = play(deal_group(counting(tmp_path, "Closeness"), {"assistant": ShortContext("a", "")}, "train", 0, 0))
+    assert episode.counts and episode.returns == [2 / 7] and episode.metrics[0]["call_limit_rate"] == 1
+
+
+def test_slow_resets_run_side_by_side(tmp_path):
+    source = "import threading, time\nfrom environments import Counter\nALL = threading.Barrier(3)\nclass t(Counter):\n"
+    source += "    seen = []\n    def reset(self, target):\n        super().reset(target), self.seen.append(1)\n"
+    source += "        ALL.wait(20) if self.seen[1:] else time.sleep(0.05)"
+    assert len(converse(task(tmp_path, rows=TARGETS, tools=write_code(tmp_path, source, "t")), 4, assistant=".")) == 4
 
 
 def test_later_turns_see_earlier_calls(tmp_path):

@@ -55,7 +55,7 @@ class TrlFunction(BatchFunction):
 
             first = exchanges[0]
             keywords["trainer_state"] = TrainerState(global_step=first.training_steps, max_steps=first.planned_steps)
-        if exchanges[0].sessions and "messages" in self.extras:
+        if exchanges[0].sessions and "messages" in self.extras and "messages" not in keywords:  # a column comes first
             keywords["messages"] = [exchange.messages for exchange in exchanges]
         if (home := exchanges[0].home) is None:
             return self.function(**accepted(self.function, keywords))

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from threading import Lock
 from typing import Any
 
-SLOW_SECONDS = 0.5
+SLOW_SECONDS = 0.02
 
 
 class Seeder:
-    """Threads share the generators, so resets take turns, unless they prove slow and have never drawn."""
+    """Threads share the generators, so resets take turns, unless the last was slow and none has ever drawn."""
 
     def __init__(self) -> None:
         self._lock, self._has_drawn, self._is_slow = Lock(), False, False
@@ -21,20 +21,33 @@ class Seeder:
     def seeded(self, seed: int) -> Iterator[None]:
         with self._lock:
             if self._has_drawn or not self._is_slow:
-                generators = _generators()
-                before, began = [get() for _, get, _ in generators], time.monotonic()
-                for reseed, _, _ in generators:
-                    reseed(seed % 2**32)
-                fresh = [_comparable(get()) for _, get, _ in generators]
-                try:
+                with self._timed(), self._borrowed(seed):
                     yield
-                finally:
-                    self._has_drawn |= fresh != [_comparable(get()) for _, get, _ in generators]
-                    self._is_slow = time.monotonic() - began > SLOW_SECONDS
-                    for (_, _, restore), state in zip(generators, before, strict=True):
-                        restore(state)
                 return
-        yield
+        with self._timed():
+            yield
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        finally:
+            self._is_slow = time.monotonic() - began > SLOW_SECONDS
+
+    @contextmanager
+    def _borrowed(self, seed: int) -> Iterator[None]:
+        generators = _generators()
+        before = [get() for _, get, _ in generators]
+        for reseed, _, _ in generators:
+            reseed(seed % 2**32)
+        fresh = [_comparable(get()) for _, get, _ in generators]
+        try:
+            yield
+        finally:
+            self._has_drawn |= fresh != [_comparable(get()) for _, get, _ in generators]
+            for (_, _, restore), state in zip(generators, before, strict=True):
+                restore(state)
 
 
 def _generators() -> list[tuple[Any, Any, Any]]:

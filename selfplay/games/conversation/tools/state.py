@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from selfplay.core.decision import Decision, Messages
+from selfplay.core.episode import Reply
 from selfplay.core.forms import MAX_REPLY_CHARACTERS, Text
 from selfplay.core.game import Ending
 from selfplay.core.schemas import Json
@@ -21,13 +22,15 @@ if TYPE_CHECKING:
     from selfplay.games.conversation.game import Conversation
 
 CALL_LIMIT = Ending("call_limit", "truncated")
+CONTEXT_FULL = Ending("calls_filled_the_context", "truncated")
 
 
 @dataclass
 class _Usage:
     calls: int = 0
     failed: int = 0
-    hit_the_limit: bool = False
+    limit: Ending | None = None
+    """The limit that the seat has reached."""
     lost_turns: bool = False
     """The limit ended the match before later turns."""
     unseen: Messages = field(default_factory=list)
@@ -91,9 +94,16 @@ class ToolState(ConversationState):
         view = View(turn.chat, step.examples, row, replies)
         return Decision(self._seat(number, step.role), step.role, turn.form, view, attrgetter("messages"))
 
+    def survives(self, decision: Decision, reply: Reply) -> bool:
+        """A match whose calls fill the context is scored, or one that goes badly could escape by growing long."""
+        usage = self._usage.get(decision.seat)
+        return super().survives(decision, reply) or (reply.overlong and bool(usage and usage.calls))
+
     def read(self, decision: Decision, reply: str) -> str | None:
         """Calls may have done the work, so a reward that looks at them needs no closing words."""
         move, form = super().read(decision, reply), decision.form
+        if isinstance(form, Tools) and decision.seat in self._given and self._given[decision.seat].overlong:
+            return ""
         if move is not None or not (isinstance(form, Tools) and isinstance(form.answer, Text)):
             return move
         has_called = self._turns[decision.seat // len(self.game.cast)].has_called
@@ -108,7 +118,9 @@ class ToolState(ConversationState):
         for number, turn in list(self._turns.items()):
             seat = self._seat_in(number)
             said, usage = Utterance.of(moves[seat] or ""), self._usage.setdefault(seat, _Usage())
-            if said.calls:
+            if self._given[seat].overlong:
+                self._end_branch(number, CONTEXT_FULL)
+            elif said.calls:
                 turn.call(self._given[seat], said, self.game.options.max_calls - usage.calls)
             else:
                 self._end_turn(number, turn.answered(self._given[seat], said.content))
@@ -126,9 +138,14 @@ class ToolState(ConversationState):
         usage.calls += len(results)
         usage.failed += sum(result.failed for result in results)
         if turn.is_over_the_limit:
-            usage.hit_the_limit, usage.unseen = True, turn.chat[len(turn.chat) - len(results) :]
-            self._ended |= dict.fromkeys(self._sharing(number), usage)
-            self._end_turn(number, turn.unanswered())
+            usage.unseen = turn.chat[len(turn.chat) - len(results) :]
+            self._end_branch(number, CALL_LIMIT)
+
+    def _end_branch(self, number: int, limit: Ending) -> None:
+        usage = self._usage[self._seat_in(number)]
+        usage.limit = limit
+        self._ended |= dict.fromkeys(self._sharing(number), usage)
+        self._end_turn(number, self._turns[number].unanswered())
 
     def _end_turn(self, number: int, said: Said) -> None:
         for sharer in self._sharing(number):
@@ -139,7 +156,7 @@ class ToolState(ConversationState):
     def _move_on(self) -> None:
         super()._move_on()
         if self.ending and self._ended:
-            self.ending = CALL_LIMIT
+            self.ending = next(iter(self._ended.values())).limit
 
     def _is_asked(self, number: int, step: Step) -> bool:
         """After the limit a branch's speakers count as silent, so that its judge and rewards find every reply."""
@@ -163,7 +180,7 @@ class ToolState(ConversationState):
     def metrics(self, seat: int) -> dict[str, float]:
         if (usage := self._usage.get(seat)) is None:
             return super().metrics(seat)
-        measured = {"tool_calls": float(usage.calls), "call_limit_rate": float(usage.hit_the_limit)}
+        measured = {"tool_calls": float(usage.calls), "call_limit_rate": float(usage.limit is not None)}
         if usage.calls:
             measured["failed_call_rate"] = usage.failed / usage.calls
         suite = self.branches[seat // len(self.game.cast)].suite

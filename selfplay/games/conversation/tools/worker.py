@@ -4,6 +4,7 @@ import asyncio
 import ctypes
 import inspect
 import os
+import sys
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import Future, wait
@@ -64,6 +65,8 @@ class ThreadWorker(InlineWorker):
         """Lists the SQLite connections that only this thread may use."""
         self._guard, self._thread = Lock(), 0
         self._running: object = None
+        # CPython 3.11 spins in traced code for as long as a blocked thread has an exception pending.
+        self._may_raise = not (sys.gettrace() or sys.getprofile())
         self._new_thread()
 
     def _new_thread(self) -> None:
@@ -133,7 +136,8 @@ class ThreadWorker(InlineWorker):
             if self._running is None:
                 return
             self._running = None
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self._thread), ctypes.py_object(_Stop))
+            if self._may_raise:
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(self._thread), ctypes.py_object(_Stop))
         for connection in self.connections():
             connection.interrupt()
 
