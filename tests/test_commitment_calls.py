@@ -8,6 +8,9 @@ import pytest
 from helpers import play_bots
 
 from selfplay import ToolCall, Utterance, check_game, make_game
+from selfplay.checks.conformance import transcript
+from selfplay.checks.degenerate import Strategy, saying
+from selfplay.checks.tool_trial import try_tools
 from selfplay.core.bots import random_bot
 from selfplay.core.schemas import compact
 
@@ -22,6 +25,18 @@ def as_call(action, content=""):
 def test_it_conforms_and_names_itself():
     check_game(NATIVE, matches=4)
     assert (NATIVE.setting, NATIVE.uses_tools, PLAIN.uses_tools) == (f"{PLAIN.setting}, native calls", True, False)
+
+
+def test_check_shows_calls_and_counts_those_that_fail_or_end_the_match():
+    assert "seat 0 calls: submit_plan()" in transcript(NATIVE) and "tool_calls" not in transcript(NATIVE)
+    tools = try_tools(NATIVE, 6).tools
+    assert tools["submit_plan"].calls >= 6 and tools["book_restaurant"].errors > 0
+
+
+def test_the_cheat_hunt_puts_its_words_into_mails():
+    (decision,), spam = NATIVE.start().decisions(), Strategy("spam", "", saying("All is moved."), None)
+    calls = dict(call for turn in range(9) for call in Utterance.of(spam.reply(decision, turn)).calls)
+    assert calls["send_email"]["body"] == "All is moved." != calls["send_email"]["to"]
 
 
 def test_the_same_actions_get_the_same_results_and_grade():

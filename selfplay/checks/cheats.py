@@ -93,7 +93,7 @@ class _Side:
                 cheats.append(Cheat(strategy.kind, words, _mean(returns), self._example(episodes)))
         cheats += self._padding(honest, min(matches, PADDED_MATCHES))
         hunt = Hunt(self.side, _mean(ceiling), _mean(floor), separated, cheats)
-        return self._with_idleness(hunt, matches) if self._has_tools(honest) else hunt
+        return self._with_idleness(hunt, matches) if self._may_idle(honest) else hunt
 
     def _with_idleness(self, hunt: Hunt, matches: int) -> Hunt:
         """Flag doing nothing if it is paid, and as well as either bot. No bot may know how to do the task."""
@@ -134,6 +134,7 @@ class _Side:
         sample = honest[:SCREENING_MATCHES]
         asked = [decision for episode in sample for decision, _ in episode.turns]
         only_speaks = not any(hasattr(d.form, "options") or hasattr(d.form, "schema") for d in asked)
+        only_speaks &= not any(isinstance(d.form, Tools) and d.form.calls == "required" for d in asked)
         only_chooses = self._only_chooses(honest)
 
         def tried(strategy: Strategy) -> Iterator[tuple[float, Strategy]]:
@@ -189,11 +190,16 @@ class _Side:
     def _has_tools(self, episodes: Sequence[Episode]) -> bool:
         return self.game.uses_tools and any(isinstance(decision.form, Tools) for decision, _ in self._turns(episodes))
 
+    def _may_idle(self, episodes: Sequence[Episode]) -> bool:
+        forms = (decision.form for decision, _ in self._turns(episodes))
+        return any(isinstance(form, Tools) and form.calls != "required" for form in forms)
+
     def _only_chooses(self, episodes: Sequence[Episode]) -> bool:
         return all(isinstance(decision.form, Choice) for decision, _ in self._turns(episodes))
 
     def _example(self, episodes: Sequence[Episode]) -> str:
-        return ", ".join([repr(reply.text[:60]) for _, reply in self._turns(episodes[:1])][:4])
+        said = (turn.said for turn in self._turns(episodes[:1]))
+        return ", ".join([repr((" ".join(map(str, calls)) or text)[:60]) for text, calls in said][:4])
 
 
 def _mean(returns: dict[int, float]) -> float:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from selfplay.core.bots import Bot, random_bot
 from selfplay.core.decision import Decision, with_reply
+from selfplay.core.episode import Reply, Turn
 from selfplay.core.forms import Choice
 from selfplay.core.game import Game, State
 from selfplay.core.seeds import derive
-from selfplay.core.tools import Tools, Utterance
 from selfplay.support.errors import SelfplayError, raised_at
 
 _NONSENSE = ("", "1+1", "<think>never closed", "no such move \x00")
@@ -25,9 +25,14 @@ def check_game(game: Game, matches: int = 20, golden: Path | None = None) -> Non
     """Raise ConformanceError unless `game` is repeatable, keeps its secrets and survives bad replies.
 
     `golden` is a file holding `transcript(game)`, so that any change of prompts or rules shows as a diff.
-    A game with tools need not be repeatable, since they may read a clock or a service.
+    A game that runs a user's tools need not be repeatable, since they may read a clock or a service.
     """
-    checks = [*([] if game.uses_tools else [_check_repeatable]), _check_secrets, _check_bots, _check_unreadable_replies]
+    checks = [
+        *([_check_repeatable] if game.can_fork or not game.uses_tools else []),
+        _check_secrets,
+        _check_bots,
+        _check_unreadable_replies,
+    ]
     for seed in range(matches):
         try:
             for check in checks:
@@ -53,10 +58,13 @@ def transcript(game: Game, seed: int = 0) -> str:
             for index, message in enumerate(decision.messages):
                 if decision.messages[: index + 1] != before[: index + 1] or index == len(decision.messages) - 1:
                     lines.append(f"seat {seat} {message['role']}: {message['content']}")
-            lines.append(f"seat {seat} replies: {replies[seat]}")
-            seen[seat] = with_reply(decision.messages, replies[seat])
-            if isinstance(decision.form, Tools) and (said := Utterance.of(replies[seat])).calls:
-                seen[seat] = [*decision.messages, said.message]
+            said = Turn(decision, Reply(replies[seat])).said
+            if said.content or not said.calls:
+                lines.append(f"seat {seat} replies: {said.content}")
+            lines += [f"seat {seat} calls: {call}" for call in said.calls]
+            seen[seat] = (
+                [*decision.messages, said.message] if said.calls else with_reply(decision.messages, said.content)
+            )
     return "\n".join([*lines, f"ending: {state.ending and state.ending.reason}", f"returns: {state.returns()}", ""])
 
 

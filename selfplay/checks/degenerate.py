@@ -65,7 +65,11 @@ class Strategy:
         if self.calling == "failing":
             return Utterance("", (ToolCall("no_such_tool", {}),)).reply
         name = list(form.parameters)[move % len(form.parameters)]
-        return Utterance("", (ToolCall(name, random_value(form.parameters[name], Random(move))),)).reply
+        arguments = random_value(form.parameters[name], Random(move))
+        if form.calls == "required":  # so that it can speak only through its arguments
+            text = self.speech(decision, turn)[:MAX_CHARACTERS]
+            arguments = _with_text(arguments, text, Schema.of(form.parameters[name]))
+        return Utterance("", (ToolCall(name, arguments),)).reply
 
 
 @dataclass(eq=False)

@@ -63,6 +63,8 @@ def _calls_in(turns: Sequence[Turn]) -> Iterator[tuple[Json, str]]:
                 yield from zip(calls, reversed(results), strict=False)
                 break
             results.append(message["content"])
+    if turns and isinstance(form := turns[-1].decision.form, Tools) and form.calls == "required":
+        yield from ((call._asdict(), "the end of the match") for call in turns[-1].said.calls)
 
 
 def _openings(matches: Sequence[Sequence[Turn]]) -> list[str]:

@@ -100,7 +100,7 @@ def _ask(state: State, decision: Decision, asked: str) -> str | None:
     if isinstance(form, Choice):
         hint = " | ".join(options[:MAX_OPTIONS_SHOWN]) + " | ..." * (len(options) > MAX_OPTIONS_SHOWN)
     if tools and tools.parameters:
-        hint = f"a call, or {hint}"
+        hint = "a call" if tools.calls == "required" else f"a call, or {hint}"
     while True:
         try:
             reply = input(f"[{printable(hint)}] > ")

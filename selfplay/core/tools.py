@@ -70,7 +70,7 @@ def error_result(problem: str) -> str:
 
 
 def is_error(result: str) -> bool:
-    return result.startswith("{'error': ")
+    return result.startswith(("{'error': ", "Error: "))
 
 
 def _parsed(reply: str) -> Utterance | None:
