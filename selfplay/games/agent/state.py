@@ -173,7 +173,7 @@ class AgentState(State):
         return self.game.data.key(self.row)
 
     def source(self) -> Source:
-        return Source(self.row.where, self.row.columns, [(0, "") for _ in self.roles])
+        return Source(self.row.where, self.row.columns, [(0, "") for _ in self.roles], in_steps=True)
 
 
 def _mixes_loops(error: BaseException) -> bool:
