@@ -209,6 +209,14 @@ def test_rows_that_show_the_same_are_in_one_split(tmp_path, column, options):
         game_of(skips, data=str(file), shown=["nope"])
 
 
+def test_clients_share_the_default_ssl_context_and_no_other():
+    import httpx
+
+    played(skips)
+    contexts = [httpx.HTTPTransport(**options)._pool._ssl_context for options in ({}, {}, {"verify": False})]
+    assert contexts[0] is contexts[1] is not contexts[2] and contexts[0].check_hostname
+
+
 def test_check_runs_the_agent_against_the_random_bot():
     summary = "\n".join(try_program(make_game("agent"), 3, 0, show=True))
     assert "3 of 3 matches" in summary and "1.0 completions a match" in summary and "user: What is" in summary

@@ -16,7 +16,7 @@ def one_step(*overrides):
     trainer = trainer_for(*SMALL, "schedule.groups=1", *overrides)
     episodes, metrics = trainer.step(trainer.experiment.phases[0], 0)
     assert [episode.failure for episode in episodes] == [""] * 4
-    return trainer, episodes, metrics["assistant"]
+    return trainer, episodes, next(iter(metrics.values()))
 
 
 def test_an_agent_that_rewrites_its_history_is_trained_on_the_prompts_that_it_sent():
@@ -30,6 +30,12 @@ def test_an_agent_that_rewrites_its_history_is_trained_on_the_prompts_that_it_se
         sent = chat.tokenizer.apply_chat_template(summary, add_generation_prompt=True)["input_ids"]
         assert [(list(trace.prompt), trace.temperature) for trace in later] == [(sent, 1.0)] * 2
     assert metrics["grad_norm"] > 0 and metrics["logprob_gap"] < 1e-3
+
+
+def test_a_role_can_be_given_to_a_bot():
+    duel = f"env.agent={PROGRAMS}:duel", "env.roles=[attacker,defender]", "players.attacker=random"
+    _, episodes, metrics = one_step(*duel)
+    assert {episode.players for episode in episodes} == {("random", "defender")} and metrics["grad_norm"] > 0
 
 
 @pytest.mark.slow

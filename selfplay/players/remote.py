@@ -64,7 +64,7 @@ class RemotePlayer:
                 messages = with_instruction(messages, f"Call no tool but {form.only}.")
             form = Text(form.max_tokens) if form.calls == "required" else form.answer
         limit = settings.max_tokens
-        if isinstance(form, Text) and form.max_tokens:
+        if isinstance(form, Text | Schema) and form.max_tokens:
             limit = min(limit, form.max_tokens)
         if isinstance(form, Choice):  # for a server that ignores the schema
             messages = with_instruction(messages, f"Reply with exactly one of: {' | '.join(form.options)}")

@@ -230,7 +230,7 @@ def _schema_problem(schema: str) -> str:
     from jsonschema import Draft202012Validator, SchemaError
 
     try:
-        Draft202012Validator.check_schema(json.loads(schema), format_checker=None)
+        Draft202012Validator.check_schema(json.loads(schema), format_checker=None)  # type: ignore[arg-type]
     except SchemaError as error:
         return error.message
     return ""

@@ -118,7 +118,8 @@ def expand(overrides: Sequence[str]) -> list[str]:
             if key.endswith("_target_"):
                 words.append(f"{group}.name={CUSTOM}")  # which the target then replaces
         words.append(word)
-    sections = (*(f"{group}." for group in custom), "policies.", *(["players."] if "env" in custom else []))
+    names_its_roles = "env" in custom or "env=agent" in words
+    sections = (*(f"{group}." for group in custom), "policies.", *(["players."] if names_its_roles else []))
 
     def forced(word: str) -> str:
         key = word.partition("=")[0]

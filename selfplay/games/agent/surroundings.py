@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from ssl import SSLContext
+from threading import Lock
 from typing import Any
 
 from selfplay.serving.server import ChatServer, bypass_proxies
@@ -36,12 +37,13 @@ class _SharedContexts:
     """Stands in for httpx's `create_ssl_context`. A client with settings of its own still gets its own context."""
 
     def __init__(self, create: Callable[..., SSLContext]) -> None:
-        self._create, self._default = create, cache(lambda *certificates: create())
+        self._create, self._default, self._lock = create, cache(lambda *certificates: create()), Lock()
 
     def __call__(self, *arguments: Any, **settings: Any) -> SSLContext:
         if arguments or settings != {"verify": True, "cert": None, "trust_env": True}:
             return self._create(*arguments, **settings)
-        return self._default(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+        with self._lock:  # a wave's agents all come at once
+            return self._default(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
 
 
 def share_ssl_contexts() -> None:
