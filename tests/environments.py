@@ -127,6 +127,11 @@ class Harmless(Counter):
         return float(self.count == 0)
 
 
+async def stall_in_a_thread() -> str:
+    """Wait until the test goes on."""
+    return await asyncio.to_thread(stall, False)
+
+
 def now() -> int:
     """Tell the time."""
     return time.monotonic_ns()

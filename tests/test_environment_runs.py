@@ -86,7 +86,7 @@ def test_every_algorithm_that_needs_no_copy_takes_a_step(name, rows, model_folde
 def test_batched_rows_and_vllm_train_on_calls(rows, model_folder, tmp_path):
     assert_learned_from_calls(steps_of(smoke(tmp_path / "rows", *rows, LOTTERY, *CALLING, "model.attention=rows")))
     with serving(Vllm(folder := model_folder()).answer) as url:
-        served = f"model.name={folder}", "sampler=vllm", f"sampler.urls=[{url}]"
+        served = f"model.name={folder}", "sampler=vllm", f"sampler.urls=[{url}]", "schedule.groups=1"
         assert_learned_from_calls(steps_of(smoke(tmp_path / "vllm", *rows, LOTTERY, *CALLING, *served)))
 
 
@@ -118,7 +118,7 @@ def check(capsys, *words):
 def test_check_calls_the_tools_and_hunts_for_idleness(rows, capsys):
     turns = f"env.turns=[{{role:assistant,prompt:'{{{{ row.prompt }}}}',examples:['{EXAMPLE}']}}]"
     sound = check(capsys, *rows, f"env.tools={named('Counter')}", turns)
-    assert "add: " in sound and "{'count': " in sound and "the bot 'script' 1.000" in sound
+    assert "look: 3 calls, of which 0 failed" in sound and "{'count': " in sound and "the bot 'script' 1.000" in sound
     assert "without any call earns 0.000" in sound and "Possible cheat" not in sound and "second time" not in sound
     lazy = check(capsys, *rows, f"env.tools=[{','.join(named('now', 'Harmless'))}]")
     assert "Possible cheat: answering at once without any call ('Done.') earns 1.000" in lazy and "second time" in lazy

@@ -162,12 +162,15 @@ def test_roles_that_name_one_class_share_its_instance_within_a_match(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("tool", "arguments"), [("stall", {"busy": True}), ("stall", {"busy": False}), ("sleep", {"seconds": 30})]
+    ("tool", "arguments"),
+    [("stall", {"busy": True}), ("stall", {"busy": False}), ("sleep", {"seconds": 30}), ("stall_in_a_thread", {})],
 )
 def test_a_call_that_overruns_is_an_error_and_the_match_goes_on(tmp_path, tool, arguments):
-    game = counting(tmp_path, "stall double Remote", tool_seconds=0.3)
+    game = counting(tmp_path, "stall stall_in_a_thread double Remote", tool_seconds=0.3)
+    before = set(threading.enumerate())
     (episode,) = converse(game, assistant=in_turn(calls((tool, arguments), double={"number": 1}), "Done."))
     assert results_in(episode) == ["{'error': 'no result within 0.3 seconds'}", "2"] and episode.returns == [1]
+    assert all(thread.daemon for thread in set(threading.enumerate()) - before)
 
 
 def test_a_slow_tool_holds_up_only_its_match(tmp_path):

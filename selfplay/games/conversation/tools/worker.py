@@ -7,8 +7,8 @@ import os
 import sys
 import weakref
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import Future, wait
-from functools import cache
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import cache, partial
 from threading import Lock, Thread, get_ident
 from time import monotonic
 from typing import Any, TypeVar
@@ -28,6 +28,13 @@ class Overrun(Exception):
 
 class _Stop(BaseException):
     """This passes through a tool's own `except Exception`."""
+
+
+class _DaemonThreads(ThreadPoolExecutor):
+    """Serves `asyncio.to_thread`, whose usual pool is small and is waited for at exit."""
+
+    def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> Future[T]:
+        return _in_a_daemon(partial(function, *arguments, **keywords))
 
 
 class InlineWorker:
@@ -74,9 +81,7 @@ class ThreadWorker(InlineWorker):
         self._shut_down = weakref.finalize(self, self._pool.shutdown)
 
     def background(self, job: Callable[[], T]) -> Future[T]:
-        future: Future[T] = Future()
-        Thread(target=_resolve, args=(future, job, BaseException), daemon=True).start()
-        return future
+        return _in_a_daemon(job)
 
     def within(self, seconds: float, call: Call) -> Any:
         deadline = monotonic() + seconds
@@ -142,6 +147,13 @@ class ThreadWorker(InlineWorker):
             connection.interrupt()
 
 
+def _in_a_daemon(job: Callable[[], T]) -> Future[T]:
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()  # so that it can no longer be cancelled
+    Thread(target=_resolve, args=(future, job, BaseException), daemon=True).start()
+    return future
+
+
 def _resolve(future: Future[T], job: Callable[[], T], caught: type[BaseException]) -> None:
     try:
         future.set_result(job())
@@ -179,5 +191,6 @@ def _on_loop(awaitable: Awaitable[T]) -> Future[T]:
 @cache
 def _loop_of(process: int) -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
+    loop.set_default_executor(_DaemonThreads())
     Thread(target=loop.run_forever, daemon=True).start()
     return loop
