@@ -76,7 +76,7 @@ def try_tools(game: Game, matches: int, seed: int = 0) -> Trial:
 def _calls_in(turns: Sequence[Turn]) -> Iterator[tuple[Json, str]]:
     """Yield each call with its result, from the prompt that first shows that result."""
     for decision, _ in turns:
-        results = []
+        results: list[str] = []
         for message in reversed(decision.messages):
             if message["role"] != "tool":
                 calls = (call["function"] for call in message.get("tool_calls", ()))

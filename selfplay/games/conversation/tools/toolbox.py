@@ -81,7 +81,9 @@ def _as_annotated(value: Any, annotation: Any) -> Any:
     if kind is None or not isinstance(value, str):
         return value
     read = literal_in(value.strip().lower() if kind is bool else value)
-    return kind(read) if type(read) is kind or (kind is float and type(read) is int) else value
+    if kind is float and type(read) is int:
+        return float(read)
+    return read if type(read) is kind else value
 
 
 class Toolbox:
