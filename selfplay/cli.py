@@ -84,7 +84,8 @@ USAGE = """usage: selfplay COMMAND ...
   check      test a game of your own:                    selfplay check env=nim --config-dir .
   doctor     what works here, before a long job:         selfplay doctor model=qwen3_4b distributed=zero3
   estimate   a run's memory and hours, from a few steps: selfplay estimate env=avalon model=qwen3_4b
-  serve      offer a seat to OpenEnv clients:            selfplay serve env=commitment port=8000
+  serve      offer policies to OpenAI clients:           selfplay serve RUN port=8000
+             or a seat to OpenEnv clients:               selfplay serve env=commitment
   prepare    cache the models and data that a job loads: selfplay prepare model=qwen3_4b
   sync       send a run or a sweep to W&B:               selfplay sync RUN
   list       every game, algorithm, schedule and preset, with a line each
@@ -242,7 +243,7 @@ def _add_sweep_overrides(scratch: str) -> None:
 @sure_to_exit()
 def main() -> None:
     command, names = sys.argv.pop(1) if len(sys.argv) > 1 else "--help", [*COMMANDS, *FORMS_OF_TRAIN, *TOOLS]
-    if command in TOOLS:
+    if command in TOOLS or (command == "serve" and _names_policies(sys.argv[1:])):
         with _short_errors():
             resolve_name(f"selfplay.commands.{command}:main")(sys.argv[1:])
     elif command in names:
@@ -256,6 +257,11 @@ def main() -> None:
         say(f"selfplay {version('selfplay')}")
     else:
         _exit(f"error: {unknown('command', command, names)}", 2)
+
+
+def _names_policies(words: list[str]) -> bool:
+    """`serve` offers a game's seat, unless its first word is a run or an export."""
+    return bool(words) and (naming_run(words[0]) != words[0] or Path(words[0]).is_dir())
 
 
 def _complete(names: list[str]) -> None:

@@ -92,6 +92,8 @@ def check_command(line):
     words = [word for word in words if word not in ("...", "--help")]
     if command.startswith("-"):
         assert command in (*cli.COMPLETION_FLAGS, "--help", "--version")
+    elif command == "serve" and words and "=" not in words[0]:
+        _parse_only(command, words)
     elif command not in cli.TOOLS or command == "prepare":
         _check_hydra_command(command, words)
     elif words:  # a sentence may give a command's name alone
@@ -151,7 +153,7 @@ def _parse_only(command, words):
         redirect_stderr(io.StringIO()) as complaint,
     ):
         try:
-            if command in cli.TOOLS:
+            if command in (*cli.TOOLS, "serve"):
                 resolve_name(f"selfplay.commands.{command}:main")(words)
             else:
                 hydra.main(version_base="1.3")(print)()

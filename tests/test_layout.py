@@ -18,7 +18,7 @@ MAY_IMPORT = {
     "league": {"support", "core", "config", "arena"},
     "lm": {"support", "core", "config"},
     "runs": {"support", "core", "config"},
-    "players": {"support", "core", "config", "arena", "lm", "runs"},
+    "players": {"support", "core", "config", "serving", "arena", "lm", "runs"},
     "evaluation": {"support", "core", "config", "data", "cluster", "arena", "lm", "players"},
     "checks": {"support", "core", "arena", "players", "evaluation"},
     "results": {"support", "core", "config", "runs", "evaluation"},

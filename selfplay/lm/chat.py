@@ -77,6 +77,11 @@ class ChatEncoder:
                 raise SelfplayError("a tool's schema or a call's arguments are nested too deeply") from None
         return self._prompt(tuple([(message["role"], message["content"]) for message in messages]), reasoning)
 
+    def forget(self) -> None:
+        """Empty the caches of encoded text."""
+        for cached in (self._segment, self._prompt, self._tool_prompt):
+            cached.cache_clear()
+
     @cached_property
     def tag_ids(self) -> frozenset[int]:
         """The control tokens that a reply may hold: they are not special, and frame no turn, reasoning or result."""

@@ -25,26 +25,27 @@ class StandalonePlayer:
     """Answers in batches that fit the KV cache. A prompt that is too long, or cannot be encoded, fails alone."""
 
     def __init__(self, player: ModelPlayer) -> None:
-        self.name, self._player = player.name, player
+        self.name, self.player = player.name, player
         self._capacity = cache.capacity if (cache := player.sampler.predictor.cache) else math.inf
 
     @property
     def version(self) -> str:
         """Identify the weights and the settings that decide its replies."""
-        player, model = self._player, self._player.sampler.predictor.model
+        player, model = self.player, self.player.sampler.predictor.model
         base = (model.config.name, model.revision) if on_hub(model.config) else fingerprint_of(Path(model.name_or_path))
         return fingerprint([base, model.config.four_bit, player.adapter.version, repr(player.settings), player.greedy])
 
     def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
-        replies, lengths, settings = {}, {}, self._player.settings
+        replies, lengths, settings = {}, {}, self.player.settings
         for index, decision in enumerate(decisions):
             try:
-                lengths[index] = len(self._player.prompt(decision)) + settings.max_tokens + settings.reasoning_tokens
+                limit = min(settings.max_tokens, getattr(decision.form, "max_tokens", None) or settings.max_tokens)
+                lengths[index] = len(self.player.prompt(decision)) + limit + settings.reasoning_tokens
             except SelfplayError as error:
                 replies[index] = Reply("", failure=str(error))
         for batch in self._batches(lengths):
             try:
-                answers = self._player.answer([decisions[index] for index in batch], [seeds[index] for index in batch])
+                answers = self.player.answer([decisions[index] for index in batch], [seeds[index] for index in batch])
             except SelfplayError as error:
                 if lengths[batch[0]] <= self._capacity:
                     raise

@@ -43,13 +43,14 @@ class Refusal(Exception):
 
 
 class ChatRequest(NamedTuple):
-    """Asks for `n` replies. Other sampling parameters, such as `top_p` and the penalties, are ignored."""
+    """Asks for `n` replies. Other sampling parameters, such as the penalties, are ignored."""
 
     model: str
     messages: Messages
     form: Text | Schema | Tools
     n: int = 1
     temperature: float | None = None
+    top_p: float | None = None
     seed: int | None = None
     stream: bool = False
     include_usage: bool = False
@@ -71,12 +72,15 @@ def read_request(raw: bytes) -> ChatRequest:
         raise _invalid("n", f"must be from 1 to {MAX_CHOICES}")
     if temperature is not None and not 0 <= temperature <= 2:
         raise _invalid("temperature", "must be from 0 to 2")
+    if (top_p := _field(body, "top_p", float, None)) is not None and not 0 <= top_p <= 1:
+        raise _invalid("top_p", "must be from 0 to 1")
     return ChatRequest(
         model=_field(body, "model", str, ""),
         messages=_messages(_field(body, "messages", list)),
         form=_with_tools(body, _answer_form(body)),
         n=count,
         temperature=temperature,
+        top_p=top_p,
         seed=_field(body, "seed", int, None),
         stream=_field(body, "stream", bool, False),
         include_usage=_field(_field(body, "stream_options", dict, {}), "include_usage", bool, False, "stream_options"),

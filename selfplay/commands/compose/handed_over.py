@@ -1,4 +1,4 @@
-"""Reads what `chat`, `generate` and `load_policy` use of a run or an export: its policies, and how to prompt them."""
+"""Reads what `chat`, `generate`, `serve` and `load_policy` use of a run or an export: its policies and prompts."""
 
 import logging
 from argparse import ArgumentParser, Namespace
@@ -42,9 +42,17 @@ _SAMPLING_KEYS = {"temperature", "top_p", "top_k"}
 
 class HandedOver:
     def __init__(
-        self, spec: str, policy: str | None, settings: Mapping[str, Any], how: str = "", all_roles: bool = False
+        self,
+        spec: str,
+        policy: str | None,
+        settings: Mapping[str, Any],
+        how: str = "",
+        all_roles: bool = False,
+        every_policy: bool = False,
     ):
-        """With `all_roles` and no `policy`, a conversation's run gives every policy. `how` says how to name one."""
+        """With `all_roles` and no `policy`, a conversation's run gives every policy, and with `every_policy` any
+        run does. `how` says how to name one.
+        """
         self.spec, self._settings, self._named_policy = spec, settings, policy
         words = as_overrides((), {key: value for key, value in settings.items() if key in ("model", "seed")})
         named = compose_config("play", words)
@@ -68,7 +76,7 @@ class HandedOver:
             )
         else:
             self.run = run = training_run(spec)[0]
-            takes_all = all_roles and run.learners() and learning_roles(run.config()["env"])
+            takes_all = run.learners() and (every_policy or (all_roles and learning_roles(run.config()["env"])))
             names = [policy] if policy else run.learners() if takes_all else [run.only_policy(how)]
             sources = {name: run_source(run, snapshot, [name], model) for name in names}
             known = {*(by_role := run.info()["policies"]), *by_role.values()}

@@ -69,7 +69,7 @@ HELP = {
     ),
     "serve": Help(
         "[KEY=VALUE ...]",
-        "Offer one seat of a game to OpenEnv clients.",
+        "Offer one seat of a game to OpenEnv clients. For a run's policies, see `selfplay serve RUN --help`.",
         _GAME | _PLAYERS | {"seat=good": "the seat on offer", "port=8000": "on 127.0.0.1, unless host= names another"},
     ),
 }
