@@ -148,9 +148,18 @@ def test_the_warm_start_learns_each_turn_as_the_template_writes_it_and_no_result
 
 
 @pytest.mark.slow
-def test_a_run_imitates_chats_with_and_without_their_tools(tmp_path, caplog):
-    rows = [{"messages": [say("user", str(n)), *NATIVE[1:]], "tools": [ADD] if n % 2 else None} for n in range(20)]
-    own = ("env=task", f"warm_start.data={write_rows(tmp_path, rows)}", "warm_start.max_steps=2", "rounds=0")
+def test_a_run_imitates_chats_whose_tools_are_missing_or_no_json_schema(tmp_path, caplog):
+    listed = [[ADD], None, [{"name": "add", "parameters": {"type": "dict", "properties": {"x": {"type": "int"}}}}]]
+    for split in ("train", "validation"):
+        chats = [{"messages": [say("user", split), *NATIVE[1:]], "tools": tools} for tools in listed]
+        (tmp_path / f"{split}.jsonl").write_text("\n".join(map(json.dumps, chats)))
+    own = (
+        "env=task",
+        f"warm_start.data={tmp_path}",
+        "warm_start.max_steps=2",
+        "warm_start.check_matches=6",
+        "rounds=0",
+    )
     (checked,) = [row for row in smoke(tmp_path / "run", *own).metrics if "validation_loss" in row][-1:]
     assert checked["validation_loss"] > 0 and "call tools that they do not list" in caplog.text
 

@@ -11,23 +11,29 @@ import torch
 from selfplay.cluster.ranks import Ranks
 from selfplay.config.sections import WarmStartConfig
 from selfplay.core.episode import Ids, Player, Trace
+from selfplay.core.forms import Form
+from selfplay.core.schemas import compact
 from selfplay.core.seeds import derive
+from selfplay.core.tools import Tools
 from selfplay.learn.demonstrations import Example, Teacher, by_example, by_trace, demonstrations, no_teacher, smoothed
 from selfplay.learn.engine import Engine, Trainable
 from selfplay.learn.review import key_of, merge_probabilities, sample_for_review
 from selfplay.lm.player import ModelPlayer
+from selfplay.lm.sampling.grammar import Grammar
 from selfplay.lm.sampling.sampler import Request
 from selfplay.lm.scoring import Scores, TokenBatch
 from selfplay.support.errors import SelfplayError
 
 RATE_DECAY = 0.5
+_ANY_OBJECT = {"type": "object", "additionalProperties": True}
 
 
 def validate(examples: Counter[Example], player: ModelPlayer, ranks: Ranks, smoothing: float) -> dict[str, float]:
     """Return the validation loss, and how often greedy decoding repeats the teacher where it has a choice."""
     weights = dict(ranks.shard(list(by_example(smoothed(examples, smoothing, player.chat)).items())))
     scores = player.sampler.score(player.adapter, [example.trace for example in weights])
-    requests = [Request(trace.prompt + trace.reply[: trace.answer_start], form, 0) for form, trace in weights]
+    forms = {form: _enforceable(form, player) for form, _ in weights}
+    requests = [Request(trace.prompt + trace.reply[: trace.answer_start], forms[form], 0) for form, trace in weights]
     settings = player.settings.model_copy(update={"reasoning_tokens": 0})
     greedy = player.sampler.sample(player.adapter, requests, settings, greedy=True)
     sums: dict[str, float] = defaultdict(float)
@@ -39,6 +45,19 @@ def validate(examples: Counter[Example], player: ModelPlayer, ranks: Ranks, smoo
                 sums["agreed"] += examples[example]
     totals = ranks.all_reduce(sums)
     return {"validation_loss": totals["loss"], "agreement": totals["agreed"] / max(totals["decisions"], 1)}
+
+
+def _enforceable(form: Form, player: ModelPlayer) -> Form:
+    """Many chats list parameters in a notation of their own, and not as JSON Schema. Any arguments then do."""
+    if isinstance(form, Tools):
+        try:
+            Grammar(player.chat, form, player.settings)
+        except SelfplayError:
+            return replace(
+                form,
+                text=compact([{"function": {"name": name, "parameters": _ANY_OBJECT}} for name in form.parameters]),
+            )
+    return form
 
 
 def teacher_entropy(examples: Mapping[Example, float]) -> float:
