@@ -1,7 +1,7 @@
 """One step of the trainer that `launch/train.py` uses."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import median
 from typing import Any
@@ -9,12 +9,12 @@ from typing import Any
 from measure import LORA_ALPHA, LORA_RANK, Setup
 from script import Script, script_of, tokens_of
 from transformers import AutoTokenizer
-from workloads import POLICY, Workload, make_game
+from workloads import Workload, make_game
 
 from selfplay.arena.seating import seat_key
 from selfplay.cluster.process import tuned
 from selfplay.commands.compose.composition import compose_config
-from selfplay.core.episode import TokenSet
+from selfplay.core.episode import Episode, TokenSet
 from selfplay.league.schedule import Phase
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.head import BANNED
@@ -24,9 +24,9 @@ from selfplay.training.experiment import Experiment
 from selfplay.training.trainer import Trainer
 
 
-def run_ours(workload: Workload, setup: Setup, overrides: Sequence[str] = ()) -> tuple[dict[str, Any], Script]:
+def experiment_of(workload: Workload, setup: Setup, game: Mapping[str, Any], overrides: Sequence[str]) -> Experiment:
     settings = {
-        "env": "kuhn",  # any game with the one policy; it is replaced below
+        **game,
         "algorithm.entropy": 0,
         "algorithm.kl": workload.kl,
         "model.name": setup.model,
@@ -38,38 +38,48 @@ def run_ours(workload: Workload, setup: Setup, overrides: Sequence[str] = ()) ->
         "schedule.group_size": workload.group_size,
         "sampling.max_tokens": workload.sampled,
     }
-    experiment = Experiment.read(compose_config("train", [*(f"{k}={v}" for k, v in settings.items()), *overrides]))
+    return Experiment.read(compose_config("train", [*(f"{k}={v}" for k, v in settings.items()), *overrides]))
+
+
+def run_ours(workload: Workload, setup: Setup, overrides: Sequence[str] = ()) -> tuple[dict[str, Any], Script]:
+    experiment = experiment_of(workload, setup, {"env": "kuhn"}, overrides)  # any game with the one policy
     with tuned(setup.threads):
         game = make_game(workload, ChatEncoder(AutoTokenizer.from_pretrained(setup.model)))
         bots = dict.fromkeys(map(seat_key, range(game.seats - workload.bots, game.seats)), game.reference_bot)
         trainer = Trainer(replace(experiment, game=game, frozen=bots))
-        model = _model_of(trainer)
+        model = model_of(trainer)
         model.masks[TokenSet.TEXT][list(model.chat.stop_tokens)] = (
             BANNED  # as TRL's min_new_tokens: no reply ends early
         )
-        steps = [_timed_step(trainer, setup, workload, seed) for seed in range(workload.steps)]
-    figures, script = sorted(steps, key=lambda step: step[0]["s"])[len(steps) // 2]
+        figures, episodes = median_step(trainer, setup, workload)
+    return figures, script_of(episodes, model.chat.end_of_turn)
+
+
+def median_step(trainer: Trainer, setup: Setup, workload: Workload) -> tuple[dict[str, Any], list[Episode]]:
+    steps = [_timed_step(trainer, setup, workload, seed) for seed in range(workload.steps)]
+    figures, episodes = sorted(steps, key=lambda step: step[0]["s"])[len(steps) // 2]
     every_step = [{key: step[key] for key in ("s", "cpu_s", "floor_s")} for step, _ in steps]
     # The rate is as noisy as the step, so the floor is a median too, not that of one step.
     floor = {key: median(step[key] for step, _ in steps) for key in ("floor_s", "gflops")}
-    return figures | floor | setup.memory() | {"steps": every_step}, script
+    return figures | floor | setup.memory() | {"steps": every_step}, episodes
 
 
-def _model_of(trainer: Trainer) -> LanguageModel:
+def model_of(trainer: Trainer) -> LanguageModel:
     assert trainer.adapters is not None
     return trainer.adapters.model
 
 
-def _timed_step(trainer: Trainer, setup: Setup, workload: Workload, seed: int) -> tuple[dict[str, Any], Script]:
+def _timed_step(trainer: Trainer, setup: Setup, workload: Workload, seed: int) -> tuple[dict[str, Any], list[Episode]]:
     """Nothing cached outlives a step, because each one changes the adapter."""
-    model = _model_of(trainer)
+    model = model_of(trainer)
+    (policy,) = trainer.policies
     shape = model.width, max(layer.out_features for layer in model.lora.layers.values())
     rate_before = setup.matrix_rate(*shape)
     started, cpu_started = setup.clock(), time.process_time()
-    episodes, metrics = trainer.step(Phase((POLICY,), 1), seed)
+    episodes, metrics = trainer.step(Phase((policy,), 1), seed)
     seconds, cpu_seconds = setup.clock() - started, time.process_time() - cpu_started
     rate = (rate_before + setup.matrix_rate(*shape)) / 2
-    step = metrics[POLICY]
+    step = metrics[policy]
     if step["no_signal_share"] or not step["grad_norm"]:
         raise RuntimeError(f"some of the work was skipped: {step}")
     script = script_of(episodes, model.chat.end_of_turn)
@@ -84,7 +94,7 @@ def _timed_step(trainer: Trainer, setup: Setup, workload: Workload, seed: int) -
         "distinct_tokens": distinct,
         "gflops": rate / 1e9,
         "floor_s": flops / rate,
-    }, script
+    }, episodes
 
 
 def _arithmetic(script: Script, model: LanguageModel, free_text: bool) -> tuple[int, float]:

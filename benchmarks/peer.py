@@ -27,9 +27,11 @@ from trl import GRPOConfig, GRPOTrainer
 
 from selfplay.cluster.process import tuned
 
+PAGE_TOKENS = 32
 BATCH_TOKENS = 256
 """Continuous batching masks every token of a batch against every key in it, so larger batches are slower."""
 
+Times = defaultdict[str, list[float]]
 Rows = list[list[int]]
 Rollout = Callable[[Sequence[int], Rows, Sequence[int]], Rows]
 """Samples so many new tokens for the contexts of some rows."""
@@ -56,24 +58,29 @@ def generate_rollout(model: Any, script: Script) -> Rollout:
     return sample
 
 
-def continuous_rollout(model: Any, script: Script) -> Rollout:
-    """Continuous batching: no padding, and one manager for the step, so that pages are shared across turns.
+def drain(manager: Any, contexts: Rows, counts: Sequence[int]) -> dict[str, Any]:
+    """Run continuous batching's loop in this thread, on requests that are all queued, and return outputs in order.
 
-    Its loop runs in this thread, on requests that are all queued. In a thread of its own, as under `generate_batch`,
-    it races with the queueing, and starts a second team of OpenMP threads on the same cores.
+    In a thread of its own, as under `generate_batch`, it races with the queueing, and starts a second team of OpenMP
+    threads on the same cores.
     """
-    pages = sum(len(tokens_of(row)) // 32 + 3 for row in script)
-    batching = ContinuousBatchingConfig(page_size=32, num_blocks=2 * pages, max_batch_tokens=BATCH_TOKENS)
+    status = manager.background_thread_status
+    status.clear()
+    names = [manager.add_request(ids, max_new_tokens=count) for ids, count in zip(contexts, counts, strict=True)]
+    status.request_stop(status.FLUSH_AND_STOP, 0)
+    manager._run_generation_loop(use_inference_mode=True)
+    outputs = {output.request_id: output for output in iter(manager.get_result, None)}
+    return {name: outputs[name] for name in names}
+
+
+def continuous_rollout(model: Any, script: Script) -> Rollout:
+    """Continuous batching: no padding, and one manager for the step, so that pages are shared across turns."""
+    pages = sum(len(tokens_of(row)) // PAGE_TOKENS + 3 for row in script)
+    batching = ContinuousBatchingConfig(page_size=PAGE_TOKENS, num_blocks=2 * pages, max_batch_tokens=BATCH_TOKENS)
     manager = model.init_continuous_batching(_sampling(1), batching)
 
     def sample(rows: Sequence[int], contexts: Rows, counts: Sequence[int]) -> Rows:
-        status = manager.background_thread_status
-        status.clear()
-        names = [manager.add_request(ids, max_new_tokens=count) for ids, count in zip(contexts, counts, strict=True)]
-        status.request_stop(status.FLUSH_AND_STOP, 0)
-        manager._run_generation_loop(use_inference_mode=True)
-        outputs = {output.request_id: output.generated_tokens for output in iter(manager.get_result, None)}
-        return [outputs[name] for name in names]
+        return [output.generated_tokens for output in drain(manager, contexts, counts).values()]
 
     return sample
 
@@ -157,7 +164,7 @@ def _play(script: Script, sample: Rollout) -> dict[str, Any]:
     }
 
 
-def _warm_up(model: Any, rollout: str, rows: int, tokens: int) -> None:
+def warm_up(model: Any, rollout: str, rows: int, tokens: int) -> None:
     """Keep what only a first step pays out of TRL's time: one short rollout, and one pass of the update's size."""
     play(model, [[Exchange(0, (100, 101), (0, 0))]], rollout)
     if rows:
@@ -166,14 +173,52 @@ def _warm_up(model: Any, rollout: str, rows: int, tokens: int) -> None:
         model.zero_grad()
 
 
+def grpo_trainer(setup: Setup, times: Times, task: dict[str, Any], **settings: Any) -> Any:
+    """Build a trainer that adds each step's times to `times`. The rollout must add its own, as `sampling_s`."""
+    os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
+
+    class Stopwatch(TrainerCallback):
+        def on_step_begin(self, *arguments: Any, **options: Any) -> None:
+            self.started = setup.clock(), time.process_time()
+
+        def on_step_end(self, *arguments: Any, **options: Any) -> None:
+            times["s"].append(setup.clock() - self.started[0])
+            times["cpu_s"].append(time.process_time() - self.started[1])
+            times["update_s"].append(times["s"][-1] - times["sampling_s"][-1])
+
+    trainer = GRPOTrainer(
+        model=AutoModelForCausalLM.from_pretrained(setup.model, dtype=getattr(torch, setup.dtype)),
+        peft_config=LoraConfig(r=LORA_RANK, lora_alpha=LORA_ALPHA, target_modules="all-linear", task_type="CAUSAL_LM"),
+        callbacks=[Stopwatch()],
+        args=GRPOConfig(
+            activation_checkpointing=False,  # on by default, and a third slower
+            bf16=setup.dtype == "bfloat16",
+            use_cpu=setup.device == "cpu",
+            save_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
+            vllm_importance_sampling_correction=False,
+            **settings,
+        ),
+        **task,
+    )
+    trainer.remove_callback(PrinterCallback)
+    return trainer
+
+
+def train(trainer: Any) -> None:
+    trainer.train()
+    if not any(weight.any() for name, weight in trainer.model.named_parameters() if "lora_B" in name):
+        raise RuntimeError("TRL's step did not change the adapter")
+
+
 def run_trl(
     script: Script, setup: Setup, rollout: str, micro_batch: int, kl: float = 0.0, repeats: int = 1
 ) -> dict[str, Any]:
     """Return the median of each time over so many steps. With a micro-batch of 0, only the rollout is timed."""
-    os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
     with_update, micro_batch = micro_batch > 0, max(micro_batch, 1)
     script = script[: len(script) - len(script) % max(micro_batch, 2)]  # TRL needs whole batches; the rest is a gift
-    times: dict[str, list[float]] = defaultdict(list)
+    times = Times(list)
     served = rollout == "vllm"
     engine = {"use_vllm": True, "vllm_mode": "colocate", "generation_kwargs": {"ignore_eos": True}} if served else {}
 
@@ -186,50 +231,29 @@ def run_trl(
     def reward(completions: list[str], **_: Any) -> list[float]:
         return [Random(index).random() for index in range(len(completions))]
 
-    class Stopwatch(TrainerCallback):
-        def on_step_begin(self, *arguments: Any, **options: Any) -> None:
-            self.started = setup.clock(), time.process_time()
-
-        def on_step_end(self, *arguments: Any, **options: Any) -> None:
-            times["s"].append(setup.clock() - self.started[0])
-            times["cpu_s"].append(time.process_time() - self.started[1])
-            times["update_s"].append(times["s"][-1] - times["sampling_s"][-1])
-
     with tuned(setup.threads), tempfile.TemporaryDirectory() as folder:  # TRL gets our allocator settings too
-        trainer = GRPOTrainer(
-            model=AutoModelForCausalLM.from_pretrained(setup.model, dtype=getattr(torch, setup.dtype)),
-            processing_class=AutoTokenizer.from_pretrained(setup.model),
-            peft_config=LoraConfig(
-                r=LORA_RANK, lora_alpha=LORA_ALPHA, target_modules="all-linear", task_type="CAUSAL_LM"
-            ),
-            reward_funcs=reward,
-            rollout_func=rollout_func,
-            train_dataset=Dataset.from_dict({"prompt": [""] * (len(script) // 2)}),
-            callbacks=[Stopwatch()],
-            args=GRPOConfig(
-                output_dir=folder,
-                max_steps=repeats,
-                beta=kl,
-                num_generations=2,
-                per_device_train_batch_size=micro_batch,
-                gradient_accumulation_steps=len(script) // micro_batch,
-                activation_checkpointing=False,  # on by default, and a third slower
-                bf16=setup.dtype == "bfloat16",
-                use_cpu=setup.device == "cpu",
-                save_strategy="no",
-                report_to="none",
-                disable_tqdm=True,
-                vllm_importance_sampling_correction=False,
-                **engine,
-            ),
+        task = {
+            "processing_class": AutoTokenizer.from_pretrained(setup.model),
+            "reward_funcs": reward,
+            "rollout_func": rollout_func,
+            "train_dataset": Dataset.from_dict({"prompt": [""] * (len(script) // 2)}),
+        }
+        trainer = grpo_trainer(
+            setup,
+            times,
+            task,
+            output_dir=folder,
+            max_steps=repeats,
+            beta=kl,
+            num_generations=2,
+            per_device_train_batch_size=micro_batch,
+            gradient_accumulation_steps=len(script) // micro_batch,
+            **engine,
         )
-        trainer.remove_callback(PrinterCallback)
         longest = max(len(tokens_of(row)) for row in script)
-        _warm_up(trainer.model, "generate" if served else rollout, micro_batch * with_update, longest)
+        warm_up(trainer.model, "generate" if served else rollout, micro_batch * with_update, longest)
         if with_update:
-            trainer.train()
-            if not any(weight.any() for name, weight in trainer.model.named_parameters() if "lora_B" in name):
-                raise RuntimeError("TRL's step did not change the adapter")
+            train(trainer)
         else:
             for _ in range(repeats):
                 rollout_func([], trainer)

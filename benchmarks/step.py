@@ -16,7 +16,9 @@ from measure import Setup
 from script import Script
 from workloads import OURS_ONLY, WORKLOADS, Workload
 
+FLOOR = "floor_s", "gflops", "distinct_tokens"
 PEERS = {
+    "agent_s": "through env=agent",
     "trl_s": "TRL",
     "trl_cached_s": "TRL with a kept cache",
     "trl_vllm_s": "TRL with vLLM",
@@ -43,6 +45,19 @@ def _trl(script: Script, setup: Setup, rollout: str, micro_batch: int, kl: float
     return run_trl(script, setup, rollout, micro_batch, kl, repeats)
 
 
+def _ours_tools(workload: Workload, setup: Setup, overrides: Sequence[str], side: str) -> Any:
+    from ours_tools import run_ours_tools
+
+    return run_ours_tools(workload, setup, overrides, side)
+
+
+def _trl_tools(workload: Workload, setup: Setup, rollout: str, micro_batch: int, repeats: int) -> Any:
+    from peer_tools import run_trl_tools
+
+    logging.disable(logging.WARNING)
+    return run_trl_tools(workload, setup, rollout, micro_batch, repeats)
+
+
 def _trl_async(script: Script, setup: Setup, group_size: int, server: str) -> Any:
     from peer_async import run_async
 
@@ -67,6 +82,34 @@ def best_of(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
     }
 
 
+def _keyed(figures: dict[str, Any], side: str) -> dict[str, Any]:
+    return {key if key in FLOOR else f"{side}_{key}": value for key, value in figures.items()}
+
+
+def _trl_settings(workload: Workload, setup: Setup, rows: int) -> list[tuple[str, int]]:
+    """A GPU wants far larger micro-batches than a CPU."""
+    return [(rollout, min(size if setup.device == "cpu" else 8 * size, rows)) for rollout, size in workload.trl_runs]
+
+
+@patch.dict(os.environ)
+def measure_tools(
+    workload: Workload, setup: Setup, overrides: Sequence[str], with_trl: bool, repeats: int = 3
+) -> dict[str, Any]:
+    """Time one environment class under `env.tools`, in an agent's own loop, and under TRL."""
+    from steering import check_alike
+
+    sides = {side: _alone(_ours_tools, workload, setup, overrides, side) for side in ("agent", "ours")}
+    result = _keyed(sides["agent"], "agent") | _keyed(sides["ours"], "ours")
+    if with_trl:
+        os.environ.pop("GOMP_SPINCOUNT", None)
+        settings = _trl_settings(workload, setup, workload.groups * workload.group_size)
+        runs = [_alone(_trl_tools, workload, setup, *setting, repeats) for setting in settings]
+        result |= best_of(runs) | {"trl_work": runs[0]["work"]}
+        sides |= {f"TRL ({run['rollout']}, {run['micro_batch']})": run for run in runs}
+    check_alike({side: figures["work"] for side, figures in sides.items()})
+    return result
+
+
 @patch.dict(os.environ)
 def measure(
     workload: Workload,
@@ -78,15 +121,10 @@ def measure(
     repeats: int = 3,
 ) -> dict[str, Any]:
     ours, script = _alone(_ours, workload, setup, overrides)
-    result = {key: ours.pop(key) for key in ("floor_s", "gflops", "distinct_tokens")}
-    result |= {f"ours_{key}": value for key, value in ours.items()}
+    result = _keyed(ours, "ours")
     if with_trl and workload.trl_runs:
         os.environ.pop("GOMP_SPINCOUNT", None)  # on a quiet machine, threads that spin as usual can only help TRL
-        # A GPU wants far larger micro-batches than a CPU.
-        runs = [
-            (rollout, min(size if setup.device == "cpu" else 8 * size, len(script)))
-            for rollout, size in workload.trl_runs
-        ]
+        runs = _trl_settings(workload, setup, len(script))
         result |= best_of([_alone(_trl, script, setup, *run, workload.kl, repeats) for run in runs])
         if trl_vllm:
             largest = max(size for _, size in runs)
@@ -101,8 +139,9 @@ def _line(name: str, result: dict[str, Any]) -> str:
     parts = [f"{name}: {ours:.1f} s, {result['ours_rss_mb']:,.0f} MB, {ours / result['floor_s']:.2f}x the floor"]
     for key, label in PEERS.items():
         if key in result:
-            parts.append(f"{label} {result[key]:.1f} s ({result[key] / ours:.1f}x ours)")
-    return "; ".join(parts)
+            parts.append(f"{label} {result[key]:.1f} s ({result[key] / ours:.2f}x ours)")
+    works = [f"  {key}: {json.dumps(work)}" for key, work in result.items() if key.endswith("_work")]
+    return "\n".join(["; ".join(parts), *works])
 
 
 def main() -> None:
@@ -127,15 +166,14 @@ def main() -> None:
 
     setup, results = Setup(arguments.model, arguments.device, arguments.threads, arguments.dtype), {}
     for name in arguments.workload or workloads:
-        results[name] = measure(
-            workloads[name],
-            setup,
-            arguments.overrides,
-            not arguments.ours_only,
-            arguments.trl_vllm,
-            arguments.async_server,
-            arguments.repeats,
-        )
+        common = workloads[name], setup, arguments.overrides, not arguments.ours_only
+        if not workloads[name].tools:
+            results[name] = measure(*common, arguments.trl_vllm, arguments.async_server, arguments.repeats)
+        elif "sampler=vllm" in arguments.overrides:
+            print(f"{name}: skipped, since replies cannot be steered through vLLM", flush=True)
+            continue
+        else:
+            results[name] = measure_tools(*common, arguments.repeats)
         print(_line(name, results[name]), flush=True)
         if arguments.json:
             arguments.json.write_text(json.dumps(results, indent=2) + "\n")

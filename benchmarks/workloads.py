@@ -38,6 +38,8 @@ class Workload:
     sampled: int = 64
     mixed: bool = False
     """Each reply's length is drawn evenly from 1 to `sampled`."""
+    tools: bool = False
+    """The task of helpdesk.py, in which `sampled` only bounds a reply."""
     kl: float = 0.0
     turns: int = 1
     steps: int = 3
@@ -59,6 +61,7 @@ WORKLOADS = {
     "single_turn": Workload(4, 4, shared=128, trl_runs=_settings(2, 4)),
     "long_reply": Workload(8, 4, shared=128, sampled=256, mixed=True, kl=0.04, trl_runs=_settings(2, 4)),
     "brief": Workload(2, 8, view="brief", trl_runs=_settings(8)),
+    "tools": Workload(1, 8, tools=True, trl_runs=(("generate", 0), ("continuous", 1), ("cached", 2))),
 }
 OURS_ONLY = {
     "long_transcript": Workload(1, 2, view="transcript", players=10, bots=9, talk=220, steps=1),
@@ -102,7 +105,7 @@ class _Avalon(Avalon):
         return _AvalonState(self, deal, seed)
 
 
-def _words(rng: Random, count: int) -> str:
+def random_words(rng: Random, count: int) -> str:
     return " ".join(rng.choices(WORDS.split(), k=count))
 
 
@@ -110,7 +113,7 @@ def _with_talk(words: int, known: Knowledge) -> Messages:
     messages = transcript.render(known)
     for index, message in enumerate(messages):
         if message["role"] == "user":
-            message["content"] = f"{_words(Random(index), words)}. {message['content']}"
+            message["content"] = f"{random_words(Random(index), words)}. {message['content']}"
     return messages
 
 
@@ -126,7 +129,10 @@ class _ConversationState(State):
 
     def _observe(self) -> None:
         if self.game.workload.observed:
-            self._messages = [*self._messages, {"role": "user", "content": _words(self._rng, self.game.words_a_turn)}]
+            self._messages = [
+                *self._messages,
+                {"role": "user", "content": random_words(self._rng, self.game.words_a_turn)},
+            ]
 
     def ask(self) -> Sequence[Decision]:
         return [Decision(0, "speaker", self._form, self._messages, list)]
@@ -163,10 +169,10 @@ class _Conversation(Game):
 
     def deal(self, rng: Random, split: Split) -> Messages:
         if self.workload.observed:
-            return [{"role": "system", "content": _words(rng, self._opening_words)}]
+            return [{"role": "system", "content": random_words(rng, self._opening_words)}]
         half = self._opening_words // 2
         sizes = {"system": half, "user": self._opening_words - half}
-        return [{"role": role, "content": _words(rng, size)} for role, size in sizes.items()]
+        return [{"role": role, "content": random_words(rng, size)} for role, size in sizes.items()]
 
     def begin(self, deal: Messages, seed: int) -> State:
         return _ConversationState(self, deal, seed)

@@ -1,13 +1,22 @@
 """The benchmark gives both sides the same work. Nothing here looks at a time."""
 
+import json
+from dataclasses import replace
+
 import pytest
+from helpdesk import schemas
 from measure import Setup
 from ours import run_ours
+from ours_tools import SIDES, run_ours_tools
 from peer import ROLLOUTS, play, run_trl
+from peer_tools import run_trl_tools
 from script import tokens_of
+from steering import check_alike, template_file
 from step import best_of
 from transformers import AutoModelForCausalLM, GenerationConfig
-from workloads import Workload
+from workloads import WORDS, Workload
+
+from selfplay.lm.tiny import tiny_tokenizer
 
 SMALL = ["model.cache_mb=128", "model.chunk_tokens=1024"]
 
@@ -62,3 +71,29 @@ def test_a_ten_player_transcript_of_4000_tokens_a_seat_trains(setup):
     assert len(script) == 6
     assert min(len(tokens_of(row)) for row in script) >= 4000
     assert figures["tokens_computed"] <= 2.2 * figures["distinct_tokens"]
+
+
+@pytest.fixture(scope="module")
+def chatml_setup(setup, model_folder):
+    """Has merges for the task's text, since in bytes the schemas alone would take 4,000 tokens."""
+    text = [json.dumps(schemas()), template_file().read_text(), WORDS, *WORDS.split()]
+    tokenizer = tiny_tokenizer().train_new_from_iterator(text, 1024, new_special_tokens=["<|im_start|>", "<|im_end|>"])
+    tokenizer.eos_token = tokenizer.pad_token = "<|im_end|>"
+    folder = model_folder(tokenizer=tokenizer, vocab_size=len(tokenizer), eos_token_id=tokenizer.eos_token_id)
+    return replace(setup, model=folder)
+
+
+@pytest.mark.slow
+def test_every_side_of_the_tools_workload_does_the_same_work(chatml_setup):
+    workload = Workload(1, 2, tools=True, sampled=96, steps=1)
+    ours = {side: run_ours_tools(workload, chatml_setup, SMALL, side) for side in SIDES}
+    settings = [("generate", 0), ("continuous", 1), ("cached", 0)]
+    trl = {rollout: run_trl_tools(workload, chatml_setup, rollout, size) for rollout, size in settings}
+    works = {side: figures["work"] for side, figures in (ours | trl).items()}
+    check_alike(works)
+    assert works["generate"] == works["continuous"] == works["cached"]
+    assert works["ours"]["calls_a_match"] == 4
+    assert works["ours"]["sampled_tokens"] < works["generate"]["sampled_tokens"]  # the grammar forces some
+    assert all(figures["tokens_computed"] <= 2.2 * figures["work"]["distinct_tokens"] for figures in ours.values())
+    with pytest.raises(RuntimeError, match="unlike work: their row_tokens"):
+        check_alike(works | {"idle": works["ours"] | {"row_tokens": 100}})
