@@ -93,6 +93,15 @@ class Helpdesk:
         """
         return self._result(order, text)
 
+    def check_stock(self, item: str, warehouse: str = "nearest") -> str:
+        """Count the units of an item that are ready to send, and say when more are due.
+
+        Args:
+            item: The item's name, as it stands on an order.
+            warehouse: The town of the warehouse to ask.
+        """
+        return self._result(item, warehouse)
+
     def escalate(self, summary: str, urgent: bool = False) -> str:
         """Hand the case to a person, when no other tool can settle it.
 
