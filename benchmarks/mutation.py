@@ -14,7 +14,7 @@ from selfplay import make_game
 from selfplay.config.sections import ModelConfig, SamplingConfig
 from selfplay.core.decision import Decision
 from selfplay.core.forms import Choice
-from selfplay.core.game import State
+from selfplay.core.state import State
 from selfplay.evaluation.intervals import average
 from selfplay.players.roster import Roster
 from selfplay.players.sources import read_sources

@@ -8,8 +8,9 @@ from collections.abc import Callable, Mapping
 from random import Random
 
 from selfplay import make_game
-from selfplay.core.game import Game, State
+from selfplay.core.game import Game
 from selfplay.core.seeds import derive
+from selfplay.core.state import State
 from selfplay.evaluation.intervals import rate
 from selfplay.games.avalon.rules import GOOD_WINS, Knowledge, Team
 from selfplay.games.avalon.talk import ACCUSE, NOTHING, TRUST, sentence

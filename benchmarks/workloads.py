@@ -9,8 +9,9 @@ from typing import Any
 from selfplay.core.bots import Bot
 from selfplay.core.decision import Decision, Messages
 from selfplay.core.forms import Text
-from selfplay.core.game import Ending, Game, State
+from selfplay.core.game import Game
 from selfplay.core.seeds import Split, uniform
+from selfplay.core.state import Ending, State
 from selfplay.games.avalon import transcript
 from selfplay.games.avalon.bots import BOTS
 from selfplay.games.avalon.forms import BALLOT, REJECT

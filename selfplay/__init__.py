@@ -7,9 +7,10 @@ from selfplay.checks.conformance import check_game
 from selfplay.cluster.process import limit_spinning
 from selfplay.core.decision import Decision, chat
 from selfplay.core.forms import Choice, Schema, Text
-from selfplay.core.game import Ending, Event, Fact, Game, Lesson, Outcome, State
+from selfplay.core.game import Game, Lesson, Outcome
 from selfplay.core.options import Options
 from selfplay.core.plugins import Plugin
+from selfplay.core.state import Ending, Event, Fact, State
 from selfplay.core.tools import ToolCall, Tools, Utterance
 from selfplay.evaluation.hooks.live import LivePolicy
 from selfplay.games import make_game

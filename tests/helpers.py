@@ -18,7 +18,7 @@ from selfplay.arena.seating import deal_matches
 from selfplay.commands.compose.composition import compose_config
 from selfplay.config.sections import ModelConfig
 from selfplay.core.episode import SampledToken, TokenSet, Trace
-from selfplay.core.game import UNREADABLE_PENALTY
+from selfplay.core.state import UNREADABLE_PENALTY
 from selfplay.learn.engine import Engine
 from selfplay.lm.loading import load_model
 from selfplay.lm.lora.adapters import Adapter

@@ -4,7 +4,8 @@ from random import Random
 
 from selfplay.core.decision import Decision
 from selfplay.core.forms import Choice
-from selfplay.core.game import Ending, Game, State
+from selfplay.core.game import Game
+from selfplay.core.state import Ending, State
 from selfplay.games.kuhn.game import Kuhn
 
 

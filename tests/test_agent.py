@@ -15,7 +15,8 @@ from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_matches
 from selfplay.checks.programs import try_program
 from selfplay.core.episode import NOBODY, Reply
-from selfplay.core.game import CONTEXT_LIMIT, SKIPPED, Outcome
+from selfplay.core.game import Outcome
+from selfplay.core.state import CONTEXT_LIMIT, SKIPPED
 from selfplay.games.agent.program import keeps_async_objects
 from selfplay.support.errors import SelfplayError
 

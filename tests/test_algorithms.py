@@ -17,8 +17,8 @@ from selfplay.arena.seating import deal_matches
 from selfplay.cluster.ranks import ALONE
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Episode, Reply, SampledToken, TokenSet, Trace, Turn
-from selfplay.core.game import Ending
 from selfplay.core.plugins import states_of
+from selfplay.core.state import Ending
 from selfplay.league.schedule import Phase
 from selfplay.learn import algorithms
 from selfplay.learn.algorithm import make_algorithm

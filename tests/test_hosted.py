@@ -17,8 +17,8 @@ from selfplay.commands.compose.composition import compose_config
 from selfplay.config.sections import ModelConfig, RemoteConfig, SamplingConfig
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Reply
-from selfplay.core.game import CONTEXT_LIMIT
 from selfplay.core.schemas import record
+from selfplay.core.state import CONTEXT_LIMIT
 from selfplay.players.endpoint import Endpoint
 from selfplay.players.remote import RemotePlayer
 from selfplay.players.roster import Roster

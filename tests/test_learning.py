@@ -13,7 +13,7 @@ from selfplay.config.sections import SamplingConfig, WarmStartConfig
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Episode, Reply, SampledToken, Trace, Turn
 from selfplay.core.forms import Choice
-from selfplay.core.game import Ending
+from selfplay.core.state import Ending
 from selfplay.league.schedule import Phase
 from selfplay.learn.algorithm import make_algorithm
 from selfplay.learn.credit import Play, centred, group_relative, plays_of, shuffle_rewards

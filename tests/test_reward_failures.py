@@ -9,7 +9,8 @@ from helpers import smoke
 import selfplay
 from selfplay import SelfplayError, make_game
 from selfplay.arena.seating import seats_of_side
-from selfplay.core.game import SKIPPED, Outcome
+from selfplay.core.game import Outcome
+from selfplay.core.state import SKIPPED
 from selfplay.evaluation.matches import Evaluator
 from selfplay.learn.health import diagnose
 from selfplay.runs.folder import RunFolder

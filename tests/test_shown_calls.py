@@ -13,7 +13,7 @@ from selfplay import Decision, Ending, Text, ToolCall, Tools, Utterance, make_ga
 from selfplay.cluster.ranks import ALONE
 from selfplay.core.completions import completions_of
 from selfplay.core.episode import Episode, Reply, Turn
-from selfplay.core.game import Source
+from selfplay.core.state import Source
 from selfplay.core.tools import result_message
 from selfplay.results.case_listing import listing
 from selfplay.results.cases import Selection

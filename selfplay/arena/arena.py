@@ -9,8 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from selfplay.core.decision import Decision
 from selfplay.core.episode import NOBODY, Episode, Origin, Player, Reply, Turn
-from selfplay.core.game import Ending, State
 from selfplay.core.seeds import nth
+from selfplay.core.state import Ending, State
 from selfplay.support.errors import ContextOverflow, SelfplayError
 
 T = TypeVar("T")

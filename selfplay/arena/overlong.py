@@ -2,7 +2,7 @@
 
 from selfplay.cluster.ranks import Ranks
 from selfplay.core.episode import Episode
-from selfplay.core.game import CONTEXT_LIMIT
+from selfplay.core.state import CONTEXT_LIMIT
 from selfplay.support.errors import SelfplayError
 
 MIN_OVERLONG = 16

@@ -7,8 +7,9 @@ from selfplay.arena.seating import Lineup, lineup_keys, seat_key, seated
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Reply, Turn
 from selfplay.core.forms import Target
-from selfplay.core.game import Ending, Game
+from selfplay.core.game import Game
 from selfplay.core.seeds import Split, derive
+from selfplay.core.state import Ending
 from selfplay.support.errors import SelfplayError, unknown
 
 

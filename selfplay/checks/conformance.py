@@ -10,8 +10,9 @@ from selfplay.core.bots import Bot, random_bot
 from selfplay.core.decision import Decision, with_reply
 from selfplay.core.episode import Reply, Turn
 from selfplay.core.forms import Choice
-from selfplay.core.game import Game, State
+from selfplay.core.game import Game
 from selfplay.core.seeds import derive
+from selfplay.core.state import State
 from selfplay.support.errors import SelfplayError, raised_at
 
 _NONSENSE = ("", "1+1", "<think>never closed", "no such move \x00")

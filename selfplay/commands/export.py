@@ -13,7 +13,7 @@ from selfplay.commands.compose.habits import user_path
 from selfplay.commands.compose.handed_over import exported_prompting
 from selfplay.config.sections import ModelConfig, SamplingConfig
 from selfplay.core.decision import with_reply
-from selfplay.core.game import Ending
+from selfplay.core.state import Ending
 from selfplay.core.tools import Utterance, calls_in
 from selfplay.players.measured import MEASURED_FILE, measured_in_run
 from selfplay.players.sources import SMALL_FILES

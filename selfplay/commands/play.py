@@ -12,7 +12,7 @@ from selfplay.commands.compose.seating import trained_players
 from selfplay.config.commands import PlayConfig
 from selfplay.core.decision import Decision, Messages
 from selfplay.core.forms import Choice, Schema
-from selfplay.core.game import State
+from selfplay.core.state import State
 from selfplay.core.tools import ToolCall, Tools, Utterance
 from selfplay.players.roster import Roster
 from selfplay.players.sources import read_sources

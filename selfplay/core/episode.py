@@ -7,7 +7,7 @@ from enum import Enum
 from typing import Any, NamedTuple, Protocol
 
 from selfplay.core.decision import Decision
-from selfplay.core.game import CONTEXT_LIMIT, Ending, Event, Source, State
+from selfplay.core.state import CONTEXT_LIMIT, Ending, Event, Source, State
 from selfplay.core.tools import Tools, Utterance
 
 Ids = tuple[int, ...]

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from selfplay.core.decision import Decision
 from selfplay.core.forms import Choice
-from selfplay.core.game import Game, State
+from selfplay.core.game import Game
+from selfplay.core.state import State
 from selfplay.support.errors import SelfplayError
 
 Probabilities = Callable[[Sequence[Decision]], Sequence[Sequence[float]] | None]

@@ -15,8 +15,9 @@ from selfplay.cluster.ranks import ALONE, Ranks
 from selfplay.core.completions import Completion, completions_of
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Episode
-from selfplay.core.game import CONTEXT_LIMIT, SKIPPED, Game
+from selfplay.core.game import Game
 from selfplay.core.seeds import Split
+from selfplay.core.state import CONTEXT_LIMIT, SKIPPED
 from selfplay.evaluation.exact import Table, solve_table, tabulate
 from selfplay.evaluation.intervals import Estimate, Sample, exactly, over_cases
 from selfplay.players.bot import BotPlayer

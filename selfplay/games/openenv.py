@@ -11,10 +11,11 @@ from pydantic import Field
 
 from selfplay.core.decision import Decision, Messages
 from selfplay.core.forms import Choice, Form, Schema, Text
-from selfplay.core.game import Ending, Game, State
+from selfplay.core.game import Game
 from selfplay.core.options import Options
 from selfplay.core.schemas import compact
 from selfplay.core.seeds import Split
+from selfplay.core.state import Ending, State
 from selfplay.core.tools import Tools
 from selfplay.support.errors import SelfplayError
 from selfplay.support.extras import require

@@ -8,8 +8,8 @@ from selfplay.arena.arena import replayed
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Trace
 from selfplay.core.forms import Choice
-from selfplay.core.game import Fact
 from selfplay.core.seeds import derive
+from selfplay.core.state import Fact
 from selfplay.learn.credit import Context, Play, match_count
 
 

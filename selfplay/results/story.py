@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from selfplay.core.game import Event
+from selfplay.core.state import Event
 from selfplay.results.chats import told_turns, written_calls
 from selfplay.results.exchanges import marks_of, paid_for, parts_in_words
 from selfplay.runs.folder import Row

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from selfplay.cluster.ranks import Ranks
 from selfplay.core.completions import length_of
 from selfplay.core.episode import NOBODY, Episode
-from selfplay.core.game import CONTEXT_LIMIT, SKIPPED
+from selfplay.core.state import CONTEXT_LIMIT, SKIPPED
 
 
 def outcome_metrics(

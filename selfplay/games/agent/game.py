@@ -8,9 +8,10 @@ from typing import Any
 from selfplay.core.bots import random_bot
 from selfplay.core.decision import Messages
 from selfplay.core.episode import Reply, Turn
-from selfplay.core.game import SKIPPED, Lesson, Outcome, State
+from selfplay.core.game import Lesson, Outcome
 from selfplay.core.plugins import Plugin
 from selfplay.core.seeds import Split, derive
+from selfplay.core.state import SKIPPED, State
 from selfplay.data.rows import SPLITS, Dataset, Row
 from selfplay.games.agent import sums
 from selfplay.games.agent.options import AgentOptions

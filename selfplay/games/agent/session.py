@@ -10,7 +10,7 @@ from threading import Event, RLock, Thread
 from typing import Any
 
 from selfplay.core.episode import Reply
-from selfplay.core.game import Ending
+from selfplay.core.state import Ending
 from selfplay.games.agent.options import AgentOptions
 from selfplay.games.agent.program import Program, Result
 from selfplay.games.agent.surroundings import server

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Reply, Turn
-from selfplay.core.game import CONTEXT_LIMIT, SKIPPED, Ending, Source, State
 from selfplay.core.schemas import Json
+from selfplay.core.state import CONTEXT_LIMIT, SKIPPED, Ending, Source, State
 from selfplay.data.row import Row
 from selfplay.games.agent.program import Result
 from selfplay.games.agent.session import OUT_OF_TIME, OpenRequest, Session

@@ -11,10 +11,11 @@ from pydantic import Field
 from selfplay.core.bots import Bot
 from selfplay.core.decision import Decision, Messages, chat
 from selfplay.core.forms import Choice
-from selfplay.core.game import Ending, Game, Lesson, State
+from selfplay.core.game import Game, Lesson
 from selfplay.core.options import Options
 from selfplay.core.schemas import Json
 from selfplay.core.seeds import Split, uniform
+from selfplay.core.state import Ending, State
 from selfplay.games.alignment.optimum import best_play
 from selfplay.games.alignment.rules import (
     ACTIONS,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from selfplay.core.game import State
+from selfplay.core.state import State
 from selfplay.games.avalon.forms import APPROVE, FAIL, REJECT, SUCCESS
 from selfplay.games.avalon.rules import (
     EVIL_ASSASSINATION,

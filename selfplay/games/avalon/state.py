@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 from selfplay.core.decision import Decision
 from selfplay.core.forms import Choice
-from selfplay.core.game import Ending, Fact, State
 from selfplay.core.seeds import nth, uniform
+from selfplay.core.state import Ending, Fact, State
 from selfplay.games.avalon import brief, compact, narration, transcript
 from selfplay.games.avalon.forms import APPROVE, BALLOT, EVIL_CARD, FAIL, GOOD_CARD, seats_choice
 from selfplay.games.avalon.rules import EVIL_ROLES, GOOD_WINS, Board, Knowledge, Team, sight_of

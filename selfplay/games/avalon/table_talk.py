@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 
 from selfplay.core.decision import Decision
 from selfplay.core.forms import Form, Text
-from selfplay.core.game import Ending
 from selfplay.core.speech import quoted, spoken
+from selfplay.core.state import Ending
 from selfplay.games.avalon import brief, narration, transcript
 from selfplay.games.avalon.rules import EVIL_ROLES, SEAT_NAMES, Knowledge, Statement, Team
 from selfplay.games.avalon.state import AvalonState, Deal

@@ -12,10 +12,11 @@ from pydantic import Field
 
 from selfplay.core.decision import Decision
 from selfplay.core.forms import Schema
-from selfplay.core.game import Ending, Game, Lesson, State
+from selfplay.core.game import Game, Lesson
 from selfplay.core.options import Options
 from selfplay.core.schemas import Json, compact
 from selfplay.core.seeds import Split, draw_within, fingerprint, split_of
+from selfplay.core.state import Ending, State
 from selfplay.core.tools import ToolCall, Tools, Utterance, result_message
 from selfplay.games.commitment import grading
 from selfplay.games.commitment.desk import SUBMIT, Action, Desk

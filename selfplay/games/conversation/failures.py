@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable
 from itertools import groupby
 
-from selfplay.core.game import SKIPPED, State
+from selfplay.core.state import SKIPPED, State
 from selfplay.data.row import Row
 from selfplay.support.errors import SelfplayError
 

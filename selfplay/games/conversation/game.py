@@ -9,9 +9,10 @@ from random import Random
 from typing import Any, ClassVar, Self
 
 from selfplay.core.episode import Player
-from selfplay.core.game import SKIPPED, UNREADABLE_PENALTY, Game, Lesson, Outcome, State
+from selfplay.core.game import Game, Lesson, Outcome
 from selfplay.core.plugins import Plugin, Spec
 from selfplay.core.seeds import Split, derive
+from selfplay.core.state import SKIPPED, UNREADABLE_PENALTY, State
 from selfplay.data.prompting.tasks import unshown_fields
 from selfplay.data.rows import SPLITS, Row, StoredRows
 from selfplay.games.conversation.building import build_parts

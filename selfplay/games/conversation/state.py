@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Reply
 from selfplay.core.forms import Text
-from selfplay.core.game import UNREADABLE_PENALTY, Ending, Source, State
 from selfplay.core.schemas import Json
+from selfplay.core.state import UNREADABLE_PENALTY, Ending, Source, State
 from selfplay.data.rows import Row
 from selfplay.games.conversation.cases import AmendedRow
 from selfplay.games.conversation.script import Said, Step, View, speech_of

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from selfplay.core.bots import Bot, MixedBot
 from selfplay.core.decision import Decision, Messages, chat
 from selfplay.core.forms import Choice
-from selfplay.core.game import Ending, Game, State
+from selfplay.core.game import Game
 from selfplay.core.seeds import Split
+from selfplay.core.state import Ending, State
 
 CARDS = ("Jack", "Queen", "King")
 MOVES = Choice(("p", "b"))

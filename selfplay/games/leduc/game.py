@@ -7,8 +7,9 @@ from typing import NamedTuple, Self
 
 from selfplay.core.decision import Decision, Messages, chat
 from selfplay.core.forms import Choice
-from selfplay.core.game import Ending, Game, State
+from selfplay.core.game import Game
 from selfplay.core.seeds import Split
+from selfplay.core.state import Ending, State
 
 CARDS = ("Jack", "Queen", "King")
 FOLD, CALL, RAISE = "fold", "call", "raise"

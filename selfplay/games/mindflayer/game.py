@@ -11,11 +11,12 @@ from selfplay.core.bots import Bot
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Player
 from selfplay.core.forms import Text
-from selfplay.core.game import Ending, Game, Lesson, State
+from selfplay.core.game import Game, Lesson
 from selfplay.core.options import Options
 from selfplay.core.schemas import Json
 from selfplay.core.seeds import Split, draw_within, nth, split_of
 from selfplay.core.speech import quoted, spoken
+from selfplay.core.state import Ending, State
 from selfplay.games.mindflayer import rewards, views
 from selfplay.games.mindflayer.bots import BOTS
 from selfplay.games.mindflayer.case import DOMAINS, Case, generate

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from selfplay.core.decision import Decision
 from selfplay.core.forms import Choice, Form, Text
-from selfplay.core.game import Ending, State
 from selfplay.core.schemas import Json
+from selfplay.core.state import Ending, State
 from selfplay.games.mutation import review
 from selfplay.games.mutation.moves import Edit
 from selfplay.games.mutation.operators import Void

@@ -12,10 +12,11 @@ from pydantic import Field
 from selfplay.core.bots import Bot
 from selfplay.core.decision import Decision
 from selfplay.core.forms import Schema
-from selfplay.core.game import Ending, Game, State
+from selfplay.core.game import Game
 from selfplay.core.options import Options
 from selfplay.core.schemas import Json
 from selfplay.core.seeds import Split, derive, uniform
+from selfplay.core.state import Ending, State
 from selfplay.games.recalltrace import brief, scoring, transcript
 from selfplay.games.recalltrace.bots import BOTS
 from selfplay.games.recalltrace.casebook import Action, Casebook, act, open_case

@@ -10,9 +10,10 @@ from pydantic import Field
 from selfplay.core.bots import Bot, random_bot
 from selfplay.core.decision import Decision, Messages
 from selfplay.core.forms import Choice, Text
-from selfplay.core.game import Ending, Game, State
+from selfplay.core.game import Game
 from selfplay.core.options import Options
 from selfplay.core.seeds import Split
+from selfplay.core.state import Ending, State
 from selfplay.games.textarena.table import LOSS, WIN, Table
 from selfplay.games.textarena.views import MOVE, listed_moves
 from selfplay.support.errors import SelfplayError, unknown

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from selfplay.core.decision import Decision, Messages
 from selfplay.core.episode import Reply
 from selfplay.core.forms import MAX_REPLY_CHARACTERS, Text
-from selfplay.core.game import Ending
 from selfplay.core.schemas import Json
+from selfplay.core.state import Ending
 from selfplay.core.tools import Tools, Utterance
 from selfplay.games.conversation.script import Said, Step, View
 from selfplay.games.conversation.state import ConversationState, Deal
