@@ -8,7 +8,7 @@ from helpers import ROOT, play_bots, smoke, trainer_for
 
 from selfplay import ToolCall, Utterance
 
-PROGRAMS, EXAMPLE = ROOT / "tests" / "agent_programs.py", ROOT / "examples" / "agents" / "parcels.py"
+PROGRAMS, EXAMPLE = ROOT / "tests" / "agent_programs.py", ROOT / "examples" / "tools" / "parcels.py"
 SMALL = ("env=agent", "env.data=selfplay.games.agent.sums:row", "sampling.max_tokens=24", "matches_in_flight=8")
 
 

@@ -14,8 +14,8 @@ from selfplay.cli import main
 STUDY = ROOT / "examples" / "own_study"
 
 
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / "tutorials/own-study.md").read_text(), re.DOTALL)
+def blocks(language, page="own-study"):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / "tutorials" / f"{page}.md").read_text(), re.DOTALL)
 
 
 def test_the_tutorial_shows_the_files_as_they_are():
@@ -46,3 +46,29 @@ def test_the_tutorial_goes_from_a_csv_file_to_a_compared_and_exported_adapter(
     assert re.search(r"assistant: no difference shown.*paired on 4 cases", " ".join(printed["compare"].split()))
     (tmp_path / "use.py").write_text(blocks("python")[-1])
     assert len(runpy.run_path(str(tmp_path / "use.py"))["reply"]) > 0
+
+
+def test_the_tools_tutorial_shows_the_class_as_it_is():
+    assert blocks("python", "tools")[0] in (ROOT / "examples" / "tools" / "orders.py").read_text()
+
+
+@pytest.mark.slow
+def test_the_tools_tutorial_goes_from_a_class_to_an_export_and_trains_an_agent(
+    model_folder, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(shutil.copytree(ROOT / "examples" / "tools", tmp_path / "study"))
+    monkeypatch.syspath_prepend(".")
+    tiny = [*SMOKE, f"model.name={model_folder()}", "schedule.steps=1", "sampling.max_tokens=8"]
+    printed = []
+    for command in map(shlex.split, "".join(blocks("sh", "tools")).splitlines()):
+        if command[0] == "python":
+            monkeypatch.setattr(sys, "argv", command[1:])
+            runpy.run_path(command[1], run_name="__main__")
+        else:
+            monkeypatch.setattr(sys, "argv", command + tiny * (command[1] == "train"))
+            main()
+        printed.append(capsys.readouterr().out)
+    checked, _, shown, _, used, agent_checked, _ = printed
+    assert all(tool in checked for tool in ("list_orders", "cancel_order", "return_order"))
+    assert "I no longer want" in shown and "Reward: 0.0" in used and "completions a match" in agent_checked
+    assert (tmp_path / "study" / "parcels-run" / "adapters" / "assistant").is_dir()

@@ -1,6 +1,6 @@
 """An agent written with openai-agents finds a customer's parcel, and then sends it to another town.
 
-selfplay train env=agent env.data=examples/agents/parcels.py:row env.agent=examples/agents/parcels.py:run
+selfplay train env=agent env.data=examples/tools/parcels.py:row env.agent=examples/tools/parcels.py:run
 """
 
 from random import Random
