@@ -176,7 +176,10 @@ def test_an_export_has_all_the_tokenizers_files_and_the_runs_template(model_fold
         (base / name).write_text(text)
     export(str(run), tmp_path / form, form)
     assert {name: (tmp_path / form / name).read_text() for name in files} == files
-    assert AutoTokenizer.from_pretrained(tmp_path / form).chat_template == TEMPLATE
+    tokenizer, chat = AutoTokenizer.from_pretrained(tmp_path / form), [{"role": "user", "content": "Hi"}]
+    assert tokenizer.chat_template.endswith(TEMPLATE)  # what comes before it renders tools
+    prompt = tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True)
+    assert prompt == f"[user]Hi{tokenizer.eos_token}[assistant]"
     shutil.rmtree(base)
     export(str(run), tmp_path / "bare", "adapter")
     assert json.loads((tmp_path / "bare" / "selfplay.json").read_text())["model"]["chat_template"] == TEMPLATE
