@@ -75,7 +75,8 @@ def _commands_in(line):
 
 
 def check_import(statement):
-    exec(statement, {})
+    with patch.object(sys, "path", [*sys.path, *map(str, ROOT.glob("examples/*/"))]):  # an example may import another
+        exec(statement, {})
 
 
 def check_name(name):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from selfplay import Schema, Text, ToolCall, Tools, Utterance
 from selfplay.core.episode import Reply, Trace
 from selfplay.serving import server as serving
-from selfplay.serving.requests import Refusal, read_request
+from selfplay.serving.requests import ChatRequest, Refusal, read_request
 from selfplay.serving.server import ChatServer, bypass_proxies
 from selfplay.support.errors import SelfplayError
 
@@ -69,7 +69,7 @@ def test_replies_come_with_their_usage_and_finish_reason(client, service):
     answer = ask(client, n=2, max_completion_tokens=1, temperature=0, seed=7)
     assert [(choice.message.content, choice.finish_reason) for choice in answer.choices] == [("Hi", "length")] * 2
     assert (answer.usage.prompt_tokens, answer.usage.completion_tokens, answer.usage.total_tokens) == (3, 4, 7)
-    assert service.asked[0][:6] == ("first", HELLO, Text(1), 2, 0, 7)
+    assert service.asked[0] == ChatRequest("first", HELLO, Text(1), n=2, temperature=0, seed=7)
     assert [model.id for model in client.models.list()] == ["first", client.models.retrieve("second").id]
 
 

@@ -181,7 +181,7 @@ def test_chats_in_another_encoding_are_read_once_it_is_named(tmp_path):
     with pytest.raises(SelfplayError, match=r"line 1.*warm_start\.encoding"):
         Experiment.read(compose_config("train", words))
     experiment = Experiment.read(compose_config("train", [*words, "warm_start.encoding=cp1252"]))
-    assert experiment.policies["player"].chats.train[0][-1]["content"] == "Zoë"
+    assert experiment.policies["player"].chats.train[0].messages[-1]["content"] == "Zoë"
 
 
 def test_a_learner_trains_on_its_whole_distribution_and_is_evaluated_with_top_p():
