@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import sys
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
@@ -18,7 +19,14 @@ from selfplay.support.errors import SelfplayError
 TOOL_NAME = "[^\\s\"'<>(){}\\[\\],\\\\\ud800-\udfff]+"
 _WORDS = {"true": True, "false": False, "null": None, "True": True, "False": False, "None": None}
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "\\": "\\", "'": "'", '"': '"'}
-_JSON = json.JSONDecoder(strict=False)
+
+
+def _nearest_float(text: str) -> float:
+    """JSON's grammar allows any exponent, and a call that the grammar let through must be readable."""
+    return max(-sys.float_info.max, min(float(text), sys.float_info.max))
+
+
+_JSON = json.JSONDecoder(strict=False, parse_float=_nearest_float)
 
 
 def calls_start(native: CallFormat, markup: str) -> int | None:
@@ -163,7 +171,7 @@ class _Reader:
 
 def _parsed(text: str) -> Any:
     with suppress(ValueError):
-        return json.loads(text)
+        return json.loads(text, parse_float=_nearest_float)
     if text in _WORDS or text.startswith(("[", "{")):
         with suppress(ValueError, SyntaxError, TypeError, MemoryError), warnings.catch_warnings(action="ignore"):
             return json.loads(json.dumps(ast.literal_eval(text)))
