@@ -1,6 +1,7 @@
 """What the grammar lets a model write in a turn with tools, and what the model's player makes of it."""
 
 import re
+import sys
 from dataclasses import replace
 from random import Random
 
@@ -242,10 +243,11 @@ def test_an_unconstrained_turn_that_is_damaged_anywhere_is_still_a_reply(name):
         ('{"to":"a"}', {"to": "a"}),
         ('{\n "by": 1\n}', {"by": 1}),
         ("[1]", None),
-        ('{"sum": 1e999}', None),
+        ('{"sum": Infinity}', None),
+        ('{"sum": [-1e999]}', {"sum": [-sys.float_info.max]}),
         ("[" * 3000, None),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_an_unconstrained_call_may_be_spaced_freely_but_must_be_json(arguments, read):
     chat = family("tiny")
