@@ -10,9 +10,11 @@ from llguidance import LLMatcher, LLTokenizer
 
 from selfplay.core.episode import Allowed, Ids, TokenSet
 from selfplay.core.forms import Schema, Text
+from selfplay.core.schemas import compact
 from selfplay.core.tools import Tools
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.tools.lark import turn_grammar
+from selfplay.lm.tools.schemas import with_known_formats
 from selfplay.support.errors import SelfplayError
 
 MAX_LISTED = 128  # more are kept as bits, and cost a pass through the whole head
@@ -35,7 +37,8 @@ def _vocabulary(chat: ChatEncoder) -> LLTokenizer:
 @lru_cache(maxsize=512)
 def grammar_of(chat: ChatEncoder, form: Schema | Tools, eos: int) -> str:
     if isinstance(form, Schema):
-        return LLMatcher.grammar_from_json_schema(form.text, overrides={"whitespace_flexible": False})
+        schema = compact(with_known_formats(form.schema))
+        return LLMatcher.grammar_from_json_schema(schema, overrides={"whitespace_flexible": False})
     return turn_grammar(chat, form, eos)
 
 
@@ -52,7 +55,7 @@ def _start(chat: ChatEncoder, form: Schema | Tools) -> LLMatcher:
     if not matcher.is_error():
         return matcher
     if isinstance(form, Schema):
-        raise SelfplayError(f"the game's JSON Schema cannot be enforced: {matcher.get_error():.300}")
+        raise SelfplayError(f"the reply's JSON Schema cannot be enforced: {matcher.get_error():.300}")
     for name in form.parameters:
         if error := _matcher(chat, replace(form, answer=Text(), calls="required", only=name)).get_error():
             raise SelfplayError(f"the schema of the tool {name!r:.80} cannot be enforced: {_cause(error)}")

@@ -11,7 +11,7 @@ from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.tools.format import SYMBOL, CallFormat
 from selfplay.lm.tools.messages import NAME
 from selfplay.lm.tools.reading import TOOL_NAME
-from selfplay.lm.tools.schemas import Parameters
+from selfplay.lm.tools.schemas import Parameters, with_known_formats
 from selfplay.support.errors import SelfplayError
 
 MAX_CALLS = 16
@@ -59,7 +59,7 @@ def turn_grammar(chat: ChatEncoder, form: Tools, eos: int) -> str:
 def _answer(form: Schema | Choice) -> str:
     if isinstance(form, Choice):
         return f"({' | '.join(map(_string, form.options))})"
-    return f"%json {compact(form.schema | {'x-guidance': {'whitespace_flexible': False}})}"
+    return f"%json {compact(with_known_formats(form.schema) | {'x-guidance': {'whitespace_flexible': False}})}"
 
 
 def _string(text: str) -> str:

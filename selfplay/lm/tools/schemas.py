@@ -19,7 +19,7 @@ class Parameters:
     """The schema of one tool's arguments."""
 
     def __init__(self, schema: Json) -> None:
-        self._document = _standard(schema, closes=not _extends(schema))
+        self._document = _standard(with_known_formats(schema), closes=not _extends(schema))
         self.root = self.resolved(self._document)
 
     def standalone(self, schema: Json) -> Json:
@@ -66,6 +66,21 @@ class Parameters:
         return target
 
 
+def with_known_formats(schema: Any) -> Any:
+    """Leave out each `format` that llguidance would refuse. JSON Schema takes those as notes."""
+    if isinstance(schema, list):
+        return list(map(with_known_formats, schema))
+    if not isinstance(schema, dict):
+        return schema
+    known = {key: value for key, value in schema.items() if key != "format" or str(value) in _FORMATS}
+    for key in known.keys() & _SCHEMAS:
+        known[key] = with_known_formats(schema[key])
+    for key in known.keys() & _NAMED_SCHEMAS:
+        if isinstance(schema[key], dict):
+            known[key] = {name: with_known_formats(each) for name, each in schema[key].items()}
+    return known
+
+
 def _without(schema: Json, key: str) -> Json:
     return {name: value for name, value in schema.items() if name != key}
 
@@ -97,8 +112,6 @@ def _standard(schema: Any, closes: bool) -> Any:
     kinds = schema.get("type", ())
     if kinds == "any" or (isinstance(kinds, list) and "any" in kinds):
         del standard["type"]
-    if "format" in schema and schema["format"] not in _FORMATS:  # any other is a note
-        del standard["format"]
     if closes and schema.get("properties"):
         standard["properties"] |= {name: {} for name in schema.get("required", ()) if name not in schema["properties"]}
         standard.setdefault("additionalProperties", False)
