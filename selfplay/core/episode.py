@@ -111,6 +111,14 @@ class Turn(NamedTuple):
         """Split the reply into its text and its calls. Where no tools are offered, all of it is text."""
         return Utterance.of(self.reply.text) if isinstance(self.decision.form, Tools) else Utterance(self.reply.text)
 
+    @property
+    def hit_the_limit(self) -> bool:
+        """Whether `sampling` cut the reply. A form's own limit is a game rule, if the reply got that far."""
+        own_limit, trace = getattr(self.decision.form, "max_tokens", None), self.reply.trace
+        if not (self.reply.cut and own_limit):
+            return self.reply.cut
+        return trace is not None and len(trace.reply) - trace.answer_start - 1 < own_limit
+
 
 @dataclass
 class Episode:
@@ -148,9 +156,8 @@ class Episode:
         return [seat for seat, name in enumerate(self.players) if name == player]
 
     def hit_the_limit(self, seats: Sequence[int]) -> bool:
-        """Whether a reply of these seats reached `sampling`'s token limit. A form's own limit is a game rule."""
-        truncated = (decision for decision, reply in self.turns if reply.cut and decision.seat in seats)
-        return any(not getattr(decision.form, "max_tokens", None) for decision in truncated)
+        """Whether a reply of these seats reached `sampling`'s token limit."""
+        return any(turn.hit_the_limit for turn in self.turns if turn.decision.seat in seats)
 
     def to_json(self) -> dict[str, Any]:
         forms = (decision.form for decision, _ in self.turns)

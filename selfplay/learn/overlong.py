@@ -15,11 +15,6 @@ from selfplay.support.errors import SelfplayError
 PENALTY_PART = "reward_overlong_penalty"
 
 
-def _is_limited_by_the_game(turn: Turn) -> bool:
-    """A form's own limit is a rule of the game, and reaching it is no fault."""
-    return bool(getattr(turn.decision.form, "max_tokens", None))
-
-
 class LengthPenalty(NamedTuple):
     """Falls linearly from 0 to -1 over the last `buffer` tokens before `limit`."""
 
@@ -36,9 +31,9 @@ class LengthPenalty(NamedTuple):
         return cls(algorithm.overlong_penalty, limit, buffer)
 
     def value(self, turn: Turn) -> float:
-        trace = turn.reply.trace
-        if trace is None or _is_limited_by_the_game(turn):
-            return 0.0
+        trace, own_limit = turn.reply.trace, getattr(turn.decision.form, "max_tokens", None)
+        if trace is None or (own_limit and own_limit <= self.limit and not turn.hit_the_limit):
+            return 0.0  # a form's own limit is a rule of the game, and reaching it is no fault
         if trace.cut:
             return -1.0
         if isinstance(turn.decision.form, Choice) and not trace.answer_start:
@@ -71,7 +66,7 @@ def without_cut_replies(
     kept = []
     for play in plays:
         turns = [episodes[play.match].turns[index] for index in play.turns]
-        cut = [turn.reply.cut and not _is_limited_by_the_game(turn) for turn in turns]
+        cut = [turn.hit_the_limit for turn in turns]
         kept.append([not is_cut for is_cut in cut] if any(cut) else None)
 
     def masked(values: Sequence, mask: Sequence[bool] | None) -> list:
