@@ -55,7 +55,7 @@ def completions_of(episode: Episode, paid_roles: Collection[str], evaluated: Col
                 "metrics": {} if is_step else _without_suffix(episode.metrics[seat], suite),
                 "cut": reply.cut,
                 "unreadable": index in episode.unreadable_turns,
-                "failed": bool(reply.failure) or (is_paid and seat in episode.details.get("failed", ())),
+                "failed": seat in episode.details.get("failed", ()) if is_paid else bool(reply.failure),
                 "failure": reply.failure or episode.failure,
             }
         )
