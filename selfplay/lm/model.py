@@ -91,7 +91,7 @@ class LanguageModel:
             return None
         return (
             f"a prompt of {len(prompt):,} tokens and a reply of up to {reply_tokens:,} exceed the context of "
-            f"{self.config.name} ({self.context_length:,} tokens). Use a shorter view or another model."
+            f"{self.config.name} ({self.context_length:,} tokens). Shorten the prompt or lower max_tokens."
         )
 
     def check_fits(self, prompt: Ids, reply_tokens: int) -> None:

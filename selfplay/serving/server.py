@@ -26,6 +26,7 @@ MAX_OPEN_REQUESTS = 4096
 HEARTBEAT_SECONDS = 0.05, 20.0
 """The least and the most time between two signs of life to a client that waits."""
 SERVED = "POST /v1/chat/completions and GET /v1/models are served"
+WRONG_BASE = "A base_url ends in one /v1, and a match's ends with the match, so no other can use its client"
 USE_CHAT_COMPLETIONS = (
     "the Responses API is not served. Use chat completions: client.chat.completions.create(...), or in "
     "openai-agents, Agent(model=OpenAIChatCompletionsModel(model=..., openai_client=client))"
@@ -142,9 +143,9 @@ class ChatServer:
 
         path, versioned, endpoint = http.path.partition("/v1/")
         if not versioned:
-            raise Refusal(f"there is no such path; {SERVED}", "not_found", 404)
+            raise Refusal(f"there is no path {http.path!r:.200}; {SERVED}", "not_found", 404)
         if (service := self._services.get(path)) is None:
-            raise Refusal("nothing is served at this base_url. If it was a match's, that is over", "not_found", 404)
+            raise Refusal(f"nothing is served at {http.path!r:.200}. {WRONG_BASE}", "not_found", 404)
         models = [{"id": name, "object": "model", "created": 0, "owned_by": "selfplay"} for name in service.models]
         match http.method, *endpoint.strip("/").split("/", 1):
             case "GET", "models":
@@ -162,7 +163,7 @@ class ChatServer:
                 return web.json_response(whole)
             case _, "responses", *_:
                 raise Refusal(USE_CHAT_COMPLETIONS, "unsupported_endpoint")
-        raise Refusal(f"only {SERVED}", "unsupported_endpoint")
+        raise Refusal(f"got {http.method} {http.path!r:.200}, but only {SERVED}", "unsupported_endpoint")
 
 
 async def _body(http: "web.BaseRequest") -> bytes:

@@ -78,7 +78,8 @@ class StepLines:
             self._sampled_at[name] = time.monotonic()
             episode, turn = turns[step % len(turns)]
             (decision, reply), (text, calls) = turn, turn.said
-            prompt = "".join(message["content"] for message in decision.messages[-1:])
+            asked = [message for message in decision.messages if message["role"] == "user"] or decision.messages
+            prompt = "".join(message["content"] for message in asked[-1:])
             about = f"reward {episode.returns[decision.seat]:.3g}{', cut' if reply.cut else ''}"
             self._display.say(f"  asked: {quoted(prompt, _PROMPT_CHARACTERS)}")
             said = " ".join(filter(None, (text, *map(str, calls))))

@@ -69,6 +69,8 @@ def _session() -> Any:
 
     if singleton().settings_if_loaded is None:  # later, W&B would warn that its environment has changed
         os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        if "weave" not in sys.modules:  # or W&B advertises it to every program that imports `openai`
+            os.environ.setdefault("WANDB_DISABLE_WEAVE", "true")
     return singleton()
 
 
