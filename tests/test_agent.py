@@ -3,6 +3,7 @@
 import asyncio
 import json
 import time
+from contextlib import suppress
 from pathlib import Path
 from threading import Barrier, Event
 
@@ -14,14 +15,18 @@ from selfplay import make_game
 from selfplay.arena.arena import play
 from selfplay.arena.seating import deal_matches
 from selfplay.checks.programs import try_program
-from selfplay.core.episode import NOBODY, Reply
+from selfplay.core.completions import completions_of
+from selfplay.core.episode import NOBODY, Reply, Trace
 from selfplay.core.game import Outcome
 from selfplay.core.state import CONTEXT_LIMIT, SKIPPED
+from selfplay.evaluation.matches import Evaluator, eval_rows
 from selfplay.games.agent.program import keeps_async_objects
+from selfplay.results.caveats import caveats
 from selfplay.support.errors import SelfplayError
 
 SUMS = "selfplay.games.agent.sums"
 ROLES = ["attacker", "defender"]
+ASKS = f"from {__name__} import ask\ndef run(row, base_url):\n"
 
 
 def ask(url, text="Hello", model="any", timeout=30, **options):
@@ -112,6 +117,34 @@ def test_matches_share_a_loop_if_an_async_object_outlives_them():
     assert keeps_async_objects()
 
 
+def test_a_match_is_not_charged_for_a_blocked_loop_and_a_long_block_stops_the_run():
+    async def agent(row, base_url):
+        await asyncio.to_thread(ask, base_url)
+        time.sleep(blocking)
+        await asyncio.sleep(0.01 if blocking > 0.2 else 0.5)
+        return 1
+
+    blocking = 0.15
+    assert [episode.returns for episode in played(agent, 4, shared_loop=True, agent_seconds=0.9)] == [[1.0]] * 4
+    blocking = 0.6
+    with pytest.raises(SelfplayError, match=r"env\.shared_loop=false"):
+        played(agent, shared_loop=True, agent_seconds=0.3)
+
+
+@pytest.mark.parametrize("shared_loop", [True, False])
+def test_a_client_that_another_match_made_stops_the_run(shared_loop):
+    clients = []
+
+    async def agent(row, base_url):
+        clients.append(openai.AsyncOpenAI(base_url=base_url, api_key="unused", max_retries=0))
+        with suppress(Exception):
+            await clients[0].chat.completions.create(model="any", messages=[{"role": "user", "content": "Hello"}])
+        return 1
+
+    with pytest.raises(SelfplayError, match="set_default_openai_client"):
+        played(agent, 2, shared_loop=shared_loop)
+
+
 def test_waiting_for_the_sampler_is_free_and_a_retry_is_the_same_decision():
     gave_up = Event()
 
@@ -176,6 +209,46 @@ def test_a_failure_earns_no_more_than_any_match_of_its_step():
     assert game.settle([Outcome(0, e.returns, e.details) for e in episodes]) == [[0], [-5], [-5], [-5]]
 
 
+def held_out(game, count):
+    evaluator = Evaluator(game, 0, 1, completions=[])
+    (estimates,) = evaluator.contest([{"assistant": Echo()}], {"assistant": lambda episode: [0]}, count).values()
+    return estimates, [match[-1]["reward"] for match in evaluator.completions if match]
+
+
+def test_a_held_out_failure_is_paid_alike_at_every_stage(caplog):
+    pays = iter([-1, None, -3, None])
+    game = game_of(lambda row, base_url: ask(base_url) and next(pays))
+    for expected in ([-1, -1], [-3, -1]):
+        estimates, stored = held_out(game, 2)
+        assert [sample.value for sample in estimates["return"].samples] == stored == expected
+    assert "a held-out failure gets -1" in caplog.text
+
+
+def test_a_refusal_that_the_agent_caught_does_not_fail_the_stored_match():
+    def agent(row, base_url):
+        ask(base_url)
+        with suppress(requests.HTTPError):
+            ask(base_url, "long")
+        return 0.1
+
+    *_, last = completions_of(played(agent)[0], ["assistant"])
+    assert (last["reward"], last["failed"], last["failure"]) == (0.1, False, "too long")
+
+
+def test_the_verdict_says_why_a_match_was_skipped():
+    estimates, _ = held_out(game := game_of(skips), 2)
+    (caveat,) = caveats(eval_rows(game, "round", 1, "assistant", "", estimates), 0)
+    assert "2 (100.0%) were skipped, since the agent asked its base_url for no completion" in caveat
+
+
+@pytest.mark.parametrize(("asked_for", "by_the_run"), [(None, True), (500, True), (3, False)])
+def test_a_cut_is_the_runs_unless_the_agents_own_limit_was_reached(asked_for, by_the_run):
+    player = Echo()
+    player.answer = lambda decisions, seeds: [Reply("abc", Trace((1,), (4, 5, 6, 0), (), 1.0, cut=True), cut=True)]
+    (episode,) = played(lambda row, base_url: len(ask(base_url, max_tokens=asked_for)), player=player)
+    assert episode.hit_the_limit([0]) == by_the_run
+
+
 def test_matches_without_a_reply_do_not_count():
     assert played(lambda row, base_url: ask(base_url, "long"))[0].ending == CONTEXT_LIMIT
     assert played(skips)[0].ending == SKIPPED
@@ -189,6 +262,10 @@ def test_matches_without_a_reply_do_not_count():
         ("def run(row):\n    pass", r"agent.py, line 1\) must take a row and a URL"),
         ("\nimport no_such_library", "no_such_library.*agent.py, line 2"),
         ("async def run(row, base_url):\n    row['nope']", r"(?s)before it had any reply.*line 2, in run.*KeyError"),
+        (f"{ASKS}    ask(base_url)", "broken.*returned None"),
+        (f"{ASKS}    return ask(base_url) == row['anwser']", "broken.*KeyError.*anwser"),
+        (f"{ASKS}    return ask(base_url) == anwser", "broken.*NameError"),
+        (f"{ASKS}    global url\n    url = base_url\n    ask(url)\n    return len(ask(url))", "belongs to one match"),
     ],
 )
 def test_a_broken_agent_is_refused_when_the_game_is_made(tmp_path, code, named):
@@ -221,3 +298,15 @@ def test_clients_share_the_default_ssl_context_and_no_other():
 def test_check_runs_the_agent_against_the_random_bot():
     summary = "\n".join(try_program(make_game("agent"), 3, 0, show=True))
     assert "3 of 3 matches" in summary and "1.0 completions a match" in summary and "user: What is" in summary
+
+
+def test_check_fails_an_agent_that_always_hangs_but_not_one_that_random_replies_trip():
+    def checked(then, **options):
+        return "\n".join(try_program(game_of(lambda row, url: then(ask(url)), **options), 2, 0, show=False))
+
+    for trips in (json.loads, eval, lambda text: {"answer": 1}[text]):
+        assert "0 of 2 matches" in checked(trips)
+    with pytest.raises(SelfplayError, match="no number"):
+        checked(str)
+    with pytest.raises(SelfplayError, match="out of time in every match"):
+        checked(lambda text: time.sleep(2), agent_seconds=0.3)

@@ -21,6 +21,10 @@ def try_program(game: Game, matches: int, seed: int, show: bool) -> Iterator[str
         yield from (f"{message['role']}: {message['content']}" for message in decision.messages)
         yield f"{decision.role} replies: {reply.text}\n"
     failures = [episode.failure for episode in counted if episode.failure]
+    if broken := [episode.failure for episode in counted if episode.details.get("broken")]:
+        raise SelfplayError(f"the agent is broken: {broken[0]}")
+    if all(episode.ending.reason == "time_limit" for episode in counted):
+        raise SelfplayError(f"the agent ran out of time in every match. The first: {failures[0]}")
     yield f"{game.setting}: {len(counted) - len(failures)} of {matches} matches against the random bot finished."
     for seat, role in enumerate(counted[0].roles):
         if returns := [episode.returns[seat] for episode in counted if episode.players[seat]]:
@@ -30,4 +34,6 @@ def try_program(game: Game, matches: int, seed: int, show: bool) -> Iterator[str
             yield f"  {role}: never asked"
     if failures:
         yield f"{len(failures)} failed, and got the worst pay. The first: {quoted(failures[0], 600)}"
+    if len(failures) == len(counted):
+        yield "Random replies may cause that in a sound agent, but its reward is untested."
     yield "Repeatability, secrets and cheats are not checked, since the program runs outside the game."

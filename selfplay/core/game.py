@@ -117,6 +117,8 @@ class Game(ABC):
     """The run's number of steps, which training sets."""
     counts_failures: bool = True
     """False while the reference bot is evaluated, since a user's reward may well fail on its replies."""
+    fixes_failure_pay: bool = False
+    """Whether a held-out failure keeps the pay that the game gave it, even if another match earned less."""
     tabular: Mapping[str, Tabular] = {}
     """The policies under `model=tabular`."""
 

@@ -74,9 +74,11 @@ class Evaluator:
         overlong.check(self.ranks)
         self.kept.extend(self.ranks.in_order(kept))
         samples: dict[str, dict[str, list[Sample]]] = {name: defaultdict(list) for name in subjects}
+        lowers = not self.game.fixes_failure_pay
         if self.completions is not None:
-            self.completions.extend(_with_failed_replies_lowest(self.ranks.in_order(replies)))
-        for name, match, case, values in _with_failures_lowest(self.ranks.in_order(measured)):
+            stored = self.ranks.in_order(replies)
+            self.completions.extend(_with_failed_replies_lowest(stored) if lowers else stored)
+        for name, match, case, values in _with_failures_lowest(self.ranks.in_order(measured), lowers):
             for metric, value in values.items():
                 samples[name][metric].append(Sample(split, match, case, float(value)))
         return {name: dict(self._estimates(by_metric)) for name, by_metric in samples.items()}
@@ -177,14 +179,14 @@ def _failure_flags(episode: Episode, seats: Sequence[int]) -> dict[str, float]:
     }
 
 
-def _with_failures_lowest(measured: Sequence[_MatchValues]) -> Sequence[_MatchValues]:
+def _with_failures_lowest(measured: Sequence[_MatchValues], lowers: bool) -> Sequence[_MatchValues]:
     """Lower each failure's return to the minimum over all ranks, since its own rank saw only some matches."""
     lowest: dict[str, float] = {}
     for name, *_, values in measured:
         if "return" in values and not values["unreadable_rate"]:
             lowest[name] = min(values["return"], lowest.get(name, values["return"]))
     for name, *_, values in measured:
-        if values.pop("forfeit", False) and name in lowest:
+        if values.pop("forfeit", False) and lowers and name in lowest:
             values["return"] = min(values["return"], lowest[name])
     return measured
 

@@ -14,6 +14,10 @@ _HELD_OUT_CLAUSES = {
     "truncated_rate": "{} were left out, since they outgrew the model's context",
     "cut_rate": "{} had a reply that was cut at sampling.max_tokens or sampling.reasoning_tokens",
 }
+_AGENT_CLAUSES = {
+    "failed_rate": "the agent failed on {}, which got the worst pay",
+    "skipped_rate": "{} were skipped, since the agent asked its base_url for no completion",
+}
 _TRAINING_COUNTS = ("failed", "skipped", "discarded", "truncated")
 _UNSCORED = ("failed_rate", "skipped_rate", "discarded_rate", "truncated_rate")
 
@@ -22,7 +26,7 @@ def caveats(metrics: Sequence[Row], rows_set_aside: int) -> Iterator[str]:
     """Yield a sentence for each policy's last evaluation, one for training and one for the data, where any is due."""
     for policy, by_metric in _last_evaluation(metrics).items():
         if occurred := [name for name in _HELD_OUT_CLAUSES if by_metric.get(name, {}).get("mean")]:
-            clauses = "; ".join(_HELD_OUT_CLAUSES[name].format(_format_rate(by_metric[name])) for name in occurred)
+            clauses = "; ".join(_clause(by_metric[name]) for name in occurred)
             yield f"Of the held-out matches of {policy}, {clauses}."
     counts = _training_counts(metrics)
     if clauses := ", ".join(f"{counts[name]:,} {name}" for name in _TRAINING_COUNTS if counts[name]):
@@ -39,6 +43,11 @@ def refuse_unscored(metrics: Sequence[Row], episodes: Iterable[Row]) -> None:
     if (counts["played"] and counts["matches"] <= counts["failed"]) or (unscored and min(unscored) >= 1 - 1e-9):
         first = next((f" The first error: {episode['failure']}" for episode in episodes if episode.get("failure")), "")
         raise SelfplayError(f"nothing could be scored. {' '.join(caveats(metrics, 0))}{first}")
+
+
+def _clause(row: Row) -> str:
+    is_agent = row.get("setting", "").startswith("agent, ")
+    return (_HELD_OUT_CLAUSES | (_AGENT_CLAUSES if is_agent else {}))[row["metric"]].format(_format_rate(row))
 
 
 def _format_rate(row: Row) -> str:

@@ -59,7 +59,9 @@ class RoundEvaluator:
         played = self._play_matches(evaluator, stage, snapshot) if self.is_due(round_number) else {}
         for policy, owner in self._owners.items():
             results[policy] = exact | played.get(policy, {})
-            if stage == "start":
+            if (
+                stage == "start" and not self._game.runs_a_program
+            ):  # its runs have a price, and random words tell nothing
                 results[policy] |= self._baseline(evaluator, policy, owner)
         self._choose_best(stage, round_number, results)
         self._trainer.release_caches()

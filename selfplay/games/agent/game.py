@@ -1,22 +1,22 @@
 """An agent that runs itself: a user's program plays each row against our server, and returns the reward."""
 
+import logging
 from collections.abc import Sequence
 from functools import cached_property
 from random import Random
 from typing import Any
 
-from selfplay.core.bots import random_bot
 from selfplay.core.decision import Messages
-from selfplay.core.episode import Reply, Turn
 from selfplay.core.game import Lesson, Outcome
 from selfplay.core.plugins import Plugin
-from selfplay.core.seeds import Split, derive
+from selfplay.core.seeds import Split
 from selfplay.core.state import SKIPPED, State
 from selfplay.data.rows import SPLITS, Dataset, Row
 from selfplay.games.agent import sums
 from selfplay.games.agent.options import AgentOptions
 from selfplay.games.agent.program import Program, keeps_async_objects
 from selfplay.games.agent.reading import AgentReading
+from selfplay.games.agent.rehearsal import rehearse
 from selfplay.games.agent.state import AgentState
 from selfplay.games.conversation.failures import FailureTally
 from selfplay.games.conversation.lowest_return import lowest_return
@@ -24,9 +24,12 @@ from selfplay.games.conversation.rewards import MAX_REWARD
 from selfplay.games.conversation.row_game import RowGame
 from selfplay.support.errors import SelfplayError
 
+REHEARSALS = 4
 ROWS_UNASKED = 16
 QUOTED_WORDS = 3
 """A chat that quotes a held-out question of at least so many words counts as that question."""
+
+log = logging.getLogger(__name__)
 
 
 class AgentGame(RowGame):
@@ -44,6 +47,7 @@ class AgentGame(RowGame):
     can_fork = False
     uses_tools = True
     runs_a_program = True
+    fixes_failure_pay = True
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -58,6 +62,8 @@ class AgentGame(RowGame):
         self.program = Program(settings.agent or f"{sums.__name__}:run")
         self.plugins["agent"] = self.program.function
         self.plugins["worst rewards"] = self._lowest = Plugin()
+        self.plugins["held-out failures"] = self._fixed = Plugin()
+        self._held_out_rows, self._has_warned = set[str](), False
         self._worst = min(settings.worst, lowest_return(self.program.function) or settings.worst)
         advice = "If the reward can go lower than it has so far, or than 0, set env.worst"
         self._failures = FailureTally(settings.max_failures, "the agent", advice)
@@ -71,18 +77,15 @@ class AgentGame(RowGame):
         self._rehearse()
 
     def _rehearse(self) -> None:
-        """Run the agent once against the random bot, to find its errors before a model loads, and what it keeps."""
-        shared = self.options.shared_loop
-        self.program.shares_loop = shared is not False
-        state = self.begin(self.deal(Random(0), self.any_split), 0)
-        try:
-            while not state.done:
-                numbered = enumerate(state.decisions(), sum(state.answered))
-                state.apply_turns([Turn(d, Reply(random_bot(d, derive("rehearsal", at)))) for at, d in numbered])
-        finally:
-            state.close()
+        """One match shows what the agent keeps, and a few at once whether they share a client."""
+        program, shared = self.program, self.options.shared_loop
+        first, *others = (self.begin(self.deal(Random(seed), self.any_split), 0) for seed in range(REHEARSALS))
+        program.shares_loop = program.is_async and shared is not False
+        rehearse([first], 0)
         if shared is None:
-            self.program.shares_loop = self.program.is_async and keeps_async_objects()
+            program.shares_loop = program.is_async and keeps_async_objects()
+        rehearse(others, self.patience)
+        self._note_lowest([first, *others])
 
     def deal(self, rng: Random, split: Split) -> Row:
         return self.data.draw(rng, split)
@@ -93,7 +96,9 @@ class AgentGame(RowGame):
         return self.pools[lesson.pool][lesson.row]
 
     def held_out(self, split: Split, most: int) -> Sequence[Row]:
-        return self.data.held_out(split, most)
+        rows = self.data.held_out(split, most)
+        self._held_out_rows.update(row.id for row in rows)
+        return rows
 
     def holds_out(self, prompt: Messages) -> bool:
         """The agent may put words of its own around a row's question."""
@@ -116,12 +121,12 @@ class AgentGame(RowGame):
         wave = [state for state in states if isinstance(state, AgentState) and not state.scored]
         for state in wave:
             state.scored = True
-            self._lowest.state.update({role: pay for role, pay in state.paid.items() if pay < self._worst_pay(role)})
+        self._note_lowest(wave)
         self._check_asked(wave)
         counted = [state for state in wave if state.ending and state.ending.counts]
         for state in counted:
             if state.failure:
-                state.paid = {role: self._worst_pay(role) for role in state.roles}
+                state.paid = {role: self._failure_pay(state, role) for role in state.roles}
         if self.counts_failures:
             self._failures.record((state.row, state) for state in counted)
 
@@ -132,6 +137,20 @@ class AgentGame(RowGame):
         if len(self._unasked) >= ROWS_UNASKED and not self._any_asked:
             problem = f"had no completion from its base_url on any of the first {len(self._unasked)} rows"
             raise SelfplayError(f"the agent {self.program.name} {problem}")
+
+    def _note_lowest(self, wave: Sequence[AgentState]) -> None:
+        for role, pay in (paid for state in wave for paid in state.paid.items()):
+            if pay < self._worst_pay(role):
+                self._lowest.state[role] = pay
+            if pay < self._fixed.state.get(role, pay) and not self._has_warned:
+                self._has_warned = True
+                problem = f"the agent returned {pay:g}, but a held-out failure gets {self._fixed.state[role]:g}"
+                log.warning("warning: %s in every round. Set env.worst to the lowest reward", problem)
+
+    def _failure_pay(self, state: AgentState, role: str) -> float:
+        """Held-out failures all get what the first one got, or a fall in that pay would pass for the policy's."""
+        worst = self._worst_pay(role)
+        return self._fixed.state.setdefault(role, worst) if state.row.id in self._held_out_rows else worst
 
     def _worst_pay(self, role: str) -> float:
         return self._lowest.state.get(role, self._worst)

@@ -6,11 +6,13 @@ import inspect
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from contextvars import copy_context
 from functools import cache, partial
-from threading import Thread
+from threading import Event, Thread
 from typing import Any, NamedTuple
 
 from selfplay.core.plugins import Spec, defined_at, load_callable, name_and_options
+from selfplay.games.agent.senders import watch_clients
 from selfplay.games.agent.surroundings import prepare_process, share_ssl_contexts
 from selfplay.support.errors import SelfplayError
 
@@ -33,16 +35,20 @@ class Program:
             rule = "must take a row and a URL, as in def run(row, base_url)"
             raise SelfplayError(f"the agent {self.name}{defined_at(inner)} {rule}: {error}") from None
         self.is_async = any(map(inspect.iscoroutinefunction, (inner, type(inner).__call__)))
-        self.shares_loop = True
+        self.shares_loop = self.is_async
 
     def start(self, row: dict[str, Any], base_url: str, finish: Callable[[Result], None]) -> Callable[[], object]:
-        """Call `finish` from another thread once the agent is through. Return what cancels an async one."""
+        """Call `finish` from another thread once the agent is through. Return what cancels an async one.
+
+        The agent gets a copy of the caller's context variables.
+        """
         share_ssl_contexts()
+        watch_clients()
         call = partial(self.function, row, base_url)
-        if self.is_async and self.shares_loop:
+        if self.shares_loop:
             return asyncio.run_coroutine_threadsafe(_awaited(call, finish), _shared_loop()).cancel
         abandoned: Future[None] = Future()
-        Thread(target=_run_alone, args=(call, finish, abandoned), name="agent", daemon=True).start()
+        Thread(target=copy_context().run, args=(_run_alone, call, finish, abandoned), name="agent", daemon=True).start()
         return abandoned.cancel
 
 
@@ -85,6 +91,12 @@ def _shared_loop() -> asyncio.AbstractEventLoop:
 
     Thread(target=run, name="agents", daemon=True).start()
     return loop
+
+
+def ping_shared_loop() -> Event:
+    """Return an event that is set as soon as the loop is free."""
+    _shared_loop().call_soon_threadsafe((answered := Event()).set)
+    return answered
 
 
 def keeps_async_objects() -> bool:

@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import cache
 from threading import Event, RLock, Thread
@@ -12,12 +13,15 @@ from typing import Any
 from selfplay.core.episode import Reply
 from selfplay.core.state import Ending
 from selfplay.games.agent.options import AgentOptions
-from selfplay.games.agent.program import Program, Result
+from selfplay.games.agent.program import Program, Result, ping_shared_loop
+from selfplay.games.agent.senders import check_url
 from selfplay.games.agent.surroundings import server
 from selfplay.serving.requests import ChatRequest, Refusal
-from selfplay.support.errors import unknown
+from selfplay.support.errors import SelfplayError, unknown
 
 OUT_OF_TIME, OUT_OF_REQUESTS = Ending("time_limit", "truncated"), Ending("request_limit", "truncated")
+CROSSED, BLOCKED = Ending("crossed", "discarded"), Ending("blocked", "discarded")
+"""The match asked another's URL, or the shared loop stood still for too long. Either stops the run."""
 CLOCK_SECONDS = 0.1
 
 
@@ -46,9 +50,16 @@ class Session:
         self._news: Future[None] = Future()
         self._seconds, self._since = 0.0, time.monotonic()
         self._is_waiting = False
+        self.shares_loop, self._is_blocked, self._blocked_seconds = program.shares_loop, False, 0.0
         self._path = f"/{secrets.token_urlsafe(18)}"
-        self._cancel: Callable[[], object] = program.start(row, server().mount(self, self._path), self.end)
+        (context := copy_context()).run(check_url.set, self._check_url)
+        self._cancel: Callable[[], object] = context.run(program.start, row, server().mount(self, self._path), self.end)
         _clock().watch(self)
+
+    def _check_url(self, url: str) -> None:
+        if url.startswith(f"{server().url}/") and not url.startswith(server().url + self._path):
+            self.end(CROSSED)
+            raise SelfplayError("a match may ask only its own base_url")
 
     def submit(self, request: ChatRequest) -> Future[Sequence[Reply]]:
         """A retry takes over the request that its client gave up on, so that it is one decision."""
@@ -95,15 +106,22 @@ class Session:
             request.promise.set_result(request.replies)
 
     def _keep_time(self) -> None:
-        """The agent's clock stands still while it waits for a reply of ours."""
+        """The agent's clock stands still while it waits for a reply of ours, or for a shared loop that is blocked."""
         with self._lock:
             now = time.monotonic()
-            self._seconds += 0.0 if self._is_waiting else now - self._since
+            passed = 0.0 if self._is_waiting else now - self._since
+            if self._is_blocked:
+                self._blocked_seconds += passed
+            else:
+                self._seconds += passed
             self._since, self._is_waiting = now, any(not each.promise.done() for each in self._open)
 
-    def check_time(self) -> None:
+    def check_time(self, loop_is_blocked: bool) -> None:
+        self._is_blocked = loop_is_blocked and self.shares_loop
         self._keep_time()
-        if self._seconds > self._options.agent_seconds:
+        if self._blocked_seconds > self._options.agent_seconds:
+            self.end(BLOCKED)
+        elif self._seconds > self._options.agent_seconds:
             self.end(OUT_OF_TIME)
 
     def end(self, outcome: Result | Ending) -> None:
@@ -150,12 +168,13 @@ class _Clock:
     def _run(self) -> None:
         while self._sessions or self._added.wait():
             self._added.clear()
+            ping = ping_shared_loop() if any(session.shares_loop for session in self._sessions.copy()) else None
             time.sleep(CLOCK_SECONDS)
-            self._check()
+            self._check(loop_is_blocked=ping is not None and not ping.is_set())
 
-    def _check(self) -> None:
+    def _check(self, loop_is_blocked: bool) -> None:
         for session in self._sessions.copy():
-            session.check_time()
+            session.check_time(loop_is_blocked)
             if session.outcome is not None:
                 self._sessions.remove(session)
 

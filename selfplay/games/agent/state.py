@@ -1,11 +1,9 @@
 """One match of an agent: each completion that it asks for is a decision, and what it returns is the pay."""
 
-import traceback
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from copy import deepcopy
 from operator import attrgetter
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from selfplay.core.decision import Decision
@@ -13,18 +11,22 @@ from selfplay.core.episode import Reply, Turn
 from selfplay.core.schemas import Json
 from selfplay.core.state import CONTEXT_LIMIT, SKIPPED, Ending, Source, State
 from selfplay.data.row import Row
+from selfplay.games.agent.errors import is_a_bug, mixes_loops, short_traceback
 from selfplay.games.agent.program import Result
-from selfplay.games.agent.session import OUT_OF_TIME, OpenRequest, Session
+from selfplay.games.agent.session import BLOCKED, CROSSED, OUT_OF_TIME, OpenRequest, Session
 from selfplay.games.conversation.parts import number
 from selfplay.games.conversation.rewards import MAX_REWARD
-from selfplay.support.errors import USER_FILES, SelfplayError, raised_at, unknown
+from selfplay.support.errors import SelfplayError, raised_at, unknown
 from selfplay.support.terminal import printable
 
 if TYPE_CHECKING:
     from selfplay.games.agent.game import AgentGame
 
 FINISHED, FAILED = Ending("finished"), Ending("agent_failed")
-_OTHER_LOOP = ("different event loop", "a different loop", "Event loop is closed")
+_SHARED_CLIENT = (
+    "sent a request to another match's base_url. A client belongs to one match: make it from `base_url` and pass it "
+    "on, and keep it in no global, as set_default_openai_client does"
+)
 
 
 class AgentState(State):
@@ -35,6 +37,9 @@ class AgentState(State):
     def __init__(self, game: "AgentGame", row: Row) -> None:
         super().__init__(game, game.options.roles)
         self.row, self.scored = row, False
+        self.is_broken = False
+        """The failure is the program's own: it returned no reward, or lacks a name or a column."""
+        self._given: dict[str, Any] = {}
         self.paid: dict[str, float] = {}
         self._session: Session | None = None
         self._due: list[OpenRequest] = []
@@ -45,7 +50,8 @@ class AgentState(State):
         if self.ending or self._pending:
             return None
         if self._session is None:
-            self._session = Session(self.game.program, deepcopy(dict(self.row.columns)), self.game.options)
+            self._given = deepcopy(dict(self.row.columns))
+            self._session = Session(self.game.program, self._given, self.game.options)
         new, news = self._session.take()
         self._due += new
         if self._due:
@@ -99,6 +105,9 @@ class AgentState(State):
         self.apply({seat: move or "" for seat, move in moves.items()})
 
     def _conclude(self, outcome: Result | Ending) -> None:
+        if outcome is CROSSED or outcome is BLOCKED:
+            self.ending, problem = outcome, _SHARED_CLIENT if outcome is CROSSED else self._blocked()
+            raise SelfplayError(f"the agent {self.game.program.name} {problem}")
         self.unheard = frozenset(index for index, (request, _) in enumerate(self._turns) if not request.delivered)
         heard = [(request.seat, reply) for request, reply in self._turns if request.delivered]
         self.answered = [sum(seat == own and not reply.failure for seat, reply in heard) for own in self.seats]
@@ -113,30 +122,36 @@ class AgentState(State):
             lead = f"the agent {self.game.program.name} failed on {self.row.where} before it had any reply"
             if isinstance(outcome, Ending):
                 raise SelfplayError(f"{lead}: {self._overran(outcome)}")
-            raise SelfplayError(printable(f"{lead}:\n{_traceback(outcome.error)}"))
+            raise SelfplayError(printable(f"{lead}:\n{short_traceback(outcome.error)}"))
 
     def _book(self, outcome: Result | Ending) -> None:
         self.ending = FAILED
         if isinstance(outcome, Ending):
             self.ending, problem = outcome, self._overran(outcome)
         elif outcome.error:
-            problem = raised_at(outcome.error)
-            if self.game.program.is_async and not self.game.program.shares_loop and _mixes_loops(outcome.error):
+            problem, self.is_broken = raised_at(outcome.error), is_a_bug(outcome.error, self._given)
+            if self.game.program.is_async and not self.game.program.shares_loop and mixes_loops(outcome.error):
                 raise SelfplayError(f"{problem}. If matches share an async client or lock, set env.shared_loop=true")
         else:
             try:
                 self.paid, self.ending = self._by_role(outcome.value), FINISHED
                 return
             except (ValueError, TypeError, OverflowError, RuntimeError) as error:
-                problem = str(error)
+                problem, self.is_broken = str(error), True
         self.failure = printable(f"{self.game.program.name}, on {self.row.where}: {problem:.1000}")
 
     def _overran(self, ending: Ending) -> str:
-        options, program = self.game.options, self.game.program
+        options = self.game.options
         if ending != OUT_OF_TIME:
             return f"it asked for more than env.max_requests={options.max_requests} completions"
-        shared = ", on an event loop that another match may have blocked" if program.is_async else ""
-        return f"it took more than env.agent_seconds={options.agent_seconds:g}{shared if program.shares_loop else ''}"
+        return f"it took more than env.agent_seconds={options.agent_seconds:g}"
+
+    def _blocked(self) -> str:
+        return (
+            f"blocked the event loop that its matches share for over env.agent_seconds="
+            f"{self.game.options.agent_seconds:g}. Move blocking calls to asyncio.to_thread, or set "
+            "env.shared_loop=false if matches share no async client or lock"
+        )
 
     def _by_role(self, value: Any) -> dict[str, float]:
         """One number pays every role alike."""
@@ -167,24 +182,11 @@ class AgentState(State):
 
     def details(self) -> Json:
         seats = [seat for seat in self.seats if self.answered[seat]]
-        return {"row": self.row.where, "seats": seats, **({"failed": seats} if self.failure else {})}
+        failure = {"failed": seats, "broken": self.is_broken} if self.failure else {}
+        return {"row": self.row.where, "seats": seats, **failure}
 
     def case_id(self) -> str:
         return self.game.data.key(self.row)
 
     def source(self) -> Source:
         return Source(self.row.where, self.row.columns, [(0, "") for _ in self.roles], in_steps=True)
-
-
-def _mixes_loops(error: BaseException) -> bool:
-    """Clients wrap the loop's error in one of their own."""
-    causes = (error, error.__cause__, error.__cause__ and error.__cause__.__cause__)
-    return any(isinstance(cause, RuntimeError) and words in str(cause) for cause in causes for words in _OTHER_LOOP)
-
-
-def _traceback(error: BaseException | None) -> str:
-    """Keep the frames in the user's folders, and the innermost one."""
-    assert error is not None
-    frames, folders = traceback.extract_tb(error.__traceback__), {Path(file).parent for file in USER_FILES}
-    kept = [frame for frame in frames if Path(frame.filename).parent in folders or frame is frames[-1]]
-    return "".join([*traceback.format_list(kept[-8:]), *traceback.format_exception_only(error)]).rstrip()[-4000:]
