@@ -108,6 +108,19 @@ def test_a_stream_gives_the_same_calls_and_text(client):
     assert json.loads(call.function.arguments) in ({"to": "a"}, {"to": "b"})
 
 
+def test_an_unknown_format_is_ignored(client):
+    schema = record({"format": {"type": "array", "items": {"type": "string", "format": "path"}}})
+    wanted = {"type": "json_schema", "json_schema": {"name": "any", "schema": schema}}
+    for more in ({}, {"tools": TOOLS, "tool_choice": "none"}):
+        answer = client.chat.completions.create(model="good", messages=ASKED, response_format=wanted, **more)
+        assert answer.choices[0].message.content.startswith('{"form')
+
+
+def test_a_wrong_path_is_named(client):
+    with pytest.raises(openai.APIStatusError, match="/v1/v1/chat/completions"):
+        said(client.with_options(base_url=f"{client.base_url}v1"))
+
+
 def test_concurrent_requests_each_get_their_own_reply(client, players):
     asked = [(("good", "evil")[n % 2], [{"role": "user", "content": f"{n}!" * n}], 2 + n % 5) for n in range(1, 13)]
     expected = [greedy(players[name], messages, max_tokens=limit) for name, messages, limit in asked]
