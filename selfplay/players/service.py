@@ -131,7 +131,10 @@ def _as_requested(player: ModelPlayer, request: ChatRequest) -> ModelPlayer:
     is_free = isinstance(form, Text) or (
         isinstance(form, Tools) and form.calls == "auto" and isinstance(form.answer, Text)
     )
-    named: dict[str, float] = {"max_tokens": _limit_of(request, player), "constrained": settings.constrained or not is_free}
+    named: dict[str, float] = {
+        "max_tokens": _limit_of(request, player),
+        "constrained": settings.constrained or not is_free,
+    }
     if not greedy:
         named |= {"temperature": temperature, "top_p": top_p}
     return replace(player, settings=settings.model_copy(update=named), greedy=greedy)
