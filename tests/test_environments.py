@@ -100,7 +100,7 @@ def test_failed_calls_become_errors_without_secrets_or_paths(tmp_path, monkeypat
     (episode,) = converse(game, assistant=in_turn(calls(*made, leak={"x": 1}), "Sorry."))
     raised, unknown, missing, mistyped, exited, leaked = results_in(episode)
     assert (raised, unknown) == ("{'error': 'the count only rises'}", "{'error': 'Tool reset not found.'}")
-    assert "missing 1 required" in missing and "type integer" in mistyped and exited == "{'error': '3'}"
+    assert "missing 1 required" in missing and "type integer" in mistyped and "exited with status 3" in exited
     assert "pay.py" in leaked and "hunter2" not in leaked and str(tmp_path) not in leaked
     assert episode.metrics[0]["failed_call_rate"] == 1 and episode.returns == [0]
 
