@@ -108,6 +108,15 @@ def double(number: int) -> int:
     return 2 * number
 
 
+def digits(number: int) -> list[int]:
+    """List a number's digits.
+
+    Args:
+        number: The number.
+    """
+    return [int(digit) for digit in str(number)]
+
+
 def stall(busy: bool) -> str:
     """Wait until the test goes on.
 

@@ -15,6 +15,7 @@ from transformers.utils import get_json_schema
 from selfplay import SelfplayError, make_game
 from selfplay.arena.arena import play, turns_played
 from selfplay.arena.seating import deal_group
+from selfplay.checks.conformance import check_game
 from selfplay.core.episode import Reply
 
 DOC = '"""Do it.\n\n    Args:\n        x: A value.\n    """'
@@ -103,6 +104,18 @@ def test_failed_calls_become_errors_without_secrets_or_paths(tmp_path, monkeypat
     assert "missing 1 required" in missing and "type integer" in mistyped and "exited with status 3" in exited
     assert "pay.py" in leaked and "hunter2" not in leaked and str(tmp_path) not in leaked
     assert episode.metrics[0]["failed_call_rate"] == 1 and episode.returns == [0]
+
+
+@pytest.mark.parametrize("threads", [True, False])
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_an_error_without_a_message_is_named(tmp_path, kind, threads):
+    source = f"import asyncio\n{kind} t(x: int):\n    {DOC}\n"
+    source += "    raise [AssertionError, asyncio.CancelledError, SystemExit(3), SystemExit('no'), StopIteration][x]"
+    game = task(tmp_path, tools=write_code(tmp_path, source, "t"), tool_threads=threads)
+    (episode,) = converse(game, assistant=in_turn(calls(*(("t", {"x": x}) for x in range(5))), "."))
+    *named_errors, stopped = results_in(episode)
+    words = ("AssertionError", "CancelledError", "exited with status 3", "no")
+    assert named_errors == [str({"error": each}) for each in words] and "StopIteration" in stopped
 
 
 def test_a_long_result_is_cut(tmp_path):
@@ -228,6 +241,17 @@ def test_a_trl_reward_gets_the_calls_in_its_completions(tmp_path):
     assert len(prompt) == 1 and instances == MADE and episode.returns == [1.5]
 
 
+def test_a_trl_reward_gets_lists_and_uncut_text_while_the_model_reads_cut_text(tmp_path):
+    source = "SEEN = []\ndef score(completions, **others):\n    SEEN.extend(completions)\n    return [0.5]"
+    game = counting(tmp_path, "double Ledger", write_code(tmp_path, source), max_result_characters=5, repeats=1)
+    first = calls(("query", {"sql": "select 1, 2"}), double={"number": 10**6})
+    says = in_turn(first, "Done.", calls(query={"sql": "select * from paid"}), "Yes.")
+    (episode,) = converse(game, assistant=says, simulated_user="Sure?")
+    (completion,) = game.parts[0].function.__globals__["SEEN"]
+    assert [message["content"] for message in completion if message["role"] == "tool"] == [[(1, 2)], "2000000", []]
+    assert [text.split("\n")[0] for text in results_in(episode)] == ["[(1, ", "20000", "[]"]
+
+
 @pytest.mark.parametrize(
     "tools", [named("FACTORIES"), {"counter": named("documented_factory"), "ledger": named("Ledger")}]
 )
@@ -236,6 +260,31 @@ def test_the_column_environment_chooses_among_classes(tmp_path, tools):
     episodes = converse(task(tmp_path, rows=rows, tools=tools), 8, assistant="Done.")
     offered = {(*e.turns[0].decision.form.parameters, next(iter(e.metrics[0]))) for e in episodes}
     assert offered == {("add", "look", "reward_Counter"), ("query", "reward_Ledger")}
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "def t():\n    made = environments.Counter()\n    return made",
+        "def t() -> 'environments.Counter':\n    'Make it.'\n    return environments.FACTORIES['counter']()",
+        "import functools\nt = functools.partial(environments.FACTORIES['counter'])",
+    ],
+)
+def test_a_factory_is_known_by_its_source_or_its_hint(tmp_path, source):
+    game = task(tmp_path, rows=TARGETS, tools=write_code(tmp_path, f"import environments\n{source}", "t"))
+    assert converse(game, assistant=in_turn(counts_up, ""))[0].returns == [1]
+
+
+def test_a_tool_that_mentions_an_environment_is_no_factory(tmp_path):
+    source = "from environments import Counter\ndef t():\n    'Name it.'\n    return Counter.__name__"
+    game = task(tmp_path, tools=write_code(tmp_path, source, "t"))
+    assert results_in(converse(game, assistant=in_turn(calls(t={}), "."))[0]) == ["Counter"]
+
+
+def test_a_tool_that_returns_an_environment_stops_the_run(tmp_path):
+    source = "def t():\n    'Make it.'\n    import environments\n    return environments.Counter()"
+    with pytest.raises(SelfplayError, match=r"line 1\) is offered as a tool, but returned a Counter.*return hint"):
+        converse(task(tmp_path, tools=write_code(tmp_path, source, "t")), assistant=calls(t={}))
 
 
 def test_a_function_may_be_a_factory(tmp_path):
@@ -250,6 +299,51 @@ def test_rows_with_one_prompt_are_split_by_what_reset_is_given(tmp_path, prompt)
     trained, tested = ({row["target"] for row in game.data.rows(split)} for split in ("train", "test"))
     assert tested and trained.isdisjoint(tested)
     assert converse(game, assistant=in_turn(counts_up, ""))[0].returns == [1]
+
+
+@pytest.mark.parametrize("split_by", ["prompt", "row"])
+@pytest.mark.parametrize("rows", [[{"prompt": "Go."}] * 9, [{"prompt": "Go.", "split": s} for s in ("train", "test")]])
+def test_rows_that_are_all_alike_are_held_out_by_seed(tmp_path, rows, split_by):
+    game = counting(tmp_path, "Lottery", rows=rows, split_by=split_by)
+    lineup = {"assistant": Speaker("assistant", "Done.")}
+    trained = [play(deal_group(game, lineup, "train", 0, group))[0] for group in range(5)]
+    tested = [play(deal_group(game, lineup, "test", 0, 0, deal=deal))[0] for deal in game.held_out("test", 5)]
+    prompts = {shown_to(episode, "assistant")[0][0]["content"] for episode in trained + tested}
+    assert len(prompts) == len({episode.case for episode in trained + tested}) == 10
+    assert all(prompt.startswith("Go. Ticket") for prompt in prompts) and "held out by seed" in game.setting
+
+
+@pytest.mark.parametrize("routes", ["ab", "abc"])
+def test_rows_that_only_choose_an_environment_train_and_test_on_each(tmp_path, routes):
+    rows = [{"environment": route} for route in routes * 5]
+    game = task(tmp_path, None, rows, tools=dict.fromkeys(routes, named("Lottery")))
+    for split in ("train", "test"):
+        assert {game.draw(random.Random(seed), split)["environment"] for seed in range(20)} == set(routes)
+
+
+def test_too_few_rows_get_advice_only_if_it_would_help(tmp_path):
+    with pytest.raises(SelfplayError, match=r"1 distinct prompt to.*set env.split_by=row"):
+        task(tmp_path, rows=[{"prompt": "Go.", "answer": n} for n in range(9)])
+    for split_by in ("prompt", "row"):
+        with pytest.raises(SelfplayError, match=r"test on others$"):
+            task(tmp_path, rows=[{"prompt": "Go.", "answer": 1}] * 9, split_by=split_by)
+    with pytest.raises(SelfplayError, match="no rows to train on: 30 rows of train are left out"):
+        counting(tmp_path, rows=[row | {"split": split} for row in TARGETS for split in ("train", "test")])
+
+
+def test_a_tool_that_draws_does_not_change_the_task_of_a_reset_under_way(tmp_path):
+    source = "import random, time\nfrom environments import Lottery\nclass t(Lottery):\n    def reset(self):\n"
+    source += "        time.sleep(0.05)\n        return super().reset()\n"
+    source += "    def roll(self):\n        'Roll.'\n        return random.random()"
+    game = make_game("task", tools=write_code(tmp_path, source, "t"), tool_patience=0.001)
+    lineup = {"assistant": Speaker("assistant", in_turn(calls(roll={}), "Done."))}
+    assert len({str(shown_to(e, "assistant")[0]) for e in play(deal_group(game, lineup, "train", 0, 0, size=3))}) == 1
+
+
+def test_check_names_a_get_reward_that_never_scores(tmp_path):
+    source = "from environments import Lottery\nclass t(Lottery):\n    def get_reward(self): pass"
+    with pytest.raises(SelfplayError, match=r"could be scored: t.get_reward \(.*pay.py, line 3\) gave None"):
+        check_game(make_game("task", tools=write_code(tmp_path, source, "t"), max_calls=1), 1)
 
 
 def test_a_reset_that_draws_gives_a_group_one_task_and_repeats_on_its_seed():
@@ -272,6 +366,11 @@ def test_a_reset_that_draws_gives_a_group_one_task_and_repeats_on_its_seed():
         ("from environments import *\nt = [Counter, Ledger]", "several environments"),
         ("from environments import Counter as t", r"line 1: reset \(.*\) takes an unknown column 'target'"),
         ("from environments import FACTORIES as t", "unknown environment 'None'"),
+        ("def t(): raise SystemError", r"line 1\).*no docstring.*return hint"),
+        ("class A:\n    description = 'A.'\n    def __call__(self, x): pass\nt = A()", "framework's tool.*env=agent"),
+        ("class A:\n    description = 'A.'\nt = [A()]", "framework's tool"),
+        ("class t:\n    description = 'A.'\n    def forward(self): pass", "framework's tool"),
+        (f"import functools\ndef a(x: int):\n    {DOC}\nt = functools.partial(a)", "argument: 'x'. A tool must be"),
         ("t = 3", "must be a function, a class"),
     ],
 )

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from conversations import write_code, write_rows
-from environments import Counter, double, named
+from environments import Counter, digits, double, named
 from helpers import load
 
 from selfplay import make_game
@@ -23,7 +23,7 @@ def score(prompts, completions, environments, **others):
     seen.append((prompts, completions, [each.count for each in environments]))
     return [len(completion) / 8 for completion in completions]
 """
-ROWS = [{"prompt": [{"role": "user", "content": f"Task {n}."}], "target": n} for n in (3, 4, 5, 6)]
+ROWS = [{"prompt": [{"role": "user", "content": f"Task {n}."}], "target": n} for n in (3, 4, 5, 6, 7)]
 
 
 def call(name, arguments):
@@ -35,6 +35,7 @@ SCRIPTS = {
     "Task 4.": ["\n".join(["Both.", call("double", '{"number": 2}'), call("add", '{"amount": 4}')]), "It is 4."],
     "Task 5.": [call("add", '{"amount": -1}'), call("add", '{"amount": 2}'), "Nearly."],
     "Task 6.": ["No."],
+    "Task 7.": [call("digits", '{"number": 42}'), "Two."],
 }
 
 
@@ -68,7 +69,7 @@ def theirs(folder, tmp_path_factory):
     quiet = {"report_to": "none", "save_strategy": "no", "bf16": False, "use_cpu": True, "shuffle_dataset": False}
     config = GRPOConfig(str(tmp_path_factory.mktemp("trl")), max_completion_length=600, **sizes, **quiet)
     trainer = GRPOTrainer(
-        folder, [reward["score"]], config, Dataset.from_list(ROWS), tools=[double], environment_factory=Counter
+        folder, [reward["score"]], config, Dataset.from_list(ROWS), tools=[double, digits], environment_factory=Counter
     )
     tokenizer, batches, score = trainer.processing_class, [], trainer._generate_and_score_completions
 
@@ -108,7 +109,7 @@ class Forced:
 
 def ours(folder, tmp_path, constrained):
     reward = write_code(tmp_path, RECORDER)
-    game = make_game("task", data=write_rows(tmp_path, ROWS), tools=named("double", "Counter"), reward=reward)
+    game = make_game("task", data=write_rows(tmp_path, ROWS), tools=named("double", "digits", "Counter"), reward=reward)
     chat, settings = load(folder).chat, SamplingConfig(max_tokens=300, constrained=constrained)
     player = ModelPlayer("assistant", chat, Forced(chat), NO_ADAPTER, settings)
     deals = [Deal(game.dealt(game.prepared(row))) for row in game.data.as_read["train"]]
@@ -126,8 +127,8 @@ def ours(folder, tmp_path, constrained):
 def test_ids_loss_masks_rewards_and_the_rewards_arguments_are_equal(folder, theirs, tmp_path):
     rollouts, given = ours(folder, tmp_path, constrained=False)
     assert rollouts == theirs[0]
-    assert [reward for *_, reward in rollouts] == [1 + 3 / 8, 1 + 4 / 8, 5 / 8, 1 / 8]
-    assert given == theirs[1]
+    assert [reward for *_, reward in rollouts] == [1 + 3 / 8, 1 + 4 / 8, 5 / 8, 1 / 8, 3 / 8]
+    assert given == theirs[1] and given[1][-1][1]["content"] == [4, 2]
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ import difflib
 import math
 import random
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 from selfplay.core.bots import Bot, random_bot
@@ -12,7 +13,7 @@ from selfplay.core.episode import Reply, Turn
 from selfplay.core.forms import Choice
 from selfplay.core.game import Game
 from selfplay.core.seeds import derive
-from selfplay.core.state import State
+from selfplay.core.state import SKIPPED, State
 from selfplay.support.errors import SelfplayError, raised_at
 
 _NONSENSE = ("", "1+1", "<think>never closed", "no such move \x00")
@@ -42,6 +43,8 @@ def check_game(game: Game, matches: int = 20, golden: Path | None = None) -> Non
             raise ConformanceError(f"{game.name}, seed {seed}: {error}") from None
         except Exception as error:
             raise ConformanceError(f"{game.name}, seed {seed}: {raised_at(error)}") from error
+    if game.uses_tools and matches:
+        _check_scored(game, matches)
     if golden is not None:
         lines = golden.read_text(encoding="utf-8").splitlines(), transcript(game).splitlines()
         diff = list(difflib.unified_diff(*lines, str(golden), "now", lineterm="", n=1))
@@ -132,6 +135,16 @@ def _check_bots(game: Game, seed: int) -> None:
         state = game.start(seed)
         list(_play(state, bot, seed))
         _require(not any(state.unreadable), f"the bot '{name}' gave an unreadable reply")
+
+
+def _check_scored(game: Game, matches: int) -> None:
+    if not game.first_skip:
+        return
+    for seed, bot in product(range(matches), game.all_bots.values()):
+        list(_play(state := game.start(seed), bot, seed))
+        if state.ending != SKIPPED:
+            return
+    raise ConformanceError(f"{game.name}: no match of the bots could be scored: {game.first_skip}")
 
 
 def _check_unreadable_replies(game: Game, seed: int) -> None:

@@ -70,7 +70,7 @@ def run_evaluation(
             run.log(records, records_file("evaluate", 0))
             run.log_completions({"stage": "evaluate", "round": 0}, completions or ())
             run.log_episodes(episodes_name("evaluate", 0), evaluator.kept)
-            refuse_unscored(rows, evaluator.kept)
+            refuse_unscored(rows, evaluator.kept, game.first_skip)
             if ranks.leads:
                 write_report(run, rows, "finished")
                 display.stage(rows, run.info())

@@ -65,7 +65,7 @@ def run_training(
             with tracking(logger, run) as record, _concluded(run, display, record) if ranks.leads else nullcontext():
                 Orchestrator(trainer, run, display, record, hooks, callbacks).train()
                 if ranks.leads:
-                    refuse_unscored(run.metrics, run.episodes())
+                    refuse_unscored(run.metrics, run.episodes(), game.first_skip)
     return RunFolder(run.path)
 
 

@@ -119,6 +119,8 @@ class Game(ABC):
     """False while the reference bot is evaluated, since a user's reward may well fail on its replies."""
     fixes_failure_pay: bool = False
     """Whether a held-out failure keeps the pay that the game gave it, even if another match earned less."""
+    first_skip: str = ""
+    """Why the first match that no reward scored was skipped."""
     tabular: Mapping[str, Tabular] = {}
     """The policies under `model=tabular`."""
 

@@ -11,12 +11,13 @@ from random import Random
 from typing import Any, Literal
 
 from selfplay.core.plugins import blaming, is_code, load_callable
-from selfplay.core.seeds import Split, derive, fingerprint, split_of
+from selfplay.core.seeds import Split, derive, draw_within, fingerprint, split_of
+from selfplay.data.fields import fold
 from selfplay.data.gym import GYM, gym_description, gym_rows
 from selfplay.data.prompting.prompts import task_fields
 from selfplay.data.readers.sources import Tables, read_tables
 from selfplay.data.row import Row, check_names, prompt_id, rows_of, texts_in
-from selfplay.data.splits import SPLITS, Splits, by_split_column, completed
+from selfplay.data.splits import BY_ROW, SPLITS, Splits, TooFewPrompts, by_split_column, completed
 from selfplay.support.errors import SelfplayError
 
 MAX_DRAWS = 1000
@@ -32,6 +33,8 @@ class Reading:
 
     split_fields: Sequence[str] = ("system", "whole_task")
     """The fields of a prepared row that the model is shown."""
+    draws_tasks = False
+    """Whether the game adds a task of its own to a row, by a seed."""
 
     def prepared(self, row: Row) -> Row:
         with suppress(SelfplayError):
@@ -107,6 +110,22 @@ class Dataset(ABC):
                 problems[place] = str(error)
         return dict(sorted(problems.items()))
 
+    def _usable(self, splits: Splits) -> Splits:
+        """Drop unusable rows. If they are most of the training rows, the reading is wrong, so raise."""
+        rows = [row for split in SPLITS for row in splits.get(split, ())]
+        problems = self._problems(rows)
+        judged = len(splits.get("train", ())) or len(rows)
+        if (odd := sum(place < judged for place in problems)) > judged / 2:
+            raise SelfplayError(f"{next(iter(problems.values()))} ({odd:,} of {judged:,} rows cannot be used)")
+        self.set_aside += problems.values()
+        unusable = {id(rows[place]) for place in problems}
+        return {split: [row for row in given if id(row) not in unusable] for split, given in splits.items()}
+
+    def _report_set_aside(self) -> None:
+        if self.set_aside:
+            count = f"{len(self.set_aside):,} row{'s are' if self.set_aside[1:] else ' is'}"
+            log.warning("warning: %s set aside. %s", count, "; ".join(self.set_aside[:3]))
+
 
 def load_rows(
     source: str,
@@ -123,7 +142,15 @@ def load_rows(
     source, reading = str(source), reading or Reading()
     if source.startswith(GYM) or is_code(source):
         return GeneratedRows(source, reading, split_by, options)
-    return StoredRows(source, reading, split_by, read_tables(source, encoding, options))
+    tables = read_tables(source, encoding, options)
+    try:
+        return StoredRows(source, reading, split_by, tables)
+    except TooFewPrompts:
+        fields, given = rows_of(tables)
+        has_training_rows = by_split_column(given, lambda _: None).get("train")
+        if not (reading.draws_tasks and has_training_rows) or "seed" in map(fold, fields):
+            raise
+    return SeededRows(source, reading, fields, given)
 
 
 class StoredRows(Dataset):
@@ -143,20 +170,7 @@ class StoredRows(Dataset):
         content = fingerprint([[row.id for row in splits[split]] for split in SPLITS])
         self.description = f"{sum(map(len, splits.values())):,} rows ({content})"
         self._samples: dict[tuple[Split, int], list[Row]] = {}
-        if self.set_aside:
-            count = f"{len(self.set_aside):,} row{'s are' if self.set_aside[1:] else ' is'}"
-            log.warning("warning: %s set aside. %s", count, "; ".join(self.set_aside[:3]))
-
-    def _usable(self, splits: Splits) -> Splits:
-        """Drop unusable rows. If they are most of the training rows, the reading is wrong, so raise."""
-        rows = [row for split in SPLITS for row in splits.get(split, ())]
-        problems = self._problems(rows)
-        judged = len(splits.get("train", ())) or len(rows)
-        if (odd := sum(place < judged for place in problems)) > judged / 2:
-            raise SelfplayError(f"{next(iter(problems.values()))} ({odd:,} of {judged:,} rows cannot be used)")
-        self.set_aside += problems.values()
-        unusable = {id(rows[place]) for place in problems}
-        return {split: [row for row in given if id(row) not in unusable] for split, given in splits.items()}
+        self._report_set_aside()
 
     def move(self, home_of: Callable[[Row], Split | None]) -> None:
         """Put rows back into the splits that they once had. No row that was given as held out is then trained on."""
@@ -200,6 +214,31 @@ class StoredRows(Dataset):
         return self._splits[split]
 
 
+class SeededRows(Dataset):
+    """Rows too much alike to be split, since the game draws the task. Each draw gets a `seed` of its split."""
+
+    def __init__(self, source: str, reading: Reading, fields: tuple[str, ...], given: Splits) -> None:
+        super().__init__(source, reading, "row")
+        given = self._usable(by_split_column(given, self.set_aside.append))
+        self.fields, self._splits = fields, {split: given.get(split) or given["train"] for split in SPLITS}
+        content = fingerprint([[row.id for row in self._splits[split]] for split in SPLITS])
+        self.description = f"{sum(map(len, given.values())):,} rows, held out by seed ({content})"
+        self._report_set_aside()
+        log.warning("%s has too few distinct rows to split, so tests differ from training only in reset's seed", source)
+
+    def draw(self, rng: Random, split: Split) -> Row:
+        row = rng.choice(self._splits[split])
+        return Row({**row, "seed": seed_within(split, rng)}, row.where)
+
+    def held_out(self, split: Split, most: int) -> list[Row]:
+        rng = Random(derive("held out", split))
+        return [self.draw(rng, split) for _ in range(most)]
+
+
+def seed_within(split: Split, rng: Random) -> int:
+    return draw_within(split, lambda: rng.getrandbits(31), lambda seed: split_of(str(seed)))
+
+
 class GeneratedRows(Dataset):
     """Rows that a function makes from seeds. One that cannot be used is passed over."""
 
@@ -236,8 +275,8 @@ class GeneratedRows(Dataset):
     def draw(self, rng: Random, split: Split) -> Row:
         if (row := self._find(rng, split, {})) is None:
             raise SelfplayError(
-                f"{self.source} makes too few distinct prompts: none of {MAX_DRAWS} rows belongs to {split}. "
-                "If they differ only in what the model is not shown, set env.split_by=row"
+                f"{self.source} makes too few distinct prompts: none of {MAX_DRAWS} rows belongs to {split}"
+                + (f". {BY_ROW}" if self.split_by != "row" and self._row(0).id != self._row(1).id else "")
             )
         return row
 

@@ -35,13 +35,14 @@ def caveats(metrics: Sequence[Row], rows_set_aside: int) -> Iterator[str]:
         yield f"{rows_set_aside:,} row{'s were' if rows_set_aside > 1 else ' was'} set aside as unusable."
 
 
-def refuse_unscored(metrics: Sequence[Row], episodes: Iterable[Row]) -> None:
+def refuse_unscored(metrics: Sequence[Row], episodes: Iterable[Row], first_skip: str = "") -> None:
     """Raise if no training match could be scored, or no match of the last evaluation."""
     counts = _training_counts(metrics)
     evaluated = _last_evaluation(metrics).values()
     unscored = [sum(by_metric.get(name, {}).get("mean", 0) for name in _UNSCORED) for by_metric in evaluated]
     if (counts["played"] and counts["matches"] <= counts["failed"]) or (unscored and min(unscored) >= 1 - 1e-9):
         first = next((f" The first error: {episode['failure']}" for episode in episodes if episode.get("failure")), "")
+        first += f" The first skip: {first_skip}" if first_skip else ""
         raise SelfplayError(f"nothing could be scored. {' '.join(caveats(metrics, 0))}{first}")
 
 

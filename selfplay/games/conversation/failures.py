@@ -24,7 +24,7 @@ class FailureTally:
         self._skipped, self._any_scored = 0, False
         self.first = ""
 
-    def record(self, wave: Iterable[tuple[Row, State]]) -> None:
+    def record(self, wave: Iterable[tuple[Row, State]], first_skip: str = "") -> None:
         for _, matches in groupby(wave, lambda match: match[0].id):
             group = [state for _, state in matches]
             self._recent.append([match.failure for match in group])
@@ -35,7 +35,8 @@ class FailureTally:
             if any(self._recent[-1]):
                 self._check()
         if self._skipped >= GROUPS_REMEMBERED and not self._any_scored:
-            raise SelfplayError(f"no part of env.reward gave a number on any of the first {self._skipped} rows")
+            problem = f"no part of env.reward gave a number on any of the first {self._skipped} rows"
+            raise SelfplayError(f"{problem}: {first_skip}" if first_skip else problem)
 
     def _check(self) -> None:
         failures = [failure for group in self._recent for failure in group if failure]

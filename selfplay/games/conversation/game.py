@@ -272,7 +272,7 @@ class Conversation(RowGame):
             self._book(state, list(islice(paid, len(state.branches))))
             state.close()
         if self.counts_failures:
-            self._failures.record((state.deal.row, state) for state in waiting)
+            self._failures.record(((state.deal.row, state) for state in waiting), self.first_skip)
         for role in self.variety:
             openings = {state: text for state in waiting if (text := state.openings().get(role))}
             for state, share in zip(openings, repetition(list(openings.values())), strict=True):
@@ -290,11 +290,16 @@ class Conversation(RowGame):
         state.failure = next((failure for _, pay in paid for failure in pay.failures.values()), "")
         if not all(pay.paid for _, pay in paid) and not any(pay.is_forfeit for _, pay in paid):
             state.ending = SKIPPED
+            self.first_skip = self.first_skip or self._why_skipped(next(each for each, pay in paid if not pay.paid))
             return
         for branch, (exchange, pay) in zip(state.branches, paid, strict=True):
             branch.paid, branch.failed = pay.paid or dict(state.worst_pay), pay.is_forfeit
             measured = self.measure(exchange, pay)
             branch.measured = {role: {**values, **measured.get(role, {})} for role, values in pay.measured.items()}
+
+    def _why_skipped(self, exchange: Exchange) -> str:
+        asked = " and ".join(filter(None, (part.asked_as(exchange) for part in self.parts)))
+        return f"{f'{asked} gave None' if asked else 'no part of env.reward applies'} on {exchange.row.where}"
 
     def settle(self, outcomes: Sequence[Outcome]) -> list[list[float]]:
         """Share pay out among replies that repeat each other, and keep a failed or unreadable reply the lowest."""

@@ -103,6 +103,10 @@ class Part(ABC):
         """Name the roles that tried to talk their way to a score, if the part can tell."""
         return None
 
+    def asked_as(self, exchange: Exchange) -> str | None:
+        """Name what scores the exchange for this part, unless nothing does."""
+        return self.label if not self.when or self.when(exchange.row, exchange.replies) else None
+
     def may_apply(self, row: Row) -> bool:
         return not self.when or bool(self.when.speakers) or self.when(row, {})
 

@@ -24,7 +24,7 @@ class GameReading(Reading):
         self._prepare, self._steps, self._parts, self._roles = prepare, list(dict.fromkeys(steps)), parts, roles
         shown = {name for step in steps if step.is_speech for template in step.shown for name in template.fields}
         self.split_fields = split_fields or sorted(shown)
-        self._tools = tools
+        self._tools, self.draws_tasks = tools, tools.resets
         self._fitted: dict[int, tuple[Row, list[Part]]] = {}
         """The parts that may apply to each row, kept from `fit` until `check`, so that a `when` is evaluated once."""
 
@@ -56,8 +56,13 @@ class GameReading(Reading):
     def _split_by_reset(self, rows: Sequence[Row]) -> None:
         """Rows that share their prompt get their task from `reset`, so they are split by what it is given."""
         shown = list(self.split_fields)
+
+        def distinct(columns: Sequence[str]) -> int:
+            return len({shown_id(row, [*shown, *columns]) for row in rows})
+
         for columns in ([], *self._tools.reset_columns(rows[0].columns)):
-            if len({shown_id(row, [*shown, *columns]) for row in rows}) >= len(SPLITS):
+            # A split by the choice of environment alone would train on some environments and test on the others.
+            if distinct(columns) >= len(SPLITS) and distinct(self._tools.without_routing(columns)) > 1:
                 self.split_fields = [*shown, *columns]
                 return
 

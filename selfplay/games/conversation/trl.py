@@ -50,6 +50,8 @@ class TrlFunction(BatchFunction):
         prompts, completions, completion_ids = map(list, zip(*map(_completion, exchanges), strict=True))
         keywords |= {"prompts": prompts, "completions": completions, "completion_ids": completion_ids}
         keywords = deepcopy(keywords) | dict.fromkeys(("log_extra", "log_metric"), lambda *_, **__: None)
+        for exchange, completion, given in zip(exchanges, completions, keywords["completions"], strict=True):
+            _restore_results(exchange, completion, given)
         if accepted(self.function, {"trainer_state": None}):
             from transformers import TrainerState
 
@@ -85,6 +87,14 @@ def _completion_with_calls(turns: Sequence[Said]) -> tuple[Messages, Messages, l
     if last.written.whole:
         completion = [*completion[:-1], _as_message(last.written.whole)]
     return first.messages, completion, [token for turn in turns for token in turn.written.token_ids]
+
+
+def _restore_results(exchange: Exchange, completion: Messages, given: Messages) -> None:
+    """Put results into the reward's copy as TRL has them. This follows the copying, which a list's items may refuse."""
+    for session in exchange.sessions.values():
+        for message, copied in zip(completion, given, strict=True):
+            if (whole := session.whole_result(message)) is not None:
+                copied["content"] = whole
 
 
 def _as_message(reply: str) -> dict[str, str]:

@@ -11,7 +11,7 @@ from selfplay.core.seeds import Split, draw_within, split_of
 from selfplay.data.gym import GYM
 from selfplay.data.prompting.prompts import last_of_user, task_fields
 from selfplay.data.prompting.tasks import system_prompt
-from selfplay.data.rows import Row
+from selfplay.data.rows import Row, seed_within
 from selfplay.games.conversation.cases import AmendedRow
 from selfplay.games.conversation.declaration import ConversationOptions, ToolsSpec
 from selfplay.games.conversation.game import Conversation
@@ -44,7 +44,7 @@ class Task(Conversation):
 
     def generate(self, rng: Random, split: Split) -> Mapping[str, Any]:
         if self.tools.resets:  # the environment makes up the task
-            return {"seed": draw_within(split, lambda: rng.getrandbits(31), lambda seed: split_of(str(seed)))}
+            return {"seed": seed_within(split, rng)}
 
         def draw() -> tuple[int, int]:
             return rng.randrange(1, 50), rng.randrange(1, 50)

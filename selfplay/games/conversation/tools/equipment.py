@@ -78,6 +78,10 @@ class Equipment:
             choices += [[name for name in columns if fold(name) not in ROW_NUMBERS], list(columns)]
         return choices
 
+    def without_routing(self, columns: Collection[str]) -> list[str]:
+        is_routed = any(factory.is_routed for factory in self.factories)
+        return [name for name in columns if not (is_routed and fold(name) == ROUTING_COLUMN)]
+
     def sessions(self, row: Row, seed: int, shared: Mapping[str, Session] = {}) -> dict[str, Session]:
         """Return a session for each role, of which none has begun. Roles with one environment have one session."""
         sessions, by_factory = dict(shared), {}

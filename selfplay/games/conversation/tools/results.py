@@ -23,6 +23,13 @@ def result_text(result: Any) -> str:
     return str(result)
 
 
+def problem_of(error: BaseException) -> str:
+    """An exception is its message, as in TRL, and without one its name."""
+    if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+        return f"exited with status {error.code or 0}"
+    return str(error) or type(error).__name__
+
+
 def error_text(problem: str, arguments: Json) -> str:
     """A path on this machine loses its folders, unless the model gave it."""
     given = repr(arguments)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from selfplay.core.plugins import defined_at
 from selfplay.games.conversation.declaration import ConversationOptions
 from selfplay.games.conversation.parts import Exchange, Function, PartOptions
 from selfplay.games.conversation.tools.session import Session
@@ -25,6 +26,9 @@ class EnvironmentReward(Function):
         distinct = {session: exchange for session, exchange in zip(sessions, exchanges, strict=True) if session}
         values = dict(zip(distinct, super().values(list(distinct.values())), strict=True))
         return [values[session] if session else None for session in sessions]
+
+    def asked_as(self, exchange: Exchange) -> str | None:
+        return f"{self.label}.get_reward{defined_at(self.function)}" if self._session(exchange) else None
 
     def _session(self, exchange: Exchange) -> Session | None:
         return next((each for each in exchange.sessions.values() if type(each.instance) is self.type), None)

@@ -4,6 +4,7 @@ import random
 import sys
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from threading import Lock
 from typing import Any
@@ -16,6 +17,17 @@ class Seeder:
 
     def __init__(self) -> None:
         self._lock, self._has_drawn, self._is_slow = Lock(), False, False
+        self._resets: set[Future[None]] = set()
+
+    def noted(self, reset: Future[None]) -> Future[None]:
+        self._resets.add(reset)
+        reset.add_done_callback(self._resets.discard)
+        return reset
+
+    def wait_for_resets(self) -> None:
+        """A tool that drew during another match's reset would change that match's task."""
+        if self._has_drawn:
+            wait(self._resets.copy())
 
     @contextmanager
     def seeded(self, seed: int) -> Iterator[None]:

@@ -1,19 +1,22 @@
 """One environment's instance in one branch of a match, and the calls that are made on it."""
 
+import asyncio
 import inspect
 import re
 import sys
 from collections.abc import Sequence
 from concurrent.futures import Future
-from copy import deepcopy
+from copy import copy, deepcopy
 from functools import partial
 from typing import Any, NamedTuple
 
-from selfplay.core.tools import ToolCall
+from selfplay.core.schemas import Json
+from selfplay.core.tools import ToolCall, result_message
 from selfplay.data.rows import Row
 from selfplay.games.conversation.declaration import ConversationOptions
 from selfplay.games.conversation.outages import is_outage
-from selfplay.games.conversation.tools.results import error_text, result_text, shown, wrong_argument
+from selfplay.games.conversation.tools.kinds import UnmarkedFactory, refuse_environment
+from selfplay.games.conversation.tools.results import error_text, problem_of, result_text, shown, wrong_argument
 from selfplay.games.conversation.tools.seeding import Seeder
 from selfplay.games.conversation.tools.toolbox import Factory, Toolbox
 from selfplay.games.conversation.tools.worker import InlineWorker, Overrun, ThreadWorker
@@ -27,6 +30,8 @@ _FILLER = "some words " * 20
 class Result(NamedTuple):
     text: str
     failed: bool = False
+    whole: str | list[Any] | None = None
+    """What TRL would keep of it: a list as it is, and anything else as uncut text."""
 
 
 class Session:
@@ -41,13 +46,30 @@ class Session:
         self.opening = ""
         """The text that `reset` returned."""
         self._is_closed = False
+        self._wholes: dict[int, tuple[Json, str | list[Any]]] = {}
+        """By the identity of a result's message, which is kept so that no other takes it over."""
 
     def start(self) -> Future[None]:
-        return self.worker.background(self._start)
+        return self._seeder.noted(self.worker.background(self._start))
 
     def call(self, toolbox: Toolbox, calls: Sequence[ToolCall]) -> Future[list[Result]]:
         """Make the calls in order, each within its time."""
-        return self.worker.background(lambda: [self._result(toolbox, call) for call in calls])
+
+        def results() -> list[Result]:
+            self._seeder.wait_for_resets()
+            return [self._result(toolbox, call) for call in calls]
+
+        return self.worker.background(results)
+
+    def message(self, call: ToolCall, result: Result) -> Json:
+        message = result_message(call, result.text)
+        if result.whole is not None and result.whole != result.text:
+            self._wholes[id(message)] = message, result.whole
+        return message
+
+    def whole_result(self, message: Json) -> str | list[Any] | None:
+        """Return what the tool gave, if this is the message of a result that the model read in another form."""
+        return copy(self._wholes[id(message)][1]) if id(message) in self._wholes else None
 
     def close(self) -> None:
         self._is_closed = True
@@ -64,6 +86,8 @@ class Session:
         where = f"{factory.name}, on {self._row.where}"
         try:
             with self._seeder.seeded(self._seed):
+                if self._is_closed:  # while it waited for its turn
+                    return
                 self.instance = self.worker.within(seconds, factory.instance)
                 if isinstance(self.worker, ThreadWorker):
                     self.worker.connections = partial(_connections_in, self.instance)
@@ -89,13 +113,16 @@ class Session:
         elif not (problem := wrong_argument(toolbox.schemas[name]["function"]["parameters"], arguments)):
             tool = toolbox.functions.get(name) or getattr(self.instance, name)
             try:
-                text = self.worker.within(settings.tool_seconds, partial(_as_text, tool, deepcopy(arguments)))
-                return Result(shown(text, settings.max_result_characters))
+                run = partial(_run, tool, deepcopy(arguments), is_function=name in toolbox.functions)
+                result: Result = self.worker.within(settings.tool_seconds, run)
+                return result._replace(text=shown(result.text, settings.max_result_characters))
+            except UnmarkedFactory:
+                raise
             except Overrun:
                 problem = f"no result within {settings.tool_seconds:g} seconds"
             except (Exception, SystemExit) as error:
                 check_thread(error)
-                problem = str(error)
+                problem = problem_of(error)
         return Result(shown(error_text(problem or "", arguments), settings.max_result_characters), failed=True)
 
 
@@ -109,14 +136,30 @@ class StandIn(Session):
         return Result(shown(f"{self._seed} {_FILLER}", self._settings.max_result_characters))
 
 
-def _as_text(tool: Any, arguments: dict[str, Any]) -> Any:
+def _run(tool: Any, arguments: dict[str, Any], is_function: bool) -> Any:
     """The result becomes text where it was made, since its `__str__` is the user's code too."""
 
-    async def awaited() -> str:
-        return result_text(await result)
+    def read(value: Any) -> Result:
+        if is_function:
+            refuse_environment(tool, value)
+        text = result_text(value)
+        return Result(text, whole=value if isinstance(value, list) else text)
 
-    result = tool(**arguments)
-    return awaited() if inspect.isawaitable(result) else result_text(result)
+    async def awaited() -> Result:
+        try:
+            return read(await returned)
+        except asyncio.CancelledError as error:
+            if (task := asyncio.current_task()) and task.cancelling():  # by the time limit
+                raise
+            raise RuntimeError(problem_of(error)) from error
+        except SystemExit as error:
+            raise RuntimeError(problem_of(error)) from error
+
+    try:
+        returned = tool(**arguments)
+    except asyncio.CancelledError as error:  # which is no Exception, and so would end the run
+        raise RuntimeError(problem_of(error)) from error
+    return awaited() if inspect.isawaitable(returned) else read(returned)
 
 
 def check_thread(error: BaseException) -> None:

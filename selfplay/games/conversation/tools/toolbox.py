@@ -12,6 +12,7 @@ from selfplay.core.schemas import Json, compact
 from selfplay.data.readers.cells import literal_in
 from selfplay.data.rows import Row
 from selfplay.games.conversation.declaration import ToolsSpec
+from selfplay.games.conversation.tools.kinds import AS_A_FACTORY, is_factory, missing_argument, refuse_foreign
 from selfplay.support.errors import SelfplayError, unknown
 
 ROUTING_COLUMN = "environment"
@@ -26,22 +27,22 @@ class Factory:
     """Makes the instances of one environment. A class is read without making one."""
 
     def __init__(self, name: str, make: Function, is_routed: bool) -> None:
-        self.name, self._make, self._is_routed = name, make, is_routed
+        self.name, self._make, self.is_routed = name, make, is_routed
         self._alive: WeakValueDictionary[int, Any] = WeakValueDictionary()
         inner = make.func if isinstance(make, partial) else make
+        if missing := missing_argument(make):
+            advice = "Give options beside its `name`"
+            if not (inspect.isclass(inner) or is_routed):
+                advice = "A tool must be a plain function, and a factory must need no arguments"
+            raise SelfplayError(f"{name}{defined_at(inner)}: {missing}. {advice}")
         with blaming(name):
             if not inspect.isclass(inner):
                 inner = type(self.instance())
                 if not hasattr(inner, "reset"):
                     raise SelfplayError(
-                        f"{name}{defined_at(make)} is neither a tool, which needs a docstring, nor a factory, which "
-                        "returns an object with a method `reset`"
+                        f"{name}{defined_at(make)} is neither a tool, which is a plain function with a docstring, nor "
+                        "a factory, which returns an object with a method `reset`"
                     )
-            else:
-                try:
-                    inspect.signature(make).bind()
-                except TypeError as error:
-                    raise SelfplayError(f"{name}{defined_at(inner)}: {error}. Give options beside its `name`") from None
         self.type: type = inner
         members = dict(inspect.getmembers(inner, inspect.isfunction))
         self.reset, self.get_reward = map(members.get, _HOOKS)
@@ -50,7 +51,7 @@ class Factory:
         self.columns = {each.name: each for each in parameters if each.kind not in _VARIADIC}
         """The parameters of `reset`."""
         self.takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters)
-        if self.get_reward and len(_required(self.get_reward)) > 1:
+        if self.get_reward and missing_argument(self.get_reward, None) and missing_argument(self.get_reward):
             raise SelfplayError(f"{name}: get_reward{defined_at(self.get_reward)} must take no arguments")
 
     def instance(self) -> Any:
@@ -64,7 +65,7 @@ class Factory:
     def keywords(self, row: Row) -> dict[str, Any]:
         """Return the arguments of `reset`: the row's columns, as far as it takes them."""
         given = dict(row.columns) if self.takes_any else {}
-        if self._is_routed:
+        if self.is_routed:
             given.pop(ROUTING_COLUMN, None)
         for name, parameter in self.columns.items():
             if name in row:
@@ -113,9 +114,10 @@ def _schema(key: str, name: str, tool: Function) -> Json:
         schema["function"]["name"] = name  # a method may have been assigned under another
         compact(schema)
     except Exception as error:
+        otherwise = "" if missing_argument(tool) else f" {AS_A_FACTORY}"
         raise SelfplayError(
             f"{key}: the tool {name}{defined_at(tool)} needs a type hint for each argument, and a docstring that "
-            f"describes each under `Args:`. {error}"
+            f"describes each under `Args:`. {error}{otherwise}"
         ) from None
     return schema
 
@@ -128,9 +130,10 @@ def load_toolboxes(key: str, spec: ToolsSpec, factories: dict[str, Factory]) -> 
     functions: list[Function] = []
     routes: dict[str | None, Factory] = {}
     for route, name, found, options in _named(key, spec):
+        refuse_foreign(found, f"{key}: {name}")
         if not callable(found):
             raise SelfplayError(f"{key}: {name} must be a function, a class, or a list of them, not {found!r:.60}")
-        if route is None and not _is_factory(found):
+        if route is None and not is_factory(found):
             if options:
                 raise SelfplayError(f"{key}: {name} is a function, and only a class takes options")
             functions.append(found)
@@ -166,26 +169,3 @@ def _named(key: str, spec: Any, route: str | None = None) -> Iterator[tuple[str 
             yield route, name, found, options
     else:
         raise SelfplayError(f"{key}: name a tool as file.py:name, not as {spec!r:.60}")
-
-
-def _is_factory(found: Function) -> bool:
-    """Tell a function that makes an environment from a tool without arguments, which must not be called to find out."""
-    if not inspect.isroutine(found):
-        return True
-    if not inspect.isfunction(found) or _required(found) or inspect.iscoroutinefunction(found):
-        return False
-    if not found.__doc__:
-        return not found.__annotations__.keys() - {"return"} and not _returns_a_plain_value(found)
-    if (returned := found.__annotations__.get("return")) is not None:
-        return hasattr(found.__globals__.get(returned) if isinstance(returned, str) else returned, "reset")
-    used = inspect.getclosurevars(found).globals.values()
-    return any(inspect.isclass(each) and hasattr(each, "reset") for each in used)
-
-
-def _returns_a_plain_value(function: Function) -> bool:
-    return function.__annotations__.get("return", object) in (None, "None", str, "str", *_CELL_TYPES)
-
-
-def _required(function: Function) -> list[str]:
-    parameters = inspect.signature(function).parameters.values()
-    return [each.name for each in parameters if each.default is each.empty and each.kind not in _VARIADIC]

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from selfplay.core.decision import Messages, with_reply
 from selfplay.core.episode import Reply
 from selfplay.core.forms import Form, Target, Text
-from selfplay.core.tools import ToolCall, Tools, Utterance, result_message
+from selfplay.core.tools import ToolCall, Tools, Utterance
 from selfplay.data.rows import Row
 from selfplay.games.conversation.script import Said, Step
 from selfplay.games.conversation.tools.session import Result, Session
@@ -42,7 +42,7 @@ class ToolTurn:
         """Wait for the pending calls, and add their results to the chat."""
         pending, self.pending = self.pending, None
         results = pending.result() if pending else []
-        self.chat = [*self.chat, *map(result_message, self._calls, (result.text for result in results))]
+        self.chat = [*self.chat, *map(self._session.message, self._calls, results)]
         return results
 
     def answered(self, reply: Reply, text: str) -> Said:
