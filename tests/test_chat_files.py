@@ -79,6 +79,7 @@ def test_a_field_that_is_not_shown_is_named(tmp_path, caplog):
         (say("assistant", "4", weight="0"), "no reply to learn"),
         (say("assistant", [{"type": "image_url", "image_url": {}}]), "message 2 has a part of the type 'image_url'"),
         (say("assistant", None, tool_calls=[{}]), "message 2 has a tool call without a name"),
+        (say("assistant", None, tool_calls=[{"name": ""}]), "message 2 has a tool call without a name"),
     ],
 )
 def test_what_cannot_be_imitated_is_refused(last, message, tmp_path):

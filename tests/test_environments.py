@@ -346,6 +346,16 @@ def test_check_names_a_get_reward_that_never_scores(tmp_path):
         check_game(make_game("task", tools=write_code(tmp_path, source, "t"), max_calls=1), 1)
 
 
+def test_the_hints_of_reset_say_what_a_tables_cells_stand_for(tmp_path):
+    source = "from environments import Lottery\nclass t(Lottery):\n"
+    source += "    def reset(self, count: int, code: str, price: str, vip: bool, items: list[int]): pass"
+    lines = ["prompt,count,code,price,vip,items", *(f"Task {n}.,12.0,42,1.50,No,[1]" for n in range(3))]
+    (data := tmp_path / "rows.csv").write_text("\n".join(lines))
+    game = make_game("task", data=str(data), tools=write_code(tmp_path, source, "t"))
+    given = game.tools.factories[0].keywords(game.data.rows("train")[0])
+    assert repr(list(given.values())) == "[12, '42', '1.50', False, [1]]"
+
+
 def test_a_reset_that_draws_gives_a_group_one_task_and_repeats_on_its_seed():
     game, state = make_game("task", tools=named("Lottery")), random.getstate()
     lineup = {"assistant": Speaker("assistant", "Done.")}

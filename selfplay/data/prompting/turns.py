@@ -177,7 +177,7 @@ def _plain(result: Any) -> Any:
 
 def _call(call: Any) -> Call:
     function = call.get("function") or call if isinstance(call, Mapping) else None
-    if not isinstance(function, Mapping) or not isinstance(function.get("name"), str):
+    if not isinstance(function, Mapping) or not (isinstance(name := function.get("name"), str) and name):
         raise _Fault("has a tool call without a name")
     return Call(function["name"], function.get("arguments"), call.get("id"))
 

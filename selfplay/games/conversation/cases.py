@@ -9,7 +9,7 @@ from selfplay.data.fields import fold
 from selfplay.data.rows import Row
 from selfplay.support.errors import SelfplayError
 
-_TRUTH = {"true": True, "yes": True, "1": True, "1.0": True, "false": False, "no": False, "0": False, "0.0": False}
+TRUTH = {"true": True, "yes": True, "1": True, "1.0": True, "false": False, "no": False, "0": False, "0.0": False}
 
 
 class AmendedRow(Row):
@@ -38,7 +38,7 @@ def _amended(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str,
 
 def truth_of(row: Row, field: str) -> bool:
     """Read a field as a spreadsheet writes it. An empty one is false."""
-    if (truth := _TRUTH.get(str(row.get(field) or False).strip().casefold())) is None:
+    if (truth := TRUTH.get(str(row.get(field) or False).strip().casefold())) is None:
         raise SelfplayError(f"{row.where}: `{field}` must be true or false, not {row[field]!r:.40}")
     return truth
 

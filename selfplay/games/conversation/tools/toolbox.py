@@ -10,7 +10,9 @@ from weakref import WeakValueDictionary
 from selfplay.core.plugins import blaming, defined_at, load_plugin, name_and_options
 from selfplay.core.schemas import Json, compact
 from selfplay.data.readers.cells import literal_in
+from selfplay.data.readers.typed import TypedFloat
 from selfplay.data.rows import Row
+from selfplay.games.conversation.cases import TRUTH
 from selfplay.games.conversation.declaration import ToolsSpec
 from selfplay.games.conversation.tools.kinds import AS_A_FACTORY, is_factory, missing_argument, refuse_foreign
 from selfplay.support.errors import SelfplayError, unknown
@@ -18,7 +20,8 @@ from selfplay.support.errors import SelfplayError, unknown
 ROUTING_COLUMN = "environment"
 _HOOKS = ("reset", "get_reward")
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
-_CELL_TYPES = {spelling: kind for kind in (int, float, bool, list, dict) for spelling in (kind, kind.__name__)}
+_HINTS = (int, float, bool, str, list, dict)
+_CELL_TYPES = {spelling: kind for kind in _HINTS for spelling in (kind, kind.__name__)}
 
 Function = Callable[..., Any]
 
@@ -77,12 +80,16 @@ class Factory:
 
 
 def _as_annotated(value: Any, annotation: Any) -> Any:
-    """A CSV file has only text, so a parameter's type hint says what a cell stands for."""
+    """A CSV file's types are guessed column by column, so a parameter's type hint says what a cell stands for."""
     kind = _CELL_TYPES.get(getattr(annotation, "__origin__", annotation))
-    if kind is None or not isinstance(value, str):
-        return value
-    read = literal_in(value.strip().lower() if kind is bool else value)
-    if kind is float and type(read) is int:
+    if kind is str:
+        return str(value) if type(value) in (int, float, TypedFloat) else value
+    if kind is bool and isinstance(value, str):
+        return TRUTH.get(value.strip().casefold(), value)
+    read = literal_in(value) if kind and isinstance(value, str) else value
+    if kind is int and isinstance(read, float) and read.is_integer():
+        return int(read)
+    if kind is float and type(read) is int and isinstance(value, str):
         return float(read)
     return read if type(read) is kind else value
 
