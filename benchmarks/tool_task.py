@@ -21,7 +21,10 @@ from selfplay.runs.folder import RunFolder
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "tools"
 TASK = {"data": f"{EXAMPLE / 'orders.py'}:row", "tools": f"{EXAMPLE / 'orders.py'}:Orders"}
-SETTINGS = ("env=task", *(f"env.{key}={value}" for key, value in TASK.items()), "model=granite4_350m")
+SETTINGS = (
+    *("env=task", *(f"env.{key}={value}" for key, value in TASK.items()), "model=granite4_350m"),
+    *("rounds=1", "evaluation.games=100", "evaluation.validation_games=0"),
+)
 
 
 def train(run: RunFolder, seed: int, overrides: Sequence[str]) -> None:

@@ -1,4 +1,4 @@
-"""A shop's desk. The right action, and the id that it needs, are known only after a lookup."""
+"""A shop's desk. Each call needs an id that only the one before it gives."""
 
 import json
 from random import Random
@@ -10,52 +10,47 @@ ITEMS = ("lamp", "kettle", "chair", "radio", "clock", "mirror", "rug", "fan", "t
 
 def row(seed):
     rng = Random(seed)
-    customer, items, ids = (
-        f"{rng.choice(NAMES)} {rng.choice(SURNAMES)}",
-        rng.sample(ITEMS, 2),
-        rng.sample(range(100, 1000), 2),
-    )
-    statuses = rng.choices(("pending", "delivered"), k=2)
-    orders = [{"id": ids[i], "item": items[i], "status": statuses[i]} for i in range(2)]
+    customer = f"{rng.choice(NAMES)} {rng.choice(SURNAMES)}"
+    items, (account, *ids) = rng.sample(ITEMS, 2), rng.sample(range(100, 1000), 3)
+    orders = [{"item": item, "order_id": id_} for item, id_ in zip(items, ids, strict=True)]
     item = rng.choice(items)
     prompt = f"I no longer want the {item} that I ordered. I am {customer}."
-    return {"prompt": prompt, "customer": customer, "item": item, "orders": orders}
+    return {"prompt": prompt, "customer": customer, "account": account, "item": item, "orders": orders}
 
 
 class Orders:
-    def reset(self, customer, item, orders, **row):
-        self._customer, self._item, self._orders, self._done = customer, item, orders, []
+    def reset(self, customer, account, item, orders, **row):
+        self._customer, self._account, self._item, self._orders, self._done = customer, account, item, orders, []
 
-    def list_orders(self, customer: str) -> str:
-        """List a customer's orders.
+    def find_account(self, name: str) -> str:
+        """Find a customer's account.
 
         Args:
-            customer: The customer's name.
+            name: The customer's name.
         """
-        if customer.casefold() != self._customer.casefold():
-            raise ValueError(f"no customer is called {customer}")
+        if name.casefold() != self._customer.casefold():
+            raise ValueError(f"no customer is called {name}")
+        return json.dumps({"account_id": self._account})
+
+    def list_orders(self, account_id: int) -> str:
+        """List an account's orders.
+
+        Args:
+            account_id: The account's id.
+        """
+        if account_id != self._account:
+            raise ValueError(f"there is no account {account_id}")
         return json.dumps(self._orders)
 
     def cancel_order(self, order_id: int) -> str:
-        """Cancel an order that is pending.
+        """Cancel an order.
 
         Args:
             order_id: The order's id.
         """
-        return self._request("pending", order_id)
-
-    def return_order(self, order_id: int) -> str:
-        """Take back an order that is delivered.
-
-        Args:
-            order_id: The order's id.
-        """
-        return self._request("delivered", order_id)
-
-    def _request(self, status, order_id):
-        self._done.append({"id": order_id, "item": self._item, "status": status})
+        self._done.append({"item": self._item, "order_id": order_id})
         return "Requested."
 
     def get_reward(self):
-        """Pay for the one right request. Trying several earns nothing."""
+        """Pay for cancelling the right order alone. Trying several earns nothing."""
         return float(len(self._done) == 1 and self._done[0] in self._orders)

@@ -11,11 +11,11 @@ from transformers import AutoTokenizer
 CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
 
 
-def play(model, tokenizer, case, turns=5):
+def play(model, tokenizer, case, turns=8):
     """Return the reward and the chat."""
     shop, chat = Orders(), [{"role": "user", "content": case["prompt"]}]
     shop.reset(**case)
-    tools = {tool.__name__: tool for tool in (shop.cancel_order, shop.list_orders, shop.return_order)}
+    tools = {tool.__name__: tool for tool in (shop.cancel_order, shop.find_account, shop.list_orders)}
     for _ in range(turns):
         prompt = tokenizer.apply_chat_template(
             chat, tools=list(tools.values()), add_generation_prompt=True, return_tensors="pt"
