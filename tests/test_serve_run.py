@@ -108,12 +108,12 @@ def test_a_stream_gives_the_same_calls_and_text(client):
     assert json.loads(call.function.arguments) in ({"to": "a"}, {"to": "b"})
 
 
-def test_an_unknown_format_is_ignored(client):
+def test_an_unknown_format_is_ignored_and_usage_stays_within_the_limit(client):
     schema = record({"format": {"type": "array", "items": {"type": "string", "format": "path"}}})
     wanted = {"type": "json_schema", "json_schema": {"name": "any", "schema": schema}}
     for more in ({}, {"tools": TOOLS, "tool_choice": "none"}):
         answer = client.chat.completions.create(model="good", messages=ASKED, response_format=wanted, **more)
-        assert answer.choices[0].message.content.startswith('{"form')
+        assert answer.choices[0].message.content.startswith('{"form') and answer.usage.completion_tokens == 6
 
 
 def test_a_wrong_path_is_named(client):

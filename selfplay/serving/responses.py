@@ -21,7 +21,8 @@ def completion(request: ChatRequest, replies: Sequence[Reply]) -> Json:
             raise Refusal(reply.failure, "context_length_exceeded" if reply.overlong else "cannot_be_served")
     digest = _digest([request.model, request.messages, [reply.text for reply in replies]])
     traces = [reply.trace for reply in replies if reply.trace]
-    prompt, completed = len(traces[0].prompt) if traces else 0, sum(len(trace.reply) for trace in traces)
+    prompt = len(traces[0].prompt) if traces else 0
+    completed = sum(len(trace.reply) - 1 for trace in traces)  # without the end token, as `max_tokens` counts
     return {
         "id": f"chatcmpl-{digest[:24]}",
         "object": "chat.completion",
