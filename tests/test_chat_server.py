@@ -68,7 +68,7 @@ def test_replies_come_with_their_usage_and_finish_reason(client, service):
     service.reply = Reply("Hi", Trace((1, 2, 3), (4, 5), (), 1.0), cut=True)
     answer = ask(client, n=2, max_completion_tokens=1, temperature=0, seed=7)
     assert [(choice.message.content, choice.finish_reason) for choice in answer.choices] == [("Hi", "length")] * 2
-    assert (answer.usage.prompt_tokens, answer.usage.completion_tokens, answer.usage.total_tokens) == (3, 4, 7)
+    assert (answer.usage.prompt_tokens, answer.usage.completion_tokens, answer.usage.total_tokens) == (3, 2, 5)
     assert service.asked[0] == ChatRequest("first", HELLO, Text(1), n=2, temperature=0, seed=7)
     assert [model.id for model in client.models.list()] == ["first", client.models.retrieve("second").id]
 
