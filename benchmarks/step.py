@@ -64,6 +64,13 @@ def _trl_async(script: Script, setup: Setup, group_size: int, server: str) -> An
     return run_async(script, setup, group_size, server)
 
 
+def _reported(run: dict[str, Any]) -> dict[str, Any]:
+    """One setting can take many minutes."""
+    times = ", ".join(f"{key} {run[key]:.1f}" for key in ("sampling_s", "update_s") if key in run)
+    print(f"  TRL, {run['rollout']}, micro-batch {run['micro_batch']}: {times}", flush=True)
+    return run
+
+
 def best_of(runs: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """Sampling and update do not depend on each other's settings, so TRL gets the best time for each."""
     whole = [run for run in runs if "update_s" in run]
@@ -103,7 +110,7 @@ def measure_tools(
     if with_trl:
         os.environ.pop("GOMP_SPINCOUNT", None)
         settings = _trl_settings(workload, setup, workload.groups * workload.group_size)
-        runs = [_alone(_trl_tools, workload, setup, *setting, repeats) for setting in settings]
+        runs = [_reported(_alone(_trl_tools, workload, setup, *setting, repeats)) for setting in settings]
         result |= best_of(runs) | {"trl_work": runs[0]["work"]}
         sides |= {f"TRL ({run['rollout']}, {run['micro_batch']})": run for run in runs}
     check_alike({side: figures["work"] for side, figures in sides.items()})
@@ -125,7 +132,7 @@ def measure(
     if with_trl and workload.trl_runs:
         os.environ.pop("GOMP_SPINCOUNT", None)  # on a quiet machine, threads that spin as usual can only help TRL
         runs = _trl_settings(workload, setup, len(script))
-        result |= best_of([_alone(_trl, script, setup, *run, workload.kl, repeats) for run in runs])
+        result |= best_of([_reported(_alone(_trl, script, setup, *run, workload.kl, repeats)) for run in runs])
         if trl_vllm:
             largest = max(size for _, size in runs)
             result["trl_vllm_s"] = _alone(_trl, script, setup, "vllm", largest, workload.kl, repeats)["s"]

@@ -60,7 +60,7 @@ def test_the_tools_tutorial_goes_from_a_class_to_an_export_and_trains_an_agent(
     monkeypatch.syspath_prepend(".")
     tiny = [*SMOKE, f"model.name={model_folder()}", "schedule.steps=1", "sampling.max_tokens=8"]
     printed = []
-    for command in map(shlex.split, "".join(blocks("sh", "tools")).splitlines()):
+    for command in map(shlex.split, "".join(blocks("sh", "tools")).replace("\\\n", "").splitlines()):
         if command[0] == "python":
             monkeypatch.setattr(sys, "argv", command[1:])
             runpy.run_path(command[1], run_name="__main__")
@@ -69,6 +69,6 @@ def test_the_tools_tutorial_goes_from_a_class_to_an_export_and_trains_an_agent(
             main()
         printed.append(capsys.readouterr().out)
     checked, _, shown, _, used, agent_checked, _ = printed
-    assert all(tool in checked for tool in ("list_orders", "cancel_order", "return_order"))
+    assert all(tool in checked for tool in ("find_account", "list_orders", "cancel_order"))
     assert "I no longer want" in shown and "Reward: 0.0" in used and "completions a match" in agent_checked
     assert (tmp_path / "study" / "parcels-run" / "adapters" / "assistant").is_dir()
