@@ -171,6 +171,7 @@ def main() -> None:
     if arguments.json:
         arguments.json.parent.mkdir(parents=True, exist_ok=True)
 
+    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL would report each trainer that it builds
     setup, results = Setup(arguments.model, arguments.device, arguments.threads, arguments.dtype), {}
     for name in arguments.workload or workloads:
         common = workloads[name], setup, arguments.overrides, not arguments.ours_only
