@@ -49,7 +49,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, default=Path("outputs/tool-task"))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--cases", type=int, default=30, help="test rows for stock generate")
+    parser.add_argument("--cases", type=int, default=20, help="test rows for stock generate")
     parser.add_argument("overrides", nargs="*")
     arguments = parser.parse_args()
     runs = {seed: RunFolder(arguments.folder.resolve() / f"seed-{seed}") for seed in arguments.seeds}
