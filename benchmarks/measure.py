@@ -3,7 +3,7 @@
 import resource
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -20,6 +20,13 @@ class Setup:
     @property
     def dtype(self) -> str:
         return self.precision or ("float32" if self.device == "cpu" else "bfloat16")
+
+    def for_trl(self) -> "Setup":
+        """Where the processor multiplies in bfloat16, that is TRL's faster precision. Ours is still float32."""
+        native = torch.cpu.get_capabilities()
+        if self.precision is None and any(native.get(flag) for flag in ("avx512_bf16", "amx_bf16", "bf16")):
+            return replace(self, precision="bfloat16")
+        return self
 
     def clock(self) -> float:
         if self.device != "cpu":

@@ -109,6 +109,7 @@ def measure_tools(
     result = _keyed(sides["agent"], "agent") | _keyed(sides["ours"], "ours")
     if with_trl:
         os.environ.pop("GOMP_SPINCOUNT", None)
+        setup = setup.for_trl()
         settings = _trl_settings(workload, setup, workload.groups * workload.group_size)
         runs = [_reported(_alone(_trl_tools, workload, setup, *setting, repeats)) for setting in settings]
         result |= best_of(runs) | {"trl_work": runs[0]["work"]}
@@ -131,6 +132,7 @@ def measure(
     result = _keyed(ours, "ours")
     if with_trl and workload.trl_runs:
         os.environ.pop("GOMP_SPINCOUNT", None)  # on a quiet machine, threads that spin as usual can only help TRL
+        setup = setup.for_trl()
         runs = _trl_settings(workload, setup, len(script))
         result |= best_of([_reported(_alone(_trl, script, setup, *run, workload.kl, repeats)) for run in runs])
         if trl_vllm:
@@ -158,7 +160,7 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="where to write the figures")
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--dtype", choices=["float32", "bfloat16"], help="of both sides; by default float32 on a CPU")
+    parser.add_argument("--dtype", choices=["float32", "bfloat16"], help="of both sides; by default each one's faster")
     parser.add_argument("--repeats", type=int, default=3, help="of each of TRL's settings")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--ours-only", action="store_true", help="skip TRL")
@@ -173,6 +175,7 @@ def main() -> None:
 
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL would report each trainer that it builds
     setup, results = Setup(arguments.model, arguments.device, arguments.threads, arguments.dtype), {}
+    print(f"Ours in {setup.dtype}, TRL in {setup.for_trl().dtype}", flush=True)
     for name in arguments.workload or workloads:
         common = workloads[name], setup, arguments.overrides, not arguments.ours_only
         if not workloads[name].tools:
