@@ -19,7 +19,9 @@ from selfplay import SelfplayError, make_game
 from selfplay.commands.compose.composition import compose_config
 from selfplay.commands.export import export
 from selfplay.config.commands import EvaluateConfig, PlayConfig
+from selfplay.config.sections import ModelConfig
 from selfplay.lm.export import write_merged
+from selfplay.lm.loading import pretrained_model
 from selfplay.lm.lora.adapters import Adapter
 from selfplay.lm.sampling.predictor import Predictor
 from selfplay.lm.tiny import tiny_tokenizer
@@ -97,6 +99,19 @@ def test_a_four_bit_run_is_played_and_merged_on_its_rounded_base(tmp_path):
     with patch.object(Predictor, "__init__", autospec=True, side_effect=Predictor.__init__) as built:
         selfplay.load_policy(run)
     assert [call.args[1].config.four_bit for call in built.call_args_list] == [True]
+
+
+def test_a_four_bit_base_has_the_gradient_of_its_rounded_weights_after_it_has_sampled():
+    ids, gradients = torch.arange(12)[None], []
+    for dequantised in (False, True):
+        network, _ = pretrained_model(ModelConfig(name="tiny", four_bit=True), torch.float32, torch.device("cpu"))
+        network = network.dequantize(torch.float32) if dequantised else network
+        with torch.no_grad():
+            network(ids)
+            inputs = network.get_input_embeddings()(ids)
+        loss = network(inputs_embeds=inputs.requires_grad_(), labels=ids).loss
+        gradients += torch.autograd.grad(loss, inputs)
+    torch.testing.assert_close(*gradients)
 
 
 @pytest.fixture

@@ -143,7 +143,12 @@ def _from_pretrained(
                 setattr(text, key, 0.0)
         tokenizer = pretrained_tokenizer(config)
         ChatEncoder(tokenizer, config)  # a template is refused before the weights are read
-        return auto.from_pretrained(config.name, config=hf_config, dtype=dtype, **source, **quantization), tokenizer
+        network = auto.from_pretrained(config.name, config=hf_config, dtype=dtype, **source, **quantization)
+    for layer in network.modules():
+        # At its first use, a 4-bit layer would repack its weights for a bfloat16 kernel that has no backward pass.
+        if hasattr(layer, "support_avx512bf16_for_cpu"):
+            layer.support_avx512bf16_for_cpu = False
+    return network, tokenizer
 
 
 def _auto_class(name: str, hf_config: Any) -> Any:
