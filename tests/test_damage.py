@@ -245,6 +245,12 @@ def test_bad_lines_and_runs_do_not_block_a_sweeps_report(originals, tmp_path, ca
     assert all(name in caplog.text for name in ("bad_line/metrics.jsonl, line", "thinned/run.json", "no_config/config"))
 
 
+def test_a_missing_config_is_named_before_any_model_is_sought(run):
+    (run / "config.yaml").unlink()
+    with pytest.raises(SelfplayError, match=r"cannot read .*config\.yaml"):
+        selfplay.train(f"run_dir={run}", "model.name=nobody/nothing")
+
+
 def test_a_thinned_run_json_and_a_cut_config_are_named(run):
     info, config = json.loads((run / "run.json").read_text()), (run / "config.yaml").read_text()
     (run / "config.yaml").write_text(config[: config.index("\nevaluation:")])
