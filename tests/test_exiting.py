@@ -20,6 +20,7 @@ MATCH = ["env=kuhn", "games=2", "players.first=own.py:bot", "run_dir=run"]
 LEAVES_THREADS = """
 import atexit, functools, threading, time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from joblib.externals import loky
 
 @functools.cache
 def start():
@@ -55,8 +56,9 @@ def started(command, folder):
         (LAUNCHER, "return 'p'", 4, "", 0),
         ([*INSTALLED, "evaluate"], "raise ValueError('no move')", 0, "atexit.register(pool.shutdown)", 1),
         ([*INSTALLED, "evaluate"], "raise KeyboardInterrupt", 0, "ProcessPoolExecutor(1).submit(time.sleep, 600)", 130),
+        (LAUNCHER, "return 'p'", 0, "loky.get_reusable_executor(1).submit(time.sleep, 100)", 0),
     ],
-    ids=["finished", "failed", "interrupted"],
+    ids=["finished", "failed", "interrupted", "the pool of a parallel sweep"],
 )
 def test_stuck_threads_are_abandoned_and_the_rest_is_cleaned_up(tmp_path, program, move, cleaning, more, status):
     (tmp_path / "own.py").write_text(LEAVES_THREADS.format(move=move, cleaning=cleaning, more=more))

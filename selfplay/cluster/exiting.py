@@ -10,8 +10,9 @@ import sys
 import threading
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
+from typing import cast
 
 THREAD_SECONDS = 3
 """How long other threads get to finish at exit."""
@@ -92,7 +93,8 @@ def _abandon_threads(number: int, frame: FrameType | None) -> None:
     if "_shutdown" in waits:
         print(f"warning: threads that still ran {THREAD_SECONDS} s after the end were abandoned", file=sys.stderr)
         for worker in multiprocessing.active_children():  # their pools will not end them now
-            worker.kill()
+            with suppress(ProcessLookupError):
+                os.kill(cast(int, worker.pid), signal.SIGKILL)  # joblib's workers have no working `kill`
         raise _Abandoned
     if "join" in waits and not waits["join"].f_locals["self"].daemon:  # as in `atexit.register(pool.shutdown)`
         raise _Abandoned
