@@ -142,6 +142,11 @@ class RunFolder:
         return any((self.path / name).exists() for name in ("metrics.jsonl", "checkpoints"))
 
     @property
+    def is_stored(self) -> bool:
+        """Whether a run got as far as its config. One that has begun and lost that file is damaged, not new."""
+        return self.has_begun or all((self.path / name).exists() for name in ("run.json", "config.yaml"))
+
+    @property
     def metrics(self) -> list[Row]:
         """Read every row of `metrics.jsonl`, but for figures that have been measured again since."""
         if not (file := self.path / "metrics.jsonl").exists() and any(self.path.glob("episodes/eval-*")):

@@ -69,9 +69,7 @@ class CommandLine:
         if self.command == "train":
             values["experiment"] = self.experiment or NO_EXPERIMENT
         run = RunFolder(Path(str(values.get("run_dir"))).expanduser())
-        # A run that has begun and lost one of these files is damaged, not new.
-        is_stored = run.has_begun or all((run.path / name).is_file() for name in ("run.json", "config.yaml"))
-        if values.get("run_dir") is None or not is_stored:
+        if values.get("run_dir") is None or not run.is_stored:
             return new(self, values)
         if run.info().get("command") != self.command or not (run.has_begun or self._names_only_operational_keys):
             return new(self, values)

@@ -99,14 +99,14 @@ def _described(run: RunFolder) -> Iterator[Row]:
 
 def find_runs(path: Path) -> list[RunFolder]:
     """Return the run, or those of a sweep that got as far as a config. One that is damaged is named and left out."""
-    if _looks_begun(path):
+    if RunFolder(path).is_stored:
         return [_readable(path)]
     if (path / "run.json").is_file():  # as when a pattern names the jobs of a sweep
         info = RunFolder(path).info()
         log.warning("warning: %s is left out, since it never began: %s", path, info.get("error") or info["status"])
         return []
     runs = []
-    for folder in sorted(filter(_looks_begun, path.glob("*"))):
+    for folder in sorted(folder for folder in path.glob("*") if RunFolder(folder).is_stored):
         try:
             runs.append(_readable(folder))
         except SelfplayError as error:
@@ -114,10 +114,6 @@ def find_runs(path: Path) -> list[RunFolder]:
     if not runs:
         raise SelfplayError(f"{path} is neither a run folder nor a folder of runs")
     return runs
-
-
-def _looks_begun(folder: Path) -> bool:
-    return RunFolder(folder).has_begun or all((folder / name).exists() for name in ("run.json", "config.yaml"))
 
 
 def _readable(folder: Path) -> RunFolder:
