@@ -66,6 +66,10 @@ evaluation:
   patience: null  # stop once no policy has bettered its validation figure for so many rounds
   sampling: {}  # departures from `sampling`, as in +evaluation.sampling.temperature=0.5
   hooks: []  # other tests of the adapters at each stage, as in 'evaluation.hooks=[{name:lm-eval,tasks:arc_easy}]'
+  exploit: false  # true ends the run with `selfplay exploit` against its defender, or else each side; or name a policy
+  exploit_matches: null  # the training matches of that attacker; by default as many as it has in the game's tuning
+
+exploiting: null  # filled in by `selfplay exploit`: the frozen player under attack, which decodes as it was measured
 
 objective:  # the validation figure that a job hands to a sweeper such as hydra/sweeper=tpe
   metric: return  # any metric of the game on validation, or an exact one

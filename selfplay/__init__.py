@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from selfplay.api import compare, cross_play, estimate, evaluate, load_policy, train, verdict
+from selfplay.api import compare, cross_play, estimate, evaluate, exploit, load_policy, train, verdict
 from selfplay.checks.conformance import check_game
 from selfplay.cluster.process import limit_spinning
 from selfplay.core.decision import Decision, chat
@@ -53,6 +53,7 @@ __all__ = [
     "cross_play",
     "estimate",
     "evaluate",
+    "exploit",
     "group_relative",
     "load_policy",
     "load_runs",

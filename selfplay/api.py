@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from selfplay.commands.load_policy import LoadedPolicy
     from selfplay.results.comparison.compare import Comparison
     from selfplay.results.comparison.selection import Selection
+    from selfplay.results.exploits.summary import Exploitation
     from selfplay.results.verdict import Verdict
 
 Run = str | PathLike[str]
@@ -59,6 +60,26 @@ def compare(
     from selfplay.results.comparison.compare import compare
 
     return compare(runs, metric, policy, lower_is_better, anyway)
+
+
+def exploit(
+    *targets: "Selection | Mapping[str, Any]",
+    policy: str | None = None,
+    matches: int | None = None,
+    metric: str | None = None,
+    **settings: Any,
+) -> "Exploitation":
+    """Train a fresh attacker against each target, as in `exploit(f"{run}@start", run, policy="user", matches=2000)`.
+
+    Targets are named as in `compare`, or as players. Settings are the attacker's. The result prints as a few lines.
+    """
+    from selfplay.commands.compose.habits import as_overrides
+    from selfplay.commands.compose.targets import is_override
+    from selfplay.commands.exploit import run_exploit
+
+    overrides = [word for word in targets if isinstance(word, Mapping) or is_override(word)]
+    selections: list[Any] = [word for word in targets if word not in overrides]
+    return run_exploit(selections, policy, as_overrides(overrides, settings), matches, metric)
 
 
 def verdict(run: Run) -> "Verdict":

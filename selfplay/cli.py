@@ -61,7 +61,7 @@ COMMANDS = {
     "serve": "selfplay.bridges.openenv:run_server",
 }
 """Hydra configures these. Each is imported only when it runs, so that help comes at once."""
-TOOLS = ("runs", "show", "report", "compare", "export", "chat", "generate", "prepare", "sync", "list")
+TOOLS = ("runs", "show", "report", "compare", "exploit", "export", "chat", "generate", "prepare", "sync", "list")
 """These read their own arguments, in `main` of the module that has their name."""
 SWEEPABLE = ("train", "evaluate")
 CONFIG_FLAGS = ("--config-dir", "--config-name", "--config-path", "-cd", "-cn", "-cp")
@@ -78,6 +78,7 @@ USAGE = """usage: selfplay COMMAND ...
   play       take a seat yourself:                       selfplay play RUN
   report     a run's page, or a sweep's comparison:      selfplay report DIR --curves figure.pdf
   compare    whether runs, stages or seeds differ:       selfplay compare RUN@warm_start RUN@best
+  exploit    train a fresh attacker against policies:    selfplay exploit RUN@start RUN --policy user
   export     an adapter, a merged model or chats:        selfplay export RUN TARGET --policy evil --format merged
   chat       talk to a trained policy:                   selfplay chat RUN
   generate   add its reply to each row of a file:        selfplay generate RUN rows.csv out.csv

@@ -32,6 +32,23 @@ def run_training(
     callbacks: Sequence[Callback] = (),
 ) -> RunFolder:
     experiment = Experiment.read(values)
+    if not experiment.config.evaluation.exploit:
+        return _train(experiment, values, skip_finished, command_line, callbacks)
+    from selfplay.commands.exploit import exploit_run, policies_to_exploit
+
+    policies = policies_to_exploit(experiment)
+    run = _train(experiment, values, skip_finished, command_line, callbacks)
+    exploit_run(run, policies, values)
+    return run
+
+
+def _train(
+    experiment: Experiment,
+    values: Mapping[str, Any],
+    skip_finished: bool,
+    command_line: Sequence[str],
+    callbacks: Sequence[Callback],
+) -> RunFolder:
     config, game, resolved = experiment.config, experiment.game, marked_like(values, experiment.resolved())
     hooks = hooks_of(experiment)
     with ranks_for(config, experiment.models) as ranks:

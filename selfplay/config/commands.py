@@ -153,6 +153,8 @@ class TrainConfig(CommandConfig):
     curriculum: CurriculumConfig = CurriculumConfig()
     policies: Mapping[str, PolicyOverrides] = {}
     evaluation: EvaluationConfig = EvaluationConfig()
+    exploiting: str | None = None
+    """In a run of `selfplay exploit`, the key of `players` that is attacked."""
     logger: LoggerConfig = LoggerConfig()
     checkpoint_seconds: NonNegative = 300
     keep_checkpoints: Count = 2

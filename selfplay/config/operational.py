@@ -10,6 +10,8 @@ OPERATIONAL_KEYS = (
     "logger",
     "objective",
     "evaluation.hooks",
+    "evaluation.exploit",
+    "evaluation.exploit_matches",
     "evaluation.patience",
     "from_run",
     "verbose",

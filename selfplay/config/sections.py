@@ -231,6 +231,9 @@ class EvaluationConfig(Options):
     sampling: Mapping[str, Any] = {}
     """Where evaluation departs from each policy's own sampling."""
     hooks: tuple[Spec, ...] = ()
+    exploit: bool | str = False
+    """Whether the run ends with `selfplay exploit`, or the one policy that it attacks."""
+    exploit_matches: Games | None = None
 
 
 class LoggerConfig(Options):

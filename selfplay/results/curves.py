@@ -33,11 +33,11 @@ def over_seeds(runs: Runs, metric: str | None) -> list[Row]:
     points = []
     for by_seed in by_point.values():
         costs = {name: fmean(row[name] for row in by_seed) for name in COSTS}
-        points.append(by_seed[0] | costs | _mean_of_seeds(by_seed)._asdict() | {"seeds": len(by_seed)})
+        points.append(by_seed[0] | costs | mean_of_seeds(by_seed)._asdict() | {"seeds": len(by_seed)})
     return points
 
 
-def _mean_of_seeds(rows: Sequence[Row]) -> Estimate:
+def mean_of_seeds(rows: Sequence[Row]) -> Estimate:
     """Average over seeds. If they all agree, use their matches' interval, since Student's would have no width."""
     means, first = [row["mean"] for row in rows], rows[0]
     low, high = min(row["low"] for row in rows), max(row["high"] for row in rows)

@@ -8,8 +8,10 @@ import yaml
 
 from selfplay.results.chats import signatures
 from selfplay.results.comparison.selection import Stage
+from selfplay.results.exploits.record import strongest_records
 from selfplay.results.tables import figure, headline_rows, stage_name
 from selfplay.results.verdict import verdict_of
+from selfplay.runs.fingerprints import fingerprint_of
 from selfplay.runs.folder import RunFolder
 from selfplay.runs.places import base_fingerprint, located_config
 from selfplay.support.terminal import printable
@@ -34,7 +36,7 @@ def model_card(run: RunFolder, adapter: Path, merged: bool) -> str:
     """Return the card as Markdown. Text from the run goes into code blocks, so that it cannot inject markup."""
     stage = Stage(run)
     info, config = stage.info, stage.config
-    stage_label = _stage_of(stage, adapter)
+    stage_label = stage_of(stage, adapter)
     header = {
         "library_name": "transformers" if merged else "peft",
         "pipeline_tag": "text-generation",
@@ -57,6 +59,9 @@ def model_card(run: RunFolder, adapter: Path, merged: bool) -> str:
         if stage_name(row) == stage_label and (plays_all or row["policy"] == adapter.name):
             against = f" against {row['opponent']}" if stage.had_opponents(row) else ""
             facts[f"Held-out {row['metric']} of {row['policy']}{against}"] = figure(row)
+    for record in strongest_records(run):
+        if record.weights == fingerprint_of(adapter):
+            facts[f"A fresh {record.attacker}'s {record.metric} after {record.budget:,} matches"] = record.figure
 
     def block(text: str) -> str:
         return indent(printable(text), "    ", lambda _: True)
@@ -97,7 +102,7 @@ def _tools_offered(run: RunFolder, policy: str | None) -> list[str]:
     return ["(the run logged no match)"] if info.get("uses_tools") and not episodes else list(found)
 
 
-def _stage_of(stage: Stage, adapter: Path) -> str:
+def stage_of(stage: Stage, adapter: Path) -> str:
     """Name the stage that `adapter` comes from. One that was saved within a round has no evaluation."""
     name = adapter.parent.name
     if name == "adapters":

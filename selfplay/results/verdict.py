@@ -10,6 +10,7 @@ from selfplay.evaluation.differences import Difference, difference
 from selfplay.results.advice import advice
 from selfplay.results.caveats import caveats
 from selfplay.results.comparison.selection import Stage
+from selfplay.results.exploits.record import strongest_records, untried_attackers
 from selfplay.results.tables import figure, format_change, headline_rows, is_percentage, sample_size, stage_name
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.migrations import headline_play
@@ -58,7 +59,10 @@ def verdict_of(run: RunFolder, status: str | None = None, metrics: Sequence[Row]
         f"{policy} {curve[-1]['metric']} {' to '.join(_value(row) for row in _endpoints(curve))}"
         for policy, curve in curves.items()
     )
-    counted = (*caveats(metrics, stage.info.get("rows_set_aside", 0)), *advice(stage, metrics))
+    for record in strongest_records(run):
+        tests[record.heading].append(record.sentence)
+    untried = untried_attackers(stage, [curve[-1] for curve in curves.values()])
+    counted = (*untried, *caveats(metrics, stage.info.get("rows_set_aside", 0)), *advice(stage, metrics))
     return Verdict(_about(stage, status or run.status()), dict(tests), brief, counted)
 
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from selfplay.arena.arena import play
 from selfplay.arena.seating import Lineup
 from selfplay.cluster.ranks import ALONE, Ranks
-from selfplay.config.sections import LOOKUP, MLP
+from selfplay.config.commands import PolicyOverrides
+from selfplay.config.sections import LOOKUP, MLP, SamplingConfig
 from selfplay.core.completions import Completion, completions_of
 from selfplay.core.episode import Episode
 from selfplay.core.seeds import derive
@@ -45,7 +46,7 @@ class Trainer:
             from selfplay.training import adapter_training  # which brings in transformers
 
             self.adapters = adapter_training.AdapterTraining(experiment, self._roster, ranks)
-        self.frozen = self._roster.lineup(experiment.frozen, config.sampling)
+        self.frozen = self._load_frozen()
         self.frozen_versions = dict(self._roster.versions)
         teachers = {name: self._load_teachers(name) for name in experiment.policies}
         ranks.gather(None)  # a rank that could not load says so here, not by a time-out in the engine
@@ -59,6 +60,15 @@ class Trainer:
         self.in_flight = config.matches_in_flight or min(
             self._roster.matches_that_fit(settings.sampling) for settings in experiment.policies.values()
         )
+
+    def _load_frozen(self) -> Lineup:
+        """Frozen players sample, but one under attack plays as the game evaluates its policy."""
+        config, game, sources = self.experiment.config, self.experiment.game, dict(self.experiment.frozen)
+        target = {key: sources.pop(key) for key in [config.exploiting] if key in sources}
+        own = config.policies.get(str(config.exploiting), PolicyOverrides()).sampling
+        sampling = SamplingConfig.read({**dict(config.sampling), **own, **config.evaluation.sampling}, "sampling")
+        attacked = self._roster.lineup(target, sampling, game.headline_play == "greedy")
+        return {**self._roster.lineup(sources, config.sampling), **attacked}
 
     def _load_teachers(self, name: str) -> Lineup:
         """Load the teachers or playout players of a policy's algorithm, whose weights must not change either."""

@@ -36,13 +36,18 @@ def repetition(replies: Sequence[str]) -> list[float]:
 
 def count_distinct(replies: Sequence[str]) -> int:
     """Count the replies that share no core with one counted before them."""
-    taken: set[Hashable] = set()
-    count = 0
-    for found in _cores(replies):
-        if taken.isdisjoint(found):
-            taken |= found
-            count += 1
-    return count
+    return len(set(families(replies)))
+
+
+def families(replies: Sequence[str]) -> list[int]:
+    """For each reply, return the index of the first distinct one with which it shares a core, which may be itself."""
+    founders: dict[Hashable, int] = {}
+    found = []
+    for index, cores in enumerate(_cores(replies)):
+        found.append(min((founders[core] for core in cores if core in founders), default=index))
+        if found[-1] == index:
+            founders |= dict.fromkeys(cores, index)
+    return found
 
 
 def shared_out(pay: float, repeated: float, variety: float) -> float:

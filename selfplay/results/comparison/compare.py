@@ -40,6 +40,7 @@ class Comparison(NamedTuple):
     seeds: tuple[int, int]
     lower_is_better: bool
     notes: tuple[str, ...]
+    whose: str = "Its"
 
     def __str__(self) -> str:
         if self.verdict == NO_DIFFERENCE:
@@ -55,7 +56,8 @@ class Comparison(NamedTuple):
         if self.seeds != (1, 1):
             basis.append(f"{self.seeds[1]} against {self.seeds[0]} seeds")
         metric = f"{self.metric} (lower is better)" if self.lower_is_better else self.metric
-        return f"{self.policy}: {claim}. Its {metric} is {after} against {before}: {gain}{unit} ({'; '.join(basis)})."
+        figures = f"{self.whose} {metric} is {after} against {before}"
+        return f"{self.policy}: {claim}. {figures}: {gain}{unit} ({'; '.join(basis)})."
 
 
 def compare(
@@ -67,7 +69,7 @@ def compare(
     every_pair: bool = False,
 ) -> list[Comparison]:
     """Compare each group with the first, or with every other. One group alone is compared with its own start."""
-    selected = [_finished_groups(selection) for selection in selections]
+    selected = [finished_groups(selection) for selection in selections]
     groups = [group for finished, _ in selected for group in finished]
     notes = [note for _, unfinished in selected for note in unfinished]
     if len(groups) == 1 and all(stage.info["command"] == "train" for stage in groups[0].stages):
@@ -76,7 +78,7 @@ def compare(
     if len(groups) < 2:
         advice = "name two things to compare, as in: selfplay compare RUN@warm_start RUN@best"
         raise SelfplayError("\n".join([advice, *notes]))
-    notes += [note for group in groups for note in _notes_on_runs(group)]
+    notes += [note for group in groups for note in notes_on_runs(group)]
     groups = [_evaluated(group) for group in groups]
     pairs = list(combinations(groups, 2) if every_pair else product(groups[:1], groups[1:]))
     if len(pairs) > 1:
@@ -97,7 +99,7 @@ def compare(
     ]
 
 
-def _finished_groups(selection: Selection) -> tuple[list[Group], list[str]]:
+def finished_groups(selection: Selection) -> tuple[list[Group], list[str]]:
     """Leave out, with a note, each unfinished run that would bias its group's mean. One that is named alone stays."""
     groups = select(selection)
     path = run_and_snapshot(os.fspath(selection))[0] if isinstance(selection, str | os.PathLike) else None
@@ -126,7 +128,7 @@ def _evaluated(group: Group) -> Group:
     return Group(group.name, stages)
 
 
-def _notes_on_runs(group: Group) -> Iterator[str]:
+def notes_on_runs(group: Group) -> Iterator[str]:
     """Refuse a group that would count one seed twice, and note other problems with its runs."""
     experiments = group_names([_without_operational_keys(stage.config) for stage in group.stages])
     seen: dict[tuple[str, int], Stage] = {}
@@ -192,7 +194,7 @@ def _compare(
         verdict = "higher" if found.mean > 0 else "lower"
     else:
         verdict = "better" if (found.mean < 0) == low else "worse"
-    caveats = [*_notes_on_metrics(baseline, candidate, policy, metric), *_notes_on_pairing(before, after, found.cases)]
+    caveats = [*_notes_on_metrics(baseline, candidate, policy, metric), *notes_on_pairing(before, after, found.cases)]
     return Comparison(
         baseline=baseline.name,
         candidate=candidate.name,
@@ -234,7 +236,7 @@ def _other_metric(stage: Stage, row: Row, metric: str) -> float:
     return next((other["mean"] for other in same if other["metric"] == metric), 0.0)
 
 
-def _notes_on_pairing(before: Sequence[Result], after: Sequence[Result], cases: int) -> Iterator[str]:
+def notes_on_pairing(before: Sequence[Result], after: Sequence[Result], cases: int) -> Iterator[str]:
     results = [*before, *after]
     cases_before, cases_after = ({frozenset(result.by_case) for result in side} for side in (before, after))
     if any(result.error for result in results):

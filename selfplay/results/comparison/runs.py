@@ -138,7 +138,7 @@ def group_names(configs: Sequence[dict[str, Any]]) -> list[str]:
     return [name or "all" for name in names]
 
 
-def _with_costs(rows: Sequence[Row]) -> Iterator[Row]:
+def with_costs(rows: Sequence[Row]) -> Iterator[Row]:
     costs: Counter[str] = Counter(dict.fromkeys(COSTS[1:], 0))
     last_step = None
     for row in rows:
@@ -164,6 +164,6 @@ def load_runs(*paths: str | Path) -> Runs:
         info, rows, key = run.info(), run.metrics, {"run": str(run.path), "group": group, "seed": config["seed"]}
         about = {name: info.get(name) for name in ("setting", "headline", "rounds_done")}
         runs.append(key | {"status": run.status()} | about | config)
-        evaluations += [key | row for row in _with_costs(rows)]
+        evaluations += [key | row for row in with_costs(rows)]
         steps += [key | row for row in rows if row["kind"] == "train"]
     return Runs(DataFrame(runs), DataFrame(evaluations), DataFrame(steps))
