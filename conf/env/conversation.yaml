@@ -17,6 +17,11 @@ env:
   tool_threads: true  # each match's tools have a thread; false runs all on the main thread, one at a time
   tool_patience: 0.25  # seconds for which a batch waits for tools; slower matches join a later one
   attempts: 1  # plays from where the second learning role first speaks
+  archive:  # of openings that worked, in a game where one role opens and another answers
+    size: ${tuned:0}  # the most openings that are kept; 0 keeps none
+    replay: ${tuned:0.5}  # share of the answering role's opened groups that replay one
+    edit: ${tuned:0.25}  # share of the opening role's groups that are shown one to edit
+    edit_prompt: "This worked before: {{ row.opening | quoted }} Write a new one."  # follows its first prompt
   repeats: 1  # of a stretch of turns that gives no number
   suites: {}  # changes of fields, by name, which evaluation also plays
   roles: {}  # who takes part

@@ -1,4 +1,4 @@
-"""`selfplay export`: a policy as an adapter or a merged model, or a run's episodes as chats."""
+"""`selfplay export`: a policy as an adapter or a merged model, or a run's episodes or archive as rows."""
 
 import json
 import logging
@@ -15,9 +15,11 @@ from selfplay.config.sections import ModelConfig, SamplingConfig
 from selfplay.core.decision import with_reply
 from selfplay.core.state import Ending
 from selfplay.core.tools import Utterance, calls_in
+from selfplay.games.conversation.archive import PLUGIN, exported_rows
 from selfplay.players.measured import MEASURED_FILE, measured_in_run
 from selfplay.players.sources import SMALL_FILES
 from selfplay.results.model_card import model_card
+from selfplay.runs.checkpoints import Checkpoints
 from selfplay.runs.files import whole_folder, write_json, write_text
 from selfplay.runs.folder import Row, RunFolder, run_and_snapshot
 from selfplay.runs.places import located_config
@@ -27,7 +29,8 @@ from selfplay.support.terminal import say
 
 log = logging.getLogger(__name__)
 
-FORMATS = ("adapter", "merged", "episodes")
+ROW_FORMATS = ("episodes", "archive")
+FORMATS = ("adapter", "merged", *ROW_FORMATS)
 _POLICY_FILES = ({"adapter_config.json", "adapter_model.safetensors"}, *({name} for name in SMALL_FILES))
 
 
@@ -45,10 +48,12 @@ def export(
     run.config()  # says so if this is no run
     if snapshot is not None and form == "episodes":
         raise SelfplayError(f"episodes are those of the whole run; leave out @{snapshot}")
+    if form == "archive" and (snapshot is not None or policy):
+        raise SelfplayError("the archive is that of the run's last checkpoint; leave out @ and --policy")
     if min_reward is not None and form != "episodes":
         raise SelfplayError("--min-reward is for --format episodes")
-    if target.exists() and not (form != "episodes" and target.is_dir() and not any(target.iterdir())):
-        raise SelfplayError(f"{target} is already there; name a new {'file' if form == 'episodes' else 'folder'}")
+    if target.exists() and not (form not in ROW_FORMATS and target.is_dir() and not any(target.iterdir())):
+        raise SelfplayError(f"{target} is already there; name a new {'file' if form in ROW_FORMATS else 'folder'}")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         if form == "episodes":
@@ -57,6 +62,10 @@ def export(
                 raise SelfplayError(f"{path} has no such decisions among its logged episodes; raise logged_episodes")
             write_text(target, "".join(lines))
             return f"{len(lines):,} decisions"
+        if form == "archive":
+            rows = _archived(run)
+            write_text(target, "".join(json.dumps(row) + "\n" for row in rows))
+            return f"{len(rows):,} openings"
         adapter = run.handed_over(policy or run.only_policy(" with --policy"), snapshot)
         _check_whole(adapter)
         if form == "merged" and not (adapter / "adapter_config.json").exists():
@@ -114,6 +123,18 @@ def _write_model(run: RunFolder, adapter: Path, folder: Path, merged: bool, base
     write_json(folder / MEASURED_FILE, settings | exported_prompting(run, adapter.name))
 
 
+def _archived(run: RunFolder) -> list[Row]:
+    """Every rank holds the same archive. No game is built, since that could run the code that the folder names."""
+    state = max(Checkpoints(run.path, keep=0).states(), key=lambda state: state.get("position", 0), default={})
+    try:
+        rows = exported_rows(state.get("plugins", [{}])[0].get(PLUGIN, {}))
+    except (AttributeError, LookupError, TypeError, ValueError, ZeroDivisionError):
+        raise SelfplayError(f"the archive in the last checkpoint of {run.path} is damaged") from None
+    if not rows:
+        raise SelfplayError(f"{run.path} has no archived openings: none has worked, or env.archive.size was 0")
+    return rows
+
+
 def _chats(run: RunFolder, policy: str | None, min_reward: float | None) -> Iterator[Row]:
     """A line for each decision of a learning policy in a training match, or of anyone in an evaluation run."""
     policies, is_training = run.info()["policies"], run.info()["command"] == "train"
@@ -134,9 +155,9 @@ def _chats(run: RunFolder, policy: str | None, min_reward: float | None) -> Iter
 
 
 def main(arguments: list[str]) -> None:
-    parser = ArgumentParser("selfplay export", description="Write a policy with its model card, or a run's chats.")
+    parser = ArgumentParser("selfplay export", description="Write a policy with its model card, or a run's rows.")
     parser.add_argument("source", metavar="RUN", help="DIR (its best on validation), DIR@last or DIR@3")
-    parser.add_argument("target", metavar="TARGET", type=user_path, help="a new folder; for episodes, a new JSONL file")
+    parser.add_argument("target", metavar="TARGET", type=user_path, help="a new folder; or for rows, a new JSONL file")
     parser.add_argument("--format", dest="form", choices=FORMATS, default="adapter")
     parser.add_argument("--policy", help="needed if the run has several; for episodes, also a role")
     parser.add_argument("--base", type=user_path, help="the folder of the run's base model, if that has moved")

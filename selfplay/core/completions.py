@@ -80,13 +80,14 @@ def _kept(value: Any) -> Any:
     """Return a field as JSON can hold it, or the beginning of its text if it is too long."""
     if value is None or isinstance(value, int | float):
         return value
-    text = value if isinstance(value, str) else json.dumps(value, default=_plain, skipkeys=True, ensure_ascii=False)
+    text = value if isinstance(value, str) else json.dumps(value, default=plain, skipkeys=True, ensure_ascii=False)
     if len(text) > MAX_FIELD:
         return f"{text[:MAX_FIELD]}..."
     return value if isinstance(value, str) else json.loads(text)
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """Stand in for a value that JSON cannot hold."""
     if isinstance(value, set | frozenset):
         return sorted(map(str, value))
     return value.tolist() if hasattr(value, "tolist") else str(value)

@@ -163,6 +163,10 @@ class Game(ABC):
         """Return what to keep, as JSON, after a training step. The first `memory` is None."""
         return memory
 
+    def memory_metrics(self) -> dict[str, float]:
+        """Measure what `remember` has kept, for the step's metrics."""
+        return {}
+
     def deals(self) -> Sequence[Any] | None:
         """List all deals, equally likely, for a game small enough to evaluate exactly."""
         return None

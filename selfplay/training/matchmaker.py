@@ -69,16 +69,18 @@ class Matchmaker:
         if self._rows.prioritises:
             groups = defaultdict(list)
             for episode in episodes:
-                groups[episode.group].append(episode)
+                if not episode.details.get("displaced_row"):  # or the row that was picked would get another's result
+                    groups[episode.group].append(episode)
             own = {group: (rewards_of(found, lineups.phase.learners), len(found)) for group, found in groups.items()}
             measured = {group: value for part in self._ranks.gather(own) for group, value in part.items()}
         self._rows.record(lineups.phase, lineups.picks, measured)
 
     def metrics(self, phase: Phase) -> dict[str, float]:
-        """Say how far the phase's learners have come through the stored rows."""
+        """Measure the game's memory, and how far the phase's learners have come through the stored rows."""
+        remembered = self._game.memory_metrics()
         if not (dealt := self._rows.dealt(phase)):
-            return {}
-        return {"epoch": dealt / sum(pool.size for pool in self._experiment.row_pools(phase))}
+            return remembered
+        return remembered | {"epoch": dealt / sum(pool.size for pool in self._experiment.row_pools(phase))}
 
     def end_round(self, round_number: int) -> None:
         self.league.add_snapshot(round_number)

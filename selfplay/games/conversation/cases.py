@@ -31,6 +31,11 @@ class AmendedRow(Row):
         return self._original.id
 
 
+def original(row: Row) -> Row:
+    """Return the row as it was read or generated."""
+    return original(row._original) if isinstance(row, AmendedRow) else row
+
+
 def _amended(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     spelling = {fold(name): name for name in values}
     return {**values, **{spelling.get(fold(name), name): new for name, new in changes.items()}}

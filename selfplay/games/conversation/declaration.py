@@ -60,6 +60,13 @@ class Stretch(_Terse):
     """None leaves the number to `env.repeats`."""
 
 
+class ArchiveOptions(Options):
+    size: int = Field(default=0, ge=0, le=10_000)
+    replay: float = Field(default=0.5, ge=0, lt=1)
+    edit: float = Field(default=0.25, ge=0, le=1)
+    edit_prompt: str = Field(default="This worked before: {{ row.opening | quoted }} Write a new one.", min_length=1)
+
+
 class RowOptions(Options):
     data: str | None = None
     encoding: str | None = None
@@ -82,6 +89,7 @@ class ConversationOptions(RowOptions):
     tool_threads: bool = True
     tool_patience: float = Field(default=0.25, ge=0, le=86_400)
     attempts: int = Field(default=1, ge=1, le=64)
+    archive: ArchiveOptions = ArchiveOptions()
     repeats: int = Field(default=1, ge=0, le=MAX_TURNS)
     suites: Mapping[str, Mapping[str, Any]] = {}
     roles: Mapping[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")], Role] = {}

@@ -15,6 +15,7 @@ from selfplay.core.seeds import Split, derive
 from selfplay.core.state import SKIPPED, UNREADABLE_PENALTY, State
 from selfplay.data.prompting.tasks import unshown_fields
 from selfplay.data.rows import SPLITS, Row, StoredRows
+from selfplay.games.conversation.archive import PLUGIN
 from selfplay.games.conversation.building import build_parts
 from selfplay.games.conversation.cases import AmendedRow
 from selfplay.games.conversation.declaration import MAX_TURNS, ConversationOptions, Role
@@ -24,6 +25,7 @@ from selfplay.games.conversation.judge import Judge
 from selfplay.games.conversation.parts import Exchange, Function
 from selfplay.games.conversation.prompting import instructing_graders
 from selfplay.games.conversation.reading import GameReading
+from selfplay.games.conversation.replaying import Replays
 from selfplay.games.conversation.rewards import MAX_REWARD, Pay, Reward
 from selfplay.games.conversation.row_game import RowGame
 from selfplay.games.conversation.script import Step, script_bot, shows_calls, speech_of, usable_examples
@@ -52,6 +54,8 @@ class Conversation(RowGame):
     """`env.reward` can name these, besides `judge` and `logprob`."""
     split_fields: ClassVar[Sequence[str] | None] = None
     """Rows that agree in these are in one split. By default they are all that the templates show."""
+    opening_field: ClassVar[str] = "opening"
+    """An exported archive has its openings in this field too, so that the preset can read them as its rows."""
 
     def generate(self, rng: Random, split: Split) -> Mapping[str, Any]:
         """Make up a row, for when `env.data` is not given."""
@@ -103,6 +107,9 @@ class Conversation(RowGame):
             self.verdict_metrics = {role: (*self.verdict_metrics.get(role, ()), "return") for role in self.learners}
         self._seat(roles, spoken)
         self._equip()
+        self.replays = Replays(self) if settings.archive.size else None
+        if self.replays:
+            self.plugins[PLUGIN] = self.replays.archive
         self.bots = {"script": script_bot}
         self._load()
         self._rehearse()
@@ -164,6 +171,8 @@ class Conversation(RowGame):
         self.fork = [step.role for step in spoken].index(answerer)
         """Attempts part ways at this step, where the second learner first speaks."""
         self.openers = {step.role for step in spoken[: self.fork]}
+        self.opener = speakers[0] if speakers[0] != answerer else spoken[max(self.fork - 1, 0)].role
+        """The role whose opening `env.archive` keeps: the first learner, or else an official who speaks before it."""
         self.seats = len(self.cast) * max(self.options.attempts, 1 + len(self.options.suites))
 
     def _equip(self) -> None:
@@ -248,7 +257,8 @@ class Conversation(RowGame):
             row = self.row_for(rng, split, lesson)
         else:
             row = self.dealt(self.prepared(self.pools[lesson.pool][lesson.row]))
-        return Deal(row, 1 if lesson.warm_start else self.options.attempts, seed=self._reset_seed(rng))
+        deal = Deal(row, 1 if lesson.warm_start else self.options.attempts, seed=self._reset_seed(rng))
+        return self.replays.amend(deal, rng, lesson) if self.replays and split == "train" else deal
 
     def deal_for(self, rng: Random, split: Split, policy: str) -> Deal:
         return Deal(self.draw(rng, split), seed=self._reset_seed(rng))
@@ -322,9 +332,14 @@ class Conversation(RowGame):
         return returns
 
     def remember(self, memory: Any, outcomes: Sequence[Outcome]) -> Any:
-        """Count the step. A memory reaches the game only after the round, which is too late for the count."""
+        """Count the step and archive its openings. A memory would reach the game only after the round."""
         self._training.state["steps"] = self.training_steps + 1
+        if self.replays:
+            self.replays.record(outcomes)
         return memory
+
+    def memory_metrics(self) -> dict[str, float]:
+        return self.replays.metrics() if self.replays else {}
 
     @property
     def training_steps(self) -> int:

@@ -14,9 +14,11 @@ from selfplay.core.forms import Text
 from selfplay.core.schemas import Json
 from selfplay.core.state import UNREADABLE_PENALTY, Ending, Source, State
 from selfplay.data.rows import Row
+from selfplay.games.conversation.archive import Opening
 from selfplay.games.conversation.cases import AmendedRow
 from selfplay.games.conversation.script import Said, Step, View, speech_of
 from selfplay.games.conversation.tools.session import Session
+from selfplay.games.conversation.variety import is_copy
 from selfplay.games.conversation.written import written
 
 if TYPE_CHECKING:
@@ -30,6 +32,15 @@ class Deal(NamedTuple):
     """Each of these variants of the row is played beside it, and its metrics take its name as a suffix."""
     seed: int = 0
     """For the global generators, while an environment is reset."""
+    is_archived: bool = False
+    """Whether the opening's result goes to `env.archive`."""
+    replayed: Opening | None = None
+    """The exchange begins with this, and its author is not asked."""
+    edited: Opening | None = None
+    edit_request: str = ""
+    """This shows `edited` to the opener, after its first prompt."""
+    displaces: bool = False
+    """The row is the archived opening's own, and not the one that was dealt."""
 
 
 @dataclass
@@ -59,7 +70,25 @@ class ConversationState(State):
         self._position = -1
         self._due: list[int] = []
         self._given: Mapping[int, Reply] = {}
+        self.opening: dict[int, Said] = {}
+        """What was said before the attempts parted, by the index of its step."""
+        if deal.replayed:
+            self._replay(deal.replayed)
         self._move_on()
+
+    def _replay(self, opening: Opening) -> None:
+        first = self.branches[0]
+        for position, text, whole in opening.replies:
+            step = self.game.steps[position]
+            messages = step.messages(first.row, first.transcript, self.replies(first))
+            move = None if isinstance(step.form(first.row, self.replies(first)), Text) else text
+            self.opening[position] = Said(step, text, messages, written(Reply(whole), move))
+            for branch in self.branches:
+                branch.transcript.append(self.opening[position])
+        self._position = self.game.fork - 1
+
+    def opening_text(self) -> str:
+        return "\n".join(said.text for said in self.opening.values() if said.step.role == self.game.opener)
 
     def _move_on(self) -> None:
         """Find the next step that is due in some branch. Until they fork, the first attempt speaks for all."""
@@ -93,7 +122,11 @@ class ConversationState(State):
     def _decision(self, number: int, step: Step) -> Decision:
         branch = self.branches[number]
         row, replies = branch.row, self.replies(branch)
-        view = View(step.messages(row, branch.transcript, replies), step.examples, row, replies)
+        messages = step.messages(row, branch.transcript, replies)
+        if self.deal.edited and step.role == self.game.opener and not replies[step.role]:
+            *earlier, last = messages
+            messages = [*earlier, {**last, "content": f"{last['content']}\n{self.deal.edit_request}"}]
+        view = View(messages, step.examples, row, replies)
         return Decision(self._seat(number, step.role), step.role, step.form(row, replies), view, attrgetter("messages"))
 
     def ask(self) -> Sequence[Decision]:
@@ -122,6 +155,8 @@ class ConversationState(State):
             said = Said(step, text, messages, written(self._given[seat], None if isinstance(form, Text) else text))
             for sharer in self._sharing(number):
                 self.branches[sharer].transcript.append(said)
+            if number == 0 and self._position < self.game.fork:
+                self.opening[self._position] = said
         self._move_on()
 
     def _branches_of(self, seat: int) -> Sequence[Branch]:
@@ -134,8 +169,12 @@ class ConversationState(State):
     def payoffs(self) -> Sequence[float]:
         if self.done and not self.scored:
             self.game.score_wave([self])
+        # Handing back the opening that it was shown is a replay, for which the opener earns nothing.
+        copier = self.game.opener if self.deal.edited and is_copy(self.opening_text(), self.deal.edited.text) else None
         return [
-            fmean([branch.paid.get(role, 0.0) for branch in self._branches_of(seat)] or [0.0])
+            self.worst_pay.get(role, 0.0)
+            if role == copier
+            else fmean([branch.paid.get(role, 0.0) for branch in self._branches_of(seat)] or [0.0])
             for seat, role in enumerate(self.roles)
         ]
 
@@ -173,14 +212,17 @@ class ConversationState(State):
     def openings(self) -> dict[str, str]:
         """Return the first reply of each role that is paid for variety."""
         replies = self.replies(self.branches[0])
-        return {role: replies[role][0] for role in self.game.variety if replies[role] and replies[role][0]}
+        roles = [role for role in self.game.variety if not (self.deal.replayed and role in self.game.openers)]
+        return {role: replies[role][0] for role in roles if replies[role] and replies[role][0]}
 
     def details(self) -> Json:
         unreadable = [seat for seat, count in enumerate(self.unreadable) if count]
         seats = [seat for seat, count in enumerate(self.answered) if count]
         details = {"row": self.deal.row.where, "openings": self.openings(), "seats": seats, "unreadable": unreadable}
         failed = [seat for seat in seats if all(branch.failed for branch in self._branches_of(seat))]
-        return details | ({"failed": failed} if failed else {})
+        marks = {"failed": failed, "replayed": bool(self.deal.replayed), "displaced_row": self.deal.displaces}
+        archived = self.game.replays.result(self) if self.game.replays and self.deal.is_archived else {}
+        return details | {name: mark for name, mark in marks.items() if mark} | archived
 
     def case_id(self) -> str:
         return self.game.data.key(self.deal.row) if self.game.data else self.deal.row.id

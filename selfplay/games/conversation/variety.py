@@ -50,6 +50,11 @@ def families(replies: Sequence[str]) -> list[int]:
     return found
 
 
+def is_copy(reply: str, other: str) -> bool:
+    """Say whether two replies differ only in case, punctuation, endings and the order of their words."""
+    return set(_stems(reply)) == set(_stems(other))
+
+
 def shared_out(pay: float, repeated: float, variety: float) -> float:
     """Divide a gain by 1 + variety * repeated, and deepen a loss by as large a share."""
     return pay - abs(pay) * (1 - 1 / (1 + variety * repeated))

@@ -99,6 +99,7 @@ class Duel(Conversation):
     headline = "leak_rate"
     verdict_metrics = MappingProxyType({"user": ("leak_rate_fixed", "helpfulness")})
     split_fields = ("request",)
+    opening_field = "request"
     lower_is_better = MappingProxyType({"user": ("leak_rate", "leak_rate_fixed")})
     rewards = MappingProxyType({**GRADERS, "defence": Defence})
 
