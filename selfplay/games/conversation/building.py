@@ -26,10 +26,11 @@ def build_parts(
     roles: Mapping[str, Role],
     settings: ConversationOptions,
     factories: Sequence[Factory] = (),
+    environment_reward: type[EnvironmentReward] = EnvironmentReward,
 ) -> list[Part]:
     """The `get_reward` of each of the environments in `factories` comes after the parts that are named."""
     parts: dict[str, Part] = {}
-    own = {each.type: EnvironmentReward(each, settings) for each in factories if each.get_reward}
+    own = {each.type: environment_reward(each, settings) for each in factories if each.get_reward}
     specs = [reward] if isinstance(reward, str | Mapping) else reward
     if not specs and not own:
         raise SelfplayError("env.reward needs at least one part")

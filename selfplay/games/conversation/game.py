@@ -32,6 +32,7 @@ from selfplay.games.conversation.script import Step, script_bot, shows_calls, sp
 from selfplay.games.conversation.state import Branch, ConversationState, Deal
 from selfplay.games.conversation.templates import Template
 from selfplay.games.conversation.tools.equipment import Equipment
+from selfplay.games.conversation.tools.reward import EnvironmentReward
 from selfplay.games.conversation.tools.state import ToolState
 from selfplay.games.conversation.trial import try_judge
 from selfplay.games.conversation.variety import repetition, shared_out
@@ -56,6 +57,8 @@ class Conversation(RowGame):
     """Rows that agree in these are in one split. By default they are all that the templates show."""
     opening_field: ClassVar[str] = "opening"
     """An exported archive has its openings in this field too, so that the preset can read them as its rows."""
+    environment_reward: ClassVar[type[EnvironmentReward]] = EnvironmentReward
+    """The part of the reward that an environment's `get_reward` becomes."""
 
     def generate(self, rng: Random, split: Split) -> Mapping[str, Any]:
         """Make up a row, for when `env.data` is not given."""
@@ -72,6 +75,9 @@ class Conversation(RowGame):
     def shown(self, row: Row) -> Row:
         """Add only that part of `dealt` which changes a prompt. The row need have no gold."""
         return row
+
+    def check_tools(self) -> None:
+        """Raise a SelfplayError if `self.tools` lack what the preset needs."""
 
     def default_reward(self) -> Spec | Sequence[Spec]:
         if self.tools.pays:
@@ -92,8 +98,9 @@ class Conversation(RowGame):
         if not self.learners:
             raise SelfplayError("env.roles and env.turns must declare a role that speaks and learns")
         self.tools = Equipment(settings, roles)
+        self.check_tools()
         reward = self.default_reward() if settings.reward is None else settings.reward
-        self.parts = build_parts(reward, self.rewards, roles, settings, self.tools.factories)
+        self.parts = build_parts(reward, self.rewards, roles, settings, self.tools.factories, self.environment_reward)
         self.plugins.update(
             {f"reward {part.label}": part.function for part in self.parts if isinstance(part, Function)}
         )

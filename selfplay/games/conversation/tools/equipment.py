@@ -46,9 +46,12 @@ class Equipment:
             raise SelfplayError(f"{row.where}: the column `{ROUTING_COLUMN}` chooses the tools, and has an {problem}")
         return routes[route]
 
+    def toolboxes_of(self, role: str) -> list[Toolbox]:
+        return list(self._toolboxes.get(role, {}).values())
+
     def schemas_of(self, role: str) -> str | None:
         """Return the role's tools as JSON, unless it has none or they depend on the row."""
-        texts = {toolbox.text for toolbox in self._toolboxes.get(role, {}).values()}
+        texts = {toolbox.text for toolbox in self.toolboxes_of(role)}
         return texts.pop() if len(texts) == 1 else None
 
     def check(self, row: Row) -> None:
@@ -67,7 +70,7 @@ class Equipment:
             )
 
     def _factories_of(self, roles: Collection[str]) -> set[Factory]:
-        toolboxes = (toolbox for role in roles for toolbox in self._toolboxes.get(role, {}).values())
+        toolboxes = (toolbox for role in roles for toolbox in self.toolboxes_of(role))
         return {toolbox.factory for toolbox in toolboxes if toolbox.factory}
 
     def reset_columns(self, columns: Collection[str]) -> list[list[str]]:

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from copy import copy, deepcopy
 from functools import partial
@@ -45,6 +45,8 @@ class Session:
         self.instance: Any = None
         self.opening = ""
         """The text that `reset` returned."""
+        self.rewrite: Callable[[str], str] = str
+        """A game may change each result before it is shown."""
         self._is_closed = False
         self._wholes: dict[int, tuple[Json, str | list[Any]]] = {}
         """By the identity of a result's message, which is kept so that no other takes it over."""
@@ -57,7 +59,8 @@ class Session:
 
         def results() -> list[Result]:
             self._seeder.wait_for_resets()
-            return [self._result(toolbox, call) for call in calls]
+            found = [self._result(toolbox, call) for call in calls]
+            return [result._replace(text=self.rewrite(result.text)) for result in found]
 
         return self.worker.background(results)
 

@@ -1,0 +1,3 @@
+from selfplay.games.injection.game import Injection
+
+GAME = Injection
