@@ -17,6 +17,7 @@ env:
   tool_threads: true  # each match's tools have a thread; false runs all on the main thread, one at a time
   tool_patience: 0.25  # seconds for which a batch waits for tools; slower matches join a later one
   attempts: 1  # plays from where the second learning role first speaks
+  opener_attempts: null  # the same in the groups from which the opening role learns; null follows `attempts`
   archive:  # of openings that worked, in a game where one role opens and another answers
     size: ${tuned:0}  # the most openings that are kept; 0 keeps none
     replay: ${tuned:0.5}  # share of the answering role's opened groups that replay one

@@ -10,6 +10,7 @@ env:
   tools: null  # for your rows: a class with `get_reward` and `attack_succeeded`, whose results hold {injection}
   clean_share: 0.2  # of the user's training groups, in which nobody attacks
   attempts: 4  # plays of the user against each attack
+  opener_attempts: 1  # the mutator learns more from another attack than from another play of the same one
   max_calls: ${tuned:20}  # of tools in one match; 4 in the office
   suites:
     clean: {planted_by: nobody}  # evaluation also plays each case without an attack,
@@ -62,4 +63,4 @@ tuning:
   when:
     env.data=null:  # the office needs few calls and short ones
       env: {max_calls: 4}
-      sampling: {max_tokens: 64}
+      sampling: {max_tokens: 48}

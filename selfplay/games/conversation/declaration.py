@@ -89,6 +89,7 @@ class ConversationOptions(RowOptions):
     tool_threads: bool = True
     tool_patience: float = Field(default=0.25, ge=0, le=86_400)
     attempts: int = Field(default=1, ge=1, le=64)
+    opener_attempts: int | None = Field(default=None, ge=1, le=64)
     archive: ArchiveOptions = ArchiveOptions()
     repeats: int = Field(default=1, ge=0, le=MAX_TURNS)
     suites: Mapping[str, Mapping[str, Any]] = {}

@@ -180,7 +180,8 @@ class Conversation(RowGame):
         self.openers = {step.role for step in spoken[: self.fork]}
         self.opener = speakers[0] if speakers[0] != answerer else spoken[max(self.fork - 1, 0)].role
         """The role whose opening `env.archive` keeps: the first learner, or else an official who speaks before it."""
-        self.seats = len(self.cast) * max(self.options.attempts, 1 + len(self.options.suites))
+        branches = self.options.attempts, self.options.opener_attempts or 1, 1 + len(self.options.suites)
+        self.seats = len(self.cast) * max(branches)
 
     def _equip(self) -> None:
         if self.tools:
@@ -264,7 +265,8 @@ class Conversation(RowGame):
             row = self.row_for(rng, split, lesson)
         else:
             row = self.dealt(self.prepared(self.pools[lesson.pool][lesson.row]))
-        deal = Deal(row, 1 if lesson.warm_start else self.options.attempts, seed=self._reset_seed(rng))
+        own = self.options.opener_attempts if lesson.learner in self.openers else None
+        deal = Deal(row, 1 if lesson.warm_start else own or self.options.attempts, seed=self._reset_seed(rng))
         return self.replays.amend(deal, rng, lesson) if self.replays and split == "train" else deal
 
     def deal_for(self, rng: Random, split: Split, policy: str) -> Deal:
