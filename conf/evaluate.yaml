@@ -10,3 +10,4 @@ defaults:
 
 games: 1000  # held-out matches
 both_ways: true  # greedy and sampled play; false plays only the game's own way
+hooks: []  # other tests of the language models that play, as in 'hooks=[{name:agentdojo,suites:banking}]'

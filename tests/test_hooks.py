@@ -132,6 +132,35 @@ def test_a_mistake_shows_before_the_run_begins(tmp_path, hooks, override, words)
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
+def test_evaluate_gives_a_stage_the_figures_that_its_run_gave_it(tmp_path, hooks):
+    setting = f"hooks=[{hooks}:Probe]"
+    run = smoke(tmp_path / "run", "env=kuhn", "warm_start.learning_rate=0.02", f"evaluation.{setting}")
+    losses = []
+    for stage, key in {"start": ("start", 0), "1": ("round", 1)}.items():
+        again = selfplay.evaluate(f"from_run={run.path}@{stage}", "games=1", setting, run_dir=tmp_path / stage)
+        losses.append(hook_rows(again)["evaluate", 0, "Probe.loss"]["mean"])
+        assert losses[-1] == pytest.approx(hook_rows(run)[*key, "Probe.loss"]["mean"], abs=1e-3)
+    assert abs(losses[0] - losses[1]) > 0.01
+    (found,) = selfplay.compare(tmp_path / "start", tmp_path / "1", metric="Probe.loss")
+    assert (found.cases, found.lower_is_better) == (3, True)
+    assert found.difference == pytest.approx(losses[1] - losses[0])
+    assert "player: Probe" in (again.path / "report.html").read_text()
+
+
+def test_evaluate_refuses_hooks_without_a_language_model(tmp_path, hooks):
+    with pytest.raises(SelfplayError, match="no policy is one"):
+        selfplay.evaluate("env=kuhn", f"hooks=[{hooks}:fragile]", run_dir=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_an_evaluations_folder_is_not_trusted_with_even_a_built_in_hook(tmp_path):
+    config = selfplay.evaluate("env=kuhn", "games=1", run_dir=tmp_path).path / "config.yaml"
+    config.write_text(config.read_text().replace("hooks: []", "hooks: [{name: lm-eval, tasks: a, include_path: .}]"))
+    with pytest.raises(SelfplayError, match="never trusted"):
+        selfplay.evaluate(run_dir=tmp_path)
+
+
 @pytest.mark.parametrize("value", ["3", "{a:text}", "{a:[]}", "{a:[1,null]}", "{a:[[1]]}"])
 def test_what_is_no_metric_is_refused_with_the_hooks_line(tmp_path, hooks, value):
     with pytest.raises(SelfplayError, match=r"returning \(.*hooks.py, line 32\)"):

@@ -10,6 +10,8 @@ from selfplay.arena.seating import Lineup, seats_of_side
 from selfplay.commands.compose.seating import source_run, trained_players
 from selfplay.config.commands import EvaluateConfig
 from selfplay.core.game import Game
+from selfplay.evaluation.hooks.runner import HookRunner
+from selfplay.evaluation.hooks.seated import hooks_for, subjects_among
 from selfplay.evaluation.matches import Estimates, Evaluator, eval_rows, match_records
 from selfplay.players.roster import Roster
 from selfplay.players.sources import models_of, read_sources
@@ -19,7 +21,7 @@ from selfplay.results.report import write_report
 from selfplay.results.verdict import verdict_of
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.places import located_config
-from selfplay.runs.records import records_file
+from selfplay.runs.records import hooks_folder, records_file
 from selfplay.runs.splits import keep_splits
 from selfplay.runs.usage import usage_lines
 from selfplay.support.errors import SelfplayError
@@ -36,6 +38,7 @@ def run_evaluation(
     game, resolved = config.make_game(), marked_like(values, config.model_dump(mode="json"))
     keep_splits(game, [config.from_run, *config.players.values()])
     contests = [(players, read_sources(game, players, config.model), keys) for players, keys in _contests(config, game)]
+    hooks = hooks_for(config.hooks, {key: sources[key] for _, sources, keys in contests for key in keys})
     with ranks_for(config, [model for _, sources, _ in contests for model in models_of(sources)]) as ranks:
         path = ranks.from_leader(config.run_dir or new_folder(f"{game.name}-evaluate"))
         if skip_finished and already_finished(ranks, path, "evaluate", resolved, game):
@@ -65,6 +68,13 @@ def run_evaluation(
                     measured = eval_rows(game, "evaluate", 0, key, _opponent(game, players, key), estimates)
                     rows += [row | {"player": players[key]} for row in measured]
                     records += match_records("evaluate", 0, key, estimates)
+            if hooks:
+                display.status(f"running {', '.join(hook.label for hook in hooks)}")
+                seated = {key: both[0][key] for (*_, keys), both in zip(contests, lineups, strict=True) for key in keys}
+                folder = run.path / hooks_folder("evaluate", 0)
+                runner = HookRunner(hooks, subjects_among(seated), game, ranks, in_flight, folder)
+                hook_rows, hook_records = runner.run("evaluate", 0)
+                rows, records = rows + hook_rows, records + hook_records
             run.rewind({})
             run.log(rows)
             run.log(records, records_file("evaluate", 0))

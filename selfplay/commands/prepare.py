@@ -7,6 +7,7 @@ from selfplay.commands.compose.composition import compose_sweep
 from selfplay.commands.compose.overrides import SWEEP_FLAGS
 from selfplay.config.commands import EvaluateConfig
 from selfplay.config.sections import ModelConfig
+from selfplay.evaluation.hooks.hook import load_hooks
 from selfplay.players.sources import models_of, read_sources
 from selfplay.support.terminal import say
 from selfplay.training.experiment import Experiment
@@ -26,6 +27,9 @@ def prepare(command: str, jobs: Iterable[Mapping[str, Any]]) -> None:
                 say(f"the hook {hook.setting}: loaded")
     else:
         models = [model for job in jobs for model in _evaluated_models(job)]
+        for specs in {repr(job["hooks"]): job["hooks"] for job in jobs}.values():
+            for hook in load_hooks(specs, "hooks"):
+                say(f"the hook {hook.setting}: loaded")
     for model in {(model.name, model.revision): model for model in models}.values():
         say(f"{model.name}: " + (f"cached in {fetch(model)}" if on_hub(model) else "needs no download"))
 

@@ -116,6 +116,7 @@ class ServeConfig(CommandConfig):
 class EvaluateConfig(CommandConfig):
     games: Games = 1000
     both_ways: bool = True
+    hooks: tuple[Spec, ...] = ()
 
 
 class CrossplayConfig(Options):

@@ -29,6 +29,10 @@ def records_file(stage: str, round_number: int) -> str:
     return f"held_out/{records_name(stage, round_number)}.jsonl"
 
 
+def hooks_folder(stage: str, round_number: int) -> str:
+    return f"hooks/{records_name(stage, round_number)}"
+
+
 def lower_is_better(info: Mapping[str, Any], row: Mapping[str, Any]) -> bool:
     """Say whether the policy of an `eval` row wants its metric low. `info` is the run's `run.json`."""
     policy = info["policies"].get(row["policy"], row["policy"])

@@ -15,6 +15,7 @@ from selfplay.support.terminal import printable
 
 _HARMLESS_VALUES: dict[Key, tuple[Any, ...]] = {
     ("evaluation", "hooks"): ([],),  # even a built-in one can load task files that hold code
+    ("hooks",): ([],),
     ("logger", "entity"): (None,),
     ("logger", "matches"): (False,),
     ("logger", "mode"): ("auto", "offline", "disabled"),

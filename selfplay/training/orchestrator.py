@@ -10,6 +10,7 @@ from typing import NamedTuple, NoReturn
 from selfplay.cluster.process import TIME_IS_UP, stop_requests
 from selfplay.core.seeds import derive
 from selfplay.evaluation.hooks.hook import Hook
+from selfplay.evaluation.hooks.runner import HookError
 from selfplay.league.schedule import Phase
 from selfplay.results.display import Display
 from selfplay.results.wandb_logging.tracking import Recorder
@@ -17,7 +18,7 @@ from selfplay.runs.folder import Callback, Row
 from selfplay.runs.writer import RunWriter
 from selfplay.support.errors import Interrupted, Outage
 from selfplay.training.evaluator import RoundEvaluator, StageResults
-from selfplay.training.hooks import HookError, HookRunner
+from selfplay.training.hooks import run_hooks
 from selfplay.training.plan import Plan
 from selfplay.training.progress import Progress
 from selfplay.training.reevaluation import Reevaluation
@@ -48,7 +49,7 @@ class Orchestrator:
         self._plan = Plan(trainer.experiment)
         self._saver = Saver(trainer, run)
         self._evaluator = RoundEvaluator(trainer)
-        self._hooks = HookRunner(trainer, hooks)
+        self._run_hooks = partial(run_hooks, trainer, hooks, run.path)
         self._progress = Progress(trainer, run, display, record, callbacks)
         self._reevaluation = Reevaluation(trainer, run, self._evaluator, self._progress)
         self._checkpointed = (self._reevaluation, self._plan, self._evaluator)
@@ -143,7 +144,7 @@ class Orchestrator:
         return self._ranks.from_leader(stalled or self._progress.stop_requested)
 
     def _start(self) -> None:
-        hook_results = self._hooks.run("start", 0)
+        hook_results = self._run_hooks("start", 0)
         self._saver.save_snapshot("start" if self._trainer.imitates else 0)
         results = StageResults("start", 0, [], [], []) if self._defers_start else self._evaluate("start", 0)
         self._report(results, hook_results)
@@ -159,7 +160,7 @@ class Orchestrator:
 
     def _end_warm_start(self) -> None:
         imitated = self._trainer.imitates
-        hook_results = self._hooks.run("warm_start", 0) if imitated else ([], [])
+        hook_results = self._run_hooks("warm_start", 0) if imitated else ([], [])
         for policy in self._trainer.policies.values():
             policy.end_warm_start()
         self._saver.save_snapshot(0)
@@ -190,7 +191,7 @@ class Orchestrator:
             self._progress.on_phase_evaluation_end(results.rows)
 
     def _end_round(self, round_number: int) -> None:
-        hook_results = self._hooks.run("round", round_number)
+        hook_results = self._run_hooks("round", round_number)
         self._saver.save_snapshot(round_number)
         self._trainer.matchmaker.end_round(round_number)
         self._report(self._evaluate("round", round_number), hook_results)

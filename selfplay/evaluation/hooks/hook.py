@@ -57,10 +57,10 @@ class Hook:
         return over_cases(samples)
 
 
-def load_hooks(specs: Sequence[Spec]) -> list[Hook]:
+def load_hooks(specs: Sequence[Spec], key: str = "evaluation.hooks") -> list[Hook]:
     hooks: list[Hook] = []
     for spec in specs:
-        name, options = name_and_options(spec, "evaluation.hooks")
+        name, options = name_and_options(spec, key)
         function = load_callable(BUILT_IN, spec, "hook")
         try:
             inspect.signature(function).bind(None)

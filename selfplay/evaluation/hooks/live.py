@@ -1,16 +1,20 @@
 """`LivePolicy`, through which a hook generates and scores text with the adapter being trained."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from selfplay.config.sections import SamplingConfig, one_or_several
-from selfplay.core.decision import Messages
-from selfplay.core.episode import Ids, TokenSet
+from selfplay.core.decision import Decision, Messages
+from selfplay.core.episode import Ids, Reply, TokenSet
 from selfplay.core.forms import Text
+from selfplay.core.schemas import Json
 from selfplay.core.seeds import derive
+from selfplay.core.tools import Tools, Utterance
 
 if TYPE_CHECKING:
+    from selfplay.lm.chat import ChatEncoder
     from selfplay.lm.lora.adapters import Adapter
     from selfplay.lm.model import LanguageModel
     from selfplay.lm.sampling.sampler import LocalSampler
@@ -29,6 +33,14 @@ class GenerationJob(NamedTuple):
     stop: tuple[str, ...] = ()
 
 
+class TurnJob(NamedTuple):
+    messages: Messages
+    form: Tools
+    seed: int
+    max_tokens: int
+    temperature: float
+
+
 class ScoringJob(NamedTuple):
     prompt: Ids
     continuation: Ids
@@ -39,18 +51,32 @@ class Score(NamedTuple):
     is_greedy: bool
 
 
+class Response(NamedTuple):
+    message: Json | None
+    """The assistant's, with any `tool_calls`. None if the chat is too long, or the template refuses it."""
+    failure: str | None = None
+    """Why there is no message, or why it is not all that the model meant: `max_tokens`, or an `unreadable` call."""
+
+
 class LivePolicy:
     """One policy's adapter as it is now. It is valid only during the hook's call.
 
-    `name` is the policy's, `stage` is `start`, `warm_start` or `round`, and `round` counts from 1 (0 before).
+    `name` is the policy's, `stage` is `start`, `warm_start`, `round` or `evaluate`, and `round` counts from 1
+    (0 before). `folder` is a path in the run folder, which the hook may create for this call's files.
     A prompt is a list of chat messages, or a string that stands for one user message. Pass many at once.
-    It may hold earlier calls and results, but no tools are offered.
+    It may hold earlier calls and results, and `respond` offers tools.
     """
 
     def __init__(
-        self, name: str, stage: str, round_number: int, model: "LanguageModel", run: Callable[[list[Any]], list[Any]]
+        self,
+        name: str,
+        stage: str,
+        round_number: int,
+        model: "LanguageModel",
+        run: Callable[[list[Any]], list[Any]],
+        folder: Path,
     ) -> None:
-        self.name, self.stage, self.round = name, stage, round_number
+        self.name, self.stage, self.round, self.folder = name, stage, round_number, folder
         self.tokenizer, self.context_length = model.chat.tokenizer, model.context_length
         self._chat, self._run = model.chat, run
 
@@ -64,6 +90,22 @@ class LivePolicy:
     ) -> list[str]:
         """Return a reply to each prompt, cut before any of `stop`. A temperature of 0 decodes greedily."""
         return self.generate_tokens(self._encode(prompts), max_tokens, temperature, stop, seed)
+
+    def respond(
+        self,
+        prompts: Sequence[Prompt],
+        tools: Sequence[Mapping[str, Any]],
+        max_tokens: int = 256,
+        temperature: float = 0.0,
+        seed: int = 0,
+    ) -> list[Response]:
+        """Return each chat's next `message`, with any `tool_calls`, and a `failure` if it is missing or incomplete.
+
+        `tools` are JSON schemas, as `apply_chat_template` takes them. Calls are constrained to them.
+        """
+        _check_sampling(max_tokens, temperature)
+        form, chats = Tools.of(tools, Text()), enumerate(_chats(prompts))
+        return self._run([TurnJob(chat, form, derive("hook", seed, i), max_tokens, temperature) for i, chat in chats])
 
     def score(self, prompts: Sequence[Prompt], replies: Sequence[str]) -> list[float]:
         """Return the log-probability that the answer to each prompt begins with its reply."""
@@ -81,8 +123,7 @@ class LivePolicy:
         seed: int = 0,
     ) -> list[str]:
         """Continue token ids, without a chat template."""
-        if max_tokens < 1 or not 0 <= temperature < math.inf:
-            raise ValueError(f"max_tokens={max_tokens} must be 1 or more, and temperature={temperature} 0 or more")
+        _check_sampling(max_tokens, temperature)
         stops = tuple(filter(None, one_or_several(stop)))
         seeded = ((_ids(prompt), derive("hook", seed, index)) for index, prompt in enumerate(prompts))
         return self._run([GenerationJob(ids, job_seed, max_tokens, temperature, stops) for ids, job_seed in seeded])
@@ -92,12 +133,20 @@ class LivePolicy:
         return self._run([ScoringJob(_ids(prompt), tuple(continuation)) for prompt, continuation in pairs])
 
     def _encode(self, prompts: Sequence[Prompt]) -> list[Ids]:
-        if isinstance(prompts, str):
-            raise TypeError("pass a list of prompts, not one string")
-        if not all(isinstance(prompt, str | list | tuple) for prompt in prompts):
-            raise TypeError("a prompt is a string or a list of messages. A hook cannot offer tools or another form")
-        chats = ([{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt for prompt in prompts)
-        return [self._chat.prompt(messages) for messages in chats]
+        return [self._chat.prompt(messages) for messages in _chats(prompts)]
+
+
+def _chats(prompts: Sequence[Prompt]) -> list[Messages]:
+    if isinstance(prompts, str):
+        raise TypeError("pass a list of prompts, not one string")
+    if not all(isinstance(prompt, str | list | tuple) for prompt in prompts):
+        raise TypeError("a prompt is a string or a list of messages. To offer tools, pass them to `respond`")
+    return [[{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt for prompt in prompts]
+
+
+def _check_sampling(max_tokens: int, temperature: float) -> None:
+    if max_tokens < 1 or not 0 <= temperature < math.inf:
+        raise ValueError(f"max_tokens={max_tokens} must be 1 or more, and temperature={temperature} 0 or more")
 
 
 def _ids(prompt: Sequence[int]) -> Ids:
@@ -110,8 +159,37 @@ def answer(sampler: "LocalSampler", adapter: "Adapter", jobs: Sequence[Any], in_
     """Run this rank's shard of one call, whose jobs are all of one kind and have the same settings."""
     if jobs and isinstance(jobs[0], ScoringJob):
         return _score(sampler, adapter, jobs)
+    if jobs and isinstance(jobs[0], TurnJob):
+        return _respond(sampler, adapter, jobs)
     batches = (jobs[start : start + in_flight] for start in range(0, len(jobs), in_flight))
     return [text for batch in batches for text in _generate(sampler, adapter, batch)]
+
+
+def _respond(sampler: "LocalSampler", adapter: "Adapter", jobs: Sequence[TurnJob]) -> list[Response]:
+    from selfplay.lm.player import ModelPlayer
+    from selfplay.lm.tools.messages import PROBE_CALL
+    from selfplay.players.standalone import StandalonePlayer
+
+    chat = sampler.predictor.model.chat
+    chat.utterance(Utterance(calls=(PROBE_CALL,)))  # a broken template is an error, not a failure of each chat
+    *_, max_tokens, temperature = jobs[0]
+    settings = SamplingConfig(temperature=temperature or 1.0, max_tokens=max_tokens)
+    player = StandalonePlayer(ModelPlayer("hook", chat, sampler, adapter, settings, not temperature))
+    decisions = [Decision(seat, "assistant", job.form, job.messages, list) for seat, job in enumerate(jobs)]
+    return [_response(chat, reply) for reply in player.answer(decisions, [job.seed for job in jobs])]
+
+
+def _response(chat: "ChatEncoder", reply: Reply) -> Response:
+    from selfplay.lm.tools.turns import opens_call
+
+    if reply.trace is None:
+        return Response(None, f"{'overlong' if reply.overlong else 'refused'}: {reply.failure}")
+    said = Utterance.of(reply.text)
+    if reply.cut:
+        return Response(said.message, "max_tokens")
+    if not said.calls and opens_call(chat, reply.trace.reply[reply.trace.answer_start : -1]):
+        return Response(said.message, "unreadable")
+    return Response(said.message)
 
 
 def _generate(sampler: "LocalSampler", adapter: "Adapter", jobs: Sequence[GenerationJob]) -> list[str]:
