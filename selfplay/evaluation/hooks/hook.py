@@ -10,13 +10,14 @@ from typing import Any
 
 from selfplay.config.sections import one_or_several
 from selfplay.core.plugins import Spec, load_callable, name_and_options
+from selfplay.evaluation.hooks.dojo import AgentDojo
 from selfplay.evaluation.hooks.harness import Harness
 from selfplay.evaluation.hooks.live import LivePolicy
 from selfplay.evaluation.hooks.reasoning import ReasoningGym
 from selfplay.evaluation.intervals import Estimate, Sample, exactly, over_cases
 from selfplay.support.errors import SelfplayError, raised_at
 
-BUILT_IN = {"lm-eval": Harness, "reasoning-gym": ReasoningGym}
+BUILT_IN = {"agentdojo": AgentDojo, "lm-eval": Harness, "reasoning-gym": ReasoningGym}
 MAX_METRICS = 1000
 
 
