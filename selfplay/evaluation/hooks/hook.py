@@ -10,13 +10,14 @@ from typing import Any
 
 from selfplay.config.sections import one_or_several
 from selfplay.core.plugins import Spec, load_callable, name_and_options
+from selfplay.evaluation.hooks.dojo import AgentDojo
 from selfplay.evaluation.hooks.harness import Harness
 from selfplay.evaluation.hooks.live import LivePolicy
 from selfplay.evaluation.hooks.reasoning import ReasoningGym
 from selfplay.evaluation.intervals import Estimate, Sample, exactly, over_cases
 from selfplay.support.errors import SelfplayError, raised_at
 
-BUILT_IN = {"lm-eval": Harness, "reasoning-gym": ReasoningGym}
+BUILT_IN = {"agentdojo": AgentDojo, "lm-eval": Harness, "reasoning-gym": ReasoningGym}
 MAX_METRICS = 1000
 
 
@@ -57,10 +58,10 @@ class Hook:
         return over_cases(samples)
 
 
-def load_hooks(specs: Sequence[Spec]) -> list[Hook]:
+def load_hooks(specs: Sequence[Spec], key: str = "evaluation.hooks") -> list[Hook]:
     hooks: list[Hook] = []
     for spec in specs:
-        name, options = name_and_options(spec, "evaluation.hooks")
+        name, options = name_and_options(spec, key)
         function = load_callable(BUILT_IN, spec, "hook")
         try:
             inspect.signature(function).bind(None)
