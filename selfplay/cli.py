@@ -154,7 +154,7 @@ def _shown_safely(command: str) -> Iterator[None]:
     text = printed.getvalue()
     if flags.cfg == "job":
         composed, overrides = DictConfig(OmegaConf.create(text)), [sys.argv[index] for index in _override_places()]
-        config = completed(composed, overrides)
+        config = completed(composed, overrides, _search_path(others))
         if command != "crossplay":  # whose `runs` may be left out here
             values = settings_for(command, overrides, plain(config), set_keys(composed), _has_own_configs(others))
             config = OmegaConf.create(json.loads(json.dumps(values)))
@@ -182,7 +182,8 @@ def _job(command: str, config: DictConfig, launch: HydraConf, given: list[str]) 
     optimises = launch.mode == RunMode.MULTIRUN and not launch.sweeper._target_.endswith("BasicSweeper")
     here = launch.launcher._target_.endswith("BasicLauncher")
     overrides: Any = OmegaConf.to_container(launch.overrides.task)  # as typed, since reading them would resolve them
-    values = plain(completed(config, overrides))
+    sources = [source for source in launch.runtime.config_sources if source.provider not in ("hydra", "schema")]
+    values = plain(completed(config, overrides, [f"{source.schema}://{source.path}" for source in sources]))
 
     def function(composed: Mapping[str, Any], **options: Any) -> float | None:
         if command in SWEEPABLE:
@@ -213,6 +214,17 @@ def _job(command: str, config: DictConfig, launch: HydraConf, given: list[str]) 
             named = not here or any(word.startswith(f"{stop.key}=") for word in (*given, *overrides))
             slurm.leave(stop, launched_rank()[0], finds_its_folder=named)
         raise
+
+
+def _search_path(words: list[str]) -> list[str]:
+    """Return the config folders that flags add, with the built-in one. Hydra tells only a job of them."""
+    parser = ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config-path", "-cp")
+    parser.add_argument("--config-dir", "-cd")
+    flags = parser.parse_known_args(words)[0]
+    return [
+        f"file://{Path(folder).resolve()}" for folder in (flags.config_path, CONFIG_DIR, flags.config_dir) if folder
+    ]
 
 
 def _has_own_configs(words: list[str]) -> bool:

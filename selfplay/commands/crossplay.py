@@ -32,6 +32,7 @@ from selfplay.evaluation.exact import solve_table
 from selfplay.evaluation.intervals import Estimate, exactly
 from selfplay.evaluation.matches import Evaluator
 from selfplay.games import make_game
+from selfplay.players.measured import bases_in_run
 from selfplay.players.roster import Roster
 from selfplay.players.sources import ModelSource, SmallSource, read_sources
 from selfplay.results.crossplay import AXES_FILE, describe_cycling, read_table
@@ -150,7 +151,8 @@ def _entries(
     prefix = f"run {index + 1} " if len(runs) > 1 else ""
     digest = blake2b(_way_of_playing(run).encode())
     contestants = {key: spec for key, spec in frozen.items() if key not in game.officials}
-    for key, source in read_sources(game, contestants, ModelConfig.read(located_config(run)["model"])).items():
+    model = ModelConfig.read(located_config(run)["model"])
+    for key, source in read_sources(game, contestants, model, bases_in_run(run, model)).items():
         digest.update(repr((key, source, merged(run.config()["bots"], config.bots))).encode())
         if isinstance(source, ModelSource | SmallSource):
             for folder in (source.adapters if isinstance(source, ModelSource) else source.folders).values():
@@ -168,6 +170,7 @@ def _entries(
 def _way_of_playing(run: RunFolder) -> str:
     config = run.config()
     model = [config["model"]["name"], config["model"]["dtype"], run.info().get("model_revision")]
+    model += run.info().get("policy_revisions", {}).values()
     # A newer key counts only once it is used, so that cells which an earlier release cached are found again.
     unused = {key: value for key, value in defaults_of(SamplingConfig).items() if key not in _FIRST_SAMPLING_KEYS}
     sampling = {key: value for key, value in config["sampling"].items() if (key, value) not in unused.items()}
@@ -190,15 +193,15 @@ class _Referee:
         for side, entry in {self.side: row, **dict.fromkeys(self.others, column)}.items():
             run = self._runs[entry.run]
             model = ModelConfig.read(located_config(run)["model"] | {"device": self._config.device})
-            frozen = _frozen_players(game, run, self._config)
+            frozen, bases = _frozen_players(game, run, self._config), bases_in_run(run, model)
             spec = frozen.get(side) or frozen.get(policy_of(game, side))
             greedy = self.greedy and not spec  # a frozen side samples, as it did in its run
             spec = spec or f"{run.path}@{run.snapshot_folder(entry.round).name}"
-            (source,) = read_sources(game, {side: spec}, model).values()
+            (source,) = read_sources(game, {side: spec}, model, bases).values()
             sampling = SamplingConfig.read(getattr(source, "sampling", None) or run.config()["sampling"])
             lineup |= self._roster.lineup({side: source}, sampling, greedy)
         officials = {key: frozen[key] for key in game.officials}
-        lineup |= self._roster.lineup(read_sources(game, officials, model), sampling)
+        lineup |= self._roster.lineup(read_sources(game, officials, model, bases), sampling)
         evaluator = Evaluator(game, self._config.seed, self._roster.matches_that_fit(sampling))
         if not self.greedy and (table := evaluator.table(lineup)) is not None:
             return exactly(solve_table(game, table).value)

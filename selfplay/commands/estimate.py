@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from selfplay.players.roster import Roster
 from selfplay.results.display import Display
-from selfplay.results.tables import Table
+from selfplay.results.tables import Table, models_in_words
 from selfplay.training.experiment import Experiment
 from selfplay.training.opening import ranks_for
 from selfplay.training.trainer import Trainer
@@ -65,8 +65,7 @@ def run_estimate(values: Mapping[str, Any]) -> dict[str, float]:
         figures |= {} if roster.server_gap is None else {"server_gap_at_start": roster.server_gap}
         display = Display(quiet=not ranks.leads)
         lines = [[name.replace("_", " "), f"{value:.3g}"] for name, value in figures.items()]
-        display.table(
-            f"{config.model.name} on {experiment.game.setting}, {config.rounds} rounds", Table(["", ""], lines)
-        )
+        title = f"{models_in_words(experiment.model_names)} on {experiment.game.setting}, {config.rounds} rounds"
+        display.table(title, Table(["", ""], lines))
         display.say("Memory is the peak of one rank. Hours assume that matches stay as long as the untrained model's.")
     return figures

@@ -12,7 +12,7 @@ from selfplay.config.commands import EvaluateConfig
 from selfplay.core.game import Game
 from selfplay.evaluation.matches import Estimates, Evaluator, eval_rows, match_records
 from selfplay.players.roster import Roster
-from selfplay.players.sources import models_of, read_sources
+from selfplay.players.sources import models_of, sources_for
 from selfplay.results.caveats import refuse_unscored
 from selfplay.results.replays import episodes_name
 from selfplay.results.report import write_report
@@ -35,7 +35,7 @@ def run_evaluation(
     config = EvaluateConfig.read(values)
     game, resolved = config.make_game(), marked_like(values, config.model_dump(mode="json"))
     keep_splits(game, [config.from_run, *config.players.values()])
-    contests = [(players, read_sources(game, players, config.model), keys) for players, keys in _contests(config, game)]
+    contests = [(players, sources_for(config, game, players), keys) for players, keys in _contests(config, game)]
     with ranks_for(config, [model for _, sources, _ in contests for model in models_of(sources)]) as ranks:
         path = ranks.from_leader(config.run_dir or new_folder(f"{game.name}-evaluate"))
         if skip_finished and already_finished(ranks, path, "evaluate", resolved, game):

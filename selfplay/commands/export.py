@@ -11,16 +11,16 @@ from safetensors import SafetensorError, safe_open
 
 from selfplay.commands.compose.habits import user_path
 from selfplay.commands.compose.handed_over import exported_prompting
-from selfplay.config.sections import ModelConfig, SamplingConfig
+from selfplay.config.sections import SamplingConfig
 from selfplay.core.decision import with_reply
 from selfplay.core.state import Ending
 from selfplay.core.tools import Utterance, calls_in
 from selfplay.players.measured import MEASURED_FILE, measured_in_run
 from selfplay.players.sources import SMALL_FILES
 from selfplay.results.model_card import model_card
+from selfplay.runs.bases import base_of
 from selfplay.runs.files import whole_folder, write_json, write_text
 from selfplay.runs.folder import Row, RunFolder, run_and_snapshot
-from selfplay.runs.places import located_config
 from selfplay.runs.splits import export_split
 from selfplay.support.errors import SelfplayError, unknown
 from selfplay.support.terminal import say
@@ -92,8 +92,7 @@ def _check_whole(adapter: Path) -> None:
 def _write_model(run: RunFolder, adapter: Path, folder: Path, merged: bool, base: Path | None) -> None:
     from selfplay.lm.export import point_at_base, write_chat_settings, write_merged
 
-    stored = ModelConfig.read(located_config(run)["model"], "model")
-    measured = measured_in_run(run, adapter.name, stored)
+    measured = measured_in_run(run, adapter.name, base_of(run, adapter.name).model)
     if base:
         measured = measured._replace(model=measured.model.model_copy(update={"name": str(base), "revision": None}))
     model, has_tokenizer = measured.model, True

@@ -15,7 +15,7 @@ from selfplay.core.forms import Choice, Schema
 from selfplay.core.state import State
 from selfplay.core.tools import ToolCall, Tools, Utterance
 from selfplay.players.roster import Roster
-from selfplay.players.sources import read_sources
+from selfplay.players.sources import sources_for
 from selfplay.support.errors import SelfplayError
 from selfplay.support.terminal import printable, say
 
@@ -31,7 +31,7 @@ def run_play(values: Mapping[str, Any]) -> None:
         game, config.seat or next((name for name in game.contestants if name not in config.assigned_players), None)
     )
     with closing(Roster(game, config)) as roster:
-        sources = read_sources(game, config.players_of(game) | trained_players(config, game), config.model)
+        sources = sources_for(config, game, config.players_of(game) | trained_players(config, game))
         others = roster.lineup(sources, config.sampling, greedy=game.headline_play == "greedy")
         seat = Seat(game, others, key, deal, person=True)
         say(f"{game.setting}, deal={deal}. You are {seat.state.roles[seat.number]}, in seat {seat.number}.")

@@ -5,9 +5,10 @@ from typing import Any
 
 from selfplay.commands.compose.composition import compose_sweep
 from selfplay.commands.compose.overrides import SWEEP_FLAGS
+from selfplay.commands.compose.seating import trained_players
 from selfplay.config.commands import EvaluateConfig
 from selfplay.config.sections import ModelConfig
-from selfplay.players.sources import models_of, read_sources
+from selfplay.players.sources import models_of, sources_for
 from selfplay.support.terminal import say
 from selfplay.training.experiment import Experiment
 from selfplay.training.hooks import hooks_of
@@ -33,7 +34,7 @@ def prepare(command: str, jobs: Iterable[Mapping[str, Any]]) -> None:
 def _evaluated_models(values: Mapping[str, Any]) -> list[ModelConfig]:
     config = EvaluateConfig.read(values)
     game = config.make_game()
-    return models_of(read_sources(game, config.players_of(game), config.model))
+    return models_of(sources_for(config, game, config.players_of(game) | trained_players(config, game)))
 
 
 def main(arguments: list[str]) -> None:

@@ -10,6 +10,7 @@ from selfplay.players.roster import Roster
 from selfplay.results.caveats import refuse_unscored
 from selfplay.results.display import Display
 from selfplay.results.report import write_report
+from selfplay.results.tables import models_in_words
 from selfplay.results.verdict import verdict_of
 from selfplay.results.wandb_logging.tracking import Recorder, tracking
 from selfplay.runs.folder import Callback, RunFolder
@@ -48,7 +49,7 @@ def run_training(
             if ranks.leads:
                 write_split(run, game, experiment.inherited_splits)
             engine = f", on {ranks.size} ranks with {config.distributed.name}" if ranks.size > 1 else ""
-            display.say(f"Training {config.model.name} on {game.setting}{engine}, in {run.path}")
+            display.say(f"Training {models_in_words(experiment.model_names)} on {game.setting}{engine}, in {run.path}")
             if ranks.size == 1 and config.distributed.zero_stage:
                 display.say(f"distributed={config.distributed.name} has no effect on a single process")
             from selfplay.training.orchestrator import Orchestrator
@@ -58,7 +59,8 @@ def run_training(
             trainer = (OverlappingTrainer if config.sampler.overlap else Trainer)(experiment, ranks, run, roster)
             for sampler in roster.samplers.values():
                 display.say(sampler.predictor.model.summary)
-            run.hold_to_revision(trainer.adapters.model.revision if trainer.adapters else None)
+            own = {name: roster.revision(base) for name, base in config.own_bases.items()}
+            run.hold_to_revision(roster.revision(config.model) if trainer.adapters else None, own)
             if is_new:  # a run that has begun goes on with the judge that it has
                 game.check_judges(trainer.frozen)
             logger = config.logger if ranks.leads else LoggerConfig(mode="disabled")

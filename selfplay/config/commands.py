@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from selfplay.config.sections import (
+    SMALL_MODELS,
     Count,
     CurriculumConfig,
     DistributedConfig,
@@ -80,6 +81,10 @@ class CommandConfig(Options):
     def assigned_players(self) -> dict[str, str]:
         return {key: spec for key, spec in self.players.items() if spec is not None}
 
+    def is_served(self, model: ModelConfig) -> bool:
+        """The vLLM servers hold `model`. Any other samples in this process."""
+        return self.sampler.name == "vllm" and (model.name, model.four_bit) == (self.model.name, self.model.four_bit)
+
     def keeps_completions(self, game: Game) -> bool:
         return game.keeps_completions and self.keep_completions_mb > 0
 
@@ -134,11 +139,24 @@ class CrossplayConfig(Options):
 
 
 class PolicyOverrides(Options):
-    model: Literal["tabular", "mlp", "lookup"] | None = None
+    model: str | Mapping[str, Any] | None = None
+    """One of `SMALL_MODELS`, or the keys in which the policy's base model departs from `model`."""
     league: Mapping[str, Any] = {}
     algorithm: Mapping[str, Any] = {}
     sampling: Mapping[str, Any] = {}
     warm_start: Mapping[str, Any] = {}
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _read_model(cls, model: Any) -> Any:
+        if model is None or model in SMALL_MODELS:
+            return model
+        if not isinstance(model, Mapping) or "name" not in model:
+            raise ValueError("give it a preset, as in `model=`, or a `name`: a hub id or a local folder")
+        if "device" in model:
+            raise ValueError("all models of a run share model.device")
+        read = ModelConfig.model_validate(model)
+        return read.name if read.name in SMALL_MODELS else read.model_dump(mode="json", include=set(model))
 
 
 class TrainConfig(CommandConfig):
@@ -161,3 +179,9 @@ class TrainConfig(CommandConfig):
     objective: ObjectiveConfig = ObjectiveConfig()
     experiment: str | None = None
     """The preset that the run began from: "none" if there was none, and None if that was not recorded."""
+
+    @property
+    def own_bases(self) -> dict[str, ModelConfig]:
+        """The base model of each policy that names one."""
+        models = {name: policy.model for name, policy in self.policies.items()}
+        return {name: self.model.with_departures(keys) for name, keys in models.items() if isinstance(keys, Mapping)}

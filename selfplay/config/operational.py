@@ -1,5 +1,7 @@
 """Operational keys say how a run is carried out, and not what its experiment is."""
 
+import re
+
 OPERATIONAL_KEYS = (
     "rounds",
     "epochs",
@@ -43,5 +45,10 @@ OPERATIONAL_KEYS = (
 """These may change when a run is continued, because they do not change what the experiment is."""
 
 
+def as_model_key(key: str) -> str:
+    """Turn `policies.NAME.model.KEY` into `model.KEY`, whose rules it follows. Leave any other key as it is."""
+    return re.sub(r"^policies\.[^.]+\.(?=model\.)", "", key)
+
+
 def is_operational(key: str) -> bool:
-    return key in OPERATIONAL_KEYS or key.partition(".")[0] in OPERATIONAL_KEYS
+    return as_model_key(key) in OPERATIONAL_KEYS or key.partition(".")[0] in OPERATIONAL_KEYS

@@ -34,6 +34,7 @@ DEFAULT_PROJECT = "selfplay"
 """The W&B project, if neither `logger.project` nor W&B's own settings name one."""
 
 MAX_TEMPLATE_BYTES = 2**20
+TEMPLATE_KEYS = ("chat_template", "chat_template_kwargs", "chat_template_date")
 CPU_CACHE_MB = 2048
 CPU_ACTIVATIONS_MB = 1536
 
@@ -65,6 +66,15 @@ class ModelConfig(Options):
 
     def __hash__(self) -> int:
         return hash((self.name, self.revision))
+
+    def with_departures(self, keys: Mapping[str, Any], section: str = "") -> Self:
+        """Return a policy's own model. One of another name inherits no commit, template or layer names."""
+        specific = {"revision", "lora_targets", *TEMPLATE_KEYS} if keys.get("name") != self.name else set()
+        return self.read({**self.model_dump(exclude=specific), **keys}, section)
+
+    def loads_like(self, other: "ModelConfig") -> bool:
+        """Say whether one loaded model serves both, which differ at most in the size of their new adapters."""
+        return self == other.model_copy(update={"lora_rank": self.lora_rank, "lora_alpha": self.lora_alpha})
 
     @field_validator("lora_targets", mode="before")
     @classmethod

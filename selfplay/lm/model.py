@@ -65,6 +65,8 @@ class LanguageModel:
         self.logit_scale: float = 1.0
         self.logit_cap: float | None = None
         self.masks = vocabulary_masks(self.chat, self._head.weight.shape[0], self.device)
+        self.cache_share = 1.0
+        """Its part of a GPU's default cache budget, which the bases of a run divide among them."""
         self.tokens_computed = 0
         self.run_pass: Callable[[Callable[[], torch.Tensor]], torch.Tensor] = lambda run: run()
         """Wraps every forward pass, so that ZeRO-3 can keep the ranks in step."""
@@ -72,6 +74,11 @@ class LanguageModel:
         """Hold this to activate an adapter, since sampling and the update may overlap."""
         self._default_attention = network.config._attn_implementation
         self._arguments = signature(network.forward).parameters
+
+    def serves(self, config: ModelConfig) -> bool:
+        """Say whether `config` asks for this model, perhaps by its commit."""
+        by_commit = self.config.model_copy(update={"revision": self.revision})
+        return config.loads_like(self.config) or config.loads_like(by_commit)
 
     @cached_property
     def cache_mb(self) -> float:
@@ -83,7 +90,7 @@ class LanguageModel:
         activations = _ACTIVATIONS_PER_HIDDEN_UNIT * layers * self.width * self.network.dtype.itemsize
         logits = 2 * torch.float32.itemsize * self._head.weight.shape[0]
         spare = torch.cuda.mem_get_info(self.device)[0] - self.chunk_tokens * (activations + logits)
-        return max(_MIN_CACHE_MB, _CACHE_SHARE * spare / 2**20)
+        return max(_MIN_CACHE_MB, _CACHE_SHARE * self.cache_share * spare / 2**20)
 
     def overflow(self, prompt: Ids, reply_tokens: int) -> str | None:
         """Say why a prompt and its reply do not fit the context, or return None if they do."""

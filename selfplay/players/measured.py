@@ -5,18 +5,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from selfplay.config.sections import TINY, ModelConfig, SamplingConfig
+from selfplay.config.commands import CommandConfig, TrainConfig
+from selfplay.config.sections import TEMPLATE_KEYS, TINY, ModelConfig, SamplingConfig
 from selfplay.core.options import Options
+from selfplay.runs.bases import base_of
 from selfplay.runs.files import absolute, exists
 from selfplay.runs.fingerprints import check_base, fingerprint_of
 from selfplay.runs.folder import RunFolder, run_and_snapshot, run_holding
-from selfplay.runs.places import base_fingerprint, check_not_shadowed, located_config
+from selfplay.runs.places import check_not_shadowed, located_config
 from selfplay.support.errors import SelfplayError
 
 MEASURED_FILE = "selfplay.json"
 """An export's settings that neither PEFT's config nor the model's can hold."""
 PRECISION_KEYS = ("four_bit", "dtype")
-TEMPLATE_KEYS = ("chat_template", "chat_template_kwargs", "chat_template_date")
 _TEMPLATE_FILES = ("tokenizer_config.json", "chat_template.jinja", "chat_template.json")
 
 
@@ -54,13 +55,28 @@ def saved_settings(export: Path) -> SavedSettings:
 
 def measured_in_run(run: RunFolder, policy: str, model: ModelConfig) -> Measured:
     """Read a policy's settings from its run. The command's `model` says how to run the base, and where it is now."""
-    config, fingerprint = located_config(run), base_fingerprint(run)
-    stored = ModelConfig.read(config["model"], "model")
-    revision = run.info().get("model_revision") or (None if _is_local(stored.name) else stored.revision)
+    config, (_, stored, revision, fingerprint) = located_config(run), base_of(run, policy)
+    revision = revision or (None if _is_local(stored.name) else stored.revision)
     base = other_model(model, _name_of_base(stored.name, fingerprint, model), revision)
     overrides = config["policies"].get(policy, {}).get("sampling", {})
     sampling = config["sampling"] | overrides | config["evaluation"]["sampling"]
     return Measured(_with_keys(base, stored, (*PRECISION_KEYS, *TEMPLATE_KEYS)), sampling, fingerprint)
+
+
+def bases_in_run(run: RunFolder, model: ModelConfig) -> dict[str, ModelConfig]:
+    """Return the base of each policy of a run that names its own. The command's `model` says how to run them."""
+    bases = {}
+    for policy in run.own_bases():
+        with_its_dtype = model.model_copy(update={"dtype": base_of(run, policy).model.dtype})
+        bases[policy] = measured_in_run(run, policy, with_its_dtype).model
+    return bases
+
+
+def own_bases(config: CommandConfig) -> dict[str, ModelConfig]:
+    """Return the policies' own base models: those of a training config, or else those of the run in `from_run`."""
+    if isinstance(config, TrainConfig):
+        return config.own_bases
+    return bases_in_run(RunFolder(run_and_snapshot(config.from_run)[0]), config.model) if config.from_run else {}
 
 
 def measured_in_folder(adapter: Path, model: ModelConfig) -> Measured:
@@ -85,11 +101,18 @@ def measured_in_folder(adapter: Path, model: ModelConfig) -> Measured:
     return measured._replace(model=under_saved_template(base, adapter))
 
 
-def measured_with(spec: str, model: ModelConfig) -> ModelConfig | None:
-    """Return the base model of the run or adapter that `spec` names, if it names one."""
+def measured_with(spec: str, policy: str, model: ModelConfig) -> ModelConfig | None:
+    """Return the base model of the run or adapter that `spec` names, if it names one.
+
+    Without a `policy`, a run of several bases gives the one that has `model`'s name.
+    """
     path = run_and_snapshot(spec)[0]
-    if run := RunFolder(path) if (path / "run.json").is_file() else run_holding(path):
-        return measured_in_run(run, "", model).model
+    if (path / "run.json").is_file():
+        policies = [policy] if policy else ["", *RunFolder(path).own_bases()]
+        bases = [measured_in_run(RunFolder(path), name, model).model for name in policies]
+        return next((base for base in bases if base.name == model.name), bases[0])
+    if run := run_holding(path):
+        return measured_in_run(run, path.resolve().name, model).model
     return measured_in_folder(path, model).model if (path / "adapter_config.json").is_file() else None
 
 

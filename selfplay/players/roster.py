@@ -62,28 +62,38 @@ class Roster:
         self.server_gap: float | None = None
         """The gap between vLLM's log-probabilities and the trainer's at start-up."""
         self._endpoints: dict[RemoteSource, Endpoint] = {}
+        self._models: list[LanguageModel] = []
         self.samplers: dict[ModelConfig, LocalSampler] = {}
         self.versions: dict[str, list[str]] = {}
         """The versions of each saved player's adapters or files."""
         self._bot = cache(lambda name: BotPlayer(game, name))
 
-    def sampler(
+    def model(
         self, config: ModelConfig, sharded: bool = False, spread: Callable[["LanguageModel"], None] | None = None
-    ) -> "LocalSampler":
+    ) -> "LanguageModel":
         # Imported here so that matches between bots start without torch.
         from selfplay.lm.loading import check_calls_tools, load_model
+
+        for model in self._models:
+            if model.serves(config):
+                return model
+        if self._game.uses_tools:
+            check_calls_tools(config)
+        self._models.append(load_model(config, sharded, spread))
+        return self._models[-1]
+
+    def revision(self, config: ModelConfig) -> str | None:
+        """Return a model's commit, if it has been loaded from the hub."""
+        return next((model.revision for model in self._models if model.serves(config)), None)
+
+    def sampler(self, config: ModelConfig) -> "LocalSampler":
         from selfplay.lm.sampling.predictor import Predictor
         from selfplay.lm.sampling.sampler import LocalSampler
 
-        for loaded, sampler in self.samplers.items():  # the same model, named by its commit
-            if config == loaded.model_copy(update={"revision": sampler.predictor.model.revision}):
-                return sampler
-        if config not in self.samplers:
-            if self._game.uses_tools:
-                check_calls_tools(config)
-            predictor, command = Predictor(load_model(config, sharded, spread)), self._config
-            is_served = command and (config.name, config.four_bit) == (command.model.name, command.model.four_bit)
-            if command and command.sampler.name == "vllm" and is_served:
+        model = self.model(config)
+        if (config := model.config) not in self.samplers:
+            predictor, command = Predictor(model), self._config
+            if command and command.is_served(config):
                 from selfplay.lm.sampling.vllm.check import check_agreement
                 from selfplay.lm.sampling.vllm.sampler import VllmSampler
 

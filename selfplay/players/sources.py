@@ -1,16 +1,17 @@
 """Parses the value of `players.<name>=`, without loading a model."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from selfplay.arena.seating import lineup_keys
-from selfplay.config.sections import SMALL_MODELS, ModelConfig
+from selfplay.config.commands import CommandConfig
+from selfplay.config.sections import SHARED, SMALL_MODELS, ModelConfig
 from selfplay.core.game import Game
 from selfplay.core.plugins import is_code
 from selfplay.players.lookup import LOOKUP_FILE
-from selfplay.players.measured import Measured, measured_in_folder, measured_in_run, other_model
+from selfplay.players.measured import Measured, measured_in_folder, measured_in_run, other_model, own_bases
 from selfplay.players.tabular import PARAMETERS_FILE
 from selfplay.runs.folder import RunFolder, run_and_snapshot, run_holding
 from selfplay.support.errors import SelfplayError, unknown
@@ -59,7 +60,14 @@ Source = str | ModelSource | SmallSource | RemoteSource
 """A string is a bot's name."""
 
 
-def read_sources(game: Game, players: Mapping[str, str], model: ModelConfig) -> dict[str, Source]:
+def sources_for(config: CommandConfig, game: Game, players: Mapping[str, str]) -> dict[str, Source]:
+    return read_sources(game, players, config.model, own_bases(config))
+
+
+def read_sources(
+    game: Game, players: Mapping[str, str], model: ModelConfig, bases: Mapping[str, ModelConfig] = {}
+) -> dict[str, Source]:
+    """For a policy that has its own, `bases` stands in for `model`."""
     sources = {}
     for key, spec in players.items():
         if key not in lineup_keys(game):
@@ -67,8 +75,12 @@ def read_sources(game: Game, players: Mapping[str, str], model: ModelConfig) -> 
         policy = key if key in game.policy_names else game.policies.get(key)
         if _SECRET_IN_URL.search(spec):  # and so it is not repeated here
             raise SelfplayError(f"players.{key}: the URL may hold no password or query; name its key as URL+VARIABLE")
+        policies = list(game.contestants) if policy is None else [policy]
+        models = [bases.get(name, bases.get(SHARED, model) if name in game.contestants else model) for name in policies]
         try:
-            sources[key] = _read(game, spec, list(game.contestants) if policy is None else [policy], model)
+            if spec == "base":
+                _check_one_base(models)
+            sources[key] = _read(game, spec, policies, models[0])
         except SelfplayError as error:
             raise SelfplayError(f"players.{key}={spec}: {error}") from None
     return sources
@@ -104,8 +116,15 @@ def run_source(run: RunFolder, snapshot: str | None, policies: list[str], model:
 def source_in_run(run: RunFolder, adapters: Mapping[str, Path], model: ModelConfig) -> Source:
     if all(map(_is_small, adapters.values())):
         return SmallSource(adapters)
-    base, sampling, fingerprint = measured_in_run(run, next(iter(adapters.values())).name, model)
+    measured = [measured_in_run(run, folder.name, model) for folder in adapters.values()]
+    _check_one_base([each.model for each in measured])
+    base, sampling, fingerprint = measured[0]
     return ModelSource(base, adapters, run.info()["setting"], sampling, fingerprint)
+
+
+def _check_one_base(models: Sequence[ModelConfig]) -> None:
+    if not all(map(models[0].loads_like, models)):
+        raise SelfplayError("the policies have different base models, so assign a policy or a role, and not a seat")
 
 
 def models_of(sources: Mapping[str, Source]) -> list[ModelConfig]:

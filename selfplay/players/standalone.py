@@ -73,10 +73,11 @@ def standalone_players(sources: Mapping[str, ModelSource], greedy: bool) -> dict
     players = {}
     for name, source in sources.items():
         source.check_base()
-        if source.model not in samplers:
-            check_available(source.model)
-            samplers[source.model] = LocalSampler(Predictor(load_model(source.model)))
-        sampler, folder = samplers[source.model], source.adapters.get(name)
+        base = next(filter(source.model.loads_like, samplers), source.model)
+        if base not in samplers:
+            check_available(base)
+            samplers[base] = LocalSampler(Predictor(load_model(base)))
+        sampler, folder = samplers[base], source.adapters.get(name)
         model, settings = sampler.predictor.model, SamplingConfig.read(source.sampling, "sampling")
         adapter = model.lora.fit(Adapter.load(folder), folder) if folder else NO_ADAPTER
         players[name] = StandalonePlayer(ModelPlayer(name, model.chat, sampler, adapter, settings, greedy))

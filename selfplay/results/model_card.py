@@ -10,8 +10,8 @@ from selfplay.results.chats import signatures
 from selfplay.results.comparison.selection import Stage
 from selfplay.results.tables import figure, headline_rows, stage_name
 from selfplay.results.verdict import verdict_of
+from selfplay.runs.bases import base_of
 from selfplay.runs.folder import RunFolder
-from selfplay.runs.places import base_fingerprint, located_config
 from selfplay.support.terminal import printable
 
 _LOADING = {
@@ -40,13 +40,14 @@ def model_card(run: RunFolder, adapter: Path, merged: bool) -> str:
         "pipeline_tag": "text-generation",
         "tags": ["selfplay", "reinforcement-learning", *([] if merged else ["lora"])],
     }
-    is_local = Path(located_config(run)["model"]["name"]).exists() or base_fingerprint(run)
+    section, model, revision, fingerprint = base_of(run, adapter.name)
+    is_local = Path(model.name).exists() or fingerprint
     if not is_local:
-        header["base_model"] = config["model.name"]
-    base = " at ".join(filter(None, (config["model.name"], info.get("model_revision"))))
+        header["base_model"] = config[f"{section}.name"]
+    base = " at ".join(filter(None, (config[f"{section}.name"], revision)))
     facts = {
         "Policy": f"{adapter.name}, " + ("as the run began" if stage_label == "start" else f"after {stage_label}"),
-        "Base model": f"{base}, in 4 bits" if config["model.four_bit"] else base,
+        "Base model": f"{base}, in 4 bits" if model.four_bit else base,
         "Game": info["setting"],
         "Algorithm": f"{config['algorithm.name']}, seed {config['seed']}",
         "Versions": ", ".join(f"{name} {version}" for name, version in info.get("versions", {}).items()),

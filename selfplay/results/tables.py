@@ -1,7 +1,7 @@
 """Formats logged metrics as text and tables, for both the terminal and the report."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
@@ -12,6 +12,13 @@ from selfplay.runs.migrations import own_measures
 class Table(NamedTuple):
     header: list[str]
     lines: list[list[str]]
+
+
+def models_in_words(by_policy: Mapping[str, str]) -> str:
+    """Name the policies' one model, or each policy's."""
+    if len(names := set(by_policy.values())) == 1:
+        return names.pop()
+    return " and ".join(f"{name} as {policy}" for policy, name in by_policy.items())
 
 
 def stage_name(row: Row) -> str:

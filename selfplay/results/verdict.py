@@ -10,7 +10,15 @@ from selfplay.evaluation.differences import Difference, difference
 from selfplay.results.advice import advice
 from selfplay.results.caveats import caveats
 from selfplay.results.comparison.selection import Stage
-from selfplay.results.tables import figure, format_change, headline_rows, is_percentage, sample_size, stage_name
+from selfplay.results.tables import (
+    figure,
+    format_change,
+    headline_rows,
+    is_percentage,
+    models_in_words,
+    sample_size,
+    stage_name,
+)
 from selfplay.runs.folder import Row, RunFolder
 from selfplay.runs.migrations import headline_play
 from selfplay.runs.records import lower_is_better
@@ -72,7 +80,14 @@ def _about(stage: Stage, status: str) -> str:
         progress = f"finished {rounds} {'round' if rounds == 1 else 'rounds'}"
     else:
         progress = f"{'stopped early' if status == 'finished' else status} after {done} of {rounds} rounds"
-    return f"{config['model.name']} with {_algorithms(config)} in {info['setting']}: {progress}.{failure}"
+    return f"{_models(stage)} with {_algorithms(config)} in {info['setting']}: {progress}.{failure}"
+
+
+def _models(stage: Stage) -> str:
+    config, common = stage.config, stage.config["model.name"]
+    keys = {policy: f"policies.{policy}.model" for policy in stage.run.learners()}
+    names = {policy: config.get(f"{key}.name") or config.get(key) or common for policy, key in keys.items()}
+    return models_in_words(names) or common
 
 
 def _algorithms(config: Row) -> str:

@@ -33,13 +33,13 @@ def fingerprint_of(path: Path) -> str | None:
     return None
 
 
-def check_base(name: str, fingerprint: str | None, owner: object) -> None:
+def check_base(name: str, fingerprint: str | None, owner: object, key: str = "model.name") -> None:
     """Refuse a model's folder unless it holds the weights that `owner` recorded. None stands for no record."""
     if fingerprint is None or fingerprint_of(folder := Path(name).expanduser()) == fingerprint:
         return
     raise SelfplayError(
         f"{folder} {'holds other weights than' if folder.is_dir() else 'is gone, which held'} the base model of "
-        f"{owner}. If that model has moved, name its folder: with model.name=, or for export with --base"
+        f"{owner}. If that model has moved, name its folder: with {key}=, or for export with --base"
     )
 
 

@@ -82,6 +82,7 @@ class _BegunInfo(_Info):
     code: Mapping[str, str] = {}
     environment: Mapping[str, str] = {}
     places: Mapping[str, _Place] = {}
+    policy_revisions: Mapping[str, str] = {}
     warnings: tuple[str, ...] = ()
 
 
@@ -178,6 +179,18 @@ class RunFolder:
 
     def learners(self) -> list[str]:
         return sorted(folder.name for folder in self.path.glob("adapters/[!.]*"))
+
+    def own_bases(self) -> list[str]:
+        """List the policies that name a base model of their own."""
+        policies = self.config().get("policies", {})
+        return [name for name, policy in policies.items() if isinstance(policy.get("model"), Mapping)]
+
+    def revisions(self) -> dict[str, str]:
+        """Return the commit of each base model from the hub, by the config's section that names the model."""
+        info = self.info()
+        common = {"model": info["model_revision"]} if info.get("model_revision") else {}
+        own = info.get("policy_revisions", {})
+        return common | {f"policies.{name}.model": own[name] for name in self.own_bases() if name in own}
 
     def only_policy(self, how: str = "") -> str:
         if len(names := self.learners()) != 1:

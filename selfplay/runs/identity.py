@@ -27,8 +27,10 @@ def check_same_experiment(
     located = located_config(run)
     stored, assumed = dict(flat(located)), dict(flat(merged(defaults, located)))
     new = dict(flat(spelt_like(located, run, config)))
-    if new["model.revision"] in (None, info.get("model_revision")):  # `hold_to_revision` checks what it stands for
-        new["model.revision"] = stored["model.revision"]
+    revisions = run.revisions()
+    for section in ("model", *(f"policies.{name}.model" for name in run.own_bases())):
+        if new.get(key := f"{section}.revision") in (None, revisions.get(section)):
+            new[key] = stored.get(key)  # `hold_to_revision` checks what it stands for
     changed = [
         f"  {key}: was {assumed.get(key)}, now {as_written(new.get(key))}"
         for key in sorted(stored.keys() | new.keys())

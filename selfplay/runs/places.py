@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from selfplay.config.commands import CommandConfig
+from selfplay.config.operational import as_model_key
 from selfplay.config.sections import SMALL_MODELS, TINY
 from selfplay.core.plugins import is_code
 from selfplay.runs import migrations
@@ -36,10 +37,11 @@ class _Mention(NamedTuple):
 def located_config(run: RunFolder) -> dict[str, Any]:
     """Return the run's config, with each path written so that this process finds what the run meant by it."""
     stored, info = run.config(), run.info()
+    from_hub = {f"{section}.name" for section in run.revisions()}
 
     def locate(key: str, text: str) -> str:
         mention = _mention(key, text)
-        if mention is None or (key == "model.name" and info.get("model_revision")):
+        if mention is None or key in from_hub:
             return text
         if "places" not in info:
             place = migrations.guess_place(run.path, stored["run_dir"], mention.path, may_be_a_bot=_seats_a_player(key))
@@ -108,19 +110,14 @@ def data_places(run: RunFolder) -> set[Path]:
     return places
 
 
-def base_fingerprint(run: RunFolder) -> str | None:
-    """Return the fingerprint of the run's base model, if that is a local folder."""
-    record = run.info().get("places", {}).get("model.name")
-    return record["fingerprint"] if record else None
-
-
 def check_models(run: RunFolder, config: Config) -> None:
     """Refuse a `config` of the run in which a local model has other weights than the run recorded."""
     records = run.info().get("places", {})
     for key, text in _texts(config).items():
-        if key in records and (key == "model.name" or (_seats_a_player(key) and text.startswith("hf:"))):
-            owner = run.path if key == "model.name" else f"{key} in {run.path}"
-            check_base(text.removeprefix("hf:"), records[key]["fingerprint"], owner)
+        if key in records and as_model_key(key) == "model.name":
+            check_base(text, records[key]["fingerprint"], run.path, key)
+        elif key in records and _seats_a_player(key) and text.startswith("hf:"):
+            check_base(text.removeprefix("hf:"), records[key]["fingerprint"], f"{key} in {run.path}")
 
 
 def check_not_shadowed(name: str, revision: str | None) -> None:
@@ -133,7 +130,7 @@ def _mention(key: str, text: str) -> _Mention | None:
     if is_code(text):
         path, found, name = text.rpartition(".py")
         return _Mention("", path + found, name) if found and name[:1] in ("", ":") else None
-    if key.startswith("model."):
+    if (key := as_model_key(key)).startswith("model."):
         return _Mention("", text, "") if key == "model.name" and text not in (TINY, *SMALL_MODELS) else None
     before = "hf:" if text.startswith("hf:") else ""
     path = text.removeprefix(before)

@@ -90,14 +90,16 @@ class RunWriter(RunFolder):
         if not self.has_begun:
             self.note(started_from=starts)
 
-    def hold_to_revision(self, revision: str | None) -> None:
-        """Record the model's commit, and refuse to go on with another: the adapters belong to it."""
-        recorded = self.info().get("model_revision")
-        if recorded not in (None, revision) and (self.path / "checkpoints").exists():
-            raise SelfplayError(
-                f"the model has changed on the hub since {self.path} began; go on with model.revision={recorded}"
-            )
-        self.note(model_revision=revision)
+    def hold_to_revision(self, revision: str | None, own: Mapping[str, str | None] = {}) -> None:
+        """Record the commits of `model` and the policies' `own`, and refuse others: the adapters belong to them."""
+        loaded = {"model": revision} | {f"policies.{name}.model": commit for name, commit in own.items()}
+        for section, recorded in self.revisions().items():
+            if loaded.get(section) != recorded and (self.path / "checkpoints").exists():
+                raise SelfplayError(
+                    f"the model has changed on the hub since {self.path} began; "
+                    f"go on with {section}.revision={recorded}"
+                )
+        self.note(model_revision=revision, policy_revisions={name: commit for name, commit in own.items() if commit})
 
     def log_sizes(self) -> dict[str, int]:
         """Return how far each log has come, made durable so that a checkpoint can rely on it."""

@@ -15,7 +15,8 @@ _SHORTEST_CREDENTIAL = 7
 _ORDINARY = re.compile(r"[a-z_]{,12}|[\d.e-]{,12}|.{,7}")
 """A short word or number also occurs by chance, so replacing it in any text would garble logs."""
 _PUBLIC_KEYS = re.compile(
-    r"run_dir|from_run|runs|folder|experiment|warm_start\.start_from|evaluation\.against|model\..*|(.*\.)?sampling\..*"
+    r"run_dir|from_run|runs|folder|experiment|warm_start\.start_from|evaluation\.against|(.*\.)?sampling\..*"
+    r"|(policies\.[^.]+\.)?model\..*"
     r"|(env|(policies\..*\.)?algorithm|schedule)\.name|logger\.(mode|project|entity|group|name)"
 )
 """These say what and where a run is, and commands read them from its folder without being given them again."""

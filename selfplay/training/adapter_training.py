@@ -1,12 +1,13 @@
-"""Builds the LoRA policies, and holds what they share: the base model, its sampler and the training engine."""
+"""Builds the LoRA policies, and holds what they share: base models, their samplers and the training engines."""
 
 import logging
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from selfplay.cluster.ranks import Ranks
+from selfplay.config.sections import ModelConfig
 from selfplay.core.seeds import derive
 from selfplay.learn.demonstrations import bot_teacher, chat_teacher
 from selfplay.learn.engine import Engine, Trainable
@@ -15,6 +16,7 @@ from selfplay.learn.policies.adapter import AdapterPolicy, AdapterWeights
 from selfplay.learn.warm_start import WarmStart
 from selfplay.lm.lora.adapters import Adapter
 from selfplay.lm.model import LanguageModel
+from selfplay.lm.sampling.sampler import LocalSampler
 from selfplay.players.bot import BotPlayer
 from selfplay.players.roster import Roster
 from selfplay.support.errors import SelfplayError
@@ -35,11 +37,21 @@ class AdapterTraining:
             raise SelfplayError(f"distributed={config.distributed.name} needs DeepSpeed: pip install '.[deepspeed]'")
         self._sharded: ShardedLayers | None = None
         stays_sharded = self._zero_stage == 3 and config.sampler.name == "vllm"
-        self.sampler = roster.sampler(
-            config.model, self._zero_stage == 3, self._shard_layers if stays_sharded else None
-        )
+        bases = {name: policy.model for name, policy in experiment.policies.items() if not policy.small_model}
+        spread = self._shard_layers if stays_sharded else None
+        # All weights load before any sampler is made, since a GPU's caches are sized from what is left.
+        models = {roster.model(base, self._zero_stage == 3, spread) for base in bases.values()}
+        for model in models:
+            model.cache_share = 1 / len(models)
+        self.samplers = {name: roster.sampler(base) for name, base in bases.items()}
+        """Each policy's sampler, which those with the same base share."""
+        self.sampler = next(iter(self.samplers.values()))
         self.model = self.sampler.predictor.model
-        self._initial = self._initial_adapters()
+        """These two are the first policy's, and so every policy's wherever a run must have one base."""
+        self._initial = [
+            self._initial_adapters([name for name in bases if bases[name] == base], base)
+            for base in dict.fromkeys(bases.values())
+        ]
         self.policies: dict[str, AdapterPolicy] = {}
         self._learning: dict[str, Adapter] = {}
 
@@ -50,19 +62,37 @@ class AdapterTraining:
         self._sharded = ShardedLayers(model, self._ranks, resident=True)
 
     def start(self) -> None:
-        """Build the engine. Every rank must have loaded its models by now."""
-        layout = next(iter(self._initial.values()), None)
-        engine = Engine(self.model, self.sampler.predictor.cache, self._ranks, self._zero_stage, layout, self._sharded)
-        self.policies = {name: self._policy(name, adapter, engine) for name, adapter in self._initial.items()}
+        """Build an engine for each base and shape of adapter. Every rank must have loaded its models by now."""
+        for adapters in self._initial:
+            first, layout = next(iter(adapters.items()))
+            predictor = self.samplers[first].predictor
+            engine = Engine(predictor.model, predictor.cache, self._ranks, self._zero_stage, layout, self._sharded)
+            self.policies |= {name: self._policy(name, adapter, engine) for name, adapter in adapters.items()}
+
+    @property
+    def _by_sampler(self) -> dict[LocalSampler, list[str]]:
+        samplers = self.samplers
+        return {sampler: [name for name in samplers if samplers[name] is sampler] for sampler in samplers.values()}
 
     def begin_step(self, learners: Collection[str]) -> None:
         self._learning = {name: policy.adapter for name, policy in self.policies.items() if name in learners}
-        self.sampler.predictor.begin_step(list(self._learning.values()))
+        for sampler, names in self._by_sampler.items():
+            sampler.predictor.begin_step([self._learning[name] for name in names if name in self._learning])
 
     def end_step(self) -> None:
         while self._learning:
             name, before = self._learning.popitem()
-            self.sampler.predictor.recurring.end_step(before.version, self.policies[name].adapter.version)
+            self.samplers[name].predictor.recurring.end_step(before.version, self.policies[name].adapter.version)
+
+    def memo_json(self) -> list[Any] | dict[str, list[Any]]:
+        """Serialise the memo of the one base, or those of several, each under its first policy's name."""
+        memos = {names[0]: sampler.predictor.memo_json() for sampler, names in self._by_sampler.items()}
+        return memos if len(memos) > 1 else memos.popitem()[1]
+
+    def load_memo(self, stored: list[Any] | dict[str, list[Any]]) -> None:
+        memos = stored if isinstance(stored, dict) else {next(iter(self.samplers)): stored}
+        for sampler, names in self._by_sampler.items():
+            sampler.predictor.load_memo(memos.get(names[0], []))
 
     @property
     def versions(self) -> Collection[str]:
@@ -72,24 +102,22 @@ class AdapterTraining:
             for adapter in (policy.adapter, policy.weights.reference)
         }
 
-    def _initial_adapters(self) -> dict[str, Adapter]:
-        """Create the initial adapters in one shape for the one engine: the config's, widened to fit any loaded one."""
-        config, lora = self._experiment.config, self.model.lora
-        paths = {
-            name: policy.first_adapter for name, policy in self._experiment.policies.items() if not policy.small_model
-        }
+    def _initial_adapters(self, names: Sequence[str], base: ModelConfig) -> dict[str, Adapter]:
+        """Create one engine's initial adapters in one shape: the config's, widened to fit any loaded one."""
+        config, lora = self._experiment.config, self.samplers[names[0]].predictor.model.lora
+        paths = {name: self._experiment.policies[name].first_adapter for name in names}
         starts = {name: lora.fit(Adapter.load(path), path) for name, path in paths.items() if path}
-        rank = max([config.model.lora_rank, *(start.rank for start in starts.values())])
+        rank = max([base.lora_rank, *(start.rank for start in starts.values())])
         extra_layers = {layer for start in starts.values() for layer in start.factors} - set(lora.targets)
         if refused := sorted(extra_layers - set(lora.trainable)):
             raise SelfplayError(f"warm_start.start_from adapts {refused[0]}, on which PEFT would not load the result")
-        if (extra_layers or rank > config.model.lora_rank) and self._ranks.leads:
+        if (extra_layers or rank > base.lora_rank) and self._ranks.leads:
             log.warning(
                 "To hold warm_start.start_from, adapters have rank %d on %d layers",
                 rank,
                 len(lora.targets) + len(extra_layers),
             )
-        alpha = config.model.lora_alpha * (rank / config.model.lora_rank)
+        alpha = base.lora_alpha * (rank / base.lora_rank)
         new = {
             name: lora.new_adapter(rank, alpha, derive(config.seed, "adapter", name), extra_layers) for name in paths
         }
@@ -101,10 +129,10 @@ class AdapterTraining:
         roles = {role for role, policy in game.policies.items() if experiment.owners.get(policy) == name}
         bot = BotPlayer(game, settings.warm_start.bot or game.reference_bot)
         teacher = chat_teacher(settings.chats, game, roles) if settings.chats else bot_teacher(game, name, roles, bot)
-        weights = AdapterWeights(engine, self.sampler, trainable, adapter)
+        weights = AdapterWeights(engine, self.samplers[name], trainable, adapter)
         return AdapterPolicy(
             weights=weights,
-            sampler=self.sampler,
+            sampler=self.samplers[name],
             sampling=settings.sampling,
             evaluation_sampling=settings.evaluation_sampling,
             learner=Learner(name, settings.algorithm, weights, settings.sampling.max_tokens),

@@ -29,7 +29,7 @@ from selfplay.league.schedule import Phase, Schedule, make_schedule
 from selfplay.learn.algorithm import Algorithm, make_algorithm
 from selfplay.learn.annealing import with_horizon
 from selfplay.learn.overlong import PENALTY_PART, LengthPenalty
-from selfplay.players.sources import ModelSource, Source, adapter_to_start_from, models_of, read_sources, stored_start
+from selfplay.players.sources import ModelSource, Source, adapter_to_start_from, models_of, sources_for, stored_start
 from selfplay.runs.places import as_first_meant
 from selfplay.runs.splits import keep_splits
 from selfplay.support.errors import SelfplayError, unknown
@@ -45,6 +45,8 @@ class PolicySettings(NamedTuple):
     first_adapter: Path | None
     small_model: str | None
     """This is None for an adapter on the language model."""
+    model: ModelConfig
+    """The adapter's base: the policy's own, or else the run's."""
     chats: Chats | None
     consulted: Mapping[str, Source] = {}
     """The algorithm's credit asks these frozen players."""
@@ -78,15 +80,21 @@ class Experiment:
         schedule = make_schedule(config.schedule.model_dump())
         make_algorithm(config.algorithm.model_dump())
         players = as_first_meant(config.run_dir, {**game.officials, **config.assigned_players})
-        frozen = read_sources(game, players, config.model)
+        frozen = sources_for(config, game, players)
         free = [policy_of(game, side) for side in sides(game) if not {side, policy_of(game, side)} & frozen.keys()]
         if not free:
             raise SelfplayError("`players` assigns every policy, so none is left to train")
         owners = schedule.owners(list(dict.fromkeys(free)))
         for name in config.policies:
+            if config.policies[name].model and owners.get(name, name) != name:
+                raise SelfplayError(
+                    f"policies.{name}.model: under schedule={schedule.name} one policy plays several roles, so they "
+                    "have one model. Name it with model=, or choose another schedule"
+                )
             if name not in (*owners.values(), *frozen):
                 raise SelfplayError(f"policies: {unknown('policy', name, set(owners.values()))}")
         policies = {name: _settings(config, game, schedule, name, owners) for name in dict.fromkeys(owners.values())}
+        _check_bases(config, policies)
         if config.evaluation.patience and not (config.evaluation.validation_games or game.deals()):
             raise SelfplayError("evaluation.patience goes by validation, so evaluation.validation_games must not be 0")
         if game.splits_rows:
@@ -217,9 +225,13 @@ class Experiment:
     @property
     def models(self) -> list[ModelConfig]:
         """List every model that the run loads."""
-        trained = any(settings.small_model is None for settings in self.policies.values())
+        trained = dict.fromkeys(settings.model for settings in self.policies.values() if not settings.small_model)
         consulted = [model for settings in self.policies.values() for model in models_of(settings.consulted)]
-        return ([self.config.model] if trained else []) + models_of(self.frozen) + consulted
+        return [*trained, *models_of(self.frozen), *consulted]
+
+    @property
+    def model_names(self) -> dict[str, str]:
+        return {name: settings.small_model or settings.model.name for name, settings in self.policies.items()}
 
     def resolved(self) -> dict[str, Any]:
         """Return every setting, defaults included, as plain data."""
@@ -255,7 +267,9 @@ def _settings(
     _check_bots(game, "league.bot_names", league.bot_names)
     if warm_start.data and not warm_start.max_steps:
         raise SelfplayError(f"warm_start.data is given, but warm_start.max_steps is 0 for {name}")
-    small_model = overrides.model or (config.model.name if config.model.name in SMALL_MODELS else None)
+    model = config.own_bases.get(name, config.model)
+    model_name = overrides.model if isinstance(overrides.model, str) else model.name
+    small_model = model_name if model_name in SMALL_MODELS else None
     if small_model and game.uses_tools and len(game.contestants) == 1:
         raise SelfplayError(f"model={small_model} cannot call tools, so {name} needs a language model")
     if small_model == TABULAR and name not in game.tabular:
@@ -263,13 +277,13 @@ def _settings(
     _check_algorithm(algorithm, game, small_model, sampling)
     if small_model and warm_start.data:
         raise SelfplayError(f"warm_start.data is for a language model, and {name} is {small_model}")
-    if config.sampler.name == "vllm" and not small_model and not 0.01 <= sampling.temperature <= 2:
+    if config.is_served(model) and not small_model and not 0.01 <= sampling.temperature <= 2:
         raise SelfplayError(f"sampling.temperature={sampling.temperature:g} for {name}: vLLM takes 0.01 to 2")
     if small_model == MLP and type(game).features is Game.features:
         raise SelfplayError(f"model=mlp needs a game that gives its state as numbers, and {game.name} does not")
     start = None
     if spec := warm_start.start_from:
-        start = stored_start(config.run_dir, name) or adapter_to_start_from(game, spec, played[-1], config.model)
+        start = stored_start(config.run_dir, name) or adapter_to_start_from(game, spec, played[-1], model)
     return PolicySettings(
         algorithm,
         sampling.model_copy(update={"top_p": 1.0, "top_k": 0}),
@@ -278,9 +292,26 @@ def _settings(
         schedule.opponents(league),
         start,
         small_model,
+        model,
         _chats(warm_start, game),
         _consulted(algorithm, game, played, config, small_model),
     )
+
+
+def _check_bases(config: TrainConfig, policies: Mapping[str, PolicySettings]) -> None:
+    bases = {settings.model for settings in policies.values() if not settings.small_model}
+    if config.sampler.name == "vllm" and bases and not any(map(config.is_served, bases)):
+        raise SelfplayError(f"sampler=vllm serves `model`, which is {config.model.name}, but no policy learns on it")
+    if len(bases) < 2:
+        return
+    own = next(
+        name for name, settings in policies.items() if settings.model != config.model and not settings.small_model
+    )
+    needs = f"needs all policies to learn with the same `model`, and policies.{own}.model is another"
+    if config.sampler.overlap:  # a policy that samples in this process cannot do so during an update
+        raise SelfplayError(f"sampler.overlap {needs}. Use sampler.overlap=false")
+    if config.distributed.zero_stage:
+        raise SelfplayError(f"distributed={config.distributed.name} {needs}. Use distributed=ddp")
 
 
 def _chats(settings: WarmStartConfig, game: Game) -> Chats | None:
@@ -310,7 +341,7 @@ def _consulted(
 ) -> dict[str, Source]:
     try:
         specs = algorithm.frozen_players(game, played)
-        sources = read_sources(game, as_first_meant(config.run_dir, specs), config.model)
+        sources = sources_for(config, game, as_first_meant(config.run_dir, specs))
     except SelfplayError as error:
         raise SelfplayError(f"algo={algorithm.name} asks for {str(error).partition('=')[2] or error}") from None
     for key, source in sources.items():

@@ -74,7 +74,8 @@ class HookRunner:
             by_owner: dict[str, Estimates] = {}
             for policy in dict.fromkeys(hook.declared("policies") or _policies_with_adapters(experiment)):
                 if (owner := experiment.owners[policy]) not in by_owner:  # a shared adapter is measured once
-                    live = LivePolicy(owner, stage, round_number, adapters.model, partial(self._distribute, owner))
+                    model = adapters.policies[owner].model
+                    live = LivePolicy(owner, stage, round_number, model, partial(self._distribute, owner))
                     by_owner[owner] = hook(live)
                 lower_is_better = tuple(f"{hook.label}.{name}." for name in hook.declared("lower_is_better") or ())
                 for row in eval_rows(experiment.game, stage, round_number, policy, "", by_owner[owner]):
@@ -96,8 +97,8 @@ class HookRunner:
         assert adapters is not None
         shard: list[Any] | str
         try:
-            adapter = adapters.policies[owner].adapter
-            shard = answer(adapters.sampler, adapter, self._ranks.shard(jobs), self._trainer.in_flight)
+            policy = adapters.policies[owner]
+            shard = answer(policy.sampler, policy.adapter, self._ranks.shard(jobs), self._trainer.in_flight)
         except Exception as error:
             shard = str(error) or repr(error)
         return self._ranks.gather(shard)

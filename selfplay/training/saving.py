@@ -19,7 +19,7 @@ class ResumePoint(NamedTuple):
 
     state: Row
     plugins: dict[str, Any]
-    memo: list[Any]
+    memo: list[Any] | dict[str, list[Any]]
 
 
 class Saver:
@@ -34,7 +34,7 @@ class Saver:
 
     def resume_point(self, state: Row) -> ResumePoint:
         trainer = self._trainer
-        memo = trainer.adapters.sampler.predictor.memo_json() if trainer.adapters else []
+        memo = trainer.adapters.memo_json() if trainer.adapters else []
         copied = json.loads(json.dumps(state | trainer.matchmaker.to_json()))
         return ResumePoint(copied, states_of(trainer.experiment.plugins), memo)
 
@@ -76,7 +76,7 @@ class Saver:
         load_states(trainer.experiment.plugins, plugins[self._ranks.rank % len(plugins)])
         if trainer.adapters:
             memos = json.loads((folder / "memo.json").read_bytes())
-            trainer.adapters.sampler.predictor.load_memo(memos[self._ranks.rank % len(memos)])
+            trainer.adapters.load_memo(memos[self._ranks.rank % len(memos)])
         self._ranks.gather(None)  # all have read it before anything is removed
         if self._ranks.from_leader(run.rewind(state["logs"])):
             self.save(self.resume_point(state))  # with the logs' new sizes

@@ -69,7 +69,7 @@ class Trainer:
                 self.frozen_versions[f"{key}, as the teacher of {name},"] = self._roster.versions[key]
             if settings.algorithm.frozen_score_tokens and self.adapters and isinstance(source, ModelSource):
                 chat = self._roster.sampler(source.model).predictor.model.chat
-                if not chat.shares_tokens_with(self.adapters.model.chat):
+                if not chat.shares_tokens_with(self.adapters.samplers[name].predictor.model.chat):
                     raise SelfplayError(f"the teacher {source.model.name} has another tokenizer, so use algo=dagger")
         return lineup
 
@@ -182,4 +182,4 @@ class Trainer:
         """Free the samplers' caches, except the memoised choices of adapters that are still in use."""
         current = set(self.adapters.versions if self.adapters else ()).union(*self.frozen_versions.values())
         for sampler in self._roster.samplers.values():
-            sampler.forget(current if self.adapters and sampler is self.adapters.sampler else ())
+            sampler.forget(current if self.adapters and sampler in self.adapters.samplers.values() else ())

@@ -121,6 +121,12 @@ def test_every_algorithm_and_the_league_give_the_same_run_on_two_ranks(tmp_path)
         assert files_in(run.path, "league.json") == files_in(expected.path, "league.json")
 
 
+def test_policies_on_two_bases_give_the_same_run_on_two_ranks(model_folder, tmp_path):
+    words = ["env=recalltrace", f"+policies.adversary.model.name={model_folder('qwen2', hidden_size=32)}"]
+    finish(*TWO_RANKS, TRAIN, *SMOKE, *words, f"run_dir={tmp_path / 'two'}")
+    assert_close_runs(RunFolder(tmp_path / "two"), smoke(tmp_path / "one", *words))
+
+
 def test_a_checkpoint_from_one_process_resumes_under_accelerate_launch(smoke_run, tmp_path):
     run = smoke(tmp_path, "rounds=1")
     launcher = ["accelerate", "launch", "--use_deepspeed", "--num_processes=2", "--main_process_ip=127.0.0.1"]

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import product
 from typing import Any
@@ -20,13 +20,15 @@ from selfplay.commands.compose import tuning
 from selfplay.commands.compose.continuing import CommandLine, algorithm_names
 from selfplay.commands.compose.habits import as_meant, with_one_length
 from selfplay.commands.compose.inheriting import inherited, with_followed_keys
+from selfplay.commands.compose.model_presets import ReadPreset, expand_model_presets
 from selfplay.commands.compose.overrides import CONFIG_DIR as CONFIG_DIR
 from selfplay.commands.compose.overrides import as_values, chosen_algorithm, expand, key_of, parse, typed_keys
 from selfplay.config.commands import CommandConfig, TrainConfig
 from selfplay.config.nested import Key
-from selfplay.config.operational import is_operational
+from selfplay.config.operational import as_model_key, is_operational
 from selfplay.runs.folder import run_and_snapshot
 from selfplay.runs.sweeps import job_folder
+from selfplay.runs.trust import in_hydra_syntax
 from selfplay.support.errors import SelfplayError, unknown
 from selfplay.support.secrets import FromEnvironment, hidden, reads_a_secret, remember, secrets_among, with_references
 
@@ -108,15 +110,29 @@ def expanded(overrides: Sequence[str], command: str = "") -> list[str]:
 
 
 def _compose(command: str, overrides: Sequence[str]) -> dict[str, Any]:
-    return plain(completed(_hydra_config(command, overrides), overrides))
+    """Compose from the built-in presets alone. A user's own preset of a policy's model gives nothing here."""
+
+    def read(name: str) -> dict[str, Any]:
+        with suppress(SelfplayError):
+            return _model_preset([f"file://{CONFIG_DIR}"], name)
+        return {}
+
+    return plain(_completed(_hydra_config(command, overrides), overrides, read))
 
 
-def _hydra_config(command: str, overrides: Sequence[str]) -> DictConfig:
+def _model_preset(search_path: Sequence[str], name: str) -> dict[str, Any]:
+    first, *others = search_path
+    words = [f"+model={in_hydra_syntax(name)}", f"hydra.searchpath={in_hydra_syntax(others)}"]
+    preset: Any = OmegaConf.to_container(_hydra_config(None, words, first.removeprefix("file://")).model)
+    return preset
+
+
+def _hydra_config(command: str | None, overrides: Sequence[str], folder: str | None = None) -> DictConfig:
     outer = GlobalHydra.instance().hydra  # the caller may be a Hydra program itself
     GlobalHydra.instance().clear()
     try:
-        with explained(), initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
-            return compose(config_name(command), list(overrides))
+        with explained(), initialize_config_dir(folder or str(CONFIG_DIR), version_base="1.3"):
+            return compose(command and config_name(command), list(overrides))
     finally:
         GlobalHydra.instance().hydra = outer
 
@@ -146,12 +162,22 @@ def keys_left_out_of_folder_names(overrides: Sequence[str]) -> list[str]:
     return [
         key
         for key, word in unswept
-        if (is_operational(key) and key != "experiment") or key == "model.revision" or reads_a_secret(word or "")
+        if (is_operational(key) and key != "experiment")
+        or as_model_key(key) == "model.revision"
+        or reads_a_secret(word or "")
     ]
 
 
-def completed(config: DictConfig, overrides: Sequence[str]) -> DictConfig:
-    """Apply the game's tuning. The algorithm that the command line names wins, however a file names another."""
+def completed(config: DictConfig, overrides: Sequence[str], search_path: Sequence[str] = ()) -> DictConfig:
+    """Apply the policies' model presets and the game's tuning. `search_path` is Hydra's, where flags have set it."""
+    with explained():
+        added = as_values([word for word in overrides if "hydra.searchpath=" in word]).get("hydra", {})
+    folders = dict.fromkeys([*search_path, f"file://{CONFIG_DIR}", *added.get("searchpath", ())])
+    return _completed(config, overrides, partial(_model_preset, list(folders)))
+
+
+def _completed(config: DictConfig, overrides: Sequence[str], read_preset: ReadPreset) -> DictConfig:
+    """The algorithm that the command line names wins, however a file names another."""
     with explained():
         if isinstance(config.get("experiment"), DictConfig):
             raise SelfplayError("an experiment's file must begin with the line `# @package _global_`")
@@ -159,6 +185,7 @@ def completed(config: DictConfig, overrides: Sequence[str]) -> DictConfig:
             with open_dict(config):
                 config.algorithm.pop("_target_", None)
                 config.algorithm.name = name
+        expand_model_presets(config, overrides, read_preset)
         return tuning.with_tuning(config, typed_keys(overrides))
 
 

@@ -120,7 +120,7 @@ class CommandLine:
             if key_of(override) in _IDENTIFIED_BY_NAME and chooses_preset(override):
                 named.append((key_of(override), "name"))
             elif key_of(override) not in ("experiment", "tuning") and not key_of(override).startswith("hydra"):
-                named += keys_set_by(override)
+                named += [_naming_key(key, values, stored) for key in keys_set_by(override)]
         chosen = self.experiment
         began_from = stored.get("experiment") or (chosen and self._nearest_experiment(values, stored))
         if self.has_own_configs or chosen not in (None, began_from):
@@ -178,6 +178,14 @@ class CommandLine:
         if group == "algorithm":
             return name in BUILT_IN
         return name in [file.stem for file in self.presets.glob(f"{group}/*.yaml")]
+
+
+def _naming_key(key: Key, values: Values, stored: Values) -> Key:
+    """To choose a policy's model again names only which one it is, as `model=` does."""
+    if len(key) != 3 or key[::2] != ("policies", "model"):
+        return key
+    new, old = (dict(leaves(config)).get((*key, "name")) for config in (values, stored))
+    return (*key, "name") if new and new == old else key
 
 
 def algorithm_names(values: Mapping[str, Any]) -> dict[Key, str]:

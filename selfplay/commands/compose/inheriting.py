@@ -4,17 +4,19 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from selfplay.commands.compose.continuing import CommandLine, Values
 from selfplay.commands.compose.overrides import PLUGIN_GROUPS, chooses_preset, key_of, keys_set_by, parse, typed_keys
 from selfplay.config.nested import Key, copy_key, leaves, merged
-from selfplay.config.operational import is_operational
-from selfplay.config.sections import ModelConfig
-from selfplay.players.measured import PRECISION_KEYS, TEMPLATE_KEYS, measured_with
+from selfplay.config.operational import as_model_key, is_operational
+from selfplay.config.sections import TEMPLATE_KEYS, ModelConfig
+from selfplay.players.measured import PRECISION_KEYS, measured_with
 from selfplay.runs.folder import RunFolder, names_a_run, run_and_snapshot
 from selfplay.runs.places import as_first_meant, located_config, names_a_folder
-from selfplay.runs.trust import refuse_unnamed
+from selfplay.runs.trust import in_hydra_syntax, refuse_unnamed
 from selfplay.support.errors import SelfplayError
 
 _NO_WARM_START = {"max_steps": 0, "data": None}
@@ -51,21 +53,36 @@ def with_followed_keys(settings: Values, named: Collection[str], seats_run: bool
 
 def _under_the_starts_template(line: CommandLine, values: Values) -> Values:
     """A run goes on under the template of the adapter that it starts from, unless it is given another."""
-    sections = [values, *(values.get("policies") or {}).values()]
-    specs = [
-        section["warm_start"].get("start_from")
-        for section in sections
+    policies = values.get("policies") or {}
+    starts = {
+        name: section["warm_start"].get("start_from")
+        for name, section in {"": values, **policies}.items()
         if isinstance(section.get("warm_start"), Mapping)
-    ]
-    if not any(map(names_a_folder, specs)):
+    }
+    if not any(map(names_a_folder, starts.values())):
         return values
-    model = ModelConfig.read(values["model"], "model")
-    if model.chat_template or model.chat_template_kwargs or "model.chat_template" in typed_keys(line.overrides):
-        return values
-    for spec in filter(names_a_folder, specs):
-        if (base := measured_with(spec, model)) and (base.chat_template or base.chat_template_kwargs):
-            return merged(values, {"model": base.model_dump(mode="json", include={*TEMPLATE_KEYS})})
+    model, typed = ModelConfig.read(values["model"], "model"), typed_keys(line.overrides)
+    own = {name: policy["model"] for name, policy in policies.items() if isinstance(policy.get("model"), Mapping)}
+    if "model.chat_template" not in typed:
+        on_model = {name: spec for name, spec in starts.items() if name not in own}
+        values = merged(values, {"model": _template_of(on_model, model)})
+    for name, keys in own.items():
+        if f"policies.{name}.model.chat_template" not in typed:
+            base = model.with_departures(keys, f"policies.{name}.model")
+            template = _template_of({name: starts.get(name, starts.get(""))}, base)
+            values = merged(values, {"policies": {name: {"model": template}}})
     return values
+
+
+def _template_of(starts: Mapping[str, Any], model: ModelConfig) -> Values:
+    """Return the template of the first policy's start that has one, unless `model` has."""
+    if model.chat_template or model.chat_template_kwargs:
+        return {}
+    for policy, spec in starts.items():
+        base = measured_with(spec, policy, model) if names_a_folder(spec) else None
+        if base and (base.chat_template or base.chat_template_kwargs):
+            return base.model_dump(mode="json", include={*TEMPLATE_KEYS})
+    return {}
 
 
 def _from_run(line: CommandLine, values: Values, spec: str) -> Values:
@@ -73,7 +90,8 @@ def _from_run(line: CommandLine, values: Values, spec: str) -> Values:
     line = line.after(run)
     stored = located_config(run)
     stored["players"] = as_first_meant(run.path, stored["players"])
-    stored["model"]["revision"] = run.info().get("model_revision") or stored["model"]["revision"]
+    for section, revision in run.revisions().items():
+        reduce(getitem, section.split("."), stored)["revision"] = revision
     if line.command == "train":
         start = str(run.path.resolve()) + ("" if snapshot is None else f"@{snapshot}")
         settings = _as_branch(line, values, _with_named_keys(line, values, stored, stored), start)
@@ -146,8 +164,12 @@ def _with_named_keys(line: CommandLine, values: Values, stored: Values, settings
     groups = [group for group in PLUGIN_GROUPS if group in stored]
     # What the named keys change in the presets follows them: a view's step sizes, or another algorithm's rates.
     with suppress(SelfplayError):  # a preset may be incomplete without the run's own values
-        before = replace(line, overrides=()).from_presets(stored, stored.get("experiment"))
-        after = line.from_presets(like, line.experiment or stored.get("experiment"))
+        has_own = any(len(_naming_models(config)) > 1 for config in (stored, like))
+        old, new = (_naming_models(config) if has_own else [] for config in (stored, like))
+        before = replace(line, overrides=old).from_presets(stored, stored.get("experiment"))
+        after = replace(line, overrides=[*new, *line.overrides]).from_presets(
+            like, line.experiment or stored.get("experiment")
+        )
         for key in _changed(before, after):
             stays = key[0] != "env" and line.was_typed(key)  # another reward does replace the typed one
             if not (stays or _is_same_plugin(key, after, settings)):
@@ -158,6 +180,12 @@ def _with_named_keys(line: CommandLine, values: Values, stored: Values, settings
     for key in named:
         copy_key(key, values, settings)
     return settings
+
+
+def _naming_models(config: Values) -> list[str]:
+    """Return overrides that name the run's model and its policies' own, on which their tunings depend."""
+    names = {".".join(key): value for key, value in leaves(config)}
+    return [f"++{key}={in_hydra_syntax(name)}" for key, name in names.items() if as_model_key(key) == "model.name"]
 
 
 def _is_same_plugin(key: Key, named: Any, stored: Any) -> bool:

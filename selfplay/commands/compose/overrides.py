@@ -23,6 +23,7 @@ CUSTOM = "custom"
 _NAMES = re.compile(
     r"env|algo|algorithm|schedule|model|experiment|distributed|sampler|logger|tuning|run_dir|from_run|runs|folder"
     r"|players\.\w+|algorithm\.(teacher|playout_player)"
+    r"|policies\.\w+\.model(\.name|\.revision)?"
     r"|model\.(name|revision)|env\.(data|tasks)|warm_start\.(data|start_from)|logger\.(name|group|project|notes|tags)"
 )
 """The values of these keys are names of presets, files or runs."""

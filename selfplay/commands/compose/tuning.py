@@ -15,8 +15,9 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import MISSING, DictConfig, Node, OmegaConf
 
 from selfplay.commands.compose.overrides import CONFIG_DIR, CUSTOM
-from selfplay.config.commands import with_name
+from selfplay.config.commands import PolicyOverrides, with_name
 from selfplay.config.nested import Key, copy_key, defaults_of, leaves, merged
+from selfplay.config.sections import SMALL_MODELS
 from selfplay.core.plugins import name_and_options
 from selfplay.league.schedule import SHARED
 from selfplay.learn.algorithm import Algorithm, algorithm_type
@@ -29,6 +30,7 @@ Tuning = dict[type, Values]
 
 _UNSET = "${tuned:"
 _SIZES = {"steps", "groups", "group_size"}
+_POLICY_SECTIONS = PolicyOverrides.model_fields.keys() - {"model"}
 _GENERAL = ("common", "config", "schedule/_defaults", "model/_defaults")
 
 
@@ -45,6 +47,18 @@ def register() -> None:
 
 def with_tuning(config: DictConfig, typed: Collection[str] = ()) -> DictConfig:
     """Return the config with the tuning and the algorithms' defaults applied, and without its `tuning` section."""
+    result = _tuned(config, typed)
+    values: Any = OmegaConf.to_container(config)
+    for name, model in _own_models(values.get("policies")).items():
+        # A policy is tuned as if its model were the run's. What all policies share follows the run's model.
+        own = _tuned(OmegaConf.create(merged(values, {"model": model})), typed)
+        result["policies"][name] = _policy_departures(name, own, result)
+    filled = OmegaConf.create(result)
+    OmegaConf.copy_cache(config, filled)
+    return filled
+
+
+def _tuned(config: DictConfig, typed: Collection[str]) -> Values:
     values: Any = OmegaConf.to_container(config)
     tuning = _read_tuning(values.pop("tuning", None) or {}, config)
     kind = _algorithm_type(config.get("algorithm")) or Algorithm
@@ -62,9 +76,36 @@ def with_tuning(config: DictConfig, typed: Collection[str] = ()) -> DictConfig:
         for name, policy in (result.get("policies") or {}).items():
             if isinstance(policy, dict) and isinstance(policy.get("algorithm"), dict):
                 policy["algorithm"] = _policy_algorithm(name, kind, tuning, config, result["algorithm"])
-    filled = OmegaConf.create(result)
-    OmegaConf.copy_cache(config, filled)
-    return filled
+    return result
+
+
+def _own_models(policies: Any) -> dict[str, Values]:
+    """Return the keys of `model` that each policy replaces, if it names a model."""
+    models = {}
+    for name, policy in policies.items() if isinstance(policies, dict) else ():
+        model = policy.get("model") if isinstance(policy, dict) else None
+        if isinstance(model, str | dict):
+            models[name] = {"name": model} if isinstance(model, str) else model
+    return models
+
+
+def _policy_departures(name: str, own: Values, common: Values) -> Values:
+    """Return the section that gives a policy, in a run with `common` settings, those that it has in `own`."""
+    policy = own["policies"][name]
+    for section in sorted(_POLICY_SECTIONS):
+        if not all(isinstance(values.get(section), dict) for values in (own, common)):
+            continue
+        departures = {key: value for key, value in own[section].items() if value != common[section].get(key)}
+        if section == "algorithm" and _has_another_algorithm(policy, own):  # which inherits only what all have
+            departures = {key: value for key, value in departures.items() if key in Algorithm.model_fields}
+        if departures:
+            policy = merged({section: departures}, policy)
+    return policy
+
+
+def _has_another_algorithm(policy: Values, values: Values) -> bool:
+    section = with_name(policy.get("algorithm"))
+    return isinstance(section, dict) and section.get("name") not in (None, values["algorithm"].get("name"))
 
 
 def set_keys(config: DictConfig) -> set[Key]:
@@ -94,6 +135,8 @@ def _check_block(block: Any, where: str) -> None:
             raise SelfplayError(f"{where}.{'.'.join(map(str, key))} must be a mapping, not {value!r}")
         if key[-2:] in (("algorithm", "name"), ("algorithm", "_target_")):
             raise SelfplayError(f"{where} cannot choose an algorithm. Name it in an experiment or on the command line")
+        if key[0] == "policies" and key[2:3] == ("model",) and value not in SMALL_MODELS:
+            raise SelfplayError(f"{where} cannot choose a model. Name it in an experiment or on the command line")
         if _general_defaults().get(key) is False:
             raise SelfplayError(f"{where} cannot set {'.'.join(key)}. Set it in the game's preset or in an experiment")
 
