@@ -72,7 +72,7 @@ objective:  # the validation figure that a job hands to a sweeper such as hydra/
   policy: null  # the mean over all that learn
   round: last  # or best, the round that RUN@best names
 
-policies: {}  # departures for one policy, as in +policies.good.algorithm.kl=0.1
+policies: {}  # departures for one policy, as in +policies.good.algorithm.kl=0.1 or +policies.good.model=granite4_350m
 
 checkpoint_seconds: 300  # the longest time between checkpoints, besides the one after each round
 keep_checkpoints: 2  # older ones are removed
