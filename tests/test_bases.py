@@ -202,8 +202,12 @@ def test_both_learn_and_a_continued_run_equals_an_unbroken_one(run, words, narro
     assert_same_run(selfplay.train(run_dir=tmp_path, rounds=2), run)
     assert any("adversary@" in name for episode in run.episodes("train*") for name in episode["players"])
     assert f"{narrow} as adversary and tiny as investigator" in str(selfplay.verdict(run))
-    with pytest.raises(SelfplayError, match=r"policies\.adversary\.model\.name: was"):
-        selfplay.train(f"run_dir={tmp_path}", "policies.adversary.model=granite4_350m")
+
+
+@pytest.mark.parametrize("policy", ["adversary", "investigator"])
+def test_a_continued_run_refuses_another_model_before_it_looks_for_it(run, policy):
+    with pytest.raises(SelfplayError, match=rf"policies\.{policy}\.model\.name: was .*, now Qwen/Qwen3-8B"):
+        selfplay.train(f"run_dir={run}", f"policies.{policy}.model=qwen3_8b")
 
 
 def test_a_policy_learns_on_its_own_base_exactly_as_on_the_runs(narrow, tmp_path):

@@ -84,6 +84,10 @@ class CommandLine:
             for group in _IDENTIFIED_BY_NAME
             if group in stored and alike[group].get("name") != stored[group].get("name")
         ]
+        before, now = own_model_names(stored), own_model_names(alike)
+        for dotted in sorted(before.keys() | now.keys()):
+            if before.get(dotted) != now.get(dotted):
+                renamed.append(f"  {dotted}: was {before.get(dotted)}, now {now.get(dotted)}")
         if renamed:  # the run's other keys would not even fit
             raise different_experiment(run, renamed)
         refuse_unnamed(run.path, settings, values)
@@ -182,10 +186,15 @@ class CommandLine:
 
 def _naming_key(key: Key, values: Values, stored: Values) -> Key:
     """To choose a policy's model again names only which one it is, as `model=` does."""
-    if len(key) != 3 or key[::2] != ("policies", "model"):
-        return key
-    new, old = (dict(leaves(config)).get((*key, "name")) for config in (values, stored))
+    new, old = (own_model_names(config).get(".".join((*key, "name"))) for config in (values, stored))
     return (*key, "name") if new and new == old else key
+
+
+def own_model_names(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Find each `policies.NAME.model.name`."""
+    return {
+        ".".join(key): name for key, name in leaves(values) if key[0] == "policies" and key[2:] == ("model", "name")
+    }
 
 
 def algorithm_names(values: Mapping[str, Any]) -> dict[Key, str]:

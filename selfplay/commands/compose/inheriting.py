@@ -8,10 +8,10 @@ from functools import reduce
 from operator import getitem
 from typing import Any
 
-from selfplay.commands.compose.continuing import CommandLine, Values
+from selfplay.commands.compose.continuing import CommandLine, Values, own_model_names
 from selfplay.commands.compose.overrides import PLUGIN_GROUPS, chooses_preset, key_of, keys_set_by, parse, typed_keys
 from selfplay.config.nested import Key, copy_key, leaves, merged
-from selfplay.config.operational import as_model_key, is_operational
+from selfplay.config.operational import is_operational
 from selfplay.config.sections import TEMPLATE_KEYS, ModelConfig
 from selfplay.players.measured import PRECISION_KEYS, measured_with
 from selfplay.runs.folder import RunFolder, names_a_run, run_and_snapshot
@@ -164,7 +164,7 @@ def _with_named_keys(line: CommandLine, values: Values, stored: Values, settings
     groups = [group for group in PLUGIN_GROUPS if group in stored]
     # What the named keys change in the presets follows them: a view's step sizes, or another algorithm's rates.
     with suppress(SelfplayError):  # a preset may be incomplete without the run's own values
-        has_own = any(len(_naming_models(config)) > 1 for config in (stored, like))
+        has_own = line.command == "train" and (own_model_names(stored) or own_model_names(like))
         old, new = (_naming_models(config) if has_own else [] for config in (stored, like))
         before = replace(line, overrides=old).from_presets(stored, stored.get("experiment"))
         after = replace(line, overrides=[*new, *line.overrides]).from_presets(
@@ -184,8 +184,8 @@ def _with_named_keys(line: CommandLine, values: Values, stored: Values, settings
 
 def _naming_models(config: Values) -> list[str]:
     """Return overrides that name the run's model and its policies' own, on which their tunings depend."""
-    names = {".".join(key): value for key, value in leaves(config)}
-    return [f"++{key}={in_hydra_syntax(name)}" for key, name in names.items() if as_model_key(key) == "model.name"]
+    names = {"model.name": config["model"]["name"], **own_model_names(config)}
+    return [f"++{key}={in_hydra_syntax(name)}" for key, name in names.items()]
 
 
 def _is_same_plugin(key: Key, named: Any, stored: Any) -> bool:
