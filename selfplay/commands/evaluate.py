@@ -14,7 +14,7 @@ from selfplay.evaluation.hooks.runner import HookRunner
 from selfplay.evaluation.hooks.seated import hooks_for, subjects_among
 from selfplay.evaluation.matches import Estimates, Evaluator, eval_rows, match_records
 from selfplay.players.roster import Roster
-from selfplay.players.sources import models_of, read_sources
+from selfplay.players.sources import models_of, sources_for
 from selfplay.results.caveats import refuse_unscored
 from selfplay.results.replays import episodes_name
 from selfplay.results.report import write_report
@@ -37,7 +37,7 @@ def run_evaluation(
     config = EvaluateConfig.read(values)
     game, resolved = config.make_game(), marked_like(values, config.model_dump(mode="json"))
     keep_splits(game, [config.from_run, *config.players.values()])
-    contests = [(players, read_sources(game, players, config.model), keys) for players, keys in _contests(config, game)]
+    contests = [(players, sources_for(config, game, players), keys) for players, keys in _contests(config, game)]
     hooks = hooks_for(config.hooks, {key: sources[key] for _, sources, keys in contests for key in keys})
     with ranks_for(config, [model for _, sources, _ in contests for model in models_of(sources)]) as ranks:
         path = ranks.from_leader(config.run_dir or new_folder(f"{game.name}-evaluate"))

@@ -40,7 +40,7 @@ def run_hooks(
     experiment, adapters = trainer.experiment, trainer.adapters
     assert adapters is not None
     subjects = {
-        policy: Subject(owner, adapters.sampler, adapters.policies[owner].adapter)
+        policy: Subject(owner, adapters.samplers[owner], adapters.policies[owner].adapter)
         for policy, owner in _owners_of_adapters(experiment).items()
     }
     folder = run_path / hooks_folder(stage, round_number)

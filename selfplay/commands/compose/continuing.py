@@ -84,6 +84,10 @@ class CommandLine:
             for group in _IDENTIFIED_BY_NAME
             if group in stored and alike[group].get("name") != stored[group].get("name")
         ]
+        before, now = own_model_names(stored), own_model_names(alike)
+        for dotted in sorted(before.keys() | now.keys()):
+            if before.get(dotted) != now.get(dotted):
+                renamed.append(f"  {dotted}: was {before.get(dotted)}, now {now.get(dotted)}")
         if renamed:  # the run's other keys would not even fit
             raise different_experiment(run, renamed)
         refuse_unnamed(run.path, settings, values)
@@ -120,7 +124,7 @@ class CommandLine:
             if key_of(override) in _IDENTIFIED_BY_NAME and chooses_preset(override):
                 named.append((key_of(override), "name"))
             elif key_of(override) not in ("experiment", "tuning") and not key_of(override).startswith("hydra"):
-                named += keys_set_by(override)
+                named += [_naming_key(key, values, stored) for key in keys_set_by(override)]
         chosen = self.experiment
         began_from = stored.get("experiment") or (chosen and self._nearest_experiment(values, stored))
         if self.has_own_configs or chosen not in (None, began_from):
@@ -178,6 +182,19 @@ class CommandLine:
         if group == "algorithm":
             return name in BUILT_IN
         return name in [file.stem for file in self.presets.glob(f"{group}/*.yaml")]
+
+
+def _naming_key(key: Key, values: Values, stored: Values) -> Key:
+    """To choose a policy's model again names only which one it is, as `model=` does."""
+    new, old = (own_model_names(config).get(".".join((*key, "name"))) for config in (values, stored))
+    return (*key, "name") if new and new == old else key
+
+
+def own_model_names(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Find each `policies.NAME.model.name`."""
+    return {
+        ".".join(key): name for key, name in leaves(values) if key[0] == "policies" and key[2:] == ("model", "name")
+    }
 
 
 def algorithm_names(values: Mapping[str, Any]) -> dict[Key, str]:
