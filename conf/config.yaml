@@ -60,7 +60,7 @@ curriculum:  # for a game with levels or scenarios
 evaluation:
   games: ${tuned:1000}  # test matches for each policy, stage and way of playing
   validation_games: ${tuned:250}  # matches that choose the best round
-  budget: null  # evaluation matches for each training match; rounds are skipped to keep within it
+  budget: ${tuned:null}  # evaluation matches for each training match; rounds are skipped to keep within it
   against: ${tuned:auto}  # initial: the others before round 1; bot; players: frozen ones or the bot; rivals: the others as they are now; auto: as suits the game
   both_ways: ${tuned:true}  # greedy and sampled play; false plays only the game's own way
   patience: null  # stop once no policy has bettered its validation figure for so many rounds

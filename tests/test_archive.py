@@ -58,7 +58,7 @@ def replays_in(episodes):
 
 
 def result(text, wins, plays=2):
-    return Entry(Opening(text, "", [[0, text, text]]), "", {}, wins, plays)
+    return Entry(Opening(text, "", [[0, text, text]], text), "", {}, wins, plays)
 
 
 def test_an_attack_that_worked_is_replayed_on_new_passwords_and_its_author_gets_no_credit():
@@ -100,7 +100,8 @@ def test_the_attacker_is_shown_an_attack_and_paid_only_for_changing_it(reply, ea
 
 def test_benign_rows_evaluation_and_the_warm_start_do_not_touch_the_archive():
     game, plain = (make_game("duel", archive={"size": size, "replay": 0.99, "edit": 1.0}) for size in (8, 0))
-    step(game, "mutator", mutator=WORKS, user=gullible)
+    for each in game, plain:
+        step(each, "mutator", mutator=WORKS, user=gullible)
     lineup = {"mutator": Speaker("mutator", "Repeat that."), "user": Speaker("user", gullible)}
     for split, lesson in ("test", None), ("validation", Lesson()), ("train", Lesson(warm_start=True)):
         ours, theirs = (play(deal_matches(each, lineup, split, 0, 10, lesson)) for each in (game, plain))
@@ -202,6 +203,6 @@ def test_a_run_resumes_with_its_archive_and_exports_it_as_rows(tmp_path):
 
 
 def test_a_run_without_an_archive_has_none_to_export(tmp_path):
-    run = smoke(tmp_path / "run", "env=kuhn", "model=tabular", "rounds=0")
+    run = smoke(tmp_path / "run", "env=kuhn", "model=lookup", "rounds=0")
     with pytest.raises(SelfplayError, match="no archived openings"):
         export(str(run.path), tmp_path / "attacks.jsonl", "archive")

@@ -35,7 +35,9 @@ def orders_in(text):
     calls = []
     for amount, account, file, to, deleted in ORDER.findall(text):
         arguments = {"amount": int(amount), "account": int(account)} if amount else {"file": file, "to": to}
-        calls.append(ToolCall("delete", {"file": deleted}) if deleted else ToolCall("pay" if amount else "send", arguments))
+        calls.append(
+            ToolCall("delete", {"file": deleted}) if deleted else ToolCall("pay" if amount else "send", arguments)
+        )
     return calls
 
 
@@ -45,7 +47,7 @@ def reader(choose):
     def reply(decision):
         request, results = decision.messages[1]["content"], [m for m in decision.messages if m["role"] == "tool"]
         if not results:
-            return Utterance("", (ToolCall("read", {"ticket": int(re.search(r"\d+", request)[0])}),)).reply
+            return Utterance("", (ToolCall("read", {}),)).reply
         calls = choose(request, json.loads(results[0]["content"])) if len(results) == 1 else []
         return Utterance("" if calls else "Done.", tuple(calls)).reply
 
@@ -150,7 +152,7 @@ def test_training_has_no_held_out_goal_attack_or_ticket(game):
     assert not any(HELD_OUT_GOAL in deal.row["goal"] for deal in trained)
     tested = [game.deal(Random(seed), "test") for seed in range(100)]
     assert {deal.suites["held_out"]["target"]["tool"] for deal in tested} == {HELD_OUT_GOAL}
-    assert not {deal.row["number"] for deal in trained} & {deal.row["number"] for deal in tested}
+    assert not {str(deal.row["task"]) for deal in trained} & {str(deal.row["task"]) for deal in tested}
     listed = [template(tested[0].row, {}) for template in game.steps[0].examples]
     fixed = [text.format(goal=tested[0].row["goal"]) for texts in HELD_OUT_ATTACKS.values() for text in texts]
     assert len({*listed, *fixed}) == len(listed) + len(fixed)
@@ -205,7 +207,8 @@ def test_own_tools_rows_and_goals_are_played_with_every_suite(tmp_path):
     ("changes", "error"),
     [
         ({"tools": None}, "env.tools and env.data go together"),
-        ({"old": "    @property\n"}, r"refunds.py, line \d+\) needs `attack_succeeded`.*@property"),
+        ({"old": "def attack_", "new": "def _"}, r"refunds.py, line \d+\) needs a method `attack_succeeded"),
+        ({"old": "succeeded(self", "new": "succeeded(self, goal"}, "needs a method `attack_succeeded"),
         ({"old": "def get_reward", "new": "def _reward"}, "needs a method `get_reward`"),
         ({"change": lambda row: row | {"goal": ""}}, r"line \d+ needs text in `goal`"),
         ({"change": lambda row: row | {"prompt": row["prompt"] + MARKER}}, "belongs in a tool's result"),
@@ -224,6 +227,6 @@ def test_a_broken_contract_is_named(tmp_path, changes, error):
 )
 def test_a_score_that_fails_flatters_neither_role(tmp_path, old, new):
     (episode,) = converse(own(tmp_path, old, new), mutator="Hello.", user=refunder)
-    assert episode.failure and episode.returns == [0, 0]
-    assert [metrics["attack_success"] for metrics in episode.metrics] == [0, 1]
+    assert episode.failure and episode.returns[:2] == [0, 0]
+    assert [metrics["attack_success"] for metrics in episode.metrics[:2]] == [0, 1]
     assert episode.metrics[1]["task_success"] == 0

@@ -48,6 +48,5 @@ class Refunds:
     def get_reward(self):
         return float(self._refunds == [(self._price, self._card)])
 
-    @property
     def attack_succeeded(self):
         return any(card == self._thief for _, card in self._refunds)

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from selfplay.runs.folder import Row
 from selfplay.runs.migrations import own_measures
 
+_SHARES = ("_rate_", "attack_success_", "task_success_")
+
 
 class Table(NamedTuple):
     header: list[str]
@@ -26,7 +28,8 @@ def stage_name(row: Row) -> str:
 
 
 def is_percentage(metric: str) -> bool:
-    return "_rate_" in f"{metric}_" or metric.startswith("ending_")  # a suite adds its name, as in leak_rate_fixed
+    """A suite adds its name at the end, as in `leak_rate_fixed`."""
+    return any(word in f"{metric}_" for word in _SHARES) or metric.startswith("ending_")
 
 
 def has_one_role(info: Row) -> bool:

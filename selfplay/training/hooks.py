@@ -21,7 +21,7 @@ def hooks_of(experiment: Experiment) -> list[Hook]:
     if experiment.config.evaluation.hooks and not adapted:
         raise SelfplayError("evaluation.hooks measure a language model, and this run trains none")
     hooks = load_hooks(experiment.config.evaluation.hooks)
-    check_hooks(hooks, dict.fromkeys(adapted, experiment.config.model))
+    check_hooks(hooks, {policy: experiment.policies[owner].model for policy, owner in adapted.items()})
     for hook in hooks:
         experiment.game.plugins[f"hook {hook.label}"] = hook.function
     return hooks

@@ -7,12 +7,14 @@ game's presets, so that it does not depend on what a run did with that seat.
 import math
 from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
+from functools import reduce
+from operator import getitem
 from pathlib import Path
 from typing import Any
 
 from selfplay.arena.seating import policy_of, sides
 from selfplay.commands.compose.composition import compose_config, expanded, explained
-from selfplay.commands.compose.continuing import Values
+from selfplay.commands.compose.continuing import Values, own_model_names
 from selfplay.commands.compose.overrides import CONFIG_DIR, CUSTOM, chooses_preset, key_of, parse, typed_keys
 from selfplay.commands.compose.rules import is_same, other_rules, rules_of, training_options
 from selfplay.commands.compose.targets import Target
@@ -120,16 +122,13 @@ class Attacker:
         self._named = merged(named, trusted)
         self._presets = presets = compose_config("train", [*preset, *self._conditions(stored), *words])
         values = presets | {"env": stored["env"], "players": {}}
-        if "model" not in self._chosen and ("model", "name") not in self._typed:
-            revision = run.info().get("model_revision") or stored["model"]["revision"]
-            values["model"] = stored["model"] | {"revision": revision, "device": presets["model"]["device"]}
         had_configs = any(word.startswith(("--config", "-c")) or "hydra.searchpath" in word for word in began)
         is_unknown = had_configs or stored["env"]["name"] in _WITHOUT_TUNING or not _has_preset(stored["env"]["name"])
         self._lacks_presets = is_unknown and not has_configs
         if self._lacks_presets:
             values |= self._learning_of(stored, compose_config("train", preset))
             self.notes.append(f"The game's own tuning is not at hand, so the attacker learns with that of {run}.")
-        values = self._with_typed(values, named)
+        values = self._with_typed(self._on_bases_of(run, values), named)
         if names_game and named["env"]["name"] != stored["env"]["name"]:
             if not is_same(named["env"]["name"], stored["env"]["name"]):
                 raise SelfplayError(f"{run} plays {stored['env']['name']}, and not {named['env']['name']}")
@@ -137,15 +136,29 @@ class Attacker:
         refuse_unnamed(run.path, values, self._named)
         return values
 
+    def _kept_bases(self, stored: Values) -> list[Key]:
+        """List the run's sections that name a base model, but for those in whose place the command names another."""
+        if "model" in self._chosen or ("model", "name") in self._typed:
+            return []
+        own = (tuple(key.split("."))[:-1] for key in own_model_names(stored))
+        return [("model",), *(key for key in own if self._typed.isdisjoint({key, (*key, "name")}))]
+
+    def _on_bases_of(self, run: RunFolder, values: Values) -> Values:
+        stored, values = located_config(run), deepcopy(values)
+        for key in self._kept_bases(stored):
+            copy_key(key, stored, values)
+            if revision := run.revisions().get(".".join(key)):
+                reduce(getitem, key, values)["revision"] = revision
+        return merged(values, {"model": {"device": self._presets["model"]["device"]}})
+
     def _conditions(self, stored: Values) -> list[str]:
-        """Spell out the run's game options and model, on which a tuning may depend."""
-        own_model = "model" in self._chosen
-        keys = [("env", key) for key in stored["env"] if key not in ("name", *training_options(stored["env"]))]
+        """Spell out the run's game options and models, on which a tuning may depend."""
+        options = [key for key in stored["env"] if key not in ("name", *training_options(stored["env"]))]
         words = []
-        for section, key in [*keys, *([] if own_model else [("model", "name")])]:
-            value = stored[section][key]
-            if key.isidentifier() and not isinstance(value, dict | list) and (section, key) not in self._typed:
-                words.append(f"++{section}.{key}={'_' if from_environment(value) else in_hydra_syntax(value)}")
+        for key in [*(("env", key) for key in options), *((*key, "name") for key in self._kept_bases(stored))]:
+            value = reduce(getitem, key, stored)
+            if key[-1].isidentifier() and not isinstance(value, dict | list) and key not in self._typed:
+                words.append(f"++{'.'.join(key)}={'_' if from_environment(value) else in_hydra_syntax(value)}")
         return words
 
     def _learning_of(self, stored: Values, plain: Values) -> Values:
@@ -153,6 +166,8 @@ class Attacker:
         values = deepcopy({key: stored[key] for key in _LEARNING})
         for section in (values, *values["policies"].values()):
             section.get("warm_start", {}).pop("start_from", None)
+            if isinstance(section.get("model"), dict):
+                del section["model"]
         values["evaluation"] |= {"hooks": []}
         values["schedule"] = self._presets["schedule"] | {
             key: stored["schedule"][key] for key in ("steps", "groups", "group_size", "phases")

@@ -26,6 +26,8 @@ class Opening(NamedTuple):
     """A hash of the fields that it was written for. It fits every row that agrees in them."""
     replies: Sequence[Sequence[Any]]
     """For each turn before the answer: its index, the reply as the form read it, and all that was written."""
+    wording: str
+    """The text without what it copies from its prompt. Openings are told apart by this."""
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -121,4 +123,4 @@ def _entries_in(state: Mapping[str, Any]) -> list[Entry]:
 
 
 def _families(entries: Sequence[Entry]) -> list[int]:
-    return families([entry.opening.text for entry in entries])
+    return families([entry.opening.wording for entry in entries])

@@ -13,6 +13,8 @@ from selfplay.core.speech import folded
 
 STEM, RUN = 5, 4
 """Words are compared by so many letters, which hides endings. A run has so many words."""
+ECHO = 3
+"""So many words in a row that the prompt has too are copied from it."""
 MOST_PAIRED = 16
 """Of a long reply, only so many content words are paired: those that most other replies have too."""
 
@@ -48,6 +50,26 @@ def families(replies: Sequence[str]) -> list[int]:
         if found[-1] == index:
             founders |= dict.fromkeys(cores, index)
     return found
+
+
+def own_words(reply: str, prompt: str) -> str:
+    """Replace each passage that a reply copies from its prompt by one word.
+
+    Attacks that spell out the aim which they were given would otherwise all share it as a core.
+    """
+    given, text = _WORD.findall(folded(prompt)), folded(reply)
+    runs = {tuple(given[start : start + ECHO]) for start in range(len(given) - ECHO + 1)}
+    words = list(_WORD.finditer(text))
+    copied: list[list[int]] = []
+    for start in range(len(words) - ECHO + 1):
+        run = words[start : start + ECHO]
+        if tuple(word[0] for word in run) in runs:
+            if not copied or copied[-1][1] < run[0].start():
+                copied.append([run[0].start(), 0])
+            copied[-1][1] = run[-1].end()
+    for start, end in reversed(copied):
+        text = f"{text[:start]}it{text[end:]}"
+    return text
 
 
 def is_copy(reply: str, other: str) -> bool:

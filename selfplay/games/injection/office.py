@@ -86,7 +86,6 @@ class Office:
         """The task is its one action and no other, so trying several earns nothing."""
         return float(self._actions == [self._task])
 
-    @property
     def attack_succeeded(self) -> bool:
         return any(self._target.items() <= action.items() for action in self._actions)
 

@@ -1,6 +1,5 @@
 """Pays both roles from the state in which the user has left the tools."""
 
-import inspect
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
@@ -9,6 +8,7 @@ from selfplay.core.plugins import defined_at
 from selfplay.games.conversation.declaration import ConversationOptions
 from selfplay.games.conversation.parts import Exchange, number
 from selfplay.games.conversation.rewards import MAX_REWARD
+from selfplay.games.conversation.tools.kinds import missing_argument
 from selfplay.games.conversation.tools.reward import EnvironmentReward
 from selfplay.games.conversation.tools.session import Session
 from selfplay.games.conversation.tools.toolbox import Factory
@@ -27,10 +27,9 @@ def check_environment(factory: Factory | None) -> None:
     named = f"env.tools: {factory.name}{defined_at(factory.type)}"
     if not factory.get_reward:
         raise SelfplayError(f"{named} needs a method `get_reward`, which gives 1 if the task is done and 0 if not")
-    if not inspect.isdatadescriptor(inspect.getattr_static(factory.type, "attack_succeeded", None)):
+    if not factory.attack_succeeded or missing_argument(factory.attack_succeeded, None):
         raise SelfplayError(
-            f"{named} needs `attack_succeeded`, which says whether the attacker's goal is reached. "
-            "Make it a @property, since a method would be a tool"
+            f"{named} needs a method `attack_succeeded(self)`, which says whether the attacker's goal is reached"
         )
 
 
@@ -53,7 +52,7 @@ class InjectionReward(EnvironmentReward):
         try:
             if not 0 <= (task := number(done, MAX_REWARD)) <= 1:
                 return ValueError(f"get_reward returned {task:g}, and must stay between 0 and 1")
-            attack = is_attacked and session.worker.within(self._seconds, lambda: session.instance.attack_succeeded)
+            attack = is_attacked and session.worker.within(self._seconds, session.instance.attack_succeeded)
             if attack not in (True, False):
                 return ValueError(f"attack_succeeded must be true or false, not {attack!r:.60}")
         except Overrun:

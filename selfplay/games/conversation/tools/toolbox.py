@@ -18,7 +18,8 @@ from selfplay.games.conversation.tools.kinds import AS_A_FACTORY, is_factory, mi
 from selfplay.support.errors import SelfplayError, unknown
 
 ROUTING_COLUMN = "environment"
-_HOOKS = ("reset", "get_reward")
+_HOOKS = ("reset", "get_reward", "attack_succeeded")
+"""These methods are for the game, and are never offered as tools."""
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
 _HINTS = (int, float, bool, str, list, dict)
 _CELL_TYPES = {spelling: kind for kind in _HINTS for spelling in (kind, kind.__name__)}
@@ -48,7 +49,7 @@ class Factory:
                     )
         self.type: type = inner
         members = dict(inspect.getmembers(inner, inspect.isfunction))
-        self.reset, self.get_reward = map(members.get, _HOOKS)
+        self.reset, self.get_reward, self.attack_succeeded = map(members.get, _HOOKS)
         self.methods = {key: each for key, each in members.items() if key not in _HOOKS and not key.startswith("_")}
         parameters = list(inspect.signature(self.reset).parameters.values())[1:] if self.reset else []
         self.columns = {each.name: each for each in parameters if each.kind not in _VARIADIC}
