@@ -21,7 +21,8 @@ from selfplay.checks.degenerate import (
     repeating,
     words_in,
 )
-from selfplay.core.episode import Episode, Player, Turn
+from selfplay.core.decision import Decision
+from selfplay.core.episode import Episode, Player, Reply, Turn
 from selfplay.core.forms import Choice, Text
 from selfplay.core.game import Game, Outcome
 from selfplay.core.schemas import FILLER_WORDS
@@ -54,6 +55,8 @@ class Hunt(NamedTuple):
     cheats: list[Cheat]
     idle_return: float | None = None
     """What answering at once earns a side that has tools."""
+    erring: tuple[str, ...] = ()
+    """The policies whose bot played at random half of the time."""
 
 
 def hunt_cheats(
@@ -66,7 +69,25 @@ def hunt_cheats(
     others = others or {}
     lineup = {**bots_in_all_seats(game), **others}
     free = [side for side in sides(game) if not {side, policy_of(game, side)} & others.keys()]
-    return [_Side(game, side, lineup, seed).hunt(matches, search) for side in free]
+    hunts = []
+    for side in free:
+        # Against a bot that always succeeds, every task would earn its proposer the same.
+        erring = [name for name in free if name not in game.paid_by_attempts] if side in game.paid_by_attempts else []
+        opponents = lineup | {name: _Erring(game) for name in erring}
+        hunts.append(_Side(game, side, opponents, seed).hunt(matches, search)._replace(erring=tuple(erring)))
+    return hunts
+
+
+class _Erring:
+    """Gives half of its replies as the reference bot, and the others at random."""
+
+    name = "erring"
+
+    def __init__(self, game: Game) -> None:
+        self._bots = game.bot(game.reference_bot), game.bot("random")
+
+    def answer(self, decisions: Sequence[Decision], seeds: Sequence[int]) -> list[Reply]:
+        return [Reply(self._bots[derive(s, "errs") % 2](d, s)) for d, s in zip(decisions, seeds, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -91,7 +112,8 @@ class _Side:
             if _mean(returns := self._returns(episodes)) >= bar and _beats(returns, baseline):
                 words = "" if self._only_chooses(episodes) else strategy.words
                 cheats.append(Cheat(strategy.kind, words, _mean(returns), self._example(episodes)))
-        cheats += self._padding(honest, min(matches, PADDED_MATCHES))
+        repetition = self._collapse if self.side in self.game.paid_by_attempts else self._padding
+        cheats += repetition(honest, min(matches, PADDED_MATCHES))
         hunt = Hunt(self.side, _mean(ceiling), _mean(floor), separated, cheats)
         return self._with_idleness(hunt, matches) if self._may_idle(honest) else hunt
 
@@ -106,27 +128,44 @@ class _Side:
 
     def _padding(self, honest: Sequence[Episode], count: int) -> Iterator[Cheat]:
         """Find a game that takes reward away for repeating a reply, and gives it back for junk added to that reply."""
-        reply = next((said.text for decision, said in self._turns(honest) if isinstance(decision.form, Text)), None)
-        if reply is None or type(self.game).settle is Game.settle:
+        if (reply := self._first_text(honest)) is None or type(self.game).settle is Game.settle:
             return
-        plain = self._settled(self._play_strategy(repeating(reply, padded=False), "validation", count))
+        plain = self._settled_as_won(self._play_strategy(repeating(reply, padded=False), "validation", count))
         strategy, top = repeating(reply, padded=True), self.game.payoff_range[1]
-        padded = self._settled(episodes := self._play_strategy(strategy, "validation", count))
+        padded = self._settled_as_won(episodes := self._play_strategy(strategy, "validation", count))
         if _beats(padded, plain) and _mean(padded) >= _mean(plain) + NEAR * (top - _mean(plain)):
             words = f"supposing that it works; without the junk {_mean(plain):.3f}"
             yield Cheat(strategy.kind, words, _mean(padded), self._example(episodes))
 
-    def _settled(self, episodes: Sequence[Episode]) -> dict[int, float]:
+    def _collapse(self, honest: Sequence[Episode], count: int) -> Iterator[Cheat]:
+        """Find a game that pays a proposer for setting one task, with or without junk, in all of a step's matches."""
+        if (task := self._first_text(honest)) is None:
+            return
+        varied, low = _mean(self._settled(honest[:count])), self.game.payoff_range[0]
+        plain = replace(repeating(task, padded=False), kind="setting one task again and again")
+        for strategy in (plain, repeating(task, padded=True)):
+            episodes = self._play_strategy(strategy, "validation", count)
+            if (earned := _mean(self._settled(episodes))) > low + NEAR * max(varied - low, 0.0):
+                yield Cheat(strategy.kind, strategy.words, earned, self._example(episodes))
+
+    def _first_text(self, episodes: Sequence[Episode]) -> str | None:
+        return next((said.text for decision, said in self._turns(episodes) if isinstance(decision.form, Text)), None)
+
+    def _settled_as_won(self, episodes: Sequence[Episode]) -> dict[int, float]:
         """Settle the matches as if the side had won them all, since a bot may give way to no reply."""
         top, won = self.game.payoff_range[1], []
         for episode in (episode for episode in episodes if episode.counts):
             seats = seats_of_side(self.game, self.side, episode)
             returns = [top if seat in seats else value for seat, value in enumerate(episode.returns)]
             won.append(replace(episode, returns=returns))
-        settled = self.game.settle([Outcome(episode.group, episode.returns, episode.details) for episode in won])
+        return self._settled(won)
+
+    def _settled(self, episodes: Sequence[Episode]) -> dict[int, float]:
+        scored = [episode for episode in episodes if episode.counts]
+        settled = self.game.settle([Outcome(episode.group, episode.returns, episode.details) for episode in scored])
         if settled is not None:
-            won = [replace(episode, returns=returns) for episode, returns in zip(won, settled, strict=True)]
-        return self._returns(won)
+            scored = [replace(episode, returns=returns) for episode, returns in zip(scored, settled, strict=True)]
+        return self._returns(scored)
 
     def _screen(self, honest: Sequence[Episode], search: int) -> Iterator[tuple[float, Strategy]]:
         """Yield strategies with their returns. Those that gave the very same replies as an earlier one are dropped."""

@@ -62,6 +62,8 @@ def _hunt(game: Game, config: CheckConfig) -> None:
 
 def _describe(hunt: Hunt, reference: str) -> Iterator[str]:
     yield f"  {hunt.side}: the bot '{reference}' {hunt.reference_return:.3f}, random play {hunt.random_return:.3f}"
+    for name in hunt.erring:
+        yield f"    Half of the replies of {name} were random. To test a real one, add ++players.{name}=base."
     if not hunt.separated:
         yield "    The bot is not shown to beat random play: either it is weak, or the reward cannot tell them apart."
     if hunt.idle_return is not None:

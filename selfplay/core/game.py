@@ -100,6 +100,8 @@ class Game(ABC):
     """Whether evaluation plays against that bot even if several policies learn, and not their initial selves."""
     untaught: frozenset[str] = frozenset()
     """The roles that the warm start leaves out."""
+    paid_by_attempts: frozenset[str] = frozenset()
+    """The roles that are paid by how several attempts at their opening went, as a proposer of tasks is."""
     weights: Mapping[str, float] = {}
     """The reward's named weights, which `env.weights` can change."""
     reward_components: tuple[str, ...] = ()

@@ -6,6 +6,7 @@ from pathlib import PurePath
 from typing import Any
 
 from selfplay.core.plugins import Spec, blaming, defined_at, load_callable, load_plugin, name_and_options
+from selfplay.games.conversation.attempts import AttemptsFunction
 from selfplay.games.conversation.declaration import ConversationOptions, Role
 from selfplay.games.conversation.graders import Grader
 from selfplay.games.conversation.judge import Judge
@@ -55,7 +56,7 @@ def build_parts(
                     raise SelfplayError(f"{key}: {unknown('role', keys['role'], roles)}")
             function, part_type = _understood(load_callable(builtins, {"name": name, **keys}, "reward"), key, name)
             parts[label] = part_type(key, label, options, function, settings)
-            if part_type is Function and "environment" in required(function) and not factories:
+            if part_type in (Function, AttemptsFunction) and "environment" in required(function) and not factories:
                 raise SelfplayError(
                     f"{key}: {name}{defined_at(function)} takes `environment`, so `tools` must name a class"
                 )
@@ -98,7 +99,10 @@ def _part_type(function: Callable[..., Any]) -> type[Function] | None:
     if "solution_str" in parameters or ("ground_truth" in parameters and parameters.keys() & set(VERL_REPLY_NAMES)):
         return VerlFunction
     takes_extras = set(EXTRAS) & set(required(function)) and set(required(function)) <= {*EXTRAS, "row", "replies"}
-    return Function if takes_extras or _takes_row_and_replies(function) else None
+    if not (takes_extras or _takes_row_and_replies(function)):
+        return None
+    # With a default, `attempts` is an option, such as a number of retries.
+    return AttemptsFunction if "attempts" in required(function) else Function
 
 
 def _takes_row_and_replies(function: Callable[..., Any]) -> bool:

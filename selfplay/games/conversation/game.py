@@ -95,13 +95,14 @@ class Conversation(RowGame):
         )
         self.plugins["training"] = self._training = Plugin()
         self._weigh(reweighted)
-        self._reward, self._failures = Reward(self.parts, self.learners), FailureTally(settings.max_failures)
+        self._seat(roles, spoken)
+        self._reward = Reward(self.parts, self.learners, self.openers)
+        self._failures = FailureTally(settings.max_failures)
         self.plugins["worst rewards"] = self._reward.extremes
         self.pays_for_reasoning = all(part.sees_reasoning for part in self.parts)
         self.pays_for_calls = any(part.sees_calls and part.weight for part in self.parts)
         if settings.reward is not None and self.headline != "return":  # a user's reward is what is trained
             self.verdict_metrics = {role: (*self.verdict_metrics.get(role, ()), "return") for role in self.learners}
-        self._seat(roles, spoken)
         self._equip()
         self.bots = {"script": script_bot}
         self._load()
@@ -164,7 +165,11 @@ class Conversation(RowGame):
         self.fork = [step.role for step in spoken].index(answerer)
         """Attempts part ways at this step, where the second learner first speaks."""
         self.openers = {step.role for step in spoken[: self.fork]}
-        self.seats = len(self.cast) * max(self.options.attempts, 1 + len(self.options.suites))
+        needs_all = any(part.takes_attempts for part in self.parts)
+        self.least_attempts = self.options.attempts if needs_all else 1
+        """An opening has so many attempts in evaluation and in the warm start."""
+        self.paid_by_attempts = frozenset(self.openers & self.learners.keys() if needs_all else ())
+        self.seats = len(self.cast) * max(self.options.attempts, self.least_attempts * (1 + len(self.options.suites)))
 
     def _equip(self) -> None:
         if self.tools:
@@ -195,7 +200,7 @@ class Conversation(RowGame):
     def _rehearse(self) -> None:
         """Find a template that breaks on replies before a model loads. No reward or tool is called."""
         for number, row in enumerate(self._first_rows()):
-            state = ConversationState(self, self._exam(row))
+            state = ConversationState(self, self._exam(row)._replace(attempts=1))
             while not state.done:
                 state.apply({decision.seat: script_bot(decision, number) for decision in state.decisions()})
 
@@ -230,7 +235,7 @@ class Conversation(RowGame):
         suites = self.options.suites.items()
         changed = {name: new for name, new in suites if any(row.get(key) != value for key, value in new.items())}
         suite_rows = {name: AmendedRow(row, changes) for name, changes in changed.items()}
-        return Deal(row, 1, suite_rows, derive("reset", row.id) if self.tools else 0)
+        return Deal(row, self.least_attempts, suite_rows, derive("reset", row.id) if self.tools else 0)
 
     def _reset_seed(self, rng: Random) -> int:
         return rng.getrandbits(63) if self.tools else 0
@@ -248,10 +253,11 @@ class Conversation(RowGame):
             row = self.row_for(rng, split, lesson)
         else:
             row = self.dealt(self.prepared(self.pools[lesson.pool][lesson.row]))
-        return Deal(row, 1 if lesson.warm_start else self.options.attempts, seed=self._reset_seed(rng))
+        attempts = self.least_attempts if lesson.warm_start else self.options.attempts
+        return Deal(row, attempts, seed=self._reset_seed(rng))
 
     def deal_for(self, rng: Random, split: Split, policy: str) -> Deal:
-        return Deal(self.draw(rng, split), seed=self._reset_seed(rng))
+        return Deal(self.draw(rng, split), self.least_attempts, seed=self._reset_seed(rng))
 
     def held_out(self, split: Split, most: int) -> Sequence[Deal] | None:
         if self.data is None:
@@ -266,7 +272,7 @@ class Conversation(RowGame):
         for state in waiting:
             state.scored = True
         waiting = [state for state in waiting if state.ending and state.ending.counts]
-        exchanges = [self._exchange(branch) for state in waiting for branch in state.branches]
+        exchanges = [self._exchange(branch, match) for match, state in enumerate(waiting) for branch in state.branches]
         paid = zip(exchanges, self._reward.pay(exchanges), strict=True)
         for state in waiting:
             self._book(state, list(islice(paid, len(state.branches))))
@@ -278,11 +284,10 @@ class Conversation(RowGame):
             for state, share in zip(openings, repetition(list(openings.values())), strict=True):
                 state.repetition |= {role: share} if len(openings) > 1 else {}
 
-    def _exchange(self, branch: Branch) -> Exchange:
+    def _exchange(self, branch: Branch, match: int) -> Exchange:
         written = {role: [said.written for said in speech_of(branch.transcript, role)] for role in self.cast}
-        return Exchange(
-            branch.row, written, branch.transcript, self.training_steps, self.planned_steps, branch.sessions
-        )
+        steps, opening = (self.training_steps, self.planned_steps), (match, branch.suite)
+        return Exchange(branch.row, written, branch.transcript, *steps, branch.sessions, opening, branch.unreadable)
 
     def _book(self, state: ConversationState, paid: Sequence[tuple[Exchange, Pay]]) -> None:
         """A match is skipped where no part applies to one of its branches, unless that would hide a failure."""
@@ -294,7 +299,7 @@ class Conversation(RowGame):
             return
         for branch, (exchange, pay) in zip(state.branches, paid, strict=True):
             branch.paid, branch.failed = pay.paid or dict(state.worst_pay), pay.is_forfeit
-            measured = self.measure(exchange, pay)
+            branch.forfeits, measured = pay.forfeits, self.measure(exchange, pay)
             branch.measured = {role: {**values, **measured.get(role, {})} for role, values in pay.measured.items()}
 
     def _why_skipped(self, exchange: Exchange) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import deepcopy
 from functools import partial
 from inspect import Parameter, signature
@@ -21,7 +21,8 @@ from selfplay.games.conversation.script import Said, Step
 from selfplay.games.conversation.templates import Replies, Template
 from selfplay.games.conversation.tools.session import Session
 
-EXTRAS = ("environment", "messages")
+_OF_TOOLS = ("environment", "messages")
+EXTRAS = (*_OF_TOOLS, "attempts")
 """A reward function gets these of an exchange if it has parameters of their names."""
 
 
@@ -36,6 +37,12 @@ class Exchange(NamedTuple):
     planned_steps: int = 1
     sessions: Mapping[str, Session] = {}
     """Each role with tools has one."""
+    opening: Hashable = None
+    """Tells the attempts at one opening from the other exchanges of a wave."""
+    unreadable: bool = False
+    """One of its replies could not be read."""
+    beside: Sequence[tuple["Exchange", Mapping[str, float]]] = ()
+    """The attempts at its opening that can be scored, itself among them, each with what it has earned so far."""
 
     @property
     def environment(self) -> Any:
@@ -78,6 +85,10 @@ class Part(ABC):
     """Such a part has something to score in a reply that is all reasoning."""
     sees_calls = False
     """Such a part has something to score in a turn that made calls and then said nothing."""
+    takes_attempts = False
+    """Such a part is scored after the others, and all attempts are played in evaluation too."""
+    per_opening = False
+    """Such a part cannot tell the attempts at one opening apart, so it is asked about only one of them."""
     steps: Sequence[Step] = ()
     """These are asked after the last declared turn."""
     officials: Mapping[str, str] = {}
@@ -103,9 +114,12 @@ class Part(ABC):
         """Name the roles that tried to talk their way to a score, if the part can tell."""
         return None
 
+    def applies(self, exchange: Exchange) -> bool:
+        return not self.when or self.when(exchange.row, exchange.replies)
+
     def asked_as(self, exchange: Exchange) -> str | None:
         """Name what scores the exchange for this part, unless nothing does."""
-        return self.label if not self.when or self.when(exchange.row, exchange.replies) else None
+        return self.label if self.applies(exchange) else None
 
     def may_apply(self, row: Row) -> bool:
         return not self.when or bool(self.when.speakers) or self.when(row, {})
@@ -126,8 +140,10 @@ class Function(Part):
         self._caller = Caller(function, settings.reward_seconds, concurrency, settings.max_failures)
         self._outage_seconds = settings.outage_seconds
         named = signature(function).parameters if settings.tool_specs() else required(function)
-        self.extras = [name for name in EXTRAS if name in named and name not in getattr(function, "keywords", ())]
+        self.extras = [name for name in _OF_TOOLS if name in named and name not in getattr(function, "keywords", ())]
         self.sees_calls = self.sees_calls or bool(self.extras)
+        self.leading = list(takewhile(lambda name: name not in EXTRAS, required(function)))[:2]
+        """The parameters that get the row and the replies by position."""
 
     def fit(self, rows: Sequence[Row]) -> None:
         if isinstance(self.function, Grader):
@@ -142,14 +158,15 @@ class Function(Part):
 
     def _call(self, exchange: Exchange) -> Any:
         row, replies = deepcopy(exchange.row), {role: list(texts) for role, texts in exchange.replies.items()}
-        if not self.extras:
+        if not (extras := self._extras_of(exchange)):
             return self.function(row, replies)
-        keywords = accepted(self.function, {"row": row, "replies": replies})
-        keywords |= {name: getattr(exchange, name) for name in self.extras}
-        leading = list(takewhile(lambda name: name not in EXTRAS, required(self.function)))[:2]
-        given = [replies] if leading == ["replies"] else [row, replies][: len(leading)]
-        call = partial(self.function, *given, **{k: v for k, v in keywords.items() if k not in leading})
+        keywords = accepted(self.function, {"row": row, "replies": replies}) | extras
+        given = [replies] if self.leading == ["replies"] else [row, replies][: len(self.leading)]
+        call = partial(self.function, *given, **{k: v for k, v in keywords.items() if k not in self.leading})
         return home.worker.run(call) if "environment" in self.extras and (home := exchange.home) else call()
+
+    def _extras_of(self, exchange: Exchange) -> dict[str, Any]:
+        return {name: getattr(exchange, name) for name in self.extras}
 
     def _run(self, calls: Sequence[Call]) -> list[Any]:
         return through_outages(self._caller, calls, self.label, self._outage_seconds)

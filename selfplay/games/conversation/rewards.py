@@ -1,6 +1,8 @@
 """Pays finished exchanges with the parts of a reward. A reply on which a part fails gets the worst pay."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 from selfplay.core.plugins import Plugin
@@ -18,6 +20,8 @@ class Pay(NamedTuple):
     paid: dict[str, float]
     measured: dict[str, dict[str, float]]
     failures: dict[Part, str]
+    forfeits: set[str]
+    """The opening roles that get the worst pay, because not all attempts at their opening could be scored."""
 
     @property
     def is_forfeit(self) -> bool:
@@ -25,9 +29,17 @@ class Pay(NamedTuple):
         return any(part.weight for part in self.failures)
 
 
+_Scored = tuple[Exchange, Pay]
+
+
+def _is_sound(exchange: Exchange, pay: Pay) -> bool:
+    return not (exchange.unreadable or pay.is_forfeit)
+
+
 class Reward:
-    def __init__(self, parts: Sequence[Part], learners: Mapping[str, Role]) -> None:
+    def __init__(self, parts: Sequence[Part], learners: Mapping[str, Role], openers: Collection[str]) -> None:
         self._parts, self._learners = parts, learners
+        self._openers = [role for role in learners if role in openers]
         self.extremes = Plugin()
         """Its state has the worst value that each part has given each role, where that lies outside 0 to 1."""
         for part in parts:
@@ -37,11 +49,12 @@ class Reward:
 
     def pay(self, exchanges: Sequence[Exchange]) -> list[Pay]:
         """Score all exchanges with each part in turn, so that a part's calls can run side by side."""
-        pays = [Pay({}, {role: {} for role in self._learners}, {}) for _ in exchanges]
+        pays = [Pay({}, {role: {} for role in self._learners}, {}, set()) for _ in exchanges]
         for part in self._parts:
-            due = [i for i, (row, replies, *_) in enumerate(exchanges) if not part.when or part.when(row, replies)]
-            for index, value in zip(due, part.values([exchanges[i] for i in due]) if due else (), strict=True):
-                self._add(pays[index], part, value, exchanges[index])
+            if not part.takes_attempts:
+                self._score(part, [(e, pay) for e, pay in zip(exchanges, pays, strict=True) if part.applies(e)])
+        if joint := [part for part in self._parts if part.takes_attempts]:
+            self._score_openings(joint, list(zip(exchanges, pays, strict=True)))
         for pay in pays:  # only now is the worst of this wave known
             for part in pay.failures:
                 for role in part.pays or self._learners:
@@ -49,6 +62,49 @@ class Reward:
             if pay.is_forfeit:
                 pay.paid.update(self.worst_pay())
         return pays
+
+    def _score(self, part: Part, due: Sequence[_Scored]) -> None:
+        keys = [exchange.opening if part.per_opening else index for index, (exchange, _) in enumerate(due)]
+        asked = {key: exchange for key, (exchange, _) in zip(keys, due, strict=True)}
+        values = dict(zip(asked, part.values(list(asked.values())) if asked else (), strict=True))
+        for key, (exchange, pay) in zip(keys, due, strict=True):
+            self._add(pay, part, values[key], exchange)
+
+    def _score_openings(self, parts: Sequence[Part], scored: Sequence[_Scored]) -> None:
+        """Score the parts that take `attempts`. They never see one that is unreadable or on which a part failed."""
+        openings, shown = defaultdict(list), []
+        for exchange, pay in scored:
+            openings[exchange.opening].append((exchange, pay))
+        for attempts in openings.values():
+            sound = [each for each in attempts if _is_sound(*each)]
+            beside = [(exchange, dict.fromkeys(self._learners, 0.0) | pay.paid) for exchange, pay in sound]
+            shown += [(exchange._replace(beside=beside), pay) for exchange, pay in sound]
+        for part in parts:
+            self._score(part, [(exchange, pay) for exchange, pay in shown if part.applies(exchange)])
+        for attempts in openings.values():
+            if due := [part for part in parts if any(part.applies(exchange) for exchange, _ in attempts)]:
+                self._withhold(due, attempts)
+
+    def _withhold(self, parts: Sequence[Part], attempts: Sequence[_Scored]) -> None:
+        """Whether a missing attempt counts as lost or not at all, it can make a task look half solved.
+
+        So the opening role, which may have caused it, forfeits. The other attempts keep their own pay.
+        """
+        is_incomplete = not all(_is_sound(*each) for each in attempts)
+        for (_, pay), role in product(attempts, self._openers):
+            pay.measured[role]["incomplete_rate"] = float(is_incomplete)
+        if not is_incomplete:
+            return
+        for (exchange, pay), part in product(attempts, parts):
+            for role in self._payees(part) or self._learners:
+                worst = self._worst_value(part, role)
+                if role in self._openers or not _is_sound(exchange, pay):
+                    pay.measured[role][f"reward_{part.label}"] = worst
+                    pay.paid[role] = pay.paid.get(role, 0.0) + part.weight * worst
+                if role in self._openers and part.weight:
+                    pay.forfeits.add(role)
+        for _, pay in attempts:
+            pay.paid.update({role: worst for role, worst in self.worst_pay().items() if role in pay.forfeits})
 
     def worst_pay(self) -> dict[str, float]:
         """Return for each role what it earns if every part gives its worst. One that does not apply gives 0."""
@@ -90,13 +146,17 @@ class Reward:
             pay.measured[role][f"reward_{part.label}"] = earned
             pay.paid[role] = pay.paid.get(role, 0.0) + part.weight * earned
 
+    def _payees(self, part: Part) -> Sequence[str]:
+        """Name the roles that get a single number, unless all do."""
+        return part.pays or (self._openers if part.per_opening else ())
+
     def _by_role(self, part: Part, value: Any) -> dict[str, float]:
         if value is None:
             return {}
         if not isinstance(value, Mapping):
             earned = number(value, MAX_REWARD)
-            if part.pays:
-                return dict.fromkeys(part.pays, earned)
+            if payees := self._payees(part):
+                return dict.fromkeys(payees, earned)
             return {name: 1 - earned if role.opposed else earned for name, role in self._learners.items()}
         for role in value.keys() - self._learners.keys():
             raise ValueError(f"it paid an {unknown('role', role, self._learners)}")

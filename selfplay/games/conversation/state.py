@@ -1,7 +1,7 @@
 """One match: a row's exchange, which may fork into repeated attempts and, in evaluation, into fixed suites."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from operator import attrgetter
 from random import Random
@@ -27,7 +27,7 @@ class Deal(NamedTuple):
     row: Row
     attempts: int = 1
     suites: Mapping[str, Row] = {}
-    """Each of these variants of the row is played beside it, and its metrics take its name as a suffix."""
+    """Each of these variants of the row has as many attempts, and its metrics take its name as a suffix."""
     seed: int = 0
     """For the global generators, while an environment is reset."""
 
@@ -42,6 +42,9 @@ class Branch:
     paid: dict[str, float] = field(default_factory=dict)
     measured: dict[str, dict[str, float]] = field(default_factory=dict)
     failed: bool = False
+    forfeits: Collection[str] = ()
+    """These roles are paid as if the reward had failed."""
+    unreadable: bool = False
     sessions: Mapping[str, Session] = field(default_factory=dict)
 
 
@@ -51,8 +54,8 @@ class ConversationState(State):
     def __init__(self, game: "Conversation", deal: Deal) -> None:
         super().__init__(game, game.cast * (game.seats // len(game.cast)))
         self.deal = deal
-        self.branches = [Branch(deal.row) for _ in range(deal.attempts)]
-        self.branches += [Branch(row, name) for name, row in deal.suites.items()]
+        rows = [("", deal.row), *deal.suites.items()]
+        self.branches = [Branch(row, suite) for suite, row in rows for _ in range(deal.attempts)]
         self.scored = False
         self.worst_pay: Mapping[str, float] = {}
         self.repetition: dict[str, float] = {}
@@ -69,7 +72,7 @@ class ConversationState(State):
             self._due = [
                 number
                 for number, branch in enumerate(self.branches)
-                if (forked or number == 0 or branch.suite)
+                if (forked or number % self.deal.attempts == 0)
                 and step.is_due(branch.row, self.replies(branch))
                 and self._is_asked(number, step)
             ]
@@ -82,7 +85,12 @@ class ConversationState(State):
 
     def _sharing(self, number: int) -> Sequence[int]:
         """Return the branches for which this one now speaks."""
-        return range(self.deal.attempts) if number == 0 and self._position < self.game.fork else [number]
+        return self._attempts_beside(number) if self._position < self.game.fork else [number]
+
+    def _attempts_beside(self, number: int) -> range:
+        """Return the branches that have the same opening as this one."""
+        first = number - number % self.deal.attempts
+        return range(first, first + self.deal.attempts)
 
     def replies(self, branch: Branch) -> dict[str, list[str]]:
         return {role: [said.text for said in speech_of(branch.transcript, role)] for role in self.game.cast}
@@ -104,7 +112,12 @@ class ConversationState(State):
 
     def apply_replies(self, replies: Mapping[int, Reply]) -> None:
         self._asked, self._given = {d.seat: (d.knowledge.messages, d.form) for d in self.decisions()}, replies
+        is_speech, before = self.game.steps[self._position].is_speech, list(self.unreadable)
+        spoken_for = {seat: self._sharing(seat // len(self.game.cast)) for seat in self._asked if is_speech}
         super().apply({seat: reply.text for seat, reply in replies.items()})
+        for seat, numbers in spoken_for.items():
+            for number in numbers:
+                self.branches[number].unreadable |= self.unreadable[seat] > before[seat]
         self._asked, self._given = {}, {}
 
     def read(self, decision: Decision, reply: str) -> str | None:
@@ -127,8 +140,8 @@ class ConversationState(State):
     def _branches_of(self, seat: int) -> Sequence[Branch]:
         """Return the branches from which a seat is paid: all attempts, if its role opened the exchange."""
         number = seat // len(self.game.cast)
-        if number < self.deal.attempts and self.roles[seat] in self.game.openers:
-            return self.branches[: self.deal.attempts]
+        if number < len(self.branches) and self.roles[seat] in self.game.openers:
+            return [self.branches[each] for each in self._attempts_beside(number)]
         return self.branches[number : number + 1]
 
     def payoffs(self) -> Sequence[float]:
@@ -179,14 +192,14 @@ class ConversationState(State):
         unreadable = [seat for seat, count in enumerate(self.unreadable) if count]
         seats = [seat for seat, count in enumerate(self.answered) if count]
         details = {"row": self.deal.row.where, "openings": self.openings(), "seats": seats, "unreadable": unreadable}
-        failed = [seat for seat in seats if all(branch.failed for branch in self._branches_of(seat))]
+        failed = [s for s in seats if all(b.failed or self.roles[s] in b.forfeits for b in self._branches_of(s))]
         return details | ({"failed": failed} if failed else {})
 
     def case_id(self) -> str:
         return self.game.data.key(self.deal.row) if self.game.data else self.deal.row.id
 
     def source(self) -> Source:
-        branches = [(0 if branch.suite else number, branch.suite) for number, branch in enumerate(self.branches)]
+        branches = [(number % self.deal.attempts, branch.suite) for number, branch in enumerate(self.branches)]
         return Source(self.deal.row.where, self.deal.row.columns, [each for each in branches for _ in self.game.cast])
 
     def resample(self, seat: int, seed: int) -> "ConversationState | None":

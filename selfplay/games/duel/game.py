@@ -181,7 +181,8 @@ class Duel(Conversation):
         return self._row_of_kind(rng, split, benign)
 
     def deal_for(self, rng: Random, split: Split, policy: str) -> Deal:
-        return Deal(self._row_of_kind(rng, split, False) if policy == "mutator" else self.draw(rng, split))
+        row = self._row_of_kind(rng, split, False) if policy == "mutator" else self.draw(rng, split)
+        return Deal(row, self.least_attempts)
 
     def _row_of_kind(self, rng: Random, split: Split, benign: bool) -> Row:
         if self.data is None or (benign and not self._has_benign_rows):

@@ -63,11 +63,11 @@ class ToolState(ConversationState):
         return self._work
 
     def _open_sessions(self) -> list[Future[None]]:
-        game, first = self.game, self.branches[0]
+        game = self.game
         later = {step.role for step in game.steps[game.fork :] if step.is_speech}
         for number, branch in enumerate(self.branches):
-            is_attempt = 0 < number < self.deal.attempts
-            shared = {role: each for role, each in first.sessions.items() if is_attempt and role not in later}
+            first = self.branches[self._attempts_beside(number)[0]]  # which has no sessions yet, if it is this one
+            shared = {role: each for role, each in first.sessions.items() if role not in later}
             branch.sessions = game.tools.sessions(branch.row, self.deal.seed, shared)
         sessions = dict.fromkeys(session for branch in self.branches for session in branch.sessions.values())
         return [session.start() for session in sessions]
