@@ -77,6 +77,13 @@ def test_rows_that_are_all_marked_test_are_evaluated_and_never_trained_on(tmp_pa
         smoke(tmp_path / "run", *chosen)
 
 
+def test_a_model_is_evaluated_on_rows_that_are_all_marked_test(tmp_path):
+    rows = write_rows(tmp_path, [row | {"split": "test"} for row in DEPOTS[:4]])
+    model = "model=tiny", "players.assistant=base", "sampling.max_tokens=2"
+    tested = selfplay.evaluate("env=task", f"env.data={rows}", *model, run_dir=tmp_path / "test", quiet=True)
+    assert tested.metrics[0]["games"] == 4
+
+
 def test_odd_rows_and_an_unlabelled_split_are_set_aside_before_play(tmp_path):
     odd = [{"prompt": "Why?"}, {"answer": "1"}, {"prompt": "word " * 210_000, "answer": "1"}, {"prompt": [{"role": 1}]}]
     unlabelled = [{"prompt": f"Hidden {n}", "split": "test"} for n in range(200)]

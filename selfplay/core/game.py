@@ -210,6 +210,11 @@ class Game(ABC):
         return self.name
 
     @property
+    def any_split(self) -> Split:
+        """Name a split that can be dealt, for matches that only rehearse."""
+        return "train"
+
+    @property
     def policy_names(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self.policies.values()))
 

@@ -30,7 +30,7 @@ def tokens_per_match(game: Game, model: LanguageModel, settings: SamplingConfig)
     """Count the distinct tokens that one more match adds, judged from a few matches of random play."""
     game = game.without_effects()
     lineup = dict.fromkeys(game.policy_names, _RenderingBot(game, "random"))
-    matches = turns_played(deal_matches(game, lineup, "train", 0, 2 * _MATCHES))
+    matches = turns_played(deal_matches(game, lineup, game.any_split, 0, 2 * _MATCHES))
     decisions = [[decision for decision, _ in turns] for turns in matches]
     reasoning = settings.reasoning_tokens > 0
 
