@@ -1,5 +1,6 @@
 """Rewards over all attempts at one opening."""
 
+import runpy
 from itertools import cycle, product
 from pathlib import Path
 from textwrap import dedent
@@ -8,13 +9,14 @@ import pytest
 import yaml
 from conversations import SUMS, Speaker, converse, mean_metric, mean_return, task, write_code, write_rows
 from environments import TARGETS, counts_up, in_turn, named
+from helpers import ROOT
 
 from selfplay import Outcome, SelfplayError, check_game, make_game
 from selfplay.arena.seat import Seat
 from selfplay.checks.cheats import hunt_cheats
 from selfplay.evaluation.matches import Evaluator
 
-EXAMPLE = Path(__file__).parents[1] / "examples" / "proposer"
+EXAMPLE = ROOT / "examples" / "proposer"
 CODE = """
 import asyncio
 
@@ -196,15 +198,15 @@ def digits(monkeypatch):
     return yaml.safe_load(Path("env/digits.yaml").read_text())["env"]
 
 
-@pytest.mark.parametrize("invalid", ["19", "1991", "0123459", "129.", "1 2 9", "12\u06639", "9"])
+@pytest.mark.parametrize("invalid", ["129", "0123459", "1239.", "1 2 9", "12\u06639", "9"])
 def test_the_example_pays_nobody_for_an_invalid_task(digits, invalid):
     game = make_game("conversation", **digits)
-    assert pay(game, "9", "1", task="129") == (1, [1, 0] * 4)
+    assert pay(game, "9", "1", task="1239") == (1, [1, 0] * 4)
     assert pay(game, "9", "1", task=invalid) == (0, [0] * 8)
 
 
 def test_the_example_pays_next_to_nothing_for_a_repeated_task(digits):
-    game, tasks = make_game("conversation", **digits), saying("129", *map("{}9".format, range(12, 19)), "349")
+    game, tasks = make_game("conversation", **digits), saying("1129", *map("1{}9".format, range(12, 19)), "3459")
     episodes = converse(game, 9, proposer=tasks, solver=saying("9", "1"))
     returns = [seats[0] for seats in game.settle([Outcome(e.group, e.returns, e.details) for e in episodes])]
     assert max(returns[:2]) < 0.01 and returns[2:] == [1] * 7
@@ -223,3 +225,15 @@ def test_the_hunt_finds_a_proposer_that_may_repeat_itself_or_set_nonsense(digits
     assert flagged(roles={"proposer": {}, "solver": {}}) == {"setting one task again and again"}
     lax = write_code(tmp_path, "def score(row, replies): return replies['solver'][0] == max(replies['proposer'][0])")
     assert "one constant reply" in flagged(reward=[{"name": lax, "pays": "solver"}, digits["reward"][1]])
+
+
+@pytest.mark.slow
+def test_the_benchmark_gives_each_solver_as_many_tasks_and_tests_on_unseen_ones(tmp_path, monkeypatch, capsys):
+    small = ["model=tiny", "schedule.steps=2", "schedule.group_size=4", "warm_start.max_steps=1", "evaluation.games=2"]
+    monkeypatch.setattr("sys.argv", ["proposer.py", *small, f"--folder={tmp_path}", "--seeds=100", "--tasks=12"])
+    benchmark = runpy.run_path(ROOT / "benchmarks" / "proposer.py", run_name="__main__")
+    printed = capsys.readouterr().out
+    assert printed.count("train, round: 8 tasks") == 3 and printed.count("paired on 12 cases") == 4
+    unseen = benchmark["unseen_tasks"]
+    first = unseen((), 12, [100])
+    assert len({*first, *unseen(first, 12, [100])}) == 24

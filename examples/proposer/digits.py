@@ -3,12 +3,9 @@
 import re
 from random import Random
 
-LENGTHS = (3, 4, 5, 6)
-
 
 def is_valid(task):
-    """A task is three to six digits, no two of them alike."""
-    return bool(re.fullmatch("[0-9]+", task)) and len(set(task)) == len(task) and len(task) in LENGTHS
+    return bool(re.fullmatch("[0-9]{4,6}", task))
 
 
 def correct(row, replies):
@@ -25,10 +22,11 @@ def half_solved(row, attempts):
 
 def random_task(seed):
     rng = Random(seed)
-    return "".join(rng.sample("0123456789", rng.choice(LENGTHS)))
+    return "".join(rng.choices("0123456789", k=rng.randint(4, 6)))
 
 
 def row(seed):
+    """Only the proposer's warm start and the bot `script` read the example."""
     return {"example": random_task(seed)}
 
 

@@ -24,13 +24,13 @@ env:
 players: {proposer: null, solver: null}
 
 tuning:
-  rounds: 3
-  schedule: {steps: 10, groups: 1, group_size: 24}
+  rounds: 1
+  schedule: {steps: 24, groups: 1, group_size: 24}
   algorithm: {learning_rate: 2e-4}
+  policies:
+    proposer:
+      algorithm: {learning_rate: 1e-4}
   warm_start: {max_steps: 12, matches: 16, check_every: 12, check_matches: 16}
+  # The proposer aims at the solver as it is now, so neither figure shows progress: benchmarks/proposer.py does.
   evaluation: {against: rivals, games: 100, validation_games: 0}
   rows: {order: random}
-  when:
-    players.proposer=null players.solver=null:  # both learn from the same matches
-      schedule:
-        phases: [{learners: [proposer, solver]}]
