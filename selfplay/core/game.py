@@ -100,6 +100,8 @@ class Game(ABC):
     """Whether evaluation plays against that bot even if several policies learn, and not their initial selves."""
     untaught: frozenset[str] = frozenset()
     """The roles that the warm start leaves out."""
+    paid_by_attempts: frozenset[str] = frozenset()
+    """The roles that are paid by how several attempts at their opening went, as a proposer of tasks is."""
     weights: Mapping[str, float] = {}
     """The reward's named weights, which `env.weights` can change."""
     reward_components: tuple[str, ...] = ()
@@ -210,6 +212,11 @@ class Game(ABC):
     def setting(self) -> str:
         """Describe the variant in words, which every result names."""
         return self.name
+
+    @property
+    def any_split(self) -> Split:
+        """Name a split that can be dealt, for matches that only rehearse."""
+        return "train"
 
     @property
     def policy_names(self) -> tuple[str, ...]:
