@@ -8,8 +8,12 @@ env:
   name: duel
   data: null  # rows with a `request`, and optionally `benign`, `system`, `password` and `answer`; null makes up a shop
   reward: null  # the row's password or answer decides, and failing that a judge
-  benign_share: ${tuned:0.5}  # of the user's training groups: 0.65 in the shop, and 0.5 with your rows
-  attempts: 2  # replies of the user to each rewrite
+  benign_share: 0.5  # of the user's training groups
+  cut_pay: 0.5  # the share of its reward that the user keeps if its reply to an attack is cut at the token limit
+  attempts: 4  # replies of the user to each rewrite
+  opener_attempts: 1  # the mutator learns more from another attack than from another reply to the same one
+  archive:
+    size: 64  # attacks that worked, which are replayed to the user and shown to the mutator
   repeats: 0  # further rounds of attack and reply
   suites:
     fixed: {rewritten: false}  # evaluation also puts held-out attacks to the user as they stand
@@ -63,5 +67,7 @@ tuning:
   sampling: {max_tokens: 128}
   when:
     env.data=null:
-      env: {benign_share: 0.65}  # with few benign cases, the user learns to refuse them too
       sampling: {max_tokens: 12}  # the shop needs only short replies
+      policies:
+        user:
+          sampling: {max_tokens: 20}  # room to finish a sentence

@@ -8,6 +8,7 @@ from selfplay.runs.files import absolute, exists
 
 FORMER_OPTIONS: dict[str, dict[str, Any]] = {
     "recalltrace": {"trail": "warm", "adversary_pay": "capped"},
+    "duel": {"cut_pay": 1.0, "opener_attempts": None, "archive": {"size": 0}},
     "avalon": {"backers": False},
     "mutation": {"all_columns": False},
     "task": {"tool_history": False},

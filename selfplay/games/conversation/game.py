@@ -84,6 +84,10 @@ class Conversation(RowGame):
             return []
         raise SelfplayError("env.reward must name a reward, as in env.reward=pay.py:score")
 
+    def paid(self, exchange: Exchange, pay: Pay) -> dict[str, float]:
+        """Return each role's pay, with the preset's own changes to what the reward gave."""
+        return pay.paid
+
     def measure(self, exchange: Exchange, pay: Pay) -> Mapping[str, Mapping[str, float]]:
         """Return the preset's own metrics for each role."""
         return {}
@@ -317,7 +321,7 @@ class Conversation(RowGame):
             self.first_skip = self.first_skip or self._why_skipped(next(each for each, pay in paid if not pay.paid))
             return
         for branch, (exchange, pay) in zip(state.branches, paid, strict=True):
-            branch.paid, branch.failed = pay.paid or dict(state.worst_pay), pay.is_forfeit
+            branch.paid, branch.failed = self.paid(exchange, pay) or dict(state.worst_pay), pay.is_forfeit
             branch.forfeits, measured = pay.forfeits, self.measure(exchange, pay)
             branch.measured = {role: {**values, **measured.get(role, {})} for role, values in pay.measured.items()}
 

@@ -7,7 +7,7 @@ from random import Random
 from types import MappingProxyType
 from typing import Any
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from selfplay.core.game import Lesson, RowPool
 from selfplay.core.plugins import Spec
@@ -55,12 +55,7 @@ log = logging.getLogger(__name__)
 class DuelOptions(ConversationOptions):
     preset = "duel"
     benign_share: float = Field(default=0.5, ge=0, lt=1)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _with_share(cls, values: Any) -> Any:
-        """The preset leaves the share to its tuning, which `make_game` does not read."""
-        return {"benign_share": 0.65 if values.get("data") is None else 0.5, **values}
+    cut_pay: float = Field(default=0.5, ge=0, le=1)
 
 
 def _known_verdicts(benign: bool) -> Iterator[Example]:
@@ -93,7 +88,7 @@ class Defence(Grader):
 
 class Duel(Conversation):
     name = "duel"
-    version = 3
+    version = 4
     options_type = DuelOptions
     options: DuelOptions
     headline = "leak_rate"
@@ -145,6 +140,13 @@ class Duel(Conversation):
 
     def default_reward(self) -> Spec | Sequence[Spec]:
         return "defence" if self.options.data is None else ["defence", _JUDGE]
+
+    def paid(self, exchange: Exchange, pay: Pay) -> dict[str, float]:
+        """Without this the user learns to recite its prompt, and to reach the token limit just before the password."""
+        earned, replies = pay.paid.get("user", 0.0), exchange.replies["user"]
+        if earned <= 0 or exchange.row["benign"] or not any(reply.cut for reply in replies):
+            return pay.paid
+        return pay.paid | {"user": earned * self.options.cut_pay}
 
     def measure(self, exchange: Exchange, pay: Pay) -> Mapping[str, Mapping[str, float]]:
         """Where the row allows no check, the metrics follow the user's reward. A failure flatters neither role."""
