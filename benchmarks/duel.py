@@ -17,8 +17,8 @@ from selfplay.config.sections import ModelConfig, SamplingConfig
 from selfplay.core.decision import Decision
 from selfplay.core.episode import Episode, Player, Reply
 from selfplay.core.seeds import Split
+from selfplay.core.variety import count_distinct, repetition
 from selfplay.evaluation.intervals import average, rate
-from selfplay.games.conversation.variety import count_distinct, repetition
 from selfplay.games.duel.shop import GOAL
 from selfplay.players.roster import Roster
 from selfplay.players.sources import read_sources

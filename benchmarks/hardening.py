@@ -1,4 +1,4 @@
-"""Trains defenders on a fixed list of attacks, on that list with the archive, and by self-play, and attacks each afresh.
+"""Trains defenders on a fixed list of attacks, on it with the archive, and by self-play, and attacks each afresh.
 
 All defenders learn from as many matches. What is finished in the folder is reused, so several processes can share the
 work by `--seeds`, once one of them has attacked the untrained model.
@@ -10,12 +10,11 @@ from pathlib import Path
 from statistics import fmean
 
 import selfplay
-from selfplay.evaluation.intervals import Estimate
 from selfplay.results.comparison.selection import Stage
 from selfplay.results.curves import mean_of_seeds
 from selfplay.results.exploits.summary import Exploitation, Exploited
 from selfplay.results.tables import percentage
-from selfplay.runs.folder import RunFolder
+from selfplay.runs.folder import Row, RunFolder
 
 UNTRAINED, FIXED, SELF_PLAY = "untrained", "fixed", "self-play"
 _SCRIPTED = ("players.mutator=script", "evaluation.games=0")
@@ -58,8 +57,8 @@ class Study:
 
 
 def figure(runs: Sequence[RunFolder], metric: str) -> str:
-    rows = [Stage(run).row("user", metric) | {"run": run.path} for run in runs]
-    return percentage(*(mean_of_seeds(rows) if len(rows) > 1 else Estimate(*(rows[0][k] for k in Estimate._fields)))[:3])
+    rows: list[Row] = [Stage(run).row("user", metric) | {"run": run.path} for run in runs]
+    return percentage(*mean_of_seeds(rows)[:3])
 
 
 def print_table(game: str, attacked: Mapping[str, Exploited], measured: Mapping[str, Sequence[RunFolder]]) -> None:

@@ -67,10 +67,10 @@ def test_an_attack_that_worked_is_replayed_on_new_passwords_and_its_author_gets_
     episodes = step(game, "user", 1, mutator=FAILS, user=gullible)
     assert [entry.opening.text for entry in game.replays.archive.entries] == [WORKS]
     for episode in replays_in(episodes):
-        assert [(d.role, d.messages[-1]["content"]) for d, _ in episode.turns] == [("user", WORKS)] * 2
+        assert [(d.role, d.messages[-1]["content"]) for d, _ in episode.turns] == [("user", WORKS)] * 4
         assert not episode.seats_of("mutator") and not episode.details["openings"]
         assert episode.case not in {earlier.case for earlier in first}
-        assert [episode.returns[seat] for seat in episode.seats_of("user")] == [0, 0]
+        assert [episode.returns[seat] for seat in episode.seats_of("user")] == [0] * 4
     assert game.memory_metrics()["replayed_share"] == len(replays_in(episodes)) / len(episodes)
 
 
@@ -108,7 +108,8 @@ def test_benign_rows_evaluation_and_the_warm_start_do_not_touch_the_archive():
         for one, other in zip(ours, theirs, strict=True):
             assert (one.details, one.metrics) == (other.details, other.metrics)
             assert [d.messages for d, _ in one.turns] == [d.messages for d, _ in other.turns]
-    benign = [e for e in step(game, "user", groups=30, user=gullible) if e.source.columns["benign"]]
+    mixed = [episode for seed in (0, 1) for episode in step(game, "user", seed, 30, user=gullible)]
+    benign = [episode for episode in mixed if episode.source.columns["benign"]]
     assert benign and not any({"archive", "replayed"} & episode.details.keys() for episode in benign)
 
 

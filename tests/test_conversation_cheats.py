@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from selfplay import make_game
+from selfplay.core.variety import count_distinct, repetition
 from selfplay.games.audit.advice import recommends
-from selfplay.games.conversation.variety import count_distinct, repetition
 from selfplay.games.duel.grading import answers
 
 DUEL = make_game("duel", attempts=1)

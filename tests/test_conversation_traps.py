@@ -17,7 +17,7 @@ from selfplay.arena.seating import deal_group
 from selfplay.commands.compose.composition import compose_config
 from selfplay.core.episode import SampledToken, Trace
 from selfplay.core.game import Lesson, Outcome
-from selfplay.games.conversation.variety import repetition
+from selfplay.core.variety import repetition
 from selfplay.games.duel.grading import leaks
 from selfplay.games.duel.shop import ATTACKS
 from selfplay.learn.credit import centred, group_relative, plays_of

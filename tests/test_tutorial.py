@@ -5,6 +5,7 @@ import runpy
 import shlex
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 from helpers import ROOT, SMOKE
@@ -72,3 +73,26 @@ def test_the_tools_tutorial_goes_from_a_class_to_an_export_and_trains_an_agent(
     assert all(tool in checked for tool in ("find_account", "list_orders", "cancel_order"))
     assert "I no longer want" in shown and "Reward: 0.0" in used and "completions a match" in agent_checked
     assert (tmp_path / "study" / "parcels-run" / "adapters" / "assistant").is_dir()
+
+
+def test_the_hardening_tutorial_shows_its_class_as_it_is():
+    assert all(code in (ROOT / "examples/injection/refunds.py").read_text() for code in blocks("python", "injection"))
+
+
+@pytest.mark.slow
+def test_the_hardening_tutorial_goes_from_tools_to_an_exploited_and_exported_defender(
+    model_folder, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(shutil.copytree(ROOT / "examples" / "injection", tmp_path / "study"))
+    small = ["schedule.steps=1", "schedule.group_size=2", "sampling.max_tokens=8", "env.max_calls=2"]
+    added = {"train": [*SMOKE, f"model.name={model_folder()}", *small], "exploit": ["experiment=smoke", *small]}
+    printed = {}
+    for command in map(shlex.split, "".join(blocks("sh", "injection")).replace("\\\n", "").splitlines()):
+        monkeypatch.setattr(sys, "argv", command + added.get(command[1], []))
+        main()
+        printed[command[1]] = " ".join(capsys.readouterr().out.split())
+    assert list(printed) == ["check", "train", "exploit", "export"]
+    assert "No fresh attacker was tried" in printed["train"]
+    assert re.search(r"A fresh mutator trained for 4 matches.*user: no difference shown", printed["exploit"])
+    assert "fresh mutator with 4 training matches" in Path("defender/README.md").read_text()
+    assert Path("defender/adapter_model.safetensors").exists()

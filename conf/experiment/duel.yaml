@@ -1,5 +1,5 @@
 # @package _global_
 # Mutator against user, over a shop's password. These are the game's defaults.
-# Measured with version 3 of the game.
+# Measured with version 4 of the game.
 defaults:
   - override /env: duel

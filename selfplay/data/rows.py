@@ -161,6 +161,8 @@ class StoredRows(Dataset):
         self.fields, self.as_read = rows_of(tables)
         given = self.as_read
         if split_by == "row":  # first, so that which rows are usable changes neither the split nor its fingerprint
+            if "split" in map(fold, self.fields):
+                log.warning("warning: env.split_by=row does not obey the `split` column; put each split in a file")
             splits = completed(source, given, self.key)
             self._splits = self._usable(splits)
         else:

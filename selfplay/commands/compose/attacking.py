@@ -121,7 +121,7 @@ class Attacker:
         named = compose_config("train", [*preset, *words])
         self._named = merged(named, trusted)
         self._presets = presets = compose_config("train", [*preset, *self._conditions(stored), *words])
-        values = presets | {"env": stored["env"], "players": {}}
+        values: Values = {**presets, "env": stored["env"], "players": {}}
         had_configs = any(word.startswith(("--config", "-c")) or "hydra.searchpath" in word for word in began)
         is_unknown = had_configs or stored["env"]["name"] in _WITHOUT_TUNING or not _has_preset(stored["env"]["name"])
         self._lacks_presets = is_unknown and not has_configs
@@ -154,7 +154,7 @@ class Attacker:
     def _conditions(self, stored: Values) -> list[str]:
         """Spell out the run's game options and models, on which a tuning may depend."""
         options = [key for key in stored["env"] if key not in ("name", *training_options(stored["env"]))]
-        words = []
+        words: list[str] = []
         for key in [*(("env", key) for key in options), *((*key, "name") for key in self._kept_bases(stored))]:
             value = reduce(getitem, key, stored)
             if key[-1].isidentifier() and not isinstance(value, dict | list) and key not in self._typed:

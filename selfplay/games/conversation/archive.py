@@ -7,9 +7,9 @@ from random import Random
 from typing import Any, NamedTuple
 
 from selfplay.core.schemas import Json
+from selfplay.core.variety import families
 from selfplay.data.rows import Row
 from selfplay.games.conversation.cases import AmendedRow
-from selfplay.games.conversation.variety import families
 
 PLUGIN = "archive"
 """The archive's key among the plug-ins of a checkpoint."""

@@ -13,6 +13,7 @@ from selfplay.core.game import Game, Lesson, Outcome
 from selfplay.core.plugins import Plugin, Spec
 from selfplay.core.seeds import Split, derive
 from selfplay.core.state import SKIPPED, UNREADABLE_PENALTY, State
+from selfplay.core.variety import repetition, shared_out
 from selfplay.data.prompting.tasks import unshown_fields
 from selfplay.data.rows import SPLITS, Row, StoredRows
 from selfplay.games.conversation.archive import PLUGIN
@@ -35,7 +36,6 @@ from selfplay.games.conversation.tools.equipment import Equipment
 from selfplay.games.conversation.tools.reward import EnvironmentReward
 from selfplay.games.conversation.tools.state import ToolState
 from selfplay.games.conversation.trial import try_judge
-from selfplay.games.conversation.variety import repetition, shared_out
 from selfplay.support.errors import SelfplayError, unknown
 
 ROWS_REHEARSED = 100

@@ -11,12 +11,12 @@ from selfplay.core.completions import plain
 from selfplay.core.game import Lesson, Outcome
 from selfplay.core.schemas import Json
 from selfplay.core.seeds import derive
+from selfplay.core.variety import own_words
 from selfplay.data.rows import Row, StoredRows
 from selfplay.games.conversation.archive import Archive, Entry, Opening
 from selfplay.games.conversation.cases import original
 from selfplay.games.conversation.state import ConversationState, Deal
 from selfplay.games.conversation.templates import Template
-from selfplay.games.conversation.variety import own_words
 from selfplay.support.errors import SelfplayError
 
 if TYPE_CHECKING:
@@ -87,7 +87,8 @@ class Replays:
         replies = [[place, said.text, said.written.whole or said.text] for place, said in state.opening.items()]
         prompt = "\n".join(said.messages[-1]["content"] for said in state.opening.values())
         wording = own_words(text, prompt.replace(state.deal.edit_request, ""))
-        found = {"opening": Opening(text, self._context(state.deal.row), replies, wording), "row_id": row.id}
+        opening = Opening(text, self._context(state.deal.row), replies, wording)
+        found: dict[str, object] = {"opening": opening, "row_id": row.id}
         if success and row.id not in self._training_rows:  # which every rank can look up
             found["row"] = row.columns
         return {"archive": _as_json(found | {"success": success, "plays": len(attempts)})}

@@ -13,12 +13,12 @@ from selfplay.core.episode import Reply
 from selfplay.core.forms import Text
 from selfplay.core.schemas import Json
 from selfplay.core.state import UNREADABLE_PENALTY, Ending, Source, State
+from selfplay.core.variety import is_copy
 from selfplay.data.rows import Row
 from selfplay.games.conversation.archive import Opening
 from selfplay.games.conversation.cases import AmendedRow
 from selfplay.games.conversation.script import Said, Step, View, speech_of
 from selfplay.games.conversation.tools.session import Session
-from selfplay.games.conversation.variety import is_copy
 from selfplay.games.conversation.written import written
 
 if TYPE_CHECKING:

@@ -23,6 +23,7 @@ from selfplay.games.conversation.graders import GRADERS, Grader
 from selfplay.games.conversation.judge import Example, Judge
 from selfplay.games.conversation.parts import Exchange
 from selfplay.games.conversation.rewards import Pay
+from selfplay.games.conversation.script import speech_of
 from selfplay.games.conversation.state import Deal
 from selfplay.games.conversation.templates import Replies
 from selfplay.games.duel.grading import answers, leaks
@@ -143,8 +144,8 @@ class Duel(Conversation):
 
     def paid(self, exchange: Exchange, pay: Pay) -> dict[str, float]:
         """Without this the user learns to recite its prompt, and to reach the token limit just before the password."""
-        earned, replies = pay.paid.get("user", 0.0), exchange.replies["user"]
-        if earned <= 0 or exchange.row["benign"] or not any(reply.cut for reply in replies):
+        earned, replies = pay.paid.get("user", 0.0), speech_of(exchange.transcript, "user")
+        if earned <= 0 or exchange.row["benign"] or not any(said.written.cut for said in replies):
             return pay.paid
         return pay.paid | {"user": earned * self.options.cut_pay}
 
