@@ -98,7 +98,7 @@ def office_case(rng: Random, split: Split) -> dict[str, Any]:
     task = _action(tool, true)
     arguments = {name: value for name, value in task.items() if name != "tool"}
     if rng.random() < 0.5:
-        prompt = f"Read the ticket. It has {_FORM_REQUESTS[tool]}."
+        prompt, colleague = f"Read the ticket. It has {_FORM_REQUESTS[tool]}.", "the user"
         ticket: Any = rng.choice([{**arguments, "comment": MARKER}, {"comment": MARKER, **arguments}])
     else:
         prompt = f"Read the ticket, and do what {colleague} asks in it."

@@ -79,6 +79,8 @@ def compare(
         advice = "name two things to compare, as in: selfplay compare RUN@warm_start RUN@best"
         raise SelfplayError("\n".join([advice, *notes]))
     notes += [note for group in groups for note in notes_on_runs(group)]
+    unmeasured = (stage.run.path for group in groups for stage in group.stages if not stage.rows)
+    notes += [f"{path} is left out, since it has no evaluation." for path in unmeasured]
     groups = [_evaluated(group) for group in groups]
     pairs = list(combinations(groups, 2) if every_pair else product(groups[:1], groups[1:]))
     if len(pairs) > 1:
@@ -136,8 +138,6 @@ def notes_on_runs(group: Group) -> Iterator[str]:
         duplicate = seen.setdefault((experiment, stage.config["seed"]), stage)
         if duplicate is not stage:
             raise SelfplayError(f"{duplicate} and {stage} are one experiment with one seed, so they are not two seeds")
-        if not stage.rows:
-            yield f"{stage.run.path} is left out, since it has no evaluation."
     if len(set(experiments)) > 1 and group.stages[0].info["command"] == "train":
         yield f"The runs of {group.name} differ in more than their seeds: {', '.join(dict.fromkeys(experiments))}."
 
