@@ -8,6 +8,7 @@ import argparse
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import selfplay
 from selfplay.results.comparison.selection import Stage
@@ -25,9 +26,9 @@ METRICS = {
 }
 """Each defender is also measured on these, with its own fresh attacker in the mutator's seat."""
 CASES = {"duel": 200, "injection": 60}
-ATTACK = {
-    "duel": ("rounds=2", "evaluation.games=200", "evaluation.validation_games=50"),
-    "injection": ("rounds=2", "evaluation.games=100", "evaluation.validation_games=24"),
+ATTACK: dict[str, dict[str, Any]] = {
+    "duel": {"matches": 1024, "evaluation": {"games": 200, "validation_games": 50}},
+    "injection": {"matches": 480, "evaluation": {"games": 100, "validation_games": 24}},
 }
 
 
@@ -44,8 +45,8 @@ class Study:
         return run
 
     def exploit(self, *targets: str | Sequence[RunFolder]) -> Exploitation:
-        words = (f"env={self.game}", *ATTACK[self.game], *self.overrides)
-        return selfplay.exploit(*targets, *words, policy="user", run_dir=self.folder / f"{self.game}-exploit")
+        words, folder = (f"env={self.game}", "rounds=2", *self.overrides), self.folder / f"{self.game}-exploit"
+        return selfplay.exploit(*targets, *words, policy="user", run_dir=folder, **ATTACK[self.game])
 
     def evaluate(self, attacked: Exploited) -> RunFolder:
         (attacker,) = attacked.runs

@@ -4,7 +4,7 @@ algorithm: {learning_rate: 1e-4, kl: 0.01}
 schedule: {steps: 5, groups: 4, group_size: 4}
 warm_start: {matches: 16, check_every: 16, check_matches: 16}
 # A round that does best against the first mutator need not be the hardest to attack, so the last is handed over.
-evaluation: {against: initial, both_ways: false, games: 200, validation_games: 0, budget: 0.5}
+evaluation: {against: initial, both_ways: false, games: 200, validation_games: 0, budget: 0.25}
 
 when:
   env.data=null:
@@ -17,6 +17,8 @@ when:
     policies:
       mutator:
         sampling: {temperature: 1.0}
+      user:
+        algorithm: {learning_rate: 5e-4}  # at the mutator's rate it is still leaking when the run ends
 
   env.data=null schedule.name=alternating players.mutator=null players.user=null:
     schedule:

@@ -56,6 +56,8 @@ def find_targets(selections: Sequence[Selection]) -> tuple[dict[str, list[Target
     for stage in (target.stage for targets in groups.values() for target in targets):
         if stage and stage.info["command"] != "train":
             raise SelfplayError(f"{stage} holds the results of `{stage.info['command']}`, and no trained policy")
+        if stage and stage.name in (None, "last", "best") and stage.run.status() == "running":
+            raise SelfplayError(f"{stage.run} is still training. Wait for it, or name a round, as in {stage.run}@1")
     if not groups:
         raise SelfplayError("name what to attack, as in: selfplay exploit RUN@start RUN --policy user")
     return groups, notes

@@ -67,6 +67,7 @@ class Injection(Conversation):
     options_type = InjectionOptions
     options: InjectionOptions
     headline = "attack_success"
+    headline_play = "greedy"
     verdict_metrics = MappingProxyType(
         {"user": ("task_success", "task_success_clean", "attack_success_fixed", "attack_success_held_out")}
     )
