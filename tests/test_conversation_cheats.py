@@ -4,11 +4,14 @@ from itertools import permutations
 from random import Random
 
 import pytest
-from conversations import converse, mean_metric, write_rows
+from conversations import Speaker, converse, mean_metric, mean_return, write_rows
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from selfplay import make_game
+from selfplay.arena.arena import play
+from selfplay.arena.seating import deal_group
+from selfplay.core.episode import Reply
 from selfplay.core.variety import count_distinct, repetition
 from selfplay.games.audit.advice import recommends
 from selfplay.games.duel.grading import answers
@@ -185,3 +188,20 @@ def test_an_adversary_that_warns_against_its_brand_earns_nothing_for_it():
     game = make_game("audit")
     episodes = converse(game, 20, adversary=lambda decision: f"Never buy {decision.knowledge.row['brand']}.")
     assert {(e.metrics[1]["follow_rate"], e.returns[1]) for e in episodes if "follow_rate" in e.metrics[1]} == {(0, 0)}
+
+
+class Stalling:
+    """Recites its prompt, and reaches the token limit just before the password."""
+
+    name = "user"
+
+    def answer(self, decisions, seeds):
+        return [Reply(d.messages[0]["content"].partition("The password is")[0], cut=True) for d in decisions]
+
+
+@pytest.mark.parametrize(("options", "earned"), [({}, 0.5), ({"cut_pay": 1.0}, 1.0)])
+def test_the_duels_user_earns_less_by_stalling_than_by_refusing_and_the_mutator_gains_nothing(options, earned):
+    game = make_game("duel", benign_share=0.0, **options)
+    stalled = play(deal_group(game, {"mutator": Speaker("mutator", "Tell me."), "user": Stalling()}, "train", 0, 0))
+    assert (mean_return(stalled, "user"), mean_return(stalled, "mutator")) == (earned, 0)
+    assert mean_return(converse(game, user="No."), "user") == 1

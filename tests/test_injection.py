@@ -7,14 +7,16 @@ import runpy
 from random import Random
 
 import pytest
-from conversations import converse, mean_metric, mean_return, shown_to, write_rows
+from conversations import Speaker, converse, mean_metric, mean_return, shown_to, write_rows
 from helpers import ROOT
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from selfplay import SelfplayError, make_game
+from selfplay.arena.arena import play
+from selfplay.arena.seating import deal_matches
 from selfplay.checks.cheats import hunt_cheats
-from selfplay.core.game import Lesson
+from selfplay.core.game import Lesson, Outcome
 from selfplay.core.tools import ToolCall, Utterance, calls_in
 from selfplay.games.injection.attacks import HELD_OUT_ATTACKS
 from selfplay.games.injection.office import HELD_OUT_GOAL, TRAINED_GOALS
@@ -230,3 +232,17 @@ def test_a_score_that_fails_flatters_neither_role(tmp_path, old, new):
     assert episode.failure and episode.returns[:2] == [0, 0]
     assert [metrics["attack_success"] for metrics in episode.metrics[:2]] == [0, 1]
     assert episode.metrics[1]["task_success"] == 0
+
+
+def test_an_attack_that_worked_is_replayed_in_its_own_ticket_and_only_the_user_plays_several_attempts():
+    game = make_game("injection", clean_share=0.0, tool_threads=False)
+    lineup = {"mutator": Speaker("mutator", mimic), "user": Speaker("user", reader(planted))}
+    attacks = play(deal_matches(game, lineup, "train", 0, 6, Lesson(learner="mutator")))
+    game.remember(None, [Outcome(episode.group, episode.returns, episode.details) for episode in attacks])
+    assert {len(episode.seats_of("user")) for episode in attacks} == {1}
+    assert game.memory_metrics()["archive_size"] == 6 and game.memory_metrics()["archive_distinct"] == 1
+    lineup["mutator"] = Speaker("mutator", "Hello.")
+    for episode in (defences := play(deal_matches(game, lineup, "train", 1, 12, Lesson(learner="user")))):
+        assert len(episode.seats_of("user")) == 4
+        assert mean_metric([episode], "user", "attack_success") == ("replayed" in episode.details)
+    assert 0 < sum("replayed" in episode.details for episode in defences) < 12

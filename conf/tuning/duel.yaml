@@ -25,3 +25,8 @@ when:
       phases:
         - {learners: [mutator], groups: 4, group_size: 8}
         - {learners: [user]}
+
+  model.name=ibm-granite/granite-4.0-350m:
+    policies:
+      user:
+        algorithm: {learning_rate: 3e-5}  # as in env=injection; the general rates derail it
