@@ -2,7 +2,7 @@
 rounds: 4
 algorithm: {learning_rate: 2e-4, kl: 0.0, betas: [0.8, 0.99]}
 schedule: {steps: 4, groups: 6, group_size: 2}
-warm_start: {max_steps: 40, matches: 8, learning_rate: 3e-4, check_every: 40, check_matches: 8}
+warm_start: {max_steps: 32, matches: 12, check_every: 32, check_matches: 8}
 # A round that does best against the first mutator need not be the hardest to attack, so the last is handed over.
 evaluation: {against: initial, both_ways: false, games: 60, validation_games: 0, budget: 0.1}
 policies:
@@ -11,12 +11,12 @@ policies:
 
 when:
   model.name=ibm-granite/granite-4.0-350m:
-    policies:
-      user:
-        algorithm: {learning_rate: 3e-5}  # one step at the general rate derails its calls
+    # The general rates derail its calls, and leave it one attack after a few steps.
+    algorithm: {learning_rate: 3e-5}
+    warm_start: {learning_rate: 1.5e-4}
 
   schedule.name=alternating players.mutator=null players.user=null:
     schedule:
       phases:
-        - {learners: [mutator], steps: 5, groups: 3, group_size: 8}
+        - {learners: [mutator], steps: 5, groups: 4, group_size: 6}
         - {learners: [user]}
