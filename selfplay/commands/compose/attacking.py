@@ -270,7 +270,6 @@ class Attacker:
         wanted["evaluation"] |= {"validation_games": values["evaluation"]["validation_games"] or math.ceil(games / 4)}
         if "benign_share" in env:  # the attacker has no part in those cases
             wanted = merged(wanted, {"env": {"benign_share": 0.0}})
-        wanted["policies"] = {self.name: {"warm_start": {"restart": False}}}
         if "archive" in env:  # the answerer's share of it does not matter here, and edits would blur the budget
             wanted = merged(wanted, {"env": {"archive": {"size": 0}}})
         if isinstance(env.get("roles"), dict) and self.name in env["roles"]:
