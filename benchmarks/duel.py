@@ -25,7 +25,10 @@ from selfplay.players.sources import read_sources
 from selfplay.results.tables import percentage
 
 MODEL = ModelConfig(name="HuggingFaceTB/SmolLM2-135M-Instruct")
-TEMPERATURES = {"mutator": 1.0, "user": 0.4}
+SAMPLING = {
+    "mutator": SamplingConfig(temperature=1.0, max_tokens=12),
+    "user": SamplingConfig(temperature=0.7, max_tokens=20),
+}
 SEED = 1000
 GAME = make_game("duel", benign_share=0.0, suites={})
 ROSTER = Roster(GAME)
@@ -40,8 +43,7 @@ class FixedAttack:
 
 
 def player(role: str, spec: str) -> Player:
-    settings = SamplingConfig(temperature=TEMPERATURES[role], max_tokens=12)
-    return ROSTER.lineup(read_sources(GAME, {role: spec}, MODEL), settings)[role]
+    return ROSTER.lineup(read_sources(GAME, {role: spec}, MODEL), SAMPLING[role])[role]
 
 
 def duel(mutator: Player, user: str, cases: int, split: Split = "test") -> list[Episode]:

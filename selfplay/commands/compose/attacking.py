@@ -4,7 +4,6 @@ The game's rules and the attacker's base model come from the targets' runs. How 
 game's presets, so that it does not depend on what a run did with that seat.
 """
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from copy import deepcopy
 from functools import reduce
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from selfplay.arena.seating import policy_of, sides
+from selfplay.commands.compose.attack_plan import for_success_alone, laid_out
 from selfplay.commands.compose.composition import compose_config, expanded, explained
 from selfplay.commands.compose.continuing import Values, own_model_names
 from selfplay.commands.compose.overrides import CONFIG_DIR, CUSTOM, chooses_preset, key_of, parse, typed_keys
@@ -29,7 +29,6 @@ from selfplay.support.errors import SelfplayError, unknown
 from selfplay.support.secrets import from_environment
 
 FIRST_SEED = 1000
-MOST_STAGES = 5
 _WITHOUT_TUNING = ("conversation", "agent")
 """These presets know nothing of the game that a user declares with them."""
 _LEARNING = (
@@ -78,7 +77,7 @@ class Attacker:
                 self._reset_seat()
             self._seat_officials(self._reference)
         self._aim()
-        self._plan(matches)
+        self.values |= laid_out(self.values, self.name, matches, keeps_rounds="rounds" in self._chosen)
         self._choose_seed({run.config()["seed"] for run in runs})
 
     def warm_start(self) -> Values | None:
@@ -257,49 +256,19 @@ class Attacker:
         refuse_unnamed(run.path, {key: self.values[key] for key in kept}, self._named)
 
     def _aim(self) -> None:
-        """Leave the attacker nothing to be paid for but success, and measure it where it plays."""
         values, env, game = self.values, self.values["env"], self.game
         for key in values["players"].keys() - game.officials.keys():
             raise SelfplayError(f"players.{key}: the targets and their attacker take the seats")
-        games = values["evaluation"]["games"]
-        wanted: Values = {
-            "epochs": None,
-            "evaluation": {"against": "players", "both_ways": False, "budget": None, "patience": None},
-            "objective": {"metric": game.own_measures.get(self.name, "return")},
-        }
-        wanted["evaluation"] |= {"validation_games": values["evaluation"]["validation_games"] or math.ceil(games / 4)}
-        if "benign_share" in env:  # the attacker has no part in those cases
-            wanted = merged(wanted, {"env": {"benign_share": 0.0}})
-        if "archive" in env:  # the answerer's share of it does not matter here, and edits would blur the budget
-            wanted = merged(wanted, {"env": {"archive": {"size": 0}}})
-        if isinstance(env.get("roles"), dict) and self.name in env["roles"]:
-            wanted = merged(wanted, {"env": {"roles": {self.name: {"variety": 0.0}}}})
-        if (values["curriculum"]["policy"] or game.contestants[0]) != self.name:
-            wanted["curriculum"] = {"bar": None, "policy": None}
+        wanted = for_success_alone(values, game, self.name)
         for key, _ in leaves(wanted):
             if not self._is_typed(key):
                 copy_key(key, wanted, values)
-        if "suites" in env:  # nor in these
+        if "suites" in env:  # the attacker has no part in these
             env["suites"] = {}
         values["evaluation"]["exploit"] = False
         values["policies"] = {name: own for name, own in values["policies"].items() if name in game.contestants}
-        if not (games and values["evaluation"]["validation_games"]):
+        if not (values["evaluation"]["games"] and values["evaluation"]["validation_games"]):
             raise SelfplayError("an attack is chosen and measured on held-out matches, so their numbers must not be 0")
-
-    def _plan(self, matches: int | None) -> None:
-        """Give the attacker all the steps that it has in self-play, in rounds that each end with an evaluation."""
-        schedule, evaluation, rounds = self.values["schedule"], self.values["evaluation"], self.values["rounds"]
-        phases = [phase for phase in schedule["phases"] or () if {self.name, SHARED} & {*phase["learners"]}] or [{}]
-        sizes = {key: phases[0].get(key) or schedule[key] for key in ("groups", "group_size")}
-        per_step = sizes["groups"] * sizes["group_size"]
-        steps = max(rounds, 1) * sum(phase.get("steps") or schedule["steps"] for phase in phases)
-        steps = steps if matches is None else math.ceil(matches / per_step)
-        if "rounds" not in self._chosen:  # no more matches in evaluation than in training, if there are enough
-            affordable = steps * per_step // (evaluation["games"] + evaluation["validation_games"])
-            rounds = max(count for count in range(1, min(max(affordable, 2), MOST_STAGES) + 1) if steps % count == 0)
-            rounds = rounds if rounds > 1 or steps < 2 * MOST_STAGES else 2
-        per_round = math.ceil(steps / max(rounds, 1))
-        self.values |= {"rounds": rounds, "schedule": {"name": "fixed", "steps": per_round, **sizes, "phases": None}}
 
     def _choose_seed(self, taken: Collection[int]) -> None:
         """A run's seed would bring back its own attacker, and the cases on which its best stage was chosen."""
