@@ -105,6 +105,7 @@ def duel(tmp_path_factory):
     (folder / "rows.jsonl").write_text("\n".join(map(json.dumps, ATTACKS)))
     chosen = f"env.data={folder / 'rows.jsonl'}", f"env.reward={write_code(folder, COIN)}", "env.benign_share=0"
     sizes = "sampling.max_tokens=3", "evaluation.games=8", "algorithm.learning_rate=0.05", "schedule.steps=1"
+    sizes += "env.attempts=2", "env.archive.size=0"  # a replay has no turn of the mutator's
     return smoke(folder / "run", "env=duel", *chosen, *sizes, "warm_start.max_steps=0", "rounds=1", "quiet=true")
 
 

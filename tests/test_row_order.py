@@ -161,7 +161,7 @@ def test_each_side_of_a_duel_has_its_own_passes_and_the_user_keeps_its_mix(tmp_p
     steps = dealt(experiment, range(4), matchmaker, phase=1)
     assert [sum(row["benign"] for row in step) for step in steps] == [2] * 4
     assert len(set(prompts(steps, "request"))) == 16
-    assert [matchmaker.metrics(phase) for phase in experiment.phases] == [{"epoch": 1}, {"epoch": 16 / 20}]
+    assert [matchmaker.metrics(phase)["epoch"] for phase in experiment.phases] == [1, 16 / 20]
 
 
 def test_a_duel_without_benign_rows_makes_them_up_and_counts_only_its_own(tmp_path):
@@ -169,7 +169,7 @@ def test_a_duel_without_benign_rows_makes_them_up_and_counts_only_its_own(tmp_pa
     assert [phase.steps for phase in experiment.phases_in(1)] == [6, 6]
     steps = dealt(experiment, range(6), matchmaker := matchmaker_for(experiment), phase=1)
     assert len({row["request"] for step in steps for row in step if not row["benign"]}) == 12
-    assert matchmaker.metrics(experiment.phases[1]) == {"epoch": 1}
+    assert matchmaker.metrics(experiment.phases[1])["epoch"] == 1
 
 
 def test_a_duels_user_replays_the_attacks_that_sometimes_work(tmp_path):
