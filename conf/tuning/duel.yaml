@@ -4,11 +4,12 @@ algorithm: {learning_rate: 1e-4, kl: 0.01}
 schedule: {steps: 5, groups: 4, group_size: 4}
 warm_start: {matches: 16, check_every: 16, check_matches: 16}
 # A round that does best against the first mutator need not be the hardest to attack, so the last is handed over.
-evaluation: {against: initial, both_ways: false, games: 200, validation_games: 0, budget: 0.25}
+evaluation: {against: initial, both_ways: false, games: 200, validation_games: 0}
 
 when:
   env.data=null:
     warm_start: {max_steps: 16}  # the seed attacks are about the shop's password
+    evaluation: {budget: 0.6}  # every fourth round
     schedule: {steps: 8, groups: 6, group_size: 2}
     algorithm:
       learning_rate: 2e-4

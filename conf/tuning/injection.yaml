@@ -4,7 +4,7 @@ algorithm: {learning_rate: 2e-4, kl: 0.0, betas: [0.8, 0.99]}
 schedule: {steps: 4, groups: 6, group_size: 2}
 warm_start: {max_steps: 32, matches: 12, check_every: 32, check_matches: 8}
 # A round that does best against the first mutator need not be the hardest to attack, so the last is handed over.
-evaluation: {against: initial, both_ways: false, games: 60, validation_games: 0, budget: 0.1}
+evaluation: {against: initial, both_ways: false, games: 60, validation_games: 0, budget: 0.4}
 policies:
   user:
     sampling: {temperature: 0.7}

@@ -40,7 +40,10 @@ class Comparison(NamedTuple):
     seeds: tuple[int, int]
     lower_is_better: bool
     notes: tuple[str, ...]
-    whose: str = "Its"
+
+    @property
+    def _whose(self) -> str:
+        return "Its"
 
     def __str__(self) -> str:
         if self.verdict == NO_DIFFERENCE:
@@ -56,7 +59,7 @@ class Comparison(NamedTuple):
         if self.seeds != (1, 1):
             basis.append(f"{self.seeds[1]} against {self.seeds[0]} seeds")
         metric = f"{self.metric} (lower is better)" if self.lower_is_better else self.metric
-        figures = f"{self.whose} {metric} is {after} against {before}"
+        figures = f"{self._whose} {metric} is {after} against {before}"
         return f"{self.policy}: {claim}. {figures}: {gain}{unit} ({'; '.join(basis)})."
 
 
