@@ -314,7 +314,8 @@ def test_vllm_samples_for_the_runs_model_and_this_process_for_another(model_fold
     folder = model_folder()
     with serving(Vllm(folder).answer) as url:
         served = (f"model.name={folder}", "sampler=vllm", f"sampler.urls=[{url}]", "sampler.concurrency=4")
-        trainer = trainer_for("env=duel", "sampling.max_tokens=4", *served, f"+policies.user.model.name={narrow}")
+        duel = ("env=duel", "sampling.max_tokens=4", "algorithm.kl=0.01")  # so that equal rewards give an update too
+        trainer = trainer_for(*duel, *served, f"+policies.user.model.name={narrow}")
         for seed, phase in enumerate(trainer.experiment.phases):
             assert trainer.step(phase, seed)[1][phase.learners[0]]["logprob_gap"] < 0.01
         kinds = {name: type(policy.sampler).__name__ for name, policy in trainer.policies.items()}
