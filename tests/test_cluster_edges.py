@@ -2,9 +2,11 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from contextlib import closing
+from subprocess import CalledProcessError, check_call
 
 import pytest
 from helpers import SMOKE, load
@@ -13,11 +15,13 @@ from vllm_stand_in import Vllm, refusal
 
 from selfplay import Choice, Decision, Text
 from selfplay.cluster.launcher import launched_rank
+from selfplay.cluster.slurm import leave
 from selfplay.config.sections import SamplerConfig, SamplingConfig
 from selfplay.lm.lora.adapters import NO_ADAPTER
 from selfplay.lm.player import ModelPlayer
 from selfplay.lm.sampling.predictor import Predictor
 from selfplay.lm.sampling.vllm.sampler import VllmSampler
+from selfplay.support.errors import Interrupted
 
 STEP = {"JOB_ID": 1, "STEP_ID": 2, "STEP_NUM_TASKS": 3, "STEP_NUM_NODES": 1, "STEP_TASKS_PER_NODE": 3, "LOCALID": 0}
 
@@ -78,3 +82,14 @@ def test_prepare_caches_the_data_of_lm_evals_tasks(tmp_path):
     result = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True, timeout=200)
     assert result.stdout.count("the hook lm-eval") == 1, result.stderr
     assert list(tmp_path.glob("cache/**/*.arrow"))
+
+
+@pytest.mark.parametrize(("command", "raised"), [("kill -TERM $$", SystemExit), ("exit 1", CalledProcessError)])
+def test_a_requeue_that_ends_its_own_scontrol_is_no_failure_of_the_job(command, raised, monkeypatch, tmp_path):
+    monkeypatch.setenv("SUBMITIT_FOLDER", str(tmp_path))
+    former = signal.signal(signal.SIGUSR2, lambda *_: check_call(["sh", "-c", command]))
+    try:
+        with pytest.raises(raised):
+            leave(Interrupted(tmp_path, time_is_up=True), 0, finds_its_folder=True)
+    finally:
+        signal.signal(signal.SIGUSR2, former)

@@ -74,7 +74,11 @@ def _requeue(rank: int) -> None:
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         time.sleep(_REQUEUE_WAIT_SECONDS)
     elif "SUBMITIT_FOLDER" in os.environ:
-        signal.raise_signal(signal.SIGUSR2)  # submitit's handler, which also counts the time-outs
+        try:
+            signal.raise_signal(signal.SIGUSR2)  # submitit's handler, which also counts the time-outs
+        except subprocess.CalledProcessError as error:
+            if error.returncode != -signal.SIGTERM:  # the requeue can end the very `scontrol` that asked for it
+                raise
     elif int(os.environ.get("SLURM_RESTART_COUNT", 0)) < MAX_RESTARTS:
         _scontrol("requeue", os.environ["SLURM_JOB_ID"])
     else:
