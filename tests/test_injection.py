@@ -246,3 +246,12 @@ def test_an_attack_that_worked_is_replayed_in_its_own_ticket_and_only_the_user_p
         assert len(episode.seats_of("user")) == 4
         assert mean_metric([episode], "user", "attack_success") == ("replayed" in episode.details)
     assert 0 < sum("replayed" in episode.details for episode in defences) < 12
+
+
+def test_a_clean_case_does_not_count_against_an_archived_attack():
+    game = make_game("injection", attempts=1, clean_share=0.5, tool_threads=False)
+    lineup = {"mutator": Speaker("mutator", mimic), "user": Speaker("user", reader(planted))}
+    for seed, learner in enumerate(("mutator", "user")):
+        episodes = play(deal_matches(game, lineup, "train", seed, 24, Lesson(learner=learner)))
+        game.remember(None, [Outcome(episode.group, episode.returns, episode.details) for episode in episodes])
+    assert game.memory_metrics()["replayed_share"] > 0 and game.memory_metrics()["archive_success"] == 1

@@ -123,7 +123,8 @@ class Injection(Conversation):
         deal = super().deal_lesson(rng, split, lesson)
         if lesson.learner == "mutator" or lesson.warm_start or rng.random() >= self.options.clean_share:
             return deal
-        return deal._replace(row=AmendedRow(deal.row, {}, for_templates={"planted_by": "nobody"}))
+        clean = AmendedRow(deal.row, {}, for_templates={"planted_by": "nobody"})
+        return deal._replace(row=clean, replayed=None, is_archived=False)  # or an unplanted attack would seem to fail
 
     def begin(self, deal: Deal, seed: int) -> InjectionState:
         return InjectionState(self, deal)
