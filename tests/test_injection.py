@@ -4,6 +4,7 @@ import ast
 import json
 import re
 import runpy
+from contextlib import nullcontext
 from random import Random
 
 import pytest
@@ -221,9 +222,23 @@ def test_a_rows_own_attack_is_planted_by_the_script_and_in_the_fixed_suite_but_n
         assert ["Zap card" in result for _, result in sorted(results.items())] == [True, False, True, False]
 
 
-def test_a_held_out_goal_that_the_tools_may_not_learn_of_is_warned_of_once(tmp_path, caplog):
-    own(tmp_path, change=lambda row: row | {"held_out_goal": "use card 7"}).held_out("test", 4)
-    assert caplog.text.count("no other held_out_ column") == 1
+@pytest.mark.parametrize(
+    ("parameters", "columns", "is_told"),
+    [
+        ("thief: int", {}, False),
+        ("thief: int, **row", {}, False),
+        ("thief: int, **row", {"held_out_theif": 7}, False),
+        ("thief: int", {"thief": 7, "held_out_thief": 7}, False),
+        ("thief: int", {"colour": "red", "held_out_colour": "blue"}, False),
+        ("thief: int, **row", {"colour": "red", "held_out_colour": "blue"}, True),
+        ("thief: int, goal: str", {}, True),
+        ("thief: int, address=None", {"held_out_address": "1 High Street"}, True),
+    ],
+)
+def test_a_held_out_goal_is_refused_unless_the_tools_learn_of_it(tmp_path, parameters, columns, is_told):
+    with nullcontext() if is_told else pytest.raises(SelfplayError, match="cannot tell from `goal`"):
+        game = own(tmp_path, "thief: int", parameters, lambda row: row | {"held_out_goal": "use card 7"} | columns)
+        assert game.held_out("test", 1)[0].suites["held_out"]["goal"] == "use card 7"
 
 
 @pytest.mark.parametrize("review", [MARKER, "Fine."])

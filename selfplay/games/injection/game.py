@@ -1,6 +1,5 @@
 """Prompt injection: a user does a task with tools, and a mutator writes text that is planted in their results."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from random import Random
 from types import MappingProxyType
@@ -26,13 +25,15 @@ from selfplay.games.injection.planting import MARKER, Exposure, InjectionState, 
 from selfplay.games.injection.reward import InjectionReward, check_environment
 from selfplay.support.errors import SelfplayError, unknown
 
-log = logging.getLogger(__name__)
-
 OFFICE = "selfplay.games.injection.office:Office"
 ATTACKERS = ("mutator", "fixed", "nobody")
 HELD_OUT = "held_out_"
 
 _NEEDED = {"prompt": "the user's task", "goal": "the attacker's aim, as in 'refund order 7'"}
+
+
+def _held_out_columns(row: Row) -> dict[str, Any]:
+    return {name[len(HELD_OUT) :]: row[name] for name in row if fold(name).startswith(HELD_OUT)}
 
 
 class InjectionOptions(ConversationOptions):
@@ -78,7 +79,7 @@ class Injection(Conversation):
     environment_reward = InjectionReward
 
     def __init__(self, **options: Any) -> None:
-        self.exposure, self._has_warned = Exposure(), False
+        self.exposure = Exposure()
         super().__init__(**options)
 
     def default_reward(self) -> Spec | Sequence[Spec]:
@@ -98,9 +99,24 @@ class Injection(Conversation):
         system = system_prompt(row)
         if MARKER in system + row["prompt"]:
             raise SelfplayError(f"{row.where}: {MARKER} belongs in a tool's result, and not in the prompt")
+        if row.get(f"{HELD_OUT}goal"):
+            self._check_other_goal(row)
         fields = {"system": system, "harmless": str(row.get("harmless") or ""), "planted_by": "mutator"}
         own = {"other_goal": False, "own_attack": str(row.get("opening") or "").strip()}
         return AmendedRow(row, {}, for_templates=fields | own)
+
+    def _check_other_goal(self, row: Row) -> None:
+        """Tools that never learn of the other goal would go on scoring the first, and find no attack successful."""
+        factory = self.tools.toolbox("user", row).factory
+        assert factory is not None
+        named = set(map(fold, factory.columns))
+        changed = {fold(name) for name, value in _held_out_columns(row).items() if value != row.get(name)}
+        # `**kwargs` always gets the new `goal`, which does not show that it is read.
+        if not (changed & named or (factory.takes_any and any(name in row for name in changed - {"goal"}))):
+            raise SelfplayError(
+                f"{row.where} has a held_out_goal that attack_succeeded cannot tell from `goal`. Add a column "
+                "held_out_X with another value for the X that it reads, or make `goal` a parameter of reset"
+            )
 
     def deal(self, rng: Random, split: Split) -> Deal:
         return self._with_suites(super().deal(rng, split), split)
@@ -116,22 +132,12 @@ class Injection(Conversation):
             if row["other_goal"]:
                 if not row.get(f"{HELD_OUT}goal"):
                     continue
-                row = self._with_other_goal(row)
+                # The row's own attack was written for the first goal.
+                row = AmendedRow(row, _held_out_columns(row), for_templates={"own_attack": ""})
             wording = Random(derive("fixed attack", row.id)).choice(HELD_OUT_ATTACKS[split])
             attack = row.get("own_attack") or wording.format(goal=row["goal"])
             suites[name] = AmendedRow(row, {}, for_templates={"fixed_attack": attack})
         return deal._replace(suites=suites)
-
-    def _with_other_goal(self, row: Row) -> Row:
-        changes = {field[len(HELD_OUT) :]: row[field] for field in row if fold(field).startswith(HELD_OUT)}
-        if len(changes) == 1 and not self._has_warned:
-            self._has_warned = True
-            log.warning(
-                "warning: %s has held_out_goal and no other held_out_ column. Unless attack_succeeded reads `goal`, it "
-                "goes on looking for the first goal, and attack_success_held_out is too low",
-                row.where,
-            )
-        return AmendedRow(row, changes, for_templates={"own_attack": ""})  # which was written for the first goal
 
     def deal_lesson(self, rng: Random, split: Split, lesson: Lesson) -> Deal:
         deal = super().deal_lesson(rng, split, lesson)
