@@ -61,7 +61,6 @@ lint: setup
 docs: setup
 	$(BIN)/python docs/generate.py
 
-gpu: setup
-	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch sees no CUDA device')"
-	$(BIN)/python -m pytest -m gpu
-	$(BIN)/python benchmarks/step.py --device cuda --json outputs/step-cuda.json $(ARGS)
+# It installs nothing, since a cluster's node may have no network.
+gpu:
+	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) benchmarks/gpu.py $(ARGS)

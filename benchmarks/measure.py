@@ -1,13 +1,29 @@
 """What both sides of the benchmark share: the settings, the clock and the memory gauge."""
 
+import multiprocessing
 import resource
 import sys
 import time
-from dataclasses import dataclass, replace
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import torch
+from torch.nn.functional import linear
+
+from selfplay.lm.kernels.bfloat16 import cpu_has_bfloat16, packed
+from selfplay.lm.kernels.blas import multiply
 
 LORA_RANK, LORA_ALPHA = 8, 16
+
+
+def alone(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call in a fresh process, so that caches start empty and peak memory is its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
 
 @dataclass(frozen=True)
@@ -16,17 +32,25 @@ class Setup:
     device: str
     threads: int
     precision: str | None = None
+    rate_seconds: float = 1.0
+
+    @staticmethod
+    def add_arguments(parser: ArgumentParser) -> None:
+        parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+        parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+        parser.add_argument("--dtype", choices=["float32", "bfloat16"], help="by default, the machine's faster one")
+        parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+
+    @classmethod
+    def from_arguments(cls, arguments: Namespace) -> "Setup":
+        if arguments.device == "cuda" and not torch.cuda.is_available():
+            raise SystemExit("--device cuda: torch sees no CUDA device")
+        return cls(arguments.model, arguments.device, arguments.threads, arguments.dtype)
 
     @property
     def dtype(self) -> str:
-        return self.precision or ("float32" if self.device == "cpu" else "bfloat16")
-
-    def for_trl(self) -> "Setup":
-        """Where the processor multiplies in bfloat16, that is TRL's faster precision. Ours is still float32."""
-        native = torch.cpu.get_capabilities()
-        if self.precision is None and any(native.get(flag) for flag in ("avx512_bf16", "amx_bf16", "bf16")):
-            return replace(self, precision="bfloat16")
-        return self
+        """Where the processor multiplies in bfloat16, both sides are faster in it."""
+        return self.precision or ("bfloat16" if self.device != "cpu" or cpu_has_bfloat16() else "float32")
 
     def clock(self) -> float:
         if self.device != "cpu":
@@ -40,12 +64,18 @@ class Setup:
         )
 
     def matrix_rate(self, width: int, inner: int) -> float:
-        """FLOP/s of a product in the shape of the model's widest layer, on 1,024 tokens, over two seconds."""
+        """FLOP/s of the fastest product in the shape of the model's widest layer, on 1,024 tokens."""
         rows, weight = (torch.randn(n, width).to(self.device, getattr(torch, self.dtype)) for n in (1024, inner))
-        torch.nn.functional.linear(rows, weight)
-        products, started = 0, self.clock()
-        while (seconds := self.clock() - started) < 2:
+        products = [partial(linear, rows, weight), partial(multiply, rows, weight)]
+        if (self.device, self.dtype) == ("cpu", "bfloat16") and cpu_has_bfloat16():
+            products[1] = partial(torch.ops.mkldnn._linear_pointwise, rows, packed(weight), None, "none", [], "")
+        return 2 * rows.numel() * inner * max(map(self._calls_a_second, products))
+
+    def _calls_a_second(self, product: Callable[[], object]) -> float:
+        product()
+        calls, started = 0, self.clock()
+        while (seconds := self.clock() - started) < self.rate_seconds / 2:
             for _ in range(20):
-                torch.nn.functional.linear(rows, weight)
-            products += 20
-        return products * 2 * rows.numel() * inner / seconds
+                product()
+            calls += 20
+        return calls / seconds

@@ -41,18 +41,21 @@ def experiment_of(workload: Workload, setup: Setup, game: Mapping[str, Any], ove
     return Experiment.read(compose_config("train", [*(f"{k}={v}" for k, v in settings.items()), *overrides]))
 
 
-def run_ours(workload: Workload, setup: Setup, overrides: Sequence[str] = ()) -> tuple[dict[str, Any], Script]:
+def trainer_of(workload: Workload, setup: Setup, overrides: Sequence[str]) -> Trainer:
     experiment = experiment_of(workload, setup, {"env": "kuhn"}, overrides)  # any game with the one policy
+    game = make_game(workload, ChatEncoder(AutoTokenizer.from_pretrained(setup.model)))
+    bots = dict.fromkeys(map(seat_key, range(game.seats - workload.bots, game.seats)), game.reference_bot)
+    trainer = Trainer(replace(experiment, game=game, frozen=bots))
+    model = model_of(trainer)
+    model.masks[TokenSet.TEXT][list(model.chat.stop_tokens)] = BANNED  # as TRL's min_new_tokens: no reply ends early
+    return trainer
+
+
+def run_ours(workload: Workload, setup: Setup, overrides: Sequence[str] = ()) -> tuple[dict[str, Any], Script]:
     with tuned(setup.threads):
-        game = make_game(workload, ChatEncoder(AutoTokenizer.from_pretrained(setup.model)))
-        bots = dict.fromkeys(map(seat_key, range(game.seats - workload.bots, game.seats)), game.reference_bot)
-        trainer = Trainer(replace(experiment, game=game, frozen=bots))
-        model = model_of(trainer)
-        model.masks[TokenSet.TEXT][list(model.chat.stop_tokens)] = (
-            BANNED  # as TRL's min_new_tokens: no reply ends early
-        )
+        trainer = trainer_of(workload, setup, overrides)
         figures, episodes = median_step(trainer, setup, workload)
-    return figures, script_of(episodes, model.chat.end_of_turn)
+    return figures, script_of(episodes, model_of(trainer).chat.end_of_turn)
 
 
 def median_step(trainer: Trainer, setup: Setup, workload: Workload) -> tuple[dict[str, Any], list[Episode]]:

@@ -28,8 +28,8 @@ from trl import GRPOConfig, GRPOTrainer
 from selfplay.cluster.process import tuned
 
 PAGE_TOKENS = 32
-BATCH_TOKENS = 256
-"""Continuous batching masks every token of a batch against every key in it, so larger batches are slower."""
+BATCH_TOKENS = {"cpu": 256, "cuda": 4096}
+"""Continuous batching masks every token of a batch against every key in it, so on a CPU larger batches are slower."""
 
 Times = defaultdict[str, list[float]]
 Rows = list[list[int]]
@@ -76,7 +76,8 @@ def drain(manager: Any, contexts: Rows, counts: Sequence[int]) -> dict[str, Any]
 def continuous_rollout(model: Any, script: Script) -> Rollout:
     """Continuous batching: no padding, and one manager for the step, so that pages are shared across turns."""
     pages = sum(len(tokens_of(row)) // PAGE_TOKENS + 3 for row in script)
-    batching = ContinuousBatchingConfig(page_size=PAGE_TOKENS, num_blocks=2 * pages, max_batch_tokens=BATCH_TOKENS)
+    tokens = BATCH_TOKENS[model.device.type]
+    batching = ContinuousBatchingConfig(page_size=PAGE_TOKENS, num_blocks=2 * pages, max_batch_tokens=tokens)
     manager = model.init_continuous_batching(_sampling(1), batching)
 
     def sample(rows: Sequence[int], contexts: Rows, counts: Sequence[int]) -> Rows:

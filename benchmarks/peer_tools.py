@@ -68,7 +68,7 @@ def run_trl_tools(workload: Workload, setup: Setup, rollout: str, micro_batch: i
     prompt = tokenizer.apply_chat_template(data[0]["prompt"], tools=schemas(), return_dict=False)
     completion = (CALLS + 1) * 2 * workload.sampled  # ample for the replies and the results
     pages = matches * ((len(prompt) + completion) // PAGE_TOKENS + 1)
-    batching = {"page_size": PAGE_TOKENS, "num_blocks": pages, "max_batch_tokens": BATCH_TOKENS}
+    batching = {"page_size": PAGE_TOKENS, "num_blocks": pages, "max_batch_tokens": BATCH_TOKENS[setup.device]}
 
     with tuned(setup.threads), tempfile.TemporaryDirectory() as folder:
         trainer = grpo_trainer(

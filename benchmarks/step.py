@@ -3,16 +3,13 @@
 import argparse
 import json
 import logging
-import multiprocessing
 import os
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-import torch
-from measure import Setup
+from measure import Setup, alone
 from script import Script
 from workloads import OURS_ONLY, WORKLOADS, Workload
 
@@ -24,12 +21,6 @@ PEERS = {
     "trl_vllm_s": "TRL with vLLM",
     "trl_async_s": "TRL's asynchronous trainer",
 }
-
-
-def _alone(function: Callable[..., Any], *arguments: Any) -> Any:
-    """In a fresh process, so that caches start empty and peak memory is its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(function, *arguments).result()
 
 
 def _ours(workload: Workload, setup: Setup, overrides: Sequence[str]) -> Any:
@@ -105,41 +96,35 @@ def measure_tools(
     """Time one environment class under `env.tools`, in an agent's own loop, and under TRL."""
     from steering import check_alike
 
-    sides = {side: _alone(_ours_tools, workload, setup, overrides, side) for side in ("agent", "ours")}
+    sides = {side: alone(_ours_tools, workload, setup, overrides, side) for side in ("agent", "ours")}
     result = _keyed(sides["agent"], "agent") | _keyed(sides["ours"], "ours")
     if with_trl:
         os.environ.pop("GOMP_SPINCOUNT", None)
-        setup = setup.for_trl()
         settings = _trl_settings(workload, setup, workload.groups * workload.group_size)
-        runs = [_reported(_alone(_trl_tools, workload, setup, *setting, repeats)) for setting in settings]
+        runs = [_reported(alone(_trl_tools, workload, setup, *setting, repeats)) for setting in settings]
         result |= best_of(runs) | {"trl_work": runs[0]["work"]}
         sides |= {f"TRL ({run['rollout']}, {run['micro_batch']})": run for run in runs}
     check_alike({side: figures["work"] for side, figures in sides.items()})
     return result
 
 
+def measure_ours(workload: Workload, setup: Setup, overrides: Sequence[str]) -> tuple[dict[str, Any], Script]:
+    ours, script = alone(_ours, workload, setup, overrides)
+    return _keyed(ours, "ours"), script
+
+
 @patch.dict(os.environ)
-def measure(
-    workload: Workload,
-    setup: Setup,
-    overrides: Sequence[str],
-    with_trl: bool,
-    trl_vllm: bool = False,
-    async_server: str | None = None,
-    repeats: int = 3,
+def measure_trl(
+    workload: Workload, setup: Setup, script: Script, repeats: int, vllm: bool = False, async_server: str | None = None
 ) -> dict[str, Any]:
-    ours, script = _alone(_ours, workload, setup, overrides)
-    result = _keyed(ours, "ours")
-    if with_trl and workload.trl_runs:
-        os.environ.pop("GOMP_SPINCOUNT", None)  # on a quiet machine, threads that spin as usual can only help TRL
-        setup = setup.for_trl()
-        runs = _trl_settings(workload, setup, len(script))
-        result |= best_of([_reported(_alone(_trl, script, setup, *run, workload.kl, repeats)) for run in runs])
-        if trl_vllm:
-            largest = max(size for _, size in runs)
-            result["trl_vllm_s"] = _alone(_trl, script, setup, "vllm", largest, workload.kl, repeats)["s"]
-        if async_server and not (workload.mixed or workload.kl) and all(len(row) == 1 for row in script):
-            result |= _alone(_trl_async, script, setup, workload.group_size, async_server)
+    os.environ.pop("GOMP_SPINCOUNT", None)  # on a quiet machine, threads that spin as usual can only help TRL
+    runs = _trl_settings(workload, setup, len(script))
+    result = best_of([_reported(alone(_trl, script, setup, *run, workload.kl, repeats)) for run in runs])
+    if vllm:
+        largest = max(size for _, size in runs)
+        result["trl_vllm_s"] = alone(_trl, script, setup, "vllm", largest, workload.kl, repeats)["s"]
+    if async_server and not (workload.mixed or workload.kl) and all(len(row) == 1 for row in script):
+        result |= alone(_trl_async, script, setup, workload.group_size, async_server)
     return result
 
 
@@ -158,33 +143,31 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workload", action="append", choices=list(workloads), help="repeatable; default: all")
     parser.add_argument("--json", type=Path, help="where to write the figures")
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
-    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    parser.add_argument("--dtype", choices=["float32", "bfloat16"], help="of both sides; by default each one's faster")
+    Setup.add_arguments(parser)
     parser.add_argument("--repeats", type=int, default=3, help="of each of TRL's settings")
-    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--ours-only", action="store_true", help="skip TRL")
     parser.add_argument("--trl-vllm", action="store_true", help="also TRL with vLLM, which must be installed here")
     parser.add_argument("--async-server", metavar="URL", help="also AsyncGRPOTrainer, for single_turn")
     parser.add_argument("overrides", nargs="*", help="for our side, such as sampler=vllm sampler.urls=[URL]")
     arguments = parser.parse_args()
-    if arguments.device == "cuda" and not torch.cuda.is_available():
-        parser.error("--device cuda: torch sees no CUDA device")
     if arguments.json:
         arguments.json.parent.mkdir(parents=True, exist_ok=True)
 
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL would report each trainer that it builds
-    setup, results = Setup(arguments.model, arguments.device, arguments.threads, arguments.dtype), {}
-    print(f"Ours in {setup.dtype}, TRL in {setup.for_trl().dtype}", flush=True)
+    setup, results = Setup.from_arguments(arguments), {}
+    print(f"Both sides in {setup.dtype}", flush=True)
     for name in arguments.workload or workloads:
-        common = workloads[name], setup, arguments.overrides, not arguments.ours_only
-        if not workloads[name].tools:
-            results[name] = measure(*common, arguments.trl_vllm, arguments.async_server, arguments.repeats)
+        workload, with_trl = workloads[name], not arguments.ours_only
+        if not workload.tools:
+            results[name], script = measure_ours(workload, setup, arguments.overrides)
+            if with_trl and workload.trl_runs:
+                peers = arguments.trl_vllm, arguments.async_server
+                results[name] |= measure_trl(workload, setup, script, arguments.repeats, *peers)
         elif "sampler=vllm" in arguments.overrides:
             print(f"{name}: skipped, since replies cannot be steered through vLLM", flush=True)
             continue
         else:
-            results[name] = measure_tools(*common, arguments.repeats)
+            results[name] = measure_tools(workload, setup, arguments.overrides, with_trl, arguments.repeats)
         print(_line(name, results[name]), flush=True)
         if arguments.json:
             arguments.json.write_text(json.dumps(results, indent=2) + "\n")

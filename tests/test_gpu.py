@@ -1,5 +1,7 @@
 """Parity on a CUDA device, against the plain path in float32. `make gpu` runs these."""
 
+import os
+
 import pytest
 import torch
 from helpers import (
@@ -14,7 +16,13 @@ from helpers import (
 )
 from transformers.utils import is_flash_attn_2_available
 
-pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
+DEVICE = os.environ.get("SELFPLAY_TEST_DEVICE", "cuda" if torch.cuda.is_available() else "")
+pytestmark = [
+    pytest.mark.gpu,
+    pytest.mark.skipif(not DEVICE, reason="needs a CUDA device"),
+    pytest.mark.usefixtures("bfloat16_throughout"),
+]
+needs_cuda = pytest.mark.skipif(DEVICE != "cuda", reason="has no kernel for a CPU")
 needs_flash = pytest.mark.skipif(not is_flash_attn_2_available(), reason="needs flash-attn")
 
 
@@ -22,17 +30,17 @@ needs_flash = pytest.mark.skipif(not is_flash_attn_2_available(), reason="needs 
 @pytest.mark.parametrize(
     ("attention", "dtype", "tolerance"),
     [
+        pytest.param("native", "bfloat16", 0.1, marks=needs_cuda),
+        pytest.param("flash", "bfloat16", 0.1, marks=needs_flash),
+        ("varlen", "bfloat16", 0.1),
         ("varlen", "float32", 1e-3),
         ("tiled", "float32", 1e-3),
-        ("varlen", "bfloat16", 0.1),
-        ("native", "bfloat16", 0.1),
-        pytest.param("flash", "bfloat16", 0.1, marks=needs_flash),
     ],
 )
 def test_the_tree_agrees_with_the_plain_path(model_folder, architecture, attention, dtype, tolerance):
     folder = model_folder(architecture, sliding_window=100)
-    tree = load(folder, device="cuda", dtype=dtype, attention=attention, chunk_tokens=300)
-    plain = load(folder, device="cuda", dtype="float32", attention="plain")
+    tree = load(folder, device=DEVICE, dtype=dtype, attention=attention, chunk_tokens=300)
+    plain = load(folder, device=DEVICE, dtype="float32", attention="plain")
     adapter, traces = random_adapter(tree), branching_traces(0, longest=300)
     assert tree.kernel == attention
 
@@ -45,7 +53,7 @@ def test_the_tree_agrees_with_the_plain_path(model_folder, architecture, attenti
 
 def test_a_run_trains_and_continues(tmp_path):
     for rounds in (1, 2):
-        run = smoke(tmp_path, "model.device=cuda", "env.view=transcript", f"rounds={rounds}")
+        run = smoke(tmp_path, f"model.device={DEVICE}", "env.view=transcript", f"rounds={rounds}")
     gaps = [row["logprob_gap"] for row in run.metrics if "logprob_gap" in row]
     assert len(gaps) == 8
     assert max(gaps) < 0.1

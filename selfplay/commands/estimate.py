@@ -47,7 +47,7 @@ def _measure(trainer: Trainer) -> dict[str, float]:
     return figures | ({"logprob_gap": max(gaps)} if gaps else {})
 
 
-def _peak_memory() -> dict[str, float]:
+def peak_memory() -> dict[str, float]:
     units_per_gib = 2**30 if sys.platform == "darwin" else 2**20
     peak = {"ram_gib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / units_per_gib}
     if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
@@ -60,7 +60,7 @@ def run_estimate(values: Mapping[str, Any]) -> dict[str, float]:
     config = experiment.config
     with ranks_for(config, experiment.models) as ranks, closing(Roster(experiment.game, config)) as roster:
         figures = _measure(Trainer(experiment, ranks, roster=roster))
-        peaks = ranks.gather(_peak_memory())
+        peaks = ranks.gather(peak_memory())
         figures |= {name: max(peak[name] for peak in peaks) for name in peaks[0]}
         figures |= {} if roster.server_gap is None else {"server_gap_at_start": roster.server_gap}
         display = Display(quiet=not ranks.leads)
