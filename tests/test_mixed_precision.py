@@ -15,7 +15,7 @@ from helpers import (
 from selfplay.config.sections import SamplingConfig
 from selfplay.core.forms import Text
 from selfplay.lm.kernels.bfloat16 import cpu_has_bfloat16
-from selfplay.lm.kernels.linear import Bfloat16Head
+from selfplay.lm.kernels.heads import Bfloat16Head
 from selfplay.lm.sampling.sampler import Request
 
 pytestmark = pytest.mark.skipif(not cpu_has_bfloat16(), reason="needs a processor with bfloat16")

@@ -37,6 +37,7 @@ from selfplay.support.extras import require
 
 log = logging.getLogger(__name__)
 
+_LEAST_MIXED_PARAMETERS = 20_000_000  # a smaller model spends its time in calls, and conversions add to them
 _TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json", "tokenizer_config.json")
 
 
@@ -52,9 +53,9 @@ def load_model(
     if device.type == "cuda":  # cuDNN plans each new shape anew, for up to half a second
         torch.backends.cuda.enable_cudnn_sdp(False)
     network, tokenizer = pretrained_model(config, dtype, device)
-    pack = device.type == "cpu" and should_pack(network)
-    if mixed := not (sharded or config.four_bit) and _suits_mixed_precision(network, dtype, device):
+    if mixed := device.type == "cpu" and not (sharded or config.four_bit) and _suits_mixed_precision(network, config):
         network.float()
+    pack = device.type == "cpu" and not mixed and should_pack(network)
     model = LanguageModel(network if spread else network.to(device), tokenizer, config, device, sharded, pack)
     if config.name != TINY:
         model.layer_names = layer_names(pretrained_config(config))
@@ -111,10 +112,14 @@ def _dtype(name: str, device: torch.device) -> torch.dtype:
     return getattr(torch, name)
 
 
-def _suits_mixed_precision(network: Any, dtype: torch.dtype, device: torch.device) -> bool:
-    """Whether to keep only the products in bfloat16. Their packed weights are a second copy, so not if it is large."""
-    small = network.num_parameters() <= MAX_PACKED_PARAMETERS
-    return (device.type, dtype) == ("cpu", torch.bfloat16) and cpu_has_bfloat16() and small
+def _suits_mixed_precision(network: Any, config: ModelConfig) -> bool:
+    """Whether to multiply in the CPU's bfloat16. The packed weights are a second copy, so not for a large model."""
+    size = network.num_parameters()
+    if config.dtype == "float32" or not cpu_has_bfloat16() or size > MAX_PACKED_PARAMETERS:
+        return False
+    # Unasked, no weight is rounded: that would take most of a merged adapter's update away.
+    is_exact = (torch.equal(weight, weight.bfloat16().float()) for weight in network.parameters())
+    return config.dtype == "bfloat16" or (size >= _LEAST_MIXED_PARAMETERS and all(is_exact))
 
 
 def _has_bfloat16(device: torch.device) -> bool:

@@ -15,7 +15,8 @@ from selfplay.lm.attention.plans import TREE_ATTENTION, Kernel, KVStore
 from selfplay.lm.chat import ChatEncoder, stop_tokens_of
 from selfplay.lm.head import Logits, vocabulary_masks
 from selfplay.lm.hub import cached_revision, name_or_path
-from selfplay.lm.kernels.linear import Bfloat16Head, Float32Head, Product
+from selfplay.lm.kernels.heads import Bfloat16Head, Float32Head
+from selfplay.lm.kernels.linear import Product
 from selfplay.lm.lora.layers import LoraLayers
 from selfplay.lm.lora.naming import LayerNames
 from selfplay.lm.tree import Segment
@@ -83,6 +84,8 @@ class LanguageModel:
     def use_bfloat16_products(self) -> None:
         self.lora.use_bfloat16()
         self._whole_head, self.precision = Bfloat16Head(self._head), torch.bfloat16
+        if self.kernel == "tiled":
+            self.kernel = "rounded"
 
     def serves(self, config: ModelConfig) -> bool:
         """Say whether `config` asks for this model, perhaps by its commit."""

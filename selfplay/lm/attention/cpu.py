@@ -13,7 +13,17 @@ import numpy as np
 import torch
 from torch.nn.functional import embedding_bag, pad
 
-from selfplay.lm.attention.plans import Softmax, TiledPlan, fold_heads, take, tiling_cost, unfold_heads, within_window
+from selfplay.lm.attention.plans import (
+    Softmax,
+    TiledPlan,
+    add_at,
+    fold_heads,
+    take,
+    tiling_cost,
+    unfold_heads,
+    within_window,
+)
+from selfplay.lm.attention.rounded import attend_rounded, rounded_gradients
 from selfplay.lm.kernels.activations import Reuse, reuse_for
 from selfplay.lm.tree import Segment
 
@@ -52,6 +62,48 @@ class CpuPlan:
             attended = _by_tiles(self.tiled, queries, keys, values, scale, reuse.is_uncached)
         outputs, lse = map(reuse.uncached, attended)
         return reuse.complete((layer, "outputs"), outputs), reuse.complete((layer, "lse"), lse)
+
+
+class RoundedPlan(CpuPlan):
+    """For float32 queries, keys and values in a model whose products are in bfloat16."""
+
+    @cached_property
+    def rounded(self) -> TiledPlan:
+        return TiledPlan(self._segments, torch.device("cpu"), torch.bfloat16, self._window)
+
+    def __call__(
+        self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, softmax: Softmax, layer: int = -1
+    ) -> torch.Tensor:
+        if softmax.softcap or softmax.sinks is not None or keys.shape != values.shape:
+            return self.tiled(queries, keys, values, softmax)
+        reuse = reuse_for((layer, "outputs"), (1, queries.shape[0]))
+        if torch.is_grad_enabled():
+            return _RoundedAttention.apply(queries, keys, values, self, softmax.scale, reuse, layer)
+        return self.outputs(queries, keys, values, softmax.scale, reuse, layer)
+
+    def outputs(
+        self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float, reuse: Reuse, layer: int
+    ) -> torch.Tensor:
+        if self._sparse and keys.is_contiguous() and values.is_contiguous():
+            outputs = self._sparse(queries, keys, values, scale)[0].bfloat16()
+        else:
+            outputs = attend_rounded(self.rounded, queries, keys, values, scale, reuse.is_uncached)
+        return reuse.complete((layer, "outputs"), reuse.uncached(outputs)).float()
+
+
+class _RoundedAttention(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, queries: Any, keys: Any, values: Any, plan: RoundedPlan, scale: float, reuse: Reuse, layer: int
+    ) -> torch.Tensor:
+        ctx.plan, ctx.scale = plan.rounded, scale
+        ctx.save_for_backward(queries.bfloat16(), keys, values)
+        return plan.outputs(queries, keys, values, scale, reuse, layer)
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        queries, keys, values = ctx.saved_tensors
+        return *rounded_gradients(ctx.plan, grad, queries, keys, values, ctx.scale), None, None, None, None
 
 
 def _by_tiles(
@@ -106,11 +158,7 @@ class _Attention(torch.autograd.Function):
             )
             grad_queries[rows] = unfold_heads(grad_q.transpose(0, 1).flatten(1, 2)[None, :, : len(mask)], group_size)
             for total, part in zip(grads, parts, strict=True):
-                summed = part.transpose(1, 2).sum(0, dtype=total.dtype)
-                if isinstance(index, slice):
-                    total[index].add_(summed)
-                else:
-                    total.index_add_(0, index, summed)
+                add_at(total, index, part.transpose(1, 2).sum(0, dtype=total.dtype))
         return grad_queries, *grads, None, None, None, None
 
 

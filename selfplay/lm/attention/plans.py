@@ -19,7 +19,7 @@ TILE_TOKENS = 128
 GATHERED_KEYS = 65_536
 """The most keys that one variable-length call copies."""
 
-Kernel = Literal["tiled", "varlen", "native", "flash"]
+Kernel = Literal["tiled", "rounded", "varlen", "native", "flash"]
 KeysValues = tuple[torch.Tensor, torch.Tensor]
 
 
@@ -155,6 +155,13 @@ def within_window(window: int | None, segments: Sequence[Segment]) -> Sequence[S
 
 def take(tensor: torch.Tensor, index: slice | torch.Tensor) -> torch.Tensor:
     return tensor[index] if isinstance(index, slice) else tensor.index_select(0, index)
+
+
+def add_at(total: torch.Tensor, index: slice | torch.Tensor, part: torch.Tensor) -> None:
+    if isinstance(index, slice):
+        total[index].add_(part)
+    else:
+        total.index_add_(0, index, part)
 
 
 def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: torch.Tensor, softmax: Softmax) -> torch.Tensor:

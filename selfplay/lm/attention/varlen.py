@@ -15,7 +15,7 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from selfplay.lm.attention import plans
-from selfplay.lm.attention.cpu import CpuPlan
+from selfplay.lm.attention.cpu import CpuPlan, RoundedPlan
 from selfplay.lm.attention.plans import TILE_TOKENS, Kernel, Plan, Softmax, TiledPlan, attend, take, within_window
 from selfplay.lm.tree import Segment
 
@@ -28,6 +28,8 @@ def make_plan(
     segments: Sequence[Segment], kernel: Kernel, device: torch.device, dtype: torch.dtype, window: int | None = None
 ) -> Plan:
     """With a `window`, a token attends to the last `window` tokens of its path, itself included."""
+    if kernel == "rounded":
+        return RoundedPlan(segments, dtype, window)
     if kernel == "tiled":
         return CpuPlan(segments, dtype, window) if device.type == "cpu" else TiledPlan(segments, device, dtype, window)
     return VarlenPlan(segments, kernel, device, window)

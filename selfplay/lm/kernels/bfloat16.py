@@ -1,7 +1,4 @@
-"""Products in the processor's own bfloat16, for a model whose activations stay in float32.
-
-Only the products gain from bfloat16 on a CPU: attention and element-wise work are slower in it.
-"""
+"""Products in the processor's own bfloat16, for a model whose residual stream, norms and logits stay in float32."""
 
 from functools import cache
 
@@ -21,8 +18,12 @@ def packed(weight: torch.Tensor) -> torch.Tensor:
     return torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
 
 
-def multiply_rounded(rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    """Return `rows @ weight.T` in float32. The weight is bfloat16, and may be packed or a transposed view."""
+def multiply_packed(
+    rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, addend: torch.Tensor | None
+) -> torch.Tensor:
+    """Return `rows @ weight.T + bias + addend`, rounded once. Added after rounding, a small addend would be lost."""
     if not len(rows):
-        return rows.new_zeros(0, weight.shape[0], dtype=torch.float32)
-    return torch.ops.mkldnn._linear_pointwise.default(rows.bfloat16(), weight, None, "none", [], "").float()
+        return rows.new_zeros(0, weight.shape[0])
+    if addend is None:
+        return torch.ops.mkldnn._linear_pointwise.default._op(rows, weight, bias, "none", [], "")
+    return torch.ops.mkldnn._linear_pointwise.binary._op(rows, addend, weight, bias, "add")

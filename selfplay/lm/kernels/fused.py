@@ -78,8 +78,9 @@ class _Norm(torch.autograd.Function):
 
 def _as_mlp(module: nn.Module) -> Iterator[tuple[int, Forward]]:
     layers = [layer for layer in module.children() if isinstance(layer, LoraLinear)]
-    if len(layers) > 1 and (down := getattr(module, "down_proj", None)) in layers and isinstance(down, LoraLinear):
-        first, *others = {layer.merged for layer in layers if layer is not down}
+    if len(layers) > 1:
+        down = layers[-1]
+        first, *others = {layer.merged for layer in layers[:-1]}
         if not others and first.product.layer.weight.shape == (2 * down.in_features, down.out_features):
             yield down.out_features, partial(_mlp, first.product, down.merged.product)
 
@@ -88,8 +89,10 @@ def _mlp(gate_and_up: Product, down: Product, inputs: torch.Tensor) -> torch.Ten
     rows, reuse = inputs.reshape(-1, inputs.shape[-1]), reuse_for(down, inputs.shape[:-1])
     if torch.is_grad_enabled():
         factors = (*(gate_and_up.factors or (None, None)), *(down.factors or (None, None)))
-        return _Mlp.apply(rows, gate_and_up, down, reuse, *factors).view(inputs.shape)
-    return _mlp_pass(rows, gate_and_up, down, reuse)[1].view(inputs.shape)
+        outputs = _Mlp.apply(gate_and_up.operand(rows), gate_and_up, down, reuse, *factors)
+    else:
+        outputs = _mlp_pass(rows, gate_and_up, down, reuse)[1]
+    return outputs.view(inputs.shape).to(inputs.dtype)
 
 
 def _mlp_pass(rows: torch.Tensor, first: Product, second: Product, reuse: Reuse) -> tuple[torch.Tensor, torch.Tensor]:

@@ -1,19 +1,15 @@
-"""Matrix products with frozen weights: a linear layer with its LoRA factors, and the LM head in float32."""
+"""The product of a frozen linear layer and its LoRA factors, and its gradients."""
 
-from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch.nn.functional import linear
 
 from selfplay.lm.kernels.activations import NO_REUSE, Reuse
-from selfplay.lm.kernels.bfloat16 import multiply_rounded, packed
+from selfplay.lm.kernels.bfloat16 import multiply_packed, packed
 from selfplay.lm.kernels.blas import multiply
 
 MAX_PACKED_PARAMETERS = 2_000_000_000
 MAX_PACKED_ROWS = 384  # beyond this the arithmetic dominates, and BLAS is as fast
-_HEAD_SLICE = 16_384
-_EXACT_LOGITS = 16
 _HALF_STEP = 2.0**-25  # float16 holds a bfloat16 value exactly, or within this if it is below 0.00001
 
 
@@ -46,21 +42,28 @@ class Product:
             self._multiply = torch.ops.quantized.linear_dynamic_fp16.default._op
 
     def use_bfloat16(self) -> None:
-        """Replace the layer's weight with a bfloat16 one. Rows, factors and results stay in float32."""
+        """Replace the layer's weight with a bfloat16 one. A call still gives the type of its rows."""
         self.layer.weight.data = self.layer.weight.data.bfloat16()
-        self._rounded = packed(self.layer.weight.data)
+        self._packed, self._rounded = None, packed(self.layer.weight.data)
+        self._rounded_bias = None if self.layer.bias is None else self.layer.bias.data.bfloat16()
 
     def __call__(self, rows: torch.Tensor, reuse: Reuse = NO_REUSE) -> torch.Tensor:
-        if not torch.is_grad_enabled():
-            return reuse.complete(self, self.compute(reuse.uncached(rows)))
-        return _Differentiable.apply(rows, *(self.factors or (None, None)), self, reuse)
+        if torch.is_grad_enabled():
+            outputs = _Differentiable.apply(self.operand(rows), *(self.factors or (None, None)), self, reuse)
+        else:
+            outputs = reuse.complete(self, self.compute(reuse.uncached(rows)))
+        return outputs if self._rounded is None else outputs.to(rows.dtype)
+
+    def operand(self, rows: torch.Tensor) -> torch.Tensor:
+        return rows if self._rounded is None else rows.bfloat16()
 
     def compute(self, rows: torch.Tensor) -> torch.Tensor:
+        """Return the outputs in the weight's type."""
         if self._rounded is not None:
-            outputs = multiply_rounded(rows, self._rounded)
-            if self.layer.bias is not None:
-                outputs += self.layer.bias
-        elif self._packed is None or not 0 < rows.shape[0] <= MAX_PACKED_ROWS:
+            rows = rows.bfloat16()
+            low_rank = rows.mm(self.factors[0].T).mm(self.factors[1]) if self.factors else None
+            return multiply_packed(rows, self._rounded, self._rounded_bias, low_rank)
+        if self._packed is None or not 0 < rows.shape[0] <= MAX_PACKED_ROWS:
             outputs = multiply(rows, self.layer.weight, self.layer.bias)
         else:
             outputs = self._multiply(rows, self._packed)
@@ -87,56 +90,10 @@ def gradients(
     grad: torch.Tensor, weight: torch.Tensor | None, rows: torch.Tensor, down: Any, up: Any
 ) -> tuple[torch.Tensor | None, ...]:
     """Return a product's gradients for its rows, unless `weight` is None, and for its factors if it has them."""
-    grad_rows = None
-    if weight is not None:
-        grad_rows = multiply(grad, weight.T) if weight.dtype == grad.dtype else multiply_rounded(grad, weight.T)
+    grad_rows = None if weight is None else multiply(grad, weight.T)
     if down is None:
         return grad_rows, None, None
     grad_low = multiply(grad, up)
     if grad_rows is not None:
         grad_rows.addmm_(grad_low, down)
     return grad_rows, multiply(grad_low.T, rows.T), multiply(multiply(rows, down).T, grad.T)
-
-
-class Bfloat16Head:
-    """Multiplies in bfloat16, which rounds a large logit by up to a sixteenth, then redoes the largest in float32."""
-
-    def __init__(self, layer: Any) -> None:
-        self.layer = layer
-        # The embedding may share the head's weight, and must go on giving float32.
-        self._product = Product(SimpleNamespace(weight=layer.weight.detach(), bias=layer.bias), pack=False)
-        self._product.use_bfloat16()
-
-    def __call__(self, rows: torch.Tensor) -> torch.Tensor:
-        logits = self._product(rows)
-        with torch.no_grad():  # both are the same linear map, so the gradient stands
-            top = logits.topk(min(_EXACT_LOGITS, logits.shape[1]), sorted=False).indices
-            exact = torch.linalg.vecdot(self.layer.weight[top], rows[:, None])
-            logits.scatter_(1, top, exact if self.layer.bias is None else exact + self.layer.bias[top])
-        return logits
-
-
-class Float32Head:
-    """Computes float32 logits from a 16-bit head, since bfloat16 rounds a large logit by up to a sixteenth.
-
-    The weight is converted a slice at a time, so no second copy of it is held.
-    """
-
-    def __init__(self, layer: Any) -> None:
-        self.layer = layer
-
-    def __call__(self, rows: torch.Tensor) -> torch.Tensor:
-        logits = _BySlices.apply(rows.float(), self.layer.weight)
-        return logits if self.layer.bias is None else logits + self.layer.bias
-
-
-class _BySlices(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-        ctx.save_for_backward(weight)
-        return torch.cat([linear(rows, part.float()) for part in weight.split(_HEAD_SLICE)], dim=1)
-
-    @staticmethod
-    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor, None]:
-        pairs = zip(grad.split(_HEAD_SLICE, dim=1), ctx.saved_tensors[0].split(_HEAD_SLICE), strict=True)
-        return torch.stack([part.mm(weight.float()) for part, weight in pairs]).sum(0), None

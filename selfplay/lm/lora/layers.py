@@ -82,7 +82,7 @@ class _MergedLinear:
     def activate(self, adapter: Adapter) -> None:
         self.product.factors = None
         if not adapter.factors.keys().isdisjoint(self._members):
-            like = self._layers[0].weight.new_zeros(0, dtype=self._dtype)
+            like = self._layers[0].weight.new_zeros(0)
             pairs = [
                 adapter.factors.get(name) or (like.new_zeros(0, layer.in_features), like.new_zeros(width, 0))
                 for (name, layer), width in zip(self._members.items(), self._widths, strict=True)

@@ -1,0 +1,69 @@
+"""LM heads that give float32 logits from 16-bit products. bfloat16 would round a large logit by up to a sixteenth."""
+
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch.nn.functional import linear
+
+from selfplay.lm.kernels.linear import Product
+
+_HEAD_SLICE = 16_384
+_EXACT_LOGITS = 16
+
+
+class Bfloat16Head:
+    """For a float32 head on a CPU: multiplies in bfloat16, then redoes the largest logits in float32."""
+
+    def __init__(self, layer: Any) -> None:
+        self.layer = layer
+        # The embedding may share the head's weight, and must go on giving float32.
+        self._product = Product(SimpleNamespace(weight=layer.weight.detach(), bias=layer.bias), pack=False)
+        self._product.use_bfloat16()
+
+    def __call__(self, rows: torch.Tensor) -> torch.Tensor:
+        logits = self._product(rows)
+        with torch.no_grad():  # both are the same linear map, so the gradient stands
+            top = logits.topk(min(_EXACT_LOGITS, logits.shape[1]), sorted=False).indices
+            exact = torch.linalg.vecdot(self.layer.weight[top], rows[:, None])
+            logits.scatter_(1, top, exact if self.layer.bias is None else exact + self.layer.bias[top])
+        return logits
+
+
+class Float32Head:
+    """For a 16-bit head. CUDA can leave a product's sums in float32; elsewhere the weight is converted by slices."""
+
+    def __init__(self, layer: Any) -> None:
+        self.layer = layer
+
+    def __call__(self, rows: torch.Tensor) -> torch.Tensor:
+        weight = self.layer.weight
+        if weight.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False):
+            logits = Unrounded.apply(rows.to(weight.dtype), weight)
+        else:
+            logits = _BySlices.apply(rows.float(), weight)
+        return logits if self.layer.bias is None else logits + self.layer.bias
+
+
+class Unrounded(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        ctx.save_for_backward(weight)
+        return torch.mm(rows, weight.T, out_dtype=torch.float32)
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor, None]:
+        (weight,) = ctx.saved_tensors
+        return grad.to(weight.dtype) @ weight, None
+
+
+class _BySlices(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+        ctx.save_for_backward(weight)
+        return torch.cat([linear(rows, part.float()) for part in weight.split(_HEAD_SLICE)], dim=1)
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor, None]:
+        pairs = zip(grad.split(_HEAD_SLICE, dim=1), ctx.saved_tensors[0].split(_HEAD_SLICE), strict=True)
+        return torch.stack([part.mm(weight.float()) for part, weight in pairs]).sum(0), None
