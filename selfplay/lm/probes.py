@@ -12,6 +12,7 @@ from selfplay.lm.attention.plans import Kernel, UnsupportedModel
 from selfplay.lm.batched.rows import run_uncached
 from selfplay.lm.batched.states import extend_rows, pad_right
 from selfplay.lm.kernels.fused import fuse_blocks
+from selfplay.lm.kernels.layer import fuse_layers
 from selfplay.lm.lora.adapters import NO_ADAPTER
 from selfplay.lm.model import CacheSupport, LanguageModel
 from selfplay.lm.tree import PrefixTree, segments_of
@@ -43,7 +44,9 @@ def choose_path(model: LanguageModel, sharded: bool, kernels: Sequence[Kernel]) 
     if not reason:
         model.summary = f"{name} runs on the prefix tree ({model.kernel}): only attention joins its tokens"
         if (model.device.type, model.network.dtype) == ("cpu", torch.float32) and not sharded:
-            _fuse(model, probe)
+            _fuse(fuse_blocks, model, probe)
+        if not (sharded or model.config.gradient_checkpointing):  # which both hook into a layer's own forward
+            _fuse(fuse_layers, model, probe)
         return
     model.kernel = None
     _shorten_scans(model)
@@ -81,10 +84,10 @@ def _choose_kernel(model: LanguageModel, probe: "_Probe", kernels: Sequence[Kern
     return cause
 
 
-def _fuse(model: LanguageModel, probe: "_Probe") -> None:
-    """Fuse norms and MLPs, and undo it if the logits change: the model may call a block in another way."""
-    fused = fuse_blocks(model.network)
-    if _error_of(probe.tree):
+def _fuse(fuse: Callable[[nn.Module], list[nn.Module]], model: LanguageModel, probe: "_Probe") -> None:
+    """Fuse modules, and undo it if the logits change: the model may call them in another way."""
+    fused = fuse(model.network)
+    if fused and _error_of(probe.tree):
         for module in fused:
             del module.forward
 

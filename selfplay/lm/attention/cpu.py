@@ -85,7 +85,7 @@ class RoundedPlan(CpuPlan):
         self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float, reuse: Reuse, layer: int
     ) -> torch.Tensor:
         if self._sparse and keys.is_contiguous() and values.is_contiguous():
-            outputs = self._sparse(queries, keys, values, scale)[0].bfloat16()
+            outputs = self._sparse.attend(queries, keys, values, scale)[0]
         else:
             outputs = attend_rounded(self.rounded, queries, keys, values, scale, reuse.is_uncached)
         return reuse.complete((layer, "outputs"), reuse.uncached(outputs)).float()
@@ -205,6 +205,11 @@ class _SparsePlan:
         return self._patterns[heads, slots, kv_heads]
 
     def __call__(self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float) -> Outputs:
+        outputs, logits, weights = self.attend(queries, keys, values, scale)
+        return outputs, logits.amax(-1).sub_(weights.amax(-1).log_())
+
+    def attend(self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float) -> tuple[Any, ...]:
+        """Return the outputs, the logits and their softmax."""
         tokens, heads, dim = queries.shape
         pattern = self._pattern(heads, keys.shape[0], keys.shape[1])
         products = torch.sparse.sampled_addmm(pattern, queries.reshape(-1, dim), keys.view(-1, dim).T, alpha=scale)
@@ -218,4 +223,4 @@ class _SparsePlan:
             per_sample_weights=weights.view(-1),
             include_last_offset=True,
         )
-        return outputs.view(queries.shape), logits.amax(-1).sub_(weights.amax(-1).log_())
+        return outputs.view(queries.shape), logits, weights

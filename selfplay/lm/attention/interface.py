@@ -66,19 +66,29 @@ def _split_at_chunks(chunk_size: int, segments: Sequence[Segment]) -> Iterator[S
 
 
 @dataclass(frozen=True, eq=False)
-class _Mask:
+class TreeMask:
     batch: TreeBatch
     window: int | None = None
     chunk_size: int | None = None
 
-    def __getitem__(self, _: object) -> "_Mask":
+    def __getitem__(self, _: object) -> "TreeMask":
         """A model may cut its masks to the tokens whose logits are wanted, which here is all of them."""
         return self
+
+    def attend(
+        self, module: Any, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, softmax: Softmax
+    ) -> torch.Tensor:
+        """All tensors are shaped (tokens, heads, head_dim)."""
+        batch = self.batch
+        plan = batch.plan(kernel_for(batch.kernel, keys, values, softmax), self.window, self.chunk_size, queries)
+        layer = batch.layer(module)
+        attend = partial(plan, layer=layer) if isinstance(plan, CpuPlan) else plan
+        return attend(queries, *batch.store(layer, keys, values), softmax)
 
 
 def _tree_mask(
     mask_function: Callable[..., Any], local_size: int | None = None, use_vmap: bool = False, **_: Any
-) -> _Mask | None:
+) -> TreeMask | None:
     batch = _RUNNING.get()
 
     def sees(query: int, key: int) -> bool:
@@ -87,8 +97,12 @@ def _tree_mask(
     if use_vmap:  # it has overlays of the model's own; if a layer is given this mask, the probe says so
         return None
     if not local_size or batch.depth <= local_size:
-        return _Mask(batch)
-    return _Mask(batch, window=local_size) if sees(local_size, local_size - 1) else _Mask(batch, chunk_size=local_size)
+        return TreeMask(batch)
+    return (
+        TreeMask(batch, window=local_size)
+        if sees(local_size, local_size - 1)
+        else TreeMask(batch, chunk_size=local_size)
+    )
 
 
 def _tree_attention(
@@ -100,20 +114,15 @@ def _tree_attention(
     scaling: float | None = None,
     **options: Any,
 ) -> tuple[torch.Tensor, None]:
-    if not isinstance(attention_mask, _Mask):
+    if not isinstance(attention_mask, TreeMask):
         raise UnsupportedModel("it builds its own attention masks")
     if options.get("position_bias") is not None:
         raise UnsupportedModel("its attention adds a position bias")
-    batch = attention_mask.batch
     queries, keys, values = (tensor[0].transpose(0, 1) for tensor in (query, key, value))
     if getattr(module, "attn_temperature_tuning", False) and not module.use_rope:
-        queries = _retune_temperature(module, queries, batch.positions)
+        queries = _retune_temperature(module, queries, attention_mask.batch.positions)
     softmax = Softmax(scaling or query.shape[-1] ** -0.5, options.get("softcap"), options.get("s_aux"))
-    kernel = kernel_for(batch.kernel, keys, values, softmax)
-    plan = batch.plan(kernel, attention_mask.window, attention_mask.chunk_size, query)
-    layer = batch.layer(module)
-    attend = partial(plan, layer=layer) if isinstance(plan, CpuPlan) else plan
-    return attend(queries, *batch.store(layer, keys, values), softmax)[None], None
+    return attention_mask.attend(module, queries, keys, values, softmax)[None], None
 
 
 def _retune_temperature(module: Any, queries: torch.Tensor, positions: torch.Tensor) -> torch.Tensor:

@@ -85,8 +85,8 @@ class _Recording(Reuse):
         return op in self._pools
 
     def record(self, op: object, computed: torch.Tensor) -> torch.Tensor:
-        rows = self._rows
-        self._pools[op][rows.start : rows.stop] = computed if len(rows) == self.tokens else computed[: len(rows)]
+        start, count = self._rows.start, len(self._rows)
+        self._pools[op].narrow(0, start, count).copy_(computed if count == self.tokens else computed[:count])
         self.written += 1
         return computed
 
@@ -104,8 +104,8 @@ class _Replay(Reuse):
         return rows.index_select(0, self._uncached)
 
     def merge(self, op: object, computed: torch.Tensor) -> torch.Tensor:
-        # On a CPU, `index_copy_` takes six times as long.
-        return self._pools[op].index_select(0, self._rows).index_put_((self._uncached,), computed)
+        cached = self._pools[op].index_select(0, self._rows)
+        return cached.index_put_((self._uncached,), computed.to(cached.dtype))  # `index_copy_` is six times as slow
 
 
 class Activations:
@@ -134,12 +134,24 @@ class Activations:
             yield
             return
         if not self._pools:
-            self._pools = {op: self._reserve((self.capacity, *row.shape), row) for op, row in self._ops.items()}
+            self._pools = self._reserve_pools()
         recording = _Recording(self._pools, len(slots), rows)
         with recording.running():
             yield
         if recording.written == len(self._pools):  # else the model took another way through its layers this time
             self._row_of_slot[slots[: len(rows)]], self.used = rows, rows.stop
+
+    def _reserve_pools(self) -> dict[object, torch.Tensor]:
+        """A token's activations lie together, so that the written part is one block, which huge pages can hold."""
+        ops = dict(sorted(self._ops.items(), key=lambda item: -item[1].itemsize))  # keeps each type aligned
+        rows = list(ops.values())
+        sizes = [row.nbytes for row in rows]
+        width = sum(sizes) + -sum(sizes) % rows[0].itemsize
+        block = self._reserve((self.capacity, width), rows[0].new_empty(0, dtype=torch.uint8))
+        parts = block[:, : sum(sizes)].split(sizes, dim=1)
+        return {
+            op: part.view(row.dtype).unflatten(1, row.shape) for (op, row), part in zip(ops.items(), parts, strict=True)
+        }
 
     def replay(self, slots: np.ndarray) -> Reuse:
         """Prepare a pass over the tokens in `slots`, where -1 is one that is not cached."""

@@ -22,7 +22,7 @@ def multiply_packed(
     rows: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None, addend: torch.Tensor | None
 ) -> torch.Tensor:
     """Return `rows @ weight.T + bias + addend`, rounded once. Added after rounding, a small addend would be lost."""
-    if not len(rows):
+    if not rows.shape[0]:
         return rows.new_zeros(0, weight.shape[0])
     if addend is None:
         return torch.ops.mkldnn._linear_pointwise.default._op(rows, weight, bias, "none", [], "")

@@ -47,24 +47,19 @@ def _as_norm(module: Any) -> Iterator[tuple[int, Forward]]:
     eps, weight = getattr(module, "variance_epsilon", getattr(module, "eps", None)), getattr(module, "weight", None)
     if type(module).__name__.endswith("RMSNorm") and eps and isinstance(weight, torch.Tensor) and weight.dim() == 1:
         for gain in (weight.data, 1 + weight.data):
-            yield len(gain), partial(_norm, gain, torch.tensor(eps))
+            yield len(gain), partial(rms_norm, gain, eps)
 
 
-def _norm(gain: torch.Tensor, eps: torch.Tensor, inputs: torch.Tensor) -> torch.Tensor:
-    if torch.is_grad_enabled():
+def rms_norm(gain: torch.Tensor, eps: float, inputs: torch.Tensor) -> torch.Tensor:
+    if torch.is_grad_enabled() and inputs.is_cpu and inputs.dtype == torch.float32:
         return _Norm.apply(inputs, gain, eps)
-    return (inputs * _inverse_rms(inputs, eps)).mul_(gain)
-
-
-def _inverse_rms(inputs: torch.Tensor, eps: torch.Tensor) -> torch.Tensor:
-    length = torch.linalg.vector_norm(inputs, dim=-1, keepdim=True)
-    return torch.addcmul(eps, length, length, value=1 / inputs.shape[-1]).rsqrt_()
+    return torch.rms_norm(inputs, gain.shape, gain, eps)
 
 
 class _Norm(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inputs: torch.Tensor, gain: torch.Tensor, eps: torch.Tensor) -> torch.Tensor:
-        scale = _inverse_rms(inputs, eps)
+    def forward(ctx: Any, inputs: torch.Tensor, gain: torch.Tensor, eps: float) -> torch.Tensor:
+        scale = torch.linalg.vector_norm(inputs, dim=-1, keepdim=True).square_().div_(len(gain)).add_(eps).rsqrt_()
         ctx.save_for_backward(inputs, gain, scale)
         return (inputs * scale).mul_(gain)
 
@@ -76,23 +71,33 @@ class _Norm(torch.autograd.Function):
         return grad.addcmul_(inputs, along, value=-1 / inputs.shape[-1]).mul_(scale), None, None
 
 
-def _as_mlp(module: nn.Module) -> Iterator[tuple[int, Forward]]:
+def mlp_products(module: nn.Module) -> tuple[Product, Product] | None:
+    """Return the product of the gate and up projections and that of the down projection, if shaped like these."""
     layers = [layer for layer in module.children() if isinstance(layer, LoraLinear)]
-    if len(layers) > 1:
-        down = layers[-1]
-        first, *others = {layer.merged for layer in layers[:-1]}
-        if not others and first.product.layer.weight.shape == (2 * down.in_features, down.out_features):
-            yield down.out_features, partial(_mlp, first.product, down.merged.product)
+    if len(layers) < 2:
+        return None
+    (first, *others), down = {layer.merged for layer in layers[:-1]}, layers[-1]
+    fits = not others and first.product.layer.weight.shape == (2 * down.in_features, down.out_features)
+    return (first.product, down.merged.product) if fits else None
+
+
+def _as_mlp(module: nn.Module) -> Iterator[tuple[int, Forward]]:
+    if products := mlp_products(module):
+        yield len(products[1].layer.weight), partial(_mlp, *products)
 
 
 def _mlp(gate_and_up: Product, down: Product, inputs: torch.Tensor) -> torch.Tensor:
-    rows, reuse = inputs.reshape(-1, inputs.shape[-1]), reuse_for(down, inputs.shape[:-1])
-    if torch.is_grad_enabled():
-        factors = (*(gate_and_up.factors or (None, None)), *(down.factors or (None, None)))
-        outputs = _Mlp.apply(gate_and_up.operand(rows), gate_and_up, down, reuse, *factors)
-    else:
-        outputs = _mlp_pass(rows, gate_and_up, down, reuse)[1]
+    outputs = gated_mlp(gate_and_up, down, inputs.reshape(-1, inputs.shape[-1]), inputs.shape[:-1])
     return outputs.view(inputs.shape).to(inputs.dtype)
+
+
+def gated_mlp(gate_and_up: Product, down: Product, rows: torch.Tensor, leading: tuple[int, ...]) -> torch.Tensor:
+    """`leading` is the shape that the rows were flattened from. The outputs may be in the products' type."""
+    reuse = reuse_for(down, leading)
+    if not torch.is_grad_enabled():
+        return _mlp_pass(rows, gate_and_up, down, reuse)[1]
+    factors = (*(gate_and_up.factors or (None, None)), *(down.factors or (None, None)))
+    return _Mlp.apply(gate_and_up.operand(rows), gate_and_up, down, reuse, *factors)
 
 
 def _mlp_pass(rows: torch.Tensor, first: Product, second: Product, reuse: Reuse) -> tuple[torch.Tensor, torch.Tensor]:

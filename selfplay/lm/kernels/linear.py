@@ -10,6 +10,7 @@ from selfplay.lm.kernels.blas import multiply
 
 MAX_PACKED_PARAMETERS = 2_000_000_000
 MAX_PACKED_ROWS = 384  # beyond this the arithmetic dominates, and BLAS is as fast
+_FEW_ROWS = 64  # up to here, LoRA's small products cost less in float32, since each call of oneDNN has a price
 _HALF_STEP = 2.0**-25  # float16 holds a bfloat16 value exactly, or within this if it is below 0.00001
 
 
@@ -38,6 +39,7 @@ class Product:
         lossless = pack and all((part.half() - part).abs().max() <= _HALF_STEP for part in weight.split(4096))
         self._packed = torch.ops.quantized.linear_prepack_fp16(weight, layer.bias) if lossless else None
         self._rounded: torch.Tensor | None = None
+        self._exact: tuple[torch.Tensor, torch.Tensor] | None = None
         if lossless:  # the operator itself, since its wrapper searches the arguments in Python on every call
             self._multiply = torch.ops.quantized.linear_dynamic_fp16.default._op
 
@@ -47,18 +49,26 @@ class Product:
         self._packed, self._rounded = None, packed(self.layer.weight.data)
         self._rounded_bias = None if self.layer.bias is None else self.layer.bias.data.bfloat16()
 
+    def set_factors(self, factors: tuple[torch.Tensor, torch.Tensor] | None) -> None:
+        dtype = self.layer.weight.dtype
+        self.factors = factors and (factors[0].to(dtype), factors[1].to(dtype))
+        self._exact = factors and (factors[0].detach().T, factors[1].detach()) if self._rounded is not None else None
+
     def __call__(self, rows: torch.Tensor, reuse: Reuse = NO_REUSE) -> torch.Tensor:
         if torch.is_grad_enabled():
             outputs = _Differentiable.apply(self.operand(rows), *(self.factors or (None, None)), self, reuse)
         else:
             outputs = reuse.complete(self, self.compute(reuse.uncached(rows)))
-        return outputs if self._rounded is None else outputs.to(rows.dtype)
+        return outputs if outputs.dtype == rows.dtype else outputs.to(rows.dtype)
 
     def operand(self, rows: torch.Tensor) -> torch.Tensor:
         return rows if self._rounded is None else rows.bfloat16()
 
     def compute(self, rows: torch.Tensor) -> torch.Tensor:
-        """Return the outputs in the weight's type."""
+        """Return the outputs in the weight's type, or for a few rows in theirs."""
+        if self._exact and rows.dtype == torch.float32 and rows.shape[0] <= _FEW_ROWS:
+            outputs = multiply_packed(rows.bfloat16(), self._rounded, self._rounded_bias, None)
+            return outputs.float().addmm_(rows.mm(self._exact[0]), self._exact[1])
         if self._rounded is not None:
             rows = rows.bfloat16()
             low_rank = rows.mm(self.factors[0].T).mm(self.factors[1]) if self.factors else None

@@ -80,15 +80,16 @@ class _MergedLinear:
             layer.weight.data = part
 
     def activate(self, adapter: Adapter) -> None:
-        self.product.factors = None
-        if not adapter.factors.keys().isdisjoint(self._members):
-            like = self._layers[0].weight.new_zeros(0)
-            pairs = [
-                adapter.factors.get(name) or (like.new_zeros(0, layer.in_features), like.new_zeros(width, 0))
-                for (name, layer), width in zip(self._members.items(), self._widths, strict=True)
-            ]
-            downs, ups = [a.to(like.dtype) for a, _ in pairs], [b.to(like.dtype).T for _, b in pairs]
-            self.product.factors = torch.cat(downs), torch.block_diag(*ups) * (adapter.alpha / adapter.rank)
+        if adapter.factors.keys().isdisjoint(self._members):
+            self.product.set_factors(None)
+            return
+        like = next(iter(adapter.factors.values()))[0]
+        pairs = [
+            adapter.factors.get(name) or (like.new_zeros(0, layer.in_features), like.new_zeros(width, 0))
+            for (name, layer), width in zip(self._members.items(), self._widths, strict=True)
+        ]
+        down, up = torch.cat([a for a, _ in pairs]), torch.block_diag(*(b.T for _, b in pairs))
+        self.product.set_factors((down, up * (adapter.alpha / adapter.rank)))
 
     def outputs(self, layer: LoraLinear, inputs: torch.Tensor) -> torch.Tensor:
         if len(self._layers) == 1:

@@ -97,7 +97,9 @@ class PrefixCache:
         token_bytes = sum(shape.numel() for shape in self._shapes.values()) * model.network.dtype.itemsize
         self.capacity = min(int(model.cache_mb * 2**20 / token_bytes), MAX_SLOTS)
         self._pools: dict[object, torch.Tensor] = {}
-        self.activations = Activations(survey.ops, model.activations_mb, self.capacity, _reserve)
+        is_mixed = model.precision != model.network.dtype
+        ops = {op: row.to(model.precision) if is_mixed else row for op, row in survey.ops.items()}
+        self.activations = Activations(ops, model.activations_mb, self.capacity, _reserve)
         self.clear()
 
     def keep_activations(self, adapters: Collection[Adapter]) -> None:
