@@ -1,6 +1,9 @@
 """The smoke set that `make test-floors` runs on the oldest libraries. On the pinned ones, other tests cover it."""
 
+import json
 import os
+import subprocess
+import sys
 import tomllib
 from importlib.metadata import version
 
@@ -42,3 +45,17 @@ def test_a_run_continues_and_is_exported(tmp_path, setting):
     assert any(row.get("grad_norm") for row in run.metrics)
     export(str(run.path), tmp_path / "merged", "merged")
     assert (tmp_path / "merged" / "model.safetensors").exists()
+
+
+@at_the_floors
+def test_make_gpu_is_rehearsed_without_a_hub_or_its_cache(tmp_path):
+    report = tmp_path / "report.json"
+    command = [sys.executable, ROOT / "benchmarks" / "gpu.py", "--rehearse", "--minutes", "30", "--report", report]
+    status = subprocess.run(command, env=os.environ | {"HF_HOME": str(tmp_path / "hub")}).returncode
+    checks = json.loads(report.read_text())
+    assert {name: check["log"] for name, check in checks.items() if check["status"] != "passed"} == {}
+    assert status == 0
+    assert {"game", "task", "tool_task"} <= checks["smoke"].keys()
+    assert checks["benchmark"]["speed_up"] > 0
+    assert checks["memory"]["estimate"]["ram_gib"] > 0 < checks["memory"]["run"]["ram_gib"]
+    assert any("aten::" in line for line in checks["profile"]["decode_step"])

@@ -11,7 +11,7 @@ from selfplay.core.episode import Allowed, TokenSet
 from selfplay.lm.chat import ChatEncoder
 
 BANNED = -1e9  # finite, so that probability times log-probability is zero and not NaN
-ROWS_AT_ONCE = 128
+_CPU_ROWS, _GPU_ROWS = 64, 128  # at once, each with several copies of a whole vocabulary's logits
 
 Logits = Callable[[Sequence[int], torch.Tensor | None], torch.Tensor]
 """Computes the logits of the given rows, for the given token ids or for the whole vocabulary."""
@@ -54,9 +54,10 @@ def masked_logprobs(
     for index, position in enumerate(positions):  # all bitmasks share one product
         kinds[position.allowed if isinstance(position.allowed, TokenSet) else type(position.allowed)].append(index)
     device = masks[TokenSet.ANY].device
+    at_once = _CPU_ROWS if device.type == "cpu" else _GPU_ROWS
     for kind, members in kinds.items():
-        for start in range(0, len(members), ROWS_AT_ONCE):
-            indices = members[start : start + ROWS_AT_ONCE]
+        for start in range(0, len(members), at_once):
+            indices = members[start : start + at_once]
             rows, allowed, temperatures = zip(*(positions[index] for index in indices), strict=True)
             if kind is tuple:
                 width = max(map(len, allowed))

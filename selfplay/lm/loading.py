@@ -26,6 +26,7 @@ from selfplay.lm.attention.plans import Kernel
 from selfplay.lm.chat import ChatEncoder
 from selfplay.lm.hub import loading_errors
 from selfplay.lm.kernels.bfloat16 import cpu_has_bfloat16
+from selfplay.lm.kernels.blas import limit_kernel_caches
 from selfplay.lm.kernels.linear import MAX_PACKED_PARAMETERS, should_pack
 from selfplay.lm.lora.naming import is_multimodal, layer_names
 from selfplay.lm.model import LanguageModel
@@ -52,6 +53,7 @@ def load_model(
         raise SelfplayError("distributed=zero3 cannot spread the layers of model.four_bit=true; use zero2")
     if device.type == "cuda":  # cuDNN plans each new shape anew, for up to half a second
         torch.backends.cuda.enable_cudnn_sdp(False)
+    limit_kernel_caches()
     network, tokenizer = pretrained_model(config, dtype, device)
     if mixed := device.type == "cpu" and not (sharded or config.four_bit) and _suits_mixed_precision(network, config):
         network.float()

@@ -84,6 +84,7 @@ class LanguageModel:
     def use_bfloat16_products(self) -> None:
         self.lora.use_bfloat16()
         self._whole_head, self.precision = Bfloat16Head(self._head), torch.bfloat16
+        self.chunk_tokens = self.config.chunk_tokens or 448
         if self.kernel == "tiled":
             self.kernel = "rounded"
 

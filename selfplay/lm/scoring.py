@@ -197,7 +197,7 @@ class _AncestorPath:
         computed: dict[int, KeysValues] = {}
 
         def store(layer: int, keys: torch.Tensor, values: torch.Tensor) -> KeysValues:
-            values = values.contiguous()  # a view would keep the queries' and keys' product alive
+            keys, values = keys.contiguous(), values.contiguous()  # a view would keep the queries alive
             computed.setdefault(layer, (keys, values))  # gradient checkpointing calls this twice
             return self._with_ancestors(layer, keys, values)
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.nn.functional import embedding_bag, pad
+from torch.nn.functional import pad
 
 from selfplay.lm.attention.plans import (
     Softmax,
@@ -190,18 +190,21 @@ class _SparsePlan:
         offsets = np.arange(max(map(len, paths)))
         self._slots = np.stack([path.take(offsets, mode="clip") for path in paths])[:, None]
         self._padding = np.stack([np.where(offsets < len(path), 0, -np.inf) for path in paths])[:, None]
-        self._patterns: dict[tuple[int, ...], torch.Tensor] = {}
+        self._patterns: dict[tuple[int, ...], tuple[torch.Tensor, ...]] = {}
 
-    def _pattern(self, heads: int, slots: int, kv_heads: int) -> torch.Tensor:
-        """Return a sparse matrix with a row for each head of each token, and its keys' masks as the entries."""
+    def _pattern(self, heads: int, slots: int, kv_heads: int) -> tuple[torch.Tensor, ...]:
+        """Return a sparse matrix with a row for each head of each token, and its keys' masks as the entries.
+
+        Its columns and the starts of its rows follow.
+        """
         if (heads, slots, kv_heads) not in self._patterns:
             columns = torch.from_numpy(self._slots * kv_heads + np.arange(heads)[:, None] // (heads // kv_heads))
             masks = torch.from_numpy(self._padding).float().expand(columns.shape).flatten()
             starts = torch.arange(0, columns.numel() + 1, columns.shape[2])
             _silence_sparse_warning()
-            self._patterns[heads, slots, kv_heads] = torch.sparse_csr_tensor(
-                starts, columns.flatten(), masks, (len(starts) - 1, slots * kv_heads), check_invariants=False
-            )
+            shape = len(starts) - 1, slots * kv_heads
+            pattern = torch.sparse_csr_tensor(starts, columns.flatten(), masks, shape, check_invariants=False)
+            self._patterns[heads, slots, kv_heads] = pattern, columns.flatten(), starts[:-1]
         return self._patterns[heads, slots, kv_heads]
 
     def __call__(self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float) -> Outputs:
@@ -211,16 +214,9 @@ class _SparsePlan:
     def attend(self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float) -> tuple[Any, ...]:
         """Return the outputs, the logits and their softmax."""
         tokens, heads, dim = queries.shape
-        pattern = self._pattern(heads, keys.shape[0], keys.shape[1])
+        pattern, columns, starts = self._pattern(heads, *keys.shape[:2])
         products = torch.sparse.sampled_addmm(pattern, queries.reshape(-1, dim), keys.view(-1, dim).T, alpha=scale)
         logits = products.values().view(tokens, heads, -1)
         weights = logits.softmax(-1)
-        outputs = embedding_bag(
-            pattern.col_indices(),
-            values.view(-1, dim),
-            pattern.crow_indices(),
-            mode="sum",
-            per_sample_weights=weights.view(-1),
-            include_last_offset=True,
-        )
+        outputs, *_ = torch.embedding_bag(values.view(-1, dim), columns, starts, False, 0, False, weights.view(-1))
         return outputs.view(queries.shape), logits, weights

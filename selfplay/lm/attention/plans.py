@@ -5,6 +5,7 @@ holds the indices and masks for one batch, which all layers reuse. No mask spans
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -91,6 +92,11 @@ class TiledPlan:
         groups, _ = _group_into_tiles(segments)
         self._tiles = [self._tile(within_window(window, group), device, dtype, window) for group in groups]
         self._masks: dict[int, list[torch.Tensor]] = {}
+        self._segments = segments
+
+    @cached_property
+    def distinct_keys(self) -> int:
+        return len(np.unique(np.concatenate([segment.path for segment in self._segments])))
 
     @staticmethod
     def _tile(segments: Sequence[Segment], device: torch.device, dtype: torch.dtype, window: int | None) -> _Tile:
@@ -153,8 +159,10 @@ def within_window(window: int | None, segments: Sequence[Segment]) -> Sequence[S
     return [Segment(length, path[1 - length - window :]) for length, path in segments] if window else segments
 
 
-def take(tensor: torch.Tensor, index: slice | torch.Tensor) -> torch.Tensor:
-    return tensor[index] if isinstance(index, slice) else tensor.index_select(0, index)
+def take(tensor: torch.Tensor, index: slice | torch.Tensor, dim: int = 0) -> torch.Tensor:
+    if isinstance(index, slice):
+        return tensor.narrow(dim, index.start, index.stop - index.start)
+    return tensor.index_select(dim, index)
 
 
 def add_at(total: torch.Tensor, index: slice | torch.Tensor, part: torch.Tensor) -> None:

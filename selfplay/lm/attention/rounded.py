@@ -1,6 +1,7 @@
 """Tiles of attention as plain products in bfloat16, which on a CPU take a third of the time of torch's kernel."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -8,23 +9,47 @@ import torch
 from selfplay.lm.attention.plans import TiledPlan, add_at, take
 
 
+class _Tile(NamedTuple):
+    rows: slice
+    index: slice | torch.Tensor
+    queries: torch.Tensor
+    """This and all that follow are shaped (KV heads, rows or keys, ...), with rows as in `fold_heads`."""
+    keys: torch.Tensor
+    values: torch.Tensor
+    weights: torch.Tensor
+
+
 def _by_head(tensor: torch.Tensor, kv_heads: int) -> torch.Tensor:
-    """Turn (tokens, heads, head_dim) into (KV heads, rows, head_dim) in bfloat16, with rows as in `fold_heads`."""
     grouped = tensor.unflatten(1, (kv_heads, -1)).transpose(0, 1)
     return grouped.to(torch.bfloat16, memory_format=torch.contiguous_format, copy=True).flatten(1, 2)
 
 
-def _by_token(rows: torch.Tensor, tokens: int) -> torch.Tensor:
-    return rows.unflatten(1, (tokens, -1)).transpose(0, 1).flatten(1, 2)
+def _fill(tokens: torch.Tensor, by_head: torch.Tensor) -> None:
+    kv_heads, _, width = by_head.shape
+    tokens.unflatten(1, (kv_heads, -1)).copy_(by_head.view(kv_heads, tokens.shape[0], -1, width).transpose(0, 1))
 
 
-def _operands(queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor) -> list[torch.Tensor]:
+def _rounded(keys: torch.Tensor, values: torch.Tensor) -> list[torch.Tensor]:
     # What all keys share changes no softmax, but can make the scores so large that rounding spoils them.
-    return [_by_head(tensor, keys.shape[1]) for tensor in (queries, keys - keys.mean(0), values)]
+    return [_by_head(tensor, keys.shape[1]) for tensor in (keys - keys.mean(0), values)]
 
 
-def _weights(q: torch.Tensor, k: torch.Tensor, mask: torch.Tensor, scale: float) -> torch.Tensor:
-    return torch.baddbmm(mask, q, k.mT, alpha=scale).softmax(-1)
+def _tiles(
+    plan: TiledPlan,
+    queries: torch.Tensor,
+    keys: torch.Tensor,
+    values: torch.Tensor,
+    scale: float,
+    needed: np.ndarray | None = None,
+) -> Iterator[_Tile]:
+    kv_heads = keys.shape[1]
+    # The keys of a training chunk are all read, most of them by several tiles. Those of the sampler's cache are not.
+    shared = _rounded(keys, values) if plan.distinct_keys == keys.shape[0] else None
+    for rows, index, mask in plan.tiles(queries.shape[1] // kv_heads):
+        if needed is None or needed[rows].any():
+            k, v = [take(t, index, 1) for t in shared] if shared else _rounded(take(keys, index), take(values, index))
+            q = _by_head(queries[rows], kv_heads)
+            yield _Tile(rows, index, q, k, v, torch.baddbmm(mask, q, k.mT, alpha=scale).softmax(-1))
 
 
 def attend_rounded(
@@ -36,25 +61,21 @@ def attend_rounded(
     needed: np.ndarray | None,
 ) -> torch.Tensor:
     """Attend tile by tile, skipping tiles that hold no `needed` token."""
-    outputs, group_size = queries.new_empty(queries.shape, dtype=torch.bfloat16), queries.shape[1] // keys.shape[1]
-    for rows, index, mask in plan.tiles(group_size):
-        if needed is None or needed[rows].any():
-            q, k, v = _operands(queries[rows], take(keys, index), take(values, index))
-            outputs[rows] = _by_token(torch.bmm(_weights(q, k, mask, scale), v), rows.stop - rows.start)
+    outputs = queries.new_empty(queries.shape, dtype=torch.bfloat16)
+    for tile in _tiles(plan, queries, keys, values, scale, needed) if needed is None or needed.any() else ():
+        _fill(outputs[tile.rows], torch.bmm(tile.weights, tile.values))
     return outputs
 
 
 def rounded_gradients(
     plan: TiledPlan, grad: torch.Tensor, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float
-) -> tuple[Any, ...]:
+) -> tuple[torch.Tensor, ...]:
     """Return the gradients of queries, keys and values. Those of all tiles are summed in float32."""
-    kv_heads, group_size = keys.shape[1], queries.shape[1] // keys.shape[1]
-    grad_queries, grads = grad.new_empty(grad.shape), (torch.zeros_like(keys), torch.zeros_like(values))
-    for rows, index, mask in plan.tiles(group_size):
-        q, k, v = _operands(queries[rows], take(keys, index), take(values, index))
-        g, weights = _by_head(grad[rows], kv_heads), _weights(q, k, mask, scale)
+    grad_queries, totals = grad.new_empty(grad.shape), (keys.new_zeros(keys.shape), values.new_zeros(values.shape))
+    for rows, index, q, k, v, weights in _tiles(plan, queries, keys, values, scale):
+        g = _by_head(grad[rows], keys.shape[1])
         grad_scores = torch._softmax_backward_data(torch.bmm(g, v.mT), weights, -1, weights.dtype)
-        grad_queries[rows] = _by_token(torch.bmm(grad_scores, k), rows.stop - rows.start)
-        for total, part in zip(grads, (torch.bmm(grad_scores.mT, q), torch.bmm(weights.mT, g)), strict=True):
-            add_at(total, index, part.transpose(0, 1).float())
-    return grad_queries.mul_(scale), grads[0].mul_(scale), grads[1]
+        _fill(grad_queries[rows], torch.bmm(grad_scores, k))
+        for total, part in zip(totals, (torch.bmm(grad_scores.mT, q), torch.bmm(weights.mT, g)), strict=True):
+            add_at(total, index, part.transpose(0, 1).to(total.dtype, memory_format=torch.contiguous_format))
+    return grad_queries.mul_(scale), totals[0].mul_(scale), totals[1]

@@ -4,12 +4,23 @@ On AMD processors with AVX-512, MKL runs at half the rate of oneDNN. The choice 
 timed, so that a run which is continued rounds as it did before.
 """
 
+import os
 from functools import cache
 
 import torch
 from torch.nn.functional import linear
 
 LEAST_MULTIPLICATIONS = 500_000  # for fewer, calling oneDNN costs more than it saves
+_KEPT_KERNELS = 192
+
+
+def limit_kernel_caches() -> None:
+    """oneDNN and torch's wrapper of it each keep a kernel for 1,024 shapes, which takes over a gigabyte.
+
+    They read this at their first product. A user's own setting stands.
+    """
+    for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(variable, str(_KEPT_KERNELS))
 
 
 @cache

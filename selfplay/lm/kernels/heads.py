@@ -4,12 +4,23 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch.nn.functional import linear
+from torch.nn.functional import embedding, linear
 
 from selfplay.lm.kernels.linear import Product
 
 _HEAD_SLICE = 16_384
 _EXACT_LOGITS = 16
+_BLOCK = 64
+
+
+def _largest(logits: torch.Tensor) -> torch.Tensor:
+    """Return the columns of each row's largest logits. They lie in the blocks with the largest maxima."""
+    rows, width = logits.shape
+    if width % _BLOCK or width <= _BLOCK * _EXACT_LOGITS:
+        return logits.topk(min(_EXACT_LOGITS, width), sorted=False).indices
+    blocks = logits.view(rows, width // _BLOCK, _BLOCK).amax(2).topk(_EXACT_LOGITS, sorted=False).indices
+    columns = (blocks[..., None] * _BLOCK + torch.arange(_BLOCK)).flatten(1)
+    return columns.gather(1, logits.gather(1, columns).topk(_EXACT_LOGITS, sorted=False).indices)
 
 
 class Bfloat16Head:
@@ -24,8 +35,8 @@ class Bfloat16Head:
     def __call__(self, rows: torch.Tensor) -> torch.Tensor:
         logits = self._product(rows)
         with torch.no_grad():  # both are the same linear map, so the gradient stands
-            top = logits.topk(min(_EXACT_LOGITS, logits.shape[1]), sorted=False).indices
-            exact = torch.linalg.vecdot(self.layer.weight[top], rows[:, None])
+            top = _largest(logits)
+            exact = torch.bmm(embedding(top, self.layer.weight), rows[..., None])[..., 0]
             logits.scatter_(1, top, exact if self.layer.bias is None else exact + self.layer.bias[top])
         return logits
 

@@ -34,9 +34,12 @@ def _mlp_of(layer: Any) -> nn.Module:
 
 
 def _is_dense(layer: Any) -> bool:
-    inputs = [getattr(layer.self_attn, f"{name}_proj", None) for name in "qkv"]
-    is_merged = all(isinstance(each, LoraLinear) and each.merged is inputs[0].merged for each in inputs)  # type: ignore[union-attr]
-    return is_merged and not getattr(layer, "has_experts", False) and mlp_products(_mlp_of(layer)) is not None
+    """In 16 bits, the probe's tolerance is too wide to tell one activation from another, so that is checked here."""
+    attention = layer.self_attn
+    if not isinstance(attention.q_proj, LoraLinear) or getattr(layer, "has_experts", False):
+        return False
+    is_merged = attention.q_proj.merged is attention.k_proj.merged is attention.v_proj.merged
+    return is_merged and attention.config.hidden_act == "silu" and mlp_products(_mlp_of(layer)) is not None
 
 
 def _norm_of(module: Any) -> partial[torch.Tensor]:

@@ -52,7 +52,8 @@ class Product:
     def set_factors(self, factors: tuple[torch.Tensor, torch.Tensor] | None) -> None:
         dtype = self.layer.weight.dtype
         self.factors = factors and (factors[0].to(dtype), factors[1].to(dtype))
-        self._exact = factors and (factors[0].detach().T, factors[1].detach()) if self._rounded is not None else None
+        if self._rounded is not None:
+            self._exact = factors and (factors[0].detach().T.contiguous(), factors[1].detach())
 
     def __call__(self, rows: torch.Tensor, reuse: Reuse = NO_REUSE) -> torch.Tensor:
         if torch.is_grad_enabled():
