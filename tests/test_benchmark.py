@@ -25,7 +25,7 @@ SMALL = ["model.cache_mb=128", "model.chunk_tokens=1024"]
 def setup(model_folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(Setup, "matrix_rate", lambda *_: 1e9)
-        yield Setup(model_folder(max_position_embeddings=32768), "cpu", threads=1)
+        yield Setup(model_folder(max_position_embeddings=32768), "cpu", threads=1, precision="float32")
 
 
 @pytest.fixture(scope="module")
