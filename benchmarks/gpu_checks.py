@@ -42,7 +42,7 @@ class Bench:
 
     def overrides(self, size: str) -> list[str]:
         model = [f"model.name={self.setup(size).model}", f"model.device={self.device}", "model.dtype=bfloat16"]
-        return [*model, "experiment=smoke", "logger=none"]
+        return [*model, "experiment=smoke", "evaluation.both_ways=false", "logger=none"]
 
     @property
     def dialogue(self) -> Workload:
@@ -77,30 +77,53 @@ def parity(bench: Bench) -> Figures:
         raise RuntimeError("the parity tests did not pass")
 
 
-def noise(replies: Mapping[str, list[str]]) -> float:
+def noise(row: object, replies: Mapping[str, list[str]]) -> float:
     """A random model earns no real reward, and would then have no gradient."""
     return Random(repr(replies)).random()
 
 
+def _train_and_continue(bench: Bench, name: str, *game: str) -> dict[str, Any]:
+    for rounds in (1, 2):
+        run_dir = f"run_dir={bench.folder / name}"
+        run = selfplay.train(*bench.overrides("0.6B"), *game, f"rounds={rounds}", run_dir, quiet=True)
+    steps = [row for row in run.metrics if "logprob_gap" in row]
+    gap, trained = max(row["logprob_gap"] for row in steps), {row["round"] for row in steps if row["grad_norm"]}
+    if not gap < MAX_LOGPROB_GAP or len(trained) < 2:
+        raise RuntimeError(f"sampler and trainer are {gap:g} apart, and the rounds with a gradient are {trained}")
+    return {"logprob_gap": gap, "step_seconds": [row["seconds"] for row in steps]}
+
+
+def _game(bench: Bench) -> dict[str, Any]:
+    return _train_and_continue(bench, "game", "env=avalon")
+
+
+def _task(bench: Bench) -> dict[str, Any]:
+    data = f"env.data={ROOT / 'examples' / 'own_study' / 'trips.csv'}"
+    return _train_and_continue(
+        bench, "task", "env=task", data, f"env.reward={__file__}:noise", "sampling.max_tokens=12"
+    )
+
+
+def _tool_task(bench: Bench) -> dict[str, Any]:
+    """A random model would never call a tool, so its replies are steered, as in the benchmark."""
+    from ours_tools import helpdesk_settings, steered
+    from steering import Steering, template_file
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(bench.setup("0.6B").model)
+    tokenizer.chat_template = template_file().read_text()
+    few = {"schedule.steps": 1, "schedule.groups": 1, "evaluation.games": 2, "evaluation.validation_games": 0}
+    keys = helpdesk_settings("ours", bench.folder / "rows") | few | {"sampling.max_tokens": 96}
+    with steered(Steering(tokenizer)):
+        return _train_and_continue(bench, "tool_task", *(f"{key}={value}" for key, value in keys.items()))
+
+
 def smoke(bench: Bench) -> Figures:
-    """Train a round, and continue with a second. One game's failure does not stop the others."""
-    orders, task = ROOT / "examples" / "tools" / "orders.py", ["env=task", f"env.reward={__file__}:noise"]
-    games = {
-        "game": ["env=avalon", "evaluation.both_ways=false"],
-        "task": [*task, f"env.data={ROOT / 'examples' / 'own_study' / 'trips.csv'}", "sampling.max_tokens=12"],
-        "tool_task": [*task, f"env.data={orders}:row", f"env.tools={orders}:Orders", "sampling.max_tokens=32"],
-    }
+    """Train a round, and continue with a second. One run's failure does not stop the others."""
     errors = []
-    for name, game in games.items():
+    for name, run in {"game": _game, "task": _task, "tool_task": _tool_task}.items():
         try:
-            for rounds in (1, 2):
-                run_dir = f"run_dir={bench.folder / name}"
-                run = selfplay.train(*bench.overrides("0.6B"), *game, f"rounds={rounds}", run_dir, quiet=True)
-            steps = [row for row in run.metrics if "logprob_gap" in row]
-            gap, trained = max(row["logprob_gap"] for row in steps), {row["round"] for row in steps if row["grad_norm"]}
-            yield {name: {"logprob_gap": gap, "step_seconds": [row["seconds"] for row in steps]}}
-            if not gap < MAX_LOGPROB_GAP or len(trained) < 2:
-                raise RuntimeError(f"sampler and trainer are {gap:g} apart, and rounds {trained} had a gradient")
+            yield {name: run(bench)}
         except Exception as error:
             errors.append(error)
             yield {f"{name}_error": repr(error)}
@@ -126,7 +149,7 @@ def _trained_peak(*overrides: str) -> dict[str, float]:
 
 
 def memory(bench: Bench) -> Figures:
-    overrides = [*bench.overrides("4B"), "env=avalon", "evaluation.both_ways=false"]
+    overrides = [*bench.overrides("4B"), "env=avalon"]
     yield {"estimate": alone(selfplay.estimate, *overrides)}
     yield {"run": alone(_trained_peak, *overrides, f"run_dir={bench.folder / 'memory'}")}
 

@@ -28,7 +28,7 @@ SIDES = {
 
 
 @contextmanager
-def _steered(steering: Steering) -> Iterator[None]:
+def steered(steering: Steering) -> Iterator[None]:
     """Let the sampler mask, compute and draw as usual, and then put the steered token in place of the drawn one."""
     real_sample, real_blocks, real_regrouped = sampler.LocalSampler.sample, Predictor.blocks, sampler._regrouped
     replies: list[Ids] = []
@@ -61,14 +61,19 @@ def _steered(steering: Steering) -> Iterator[None]:
         yield
 
 
+def helpdesk_settings(side: str, folder: Path) -> dict[str, Any]:
+    """Write the rows into `folder`, and return the keys of the task."""
+    folder.mkdir(exist_ok=True)
+    for split in ("train", "validation", "test"):
+        (folder / f"{split}.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in helpdesk.rows(split)))
+    return SIDES[side] | {"env.data": folder, "model.chat_template": template_file()}
+
+
 def run_ours_tools(workload: Workload, setup: Setup, overrides: Sequence[str], side: str) -> dict[str, Any]:
     with tuned(setup.threads), tempfile.TemporaryDirectory() as folder:
-        for split in ("train", "validation", "test"):
-            Path(folder, f"{split}.jsonl").write_text("".join(f"{json.dumps(row)}\n" for row in helpdesk.rows(split)))
-        settings = SIDES[side] | {"env.data": folder, "model.chat_template": template_file()}
-        trainer = Trainer(experiment_of(workload, setup, settings, overrides))
+        trainer = Trainer(experiment_of(workload, setup, helpdesk_settings(side, Path(folder)), overrides))
         tokenizer = model_of(trainer).chat.tokenizer
-        with _steered(Steering(tokenizer)):
+        with steered(Steering(tokenizer)):
             figures, episodes = median_step(trainer, setup, workload)
     return figures | {"work": _work(tokenizer, episodes)}
 

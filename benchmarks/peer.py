@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from inspect import signature
 from random import Random
 from statistics import median
 from typing import Any
@@ -35,6 +36,16 @@ Times = defaultdict[str, list[float]]
 Rows = list[list[int]]
 Rollout = Callable[[Sequence[int], Rows, Sequence[int]], Rows]
 """Samples so many new tokens for the contexts of some rows."""
+
+
+def _named(function: Callable[..., Any], value: object, *names: str) -> dict[str, Any]:
+    """Give a value the first name that the function takes. A cluster's image may have an older `transformers`."""
+    return next(({name: value} for name in names if name in signature(function).parameters), {})
+
+
+def batching(pages: int, device: str) -> dict[str, Any]:
+    page = _named(ContinuousBatchingConfig, PAGE_TOKENS, "page_size", "block_size")
+    return page | {"num_blocks": pages, "max_batch_tokens": BATCH_TOKENS[device]}
 
 
 def _sampling(tokens: int) -> GenerationConfig:
@@ -68,7 +79,7 @@ def drain(manager: Any, contexts: Rows, counts: Sequence[int]) -> dict[str, Any]
     status.clear()
     names = [manager.add_request(ids, max_new_tokens=count) for ids, count in zip(contexts, counts, strict=True)]
     status.request_stop(status.FLUSH_AND_STOP, 0)
-    manager._run_generation_loop(use_inference_mode=True)
+    manager._run_generation_loop(**_named(manager._run_generation_loop, True, "use_inference_mode"))
     outputs = {output.request_id: output for output in iter(manager.get_result, None)}
     return {name: outputs[name] for name in names}
 
@@ -76,9 +87,8 @@ def drain(manager: Any, contexts: Rows, counts: Sequence[int]) -> dict[str, Any]
 def continuous_rollout(model: Any, script: Script) -> Rollout:
     """Continuous batching: no padding, and one manager for the step, so that pages are shared across turns."""
     pages = sum(len(tokens_of(row)) // PAGE_TOKENS + 3 for row in script)
-    tokens = BATCH_TOKENS[model.device.type]
-    batching = ContinuousBatchingConfig(page_size=PAGE_TOKENS, num_blocks=2 * pages, max_batch_tokens=tokens)
-    manager = model.init_continuous_batching(_sampling(1), batching)
+    settings = ContinuousBatchingConfig(**batching(2 * pages, model.device.type))
+    manager = model.init_continuous_batching(_sampling(1), settings)
 
     def sample(rows: Sequence[int], contexts: Rows, counts: Sequence[int]) -> Rows:
         return [output.generated_tokens for output in drain(manager, contexts, counts).values()]
@@ -192,13 +202,15 @@ def grpo_trainer(setup: Setup, times: Times, task: dict[str, Any], **settings: A
         peft_config=LoraConfig(r=LORA_RANK, lora_alpha=LORA_ALPHA, target_modules="all-linear", task_type="CAUSAL_LM"),
         callbacks=[Stopwatch()],
         args=GRPOConfig(
-            activation_checkpointing=False,  # on by default, and a third slower
             bf16=setup.dtype == "bfloat16",
             use_cpu=setup.device == "cpu",
             save_strategy="no",
             report_to="none",
             disable_tqdm=True,
             vllm_importance_sampling_correction=False,
+            **_named(
+                GRPOConfig, False, "activation_checkpointing", "gradient_checkpointing"
+            ),  # on, it is a third slower
             **settings,
         ),
         **task,

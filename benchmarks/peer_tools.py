@@ -11,7 +11,7 @@ import torch
 from datasets import Dataset
 from helpdesk import Helpdesk, rows, schemas
 from measure import Setup
-from peer import BATCH_TOKENS, PAGE_TOKENS, Times, drain, grpo_trainer, train, warm_up
+from peer import PAGE_TOKENS, Times, batching, drain, grpo_trainer, train, warm_up
 from steering import CALLS, Steering, Work, template_file, work_of
 from transformers import AutoTokenizer, LogitsProcessorList
 from transformers.generation.continuous_batching.requests import RequestState
@@ -68,7 +68,6 @@ def run_trl_tools(workload: Workload, setup: Setup, rollout: str, micro_batch: i
     prompt = tokenizer.apply_chat_template(data[0]["prompt"], tools=schemas(), return_dict=False)
     completion = (CALLS + 1) * 2 * workload.sampled  # ample for the replies and the results
     pages = matches * ((len(prompt) + completion) // PAGE_TOKENS + 1)
-    batching = {"page_size": PAGE_TOKENS, "num_blocks": pages, "max_batch_tokens": BATCH_TOKENS[setup.device]}
 
     with tuned(setup.threads), tempfile.TemporaryDirectory() as folder:
         trainer = grpo_trainer(
@@ -83,7 +82,7 @@ def run_trl_tools(workload: Workload, setup: Setup, rollout: str, micro_batch: i
             gradient_accumulation_steps=matches // (micro_batch or 1),
             max_completion_length=completion,
             use_transformers_continuous_batching=rollout != "generate",
-            transformers_continuous_batching_config=batching,
+            transformers_continuous_batching_config=batching(pages, setup.device),
         )
         real_rollout = trainer._generate_and_score_completions
 

@@ -8,6 +8,7 @@ import tomllib
 from importlib.metadata import version
 
 import pytest
+from gpu import SHARES
 from helpers import ROOT, smoke
 
 from selfplay.commands.export import export
@@ -51,6 +52,7 @@ def test_a_run_continues_and_is_exported(tmp_path, setting):
 def test_make_gpu_is_rehearsed_without_a_hub_or_its_cache(tmp_path):
     report = tmp_path / "report.json"
     command = [sys.executable, ROOT / "benchmarks" / "gpu.py", "--rehearse", "--minutes", "30", "--report", report]
+    command += ["--only", *SHARES.keys() - {"benchmark_large"}]  # shrunk, it is the same as `benchmark`
     status = subprocess.run(command, env=os.environ | {"HF_HOME": str(tmp_path / "hub")}).returncode
     checks = json.loads(report.read_text())
     assert {name: check["log"] for name, check in checks.items() if check["status"] != "passed"} == {}
