@@ -55,6 +55,9 @@ class PretendCuda(TorchFunctionMode):
         to_gpu = _is_gpu(named[0]) if named else any(placed) and name != "cpu"
         if named:
             args, kwargs = tree_map(lambda leaf: "cpu" if _is_gpu(leaf) else leaf, (args, kwargs))
+        if name == "mm" and "out_dtype" in kwargs and all(placed):  # which torch has for CUDA alone
+            assert args[0].dtype == args[1].dtype == torch.bfloat16
+            args, kwargs = [operand.to(kwargs["out_dtype"]) for operand in args], {}
         result = function(*args, **kwargs)
         if name in ("to", "cpu") and to_gpu != placed[0]:
             result = result.clone()

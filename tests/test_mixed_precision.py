@@ -30,14 +30,14 @@ pytestmark = pytest.mark.skipif(not cpu_has_bfloat16(), reason="needs a processo
 
 def test_only_the_products_are_in_bfloat16():
     model = load(dtype="bfloat16")
-    assert (model.precision, model.network.dtype) == (torch.bfloat16, torch.float32)
+    assert (model.precision, model.dtype) == (torch.bfloat16, torch.float32)
     assert {layer.weight.dtype for layer in model.lora.layers.values()} == {torch.bfloat16}
 
 
 @pytest.mark.parametrize("change", [("cpu_has_bfloat16", lambda: False), ("MAX_PACKED_PARAMETERS", 1000)])
 def test_another_processor_or_a_large_model_gets_bfloat16_throughout(monkeypatch, change):
     monkeypatch.setattr(f"selfplay.lm.loading.{change[0]}", change[1])
-    assert load(dtype="bfloat16").network.dtype == torch.bfloat16
+    assert load(dtype="bfloat16").dtype == torch.bfloat16
 
 
 @pytest.mark.parametrize("attention", ["auto", "rows", "plain"])

@@ -21,7 +21,7 @@ from selfplay.core.episode import Trace
 from selfplay.core.forms import Choice, Schema, Text
 from selfplay.core.schemas import record
 from selfplay.core.tools import ToolCall, Tools, Utterance
-from selfplay.lm.head import Position, masked_logprobs
+from selfplay.lm.head import Position, masked_logits
 from selfplay.lm.sampling.grammar import Grammar, allows
 from selfplay.lm.sampling.sampler import Request
 from selfplay.lm.tools.format import SYMBOL
@@ -282,7 +282,8 @@ def test_every_path_samples_the_same_calls_and_training_scores_them_alike():
 def test_rows_with_different_bitmasks_share_one_product(model):
     products, logits = [], torch.randn(2, 258, generator=torch.Generator().manual_seed(0))
     positions = [Position(0, b"\x03", 1.0), Position(1, b"\x00\x06", 1.0)]
-    ((_, values),) = masked_logprobs(lambda rows, _: products.append(rows) or logits, positions, model.masks)
+    ((_, values),) = masked_logits(lambda rows, _: products.append(rows) or logits.clone(), positions, model.masks)
+    values = values.log_softmax(-1)
     assert products == [(0, 1)]
     torch.testing.assert_close(values[0, :2], logits[0, :2].log_softmax(0))
     torch.testing.assert_close(values[1, 9:11], logits[1, 9:11].log_softmax(0))

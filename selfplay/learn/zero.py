@@ -95,11 +95,11 @@ class ShardedLayers:
         # A layer is fetched as one, so that ranks agree even where their tokens reach different experts.
         set_z3_leaf_modules(self._layers, list({type(layer) for layer in self._layers}))
         largest = max(sum(weight.numel() for weight in layer.parameters()) for layer in self._layers)
-        config = _config(3, largest) | {"bf16": {"enabled": model.network.dtype == torch.bfloat16}}
+        config = _config(3, largest) | {"bf16": {"enabled": model.dtype == torch.bfloat16}}
         config["zero_optimization"] |= {"stage3_max_reuse_distance": 0, "stage3_prefetch_bucket_size": largest}
         if resident:  # each weight goes to the device and is partitioned there, one after the other
             ranks.gather(None)  # a rank that could not load says so here
-            deepspeed.zero.Init(self._layers, config_dict_or_path=config, dtype=model.network.dtype)
+            deepspeed.zero.Init(self._layers, config_dict_or_path=config, dtype=model.dtype)
         self._engine = deepspeed.initialize(model=self._layers, config=config)[0]
         self._gathered, self._local_pass = ExitStack(), model.run_pass
         self._dummy_pass: Callable[[], object] = lambda: model.plain_logits((0,), [0])

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,10 +11,10 @@ from selfplay.core.episode import Allowed, TokenSet
 from selfplay.lm.chat import ChatEncoder
 
 BANNED = -1e9  # finite, so that probability times log-probability is zero and not NaN
-_CPU_ROWS, _GPU_ROWS = 64, 128  # at once, each with several copies of a whole vocabulary's logits
+ROWS_AT_ONCE = 128
 
 Logits = Callable[[Sequence[int], torch.Tensor | None], torch.Tensor]
-"""Computes the logits of the given rows, for the given token ids or for the whole vocabulary."""
+"""Computes the logits of the given rows, for the given token ids or for the whole vocabulary, as a new tensor."""
 
 
 class Position(NamedTuple):
@@ -46,18 +46,17 @@ def _unpack_masks(masks: Sequence[bytes], like: torch.Tensor) -> torch.Tensor:
     return (torch.from_numpy(np.stack(allowed)).to(like.device) == 0) * BANNED
 
 
-def masked_logprobs(
+def masked_logits(
     logits: Logits, positions: Sequence[Position], masks: Mapping[TokenSet, torch.Tensor]
 ) -> Iterator[tuple[list[int], torch.Tensor]]:
-    """Yield indices into `positions` with their log-probabilities. `column_of` gives a token's column."""
+    """Yield indices into `positions` with their masked and tempered logits. `column_of` gives a token's column."""
     kinds: dict[TokenSet | type, list[int]] = defaultdict(list)
     for index, position in enumerate(positions):  # all bitmasks share one product
         kinds[position.allowed if isinstance(position.allowed, TokenSet) else type(position.allowed)].append(index)
     device = masks[TokenSet.ANY].device
-    at_once = _CPU_ROWS if device.type == "cpu" else _GPU_ROWS
     for kind, members in kinds.items():
-        for start in range(0, len(members), at_once):
-            indices = members[start : start + at_once]
+        for start in range(0, len(members), ROWS_AT_ONCE):
+            indices = members[start : start + ROWS_AT_ONCE]
             rows, allowed, temperatures = zip(*(positions[index] for index in indices), strict=True)
             if kind is tuple:
                 width = max(map(len, allowed))
@@ -70,4 +69,20 @@ def masked_logprobs(
                 mask = masks[kind] if isinstance(kind, TokenSet) else _unpack_masks(allowed, masks[TokenSet.ANY])
             if any(temperature != 1 for temperature in temperatures):
                 values = values.float() / torch.tensor(temperatures, device=device)[:, None]
-            yield indices, (values.float() + mask).log_softmax(-1)
+            yield indices, values.float().add_(mask)
+
+
+class ChosenLogprobs(torch.autograd.Function):
+    """Computes `logits.log_softmax(-1)[rows, columns]`, with a backward pass that allocates no logits."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: torch.Tensor, rows: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
+        logprobs = logits.log_softmax(-1)
+        ctx.save_for_backward(logprobs, rows, columns)
+        return logprobs[rows, columns]
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        logprobs, rows, columns = ctx.saved_tensors
+        by_row = grad.new_zeros(len(logprobs)).index_put_((rows,), grad, accumulate=True)
+        return logprobs.exp_().mul_(-by_row[:, None]).index_put_((rows, columns), grad, accumulate=True), None, None

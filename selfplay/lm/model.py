@@ -15,7 +15,7 @@ from selfplay.lm.attention.plans import TREE_ATTENTION, Kernel, KVStore
 from selfplay.lm.chat import ChatEncoder, stop_tokens_of
 from selfplay.lm.head import Logits, vocabulary_masks
 from selfplay.lm.hub import cached_revision, name_or_path
-from selfplay.lm.kernels.heads import Bfloat16Head, Float32Head
+from selfplay.lm.kernels.heads import Bfloat16Head, Float32Head, shrink_embeddings
 from selfplay.lm.kernels.linear import Product
 from selfplay.lm.lora.layers import LoraLayers
 from selfplay.lm.lora.naming import LayerNames
@@ -23,6 +23,7 @@ from selfplay.lm.tree import Segment
 from selfplay.support.errors import ContextOverflow
 
 _ACTIVATIONS_PER_HIDDEN_UNIT = 28  # saved for the backward pass, per layer and token
+_BFLOAT16_CHUNK_TOKENS = 512  # on a CPU, as fast as more, in less memory
 _CACHE_SHARE, _MIN_CACHE_MB = 0.4, 256  # the rest is for adapters, optimizer states and a second model
 
 
@@ -53,7 +54,9 @@ class LanguageModel:
         """Which path it takes and why, in one line."""
         self.chat = ChatEncoder(tokenizer, config, stop_tokens_of(network.generation_config))
         self.device = device
-        self.precision: torch.dtype = network.dtype
+        self.dtype: torch.dtype = network.dtype
+        """That of its hidden states, keys and values."""
+        self.precision = self.dtype
         """That of its matrix products."""
         self.lora = LoraLayers(network, pack and not sharded, sharded, config.lora_targets)
         self.chunk_tokens = config.chunk_tokens or (768 if self.device.type == "cpu" else 2048)
@@ -83,8 +86,10 @@ class LanguageModel:
 
     def use_bfloat16_products(self) -> None:
         self.lora.use_bfloat16()
+        shrink_embeddings(self.network)
         self._whole_head, self.precision = Bfloat16Head(self._head), torch.bfloat16
-        self.chunk_tokens = self.config.chunk_tokens or 448
+        self.chunk_tokens = self.config.chunk_tokens or _BFLOAT16_CHUNK_TOKENS
+        self.summary += ". Its products are in bfloat16"
         if self.kernel == "tiled":
             self.kernel = "rounded"
 
@@ -100,7 +105,7 @@ class LanguageModel:
             return self.config.cache_mb or CPU_CACHE_MB
         torch.cuda.empty_cache()
         layers = self.network.config.get_text_config().num_hidden_layers
-        activations = _ACTIVATIONS_PER_HIDDEN_UNIT * layers * self.width * self.network.dtype.itemsize
+        activations = _ACTIVATIONS_PER_HIDDEN_UNIT * layers * self.width * self.dtype.itemsize
         logits = 2 * torch.float32.itemsize * self._head.weight.shape[0]
         spare = torch.cuda.mem_get_info(self.device)[0] - self.chunk_tokens * (activations + logits)
         return max(_MIN_CACHE_MB, _CACHE_SHARE * self.cache_share * spare / 2**20)

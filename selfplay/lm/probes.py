@@ -43,7 +43,7 @@ def choose_path(model: LanguageModel, sharded: bool, kernels: Sequence[Kernel]) 
     reason = reason or _choose_kernel(model, probe, kernels)
     if not reason:
         model.summary = f"{name} runs on the prefix tree ({model.kernel}): only attention joins its tokens"
-        if (model.device.type, model.network.dtype) == ("cpu", torch.float32) and not sharded:
+        if (model.device.type, model.dtype) == ("cpu", torch.float32) and not sharded:
             _fuse(fuse_blocks, model, probe)
         if not (sharded or model.config.gradient_checkpointing):  # which both hook into a layer's own forward
             _fuse(fuse_layers, model, probe)
@@ -130,7 +130,7 @@ class _Probe:
         prefix = model.chat.text("1, 2, 3, 4, 5: the tree")
         ends = map(model.chat.text, (" has one branch here.", " grows 2 more, over there"))
         self._prefix, self._rows = prefix, sorted(prefix + end for end in ends)
-        self._exact = model.network.dtype == torch.float32 and not model.config.four_bit
+        self._exact = model.dtype == torch.float32 and not model.config.four_bit
         if cause := _error_of(self._measure_logit_scaling):
             raise SelfplayError(f"'{model.config.name}' does not run as a causal language model: {cause}")
 

@@ -12,7 +12,7 @@ import torch
 from selfplay.core.episode import Ids, Trace
 from selfplay.lm.attention.plans import KeysValues
 from selfplay.lm.batched.rows import RowSchedule, batches, branching_chunks, longest_rows, run_uncached
-from selfplay.lm.head import Logits, Position, column_of, masked_logprobs
+from selfplay.lm.head import ChosenLogprobs, Logits, Position, column_of, masked_logits
 from selfplay.lm.kernels.activations import NO_REUSE
 from selfplay.lm.lora.adapters import Adapter
 from selfplay.lm.model import LanguageModel
@@ -235,14 +235,17 @@ def _score(
     labels_at = list(by_position.values())
     scored: list[int] = []
     logprobs, entropies = [torch.zeros(0, device=model.device)], [torch.zeros(0, device=model.device)]
-    for indices, values in masked_logprobs(logits, list(by_position), model.masks):
+    for indices, values in masked_logits(logits, list(by_position), model.masks):
         value_rows = [row for row, index in enumerate(indices) for _ in labels_at[index]]
         block_labels = [label for index in indices for label in labels_at[index]]
         scored += block_labels
-        logprobs.append(values[value_rows, [batch.labels[label].column for label in block_labels]])
+        chosen = torch.tensor([value_rows, [batch.labels[label].column for label in block_labels]], device=model.device)
         if batch.with_entropy:
-            entropies.append(-(values.exp() * values).sum(-1)[value_rows])
+            values = values.log_softmax(-1)
+            logprobs.append(values[tuple(chosen)])
+            entropies.append(-(values.exp() * values).sum(-1)[chosen[0]])
         else:
+            logprobs.append(ChosenLogprobs.apply(values, *chosen))
             entropies.append(values.new_zeros(len(value_rows)))
     slot_of_label = np.full(len(batch.labels), -1)
     slot_of_label[scored] = np.arange(len(scored))

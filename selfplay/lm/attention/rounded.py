@@ -11,7 +11,7 @@ from selfplay.lm.attention.plans import TiledPlan, add_at, take
 
 class _Tile(NamedTuple):
     rows: slice
-    index: slice | torch.Tensor
+    columns: slice | torch.Tensor
     queries: torch.Tensor
     """This and all that follow are shaped (KV heads, rows or keys, ...), with rows as in `fold_heads`."""
     keys: torch.Tensor

@@ -23,20 +23,30 @@ def _largest(logits: torch.Tensor) -> torch.Tensor:
     return columns.gather(1, logits.gather(1, columns).topk(_EXACT_LOGITS, sorted=False).indices)
 
 
+def shrink_embeddings(network: Any) -> None:
+    """Store the embedding and the head in bfloat16, which holds their weights exactly. Both still give float32."""
+    table, head = network.get_input_embeddings(), network.get_output_embeddings()
+    if type(table) is torch.nn.Embedding and head.bias is None:  # a subclass would compute in its weight's type
+        for module in (table, head):
+            module.weight.data = module.weight.data.bfloat16()
+            module.register_forward_hook(lambda _, inputs, outputs: outputs.float())
+        head.forward = lambda rows: linear(rows.bfloat16(), head.weight)
+
+
 class Bfloat16Head:
-    """For a float32 head on a CPU: multiplies in bfloat16, then redoes the largest logits in float32."""
+    """For float32 rows on a CPU: multiplies in bfloat16, then redoes the largest logits in float32."""
 
     def __init__(self, layer: Any) -> None:
         self.layer = layer
-        # The embedding may share the head's weight, and must go on giving float32.
+        # An embedding that shares the head's weight may need it in float32.
         self._product = Product(SimpleNamespace(weight=layer.weight.detach(), bias=layer.bias), pack=False)
         self._product.use_bfloat16()
 
     def __call__(self, rows: torch.Tensor) -> torch.Tensor:
-        logits = self._product(rows)
+        logits = self._product(rows := rows.float())
         with torch.no_grad():  # both are the same linear map, so the gradient stands
             top = _largest(logits)
-            exact = torch.bmm(embedding(top, self.layer.weight), rows[..., None])[..., 0]
+            exact = torch.bmm(embedding(top, self.layer.weight).float(), rows[..., None])[..., 0]
             logits.scatter_(1, top, exact if self.layer.bias is None else exact + self.layer.bias[top])
         return logits
 

@@ -68,7 +68,9 @@ class _FusedLayer:
         self._head_norms = [_norm_of(norm) for name, norm in attention.named_children() if name.endswith("_norm")]
         self._heads = [each.out_features // attention.head_dim for each in (attention.q_proj, attention.k_proj)]
         self._qkv, self._out = attention.q_proj.merged.product, attention.o_proj.merged.product
-        self._mlp = partial(gated_mlp, *mlp_products(_mlp_of(layer)) or ())
+        products = mlp_products(_mlp_of(layer))
+        assert products is not None
+        self._mlp = partial(gated_mlp, *products)
         self._multiplier = getattr(layer, "residual_multiplier", 1)
 
     def __call__(self, hidden: torch.Tensor, *arguments: Any, **options: Any) -> torch.Tensor:

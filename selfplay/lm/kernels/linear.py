@@ -67,10 +67,10 @@ class Product:
 
     def compute(self, rows: torch.Tensor) -> torch.Tensor:
         """Return the outputs in the weight's type, or for a few rows in theirs."""
-        if self._exact and rows.dtype == torch.float32 and rows.shape[0] <= _FEW_ROWS:
-            outputs = multiply_packed(rows.bfloat16(), self._rounded, self._rounded_bias, None)
-            return outputs.float().addmm_(rows.mm(self._exact[0]), self._exact[1])
         if self._rounded is not None:
+            if self._exact and rows.dtype == torch.float32 and rows.shape[0] <= _FEW_ROWS:
+                outputs = multiply_packed(rows.bfloat16(), self._rounded, self._rounded_bias, None)
+                return outputs.float().addmm_(rows.mm(self._exact[0]), self._exact[1])
             rows = rows.bfloat16()
             low_rank = rows.mm(self.factors[0].T).mm(self.factors[1]) if self.factors else None
             return multiply_packed(rows, self._rounded, self._rounded_bias, low_rank)

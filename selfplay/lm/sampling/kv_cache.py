@@ -94,10 +94,10 @@ class PrefixCache:
         survey = OpSurvey(1)
         with survey.running():
             self._shapes = self._measure()
-        token_bytes = sum(shape.numel() for shape in self._shapes.values()) * model.network.dtype.itemsize
+        token_bytes = sum(shape.numel() for shape in self._shapes.values()) * model.dtype.itemsize
         self.capacity = min(int(model.cache_mb * 2**20 / token_bytes), MAX_SLOTS)
         self._pools: dict[object, torch.Tensor] = {}
-        is_mixed = model.precision != model.network.dtype
+        is_mixed = model.precision != model.dtype
         ops = {op: row.to(model.precision) if is_mixed else row for op, row in survey.ops.items()}
         self.activations = Activations(ops, model.activations_mb, self.capacity, _reserve)
         self.clear()
@@ -184,7 +184,8 @@ class PrefixCache:
     def _pool(self, name: object) -> torch.Tensor:
         # Slots are first used in rising order, so attention never reads the part that was never written.
         if name not in self._pools:
-            self._pools[name] = _reserve((self.capacity, *self._shapes[name]), next(self._model.network.parameters()))
+            like = torch.empty(0, dtype=self._model.dtype, device=self._model.device)
+            self._pools[name] = _reserve((self.capacity, *self._shapes[name]), like)
         return self._pools[name]
 
     @torch.no_grad()

@@ -7,7 +7,7 @@ import torch
 
 from selfplay.core.episode import Allowed, Ids
 from selfplay.lm.batched.cache import RowCache
-from selfplay.lm.head import Position, masked_logprobs
+from selfplay.lm.head import Position, masked_logits
 from selfplay.lm.lora.adapters import Adapter
 from selfplay.lm.model import LanguageModel
 from selfplay.lm.sampling.kv_cache import PrefixCache
@@ -107,13 +107,14 @@ class Predictor:
         if (cache := self.cache or self.row_cache) and queries:
             logits = model.logits_from(cache.hidden(adapter, [query.context for query in queries]))
             positions = [Position(row, allowed, temperature) for row, (_, allowed, temperature) in enumerate(queries)]
-            yield from masked_logprobs(logits, positions, model.masks)
+            for indices, values in masked_logits(logits, positions, model.masks):
+                yield indices, values.log_softmax(-1)
             return
         for index, (context, allowed, temperature) in enumerate(queries):
             model.lora.activate(adapter)
             logits = model.plain_logits(context, [len(context) - 1])
-            for _, values in masked_logprobs(logits, [Position(0, allowed, temperature)], model.masks):
-                yield [index], values
+            for _, values in masked_logits(logits, [Position(0, allowed, temperature)], model.masks):
+                yield [index], values.log_softmax(-1)
 
     def _remember(self, version: str, query: Query, logprobs: list[float]) -> None:
         if self._memo_tokens + len(query.context) <= MEMO_TOKENS and (version, query) not in self._memo:
