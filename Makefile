@@ -44,7 +44,7 @@ test-cluster: .venv/.deepspeed
 	$(call install_with_$(INSTALLER),.venv) --constraint constraints.txt --editable ".[deepspeed]"
 	touch $@
 
-# A smoke run of every game on the oldest torch, transformers and accelerate, in a clean environment of about 6 GB.
+# A smoke run of every game, and of `make gpu`, on the oldest torch, transformers and accelerate, in a clean environment of about 6 GB.
 test-floors: .venv-floors/.installed
 	OMP_NUM_THREADS=1 SELFPLAY_FLOORS=1 .venv-floors/bin/python -m pytest tests/test_floors.py
 
