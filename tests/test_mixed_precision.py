@@ -16,8 +16,9 @@ from helpers import (
 
 from selfplay.config.sections import SamplingConfig
 from selfplay.core.forms import Text
-from selfplay.lm.attention.cpu import CpuPlan, RoundedPlan
+from selfplay.lm.attention.cpu import CpuPlan
 from selfplay.lm.attention.plans import Softmax
+from selfplay.lm.attention.rounded import RoundedPlan
 from selfplay.lm.kernels.bfloat16 import cpu_has_bfloat16
 from selfplay.lm.kernels.heads import Bfloat16Head
 from selfplay.lm.kernels.linear import Product

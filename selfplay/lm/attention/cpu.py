@@ -4,30 +4,19 @@ Both return each query's log-sum-exp (`lse`) beside its output, for the backward
 """
 
 import math
-import warnings
 from collections.abc import Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch.nn.functional import pad
 
-from selfplay.lm.attention.plans import (
-    Softmax,
-    TiledPlan,
-    add_at,
-    fold_heads,
-    take,
-    tiling_cost,
-    unfold_heads,
-    within_window,
-)
-from selfplay.lm.attention.rounded import attend_rounded, rounded_gradients
+from selfplay.lm.attention.plans import Softmax, TiledPlan, add_at, fold_heads, take, unfold_heads, within_window
+from selfplay.lm.attention.sparse import sparse_plan
 from selfplay.lm.kernels.activations import Reuse, reuse_for
 from selfplay.lm.tree import Segment
 
-_SPARSE_COST = 4  # of a query-key pair, against one in a tile
 _FEWEST_ROWS = 64  # for a thread of the backward pass
 
 Outputs = tuple[torch.Tensor, torch.Tensor]
@@ -37,7 +26,7 @@ Outputs = tuple[torch.Tensor, torch.Tensor]
 class CpuPlan:
     def __init__(self, segments: Sequence[Segment], dtype: torch.dtype, window: int | None = None) -> None:
         self._segments, self._dtype, self._window = segments, dtype, window
-        self._sparse = _sparse_plan(within_window(window, segments)) if dtype == torch.float32 else None
+        self._sparse = sparse_plan(within_window(window, segments)) if dtype == torch.float32 else None
 
     @cached_property
     def tiled(self) -> TiledPlan:
@@ -50,8 +39,16 @@ class CpuPlan:
             return self.tiled(queries, keys, values, softmax)
         reuse = reuse_for((layer, "outputs"), (1, queries.shape[0]))
         if torch.is_grad_enabled():
-            return _Attention.apply(queries, keys, values, self, softmax.scale, reuse, layer)
-        return self.attend(queries, keys, values, softmax.scale, reuse, layer)[0]
+            return self.differentiable(queries, keys, values, softmax.scale, reuse, layer)
+        return self.outputs(queries, keys, values, softmax.scale, reuse, layer)
+
+    def differentiable(self, *arguments: Any) -> torch.Tensor:
+        return _Attention.apply(self, *arguments)
+
+    def outputs(
+        self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float, reuse: Reuse, layer: int
+    ) -> torch.Tensor:
+        return self.attend(queries, keys, values, scale, reuse, layer)[0]
 
     def attend(
         self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float, reuse: Reuse, layer: int
@@ -62,48 +59,6 @@ class CpuPlan:
             attended = _by_tiles(self.tiled, queries, keys, values, scale, reuse.is_uncached)
         outputs, lse = map(reuse.uncached, attended)
         return reuse.complete((layer, "outputs"), outputs), reuse.complete((layer, "lse"), lse)
-
-
-class RoundedPlan(CpuPlan):
-    """For float32 queries, keys and values in a model whose products are in bfloat16."""
-
-    @cached_property
-    def rounded(self) -> TiledPlan:
-        return TiledPlan(self._segments, torch.device("cpu"), torch.bfloat16, self._window)
-
-    def __call__(
-        self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, softmax: Softmax, layer: int = -1
-    ) -> torch.Tensor:
-        if softmax.softcap or softmax.sinks is not None or keys.shape != values.shape:
-            return self.tiled(queries, keys, values, softmax)
-        reuse = reuse_for((layer, "outputs"), (1, queries.shape[0]))
-        if torch.is_grad_enabled():
-            return _RoundedAttention.apply(queries, keys, values, self, softmax.scale, reuse, layer)
-        return self.outputs(queries, keys, values, softmax.scale, reuse, layer)
-
-    def outputs(
-        self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float, reuse: Reuse, layer: int
-    ) -> torch.Tensor:
-        if self._sparse and keys.is_contiguous() and values.is_contiguous():
-            outputs = self._sparse.attend(queries, keys, values, scale)[0]
-        else:
-            outputs = attend_rounded(self.rounded, queries, keys, values, scale, reuse.is_uncached)
-        return reuse.complete((layer, "outputs"), reuse.uncached(outputs)).float()
-
-
-class _RoundedAttention(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, queries: Any, keys: Any, values: Any, plan: RoundedPlan, scale: float, reuse: Reuse, layer: int
-    ) -> torch.Tensor:
-        ctx.plan, ctx.scale = plan.rounded, scale
-        ctx.save_for_backward(queries.bfloat16(), keys, values)
-        return plan.outputs(queries, keys, values, scale, reuse, layer)
-
-    @staticmethod
-    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        queries, keys, values = ctx.saved_tensors
-        return *rounded_gradients(ctx.plan, grad, queries, keys, values, ctx.scale), None, None, None, None
 
 
 def _by_tiles(
@@ -134,7 +89,7 @@ class _Attention(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, queries: Any, keys: Any, values: Any, plan: CpuPlan, scale: float, reuse: Reuse, layer: int
+        ctx: Any, plan: CpuPlan, queries: Any, keys: Any, values: Any, scale: float, reuse: Reuse, layer: int
     ) -> torch.Tensor:
         outputs, lse = plan.attend(queries, keys, values, scale, reuse, layer)
         ctx.plan, ctx.scale = plan.tiled, scale
@@ -159,7 +114,7 @@ class _Attention(torch.autograd.Function):
             grad_queries[rows] = unfold_heads(grad_q.transpose(0, 1).flatten(1, 2)[None, :, : len(mask)], group_size)
             for total, part in zip(grads, parts, strict=True):
                 add_at(total, index, part.transpose(1, 2).sum(0, dtype=total.dtype))
-        return grad_queries, *grads, None, None, None, None
+        return None, grad_queries, *grads, None, None, None
 
 
 def _split_rows(tensor: torch.Tensor, batches: int) -> torch.Tensor:
@@ -167,56 +122,3 @@ def _split_rows(tensor: torch.Tensor, batches: int) -> torch.Tensor:
     if spare := -tensor.shape[2] % batches:
         tensor = pad(tensor, (0, 0, 0, spare))
     return tensor[0].unflatten(1, (batches, -1)).transpose(0, 1)
-
-
-def _sparse_plan(segments: Sequence[Segment]) -> "_SparsePlan | None":
-    if any(segment.length > 1 for segment in segments):
-        return None
-    paths = [segment.path for segment in segments]
-    return _SparsePlan(paths) if _SPARSE_COST * len(paths) * max(map(len, paths)) < tiling_cost(segments) else None
-
-
-@cache
-def _silence_sparse_warning() -> None:
-    """Trigger torch's once-only warning that sparse matrices are in beta, and hide it."""
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
-        torch.sparse_csr_tensor(torch.tensor([0, 1]), torch.tensor([0]), torch.ones(1), (1, 1), check_invariants=False)
-
-
-class _SparsePlan:
-    """Attention for a decode step, which reads each token's scattered keys and values without gathering them."""
-
-    def __init__(self, paths: Sequence[np.ndarray]) -> None:
-        offsets = np.arange(max(map(len, paths)))
-        self._slots = np.stack([path.take(offsets, mode="clip") for path in paths])[:, None]
-        self._padding = np.stack([np.where(offsets < len(path), 0, -np.inf) for path in paths])[:, None]
-        self._patterns: dict[tuple[int, ...], tuple[torch.Tensor, ...]] = {}
-
-    def _pattern(self, heads: int, slots: int, kv_heads: int) -> tuple[torch.Tensor, ...]:
-        """Return a sparse matrix with a row for each head of each token, and its keys' masks as the entries.
-
-        Its columns and the starts of its rows follow.
-        """
-        if (heads, slots, kv_heads) not in self._patterns:
-            columns = torch.from_numpy(self._slots * kv_heads + np.arange(heads)[:, None] // (heads // kv_heads))
-            masks = torch.from_numpy(self._padding).float().expand(columns.shape).flatten()
-            starts = torch.arange(0, columns.numel() + 1, columns.shape[2])
-            _silence_sparse_warning()
-            shape = len(starts) - 1, slots * kv_heads
-            pattern = torch.sparse_csr_tensor(starts, columns.flatten(), masks, shape, check_invariants=False)
-            self._patterns[heads, slots, kv_heads] = pattern, columns.flatten(), starts[:-1]
-        return self._patterns[heads, slots, kv_heads]
-
-    def __call__(self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float) -> Outputs:
-        outputs, logits, weights = self.attend(queries, keys, values, scale)
-        return outputs, logits.amax(-1).sub_(weights.amax(-1).log_())
-
-    def attend(self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float) -> tuple[Any, ...]:
-        """Return the outputs, the logits and their softmax."""
-        tokens, heads, dim = queries.shape
-        pattern, columns, starts = self._pattern(heads, *keys.shape[:2])
-        products = torch.sparse.sampled_addmm(pattern, queries.reshape(-1, dim), keys.view(-1, dim).T, alpha=scale)
-        logits = products.values().view(tokens, heads, -1)
-        weights = logits.softmax(-1)
-        outputs, *_ = torch.embedding_bag(values.view(-1, dim), columns, starts, False, 0, False, weights.view(-1))
-        return outputs.view(queries.shape), logits, weights

@@ -1,12 +1,50 @@
 """Tiles of attention as plain products in bfloat16, which on a CPU take a third of the time of torch's kernel."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from selfplay.lm.attention.cpu import CpuPlan
 from selfplay.lm.attention.plans import TiledPlan, add_at, take
+from selfplay.lm.kernels.activations import Reuse
+
+
+class RoundedPlan(CpuPlan):
+    """For float32 queries, keys and values in a model whose products are in bfloat16."""
+
+    @cached_property
+    def rounded(self) -> TiledPlan:
+        return TiledPlan(self._segments, torch.device("cpu"), torch.bfloat16, self._window)
+
+    def differentiable(self, *arguments: Any) -> torch.Tensor:
+        return _RoundedAttention.apply(self, *arguments)
+
+    def outputs(
+        self, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float, reuse: Reuse, layer: int
+    ) -> torch.Tensor:
+        if self._sparse and keys.is_contiguous() and values.is_contiguous():
+            outputs = self._sparse.attend(queries, keys, values, scale)[0]
+        else:
+            outputs = _attend(self.rounded, queries, keys, values, scale, reuse.is_uncached)
+        return reuse.complete((layer, "outputs"), reuse.uncached(outputs)).float()
+
+
+class _RoundedAttention(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, plan: RoundedPlan, queries: Any, keys: Any, values: Any, scale: float, reuse: Reuse, layer: int
+    ) -> torch.Tensor:
+        ctx.plan, ctx.scale = plan.rounded, scale
+        ctx.save_for_backward(queries.bfloat16(), keys, values)
+        return plan.outputs(queries, keys, values, scale, reuse, layer)
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        queries, keys, values = ctx.saved_tensors
+        return None, *_gradients(ctx.plan, grad, queries, keys, values, ctx.scale), None, None, None
 
 
 class _Tile(NamedTuple):
@@ -52,7 +90,7 @@ def _tiles(
             yield _Tile(rows, index, q, k, v, torch.baddbmm(mask, q, k.mT, alpha=scale).softmax(-1))
 
 
-def attend_rounded(
+def _attend(
     plan: TiledPlan,
     queries: torch.Tensor,
     keys: torch.Tensor,
@@ -67,7 +105,7 @@ def attend_rounded(
     return outputs
 
 
-def rounded_gradients(
+def _gradients(
     plan: TiledPlan, grad: torch.Tensor, queries: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, scale: float
 ) -> tuple[torch.Tensor, ...]:
     """Return the gradients of queries, keys and values. Those of all tiles are summed in float32."""

@@ -15,8 +15,9 @@ import torch
 from torch.utils.checkpoint import checkpoint
 
 from selfplay.lm.attention import plans
-from selfplay.lm.attention.cpu import CpuPlan, RoundedPlan
+from selfplay.lm.attention.cpu import CpuPlan
 from selfplay.lm.attention.plans import TILE_TOKENS, Kernel, Plan, Softmax, TiledPlan, attend, take, within_window
+from selfplay.lm.attention.rounded import RoundedPlan
 from selfplay.lm.tree import Segment
 
 _MAX_HEAD_DIM = 256  # of flash attention

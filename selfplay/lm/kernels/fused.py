@@ -1,7 +1,7 @@
 """Fuses RMS norms and gated MLPs, each into one autograd function that saves little for the backward pass.
 
 On a CPU, the element-wise work between the products is bound by memory traffic. A block is replaced only if it is
-seen to compute the same, so no family is known by name.
+seen to compute the same, so no family is known by name here.
 """
 
 from collections.abc import Callable, Iterator

@@ -46,7 +46,7 @@ class Product:
     def use_bfloat16(self) -> None:
         """Replace the layer's weight with a bfloat16 one. A call still gives the type of its rows."""
         self.layer.weight.data = self.layer.weight.data.bfloat16()
-        self._packed, self._rounded = None, packed(self.layer.weight.data)
+        self._rounded = packed(self.layer.weight.data)
         self._rounded_bias = None if self.layer.bias is None else self.layer.bias.data.bfloat16()
 
     def set_factors(self, factors: tuple[torch.Tensor, torch.Tensor] | None) -> None:
