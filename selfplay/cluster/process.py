@@ -19,7 +19,7 @@ from selfplay.support import stops
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _DEFAULT_MMAP_MAX = -1, -4, 65536
 _M_MMAP_THRESHOLD, _M_ARENA_MAX, _M_MXFAST = -3, -8, 1
 _HEAP_BYTES = 4 * 2**30
-_SPINS = 20_000  # bridges the gap between two operations; the default of 300,000 spins for milliseconds
+_SPINS = 1500  # bridges the gap between two operations; 20,000 makes a step beside a busy process 7 times as slow
 
 TIME_IS_UP = {signal.SIGUSR2} if hasattr(signal, "SIGUSR2") else set()
 """The signal that the SLURM presets request before a time-out."""
