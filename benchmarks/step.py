@@ -14,6 +14,7 @@ from script import Script
 from workloads import OURS_ONLY, WORKLOADS, Workload
 
 FLOOR = "floor_s", "gflops", "distinct_tokens"
+_USUAL_SPINS = "300000"  # GNU OpenMP's default, which on a quiet machine can only help TRL
 PEERS = {
     "agent_s": "through env=agent",
     "trl_s": "TRL",
@@ -99,7 +100,7 @@ def measure_tools(
     sides = {side: alone(_ours_tools, workload, setup, overrides, side) for side in ("agent", "ours")}
     result = _keyed(sides["agent"], "agent") | _keyed(sides["ours"], "ours")
     if with_trl:
-        os.environ.pop("GOMP_SPINCOUNT", None)
+        os.environ["GOMP_SPINCOUNT"] = _USUAL_SPINS
         settings = _trl_settings(workload, setup, workload.groups * workload.group_size)
         runs = [_reported(alone(_trl_tools, workload, setup, *setting, repeats)) for setting in settings]
         result |= best_of(runs) | {"trl_work": runs[0]["work"]}
@@ -117,7 +118,7 @@ def measure_ours(workload: Workload, setup: Setup, overrides: Sequence[str]) -> 
 def measure_trl(
     workload: Workload, setup: Setup, script: Script, repeats: int, vllm: bool = False, async_server: str | None = None
 ) -> dict[str, Any]:
-    os.environ.pop("GOMP_SPINCOUNT", None)  # on a quiet machine, threads that spin as usual can only help TRL
+    os.environ["GOMP_SPINCOUNT"] = _USUAL_SPINS
     runs = _trl_settings(workload, setup, len(script))
     result = best_of([_reported(alone(_trl, script, setup, *run, workload.kl, repeats)) for run in runs])
     if vllm:

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from selfplay.api import compare, cross_play, estimate, evaluate, exploit, load_policy, train, verdict
 from selfplay.checks.conformance import check_game
-from selfplay.cluster.process import limit_spinning
+from selfplay.cluster.spinning import limit_spinning
 from selfplay.core.decision import Decision, chat
 from selfplay.core.forms import Choice, Schema, Text
 from selfplay.core.game import Game, Lesson, Outcome

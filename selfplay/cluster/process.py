@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import mmap
-import os
 import platform
 import signal
 import sys
@@ -14,12 +13,12 @@ from functools import cache
 from types import FrameType
 
 from selfplay.cluster.exiting import count_ctrl_c, make_sigint_one_shot
+from selfplay.cluster.spinning import spin_only_on_spare_cores
 from selfplay.support import stops
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _DEFAULT_MMAP_MAX = -1, -4, 65536
 _M_MMAP_THRESHOLD, _M_ARENA_MAX, _M_MXFAST = -3, -8, 1
 _HEAP_BYTES = 4 * 2**30
-_SPINS = 1500  # bridges the gap between two operations; 20,000 makes a step beside a busy process 7 times as slow
 
 TIME_IS_UP = {signal.SIGUSR2} if hasattr(signal, "SIGUSR2") else set()
 """The signal that the SLURM presets request before a time-out."""
@@ -62,6 +61,7 @@ def tuned(threads: int | None) -> Iterator[None]:
 
         threads_before = torch.get_num_threads()
         torch.set_num_threads(threads)
+    spin_only_on_spare_cores()
     _keep_heap_in_huge_pages()
     thresholds = gc.get_threshold()
     gc.set_threshold(500_000)  # a step makes that many small objects, nearly none of them in cycles
@@ -71,15 +71,6 @@ def tuned(threads: int | None) -> Iterator[None]:
         gc.set_threshold(*thresholds)
         if threads:
             torch.set_num_threads(threads_before)
-
-
-def limit_spinning() -> None:
-    """Let torch's idle threads sleep soon, or beside a busy process each operation waits for a time slice.
-
-    GNU OpenMP reads this when torch is loaded, so it does nothing after that. A user's own setting stands.
-    """
-    if "OMP_WAIT_POLICY" not in os.environ:
-        os.environ.setdefault("GOMP_SPINCOUNT", str(_SPINS))
 
 
 def out_of_memory(error: BaseException) -> str | None:

@@ -20,6 +20,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING, 
 from transformers.utils import cached_file, is_flash_attn_2_available
 from transformers.utils import logging as transformers_logging
 
+from selfplay.cluster.spinning import spin_only_on_spare_cores
 from selfplay.config.sections import TINY, ModelConfig
 from selfplay.core.tools import Utterance
 from selfplay.lm.attention.plans import Kernel
@@ -53,7 +54,9 @@ def load_model(
         raise SelfplayError("distributed=zero3 cannot spread the layers of model.four_bit=true; use zero2")
     if device.type == "cuda":  # cuDNN plans each new shape anew, for up to half a second
         torch.backends.cuda.enable_cudnn_sdp(False)
-    limit_kernel_caches()
+    if device.type == "cpu":
+        limit_kernel_caches()
+        spin_only_on_spare_cores()
     network, tokenizer = pretrained_model(config, dtype, device)
     if mixed := device.type == "cpu" and not (sharded or config.four_bit) and _suits_mixed_precision(network, config):
         network.float()
