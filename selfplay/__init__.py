@@ -4,7 +4,6 @@ from importlib.util import find_spec
 
 from selfplay.api import compare, cross_play, estimate, evaluate, exploit, load_policy, train, verdict
 from selfplay.checks.conformance import check_game
-from selfplay.cluster.spinning import limit_spinning
 from selfplay.core.decision import Decision, chat
 from selfplay.core.forms import Choice, Schema, Text
 from selfplay.core.game import Game, Lesson, Outcome
@@ -19,6 +18,7 @@ from selfplay.learn.algorithm import Algorithm, Credit, Tokens
 from selfplay.learn.credit import Context, Play, centred, group_relative
 from selfplay.results.comparison.runs import load_runs
 from selfplay.support.errors import SelfplayError
+from selfplay.support.spinning import limit_spinning
 
 __all__ = [
     "Algorithm",

@@ -7,13 +7,13 @@ import sys
 import pytest
 from busy import busy
 
-from selfplay.cluster import spinning
+from selfplay.support import spinning
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="GNU OpenMP is torch's on Linux")
 
 WATCHED = """
 import selfplay, psutil, time, torch
-from selfplay.cluster import spinning
+from selfplay.support import spinning
 
 def wait_for(condition):
     deadline = time.monotonic() + 60

@@ -13,8 +13,8 @@ from functools import cache
 from types import FrameType
 
 from selfplay.cluster.exiting import count_ctrl_c, make_sigint_one_shot
-from selfplay.cluster.spinning import spin_only_on_spare_cores
 from selfplay.support import stops
+from selfplay.support.spinning import spin_only_on_spare_cores
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _DEFAULT_MMAP_MAX = -1, -4, 65536
 _M_MMAP_THRESHOLD, _M_ARENA_MAX, _M_MXFAST = -3, -8, 1

@@ -20,7 +20,6 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING, 
 from transformers.utils import cached_file, is_flash_attn_2_available
 from transformers.utils import logging as transformers_logging
 
-from selfplay.cluster.spinning import spin_only_on_spare_cores
 from selfplay.config.sections import TINY, ModelConfig
 from selfplay.core.tools import Utterance
 from selfplay.lm.attention.plans import Kernel
@@ -36,6 +35,7 @@ from selfplay.lm.tiny import tiny_model, tiny_tokenizer
 from selfplay.lm.tools.messages import PROBE_CALL
 from selfplay.support.errors import SelfplayError
 from selfplay.support.extras import require
+from selfplay.support.spinning import spin_only_on_spare_cores
 
 log = logging.getLogger(__name__)
 
