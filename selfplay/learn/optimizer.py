@@ -34,8 +34,9 @@ class Optimizer:
 
     def __init__(self, like: torch.Tensor, ranks: Ranks) -> None:
         self._ranks = ranks
-        if ranks.size > 1:  # the config decides, not the launcher's flags or an earlier job in this process
-            AcceleratorState._reset_state(reset_partial_state=True)
+        # The config decides, not the launcher's flags or an earlier trainer in this process.
+        AcceleratorState._reset_state(reset_partial_state=True)
+        if ranks.size > 1:
             for name in ("ACCELERATE_USE_DEEPSPEED", "ACCELERATE_USE_FSDP", "ACCELERATE_USE_CPU"):
                 os.environ.pop(name, None)
         self._accelerator = Accelerator(mixed_precision="no", device_placement=False, **self._options(like))
