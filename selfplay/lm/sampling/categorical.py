@@ -7,11 +7,15 @@ from itertools import accumulate
 from typing import TypeVar
 
 import torch
+from torch.nn.functional import pad
 
 from selfplay.config.sections import SamplingConfig
 from selfplay.lm.head import BANNED
 
 Logprobs = TypeVar("Logprobs", list[float], torch.Tensor)
+
+_BLOCK = 128
+_BELOW_ONE = 1 - 2.0**-50  # so that rounding never carries a point past the last allowed token
 
 
 def truncated(distribution: Logprobs, settings: SamplingConfig) -> Logprobs:
@@ -46,7 +50,26 @@ def sample_batch(logprobs: torch.Tensor, uniforms: Sequence[list[float]] | None)
         tokens = logprobs.argmax(1, keepdim=True)
     else:
         most = max(map(len, uniforms))
-        mass = logprobs.exp().cumsum(1, dtype=torch.float64)
-        points = mass.new_tensor([row + row[-1:] * (most - len(row)) for row in uniforms]) * mass[:, -1:]
-        tokens = torch.searchsorted(mass, points, right=True).clamp(max=logprobs.shape[1] - 1)
+        padded = [row + row[-1:] * (most - len(row)) for row in uniforms]
+        tokens = _quantiles(logprobs.softmax(1), logprobs.new_tensor(padded, dtype=torch.float64))
+        tokens = tokens.clamp(max=logprobs.shape[1] - 1)
     return torch.stack([tokens.double(), logprobs.gather(1, tokens).double()], dim=1)
+
+
+def _quantiles(probabilities: torch.Tensor, points: torch.Tensor) -> torch.Tensor:
+    """Find each point's block of tokens and then its token, since a running sum over a vocabulary is slow."""
+    if spare := -probabilities.shape[1] % _BLOCK:
+        probabilities = pad(probabilities, (0, spare))
+    blocks = probabilities.unflatten(1, (-1, _BLOCK))
+    block, within = _locate(blocks.sum(2), points)
+    offset, _ = _locate(blocks.take_along_dim(block[..., None], 1), within[..., None])
+    return block * _BLOCK + offset[..., 0]
+
+
+def _locate(weights: torch.Tensor, points: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Lay the weights over [0, 1). Return the index of the one under each point, and how far into it that lies."""
+    bounds = pad(weights.cumsum(-1, dtype=torch.float64), (1, 0))
+    points = points.clamp(max=_BELOW_ONE) * bounds[..., -1:]
+    after = torch.searchsorted(bounds, points, right=True).clamp(1, weights.shape[-1])  # in case of NaN
+    start, end = bounds.gather(-1, after - 1), bounds.gather(-1, after)
+    return after - 1, (points - start) / (end - start)
