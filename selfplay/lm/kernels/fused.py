@@ -5,7 +5,7 @@ seen to compute the same, so no family is known by name here.
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from inspect import signature
 from typing import Any
 
@@ -14,7 +14,7 @@ from torch import nn
 from torch.nn.functional import silu
 
 from selfplay.lm.kernels.activations import NO_REUSE, Reuse, reuse_for
-from selfplay.lm.kernels.linear import Product, gradients
+from selfplay.lm.kernels.linear import Product
 from selfplay.lm.lora.layers import LoraLinear
 
 Forward = Callable[[torch.Tensor], torch.Tensor]
@@ -51,17 +51,30 @@ def _as_norm(module: Any) -> Iterator[tuple[int, Forward]]:
 
 
 def rms_norm(gain: torch.Tensor, eps: float, inputs: torch.Tensor) -> torch.Tensor:
-    if torch.is_grad_enabled() and inputs.is_cpu and inputs.dtype == torch.float32:
+    if not (inputs.is_cpu and inputs.dtype == torch.float32):
+        return torch.rms_norm(inputs, gain.shape, gain, eps)
+    if torch.is_grad_enabled():
         return _Norm.apply(inputs, gain, eps)
-    return torch.rms_norm(inputs, gain.shape, gain, eps)
+    return (inputs * gain).mul_(_inverse_rms(inputs, eps))
+
+
+def _inverse_rms(inputs: torch.Tensor, eps: float) -> torch.Tensor:
+    lengths = torch.linalg.vector_norm(inputs, 2, -1, True)
+    return torch.addcmul(_constant(eps), lengths, lengths, value=1 / inputs.shape[-1]).rsqrt_()
+
+
+@cache
+def _constant(value: float) -> torch.Tensor:
+    """An operation converts a Python number anew on every call, which costs as much as its work on a few rows."""
+    return torch.tensor(value)
 
 
 class _Norm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, inputs: torch.Tensor, gain: torch.Tensor, eps: float) -> torch.Tensor:
-        scale = torch.linalg.vector_norm(inputs, dim=-1, keepdim=True).square_().div_(len(gain)).add_(eps).rsqrt_()
+        scale = _inverse_rms(inputs, eps)
         ctx.save_for_backward(inputs, gain, scale)
-        return (inputs * scale).mul_(gain)
+        return (inputs * gain).mul_(scale)
 
     @staticmethod
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor, None, None]:
@@ -97,7 +110,7 @@ def gated_mlp(gate_and_up: Product, down: Product, rows: torch.Tensor, leading: 
     if not torch.is_grad_enabled():
         return _mlp_pass(rows, gate_and_up, down, reuse)[1]
     factors = (*(gate_and_up.factors or (None, None)), *(down.factors or (None, None)))
-    return _Mlp.apply(gate_and_up.operand(rows), gate_and_up, down, reuse, *factors)
+    return _Mlp.apply(gate_and_up.kernel.operand(rows), gate_and_up, down, reuse, *factors)
 
 
 def _mlp_pass(rows: torch.Tensor, first: Product, second: Product, reuse: Reuse) -> tuple[torch.Tensor, torch.Tensor]:
@@ -123,10 +136,10 @@ class _Mlp(torch.autograd.Function):
         gate_up = reuse.merge(first, gate_up)
         gate, up = gate_up.chunk(2, dim=1)
         activated, grad_gate_up = silu(gate), torch.empty_like(gate_up)
-        grad_inner, *second_grads = gradients(grad, second.layer.weight, activated * up, *factors[2:])
+        grad_inner, *second_grads = second.gradients(grad, activated * up, *factors[2:])
         assert grad_inner is not None
         grad_gate, grad_up = grad_gate_up.chunk(2, dim=1)
         torch.mul(grad_inner, activated, out=grad_up)
         torch.ops.aten.silu_backward.grad_input(grad_inner.mul_(up), gate, grad_input=grad_gate)
-        grad_rows, *first_grads = gradients(grad_gate_up, first.layer.weight, rows, *factors[:2])
+        grad_rows, *first_grads = first.gradients(grad_gate_up, rows, *factors[:2])
         return grad_rows, None, None, None, *first_grads, *second_grads

@@ -1,5 +1,6 @@
 """LM heads that give float32 logits from 16-bit products. bfloat16 would round a large logit by up to a sixteenth."""
 
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any
 
@@ -57,9 +58,13 @@ class Float32Head:
     def __init__(self, layer: Any) -> None:
         self.layer = layer
 
+    @cached_property
+    def _cuda_has_bfloat16(self) -> bool:
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+
     def __call__(self, rows: torch.Tensor) -> torch.Tensor:
         weight = self.layer.weight
-        if weight.is_cuda and torch.cuda.is_bf16_supported(including_emulation=False):
+        if weight.is_cuda and self._cuda_has_bfloat16:
             logits = Unrounded.apply(rows.to(weight.dtype), weight)
         else:
             logits = _BySlices.apply(rows.float(), weight)

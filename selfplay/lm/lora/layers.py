@@ -17,6 +17,7 @@ from selfplay.lm.lora.targets import is_in_tower, peft_adapts, plain_name, text_
 from selfplay.support.errors import SelfplayError, unknown
 
 _SHARED_INPUT = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
+_MAX_TRANSPOSED_PARAMETERS = 500_000_000  # a gigabyte
 
 
 class LoraLinear(nn.Module):
@@ -74,14 +75,14 @@ class _MergedLinear:
         for layer in self._layers:
             layer.merged = self
 
-    def use_bfloat16(self) -> None:
-        self.product.use_bfloat16()
+    def use_bfloat16(self, pack_transpose: bool) -> None:
+        self.product.use_bfloat16(pack_transpose)
         for layer, part in zip(self._layers, self.product.layer.weight.data.split(self._widths), strict=True):
             layer.weight.data = part
 
     def activate(self, adapter: Adapter) -> None:
         if adapter.factors.keys().isdisjoint(self._members):
-            self.product.set_factors(None)
+            self.product.factors = None
             return
         like = next(iter(adapter.factors.values()))[0]
         pairs = [
@@ -89,7 +90,7 @@ class _MergedLinear:
             for (name, layer), width in zip(self._members.items(), self._widths, strict=True)
         ]
         down, up = torch.cat([a for a, _ in pairs]), torch.block_diag(*(b.T for _, b in pairs))
-        self.product.set_factors((down, up * (adapter.alpha / adapter.rank)))
+        self.product.factors = down.to(self._dtype), (up * (adapter.alpha / adapter.rank)).to(self._dtype)
 
     def outputs(self, layer: LoraLinear, inputs: torch.Tensor) -> torch.Tensor:
         if len(self._layers) == 1:
@@ -159,8 +160,9 @@ class LoraLayers:
                 layer.activate(adapter)
 
     def use_bfloat16(self) -> None:
+        is_small = sum(layer.weight.numel() for layer in self.layers.values()) <= _MAX_TRANSPOSED_PARAMETERS
         for merged in self._merged:
-            merged.use_bfloat16()
+            merged.use_bfloat16(pack_transpose=is_small)
 
     def new_adapter(self, rank: int, alpha: float, seed: int, also: Collection[str] = ()) -> Adapter:
         """Initialise an adapter as PEFT does (random A, zero B), on the targets and on the layers in `also`."""
