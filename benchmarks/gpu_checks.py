@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -62,18 +63,20 @@ def machine(bench: Bench) -> Figures:
 def parity(bench: Bench) -> Figures:
     import pytest
 
-    outcomes: dict[str, str] = {}
+    tests: dict[str, dict[str, Any]] = {}
 
     class Outcomes:
         def pytest_runtest_logreport(self, report: Any) -> None:
             if report.when == "call" or not report.passed:
-                outcomes[report.nodeid.partition("::")[2]] = report.outcome
+                found = {"reason": report.longrepr[-1]} if report.skipped else dict(report.user_properties)
+                tests[report.nodeid.partition("::")[2]] = {"outcome": report.outcome, **found}
 
     os.environ["SELFPLAY_TEST_DEVICE"] = bench.device
     options = ["-q", "--tb=short", "-p", "no:cacheprovider", f"--basetemp={bench.folder / 'parity'}"]
     status = pytest.main([str(ROOT / "tests" / "test_gpu.py"), *options], [Outcomes()])
-    yield {"tests": outcomes}
-    if status or "passed" not in outcomes.values():
+    counts = Counter(test["outcome"] for test in tests.values())
+    yield {"note": ", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items())), "tests": tests}
+    if status or not counts["passed"]:
         raise RuntimeError("the parity tests did not pass")
 
 

@@ -4,7 +4,7 @@ import multiprocessing
 import resource
 import sys
 import time
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.nn.functional import linear
 
+from selfplay.config.sections import TINY, ModelConfig
 from selfplay.lm.kernels.bfloat16 import cpu_has_bfloat16, packed
 from selfplay.lm.kernels.blas import multiply
 
@@ -26,6 +27,12 @@ def alone(function: Callable[..., Any], *arguments: Any) -> Any:
         return process.submit(function, *arguments).result()
 
 
+def positive(text: str) -> int:
+    if (number := int(text)) < 1:
+        raise ArgumentTypeError("it must be at least 1")
+    return number
+
+
 @dataclass(frozen=True)
 class Setup:
     model: str
@@ -36,15 +43,20 @@ class Setup:
 
     @staticmethod
     def add_arguments(parser: ArgumentParser) -> None:
-        parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+        parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a hub id or a folder")
         parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
         parser.add_argument("--dtype", choices=["float32", "bfloat16"], help="by default, the machine's faster one")
-        parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+        parser.add_argument("--threads", type=positive, default=torch.get_num_threads())
 
     @classmethod
     def from_arguments(cls, arguments: Namespace) -> "Setup":
+        from selfplay.lm.loading import pretrained_config
+
         if arguments.device == "cuda" and not torch.cuda.is_available():
             raise SystemExit("--device cuda: torch sees no CUDA device")
+        if arguments.model == TINY:
+            raise SystemExit("--model takes a hub id or a folder. The workloads' words are too many tokens for tiny")
+        pretrained_config(ModelConfig(name=arguments.model))  # so that a wrong name fails before any process starts
         return cls(arguments.model, arguments.device, arguments.threads, arguments.dtype)
 
     @property

@@ -12,6 +12,7 @@ from workloads import WORKLOADS, Workload
 from selfplay.cluster.process import tuned
 from selfplay.league.schedule import Phase
 from selfplay.lm.sampling.kv_cache import PrefixCache
+from selfplay.support.errors import SelfplayError
 
 _LINES, _CONTEXT_TOKENS = 25, 256
 
@@ -27,8 +28,8 @@ def _profiled(work: Callable[[int], object], setup: Setup) -> list[str]:
         setup.clock()
     own_time = "self_cpu_time_total" if setup.device == "cpu" else "self_device_time_total"
     events = sorted(profiler.key_averages(), key=lambda event: -getattr(event, own_time))
-    lines = [f"{getattr(e, own_time) / 1000:9.1f} ms {e.count:7} calls  {e.key:.100}" for e in events[:_LINES]]
-    return [f"{1000 * seconds:9.1f} ms {sum(event.count for event in events):7} calls  in all", *lines]
+    lines = [f"{getattr(e, own_time) / 1000:9.2f} ms {e.count:7} calls  {e.key:.100}" for e in events[:_LINES]]
+    return [f"{1000 * seconds:9.2f} ms {sum(event.count for event in events):7} calls  in all", *lines]
 
 
 def profile_step(workload: Workload, setup: Setup, overrides: Sequence[str] = ()) -> dict[str, Any]:
@@ -56,4 +57,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except SelfplayError as error:
+        raise SystemExit(f"error: {error}") from None

@@ -9,9 +9,11 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
-from measure import Setup, alone
+from measure import Setup, alone, positive
 from script import Script
 from workloads import OURS_ONLY, WORKLOADS, Workload
+
+from selfplay.support.errors import SelfplayError
 
 FLOOR = "floor_s", "gflops", "distinct_tokens"
 _USUAL_SPINS = "300000"  # GNU OpenMP's default, which on a quiet machine can only help TRL
@@ -145,7 +147,7 @@ def main() -> None:
     parser.add_argument("--workload", action="append", choices=list(workloads), help="repeatable; default: all")
     parser.add_argument("--json", type=Path, help="where to write the figures")
     Setup.add_arguments(parser)
-    parser.add_argument("--repeats", type=int, default=3, help="of each of TRL's settings")
+    parser.add_argument("--repeats", type=positive, default=3, help="of each of TRL's settings")
     parser.add_argument("--ours-only", action="store_true", help="skip TRL")
     parser.add_argument("--trl-vllm", action="store_true", help="also TRL with vLLM, which must be installed here")
     parser.add_argument("--async-server", metavar="URL", help="also AsyncGRPOTrainer, for single_turn")
@@ -156,7 +158,7 @@ def main() -> None:
 
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"  # TRL would report each trainer that it builds
     setup, results = Setup.from_arguments(arguments), {}
-    print(f"Both sides in {setup.dtype}", flush=True)
+    print(f"Precision: {setup.dtype}", flush=True)
     for name in arguments.workload or workloads:
         workload, with_trl = workloads[name], not arguments.ours_only
         if not workload.tools:
@@ -175,4 +177,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except SelfplayError as error:
+        raise SystemExit(f"error: {error}") from None

@@ -54,9 +54,12 @@ def test_make_gpu_is_rehearsed_without_a_hub_or_its_cache(tmp_path):
     command = [sys.executable, ROOT / "benchmarks" / "gpu.py", "--rehearse", "--minutes", "30", "--report", report]
     command += ["--only", *SHARES.keys() - {"benchmark_large"}]  # shrunk, it is the same as `benchmark`
     status = subprocess.run(command, env=os.environ | {"HF_HOME": str(tmp_path / "hub")}).returncode
-    checks = json.loads(report.read_text())
+    whole = json.loads(report.read_text())
+    checks = whole["checks"]
     assert {name: check["log"] for name, check in checks.items() if check["status"] != "passed"} == {}
-    assert status == 0
+    assert (status, whole["rehearsal_on_a_cpu"]) == (0, True)
+    assert "skipped" in checks["parity"]["note"]
+    assert any(test.get("gradient_error") for test in checks["parity"]["tests"].values())
     assert {"game", "task", "tool_task"} <= checks["smoke"].keys()
     assert checks["benchmark"]["speed_up"] > 0
     assert checks["memory"]["estimate"]["ram_gib"] > 0 < checks["memory"]["run"]["ram_gib"]

@@ -37,7 +37,7 @@ needs_flash = pytest.mark.skipif(not is_flash_attn_2_available(), reason="needs 
         ("tiled", "float32", 1e-3),
     ],
 )
-def test_the_tree_agrees_with_the_plain_path(model_folder, architecture, attention, dtype, tolerance):
+def test_the_tree_agrees_with_the_plain_path(model_folder, architecture, attention, dtype, tolerance, request):
     folder = model_folder(architecture, sliding_window=100)
     tree = load(folder, device=DEVICE, dtype=dtype, attention=attention, chunk_tokens=300)
     plain = load(folder, device=DEVICE, dtype="float32", attention="plain")
@@ -46,9 +46,13 @@ def test_the_tree_agrees_with_the_plain_path(model_folder, architecture, attenti
 
     expected = training_logprobs(plain, adapter, traces)
     cached = torch.tensor([value for values in sampler_for(tree).score(adapter, traces) for value in values])
-    for logprobs in (cached, training_logprobs(tree, adapter, traces)):
-        assert (logprobs - expected).abs().mean() < tolerance
-    assert relative_error(gradient(tree, adapter, traces), gradient(plain, adapter, traces)) < tolerance
+    errors = {
+        "sampler_error": float((cached - expected).abs().mean()),
+        "trainer_error": float((training_logprobs(tree, adapter, traces) - expected).abs().mean()),
+        "gradient_error": float(relative_error(gradient(tree, adapter, traces), gradient(plain, adapter, traces))),
+    }
+    request.node.user_properties += errors.items()  # for the report of `make gpu`
+    assert all(error < tolerance for error in errors.values()), errors
 
 
 def test_a_run_trains_and_continues(tmp_path):
