@@ -18,7 +18,7 @@ when:
       matches: 64
       review: 0.4
       smoothing: 0.1  # or Evil never tries a vote or a card that the bot would not
-      target_kl: 0.02
+      target_kl: 0.05  # reward ends at the same win rates as after twice the steps
       check_matches: 400
     evaluation: {games: 1000, validation_games: 250}
 
