@@ -35,6 +35,11 @@ def test_only_the_products_are_in_bfloat16():
     assert {layer.weight.dtype for layer in model.lora.layers.values()} == {torch.bfloat16}
 
 
+@pytest.mark.parametrize(("dtype", "expected"), [("auto", "float32"), ("bfloat16", "bfloat16")])
+def test_a_run_records_the_precision_that_it_was_given(tmp_path, dtype, expected):
+    assert smoke(tmp_path, "env=kuhn", f"model.dtype={dtype}").info()["precisions"] == [expected]
+
+
 @pytest.mark.parametrize("change", [("cpu_has_bfloat16", lambda: False), ("MAX_PACKED_PARAMETERS", 1000)])
 def test_another_processor_or_a_large_model_gets_bfloat16_throughout(monkeypatch, change):
     monkeypatch.setattr(f"selfplay.lm.loading.{change[0]}", change[1])

@@ -74,8 +74,10 @@ def _train(
             from selfplay.training.trainer import Trainer
 
             trainer = (OverlappingTrainer if config.sampler.overlap else Trainer)(experiment, ranks, run, roster)
-            for sampler in roster.samplers.values():
-                display.say(sampler.predictor.model.summary)
+            models = [sampler.predictor.model for sampler in roster.samplers.values()]
+            for model in models:
+                display.say(model.summary)
+            run.note(precisions=sorted({str(model.precision).removeprefix("torch.") for model in models}))
             own = {name: roster.revision(base) for name, base in config.own_bases.items()}
             run.hold_to_revision(roster.revision(config.model) if trainer.adapters else None, own)
             if is_new:  # a run that has begun goes on with the judge that it has
