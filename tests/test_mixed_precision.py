@@ -101,15 +101,14 @@ def test_an_update_far_below_the_rounding_step_still_moves_the_outputs(count):
     assert (change * wanted).sum() / wanted.square().sum() == pytest.approx(1, abs=0.15)
 
 
-@pytest.mark.parametrize("pack_transpose", [False, True])
 @pytest.mark.parametrize("count", [0, 5, 100])
-def test_a_products_gradients_are_autograds_with_or_without_the_packed_transpose(pack_transpose, count):
+def test_a_products_gradients_are_autograds(count):
     torch.manual_seed(0)
     layer, grad = torch.nn.Linear(96, 40).requires_grad_(False), torch.randn(count, 40)
     rows, down, up = leaves = [(torch.randn(shape) / 8).requires_grad_() for shape in ((count, 96), (4, 96), (4, 40))]
     expected = torch.autograd.grad(layer(rows) + rows @ down.T @ up, leaves, grad)
     product = Product(layer, pack=False)
-    product.use_bfloat16(pack_transpose)
+    product.use_bfloat16()
     product.factors = down, up
     for found, exact in zip(torch.autograd.grad(product(rows), leaves, grad), expected, strict=True):
         assert (found - exact).norm() <= 0.01 * exact.norm()

@@ -6,7 +6,7 @@ lora_targets: null  # every linear layer of the text decoder, or names such as [
 device: auto  # cuda, mps or cpu
 dtype: auto  # bfloat16 on a CUDA device that has it, and for the products on a CPU that has it; else float32; adapters and their optimizer are always float32
 attention: auto  # tiled, varlen, native, flash, rows or plain
-chunk_tokens: null  # tokens in one forward pass: 768 on a CPU, or 512 with bfloat16 products, otherwise 2048
+chunk_tokens: null  # tokens in one forward pass: 768 on a CPU, or 1024 with bfloat16 products, otherwise 2048
 cache_mb: null  # keys and values kept while sampling, at least one whole context: 40% of a GPU's free memory, and otherwise 2048
 activations_mb: null  # what sampling keeps, to spare the update its forward pass: 1536 on a CPU, otherwise 0; none with checkpointing or ZeRO-3
 gradient_checkpointing: false  # recompute activations in the backward pass

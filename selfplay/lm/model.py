@@ -23,7 +23,7 @@ from selfplay.lm.tree import Segment
 from selfplay.support.errors import ContextOverflow
 
 _ACTIVATIONS_PER_HIDDEN_UNIT = 28  # saved for the backward pass, per layer and token
-_BFLOAT16_CHUNK_TOKENS = 512  # on a CPU, as fast as more, in less memory
+_BFLOAT16_CHUNK_TOKENS = 1024  # on a CPU, where these take less memory than 768 in float32
 _CACHE_SHARE, _MIN_CACHE_MB = 0.4, 256  # the rest is for adapters, optimizer states and a second model
 
 

@@ -1,11 +1,9 @@
 """Products in the processor's own bfloat16, for a model whose residual stream, norms and logits stay in float32."""
 
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import torch
-
-from selfplay.lm.kernels.blas import multiply
 
 Factors = tuple[torch.Tensor, torch.Tensor]
 
@@ -22,15 +20,10 @@ def cpu_has_bfloat16() -> bool:
 class Bfloat16Kernel:
     """Replaces the layer's weight with a bfloat16 one, and multiplies by a packed copy of that."""
 
-    def __init__(self, layer: Any, pack_transpose: bool) -> None:
-        """`pack_transpose` takes a seventh off the backward product, for one more copy of the weight."""
-        layer.weight.data = self._weight = layer.weight.data.bfloat16()
+    def __init__(self, layer: Any) -> None:
+        layer.weight.data = layer.weight.data.bfloat16()
         self._bias = None if layer.bias is None else layer.bias.data.bfloat16()
-        self._packed, self._pack_transpose = packed(self._weight), pack_transpose
-
-    @cached_property
-    def _packed_transpose(self) -> torch.Tensor:
-        return packed(self._weight.T.contiguous())
+        self._packed = packed(layer.weight.data)
 
     def operand(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.bfloat16()
@@ -43,11 +36,6 @@ class Bfloat16Kernel:
         rows = rows.bfloat16()
         low_rank = rows.mm(factors[0].bfloat16().T).mm(factors[1].bfloat16()) if factors else None
         return _multiply_packed(rows, self._packed, self._bias, low_rank)
-
-    def backward(self, grad: torch.Tensor) -> torch.Tensor:
-        if self._pack_transpose:
-            return _multiply_packed(grad, self._packed_transpose, None, None)
-        return multiply(grad, self._weight.T)
 
 
 def packed(weight: torch.Tensor) -> torch.Tensor:

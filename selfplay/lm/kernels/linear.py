@@ -47,9 +47,6 @@ class StockKernel:
             outputs = self._multiply(rows, self._packed)
         return outputs.addmm_(multiply(rows, factors[0]), factors[1]) if factors else outputs
 
-    def backward(self, grad: torch.Tensor) -> torch.Tensor:
-        return multiply(grad, self._layer.weight.T)
-
 
 class Product:
     """Computes `rows @ (layer.weight.T + down.T @ up) + layer.bias`, in the type of the rows."""
@@ -60,8 +57,8 @@ class Product:
         """LoRA's down and up projections, each shaped (rank, features), in the type of the hidden states."""
         self.kernel: StockKernel | Bfloat16Kernel = StockKernel(layer, pack)
 
-    def use_bfloat16(self, pack_transpose: bool = False) -> None:
-        self.kernel = Bfloat16Kernel(self.layer, pack_transpose)
+    def use_bfloat16(self) -> None:
+        self.kernel = Bfloat16Kernel(self.layer)
 
     def __call__(self, rows: torch.Tensor, reuse: Reuse = NO_REUSE) -> torch.Tensor:
         if torch.is_grad_enabled():
@@ -78,7 +75,7 @@ class Product:
         self, grad: torch.Tensor, rows: torch.Tensor, down: Any, up: Any, of_rows: bool = True
     ) -> tuple[torch.Tensor | None, ...]:
         """Return the gradients of the rows, and of the factors that they were multiplied with, if any."""
-        grad_rows = self.kernel.backward(grad) if of_rows else None
+        grad_rows = multiply(grad, self.layer.weight.T) if of_rows else None
         if down is None:
             return grad_rows, None, None
         down, grad_low = self.kernel.operand(down), multiply(grad, self.kernel.operand(up))

@@ -17,7 +17,6 @@ from selfplay.lm.lora.targets import is_in_tower, peft_adapts, plain_name, text_
 from selfplay.support.errors import SelfplayError, unknown
 
 _SHARED_INPUT = (("q_proj", "k_proj", "v_proj"), ("gate_proj", "up_proj"))
-_MAX_TRANSPOSED_PARAMETERS = 500_000_000  # a gigabyte
 
 
 class LoraLinear(nn.Module):
@@ -75,8 +74,8 @@ class _MergedLinear:
         for layer in self._layers:
             layer.merged = self
 
-    def use_bfloat16(self, pack_transpose: bool) -> None:
-        self.product.use_bfloat16(pack_transpose)
+    def use_bfloat16(self) -> None:
+        self.product.use_bfloat16()
         for layer, part in zip(self._layers, self.product.layer.weight.data.split(self._widths), strict=True):
             layer.weight.data = part
 
@@ -160,9 +159,8 @@ class LoraLayers:
                 layer.activate(adapter)
 
     def use_bfloat16(self) -> None:
-        is_small = sum(layer.weight.numel() for layer in self.layers.values()) <= _MAX_TRANSPOSED_PARAMETERS
         for merged in self._merged:
-            merged.use_bfloat16(pack_transpose=is_small)
+            merged.use_bfloat16()
 
     def new_adapter(self, rank: int, alpha: float, seed: int, also: Collection[str] = ()) -> Adapter:
         """Initialise an adapter as PEFT does (random A, zero B), on the targets and on the layers in `also`."""
